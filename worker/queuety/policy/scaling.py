@@ -1,0 +1,192 @@
+"""The scaling rule, shared by the operator and by local pools."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from queuety.records import Catalog, Closure, Handler, Limits, Pace, Profile, Reason, fold
+
+
+@dataclass(frozen=True, slots=True)
+class Lane:
+    """The ready jobs of one queue, priority, handler and group."""
+
+    queue: str
+    handler: str
+    ready: int
+    oldest_seconds: float = 0
+    capped: bool = False  # the count stopped short
+    limits: Limits = Limits()
+    checked: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    """Jobs of one kind that one worker has claimed. A batch takes one child, whatever its size."""
+
+    queue: str
+    handler: str
+    group: str | None = None
+    worker: str | None = None  # None for PHP's
+    jobs: int = 1
+    children: int = 1
+    cost: int = 1
+    abandoned: bool = False  # its lease has lapsed, so it waits for recovery
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """One reading of some queues. Running jobs are those of all queues, since groups span them."""
+
+    queues: tuple[str, ...]
+    lanes: tuple[Lane, ...] = ()
+    running: tuple[Running, ...] = ()
+    paused: frozenset[str] = frozenset()
+    closures: Mapping[str, Closure] = field(default_factory=dict)
+    paces: Mapping[str, list[Pace]] = field(default_factory=dict)
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    chores_due: bool = False  # only a worker can move things on: recovery, or a release of dependants
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    workers: int
+    running: int  # children at work in these queues
+    runnable: int  # ready jobs that could start, given workers
+    oldest_seconds: float
+    capped: bool
+    overdue: bool  # a capped lane's head has waited past the target, so `workers` may be too few
+    paused: int
+    blocked: Mapping[Reason, int]
+    unknown: Mapping[str, int]  # by handler
+
+
+def demand(backlog: Backlog, catalog: Catalog | None, target_seconds: float) -> Demand:
+    """Workers wanted: the running jobs, and enough to start the ready ones within the target.
+
+    With no catalog every handler counts as known.
+    """
+    served = {fold(queue) for queue in backlog.queues}
+    running = sum(r.children for r in backlog.running if fold(r.queue) in served and not r.abandoned)
+    room = _Room(backlog, catalog, target_seconds)
+    blocked: Counter[Reason] = Counter()
+    unknown: Counter[str] = Counter()
+    wanted = oldest = 0.0
+    runnable = paused = 0
+    overdue = False
+    for lane in backlog.lanes:
+        handler = catalog.handlers.get(fold(lane.handler)) if catalog else Handler(lane.handler)
+        if fold(lane.queue) in backlog.paused:
+            paused += lane.ready
+        elif handler is None:
+            unknown[lane.handler] += lane.ready
+        elif closure := backlog.closures.get(fold(handler.name)):
+            blocked[closure.reason] += lane.ready
+        else:
+            share, reason = room.take(lane, handler)
+            if reason and not share:
+                blocked[reason] += lane.ready
+                continue
+            wanted += share
+            runnable += lane.ready
+            oldest = max(oldest, lane.oldest_seconds)
+            overdue |= lane.capped and not reason and lane.oldest_seconds > target_seconds
+    workers = running + math.ceil(round(wanted, 6))
+    return Demand(
+        workers=max(workers, int(bool(runnable) or backlog.chores_due)),
+        running=running,
+        runnable=runnable,
+        oldest_seconds=oldest,
+        capped=any(lane.capped for lane in backlog.lanes),
+        overdue=overdue,
+        paused=paused,
+        blocked=blocked,
+        unknown=unknown,
+    )
+
+
+class _Room:
+    """What the shared limits have left, handed out lane by lane."""
+
+    def __init__(self, backlog: Backlog, catalog: Catalog | None, target_seconds: float) -> None:
+        self._backlog = backlog
+        self._budgets = (catalog or Catalog({})).budgets
+        self._target = target_seconds
+        self._used: dict[tuple[str, str], float] = {}
+        for job in backlog.running:
+            self._use(job.queue, job.handler, job.group, job.jobs, job.cost)
+
+    def take(self, lane: Lane, handler: Handler) -> tuple[float, Reason | None]:
+        """The workers that this lane can use, and the limit that holds it to that, if one does."""
+        limits = lane.limits.completed_by(handler.limits, checked=lane.checked)
+        profile = self._backlog.profiles.get(fold(lane.handler))
+        seconds = max(profile.mean_seconds, 0.001) if profile else None
+        share = lane.ready * (min(1, seconds / self._target) if seconds and self._target else 1)
+        reason = None
+        for bound, why in self._bounds(lane.queue, handler.name, limits, seconds):
+            if bound < share:
+                share, reason = max(bound, 0), why
+        self._use(lane.queue, handler.name, limits.group, share, share * limits.cost)
+        return share, reason
+
+    def _bounds(
+        self, queue: str, handler: str, limits: Limits, seconds: float | None
+    ) -> list[tuple[float, Reason]]:
+        bounds = []
+        group = fold(limits.group or "")
+        if group and limits.limit:
+            bounds.append((limits.limit - self._used.get(("group", group), 0), Reason.CONCURRENCY))
+        for kind, name, budget in (
+            ("group cost", group, self._budgets.groups.get(group)),
+            ("queue cost", fold(queue), self._budgets.queues.get(fold(queue))),
+        ):
+            if budget and limits.cost:
+                used = self._used.get((kind, name), 0)
+                fits = (budget - used) // limits.cost
+                bounds.append((fits if used else max(fits, 1), Reason.BUDGET))  # one too big runs alone
+        busy = self._used.get(("handler", fold(handler)), 0)
+        for pace in self._backlog.paces.get(fold(handler), ()):
+            if pace.window is None:
+                bounds.append((pace.capacity - busy, Reason.LOCK))
+            else:
+                # Little's law. With no history yet, one worker finds out how long a job takes.
+                at_once = math.ceil(pace.capacity * seconds / pace.window) if seconds else 1
+                bounds.append((at_once - busy, Reason.RATE))
+        return bounds
+
+    def _use(self, queue: str, handler: str, group: str | None, jobs: float, cost: float) -> None:
+        for key, amount in (
+            (("handler", fold(handler)), jobs),
+            (("queue cost", fold(queue)), cost),
+            (("group", fold(group or "")), jobs),
+            (("group cost", fold(group or "")), cost),
+        ):
+            self._used[key] = self._used.get(key, 0) + amount
+
+
+def workers_wanted(need: Demand, *, asked: int, started: int, short_of_memory: int = 0) -> int:
+    """The demand, allowing for what a reading cannot count.
+
+    Behind an overdue capped lane the pool doubles each time that all it asked for has started. A worker
+    that memory keeps idle is no capacity, so its share is wanted again elsewhere.
+    """
+    workers = need.workers
+    if need.overdue:
+        workers = max(workers, 2 * asked if started >= asked else asked)
+    return workers + (short_of_memory if need.runnable else 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Peaks:
+    """The highest sizes wanted during the idle grace: growth is immediate, and shrinking waits."""
+
+    seen: tuple[tuple[float, int], ...] = ()  # (when, size), sizes falling
+
+    def after(self, now: float, size: int, grace_seconds: float) -> "Peaks":
+        higher = tuple((at, old) for at, old in self.seen if old > size and now - at < grace_seconds)
+        return Peaks((*higher, (now, size)))
+
+    @property
+    def highest(self) -> int:
+        return self.seen[0][1] if self.seen else 0

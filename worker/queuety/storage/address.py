@@ -1,0 +1,108 @@
+"""Where the database is and how to log in: the URL, the password and TLS."""
+
+import re
+import ssl
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+from urllib.parse import parse_qsl, unquote
+
+from queuety.errors import SettingsError
+from queuety.settings import Settings
+
+DEV_URL_FILE = Path(".queuety/url")
+
+_FORM = "mysql://user:password@host:port/database"
+# The login reaches to the last "@", so a password may hold "@", "/" or "#" unescaped.
+_URL = re.compile(
+    r"(?:mysql|mariadb)(?:\+\w+)?://"
+    r"(?P<user>[^:]*)(?::(?P<password>.*))?@"
+    r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(?P<port>[0-9]{1,5}))?"
+    r"/(?P<database>[^/?]+)/?(?:\?(?P<query>.*))?",
+    re.IGNORECASE,
+)
+
+
+class SslMode(StrEnum):
+    DISABLED = "DISABLED"
+    PREFERRED = "PREFERRED"
+    REQUIRED = "REQUIRED"
+    VERIFY_CA = "VERIFY_CA"
+    VERIFY_IDENTITY = "VERIFY_IDENTITY"
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    database: str
+    user: str
+    password: str = field(default="", repr=False)
+    ssl_mode: SslMode | None = None  # None: as MySQL's client, VERIFY_CA given a CA, else PREFERRED
+    ca_file: str | None = None
+    ca_text: str | None = field(default=None, repr=False)
+    cure: str = "check the database URL and that the server is running"
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        """Errors never quote the URL: a malformed one may have its password anywhere."""
+        parts = _URL.fullmatch(url.strip())
+        if not parts or not parts["user"] or not 0 < int(parts["port"] or 3306) < 65536:
+            raise SettingsError(f"the database URL is malformed; write it as {_FORM}")
+        query = {key.replace("-", "_").lower(): value for key, value in parse_qsl(parts["query"] or "")}
+        if query.keys() - {"ssl_mode", "ssl_ca", "charset"}:
+            raise SettingsError("the database URL has an unknown option; it takes ssl_mode and ssl_ca")
+        mode = query.get("ssl_mode", "").upper().replace("-", "_")
+        if mode and mode not in SslMode.__members__:
+            raise SettingsError(f"the database URL has an unknown ssl_mode; use one of {', '.join(SslMode)}")
+        return cls(
+            host=parts["ipv6"] or parts["host"],
+            port=int(parts["port"] or 3306),
+            database=unquote(parts["database"]),
+            user=unquote(parts["user"]),
+            password=unquote(parts["password"] or ""),
+            ssl_mode=SslMode(mode) if mode else None,
+            ca_file=query.get("ssl_ca"),
+        )
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> Self:
+        if not settings.database_url:
+            if not DEV_URL_FILE.exists():
+                raise SettingsError(
+                    f"no database is set; set QUEUETY_DATABASE_URL to {_FORM}, or start `queuety dev` here"
+                )
+            return replace(cls.parse(DEV_URL_FILE.read_text()), cure="start `queuety dev` in this directory")
+        address = cls.parse(settings.database_url)
+        if settings.database_password is not None:
+            address = replace(address, password=settings.database_password)
+        if settings.database_ca:
+            mode = address.ssl_mode or SslMode.VERIFY_IDENTITY
+            address = replace(address, ca_file=settings.database_ca, ssl_mode=mode)
+        return address
+
+    @property
+    def mode(self) -> SslMode:
+        return self.ssl_mode or (SslMode.VERIFY_CA if self.ca_file or self.ca_text else SslMode.PREFERRED)
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        """Kept, so that a forked worker does not pay for loading certificates again."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname = self.mode is SslMode.VERIFY_IDENTITY
+        if self.mode not in (SslMode.VERIFY_CA, SslMode.VERIFY_IDENTITY):
+            context.verify_mode = ssl.CERT_NONE
+        elif self.ca_file or self.ca_text:
+            try:
+                context.load_verify_locations(self.ca_file, cadata=self.ca_text)
+            except (OSError, ValueError, TypeError) as error:
+                source = f"the CA file {self.ca_file}" if self.ca_file else "the CA certificate"
+                raise SettingsError(f"cannot load {source} ({error}); give one in PEM form") from None
+        else:
+            context.load_default_certs()
+        return context
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}/{self.database}"

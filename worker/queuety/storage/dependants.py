@@ -1,0 +1,59 @@
+"""Jobs dispatched with `after`. They are parked at the end of time, where no claim reads them."""
+
+from collections.abc import Collection
+
+from queuety.storage.session import NOW, Session, id_list
+
+PARKED = "'9999-01-01 00:00:00'"
+
+_PAGE = 500
+
+
+def release(db: Session, parents: Collection[int]) -> int:
+    """Make ready the jobs that wait for these, which have completed.
+
+    The read takes no lock, so it neither sees nor waits for a dispatch that is not yet committed.
+    `overdue` finds such a job later.
+    """
+    rows = db.rows(
+        f"SELECT id FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
+        f" WHERE depends_on IN ({id_list(parents)}) AND available_at = {PARKED}"
+    )
+    ids = [job_id for (job_id,) in rows]
+    for start in range(0, len(ids), _PAGE):
+        db.execute(
+            f"UPDATE {db.tables.jobs} SET depends_on = NULL, available_at = GREATEST({NOW},"
+            " COALESCE(not_before - INTERVAL MICROSECOND(not_before) MICROSECOND, created_at))"
+            f" WHERE id IN ({id_list(ids[start : start + _PAGE])}) AND available_at = {PARKED}"
+        )
+    return len(ids)
+
+
+def overdue(db: Session, below: int | None = None) -> tuple[set[int], int | None]:
+    """Completed jobs that others are still parked for, newest first, a page at a time.
+
+    Also returns the `below` of the next page, or None after the last.
+    """
+    rows = db.rows(
+        f"SELECT waiting.depends_on, parent.status = 'completed' AND MAX(waiting.available_at) = {PARKED},"
+        f" COUNT(*) FROM (SELECT depends_on, available_at FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
+        f"  WHERE depends_on < %s ORDER BY depends_on DESC LIMIT {_PAGE}) waiting"
+        f" LEFT JOIN {db.tables.jobs} parent ON parent.id = waiting.depends_on"
+        " GROUP BY waiting.depends_on, parent.status",
+        (2**64 - 1 if below is None else below,),
+    )
+    full = sum(count for _, _, count in rows) == _PAGE
+    return {parent for parent, due, _ in rows if due}, min(row[0] for row in rows) if full else None
+
+
+def stranded(db: Session, cap: int) -> dict[str, int]:
+    """By queue, the pending jobs that wait for one that is buried or gone, among the first `cap` that wait."""
+    rows = db.rows(
+        "SELECT waiting.queue, COUNT(*) FROM ("
+        f" SELECT queue, status, depends_on FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
+        f" WHERE depends_on IS NOT NULL ORDER BY depends_on DESC LIMIT {cap:d}) waiting"
+        f" LEFT JOIN {db.tables.jobs} parent ON parent.id = waiting.depends_on"
+        " WHERE waiting.status = 'pending' AND COALESCE(parent.status, 'buried') IN ('buried', 'failed')"
+        " GROUP BY waiting.queue"
+    )
+    return {queue: count for queue, count in rows}

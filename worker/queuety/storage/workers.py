@@ -1,0 +1,141 @@
+"""Worker rows: leases, retirement, the witness of outages, and published catalogs.
+
+A row stands for a supervisor with all of its children, which in Kubernetes is a pod.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import msgspec
+
+from queuety.records import Catalog
+from queuety.storage.session import NOW, PRECISELY_NOW, Session, later
+
+# A mark lapses unless the operator repeats it, so pods go back to work if the operator is gone.
+RETIREMENT_SECONDS = 60
+_CATALOGS_KEPT_PER_POOL = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    name: str
+    queues: tuple[str, ...]
+    pool: str | None = None
+    pod: str | None = None
+    template: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    children: int = 0
+    busy: int = 0
+    short_of_memory: int = 0
+    draining: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    identity: Identity
+    load: Load
+    retiring: bool
+    retired: bool  # it has seen the mark, holds no job and will claim none
+
+
+def renew(db: Session, who: Identity, load: Load, lease: float, *, retired: bool) -> bool:
+    """Extend the lease, and return whether the operator wants this worker to retire."""
+    figures = (load.children, load.busy, load.short_of_memory, load.draining)
+    retiring = f"COALESCE(retiring_until > {PRECISELY_NOW}, 0)"
+    db.execute(
+        f"INSERT INTO {db.tables.workers} (name, pool, pod, template, queues, children, busy,"
+        " short_of_memory, draining, lease_seconds, lease_until, started_at)"
+        f" VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, {later(lease)}, {NOW})"
+        " ON DUPLICATE KEY UPDATE children = %s, busy = %s, short_of_memory = %s, draining = %s,"
+        f" lease_until = {later(lease)}, retired = %s AND {retiring}",
+        (who.name, who.pool, who.pod, who.template, ",".join(who.queues), *figures, lease, *figures, retired),
+    )
+    marks = db.rows(f"SELECT {retiring} FROM {db.tables.workers} WHERE name = %s", (who.name,))
+    return any(mark for (mark,) in marks)
+
+
+def leave(db: Session, name: str) -> None:
+    db.execute(f"DELETE FROM {db.tables.workers} WHERE name = %s", (name,))
+
+
+def living(db: Session) -> list[Worker]:
+    rows = db.rows(
+        "SELECT name, queues, pool, pod, template, children, busy, short_of_memory, draining,"
+        f" retiring_until > {PRECISELY_NOW}, retired FROM {db.tables.workers}"
+        f" WHERE lease_until > {PRECISELY_NOW} ORDER BY name"
+    )
+    return [
+        Worker(
+            Identity(name, tuple(queues.split(",")), pool, pod, template),
+            Load(children, busy, short, bool(draining)),
+            retiring=bool(retiring),
+            retired=bool(retiring and retired),
+        )
+        for name, queues, pool, pod, template, children, busy, short, draining, retiring, retired in rows
+    ]
+
+
+def retire(db: Session, names: Collection[str]) -> None:
+    """Ask these workers to claim no more. Repeat it within RETIREMENT_SECONDS to keep it in force."""
+    if names:
+        db.execute(
+            f"UPDATE {db.tables.workers} SET retired = retired AND COALESCE(retiring_until > {PRECISELY_NOW}, 0),"
+            f" retiring_until = {later(RETIREMENT_SECONDS)} WHERE name IN %s",
+            (tuple(names),),
+        )
+
+
+def unretire(db: Session, names: Collection[str]) -> None:
+    if names:
+        db.execute(
+            f"UPDATE {db.tables.workers} SET retiring_until = NULL, retired = 0 WHERE name IN %s",
+            (tuple(names),),
+        )
+
+
+def stamp(db: Session) -> None:
+    """Bear witness that the database takes writes now. Call it about once a second.
+
+    A silence long enough to have cost a living worker its lease counts as an outage.
+    """
+    tolerance = f"(SELECT GREATEST(MIN(lease_seconds) / 2, 1.5) FROM {db.tables.workers})"
+    rows = db.rows(
+        f"SELECT TIMESTAMPDIFF(MICROSECOND, stamped_at, {PRECISELY_NOW}) / 1e6, {tolerance}"
+        f" FROM {db.tables.witness}"
+    )
+    if not rows:
+        db.execute(f"INSERT IGNORE INTO {db.tables.witness} VALUES (1, {PRECISELY_NOW}, '1970-01-01')")
+    elif abs(rows[0][0]) > 0.2:
+        # Judged again in the statement itself: an outage may lie between the two.
+        db.execute(
+            f"UPDATE {db.tables.witness} SET steady_since ="
+            f" IF(stamped_at < {later(-float(rows[0][1] or 1e9))}, {PRECISELY_NOW}, steady_since),"
+            f" stamped_at = {PRECISELY_NOW}"
+        )
+
+
+def publish(db: Session, template: str, pool: str | None, catalog: Catalog) -> None:
+    content = msgspec.json.encode(catalog).decode()
+    db.execute(
+        f"INSERT INTO {db.tables.catalogs} (template, pool, content, published_at)"
+        f" VALUES (%s, %s, %s, {PRECISELY_NOW})"
+        f" ON DUPLICATE KEY UPDATE content = %s, published_at = {PRECISELY_NOW}",
+        (template, pool, content, content),
+    )
+    known = db.rows(
+        f"SELECT template FROM {db.tables.catalogs} WHERE pool = %s ORDER BY published_at DESC", (pool,)
+    )
+    if old := tuple(name for (name,) in known[_CATALOGS_KEPT_PER_POOL:]):
+        db.execute(f"DELETE FROM {db.tables.catalogs} WHERE template IN %s", (old,))
+
+
+def catalogs(db: Session, template: str | None = None) -> dict[str, Catalog]:
+    """Published catalogs by template: all of them, or the one named."""
+    rows = db.rows(
+        f"SELECT template, content FROM {db.tables.catalogs} WHERE %s IS NULL OR template = %s",
+        (template, template),
+    )
+    return {name: msgspec.json.decode(content, type=Catalog) for name, content in rows}
