@@ -43,6 +43,7 @@ class Address:
     ssl_mode: SslMode | None = None  # None: as MySQL's client, VERIFY_CA given a CA, else PREFERRED
     ca_file: str | None = None
     ca_text: str | None = field(default=None, repr=False)
+    via: str | None = None  # where to connect, if `host` is only the name that the certificate must bear
     cure: str = "check the database URL and that the server is running"
 
     @classmethod

@@ -37,6 +37,11 @@ def later(seconds: float) -> str:
     return f"({PRECISELY_NOW} + INTERVAL {micros(seconds):d} MICROSECOND)"
 
 
+def whole_second(moment: str) -> str:
+    """Rounded down: left to itself MySQL would round to the nearest, and MariaDB down."""
+    return f"({moment} - INTERVAL MICROSECOND({moment}) MICROSECOND)"
+
+
 def seconds_between(start: str, end: str) -> str:
     return f"TIMESTAMPDIFF(MICROSECOND, {start}, {end}) / 1e6"
 
@@ -100,12 +105,13 @@ class Timeouts:
         return cls(reply=half + 2, lock=min(half, 5), idle=half, connect=min(half, 5))
 
 
-class _Connection(pymysql.Connection):  # type: ignore[type-arg]
+class _Connection(pymysql.Connection):
     def __init__(self, address: Address, timeouts: Timeouts) -> None:
         self._tls = address.tls
+        self._certified_host = address.host
         demanded = address.mode not in (SslMode.DISABLED, SslMode.PREFERRED)
         super().__init__(
-            host=address.host,
+            host=address.via or address.host,
             port=address.port,
             database=address.database,
             user=address.user,
@@ -124,6 +130,10 @@ class _Connection(pymysql.Connection):  # type: ignore[type-arg]
     def _create_ssl_ctx(self, sslp: object) -> ssl.SSLContext:
         # Where TLS is only preferred the driver would build a context for each connection: 35 ms.
         return self._tls
+
+    def _request_authentication(self) -> None:
+        self.host = self._certified_host  # the socket is open; from here the host serves only TLS
+        super()._request_authentication()  # type: ignore[misc]
 
 
 class OwnSession:
