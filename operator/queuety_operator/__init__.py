@@ -1,0 +1,1 @@
+"""The Kubernetes operator: it turns each QueuetyPool into a Deployment and sizes it."""

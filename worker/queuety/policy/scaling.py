@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from queuety.records import Catalog, Closure, Handler, Limits, Pace, Profile, Reason, fold
@@ -62,13 +62,24 @@ class Demand:
     unknown: Mapping[str, int]  # by handler
 
 
-def demand(backlog: Backlog, catalog: Catalog | None, target_seconds: float) -> Demand:
+def demand(
+    backlog: Backlog,
+    catalog: Catalog | None,
+    target_seconds: float,
+    *,
+    own: Container[str | None] | None = None,
+) -> Demand:
     """Workers wanted: the running jobs, and enough to start the ready ones within the target.
 
-    With no catalog every handler counts as known.
+    With no catalog every handler counts as known. Given the names of a pool's `own` workers, the jobs
+    that others run use up limits but ask for no worker.
     """
     served = {fold(queue) for queue in backlog.queues}
-    running = sum(r.children for r in backlog.running if fold(r.queue) in served and not r.abandoned)
+    running = sum(
+        job.children
+        for job in backlog.running
+        if fold(job.queue) in served and not job.abandoned and (own is None or job.worker in own)
+    )
     room = _Room(backlog, catalog, target_seconds)
     blocked: Counter[Reason] = Counter()
     unknown: Counter[str] = Counter()

@@ -1,7 +1,7 @@
 """Readings of the backlog, by lane, at a cost that does not grow with it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from queuety.policy.scaling import Backlog, Lane, Running
@@ -84,7 +84,8 @@ class BacklogReader:
         rows = db.rows(
             "SELECT priority, handler, concurrency_group, MAX(concurrency_limit), MAX(cost_units),"
             f" MIN(checked), COUNT(*), {seconds_between('MIN(available_at)', PRECISELY_NOW)} FROM ("
-            " SELECT priority, handler, concurrency_group, concurrency_limit, cost_units, checked, available_at"
+            " SELECT priority, handler, concurrency_group, concurrency_limit, cost_units, checked,"
+            " available_at"
             f" FROM {db.tables.jobs} j FORCE INDEX (idx_order) WHERE queue = %s AND {lanes.READY}"
             f" AND ({counted}) ORDER BY {lanes.IN_ORDER} LIMIT {_EXACT}"
             ") front GROUP BY priority, handler, concurrency_group ORDER BY priority DESC, MIN(available_at)",
@@ -170,3 +171,18 @@ def at_rest(db: Session, queue: str) -> AtRest:
         for condition in conditions
     )
     return AtRest(*db.rows(f"SELECT {counts}", (queue,) * len(conditions))[0])
+
+
+def ready_elsewhere(db: Session, served: Iterable[str]) -> dict[str, int]:
+    """The ready jobs of each queue that is neither among these nor paused, counted up to a page."""
+    passed_over = {*map(fold, served), *queues.paused(db)}
+    counts = {
+        queue: db.rows(
+            f"SELECT COUNT(*) FROM (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_order)"
+            f" WHERE queue = %s AND {lanes.READY} LIMIT {_PAGE_ROWS}) capped",
+            (queue,),
+        )[0][0]
+        for queue in queues.names(db)
+        if fold(queue) not in passed_over
+    }
+    return {queue: count for queue, count in counts.items() if count}

@@ -1,0 +1,69 @@
+groups:
+  - name: queuety
+    rules:
+      - alert: QueuetyBacklogOld
+        expr: max by (namespace, pool) (queuety_pool_oldest_job_age_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A job of {{ $labels.namespace }}/{{ $labels.pool }} has waited over 10 minutes."
+          description: "kubectl get queuetypool gives the reason for the pool's size."
+
+      - alert: QueuetyJobsBuried
+        expr: max by (namespace, pool) (queuety_pool_buried_jobs) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has buried jobs: {{ $value }}."
+          description: "They have no attempt left. Find the cause, then retry or delete them."
+
+      - alert: QueuetyDatabaseUnreachable
+        expr: max by (namespace, pool) (queuety_pool_database_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of {{ $labels.namespace }}/{{ $labels.pool }} cannot be read."
+          description: "The pool keeps its size. Its DatabaseReachable condition names the cause."
+
+      - alert: QueuetyPoolAtMaximum
+        expr: >-
+          max by (namespace, pool) (queuety_pool_desired_replicas)
+          >= max by (namespace, pool) (queuety_pool_max_replicas)
+          and max by (namespace, pool) (queuety_pool_oldest_job_age_seconds) > 60
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} is at its maximum and jobs still wait."
+          description: "Raise maxReplicas or workersPerPod."
+
+      - alert: QueuetyUnknownHandler
+        expr: max by (namespace, pool) (queuety_pool_unknown_jobs) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has jobs that its image cannot run."
+          description: "queuety status names the handlers. Deploy an image that has them."
+
+      - alert: QueuetyQueueUnserved
+        expr: max by (namespace, pool, queue) (queuety_pool_unserved_jobs) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No pool serves queue {{ $labels.queue }}, which has ready jobs."
+          description: "It is in the database of {{ $labels.namespace }}/{{ $labels.pool }}. Add it to a pool's queues."
+
+      - alert: QueuetyOperatorAbsent
+        expr: absent(queuety_operator_pools)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No Queuety operator is being scraped."
+          description: "Pools keep their size without it, so one at zero does not wake."
+
+      - alert: QueuetyOperatorNotReconciling
+        expr: time() - max by (namespace, pool) (queuety_pool_last_reconcile_timestamp_seconds) > 600
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has not been reconciled for 10 minutes."
+          description: "The operator's log says what fails."

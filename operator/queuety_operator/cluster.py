@@ -1,0 +1,183 @@
+"""Every request that the operator makes to the API server, apart from kopf's watches."""
+
+import hashlib
+import json
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+import aiohttp
+from kubernetes.aio.client.api_client import ApiClient
+from kubernetes.aio.config.incluster_config import load_incluster_config
+
+from queuety_operator.manifests import POOL_LABEL
+from queuety_operator.objects import DELETION_COST, Deployment, Pod, Secret
+from queuety_operator.spec import API_VERSION, KIND, PLURAL, Json, Pool, PoolName
+
+COMPONENT = "queuety-operator"
+TIMEOUT_SECONDS = 10.0
+_APPLY = "application/apply-patch+yaml"
+_MERGE = "application/merge-patch+json"
+
+
+class ApiError(Exception):
+    """A request failed. `status` is None if the API server did not answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def outdated(self) -> bool:
+        """The object changed or went after it was read: read it again."""
+        return self.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+    once: bool = False  # for this generation of the pool, even across restarts
+
+
+class Cluster:
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls) -> AsyncIterator["Cluster"]:
+        """As the pod's ServiceAccount."""
+        load_incluster_config()  # type: ignore[no-untyped-call]
+        async with ApiClient() as client:
+            yield cls(client)
+
+    async def check_access(self, namespaces: Sequence[str]) -> None:
+        for scope in [f"/namespaces/{namespace}" for namespace in namespaces] or [""]:
+            await self._request("GET", f"/apis/{API_VERSION}{scope}/{PLURAL}", query={"limit": "1"})
+
+    async def pool(self, name: PoolName) -> Json | None:
+        return await self._find(_pool_path(name))
+
+    async def secret(self, namespace: str, name: str) -> Secret | None:
+        body = await self._find(f"/api/v1/namespaces/{namespace}/secrets/{name}")
+        return Secret.parse(body) if body else None
+
+    async def deployment(self, pool: Pool) -> Deployment | None:
+        body = await self._find(_deployment_path(pool))
+        return Deployment.parse(body) if body else None
+
+    async def pods(self, pool: Pool) -> tuple[Pod, ...]:
+        selector = {"labelSelector": f"{POOL_LABEL}={pool.id.name}"}
+        found = await self._request("GET", f"/api/v1/namespaces/{pool.id.namespace}/pods", query=selector)
+        # A Job that borrows the pool's label is not one of its replicas.
+        replicas = (pod for pod in found["items"] if "pod-template-hash" in pod["metadata"]["labels"])
+        return tuple(Pod.parse(pod, datetime.now(UTC)) for pod in replicas)
+
+    async def autoscaler(self, pool: Pool) -> str | None:
+        """The name of a HorizontalPodAutoscaler that is aimed at the pool's Deployment."""
+        path = f"/apis/autoscaling/v2/namespaces/{pool.id.namespace}/horizontalpodautoscalers"
+        for autoscaler in (await self._request("GET", path))["items"]:
+            target = autoscaler["spec"]["scaleTargetRef"]
+            if (target["kind"], target["name"]) == ("Deployment", pool.deployment_name):
+                return str(autoscaler["metadata"]["name"])
+        return None
+
+    async def apply(self, pool: Pool, manifest: Json, over: Deployment | None) -> Deployment:
+        if over:
+            manifest = manifest | {"metadata": manifest["metadata"] | {"resourceVersion": over.version}}
+        query = {"fieldManager": COMPONENT, "force": "true"}
+        return Deployment.parse(await self._request("PATCH", _deployment_path(pool), manifest, _APPLY, query))
+
+    async def scale(self, pool: Pool, deployment: Deployment, replicas: int) -> Deployment:
+        patch: Json = {"spec": {"replicas": replicas}}
+        if replicas < deployment.replicas:
+            # Shrinking is safe only in the state that it was planned for. Growing always is.
+            patch["metadata"] = {"resourceVersion": deployment.version}
+        query = {"fieldManager": COMPONENT}
+        return Deployment.parse(await self._request("PATCH", _deployment_path(pool), patch, _MERGE, query))
+
+    async def set_deletion_cost(self, pool: Pool, pod: str, cost: str | None) -> None:
+        patch = {"metadata": {"annotations": {DELETION_COST: cost}}}
+        await self._request("PATCH", f"/api/v1/namespaces/{pool.id.namespace}/pods/{pod}", patch, _MERGE)
+
+    async def write_status(self, pool: Pool, status: Json) -> None:
+        await self._request("PATCH", f"{_pool_path(pool.id)}/status", {"status": status}, _MERGE)
+
+    async def post(self, pool: Pool, event: Event) -> None:
+        now = datetime.now(UTC)
+        identity = f"{pool.uid} {pool.generation} {event.message} {'' if event.once else now}"
+        body = {
+            "metadata": {"name": f"{pool.id.name}.{hashlib.sha256(identity.encode()).hexdigest()[:16]}"},
+            "involvedObject": {"apiVersion": API_VERSION, "kind": KIND, "uid": pool.uid, **pool.id._asdict()},
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": COMPONENT},
+            "count": 1,
+            "firstTimestamp": timestamp(now),
+            "lastTimestamp": timestamp(now),
+        }
+        try:
+            await self._request("POST", f"/api/v1/namespaces/{pool.id.namespace}/events", body)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+
+    async def _find(self, path: str) -> Json | None:
+        try:
+            return await self._request("GET", path)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        content_type: str = "application/json",
+        query: Mapping[str, str] | None = None,
+    ) -> Json:
+        # Plain JSON: the client's generated models cost tens of megabytes, for a dozen fields.
+        request = await self._client.param_serialize(
+            method,
+            path,
+            query_params=list((query or {}).items()),
+            header_params={"Accept": "application/json", "Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        try:
+            response = await self._client.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
+            data: bytes = await response.read()  # type: ignore[no-untyped-call]
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(f"the API server did not answer: {str(error) or 'timed out'}") from error
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            raise ApiError(_complaint(data), response.status)
+        answer: Json = json.loads(data)
+        return answer
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _complaint(data: bytes) -> str:
+    """The API server answers with a Status, but a proxy in front of it with any text."""
+    try:
+        return str(json.loads(data)["message"])
+    except (ValueError, KeyError, TypeError):
+        return data[:200].decode(errors="replace").strip()
+
+
+def _pool_path(name: PoolName) -> str:
+    return f"/apis/{API_VERSION}/namespaces/{name.namespace}/{PLURAL}/{name.name}"
+
+
+def _deployment_path(pool: Pool) -> str:
+    return f"/apis/apps/v1/namespaces/{pool.id.namespace}/deployments/{pool.deployment_name}"

@@ -1,0 +1,69 @@
+"""A pool's one database connection, on a thread of its own, so that a slow pool delays no other."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from queuety.errors import QueuetyError
+from queuety.storage.database import Database
+from queuety.storage.session import Session, Timeouts
+from queuety_operator.addresses import locate
+from queuety_operator.credentials import Login
+from queuety_operator.readings import Fault
+
+T = TypeVar("T")
+
+TIMEOUTS = Timeouts(reply=10, lock=5, connect=3)
+
+
+class Target(NamedTuple):
+    login: Login
+    prefix: str
+
+
+class Place(NamedTuple):
+    """Equal for pools that share their tables, under whatever name and login."""
+
+    ip: str | None
+    port: int
+    database: str
+    prefix: str
+
+
+class PoolDatabase:
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="database")
+        self._open: tuple[Target, Database] | None = None
+        self.place: Place | None = None  # None unless the last call succeeded
+
+    async def run(self, target: Target, work: Callable[[Session], T]) -> T | Fault:
+        return await asyncio.wrap_future(self._thread.submit(self._run, target, work))
+
+    def close(self) -> None:
+        self._thread.submit(self._disconnect)
+        self._thread.shutdown(wait=False)
+
+    def _run(self, target: Target, work: Callable[[Session], T]) -> T | Fault:
+        try:
+            database = self._connect(target)
+            done = database.run(work)
+        except QueuetyError as error:
+            self._disconnect()  # after a failover the name may lead elsewhere
+            return Fault.of(error)
+        address = database.address
+        self.place = Place(address.via, address.port, address.database, database.prefix)
+        return done
+
+    def _connect(self, target: Target) -> Database:
+        if self._open is None or self._open[0] != target:
+            self._disconnect()
+            address = locate(target.login.address(), self._namespace)
+            self._open = target, Database(address, target.prefix, TIMEOUTS)
+        return self._open[1]
+
+    def _disconnect(self) -> None:
+        if self._open:
+            self._open[1].close()
+        self._open = self.place = None

@@ -1,0 +1,208 @@
+"""Builds the Deployment of a pool. Pure: the same pool always gives the same manifest."""
+
+import hashlib
+import json
+from typing import Any
+
+from queuety_operator.spec import API_VERSION, GROUP, KIND, Json, Pool, SecretKey
+
+POOL_LABEL = f"{GROUP}/pool"
+CREDENTIALS_ANNOTATION = f"{GROUP}/credentials"
+CONTAINER = "worker"
+METRICS_PORT = 9464
+USER_ID = 65532
+CA_FOLDER = "/var/run/queuety"
+CA_FILE = "ca.crt"
+# After the drain, the supervisor still has to stop its jobs and hand them back.
+HAND_BACK_SECONDS = 15
+
+
+def deployment(pool: Pool, *, replicas: int, credentials: str) -> Json:
+    """`credentials` is a digest of the pods' Secrets: a new one rolls the pods."""
+    identity = {"name": CONTAINER, "env": [_value("QUEUETY_POD_TEMPLATE", template_key(pool))]}
+    template = overlay(
+        _pod_template(pool),
+        {
+            "metadata": {"annotations": {CREDENTIALS_ANNOTATION: credentials}},
+            "spec": {"containers": [identity]},
+        },
+    )
+    owner = {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "name": pool.id.name,
+        "uid": pool.uid,
+        "controller": True,
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {
+            "name": pool.id.name,
+            "namespace": pool.id.namespace,
+            "labels": _labels(pool),
+            "ownerReferences": [owner],
+        },
+        "spec": {
+            "replicas": replicas,
+            "revisionHistoryLimit": 2,
+            "selector": {"matchLabels": {POOL_LABEL: pool.id.name}},
+            # No old pod goes before a new one is Ready, so a broken release replaces nothing.
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
+            "template": template,
+        },
+    }
+
+
+def template_key(pool: Pool) -> str:
+    """The key under which this pool's current pods publish their catalog."""
+    text = json.dumps([pool.uid, _pod_template(pool)], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def overlay(base: Any, over: Any) -> Any:
+    """Maps recurse, lists of named items merge by name, null removes, and anything else replaces."""
+    if isinstance(over, dict):
+        below = base if isinstance(base, dict) else {}
+        merged = below | {key: overlay(below.get(key), value) for key, value in over.items()}
+        return {key: value for key, value in merged.items() if value is not None}
+    if _is_named_list(base) and _is_named_list(over):
+        return list(overlay(_by_name(base), _by_name(over)).values())
+    return over
+
+
+def _is_named_list(value: Any) -> bool:
+    if not isinstance(value, list):
+        return False
+    return all(isinstance(item, dict) and isinstance(item.get("name"), str) for item in value)
+
+
+def _by_name(items: list[Json]) -> dict[tuple[str, str], Json]:
+    # One volume may be mounted twice, so a mount is told apart by its path as well.
+    return {(item["name"], str(item.get("mountPath"))): item for item in items}
+
+
+def _labels(pool: Pool) -> dict[str, str]:
+    return {
+        "app.kubernetes.io/name": "queuety-worker",
+        "app.kubernetes.io/instance": pool.id.name,
+        "app.kubernetes.io/managed-by": "queuety-operator",
+        POOL_LABEL: pool.id.name,
+    }
+
+
+def _pod_template(pool: Pool) -> Json:
+    spec = pool.spec
+    volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
+    if ca := spec.database.ca_secret_ref:
+        items = [{"key": ca.key, "path": CA_FILE}]
+        volumes.append({"name": "database-ca", "secret": {"secretName": ca.name, "items": items}})
+    generated = {
+        "metadata": {
+            "labels": _labels(pool),
+            "annotations": {
+                "prometheus.io/scrape": "true",
+                "prometheus.io/port": str(METRICS_PORT),
+                "kubectl.kubernetes.io/default-container": CONTAINER,
+            },
+        },
+        "spec": {
+            "containers": [_container(pool)],
+            "volumes": volumes,
+            "terminationGracePeriodSeconds": spec.drain_seconds + HAND_BACK_SECONDS,
+            "serviceAccountName": spec.service_account_name,
+            "automountServiceAccountToken": None if spec.service_account_name else False,
+            # A Service named queuety would otherwise inject variables that look like settings.
+            "enableServiceLinks": False,
+            "imagePullSecrets": [{"name": secret.name} for secret in spec.image_pull_secrets] or None,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": USER_ID,
+                "runAsGroup": USER_ID,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+        },
+    }
+    selected = {"metadata": {"labels": {POOL_LABEL: pool.id.name}}}
+    template: Json = overlay(overlay(overlay({}, generated), spec.template), selected)
+    return template
+
+
+def _container(pool: Pool) -> Json:
+    spec = pool.spec
+    args = [
+        "work",
+        f"--queue={_literal(','.join(spec.queues))}",
+        f"--workers={spec.workers_per_pod}",
+        f"--metrics-port={METRICS_PORT}",
+        *(["--migrate"] if spec.database.migrate else []),
+    ]
+    mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
+    if spec.database.ca_secret_ref:
+        mounts.append({"name": "database-ca", "mountPath": CA_FOLDER, "readOnly": True})
+    container = {
+        "name": CONTAINER,
+        "image": spec.image,
+        "imagePullPolicy": spec.image_pull_policy,
+        "command": ["queuety"],
+        "args": args,
+        "env": list((_by_name(_environment(pool)) | _by_name(list(spec.env))).values()),
+        "envFrom": list(spec.env_from),
+        "resources": spec.resources,
+        "ports": [{"name": "metrics", "containerPort": METRICS_PORT, "protocol": "TCP"}],
+        "volumeMounts": mounts,
+        # A large app may take minutes to import.
+        "startupProbe": _probe("/healthz", period=1, failures=300),
+        "livenessProbe": _probe("/healthz", period=10, failures=6),
+        "readinessProbe": _probe("/readyz", period=2, failures=5),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    return {key: value for key, value in container.items() if value}
+
+
+def _environment(pool: Pool) -> list[Json]:
+    spec, database = pool.spec, pool.spec.database
+    env = [
+        _value("QUEUETY_POOL", str(pool.id)),
+        {"name": "QUEUETY_POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        _value("QUEUETY_TABLE_PREFIX", database.table_prefix),
+        _value("QUEUETY_WORKER_SHUTDOWN_TIMEOUT", str(spec.drain_seconds)),
+    ]
+    if spec.app:
+        env.append(_value("QUEUETY_APP", spec.app))
+    if database.url:
+        env.append(_value("QUEUETY_DATABASE_URL", database.url))
+    if database.url_secret_ref:
+        env.append(_secret("QUEUETY_DATABASE_URL", database.url_secret_ref))
+    if database.password_secret_ref:
+        env.append(_secret("QUEUETY_DATABASE_PASSWORD", database.password_secret_ref))
+    if database.ca_secret_ref:
+        env.append(_value("QUEUETY_DATABASE_CA", f"{CA_FOLDER}/{CA_FILE}"))
+    return env
+
+
+def _value(name: str, value: str) -> Json:
+    return {"name": name, "value": _literal(value)}
+
+
+def _secret(name: str, ref: SecretKey) -> Json:
+    return {"name": name, "valueFrom": {"secretKeyRef": {"name": ref.name, "key": ref.key}}}
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands $(NAME) in arguments and values, and reads $$ as one $."""
+    return text.replace("$", "$$")
+
+
+def _probe(path: str, *, period: int, failures: int) -> Json:
+    return {
+        "httpGet": {"path": path, "port": "metrics"},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }

@@ -1,0 +1,74 @@
+"""Metrics, built at each scrape from the pools' last reports, so a deleted pool leaves no series."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from queuety.records import fold
+from queuety_operator.tasks import PoolTask, PoolTasks
+
+_LABELS = ("namespace", "pool")
+_GAUGES = {
+    "ready_jobs": "Jobs that are due, whether or not they can run now. A lower bound past the cap.",
+    "oldest_job_age_seconds": "How long the oldest due job has waited, paused and unknown ones aside.",
+    "buried_jobs": "Buried jobs in the pool's queues.",
+    "unknown_jobs": "Due jobs whose handler the pool's image does not have.",
+    "replicas": "Pods that exist and are not terminating.",
+    "desired_replicas": "The size that the pool is heading for.",
+    "max_replicas": "The pool's maxReplicas.",
+    "database_up": "Whether the pool's database can be read.",
+    "last_reconcile_timestamp_seconds": "When the operator last finished a pass over the pool.",
+}
+
+
+class PoolCollector(Collector):
+    def __init__(self, tasks: PoolTasks) -> None:
+        self._tasks = tasks
+
+    def collect(self) -> Iterator[Metric]:
+        gauges = {
+            name: GaugeMetricFamily(f"queuety_pool_{name}", text, labels=_LABELS)
+            for name, text in _GAUGES.items()
+        }
+        unserved = GaugeMetricFamily(
+            "queuety_pool_unserved_jobs",
+            "Ready jobs in a queue that no pool serves. One pool of each database reports them.",
+            labels=(*_LABELS, "queue"),
+        )
+        passes = CounterMetricFamily(
+            "queuety_pool_reconciles", "Finished passes over the pool.", labels=_LABELS
+        )
+        tasks = list(self._tasks)
+        for task in tasks:
+            for name, value in _figures(task):
+                gauges[name].add_metric(task.pool.id, value)
+            for queue, count in task.census.unserved.items() if task.census else ():
+                unserved.add_metric((*task.pool.id, queue), count)
+            passes.add_metric(task.pool.id, task.passes)
+        yield GaugeMetricFamily("queuety_operator_pools", "Pools that the operator serves.", len(tasks))
+        yield from (*gauges.values(), unserved, passes)
+
+
+def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
+    """What is not known is left out: zero would say that all is well."""
+    yield "max_replicas", task.pool.spec.max_replicas
+    yield "last_reconcile_timestamp_seconds", task.reconciled_at
+    if not (report := task.reconciler.report):
+        return
+    yield "replicas", report.deployment.pods if report.deployment else 0
+    yield "desired_replicas", report.size.pods
+    yield "database_up", report.fault is None
+    if not (report.reading and (need := report.size.demand)):
+        return
+    backlog = report.reading.backlog
+    waiting = (
+        lane
+        for lane in backlog.lanes
+        if fold(lane.queue) not in backlog.paused and lane.handler not in need.unknown
+    )
+    yield "ready_jobs", sum(lane.ready for lane in backlog.lanes)
+    yield "oldest_job_age_seconds", max((lane.oldest_seconds for lane in waiting), default=0)
+    yield "unknown_jobs", sum(need.unknown.values())
+    if task.census:
+        yield "buried_jobs", task.census.buried

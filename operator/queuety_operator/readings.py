@@ -1,0 +1,79 @@
+"""What the operator learns from a pool's database, and the queries' order."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from queuety.errors import DatabaseUnavailable, QueuetyError, SchemaError, SettingsError
+from queuety.policy.scaling import Backlog
+from queuety.records import Catalog
+from queuety.storage import backlog, workers
+from queuety.storage.session import Session
+from queuety_operator.manifests import template_key
+from queuety_operator.spec import Pool
+
+
+@dataclass(frozen=True)
+class Reading:
+    backlog: Backlog
+    workers: tuple[workers.Worker, ...] = ()  # the pool's own, while their leases last
+    catalog: Catalog | None = None  # None with targetRef, where every handler counts as known
+    published: bool = True  # whether the catalog is that of the current pod template
+
+
+@dataclass(frozen=True)
+class Census:
+    """Figures for metrics alone, and so taken less often."""
+
+    buried: int
+    unserved: Mapping[str, int] = field(default_factory=dict)
+
+
+class Cause(StrEnum):
+    SETTINGS = "BadSettings"
+    UNREACHABLE = "Unreachable"
+    REFUSED = "Refused"
+    TABLES = "TablesMissing"
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: Cause
+    message: str
+
+    @classmethod
+    def of(cls, error: QueuetyError) -> "Fault":
+        match error:
+            case SettingsError():
+                return cls(Cause.SETTINGS, str(error))
+            case SchemaError():
+                return cls(Cause.TABLES, str(error))
+            case DatabaseUnavailable():
+                return cls(Cause.UNREACHABLE, str(error))
+        return cls(Cause.REFUSED, str(error))
+
+
+class Reader:
+    """Reads for one generation of a pool."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self._template = template_key(pool)
+        self._backlog = backlog.BacklogReader(pool.spec.queues, php_workers=not pool.owns_pods)
+
+    def read(self, db: Session) -> Reading:
+        # Workers first: one that had retired by then cannot hold a job that the second query misses.
+        own = tuple(worker for worker in workers.living(db) if worker.identity.pool == str(self.pool.id))
+        jobs = self._backlog.read(db)
+        if not self.pool.owns_pods:
+            return Reading(jobs)
+        # Until the new pods of a rollout have published, the old pods' catalog says what can run.
+        for template in dict.fromkeys((self._template, *(worker.identity.template for worker in own))):
+            if template and (catalog := workers.catalogs(db, template).get(template)):
+                return Reading(jobs, own, catalog, published=template == self._template)
+        return Reading(jobs, own, Catalog({}), published=False)
+
+    def census(self, db: Session, served: Iterable[str] | None) -> Census:
+        """Given all the queues that pools serve in this database, it also looks at the others."""
+        buried = sum(backlog.at_rest(db, queue).buried for queue in self.pool.spec.queues)
+        return Census(buried, {} if served is None else backlog.ready_elsewhere(db, served))

@@ -1,0 +1,89 @@
+"""The next step towards a size, such that Kubernetes signals no pod that has a job. Pure.
+
+A ReplicaSet that shrinks deletes pods that are not Ready first, and then the cheapest. So a pod is
+retired in the database, confirms that it is idle, and only then is made cheap and counted out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from queuety.records import fold
+from queuety_operator.objects import Deployment, Pod
+from queuety_operator.readings import Reading
+from queuety_operator.sizing import counted
+
+
+@dataclass(frozen=True)
+class Step:
+    replicas: int
+    retiring: frozenset[str] = frozenset()  # pods; every other one works
+    leaving: frozenset[str] = frozenset()  # those of them that the lower `replicas` is to remove
+    waiting: str | None = None  # what the rest of a scale-in waits for
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    pod: Pod
+    jobs: int
+    retiring: bool
+    removable: bool
+
+    @classmethod
+    def of(cls, pod: Pod, reading: Reading) -> "_Candidate":
+        workers = [worker for worker in reading.workers if worker.identity.pod == pod.name]
+        names = {worker.identity.name for worker in workers}
+        jobs = sum(job.children for job in reading.backlog.running if job.worker in names)
+        if workers:
+            idle = not jobs and all(worker.retired for worker in workers)
+        else:
+            # A Ready pod that is silent may have a job whose lease lapsed in an outage.
+            idle = not pod.ready and not pod.starting
+        return cls(pod, jobs, any(worker.retiring for worker in workers), idle)
+
+    @property
+    def rank(self) -> tuple[bool, int, bool, str]:
+        """Lowest goes first. Ties favour the last choice, so a trickle of jobs cannot keep changing it."""
+        return self.pod.ready, self.jobs, not self.retiring, self.pod.name
+
+
+def step(desired: int, deployment: Deployment, pods: Sequence[Pod], reading: Reading) -> Step:
+    replicas = deployment.replicas
+    live = sorted((_Candidate.of(pod, reading) for pod in pods if not pod.terminating), key=lambda c: c.rank)
+    if len(live) > replicas and not deployment.rolling_out:
+        # The last removal is under way: a pod that went back to work now would be signalled.
+        marked = _names([candidate for candidate in live if candidate.retiring])
+        leaving = frozenset(c.pod.name for c in live if c.retiring and c.pod.deletion_cost)
+        return Step(max(desired, replicas), marked, leaving)
+    if desired >= replicas:
+        return Step(desired)
+    if deployment.rolling_out and desired:
+        # Deletion costs compare only within one ReplicaSet.
+        return Step(replicas, waiting="the rollout has finished")
+
+    surplus = max(len(live) - desired, 0)
+    unready = [candidate for candidate in live if not candidate.pod.ready]
+    chosen = live[: max(surplus, len(unready))] if surplus else []
+    # Kubernetes takes these before the cheapest, so all of them have to be idle.
+    taken_first = live if deployment.rolling_out else unready
+    if surplus and not (deployment.observed and all(candidate.removable for candidate in taken_first)):
+        cause = "every pod is idle" if deployment.rolling_out else "the pods that are not Ready are idle"
+        return Step(replicas, _names(chosen), waiting=cause if deployment.observed else None)
+    going = [candidate for candidate in chosen if candidate.removable][:surplus]
+    staying = surplus - len(going)
+    waiting = (
+        f"{counted(staying, 'retiring pod')} {'is' if staying == 1 else 'are'} idle" if staying else None
+    )
+    return Step(desired + staying, _names(chosen), _names(going), waiting)
+
+
+def foreign_step(desired: int, deployment: Deployment, reading: Reading) -> Step:
+    """For workers that cannot be retired, and do not say which pod has which job."""
+    served = set(map(fold, reading.backlog.queues))
+    busy = any(fold(job.queue) in served and not job.abandoned for job in reading.backlog.running)
+    if desired < deployment.replicas and busy:
+        return Step(deployment.replicas, waiting="no job runs")
+    return Step(desired)
+
+
+def _names(candidates: Sequence[_Candidate]) -> frozenset[str]:
+    return frozenset(candidate.pod.name for candidate in candidates)

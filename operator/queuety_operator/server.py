@@ -1,0 +1,92 @@
+"""The running operator: kopf's watches, which feed the pools' tasks, and the HTTP endpoints."""
+
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import kopf
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from queuety_operator.cluster import Cluster
+from queuety_operator.metrics import PoolCollector
+from queuety_operator.spec import API_VERSION, PLURAL
+from queuety_operator.tasks import PoolTasks
+
+
+async def serve(namespaces: Sequence[str], port: int) -> None:
+    """Runs until SIGTERM. With no namespaces, it serves all."""
+    async with Cluster.connect() as cluster:
+        # Without its definition or its Role, kopf would watch nothing and look healthy.
+        await cluster.check_access(namespaces)
+        tasks = PoolTasks(cluster)
+        async with _endpoints(tasks, port):
+            await kopf.operator(
+                registry=_handlers(tasks),
+                settings=_settings(),
+                namespaces=namespaces,
+                clusterwide=not namespaces,
+                standalone=True,
+            )
+
+
+def _handlers(tasks: PoolTasks) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+    kopf.on.login(registry=registry)(kopf.login_via_client)
+
+    @kopf.on.event(API_VERSION, PLURAL, registry=registry)
+    async def pool_event(event: kopf.RawEvent, **_: Any) -> None:
+        tasks.seen(event["object"], deleted=event["type"] == "DELETED")
+
+    @kopf.on.event("apps/v1", "deployments", registry=registry)
+    async def deployment_event(event: kopf.RawEvent, **_: Any) -> None:
+        metadata = event["object"]["metadata"]
+        tasks.deployment_changed(metadata["namespace"], metadata["name"])
+
+    @kopf.on.cleanup(registry=registry)
+    async def stop(**_: Any) -> None:
+        for task in list(tasks):
+            tasks.forget(task)
+
+    return registry
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.scanning.disabled = True  # it would watch namespaces and CRDs, which takes a ClusterRole
+    settings.posting.enabled = False
+    # kopf gives up, and ends the process, when these run out.
+    settings.networking.error_backoffs = itertools.repeat(2)
+    settings.networking.request_timeout = 30
+    settings.networking.connect_timeout = 10
+    return settings
+
+
+@asynccontextmanager
+async def _endpoints(tasks: PoolTasks, port: int) -> AsyncIterator[None]:
+    registry = CollectorRegistry()
+    registry.register(PoolCollector(tasks))
+    ProcessCollector(registry=registry)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(registry), headers={"Content-Type": "text/plain; version=0.0.4"}
+        )
+
+    async def health(_: web.Request) -> web.Response:
+        """Passes while the API server or a database is away: a restart would not bring them back."""
+        stuck = [str(task.pool.id) for task in tasks if not task.alive]
+        return (
+            web.Response(status=503, text=f"stuck: {', '.join(stuck)}") if stuck else web.Response(text="ok")
+        )
+
+    app = web.Application()
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, port=port).start()
+        yield
+    finally:
+        await runner.cleanup()

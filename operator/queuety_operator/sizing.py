@@ -1,0 +1,118 @@
+"""How many pods a pool should have, and why. Pure: time and memory come in as arguments."""
+
+import math
+from dataclasses import dataclass, field
+
+from queuety.policy.scaling import Demand, Peaks, demand, workers_wanted
+from queuety.storage.workers import Worker
+from queuety_operator.readings import Cause, Fault, Reading
+from queuety_operator.spec import Pool, PoolSpec
+
+FIRST_LOOK_PAUSE = 300.0
+LONGEST_LOOK_PAUSE = 6 * 3600.0
+
+
+@dataclass(frozen=True)
+class Lookout:
+    """An image's tag may have moved, so a handler missing from its catalog is worth a look now and then."""
+
+    missing: frozenset[str] = frozenset()
+    due: float = math.inf
+    pause: float = FIRST_LOOK_PAUSE
+
+    def after(self, now: float, unknown: frozenset[str], *, pod_is_up: bool) -> "Lookout":
+        if not unknown:
+            return Lookout()
+        if not unknown <= self.missing:
+            return Lookout(self.missing | unknown, due=now).after(now, unknown, pod_is_up=pod_is_up)
+        if pod_is_up and self.due <= now:
+            return Lookout(self.missing, now + self.pause, min(2 * self.pause, LONGEST_LOOK_PAUSE))
+        return self
+
+
+@dataclass(frozen=True)
+class Size:
+    """One decision. The next is made from it, and all of it can be rebuilt after a restart."""
+
+    pods: int
+    reason: str
+    demand: Demand | None = None  # None while the database cannot be read
+    peaks: Peaks | None = None  # None when there is no unbroken record of demand
+    lookout: Lookout = field(default_factory=Lookout)
+
+
+def hold(pool: Pool, fault: Fault, replicas: int | None) -> Size:
+    """The size while the database cannot be read. `replicas` is None before there is a Deployment."""
+    spec = pool.spec
+    if replicas is None:
+        replicas = 0 if spec.suspend else spec.min_replicas
+    if fault.cause is Cause.TABLES and pool.owns_pods and spec.database.migrate and not spec.suspend:
+        return Size(max(replicas, 1), "Tables are missing, and pods create them when they start.")
+    return Size(replicas, "The database cannot be read, so the size stays as it is.")
+
+
+def size(pool: Pool, reading: Reading, last: Size | None, *, replicas: int, ready: int, now: float) -> Size:
+    spec = pool.spec
+    # A terminating pod is no replica, so its jobs are no demand for one.
+    staying = [worker for worker in reading.workers if not worker.load.draining]
+    claiming = [worker for worker in staying if not worker.retiring]
+    own = {worker.identity.name for worker in staying} if pool.owns_pods else None
+    need = demand(reading.backlog, reading.catalog, spec.scaling.target_latency_seconds, own=own)
+    if spec.suspend:
+        return Size(0, "The pool is suspended.", need, Peaks())
+
+    # With no record, the present size counts as just wanted, less the pods that were on their way out.
+    kept = max(replicas - len({worker.identity.pod for worker in staying if worker.retiring}), 0)
+    peaks = last.peaks if last and last.peaks else Peaks().after(now, kept, 0)
+    workers = workers_wanted(
+        need,
+        asked=min(peaks.highest, spec.max_replicas) * spec.workers_per_pod,
+        started=sum(w.load.children for w in claiming) if pool.owns_pods else ready * spec.workers_per_pod,
+        short_of_memory=sum(map(_idle_for_memory, claiming)),
+    )
+    unknown = frozenset(need.unknown if reading.published else ())
+    lookout = (last.lookout if last else Lookout()).after(now, unknown, pod_is_up=bool(staying))
+    looking = not reading.published or lookout.due <= now
+
+    needed = math.ceil(workers / spec.workers_per_pod)
+    wanted = min(max(needed, int(looking)), spec.max_replicas)
+    peaks = peaks.after(now, wanted, spec.scaling.idle_grace_seconds)
+    pods = max(min(peaks.highest, spec.max_replicas), spec.min_replicas)
+    if looking and not needed and pods == 1:
+        reason = "One pod runs to report which jobs its image knows."
+    else:
+        reason = f"{_work(need, workers, reading)}{_bound(spec, needed, pods)}."
+    return Size(pods, reason, need, peaks, lookout)
+
+
+def _idle_for_memory(worker: Worker) -> int:
+    """A pod's workers share its memory: what keeps one of them idle would keep any."""
+    return worker.load.children - worker.load.busy if worker.load.short_of_memory else 0
+
+
+def _work(need: Demand, workers: int, reading: Reading) -> str:
+    if need.running or need.runnable:
+        ready = f"{need.runnable}{'+' if need.capped and need.runnable else ''}"
+        text = f"{need.running} running and {ready} ready jobs need {counted(workers, 'worker')}"
+    elif reading.backlog.chores_due:
+        text = "Jobs wait for a worker to recover or release them"
+    else:
+        text = "No job can run" if reading.backlog.lanes else "No job is ready"
+    held = {f"held by {reason}": count for reason, count in sorted(need.blocked.items())}
+    held |= {"paused": need.paused, "unknown to the image": sum(need.unknown.values())}
+    aside = ", ".join(f"{count} {why}" for why, count in held.items() if count)
+    return f"{text} ({aside})" if aside else text
+
+
+def _bound(spec: PoolSpec, needed: int, pods: int) -> str:
+    if needed > pods:
+        return f", but maxReplicas is {pods}"
+    if needed == pods:
+        return ""
+    if pods == spec.min_replicas:
+        return f", and minReplicas is {pods}"
+    return f", and the idle grace keeps {counted(pods, 'pod')}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

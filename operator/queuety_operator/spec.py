@@ -1,0 +1,100 @@
+"""A QueuetyPool as the API server hands it over: validated, and with the CRD's defaults filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+GROUP = "queuety.io"
+API_VERSION = f"{GROUP}/v1alpha1"
+KIND = "QueuetyPool"
+PLURAL = "queuetypools"
+
+Json = dict[str, Any]
+
+
+class Shape(msgspec.Struct, frozen=True, rename="camel"):
+    """Part of a Kubernetes object. Fields that it does not name are ignored."""
+
+
+class Reference(Shape, frozen=True):
+    name: str
+
+
+class SecretKey(Shape, frozen=True):
+    name: str
+    key: str
+
+
+class DatabaseSpec(Shape, frozen=True):
+    table_prefix: str
+    migrate: bool
+    url: str | None = None
+    url_secret_ref: SecretKey | None = None
+    password_secret_ref: SecretKey | None = None
+    ca_secret_ref: SecretKey | None = None
+    operator_url_secret_ref: SecretKey | None = None
+
+
+class ScalingSpec(Shape, frozen=True):
+    interval_seconds: float
+    idle_grace_seconds: float
+    target_latency_seconds: float
+
+
+class PoolSpec(Shape, frozen=True):
+    database: DatabaseSpec
+    queues: tuple[str, ...]
+    min_replicas: int
+    max_replicas: int
+    workers_per_pod: int
+    scaling: ScalingSpec
+    drain_seconds: int
+    suspend: bool
+    target_ref: Reference | None = None
+    image: str | None = None
+    image_pull_policy: str | None = None
+    image_pull_secrets: tuple[Reference, ...] = ()
+    service_account_name: str | None = None
+    app: str | None = None
+    resources: Json = {}
+    env: tuple[Json, ...] = ()
+    env_from: tuple[Json, ...] = ()
+    template: Json = {}
+
+
+class PoolName(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Pool:
+    id: PoolName
+    uid: str
+    generation: int
+    created: str
+    spec: PoolSpec
+
+    @classmethod
+    def parse(cls, body: Mapping[str, Any]) -> "Pool":
+        metadata = body["metadata"]
+        return cls(
+            id=PoolName(metadata["namespace"], metadata["name"]),
+            uid=metadata["uid"],
+            generation=metadata["generation"],
+            created=metadata["creationTimestamp"],
+            spec=msgspec.convert(body["spec"], PoolSpec),
+        )
+
+    @property
+    def owns_pods(self) -> bool:
+        return self.spec.target_ref is None
+
+    @property
+    def deployment_name(self) -> str:
+        return self.spec.target_ref.name if self.spec.target_ref else self.id.name

@@ -1,0 +1,135 @@
+"""What a pool's task knows of the cluster, and when it reads that again.
+
+Watches only say that something changed. Everything is also read on a timer, so a watch that has gone
+silent, or missed a deletion, delays the operator and never misleads it.
+"""
+
+import math
+import random
+import time
+from http import HTTPStatus
+
+from queuety.errors import SettingsError
+from queuety_operator import credentials, manifests
+from queuety_operator.cluster import ApiError, Cluster
+from queuety_operator.credentials import Credentials
+from queuety_operator.objects import Deployment
+from queuety_operator.readings import Fault
+from queuety_operator.spec import Json, Pool
+from queuety_operator.status import Problem
+
+RESYNC_SECONDS = 30.0
+SECRET_RETRY_SECONDS = 3.0
+# Server-side apply answers 500 to a field that the schema does not have.
+_REJECTED = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+)
+
+
+class Timer:
+    """Due at first, and then a while after each `restart`."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._due = -math.inf
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def restart(self) -> None:
+        # Pools that started together drift apart.
+        self._due = time.monotonic() + self._seconds * random.uniform(0.7, 1)
+
+    def expire(self) -> None:
+        self._due = -math.inf
+
+
+class Logins:
+    """Secrets cannot be watched without the right to list them all, so they are read again."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._retry = Timer(SECRET_RETRY_SECONDS)
+        self._known: Credentials | Fault | None = None
+
+    async def get(self, pool: Pool, *, afresh: bool, in_doubt: bool) -> Credentials | Fault:
+        if self._known is None or afresh or (in_doubt and self._retry.due):
+            names = credentials.secret_names(pool.spec.database)
+            secrets = {name: await self._cluster.secret(pool.id.namespace, name) for name in names}
+            self._retry.restart()
+            try:
+                self._known = credentials.resolve(pool.spec.database, secrets)
+            except SettingsError as error:
+                self._known = Fault.of(error)
+        return self._known
+
+
+class Workload:
+    """The pool's Deployment as last seen, and the writes to it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._stale = True
+        self._autoscaler: str | None = None
+        self._applied: tuple[int, str, int | None] | None = None
+        self.deployment: Deployment | None = None
+        self.rejection: Problem | None = None
+
+    def changed(self) -> None:
+        self._stale = True
+
+    async def refresh(self, pool: Pool, *, afresh: bool) -> None:
+        before = self.deployment
+        if afresh or self._stale or (before and not before.settled):
+            self._stale = False  # first, so that a change during the request is not lost
+            self.deployment = await self._cluster.deployment(pool)
+        # A second autoscaler shows itself by changing the Deployment.
+        if afresh or _generation(before) != _generation(self.deployment):
+            self._autoscaler = await self._cluster.autoscaler(pool)
+        if afresh and self.rejection:
+            self._applied = None
+
+    def foreign(self, pool: Pool) -> Problem | None:
+        """Why this Deployment is not the pool's to write at all."""
+        name, found = pool.deployment_name, self.deployment
+        if not pool.owns_pods:
+            return None if found else Problem("TargetMissing", f"The Deployment {name} does not exist.")
+        if found and (not found.owner or found.owner.uid != pool.uid):
+            message = f"The Deployment {name} is not this pool's; rename the pool, or use targetRef."
+            return Problem("Conflict", message)
+        return None
+
+    def contested(self) -> Problem | None:
+        if not self._autoscaler:
+            return None
+        message = f"The HorizontalPodAutoscaler {self._autoscaler} also scales this Deployment; delete it."
+        return Problem("Conflict", message)
+
+    async def apply(self, pool: Pool, *, digest: str, replicas_if_new: int) -> None:
+        """Writes only if the pool, its credentials or the Deployment changed since the last write."""
+        before = self.deployment
+        if self._applied == (pool.generation, digest, _generation(before)):
+            return
+        replicas = before.replicas if before else replicas_if_new
+        manifest: Json = manifests.deployment(pool, replicas=replicas, credentials=digest)
+        try:
+            self.deployment = await self._cluster.apply(pool, manifest, before)
+            self.rejection = None
+        except ApiError as error:
+            if error.status not in _REJECTED:
+                raise
+            self.rejection = Problem("DeploymentRejected", str(error))
+        self._applied = (pool.generation, digest, _generation(self.deployment))
+
+    async def scale(self, pool: Pool, deployment: Deployment, replicas: int) -> None:
+        self.deployment = await self._cluster.scale(pool, deployment, replicas)
+        if self._applied and self.deployment.generation == deployment.generation + 1:
+            self._applied = (*self._applied[:2], self.deployment.generation)
+
+
+def _generation(deployment: Deployment | None) -> int | None:
+    return deployment.generation if deployment else None
