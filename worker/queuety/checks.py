@@ -1,7 +1,8 @@
 """Checks of the names and numbers that users write, against what the tables can hold."""
 
+import difflib
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 
 from queuety.errors import UsageError
@@ -81,3 +82,27 @@ def backoff(what: str, value: object) -> Backoff:
     raise UsageError(
         f"{what} must be exponential, linear, fixed or a list of seconds, not {reprlib.repr(value)}"
     )
+
+
+def max_attempts(value: object) -> int:
+    return whole("max_attempts", value, 255)
+
+
+def concurrency_limit(value: object) -> int:
+    return whole("concurrency_limit", value, 2**16 - 1)
+
+
+def cost_units(value: object) -> int:
+    return whole("cost_units", value, 2**32 - 1)
+
+
+def own_group(handler_name: str) -> str:
+    """The group of a job that has a concurrency limit and names no group."""
+    return group(handler_name[-191:])
+
+
+def known_options(what: str, given: Iterable[str], known: Collection[str]) -> None:
+    for option in given:
+        if option not in known:
+            nearest = difflib.get_close_matches(option, known, 1, 0)[0]
+            raise UsageError(f"there is no {what} {option}; did you mean {nearest}?")

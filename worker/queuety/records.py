@@ -11,6 +11,9 @@ Backoff = Literal["exponential", "linear", "fixed"] | tuple[float, ...]
 MAX_PAYLOAD_BYTES = 1024 * 1024
 MAX_BATCH = 256
 
+INTERNAL_PREFIX = "queuety:"
+PHP_INTERNAL_PREFIX = "__queuety_"
+
 # Sized so that four-byte characters still fit a TEXT column.
 _MAX_MESSAGE = 4_000
 _MAX_TRACE = 16_000
@@ -164,11 +167,20 @@ class Result:
 
 
 @dataclass(frozen=True, slots=True)
+class Pace:
+    """At most `capacity` starts in `window` seconds; with no window, at most that many at once."""
+
+    capacity: int
+    window: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Handler:
     """What workers publish about a job, for those who do not have the app."""
 
     name: str
     limits: Limits = Limits()
+    paces: tuple[Pace, ...] = ()  # those known before any job has run
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,14 +191,6 @@ class Catalog:
     budgets: Budgets = field(default_factory=Budgets)
     queues: tuple[str, ...] = ()
     longest_time_limit: float | None = None  # None when some job has no limit
-
-
-@dataclass(frozen=True, slots=True)
-class Pace:
-    """At most `capacity` starts in `window` seconds; with no window, at most that many at once."""
-
-    capacity: int
-    window: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

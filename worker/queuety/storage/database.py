@@ -22,6 +22,27 @@ _MOST_IDLE_SESSIONS = 8
 _LONGEST_RETRY_PAUSE = 1.0
 
 
+class Outage:
+    """A run of failures: it spaces the retries out, and logs each cause once."""
+
+    def __init__(self) -> None:
+        self._complaint: str | None = None
+        self._pause = 0.0
+
+    def note(self, error: DatabaseError) -> float:
+        """Returns how long to wait before the next try."""
+        if str(error) != self._complaint:
+            log.warning("%s (retrying)", error)
+        self._complaint = str(error)
+        self._pause = min(self._pause * 2 or 0.05, _LONGEST_RETRY_PAUSE)
+        return self._pause * random.uniform(0.5, 1)
+
+    def end(self) -> None:
+        if self._complaint:
+            log.info("the database answers again")
+        self._complaint, self._pause = None, 0
+
+
 class Database:
     def __init__(self, address: Address, prefix: str, timeouts: Timeouts | None = None) -> None:
         self.address = address
@@ -47,25 +68,19 @@ class Database:
         """Run `work` in one transaction, and again if that was surely rolled back by no fault of its own."""
         return self._attempt(work, atomic=True)
 
-    def persist(self, work: Callable[[Session], T], give_up: Callable[[], bool] = lambda: False) -> T:
-        """`transact` through any outage, until `give_up`.
+    def persist(self, work: Callable[[Session], T]) -> T:
+        """`transact` through any outage.
 
         A commit whose answer was lost is repeated, so `work` must be fenced or otherwise idempotent.
         """
-        pause, complaint = 0.05, None
+        outage = Outage()
         while True:
             try:
                 done = self.transact(work)
             except DatabaseError as error:
-                if give_up():
-                    raise
-                if complaint != (complaint := str(error)):
-                    log.warning("%s (retrying)", complaint)
-                time.sleep(pause * random.uniform(0.5, 1))
-                pause = min(pause * 2, _LONGEST_RETRY_PAUSE)
+                time.sleep(outage.note(error))
             else:
-                if complaint:
-                    log.info("the database answers again")
+                outage.end()
                 return done
 
     def connect(self) -> OwnSession:
@@ -93,7 +108,11 @@ class Database:
                 session.close()
                 if isinstance(error, Contention) and (deadlocks := deadlocks + 1) < _DEADLOCK_TRIES:
                     time.sleep(random.uniform(0, 0.005 * deadlocks))
-                elif reused and not committing and isinstance(error, DatabaseUnavailable):
+                elif not isinstance(error, DatabaseUnavailable):
+                    raise
+                elif committing:
+                    raise DatabaseUnavailable(f"a commit may or may not have been saved: {error}") from None
+                elif reused:
                     self.close()  # whatever ended this one ended those that lay idle beside it
                 else:
                     raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from queuety.storage.session import NOW, Session, id_list
+from queuety.storage.session import NOW, Session, id_list, whole_second
 
 PARKED = "'9999-01-01 00:00:00'"
 
@@ -22,8 +22,8 @@ def release(db: Session, parents: Collection[int]) -> int:
     ids = [job_id for (job_id,) in rows]
     for start in range(0, len(ids), _PAGE):
         db.execute(
-            f"UPDATE {db.tables.jobs} SET depends_on = NULL, available_at = GREATEST({NOW},"
-            " COALESCE(not_before - INTERVAL MICROSECOND(not_before) MICROSECOND, created_at))"
+            f"UPDATE {db.tables.jobs} SET depends_on = NULL,"
+            f" available_at = GREATEST({NOW}, COALESCE({whole_second('not_before')}, {NOW}))"
             f" WHERE id IN ({id_list(ids[start : start + _PAGE])}) AND available_at = {PARKED}"
         )
     return len(ids)
@@ -47,7 +47,7 @@ def overdue(db: Session, below: int | None = None) -> tuple[set[int], int | None
 
 
 def stranded(db: Session, cap: int) -> dict[str, int]:
-    """By queue, the pending jobs that wait for one that is buried or gone, among the first `cap` that wait."""
+    """By queue, how many of the newest `cap` dependants wait for a job that is buried or gone."""
     rows = db.rows(
         "SELECT waiting.queue, COUNT(*) FROM ("
         f" SELECT queue, status, depends_on FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
@@ -56,4 +56,4 @@ def stranded(db: Session, cap: int) -> dict[str, int]:
         " WHERE waiting.status = 'pending' AND COALESCE(parent.status, 'buried') IN ('buried', 'failed')"
         " GROUP BY waiting.queue"
     )
-    return {queue: count for queue, count in rows}
+    return {queue: int(count) for queue, count in rows}

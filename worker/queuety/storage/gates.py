@@ -4,7 +4,6 @@ Groups, budgets, rates, throttles and locks all pass through here, which makes t
 """
 
 import hashlib
-from collections.abc import Sequence
 
 from queuety.records import Closure, Pace, Reason, Usage, fold
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, later, seconds_between
@@ -66,7 +65,8 @@ def paces(db: Session) -> dict[str, list[Pace]]:
     """By folded handler name. A gate that the handler's latest job did not pass is no longer in its code."""
     rows = db.rows(
         f"SELECT g.handler, capacity, window_seconds FROM {db.tables.gates} g"
-        " WHERE g.handler IS NOT NULL AND capacity IS NOT NULL AND touched_at + INTERVAL 1 MINUTE >= COALESCE(("
+        " WHERE g.handler IS NOT NULL AND capacity IS NOT NULL"
+        " AND touched_at + INTERVAL 1 MINUTE >= COALESCE(("
         "  SELECT created_at - INTERVAL COALESCE(duration_ms, 86400000) DIV 1000 SECOND"
         f"  FROM {db.tables.logs} l FORCE INDEX (idx_handler)"
         "  WHERE l.handler = g.handler ORDER BY l.id DESC LIMIT 1"
@@ -98,19 +98,17 @@ def usage(db: Session, queue: str, group: str | None) -> Usage:
     return Usage(*(int(total or 0) for total in sums))
 
 
-def behind_another(db: Session, gates: Sequence[str], job_id: int) -> set[str]:
-    """Those of the gates at which a job that is earlier in order waits for its turn."""
-    return {
-        gate
-        for gate in gates
-        if db.rows(
+def is_another_jobs_turn(db: Session, gate: str, job_id: int) -> bool:
+    """Whether a job that is earlier in order waits at this gate."""
+    return bool(
+        db.rows(
             f"SELECT 1 FROM {db.tables.gates} g JOIN {db.tables.jobs} other ON other.id = g.turn_job"
             f" JOIN {db.tables.jobs} me ON me.id = %s"
             f" WHERE g.name = %s AND g.turn_until > {PRECISELY_NOW} AND other.status = 'pending'"
             " AND (me.priority, other.available_at, other.id) < (other.priority, me.available_at, me.id)",
             (job_id, gate),
         )
-    }
+    )
 
 
 def wait_for_turn(db: Session, gate: str, job_id: int) -> None:

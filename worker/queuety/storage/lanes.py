@@ -6,16 +6,19 @@ statistics are always stale on a queue.
 
 from dataclasses import dataclass
 
-from queuety.records import Limits
+from queuety.records import PHP_INTERNAL_PREFIX, Limits
 from queuety.storage.session import NOW, PRECISELY_NOW, Row, Session, seconds_between
 
 # Spelt out, this is four ranges that each end at now; left out, delayed rows would be scanned.
 READY = f"status = 'pending' AND priority IN (3, 2, 1, 0) AND available_at <= {NOW}"
 IN_ORDER = "priority DESC, available_at, id"
 # PHP Queuety's workflow steps and internal jobs are never claimed, recovered or purged here.
-NOT_PHPS_OWN = "workflow_id IS NULL AND LEFT(handler, 10) <> '__queuety_'"
+NOT_PHPS_OWN = f"workflow_id IS NULL AND LEFT(handler, {len(PHP_INTERNAL_PREFIX)}) <> '{PHP_INTERNAL_PREFIX}'"
 
-_HEAD = "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked"
+HEAD = (
+    "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked,"
+    " j.run_alone OR j.attempts + 1 >= j.max_attempts"
+)
 
 
 def startable(db: Session) -> str:
@@ -39,11 +42,12 @@ class Head:
     handler: str
     limits: Limits
     checked: bool
+    alone: bool  # not to be claimed in a batch
 
     @classmethod
     def of(cls, queue: str, row: Row) -> "Head":
-        job_id, priority, handler, group, limit, cost, checked = row[:7]
-        return cls(queue, job_id, priority, handler, Limits(group, limit, cost), bool(checked))
+        job_id, priority, handler, group, limit, cost, checked, alone = row[:8]
+        return cls(queue, job_id, priority, handler, Limits(group, limit, cost), bool(checked), bool(alone))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +72,7 @@ class Stretch:
 def first(db: Session, queue: str, count: int) -> list[Head]:
     """The ready rows that are next in order."""
     rows = db.rows(
-        f"SELECT {_HEAD} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
+        f"SELECT {HEAD} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
         f" WHERE queue = %s AND {READY} AND {startable(db)} ORDER BY {IN_ORDER} LIMIT {count:d}",
         (queue,),
     )
@@ -78,7 +82,7 @@ def first(db: Session, queue: str, count: int) -> list[Head]:
 def newest(db: Session, queue: str, priority: int, count: int) -> list[Head]:
     """The rows of one priority that became ready last, oldest first."""
     rows = db.rows(
-        f"SELECT {_HEAD} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
+        f"SELECT {HEAD} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
         f" WHERE queue = %s AND status = 'pending' AND priority = {priority:d} AND available_at <= {NOW}"
         f" ORDER BY available_at DESC, id DESC LIMIT {count:d}",
         (queue,),
@@ -90,17 +94,18 @@ def page(db: Session, queue: str, priority: int, after: Cursor | None, count: in
     """The next `count` pending rows of the lane index, summed by lane. Fewer rows mean its end."""
     past, args = _past(after)
     rows = db.rows(
-        f"SELECT {_HEAD}, lane.total, lane.ready, {seconds_between('lane.oldest', PRECISELY_NOW)} FROM ("
+        f"SELECT {HEAD}, lane.total, lane.ready, {seconds_between('lane.oldest', PRECISELY_NOW)} FROM ("
         f" SELECT COALESCE(MIN(IF(available_at <= {NOW}, id, NULL)), MIN(id)) AS head, COUNT(*) AS total,"
         f"  SUM(available_at <= {NOW}) AS ready, MIN(available_at) AS oldest FROM ("
         f"  SELECT id, handler, concurrency_group, available_at FROM {db.tables.jobs} FORCE INDEX (idx_lane)"
         f"  WHERE queue = %s AND status = 'pending' AND priority = {priority:d} {past}"
         f"  ORDER BY handler, concurrency_group, available_at, id LIMIT {count:d}"
         " ) pending GROUP BY handler, concurrency_group"
-        f") lane STRAIGHT_JOIN {db.tables.jobs} j ON j.id = lane.head ORDER BY j.handler, j.concurrency_group",
+        f") lane STRAIGHT_JOIN {db.tables.jobs} j ON j.id = lane.head"
+        " ORDER BY j.handler, j.concurrency_group",
         (queue, *args),
     )
-    return [Stretch(Head.of(queue, row), row[7], int(row[8]), float(row[9] or 0)) for row in rows]
+    return [Stretch(Head.of(queue, row), row[8], int(row[9]), float(row[10] or 0)) for row in rows]
 
 
 def _past(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:

@@ -58,7 +58,9 @@ def renew(db: Session, who: Identity, load: Load, lease: float, *, retired: bool
 
 
 def leave(db: Session, name: str) -> None:
+    """A catalog that is published under the worker's own name goes with it."""
     db.execute(f"DELETE FROM {db.tables.workers} WHERE name = %s", (name,))
+    db.execute(f"DELETE FROM {db.tables.catalogs} WHERE template = %s", (name,))
 
 
 def living(db: Session) -> list[Worker]:
@@ -82,7 +84,8 @@ def retire(db: Session, names: Collection[str]) -> None:
     """Ask these workers to claim no more. Repeat it within RETIREMENT_SECONDS to keep it in force."""
     if names:
         db.execute(
-            f"UPDATE {db.tables.workers} SET retired = retired AND COALESCE(retiring_until > {PRECISELY_NOW}, 0),"
+            f"UPDATE {db.tables.workers}"
+            f" SET retired = retired AND COALESCE(retiring_until > {PRECISELY_NOW}, 0),"
             f" retiring_until = {later(RETIREMENT_SECONDS)} WHERE name IN %s",
             (tuple(names),),
         )

@@ -1,0 +1,48 @@
+# Each target sets up all that it needs.
+
+PYTHON ?= python3
+BIN := .venv/bin
+MYSQL := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuety/mysql-8.4
+# The tests mostly wait on other processes, so there are more runners than cores.
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
+
+.PHONY: demo test test-mysql lint e2e demo-cluster server
+
+demo: .venv/.runs server
+	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
+
+test: .venv/.develops server
+	$(PYTEST)
+
+test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
+	$(PYTEST) --server=$(MYSQL)/bin/mysqld tests/storage tests/jobs tests/runner tests/middleware
+
+lint: .venv/.develops
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	e2e/run lint
+
+e2e: .venv/.develops server
+	e2e/run test
+
+demo-cluster: .venv/.develops server
+	e2e/run demo
+
+server:
+	@scripts/install-server
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.runs: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/.develops: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@ .venv/.runs
+
+$(MYSQL)/bin/mysqld:
+	micromamba create -q -y -p $(MYSQL) -c conda-forge 'mysql-server=8.4'

@@ -1,0 +1,101 @@
+"""Every test gets a database of its own on a real server that the run starts itself."""
+
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from queuety import Queuety
+from queuety.storage import migrations
+from queuety.storage.embedded import EmbeddedServer
+from tests.harness.schema import Schema
+from tests.harness.site import Site
+
+# Nothing here needs to survive a power cut.
+QUICK = (
+    "--innodb-flush-log-at-trx-commit=2",
+    "--innodb-file-per-table=0",
+    "--innodb-doublewrite=0",
+    "--skip-log-bin",
+    "--loose-debug-no-sync",
+    "--loose-innodb-log-file-size=16M",
+    "--max-connections=500",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--server", type=Path, help="the mysqld or mariadbd to test on; default: the installed one"
+    )
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for variable in [name for name in os.environ if name.startswith("QUEUETY_")]:
+        monkeypatch.delenv(variable)
+
+
+@pytest.fixture(scope="session")
+def new_server(pytestconfig):
+    @contextmanager
+    def start(*options):
+        with (
+            tempfile.TemporaryDirectory(prefix="queuety-") as directory,
+            EmbeddedServer(Path(directory), (*QUICK, *options), pytestconfig.getoption("server")) as server,
+        ):
+            yield server
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def server(new_server):
+    """Far from UTC, so that any use of the server's zone shows. Override it to get a server to break."""
+    with new_server("--default-time-zone=+09:30") as server:
+        yield server
+
+
+@pytest.fixture
+def empty_schema(server):
+    schema = Schema(server)
+    yield schema
+    schema.disconnect()
+
+
+@pytest.fixture
+def sql(empty_schema):
+    """A migrated database."""
+    migrations.migrate(empty_schema.database, take_over=False)
+    return empty_schema
+
+
+@pytest.fixture
+def database(sql):
+    return sql.database
+
+
+@pytest.fixture
+def make_app(sql):
+    apps = []
+
+    def make(**settings):
+        apps.append(Queuety(database_url=sql.url, **settings))
+        return apps[-1]
+
+    yield make
+    for app in apps:
+        app._database.close()
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
+
+
+@pytest.fixture
+def site(tmp_path, sql):
+    site = Site(tmp_path, sql.url)
+    yield site
+    site.close()

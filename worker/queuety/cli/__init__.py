@@ -1,0 +1,52 @@
+"""The `queuety` command. Exit status: 0, 1 for a failure, 2 for wrong usage or settings."""
+
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from queuety import __version__, settings
+from queuety.cli import database, jobs, queues, status, work
+from queuety.cli.loading import app_option
+from queuety.cli.output import plain
+from queuety.errors import QueuetyError, UsageError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="%(prog)s %(version)s")
+@app_option
+def queuety() -> None:
+    """A job queue on MySQL. Settings come from QUEUETY_* variables, such as QUEUETY_DATABASE_URL.
+
+    Example: queuety --app shop:app work --workers=4
+    """
+    for variable, nearest in settings.misspelt(os.environ):
+        click.echo(plain(f"warning: {variable} is not a setting; did you mean {nearest}?"), err=True)
+
+
+for command in (
+    *(database.migrate, database.recover, database.purge),
+    *(work.dev, work.work, work.flush),
+    *(jobs.dispatch, status.status, queues.pause, queues.resume),
+):
+    queuety.add_command(command)
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(queuety.main(prog_name="queuety", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.ClickException as error:
+        _fail(f"{error.format_message()} See --help.", error.exit_code)
+    except click.Abort:
+        _fail("stopped", 1)
+    except QueuetyError as error:
+        _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+
+
+def _fail(message: str, exit_status: int) -> NoReturn:
+    click.echo(f"error: {plain(message)}", err=True)
+    sys.exit(exit_status)

@@ -1,0 +1,60 @@
+"""Log lines as text or JSON. One written while a job runs carries its id, handler and attempt."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+
+from queuety.cli.output import plain
+from queuety.jobs import context
+from queuety.settings import Settings
+
+_ABOUT = ("job_id", "handler", "queue", "attempt")
+
+
+def configure(settings: Settings) -> None:
+    """An app that has set up its own handlers keeps them."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
+    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
+    logging.getLogger("queuety").setLevel(settings.log_level.upper())
+
+
+def _about(record: logging.LogRecord) -> dict[str, object]:
+    if "job_id" not in vars(record) and (attempt := context.attempt_if_any()):
+        claim = attempt.claim
+        return dict(zip(_ABOUT, (claim.id, claim.handler, claim.queue, claim.attempt), strict=True))
+    return {name: getattr(record, name) for name in _ABOUT if hasattr(record, name)}
+
+
+class _Formatter(logging.Formatter):
+    def time_of(self, record: logging.LogRecord) -> str:
+        return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+    def trace_of(self, record: logging.LogRecord) -> str | None:
+        return self.formatException(record.exc_info) if record.exc_info else getattr(record, "trace", None)
+
+
+class _Text(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        about = "".join(f"{name}={value} " for name, value in _about(record).items())
+        line = plain(f"{self.time_of(record)} {record.levelname:7} {about}{record.getMessage()}")
+        if trace := self.trace_of(record):
+            # Indented, so that no line of an error's text can pass for a log line.
+            line += plain("\n" + str(trace).rstrip(), keep="\n").replace("\n", "\n    ")
+        return line
+
+
+class _Json(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": self.time_of(record),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": record.getMessage(),
+            **_about(record),
+        }
+        if trace := self.trace_of(record):
+            entry["trace"] = trace
+        return json.dumps(entry, default=str)

@@ -1,0 +1,136 @@
+"""The commands that run jobs: work, flush and dev."""
+
+import io
+import logging
+import os
+import signal
+import sys
+
+import click
+
+from queuety.app import Queuety
+from queuety.cli import logs
+from queuety.cli.loading import any_app, app_option, named_app, required_app
+from queuety.cli.output import count, say
+from queuety.cli.values import Duration, queues_option
+from queuety.errors import UsageError
+from queuety.runner.shift import Mode, Orders
+from queuety.storage import migrations
+from queuety.storage.address import DEV_URL_FILE, Address
+from queuety.storage.database import Database
+from queuety.storage.embedded import EmbeddedServer
+from queuety.supervisor.loop import Supervisor
+
+log = logging.getLogger("queuety")
+
+_WORKERS = click.IntRange(1, 256)
+_DEFAULT = ("default",)
+
+_served = queues_option("The queues to serve, in strict order. Default: default.")
+_max_time = click.option("--max-time", type=Duration(), help="Start no job after this long, and then exit.")
+_metrics_port = click.option(
+    "--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics, /healthz and /readyz here."
+)
+
+
+@click.command()
+@app_option
+@_served
+@click.option("--once", is_flag=True, help="Run at most one job.")
+@click.option("--workers", type=_WORKERS, help="Keep this many workers, and replace those that end.")
+@click.option("--min-workers", type=_WORKERS, help="The smallest size of an adaptive pool. Default: 1.")
+@click.option("--max-workers", type=_WORKERS, help="Size the pool by the backlog, up to this.")
+@_max_time
+@click.option("--migrate", is_flag=True, help="Create or upgrade the tables first.")
+@_metrics_port
+def work(
+    queues: tuple[str, ...],
+    once: bool,
+    workers: int | None,
+    min_workers: int | None,
+    max_workers: int | None,
+    max_time: float | None,
+    migrate: bool,
+    metrics_port: int | None,
+) -> None:
+    """Run jobs until told to stop. SIGTERM lets running jobs finish.
+
+    Example: queuety --app shop:app work --queue=critical,default --workers=4
+    """
+    if min_workers and not max_workers:
+        raise UsageError("--min-workers needs --max-workers; add it, or use --workers")
+    if sum(map(bool, (once, workers, max_workers))) > 1:
+        raise UsageError("--once, --workers and --max-workers exclude each other; keep one")
+    least, most = workers or min_workers or 1, workers or max_workers or 1
+    if least > most:
+        raise UsageError(f"--min-workers={least} is above --max-workers={most}; lower it")
+    orders = Orders(
+        queues or _DEFAULT,
+        Mode.ONCE if once else Mode.SERVE,
+        least,
+        most,
+        replaces_children=bool(workers or max_workers),
+        max_time=max_time or None,
+        migrate=migrate,
+        metrics_port=metrics_port,
+    )
+    _supervise(required_app(), orders)
+
+
+@click.command()
+@app_option
+@_served
+@_max_time
+def flush(queues: tuple[str, ...], max_time: float | None) -> None:
+    """Run all that can run now, print how many, and exit.
+
+    Example: queuety --app shop:app flush --max-time=55
+    """
+    orders = Orders(queues or _DEFAULT, Mode.FLUSH, replaces_children=True, max_time=max_time or None)
+    say(f"Ran {count(_supervise(required_app(), orders), 'job')}.")
+
+
+@click.command()
+@app_option
+@queues_option("The queues to serve, in strict order. Default: all that the app's jobs name.")
+@click.option("--max-workers", type=_WORKERS, default=4, show_default=True)
+@_max_time
+@_metrics_port
+def dev(queues: tuple[str, ...], max_workers: int, max_time: float | None, metrics_port: int | None) -> None:
+    """Start a private database under .queuety/, and a pool on it. Ctrl-C stops both.
+
+    Commands and apps in this directory find that database without a URL.
+
+    Example: queuety --app shop:app dev
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the pool takes over
+    app = any_app()
+    if app._settings.database_url:
+        source = "QUEUETY_DATABASE_URL" if "QUEUETY_DATABASE_URL" in os.environ else "the app's database_url"
+        raise UsageError(f"{source} names another database; unset it, or use `queuety work --migrate`")
+    logs.configure(app._settings)
+    with EmbeddedServer(DEV_URL_FILE.parent) as server:
+        address = Address.parse(server.url)
+        migrations.migrate(Database(address, app._settings.table_prefix), take_over=False)
+        log.info("the database is at %s, and its URL is in %s", address, DEV_URL_FILE)
+        if not named_app():
+            log.warning("no app is named, so no job will run; pass --app module:attribute")
+        named = dict.fromkeys([*(job.queue for job in app._registry.definitions), *_DEFAULT])
+        orders = Orders(
+            queues or tuple(named),
+            most=max_workers,
+            replaces_children=True,
+            max_time=max_time or None,
+            metrics_port=metrics_port,
+        )
+        _supervise(app, orders)
+
+
+def _supervise(app: Queuety, orders: Orders) -> int:
+    logs.configure(app._settings)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # what a job printed survives its being killed
+    shift = app._shift(orders)
+    if orders.mode is Mode.SERVE:
+        log.info("worker %s serves %s", shift.identity.name, ", ".join(orders.queues))
+    return Supervisor(shift).run()

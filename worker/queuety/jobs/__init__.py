@@ -1,0 +1,1 @@
+"""Jobs as users define and dispatch them."""

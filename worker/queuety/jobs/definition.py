@@ -1,0 +1,141 @@
+"""A job as its author defined it. Functions and classes come out in one shape."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import Any, Literal, Protocol, TypedDict
+
+from queuety import checks
+from queuety.errors import UsageError
+from queuety.jobs.parameters import Arguments, Parameters
+from queuety.records import Limits, Priority
+
+Seconds = float | timedelta
+
+
+class Middleware(Protocol):
+    """Wraps a job. It may act around `call_next(job)`, catch its errors, or not call it: a skip."""
+
+    def handle(self, job: Any, call_next: Callable[[Any], Any], /) -> Any: ...
+
+
+class JobOptions(TypedDict, total=False):
+    name: str
+    aliases: Sequence[str]
+    queue: str
+    priority: Priority | int | str
+    max_attempts: int
+    backoff: Literal["exponential", "linear", "fixed"] | Sequence[Seconds] | None
+    timeout: Seconds | None
+    concurrency_group: str | Callable[..., str | None] | None
+    concurrency_limit: int | None
+    cost_units: int
+    middleware: Sequence[Middleware] | Callable[..., Iterable[Middleware]]
+    failed: Callable[..., object] | None
+
+
+class Definition:
+    def __init__(self, target: Callable[..., Any], options: JobOptions) -> None:
+        checks.known_options("job option", options, JobOptions.__annotations__)
+        _require_runnable(target)
+        self.target = target
+        self.is_class = inspect.isclass(target)
+        self.name = checks.handler(options.get("name", getattr(target, "__name__", None)))
+        aliases = options.get("aliases", ())
+        self.aliases = tuple(map(checks.handler, [aliases] if isinstance(aliases, str) else aliases))
+        self.parameters = Parameters(self.name, target)
+        self.queue = checks.queue(options.get("queue", "default"))
+        self.priority = checks.priority(options.get("priority", Priority.LOW))
+        self.max_attempts = checks.max_attempts(options.get("max_attempts", 3))
+        backoff, timeout = options.get("backoff"), options.get("timeout")
+        self.backoff = None if backoff is None else checks.backoff("backoff", backoff)
+        self.timeout = None if timeout is None else checks.seconds("timeout", timeout)
+
+        group, limit = options.get("concurrency_group"), options.get("concurrency_limit")
+        self._group_of = self.parameters.caller("concurrency_group", group) if callable(group) else None
+        if group is None and limit is not None:
+            group = checks.own_group(self.name)
+        self.limits = Limits(
+            None if group is None or callable(group) else checks.group(group),
+            None if limit is None else checks.concurrency_limit(limit),
+            checks.cost_units(options.get("cost_units", 1)),
+        )
+
+        middleware = options.get("middleware", ())
+        self._middleware_of = (
+            self.parameters.caller("middleware", middleware) if callable(middleware) else None
+        )
+        self.fixed_middleware = () if callable(middleware) else middleware_list(middleware)
+        failed = options.get("failed")
+        self._failed = self.parameters.caller("failed", failed, leading=1) if failed else None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases)
+
+    @property
+    def computes_group(self) -> bool:
+        return self._group_of is not None
+
+    @property
+    def computes_middleware(self) -> bool:
+        return self._middleware_of is not None or self._has_method("middleware")
+
+    @property
+    def has_failed_hook(self) -> bool:
+        return self._failed is not None or self._has_method("failed")
+
+    def build(self, arguments: Arguments) -> Any:
+        """What middleware sees as `job`."""
+        return self.target(**arguments) if self.is_class else SimpleNamespace(**arguments)
+
+    def call(self, job: Any) -> object:
+        return job.handle() if self.is_class else self.target(**vars(job))
+
+    def group_for(self, arguments: Arguments) -> str | None:
+        if self._group_of is None:
+            return self.limits.group
+        group = self._group_of(lambda: self._with_defaults(arguments))
+        return None if group is None else checks.group(str(group) if isinstance(group, int) else group)
+
+    def middleware_for(self, job: Any, arguments: Arguments) -> tuple[Middleware, ...]:
+        layers = self.fixed_middleware
+        if self._middleware_of:
+            layers = middleware_list(self._middleware_of(lambda: self._with_defaults(arguments)))
+        return layers + middleware_list(job.middleware()) if self._has_method("middleware") else layers
+
+    def call_failed(self, arguments: Callable[[], Arguments], error: BaseException) -> object:
+        """The arguments are read only if the hook needs them: they may be why the job was buried."""
+        if self._failed:
+            return self._failed(lambda: self._with_defaults(arguments()), error)
+        return self.build(arguments()).failed(error)
+
+    def _with_defaults(self, arguments: Arguments) -> Arguments:
+        return self.parameters.of_instance(self.build(arguments)) if self.is_class else arguments
+
+    def _has_method(self, name: str) -> bool:
+        return self.is_class and callable(getattr(self.target, name, None))
+
+
+def middleware_list(layers: object) -> tuple[Middleware, ...]:
+    if not isinstance(layers, Iterable):
+        raise UsageError(f"middleware must be a list, not {type(layers).__name__}; put it in brackets")
+    checked = tuple(layers)
+    for layer in checked:
+        if inspect.isclass(layer):
+            raise UsageError(f"middleware {layer.__name__} is a class; write {layer.__name__}() instead")
+        if not callable(handle := getattr(layer, "handle", None)) or inspect.iscoroutinefunction(handle):
+            raise UsageError(f"middleware {type(layer).__name__} needs a plain `def handle(job, call_next)`")
+    return checked
+
+
+def _require_runnable(target: object) -> None:
+    if not callable(target):
+        raise UsageError(f"a job must be a function or a class, not {target!r}; give options by keyword")
+    body = getattr(target, "handle", None) if inspect.isclass(target) else target
+    name = getattr(target, "__name__", target)
+    if not callable(body):
+        raise UsageError(f"job class {name} has no `handle` method; add one")
+    if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+        raise UsageError(f"job {name} is a generator, so calling it would run nothing; remove its `yield`")

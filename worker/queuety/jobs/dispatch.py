@@ -1,0 +1,119 @@
+"""Turning a call into rows, on our own connection or inside the caller's transaction."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, TypeVar
+
+import msgspec
+
+from queuety import checks
+from queuety.errors import PayloadError, UsageError
+from queuety.jobs.order import DispatchOptions, Order, Prepared
+from queuety.jobs.registry import Registry
+from queuety.records import NewJob
+from queuety.storage import jobs
+from queuety.storage.database import Database
+from queuety.storage.session import CallerSession, Session, Tables
+
+T = TypeVar("T")
+
+_SPOOL_BYTES = 16 * 1024 * 1024
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        registry: Registry,
+        database: Callable[[], Database],
+        tables: Tables,
+        connection: Callable[[], Any] | None,
+    ) -> None:
+        self._registry = registry
+        self._database = database  # a callable, because a caller's connection needs no URL
+        self._tables = tables
+        self._connection = connection
+
+    def order(self, handler: str, options: DispatchOptions) -> Order:
+        return Order(handler, self._registry.find(checks.handler(handler)), options)
+
+    def one(self, order: Order, payload: object) -> int:
+        prepared = order.prepare(payload)
+        if order.unique:
+            self._database()  # `_status` needs it only for a duplicate: fail alike the first time
+        return self.write(
+            order.connection,
+            lambda db: self._insert(db, order.row(prepared, self._awaited(db, order.after))),
+            atomic=order.unique,
+        )
+
+    def many(self, order: Order, many: Iterable[object]) -> int:
+        """All payloads are checked, and spooled to bound memory, before the first is written."""
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+            count = 0
+            for count, payload in enumerate(many, 1):
+                try:
+                    spool.write(msgspec.json.encode(order.prepare(payload)) + b"\n")
+                except PayloadError as error:
+                    raise PayloadError(f"payload {count}: {error}; nothing was dispatched") from None
+
+            def insert_all(db: Session) -> None:
+                after = self._awaited(db, order.after)
+                rows = (order.row(prepared, after) for prepared in _unspool(spool))
+                if order.unique:
+                    for row in rows:
+                        self._insert(db, row)
+                else:
+                    jobs.insert_many(db, rows)
+
+            if count:
+                self.write(order.connection, insert_all, atomic=True)
+            return count
+
+    def write(self, connection: Any, work: Callable[[Session], T], *, atomic: bool) -> T:
+        """Do `work` in the caller's transaction, if there is one.
+
+        A caller in autocommit mode has none to join, and we may not start one on its connection. So work
+        that must be `atomic` then takes a transaction on ours.
+        """
+        if connection is None and self._connection:
+            connection = self._connection()
+        if connection is not None:
+            session = CallerSession(connection, self._tables)
+            if not atomic or session.in_transaction():
+                return work(session)
+        return self._database().transact(work)
+
+    def _insert(self, db: Session, job: NewJob) -> int:
+        if job.unique_hash is None:
+            return jobs.insert(db, job)
+        earlier = jobs.lock_unique_key(db, job.unique_hash)
+        if earlier and self._status(db, earlier) in ("pending", "processing"):
+            return earlier
+        job_id = jobs.insert(db, job)
+        jobs.assign_unique_key(db, job.unique_hash, job_id)
+        return job_id
+
+    def _awaited(self, db: Session, after: int | None) -> int | None:
+        """The job to wait for, unless it has completed already."""
+        if after is None:
+            return None
+        status = jobs.status(db, after) or self._status(db, after)
+        if status is None:
+            raise UsageError(f"there is no job {after} to run after; it may have been purged")
+        return None if status == "completed" else after
+
+    def _status(self, db: Session, job_id: int) -> str | None:
+        """A caller's snapshot may be old, and a locking read there would block the job's worker.
+
+        So our own connection answers, except for a row that only the caller's transaction can see.
+        """
+        if isinstance(db, CallerSession):
+            status = self._database().run(lambda own: jobs.status(own, job_id))
+            if status:
+                return status
+        return jobs.status(db, job_id)
+
+
+def _unspool(spool: IO[bytes]) -> Iterator[Prepared]:
+    spool.seek(0)
+    return map(msgspec.json.Decoder(Prepared).decode, spool)

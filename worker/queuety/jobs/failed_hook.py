@@ -1,0 +1,47 @@
+"""A job's `failed()` hook, and the internal job that calls it where the burying process cannot."""
+
+import hashlib
+import json
+import logging
+
+from queuety.errors import JobFailed, JobTimeout
+from queuety.jobs import context, payload, php
+from queuety.jobs.definition import Definition
+from queuety.jobs.parameters import Arguments
+from queuety.records import INTERNAL_PREFIX, Failure, NewJob, Priority, fold
+
+log = logging.getLogger("queuety")
+
+
+def handler_for(handler: str) -> str:
+    name = f"{INTERNAL_PREFIX}failed:{handler}"
+    if len(name) <= 255:
+        return name
+    return f"{INTERNAL_PREFIX}failed:{hashlib.sha256(fold(handler).encode()).hexdigest()}"
+
+
+def new_job(handler: str, queue: str, job_payload: str, failure: Failure, delay: float) -> NewJob:
+    arguments = {"job_payload": job_payload, "kind": failure.kind, "message": failure.message}
+    return NewJob(handler_for(handler), json.dumps(arguments), queue, Priority.HIGH, delay=delay)
+
+
+def as_job(definition: Definition) -> Definition:
+    def run_failed_hook(job_payload: str, kind: str, message: str) -> None:
+        error = JobTimeout(message) if kind == JobTimeout.__name__ else JobFailed(f"{kind}: {message}")
+        call(definition, job_payload, error)
+
+    name, *aliases = map(handler_for, definition.names)
+    return Definition(run_failed_hook, {"name": name, "aliases": aliases, "queue": definition.queue})
+
+
+def call(definition: Definition, job_payload: str | None, error: BaseException) -> None:
+    """The job is buried whatever the hook does, so the hook's own error is only logged."""
+
+    def arguments() -> Arguments:
+        given = php.without_reserved_keys(payload.decode(job_payload or ""))
+        return definition.parameters.convert(given, ignore_unknown=True)
+
+    try:
+        context.attempt().finish(definition.call_failed(arguments, error))
+    except Exception:
+        log.exception("failed() of %s raised an error", definition.name)

@@ -1,0 +1,45 @@
+"""What `@app.job` makes of a function."""
+
+import functools
+from collections.abc import Callable
+from typing import Generic, ParamSpec, TypeVar, Unpack
+
+from queuety.jobs.definition import Definition
+from queuety.jobs.dispatch import Dispatcher
+from queuety.jobs.order import DispatchOptions, Order
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Job(Generic[P, R]):
+    """Call it to run it here and now, or `dispatch` it to a worker."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        definition: Definition,
+        dispatcher: Dispatcher,
+        options: DispatchOptions,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.name = definition.name
+        self._function = function
+        self._definition = definition
+        self._dispatcher = dispatcher
+        self._options = options
+        self._order = Order(definition.name, definition, options)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> int:
+        """Store the job, and return its id."""
+        return self._dispatcher.one(self._order, self._definition.parameters.bind(args, kwargs))
+
+    def options(self, **options: Unpack[DispatchOptions]) -> "Job[P, R]":
+        """The same job with these dispatch options."""
+        return Job(self._function, self._definition, self._dispatcher, self._options | options)
+
+    def __repr__(self) -> str:
+        return f"<job {self.name}>"

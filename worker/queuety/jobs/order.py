@@ -1,0 +1,94 @@
+"""Dispatch options, and how they combine with a job's own."""
+
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from queuety import checks
+from queuety.jobs import payload as payloads
+from queuety.jobs.definition import Definition, Seconds
+from queuety.records import Limits, NewJob, Priority
+
+Prepared = tuple[str, str | None, str | None]  # payload text, group, unique key
+
+
+class DispatchOptions(TypedDict, total=False):
+    """None means the same as leaving an option out."""
+
+    queue: str | None
+    priority: Priority | int | str | None
+    delay: Seconds | None
+    max_attempts: int | None
+    unique: bool | None
+    after: int | None
+    concurrency_group: str | None
+    concurrency_limit: int | None
+    cost_units: int | None
+    connection: Any
+
+
+class Order:
+    """A handler with its options checked and settled, ready to make a row of each payload."""
+
+    def __init__(self, handler: str, definition: Definition | None, options: DispatchOptions) -> None:
+        checks.known_options("dispatch option", options, DispatchOptions.__annotations__)
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        self.connection = given.get("connection")
+        self.unique = bool(given.get("unique"))
+        self._definition = definition
+        own = NewJob(checks.handler(handler), "")
+        if definition:
+            own = NewJob(
+                *(definition.name, "", definition.queue, definition.priority),
+                *(definition.max_attempts, definition.limits),
+                checked=True,
+            )
+        group, limit = given.get("concurrency_group", own.limits.group), given.get("concurrency_limit")
+        self._computes_group = group is None and definition is not None and definition.computes_group
+        if group is None and limit is not None and not self._computes_group:
+            group = checks.own_group(own.handler)
+        self._template = replace(
+            own,
+            queue=checks.queue(given.get("queue", own.queue)),
+            priority=checks.priority(given.get("priority", own.priority)),
+            max_attempts=checks.max_attempts(given.get("max_attempts", own.max_attempts)),
+            delay=checks.seconds("delay", given.get("delay", 0)),
+            after=checks.whole("after (a job id)", given["after"], 2**63) if "after" in given else None,
+            limits=Limits(
+                None if group is None else checks.group(group),
+                own.limits.limit if limit is None else checks.concurrency_limit(limit),
+                checks.cost_units(given.get("cost_units", own.limits.cost)),
+            ),
+        )
+
+    @property
+    def after(self) -> int | None:
+        return self._template.after
+
+    def prepare(self, payload: object) -> Prepared:
+        """Check a payload as the worker will read it."""
+        text = payloads.encode(payload)
+        group = self._template.limits.group
+        if self._definition:
+            arguments = self._definition.parameters.convert(payloads.decode(text), ignore_unknown=False)
+            if self._computes_group:
+                group = self._definition.group_for(arguments)
+        key = payloads.fingerprint(self._template.handler, payloads.decode(text)) if self.unique else None
+        return text, group, key
+
+    def row(self, prepared: Prepared, after: int | None) -> NewJob:
+        text, group, key = prepared
+        job, limits = self._template, self._template.limits
+        if group != limits.group:
+            limits = replace(limits, group=group)
+        return NewJob(
+            job.handler,
+            text,
+            job.queue,
+            job.priority,
+            job.max_attempts,
+            limits,
+            job.delay,
+            after,
+            key,
+            job.checked,
+        )

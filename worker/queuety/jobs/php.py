@@ -1,0 +1,58 @@
+"""The reserved keys that PHP Queuety puts in a payload."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from queuety import checks
+from queuety.errors import PayloadError
+from queuety.jobs.payload import Payload, decode
+from queuety.records import Backoff
+
+T = TypeVar("T")
+
+RUNTIME_KEY = "__queuety_runtime"
+_RESERVED_KEYS = (RUNTIME_KEY, "__chain_catch", "__for_each")
+
+
+def without_reserved_keys(payload: Payload) -> Payload:
+    return {key: value for key, value in payload.items() if key not in _RESERVED_KEYS}
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    """Settings for one job, which beat its definition's. One that makes no sense is passed over."""
+
+    max_attempts: int | None = None
+    timeout: float | None = None
+    backoff: Backoff | None = None
+    rate_limit: tuple[int, float] | None = None
+
+    @classmethod
+    def of(cls, payload_text: str | None) -> Self | None:
+        if not payload_text or RUNTIME_KEY not in payload_text:
+            return None
+        try:
+            given = decode(payload_text).get(RUNTIME_KEY)
+        except PayloadError:
+            return None
+        if not isinstance(given, dict):
+            return None
+        return cls(
+            _valid(given.get("max_attempts"), checks.max_attempts),
+            _valid(given.get("timeout_seconds"), lambda value: checks.seconds("timeout", value)),
+            _valid(given.get("backoff"), lambda value: checks.backoff("backoff", value)),
+            _valid(given.get("rate_limit"), _rate_limit),
+        )
+
+
+def _rate_limit(value: Any) -> tuple[int, float]:
+    most, window = value
+    return checks.whole("max", most, 2**31), checks.seconds("window", window, positive=True)
+
+
+def _valid(value: object, check: Callable[[Any], T]) -> T | None:
+    with suppress(TypeError, ValueError):
+        return check(value)
+    return None

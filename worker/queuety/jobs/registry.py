@@ -1,0 +1,71 @@
+"""What an app has registered: its jobs, its app-wide middleware and its worker hooks."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from queuety.errors import UsageError
+from queuety.jobs import failed_hook
+from queuety.jobs.definition import Definition, Middleware, middleware_list
+from queuety.records import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, Catalog, Handler, Pace, fold
+from queuety.settings import Settings
+
+T = TypeVar("T")
+Hook = Callable[[], object]
+
+
+class Registry:
+    def __init__(self, middleware: Iterable[Middleware] = ()) -> None:
+        self.middleware = middleware_list(middleware)
+        self.definitions: list[Definition] = []
+        self.start_hooks: list[Hook] = []
+        self.stop_hooks: list[Hook] = []
+        self._by_name: dict[str, Definition] = {}
+
+    def add(self, definition: Definition) -> None:
+        for name in definition.names:
+            if fold(name).startswith((INTERNAL_PREFIX, PHP_INTERNAL_PREFIX)):
+                raise UsageError(f"the job name {name} has a prefix that is reserved; choose another")
+        self.add_internal(definition)
+        if definition.has_failed_hook:
+            self.add_internal(failed_hook.as_job(definition))
+
+    def add_internal(self, definition: Definition) -> None:
+        for name in definition.names:
+            if other := self.find(name):
+                raise UsageError(
+                    f"the job name {name} is taken by one in {other.target.__module__} (names ignore case);"
+                    " give one of them another with name="
+                )
+        self.definitions.append(definition)
+        self._by_name |= dict.fromkeys(map(fold, definition.names), definition)
+
+    def find(self, handler: str) -> Definition | None:
+        return self._by_name.get(fold(handler))
+
+    def of_class(self, kind: type) -> Definition:
+        for definition in self.definitions:
+            if definition.target is kind:
+                return definition
+        raise UsageError(
+            f"cannot dispatch a {kind.__name__}; pass a job's name,"
+            " or an instance of a class that this app's @app.job decorates"
+        )
+
+    def catalog(self, settings: Settings, queues: tuple[str, ...]) -> Catalog:
+        limits = [self._time_limit(job, settings) for job in self.definitions]
+        handlers = {
+            name: Handler(job.name, job.limits, self._declared(job, "pace", Pace))
+            for name, job in self._by_name.items()
+        }
+        return Catalog(handlers, settings.budgets, queues, None if 0 in limits else max(limits, default=0))
+
+    def _time_limit(self, job: Definition, settings: Settings) -> float:
+        """0 for none."""
+        if limits := list(filter(None, (job.timeout, *self._declared(job, "time_limit", float)))):
+            return min(limits)
+        return settings.max_execution_time if job.timeout is None else 0
+
+    def _declared(self, job: Definition, attribute: str, kind: type[T]) -> tuple[T, ...]:
+        """What the built-in middleware says of itself, where it does not depend on a job's arguments."""
+        values = (getattr(layer, attribute, None) for layer in (*self.middleware, *job.fixed_middleware))
+        return tuple(value for value in values if isinstance(value, kind))

@@ -1,0 +1,24 @@
+"""Timeout: a time limit on all that is inside it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from queuety import checks
+from queuety.jobs import context
+from queuety.jobs.definition import Seconds
+from queuety.jobs.time_limits import Source
+
+
+class Timeout:
+    """Raises JobTimeout in the job after `seconds`. It replaces MAX_EXECUTION_TIME, and nests."""
+
+    def __init__(self, seconds: Seconds) -> None:
+        self.seconds = checks.seconds("seconds of Timeout", seconds, positive=True)
+
+    @property
+    def time_limit(self) -> float:
+        return self.seconds
+
+    def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
+        with context.attempt().time_limits.limit(self.seconds, Source.MIDDLEWARE):
+            return call_next(job)

@@ -1,0 +1,26 @@
+"""How long to wait: after a failed attempt, between polls, and before replacing a child."""
+
+from queuety.records import Backoff
+
+_SHORTEST_POLL_PAUSE = 0.025
+
+
+def retry_delay(backoff: Backoff, attempts_made: int) -> float:
+    attempts_made = max(attempts_made, 1)
+    if isinstance(backoff, tuple):
+        return backoff[min(attempts_made, len(backoff)) - 1]
+    if backoff == "exponential":
+        return float(min(30 << attempts_made, 3600))
+    return 60.0 * attempts_made if backoff == "linear" else 60.0
+
+
+def poll_pause(idle_seconds: float, longest: float) -> float:
+    """Short just after work, when more is likely, and growing with the quiet."""
+    return min(max(idle_seconds / 10, _SHORTEST_POLL_PAUSE), longest)
+
+
+def replacement_delay(crashes_in_a_row: int, *, in_job: bool) -> float:
+    """The first crash is free. One in a job costs little, because other jobs wait for the new child."""
+    if crashes_in_a_row <= 1:
+        return 0
+    return min(0.1 * 2.0 ** min(crashes_in_a_row - 2, 10), 1 if in_job else 30)

@@ -1,0 +1,1 @@
+"""Claiming, running and settling jobs, and the upkeep that goes with it."""

@@ -1,0 +1,142 @@
+"""Running users' code: an attempt at a job, a `failed()` hook, a worker hook."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from queuety import checks
+from queuety.errors import Bury, Defer, PayloadError, UsageError
+from queuety.jobs import context, failed_hook, payload, php
+from queuety.jobs.context import Attempt
+from queuety.jobs.definition import Definition, Middleware
+from queuety.jobs.parameters import Arguments
+from queuety.jobs.time_limits import Limit, Source, TimeLimits
+from queuety.middleware import RateLimited, pipeline
+from queuety.middleware.gated import Blocked
+from queuety.records import Claim, Failure, Outcome, Reason, Result
+from queuety.runner.board import Slot
+from queuety.runner.shift import Shift
+
+
+class Interrupted(BaseException):
+    """Raised in a job to stop it at no cost, where there is no supervisor to kill it."""
+
+
+class _Unreadable(PayloadError):
+    """A payload that no later attempt could read either."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    result: Result
+    error: BaseException | None = None
+
+
+class Execution:
+    def __init__(self, shift: Shift, slot: Slot, stopping: Callable[[], bool]) -> None:
+        self._shift = shift
+        self._slot = slot
+        self._stopping = stopping
+        self._pid = os.getpid()
+        # One loop for the worker's life, so that what a start hook connected still works in the jobs.
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def run(self, claim: Claim, job: Definition) -> Ending:
+        attempt = self._attempt(claim, job)
+        try:
+            with context.running(attempt):
+                ending = Ending(self._run(attempt, job))
+        except BaseException as error:  # also SystemExit: a job does not end its worker
+            ending = Ending(_judge(attempt, error), error)
+        if os.getpid() != self._pid:
+            os._exit(ending.error is not None)  # the job forked, and this is its child
+        return ending
+
+    def call_failed_hook(self, claim: Claim, job: Definition, error: BaseException) -> None:
+        attempt = self._attempt(claim, job)
+        with (
+            suppress(BaseException),  # its own errors are logged, so this is its time limit or an exit
+            context.running(attempt),
+            attempt.time_limits.limit(self._shift.settings.max_execution_time, Source.SETTING),
+        ):
+            failed_hook.call(job, claim.payload, error)
+
+    def finish(self, value: object) -> object:
+        if value is None or not inspect.isawaitable(value):
+            return value
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        task = asyncio.ensure_future(value, loop=self._loop)
+        try:
+            return self._loop.run_until_complete(task)
+        finally:
+            if task.cancel():  # a time limit struck while it was waiting
+                with suppress(Exception, asyncio.CancelledError):
+                    self._loop.run_until_complete(task)
+
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
+    def _attempt(self, claim: Claim, job: Definition) -> Attempt:
+        limits = TimeLimits(self._announce)
+        return Attempt(claim, job.name, self._shift.database, limits, self.finish, self._stopping)
+
+    def _announce(self, limit: Limit | None) -> None:
+        if limit:
+            self._slot.limit_seconds, self._slot.limit_source = limit.seconds, limit.source
+        self._slot.deadline = limit.deadline if limit else 0
+
+    def _run(self, attempt: Attempt, job: Definition) -> Result:
+        claim = attempt.claim
+        arguments = _arguments(attempt, job)
+        runtime = php.Runtime.of(claim.payload) or php.Runtime()
+        outer: tuple[Middleware, ...] = self._shift.registry.middleware
+        if runtime.rate_limit:
+            outer = (*outer, RateLimited(*runtime.rate_limit))
+        timeout = job.timeout if runtime.timeout is None else runtime.timeout
+        seconds = self._shift.settings.max_execution_time if timeout is None else timeout
+        with attempt.time_limits.limit(seconds, Source.SETTING if timeout is None else Source.OPTION):
+            if not claim.group and job.computes_group and (group := job.group_for(arguments)):
+                # Written without knowledge of the job. It moves to its group's lane, and is claimed there.
+                return Result(claim.id, claim.token, Outcome.DEFERRED, reason=Reason.CONCURRENCY, group=group)
+            pipeline.run(attempt, job, arguments, outer)
+        return Result(claim.id, claim.token, Outcome.SKIPPED if attempt.began is None else Outcome.COMPLETED)
+
+
+def _arguments(attempt: Attempt, job: Definition) -> Arguments:
+    claim = attempt.claim
+    if claim.payload is None:
+        raise _Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
+    try:
+        attempt.payload = php.without_reserved_keys(payload.decode(claim.payload))
+    except PayloadError as error:
+        raise _Unreadable(error) from None
+    try:
+        return job.parameters.convert(attempt.payload, ignore_unknown=not claim.checked)
+    except PayloadError as error:
+        if claim.checked:
+            raise  # it fitted once, so the code has changed, and another pod's may suit it
+        raise _Unreadable(error) from None
+
+
+def _judge(attempt: Attempt, error: BaseException) -> Result:
+    deferred = Result(attempt.claim.id, attempt.claim.token, Outcome.DEFERRED)
+    if isinstance(error, Blocked):
+        return replace(deferred, delay=error.delay, reason=error.reason)
+    if isinstance(error, Defer):
+        try:
+            return replace(deferred, delay=checks.seconds("Defer", error.seconds), reason=Reason.REQUESTED)
+        except UsageError as nonsense:
+            error = nonsense
+    if isinstance(error, Interrupted):
+        return replace(deferred, failure=Failure("Shutdown", "the worker was told to stop"))
+    if isinstance(error, _Unreadable):
+        return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))
+    if isinstance(error, Bury):
+        return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(error))
+    place = attempt.blame[1] if attempt.blame and attempt.blame[0] is error else ""
+    return replace(deferred, outcome=Outcome.FAILED, failure=Failure.of(error, context=place))

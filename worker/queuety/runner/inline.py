@@ -1,0 +1,78 @@
+"""The runner in the caller's own process, with threads in place of a keeper."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from queuety import checks
+from queuety.runner import loop
+from queuety.runner.board import Tenancy
+from queuety.runner.execution import Interrupted
+from queuety.runner.keeper import Keeper
+from queuety.runner.shift import Mode, Orders, Shift
+
+
+class Worker:
+    """It never batches and has no hard kill. Its lease lasts only while the job releases the GIL."""
+
+    def __init__(self, make_shift: Callable[[Orders], Shift]) -> None:
+        self._make_shift = make_shift
+        self._shift: Shift | None = None
+        self._stopped = False
+
+    def run(self, queues: str | Iterable[str] = "default") -> int:
+        """Work until stopped, or until WORKER_MAX_JOBS or WORKER_MAX_MEMORY. Returns the jobs run."""
+        return self._work(Orders(checks.queues(queues), Mode.SERVE, supervised=False))
+
+    def flush(self, queues: str | Iterable[str] = "default") -> int:
+        """Run all that can run now, and return how many that was."""
+        return self._work(Orders(checks.queues(queues), Mode.FLUSH, supervised=False))
+
+    def stop(self) -> None:
+        """From any thread: finish the running job and return. A stopped worker stays stopped."""
+        self._stopped = True
+        if self._shift:
+            self._shift.board.signs.draining = True
+
+    def _work(self, orders: Orders) -> int:
+        self._shift = shift = self._make_shift(orders)
+        shift.board.signs.draining |= self._stopped
+        keeper = Keeper(shift)
+        with _draining_on_signals(shift):
+            keeper.open()
+            upkeep = threading.Thread(target=keeper.keep, name="queuety-keeper", daemon=True)
+            upkeep.start()
+            shift.board.slots[0].tenancy = Tenancy.LIVE
+            try:
+                loop.work(shift, 0)
+            finally:
+                shift.board.signs.closing = True
+                upkeep.join()
+        return shift.runs
+
+
+@contextmanager
+def _draining_on_signals(shift: Shift) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def drain(*_: object) -> None:
+        if not shift.board.signs.draining:
+            shift.board.signs.draining = True
+        elif shift.board.slots[0].running_job:
+            raise Interrupted
+        else:
+            raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, drain) for number in (signal.SIGTERM, signal.SIGINT)}
+    # Time limits take the alarm, so whatever the caller had set is put back afterwards.
+    before[signal.SIGALRM] = signal.getsignal(signal.SIGALRM)
+    alarm = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        signal.setitimer(signal.ITIMER_REAL, *alarm)

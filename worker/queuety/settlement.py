@@ -1,0 +1,88 @@
+"""The one transaction that ends an attempt, whoever ends it and for whatever cause."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from queuety.jobs import failed_hook
+from queuety.records import Failure, Outcome, Result
+from queuety.storage import claims, dependants, history, jobs, locks
+from queuety.storage.claims import Held
+from queuety.storage.session import Session
+
+_NO_CAUSE = Failure("JobFailed", "the attempt failed")
+
+
+@dataclass(frozen=True, slots=True)
+class Settled:
+    job: Held
+    result: Result
+    outcome: Outcome  # the result's, or BURIED for a failure with no attempt left
+    hook_job: int | None = None  # the internal job that will call `failed()`
+
+
+def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> list[Settled]:
+    """Record the results whose claims still hold, and refuse the others. So it is safe to repeat.
+
+    A process that will call `failed()` itself gives a `hook_delay`, and then withdraws the internal job.
+    Should it die first, that job still runs.
+    """
+    if not results:
+        return []
+    held = claims.lock_held(db, [result.job_id for result in results])
+    settled = [
+        _end(db, job, result, hook_delay)
+        for result in results
+        if (job := held.get(result.job_id)) and job.token == result.token
+    ]
+    if completed := [each.job.id for each in settled if each.outcome.succeeded]:
+        claims.complete(db, completed)
+        dependants.release(db, completed)
+    _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
+    history.record(db, [_entry(each) for each in settled if _worth_a_log_row(each)])
+    if settled:
+        locks.release(db, [each.job.id for each in settled])
+    return settled
+
+
+def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
+    """Failures are written one by one. Successes and deferrals are left to be written together."""
+    if result.outcome not in (Outcome.FAILED, Outcome.BURIED):
+        return Settled(job, result, result.outcome)
+    failure = result.failure or _NO_CAUSE
+    if result.outcome is Outcome.FAILED and job.attempt < job.max_attempts:
+        claims.retry(db, job.id, job.retry_delay, failure.message)
+        return Settled(job, result, Outcome.FAILED)
+    claims.bury(db, job.id, failure.message)
+    hook_job = None
+    if job.has_failed_hook:
+        call = failed_hook.new_job(job.handler, job.queue, jobs.payload(db, job.id), failure, hook_delay)
+        hook_job = jobs.insert(db, call)
+    return Settled(job, result, Outcome.BURIED, hook_job)
+
+
+def _hand_back(db: Session, results: Sequence[Result]) -> None:
+    alike = defaultdict(list)
+    for result in results:
+        alike[result.delay, result.run_alone, result.group].append(result.job_id)
+    for (delay, run_alone, group), ids in alike.items():
+        claims.hand_back(db, ids, delay=delay, run_alone=run_alone, group=group)
+
+
+def _worth_a_log_row(settled: Settled) -> bool:
+    """Waiting is no attempt. But a run that was cut short at no cost leaves its reason on record."""
+    return settled.outcome is not Outcome.DEFERRED or settled.result.failure is not None
+
+
+def _entry(settled: Settled) -> history.Entry:
+    job, result = settled.job, settled.result
+    return history.Entry(
+        job.id,
+        job.queue,
+        job.handler,
+        job.attempt,
+        settled.outcome,
+        result.seconds,
+        result.memory_bytes,
+        result.failure,
+    )

@@ -1,0 +1,176 @@
+"""Taking claims and ending them. A row is ours only while the attempt that we recorded is its own."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from queuety.records import MAX_PAYLOAD_BYTES, Claim, Limits
+from queuety.storage.jobs import due
+from queuety.storage.lanes import HEAD, Head, startable
+from queuety.storage.session import NOW, PRECISELY_NOW, Session, id_list, later, seconds_between
+
+OURS = "status = 'processing' AND claim_attempt = attempts"
+
+# Other programs are not bound by our limit at dispatch. Past this a payload is not even fetched.
+MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
+
+_UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
+_PENDING_AGAIN = f"status = 'pending', reserved_at = NULL, claimed_by = NULL, {_UNCLAIMED}"
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A ready row that this transaction has locked."""
+
+    head: Head
+    attempt: int  # the one that a claim would be
+    max_attempts: int
+    payload: str | None
+    waited: float
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What a claim writes on the row, so that any process can count it and settle it."""
+
+    limits: Limits
+    max_attempts: int
+    retry_delay: float
+    has_failed_hook: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A claimed row that this transaction has locked."""
+
+    id: int
+    token: int
+    queue: str
+    handler: str
+    attempt: int
+    max_attempts: int
+    retry_delay: float
+    has_failed_hook: bool
+    batched: bool
+
+
+def front_of_lane(db: Session, lane: Head, count: int) -> tuple[str, tuple[object, ...]]:
+    """The statement that locks the first free rows of a lane."""
+    return (
+        f"SELECT {HEAD}, LEAST(attempts + 1, 255), max_attempts,"
+        f" IF(LENGTH(payload) > {MAX_READ_BYTES}, NULL, payload),"
+        f" {seconds_between('GREATEST(available_at, COALESCE(not_before, available_at))', PRECISELY_NOW)}"
+        f" FROM {db.tables.jobs} j FORCE INDEX (idx_lane)"
+        f" WHERE queue = %s AND status = 'pending' AND priority = {lane.priority:d} AND handler = %s"
+        f" AND concurrency_group <=> %s AND available_at <= {NOW} AND {startable(db)}"
+        # The index also takes "é" for "e".
+        " AND LOWER(handler) = LOWER(%s) COLLATE utf8mb4_bin"
+        # Naming the constant columns too keeps the server from sorting when the group is NULL.
+        " ORDER BY queue, status, priority, handler, concurrency_group, available_at, id"
+        f" LIMIT {count:d} FOR UPDATE SKIP LOCKED",
+        (lane.queue, lane.handler, lane.limits.group, lane.handler),
+    )
+
+
+def lock_front(db: Session, lane: Head, count: int) -> list[Candidate]:
+    return [
+        Candidate(Head.of(lane.queue, row), int(row[8]), row[9], row[10], max(float(row[11] or 0), 0))
+        for row in db.rows(*front_of_lane(db, lane, count))
+    ]
+
+
+def take(db: Session, rows: Sequence[Candidate], terms: Terms, worker: str, token: int) -> list[Claim]:
+    """Claim rows that are all at the same attempt."""
+    attempt, limits = rows[0].attempt, terms.limits
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET status = 'processing', reserved_at = {NOW}, attempts = %s,"
+        " claim_attempt = %s, claimed_by = %s, claim_token = %s, claim_batched = %s, max_attempts = %s,"
+        " retry_delay = %s, has_failed_hook = %s, concurrency_group = %s, concurrency_limit = %s,"
+        f" cost_units = %s WHERE id IN ({id_list(row.head.id for row in rows)})",
+        (
+            *(attempt, attempt, worker, token, len(rows) > 1),
+            *(terms.max_attempts, terms.retry_delay, terms.has_failed_hook),
+            *(limits.group, limits.limit, limits.cost),
+        ),
+    )
+    return [
+        Claim(
+            row.head.id,
+            token,
+            row.head.queue,
+            row.head.handler,
+            row.payload,
+            attempt,
+            row.head.checked,
+            limits.group,
+            row.waited,
+        )
+        for row in rows
+    ]
+
+
+def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
+    rows = db.rows(
+        "SELECT id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook,"
+        f" claim_batched FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE id IN ({id_list(ids)}) AND {OURS} FOR UPDATE"
+    )
+    return {row[0]: Held(*row) for row in rows}
+
+
+def complete(db: Session, ids: Collection[int]) -> None:
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET status = 'completed', completed_at = {NOW}, error_message = NULL,"
+        f" {_UNCLAIMED} WHERE id IN ({id_list(ids)})"
+    )
+
+
+def retry(db: Session, job_id: int, delay: float, message: str) -> None:
+    available_at, not_before = due(delay)
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET {_PENDING_AGAIN}, available_at = {available_at},"
+        f" not_before = {not_before}, error_message = %s WHERE id = %s",
+        (message, job_id),
+    )
+
+
+def bury(db: Session, job_id: int, message: str) -> None:
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET status = 'buried', failed_at = {NOW}, error_message = %s, {_UNCLAIMED}"
+        " WHERE id = %s",
+        (message, job_id),
+    )
+
+
+def hand_back(
+    db: Session, ids: Collection[int], *, delay: float | None, run_alone: bool, group: str | None
+) -> None:
+    """Refund the attempt. With no delay the jobs keep their place in the queue."""
+    timing = "" if delay is None else ", available_at = {}, not_before = {}".format(*due(delay))
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET {_PENDING_AGAIN}, attempts = attempts - 1{timing},"
+        " run_alone = run_alone OR %s, concurrency_group = COALESCE(%s, concurrency_group)"
+        f" WHERE id IN ({id_list(ids)})",
+        (run_alone, group),
+    )
+
+
+def of_worker(db: Session, worker: str) -> dict[int, int]:
+    """The token of each job that this worker holds."""
+    rows = db.rows(
+        f"SELECT id, claim_token FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
+        f" WHERE {OURS} AND claimed_by = %s",
+        (worker,),
+    )
+    return {job_id: int(token) for job_id, token in rows}
+
+
+def refresh(db: Session, ids: Collection[int], worker: str) -> None:
+    """Keep PHP's sweep off these jobs. It passes over rows that are being settled, and never waits."""
+    rows = db.rows(
+        f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) AND {OURS}"
+        f" AND claimed_by = %s AND reserved_at < {later(-1)} FOR UPDATE SKIP LOCKED",
+        (worker,),
+    )
+    if rows:
+        stale = id_list(job_id for (job_id,) in rows)
+        db.execute(f"UPDATE {db.tables.jobs} SET reserved_at = {NOW} WHERE id IN ({stale})")

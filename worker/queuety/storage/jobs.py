@@ -1,0 +1,88 @@
+"""Inserting jobs, and changing them on a user's word."""
+
+from collections.abc import Iterable, Sequence
+
+from queuety.records import MAX_PAYLOAD_BYTES, NewJob
+from queuety.storage.dependants import PARKED
+from queuety.storage.session import NOW, Session, later, whole_second
+
+_ROWS_PER_INSERT = 1000
+_BYTES_PER_INSERT = 512 * 1024
+
+
+def insert(db: Session, job: NewJob) -> int:
+    return db.insert(*_insertion(db, [job]))
+
+
+def insert_many(db: Session, jobs: Iterable[NewJob]) -> None:
+    chunk: list[NewJob] = []
+    size = 0
+    for job in jobs:
+        chunk.append(job)
+        size += len(job.payload)
+        if len(chunk) == _ROWS_PER_INSERT or size > _BYTES_PER_INSERT:
+            db.execute(*_insertion(db, chunk))
+            chunk, size = [], 0
+    if chunk:
+        db.execute(*_insertion(db, chunk))
+
+
+def due(delay: float) -> tuple[str, str]:
+    """SQL for `available_at`, which has whole seconds because PHP reads it, and for `not_before`."""
+    return (whole_second(later(delay)), later(delay)) if delay else (NOW, "NULL")
+
+
+def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
+    rows = []
+    args: list[object] = []
+    for job in jobs:
+        available_at, not_before = due(job.delay)
+        rows.append(
+            f"(%s,%s,%s,%s,%s,{job.limits.limit or 'NULL'},{job.limits.cost:d},{job.priority:d},"
+            f"{job.max_attempts:d},{job.checked:d},{job.after or 'NULL'},"
+            f"{PARKED if job.after else available_at},{not_before},{NOW})"
+        )
+        args += (job.queue, job.handler, job.payload, job.unique_hash, job.limits.group)
+    return (
+        f"INSERT INTO {db.tables.jobs} (queue, handler, payload, payload_hash, concurrency_group,"
+        " concurrency_limit, cost_units, priority, max_attempts, checked, depends_on, available_at,"
+        f" not_before, created_at) VALUES {','.join(rows)}",
+        args,
+    )
+
+
+def status(db: Session, job_id: int) -> str | None:
+    rows = db.rows(f"SELECT status FROM {db.tables.jobs} WHERE id = %s", (job_id,))
+    return str(rows[0][0]) if rows else None
+
+
+def payload(db: Session, job_id: int) -> str:
+    """Cut off, and so no longer JSON, if it is too large to be copied into another job."""
+    rows = db.rows(
+        f"SELECT LEFT(payload, {MAX_PAYLOAD_BYTES}) FROM {db.tables.jobs} WHERE id = %s", (job_id,)
+    )
+    return str(rows[0][0])
+
+
+def withdraw(db: Session, job_id: int) -> None:
+    """Delete a job unless it has been claimed."""
+    db.execute(f"DELETE FROM {db.tables.jobs} WHERE id = %s AND status = 'pending'", (job_id,))
+
+
+def lock_unique_key(db: Session, key: str) -> int | None:
+    """Lock the key until the transaction ends, and return the job that was last dispatched with it.
+
+    The keys have a table of their own, which settling never touches, so a caller's open transaction
+    holds up no worker.
+    """
+    db.execute(
+        f"INSERT INTO {db.tables.unique_keys} (hash) VALUES (%s) ON DUPLICATE KEY UPDATE hash = hash", (key,)
+    )
+    job_id: int | None = db.rows(
+        f"SELECT job_id FROM {db.tables.unique_keys} WHERE hash = %s FOR UPDATE", (key,)
+    )[0][0]
+    return job_id
+
+
+def assign_unique_key(db: Session, key: str, job_id: int) -> None:
+    db.execute(f"UPDATE {db.tables.unique_keys} SET job_id = %s WHERE hash = %s", (job_id, key))

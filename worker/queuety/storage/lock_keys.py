@@ -1,0 +1,51 @@
+"""Where a user's key lives in the locks table, which PHP Queuety shares.
+
+A key that PHP can hold is stored as it is, so that the two exclude each other, and it ignores case.
+Any other key is stored as a hash. So is one that the table's collation takes for a different key that
+is there already: it also ignores accents, and holds all emoji equal.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Self
+
+from queuety.records import Reason, fold
+from queuety.storage import gates
+from queuety.storage.session import Session
+
+_LONGEST = 255
+_HASHED = "queuety:sha256:"
+_THROTTLE = "throttle_exceptions:"
+
+
+@dataclass(frozen=True, slots=True)
+class LockKey:
+    plain: str | None
+    hashed: str
+    gate: str
+
+    @classmethod
+    def of_lock(cls, key: str) -> Self:
+        return cls._of(Reason.LOCK, key, reserved=fold(key).startswith((_HASHED, _THROTTLE)))
+
+    @classmethod
+    def of_throttle(cls, key: str) -> Self:
+        return cls._of(Reason.THROTTLE, _THROTTLE + key, reserved=False)
+
+    @classmethod
+    def _of(cls, kind: Reason, key: str, *, reserved: bool) -> Self:
+        storable = len(key) <= _LONGEST and not reserved and key.encode(errors="replace").decode() == key
+        gate = gates.for_key(kind, fold(key) if storable else key)
+        return cls(key if storable else None, _HASHED + hashlib.sha256(gate.encode()).hexdigest(), gate)
+
+    def locate(self, db: Session) -> str:
+        """The `lock_key` of this key's row, or the one to insert if it has none."""
+        if self.plain is None:
+            return self.hashed
+        rows = db.rows(
+            f"SELECT lock_key FROM {db.tables.locks} WHERE lock_key IN (%s, %s)", (self.plain, self.hashed)
+        )
+        for (stored,) in rows:
+            if stored == self.hashed or fold(stored) == fold(self.plain):
+                return str(stored)
+        return self.hashed if rows else self.plain

@@ -1,0 +1,130 @@
+"""Deleting what is no longer needed, a page at a time. Buried jobs are never deleted here."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from queuety.records import fold
+from queuety.storage.database import Database
+from queuety.storage.lanes import NOT_PHPS_OWN
+from queuety.storage.session import NOW, Row, Session, id_list, later
+
+_PAGE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    deleted: int
+    next: Row | None  # where the next page starts; None after the last
+
+
+Sweep = Callable[[Session, Row | None], Page]
+
+
+class Sweeper:
+    """Takes a sweep through its pages, one transaction each."""
+
+    def __init__(self, database: Database, sweep: Sweep) -> None:
+        self._database = database
+        self._sweep = sweep
+        self._start: Row | None = None
+        self._deleted = 0
+
+    def step(self) -> bool:
+        """Returns whether there is another page. After the last it starts over."""
+        page = self._database.transact(lambda db: self._sweep(db, self._start))
+        self._start = page.next
+        self._deleted += page.deleted
+        return page.next is not None
+
+    def finish(self) -> int:
+        """Returns how many rows it has deleted."""
+        while self.step():
+            pass
+        return self._deleted
+
+
+def completed_jobs(age: float, handlers: Collection[str] | None) -> Sweep:
+    """Jobs completed more than `age` seconds ago that none waits for, of these folded handlers or of all."""
+
+    def sweep(db: Session, start: Row | None) -> Page:
+        past = "AND (completed_at > %s OR completed_at = %s AND id > %s)" if start else ""
+        rows = db.rows(
+            f"SELECT id, handler, {NOT_PHPS_OWN} AND NOT EXISTS (SELECT 1 FROM {db.tables.jobs} waiting"
+            "  FORCE INDEX (idx_depends) WHERE waiting.depends_on = j.id AND waiting.status <> 'completed'),"
+            f" completed_at FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
+            f" WHERE status = 'completed' AND completed_at < {later(-age)} {past}"
+            f" ORDER BY completed_at, id LIMIT {_PAGE}",
+            start or (),
+        )
+        deleted = _delete(db, db.tables.jobs, _expired(rows, handlers), "status = 'completed'")
+        return Page(deleted, (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
+
+    return sweep
+
+
+def logs(age: float, handlers: Collection[str] | None) -> Sweep:
+    """Ids rise with time, so the sweep needs no index, and ends at the first page with nothing old."""
+
+    def sweep(db: Session, start: Row | None) -> Page:
+        old = f"created_at < {later(-age)}"
+        rows = db.rows(
+            f"SELECT id, handler, {old} AND {NOT_PHPS_OWN}, {old} FROM {db.tables.logs}"
+            f" WHERE id > %s ORDER BY id LIMIT {_PAGE}",
+            start or (0,),
+        )
+        more = len(rows) == _PAGE and any(row[3] for row in rows)
+        return Page(_delete(db, db.tables.logs, _expired(rows, handlers)), rows[-1][:1] if more else None)
+
+    return sweep
+
+
+def unique_keys(db: Session, start: Row | None) -> Page:
+    """Keys whose job has ended. One that a dispatch holds is passed over."""
+    rows = db.rows(
+        "SELECT k.hash, k.job_id, COALESCE(j.status NOT IN ('pending', 'processing'), 1)"
+        f" FROM {db.tables.unique_keys} k LEFT JOIN {db.tables.jobs} j ON j.id = k.job_id"
+        f" WHERE k.hash > %s ORDER BY k.hash LIMIT {_PAGE}",
+        start or ("",),
+    )
+    deleted = 0
+    if ended := {key: job_id for key, job_id, over in rows if over}:
+        locked = db.rows(
+            f"SELECT hash, job_id FROM {db.tables.unique_keys} WHERE hash IN %s FOR UPDATE SKIP LOCKED",
+            (tuple(ended),),
+        )
+        if unchanged := tuple(key for key, job_id in locked if ended[key] == job_id):
+            deleted = db.execute(f"DELETE FROM {db.tables.unique_keys} WHERE hash IN %s", (unchanged,))
+    return Page(deleted, rows[-1][:1] if len(rows) == _PAGE else None)
+
+
+def lapsed_limits(db: Session, _start: Row | None) -> Page:
+    """Starts that no longer count, throttles that have decayed, and gates that nobody passes."""
+    deleted = [
+        db.execute(f"DELETE FROM {table} WHERE {condition} LIMIT {_PAGE}")
+        for table, condition in (
+            # A moment's grace, in which a job that has just begun may still correct its start.
+            (db.tables.rate_starts, f"expires_at < {later(-1)}"),
+            (db.tables.locks, f"gate IS NOT NULL AND job_id IS NULL AND expires_at < {NOW}"),
+            (
+                db.tables.gates,
+                f"touched_at < {NOW} - INTERVAL 10 MINUTE AND COALESCE(closed_until < {NOW}, 1)"
+                # A handler's pace is kept for the operator, across quiet nights and weekends.
+                f" AND (capacity IS NULL OR touched_at < {NOW} - INTERVAL 40 DAY)",
+            ),
+        )
+    ]
+    return Page(sum(deleted), () if _PAGE in deleted else None)
+
+
+def _expired(rows: Collection[Row], handlers: Collection[str] | None) -> list[int]:
+    return [row[0] for row in rows if row[2] and (handlers is None or fold(row[1]) in handlers)]
+
+
+def _delete(db: Session, table: str, ids: Collection[int], condition: str = "TRUE") -> int:
+    if not ids:
+        return 0
+    free = db.rows(
+        f"SELECT id FROM {table} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) AND {condition}"
+        " FOR UPDATE SKIP LOCKED"
+    )
+    return db.execute(f"DELETE FROM {table} WHERE id IN ({id_list(row[0] for row in free)})") if free else 0

@@ -1,0 +1,107 @@
+"""/metrics, /healthz and /readyz. The supervisor's loop serves them, so an answer proves that it turns."""
+
+import selectors
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.registry import Collector
+
+from queuety.errors import QueuetyError
+
+_MOST_CLIENTS = 64
+_MOST_REQUEST_BYTES = 16 * 1024
+_CLIENT_SECONDS = 10
+
+
+@dataclass(slots=True)
+class _Client:
+    leaves_at: float
+    request: bytes = b""
+    reply: bytes = b""
+
+
+class Endpoints:
+    """No call here blocks, so a slow client cannot hold up the supervisor."""
+
+    def __init__(
+        self, port: int, selector: selectors.BaseSelector, metrics: Collector, ready: Callable[[], bool]
+    ) -> None:
+        self._selector = selector
+        self._metrics = metrics
+        self._ready = ready
+        self._clients: dict[socket.socket, _Client] = {}
+        both = socket.has_dualstack_ipv6()
+        try:
+            self._listener = socket.create_server(
+                ("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
+            )
+        except OSError as error:
+            raise QueuetyError(
+                f"cannot serve metrics on port {port} ({error.strerror}); choose another"
+            ) from None
+        self._listener.setblocking(False)
+        selector.register(self._listener, selectors.EVENT_READ, self._accept)
+
+    def close(self) -> None:
+        for connection in (self._listener, *self._clients):
+            connection.close()
+
+    def _accept(self, listener: socket.socket) -> None:
+        now = time.monotonic()
+        for connection, client in list(self._clients.items()):
+            if client.leaves_at < now or len(self._clients) >= _MOST_CLIENTS:
+                self._drop(connection)
+        try:
+            connection, _ = listener.accept()
+        except OSError:
+            return
+        connection.setblocking(False)
+        self._clients[connection] = _Client(now + _CLIENT_SECONDS)
+        self._selector.register(connection, selectors.EVENT_READ, self._serve)
+
+    def _serve(self, connection: socket.socket) -> None:
+        if (client := self._clients.get(connection)) is None:
+            return
+        try:
+            unfinished = self._write(connection, client) if client.reply else self._read(connection, client)
+        except BlockingIOError:
+            unfinished = True
+        except OSError:
+            unfinished = False
+        if not unfinished:
+            self._drop(connection)
+
+    def _read(self, connection: socket.socket, client: _Client) -> bool:
+        client.request += (received := connection.recv(_MOST_REQUEST_BYTES))
+        if b"\r\n\r\n" not in client.request:
+            return bool(received) and len(client.request) < _MOST_REQUEST_BYTES
+        method, _, rest = client.request.partition(b" ")
+        status, body = self._answer(rest.partition(b" ")[0].partition(b"?")[0])
+        client.reply = (
+            f"HTTP/1.1 {status:d} {status.phrase}\r\nContent-Type: {CONTENT_TYPE_PLAIN_0_0_4}\r\n"
+            f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+        ).encode() + (b"" if method == b"HEAD" else body)
+        self._selector.modify(connection, selectors.EVENT_WRITE, self._serve)
+        return True
+
+    def _write(self, connection: socket.socket, client: _Client) -> bool:
+        client.reply = client.reply[connection.send(client.reply) :]
+        return bool(client.reply)
+
+    def _answer(self, path: bytes) -> tuple[HTTPStatus, bytes]:
+        if path == b"/metrics":
+            return HTTPStatus.OK, generate_latest(self._metrics)
+        if path == b"/healthz" or (path == b"/readyz" and self._ready()):
+            return HTTPStatus.OK, b"ok\n"
+        if path == b"/readyz":
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"no worker has started and read the tables yet\n"
+        return HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n"
+
+    def _drop(self, connection: socket.socket) -> None:
+        self._selector.unregister(connection)
+        del self._clients[connection]
+        connection.close()
