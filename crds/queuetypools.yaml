@@ -116,7 +116,7 @@ spec:
                   x-kubernetes-validations:
                     - rule: has(self.url) != has(self.urlSecretRef)
                       message: set exactly one of url and urlSecretRef
-                    - rule: "!has(self.url) || !self.url.matches('^[^/]*//[^:@]*:.*@')"
+                    - rule: "!has(self.url) || !self.url.matches('^[^/]*//[^:]*:.*@')"
                       message: url must not hold a password; use passwordSecretRef or urlSecretRef
                   properties:
                     url:

@@ -32,6 +32,7 @@ def main() -> None:
 def serve(namespaces: tuple[str, ...], port: int, log_level: str) -> None:
     """Run and size the pods of every QueuetyPool."""
     logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # it notes every watch event
     _complete(server.serve(namespaces, port))
 
 

@@ -9,6 +9,7 @@ from queuety.policy.scaling import Backlog
 from queuety.records import Catalog
 from queuety.storage import backlog, workers
 from queuety.storage.session import Session
+from queuety.storage.workers import Worker
 from queuety_operator.manifests import template_key
 from queuety_operator.spec import Pool
 
@@ -16,7 +17,7 @@ from queuety_operator.spec import Pool
 @dataclass(frozen=True)
 class Reading:
     backlog: Backlog
-    workers: tuple[workers.Worker, ...] = ()  # the pool's own, while their leases last
+    workers: tuple[Worker, ...] = ()  # the pool's own, while their leases last
     catalog: Catalog | None = None  # None with targetRef, where every handler counts as known
     published: bool = True  # whether the catalog is that of the current pod template
 

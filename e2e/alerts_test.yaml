@@ -1,0 +1,126 @@
+# For "promtool test rules". In each case the pool "bad" must alert, late enough, and "good" must not.
+rule_files: [../charts/queuety/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: an old backlog
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="bad"}', values: 0+60x30}
+      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="good"}', values: 30x30}
+    alert_rule_test:
+      - {alertname: QueuetyBacklogOld, eval_time: 12m}
+      - alertname: QueuetyBacklogOld
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: A job of shop/bad has waited over 10 minutes.
+              description: kubectl get queuetypool gives the reason for the pool's size.
+
+  - name: burials, until they are dealt with
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_buried_jobs{namespace="shop",pool="bad"}', values: 0 3x5 0x5}
+      - {series: 'queuety_pool_buried_jobs{namespace="shop",pool="good"}', values: 0x12}
+    alert_rule_test:
+      - alertname: QueuetyJobsBuried
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: "shop/bad has buried jobs: 3."
+              description: They have no attempt left. Find the cause, then retry or delete them.
+      - {alertname: QueuetyJobsBuried, eval_time: 8m}
+
+  - name: an unreachable database, but not a failover
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_database_up{namespace="shop",pool="bad"}', values: 1 0x5}
+      - {series: 'queuety_pool_database_up{namespace="shop",pool="good"}', values: 1 1 1 0 0 1}
+    alert_rule_test:
+      - alertname: QueuetyDatabaseUnreachable
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: critical}
+            exp_annotations:
+              summary: The database of shop/bad cannot be read.
+              description: The pool keeps its size. Its DatabaseReachable condition names the cause.
+
+  - name: stuck at the maximum, but not a fixed size that keeps up, nor a pool held by a limit
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_desired_replicas{namespace="shop",pool="bad"}', values: 5x20}
+      - {series: 'queuety_pool_max_replicas{namespace="shop",pool="bad"}', values: 5x20}
+      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="bad"}', values: 90x20}
+      - {series: 'queuety_pool_desired_replicas{namespace="shop",pool="good"}', values: 5x20}
+      - {series: 'queuety_pool_max_replicas{namespace="shop",pool="good"}', values: 5x20}
+      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="good"}', values: 1x20}
+      - {series: 'queuety_pool_desired_replicas{namespace="shop",pool="limited"}', values: 1x20}
+      - {series: 'queuety_pool_max_replicas{namespace="shop",pool="limited"}', values: 5x20}
+      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="limited"}', values: 90x20}
+    alert_rule_test:
+      - {alertname: QueuetyPoolAtMaximum, eval_time: 10m}
+      - alertname: QueuetyPoolAtMaximum
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: shop/bad is at its maximum and jobs still wait.
+              description: Raise maxReplicas or workersPerPod.
+
+  - name: an unknown handler, but not during a deploy
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_unknown_jobs{namespace="shop",pool="bad"}', values: 2x15}
+      - {series: 'queuety_pool_unknown_jobs{namespace="shop",pool="good"}', values: 0x7 2x7}
+    alert_rule_test:
+      - alertname: QueuetyUnknownHandler
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: shop/bad has jobs that its image cannot run.
+              description: queuety status names the handlers. Deploy an image that has them.
+
+  - name: a queue that no pool serves
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_unserved_jobs{namespace="shop",pool="bad",queue="emials"}', values: 7x15}
+    alert_rule_test:
+      - {alertname: QueuetyQueueUnserved, eval_time: 5m}
+      - alertname: QueuetyQueueUnserved
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, queue: emials, severity: warning}
+            exp_annotations:
+              summary: No pool serves queue emials, which has ready jobs.
+              description: It is in the database of shop/bad. Add it to a pool's queues.
+
+  - name: an absent operator, but not one without pools
+    interval: 1m
+    input_series:
+      - {series: queuety_operator_pools, values: 0x10 stale}
+    alert_rule_test:
+      - {alertname: QueuetyOperatorAbsent, eval_time: 10m}
+      - alertname: QueuetyOperatorAbsent
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No Queuety operator is being scraped.
+              description: Pools keep their size without it, so one at zero does not wake.
+
+  - name: an operator that does not reconcile
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_last_reconcile_timestamp_seconds{namespace="shop",pool="bad"}', values: 0x15}
+      - {series: 'queuety_pool_last_reconcile_timestamp_seconds{namespace="shop",pool="good"}', values: 0+60x15}
+    alert_rule_test:
+      - {alertname: QueuetyOperatorNotReconciling, eval_time: 9m}
+      - alertname: QueuetyOperatorNotReconciling
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: critical}
+            exp_annotations:
+              summary: shop/bad has not been reconciled for 10 minutes.
+              description: The operator's log says what fails.

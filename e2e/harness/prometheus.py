@@ -1,0 +1,52 @@
+"""A real Prometheus that scrapes the pods that ask for it, through the API server's proxy."""
+
+import json
+import urllib.parse
+import urllib.request
+from contextlib import contextmanager
+
+from e2e.harness.processes import ROOT, free_port, listens, running
+from e2e.harness.waiting import until
+
+
+class Prometheus:
+    def __init__(self, port, targets_file):
+        self._port = port
+        self._targets_file = targets_file
+
+    @classmethod
+    @contextmanager
+    def start(cls, folder):
+        port, targets, config = free_port("127.0.0.1"), folder / "targets.json", folder / "prometheus.json"
+        targets.write_text("[]")
+        job = {"job_name": "pods", "honor_labels": True, "file_sd_configs": [{"files": [str(targets)]}]}
+        rules = [str(ROOT / "charts/queuety/files/alerts.yaml")]
+        timing = {"scrape_interval": "2s", "evaluation_interval": "2s"}
+        config.write_text(json.dumps({"global": timing, "rule_files": rules, "scrape_configs": [job]}))
+        options = [f"--config.file={config}", f"--storage.tsdb.path={folder}/data"]
+        with running("prometheus", *options, f"--web.listen-address=127.0.0.1:{port}", log=folder / "log"):
+            until(lambda: listens("127.0.0.1", port))
+            yield cls(port, targets)
+
+    def discover(self, *namespaces):
+        """Debian's build has no Kubernetes discovery. This gives the labels that the PodMonitor does."""
+        targets = [
+            {
+                "targets": [namespace.api.address],
+                "labels": {
+                    "__metrics_path__": namespace.metrics_path(pod),
+                    "namespace": namespace.name,
+                    "pod": pod["metadata"]["name"],
+                    "pool": pod["metadata"]["labels"].get("queuety.io/pool", ""),
+                },
+            }
+            for namespace in namespaces
+            for pod in namespace.list("pods")
+            if pod["metadata"].get("annotations", {}).get("prometheus.io/scrape") == "true"
+        ]
+        self._targets_file.write_text(json.dumps(targets))
+
+    def query(self, expression):
+        url = f"http://127.0.0.1:{self._port}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        with urllib.request.urlopen(url, timeout=30) as response:
+            return json.load(response)["data"]["result"]

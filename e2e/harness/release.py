@@ -1,0 +1,69 @@
+"""The operator, installed from the chart as a user would."""
+
+from e2e.harness.processes import run
+from e2e.harness.waiting import until
+
+
+class Release:
+    def __init__(self, namespace, *settings):
+        self.namespace = namespace
+        self._settings = ["image.tag=e2e", "image.pullPolicy=Never", *settings]
+
+    @classmethod
+    def for_own_namespace(cls, namespace):
+        """With Roles only. Many of these share a cluster, so none of them owns the CRD."""
+        run("kubectl", "apply", "--server-side", "--force-conflicts", "-f", "crds")
+        until(lambda: namespace.api.get("/apis/queuety.io/v1alpha1"))
+        return cls(namespace, f"watchNamespaces={{{namespace.name}}}", "crds.install=false")
+
+    def install(self, *settings):
+        values = [f"--set={setting}" for setting in (*self._settings, *settings)]
+        self._helm("upgrade", "--install", "queuety", "charts/queuety", "--wait", *values)
+        return self
+
+    def uninstall(self):
+        self._helm("uninstall", "queuety", "--wait")
+        until(lambda: not self._pods())
+
+    def stop(self):
+        self.namespace.kubectl("scale", "deploy/queuety", "--replicas=0")
+        until(lambda: not self._pods())
+
+    def start(self):
+        self.namespace.kubectl("scale", "deploy/queuety", "--replicas=1")
+        self.wait()
+
+    def wait(self):
+        self.namespace.kubectl("rollout", "status", "deploy/queuety", "--timeout=120s")
+
+    def pod(self):
+        (pod,) = self._pods()
+        return pod
+
+    def incarnation(self):
+        """Changes with any restart."""
+        pod = self.pod()
+        return pod["metadata"]["uid"], pod["status"]["containerStatuses"][0]["restartCount"]
+
+    def log(self):
+        return self.namespace.kubectl("logs", "deploy/queuety")
+
+    def samples(self):
+        return self.namespace.api.samples(self.namespace.metrics_path(self.pod()))
+
+    def metric(self, name, pool, **labels):
+        labels |= {"namespace": pool.namespace.name, "pool": pool.name}
+        return next((s.value for s in self.samples() if s.name == name and s.labels == labels), None)
+
+    def run(self, pool, *command):
+        """The documented way in at zero pods."""
+        name = f"{pool.namespace.name}/{pool.name}"
+        return self.namespace.kubectl(
+            "exec", "deploy/queuety", "--", "queuety-operator", "run", name, *command
+        )
+
+    def _pods(self):
+        return self.namespace.list("pods", "labelSelector=app.kubernetes.io/name=queuety-operator")
+
+    def _helm(self, *arguments):
+        return run("helm", f"--namespace={self.namespace.name}", *arguments)

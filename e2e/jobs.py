@@ -1,0 +1,66 @@
+"""The app of the end-to-end tests. Pods get it from a ConfigMap, so a new job needs no new image."""
+
+import os
+import time
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import pymysql
+
+from queuety import Defer, Queuety, current_job
+
+app = Queuety()
+
+
+@contextmanager
+def recorded():
+    """Keeps the job's own account of a run, to check Queuety's against."""
+    url, job = urlsplit(os.environ["QUEUETY_DATABASE_URL"]), current_job()
+    login = {"host": url.hostname, "user": url.username, "password": url.password, "database": url.path[1:]}
+    with (
+        pymysql.connect(**login, autocommit=True, ssl_disabled=True) as connection,
+        connection.cursor() as cursor,
+    ):
+        cursor.execute("INSERT INTO runs (job, pod) VALUES (%s, %s)", (job.id, os.environ["HOSTNAME"]))
+        run = cursor.lastrowid
+        yield cursor
+        cursor.execute("UPDATE runs SET finished = TRUE, signalled = %s WHERE id = %s", (job.stopping, run))
+
+
+@app.job
+def nap(seconds: float = 0) -> None:
+    time.sleep(seconds)
+
+
+@app.job
+def work(seconds: float = 0) -> None:
+    with recorded():
+        time.sleep(seconds)
+
+
+@app.job
+def hold(megabytes: int = 0) -> None:
+    """Runs until the test releases it."""
+    with recorded() as cursor:
+        block = b"x" * (megabytes << 20)
+        while not cursor.execute("SELECT 1 FROM released WHERE job = %s", (current_job().id,)):
+            time.sleep(0.2)
+        del block
+
+
+@app.job(max_attempts=1)
+def fail() -> None:
+    raise RuntimeError("this job always fails")
+
+
+@app.job
+def allocate(megabytes: int, seconds: float) -> None:
+    with recorded():
+        block = b"x" * (megabytes << 20)
+        time.sleep(seconds)
+        del block
+
+
+@app.job
+def put_off() -> None:
+    raise Defer(3600)

@@ -1,0 +1,76 @@
+"""What the API server refuses, and what only the operator can find wrong."""
+
+import json
+
+import pytest
+
+from e2e.harness.pools import settings
+from e2e.harness.processes import CommandFailed
+from e2e.harness.waiting import until
+
+URL = "mysql://shop@mysql/shop"
+VALID = {"image": "shop-worker:1", "database": {"url": URL}}
+REFUSED = [
+    ({"minReplicas": 3, "maxReplicas": 2}, "minReplicas must not be above maxReplicas"),
+    ({"image": None}, "exactly one of image and targetRef"),
+    ({"targetRef": {"name": "php"}}, "exactly one of image and targetRef"),
+    ({"image": None, "targetRef": {"name": "php"}, "app": "a:b"}, "with targetRef only replicas are set"),
+    ({"database": {}}, "exactly one of url and urlSecretRef"),
+    ({"database": {"url": "mysql://shop:hunter2@mysql/shop"}}, "must not hold a password"),
+    ({"database": {"url": "mysql://me@server:a/b@mysql/shop"}}, "must not hold a password"),
+    ({"database": {"url": URL, "tablePrefix": "a`b"}}, "tablePrefix"),
+    ({"database": {"urlSecretRef": {"name": "../other/db", "key": "url"}}}, "urlSecretRef.name"),
+    ({"queues": ["a,b"]}, "queues"),
+    ({"queues": ["a", "a"]}, "named twice"),
+    ({"workersPerPod": 0}, "workersPerPod"),
+    ({"env": settings(DATABASE_URL=URL)}, "the operator sets this variable"),
+]
+
+
+def submit(namespace, spec, name="trial"):
+    pool = {"apiVersion": "queuety.io/v1alpha1", "kind": "QueuetyPool", "metadata": {"name": name}}
+    pool["spec"] = {key: value for key, value in spec.items() if value is not None}
+    return json.loads(
+        namespace.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=json.dumps(pool))
+    )
+
+
+def test_the_api_server_refuses_a_pool_that_makes_no_sense(site, operator):
+    for change, complaint in REFUSED:
+        with pytest.raises(CommandFailed, match=complaint):
+            submit(site.namespace, VALID | change)
+    with pytest.raises(CommandFailed, match="at most 63 characters"):
+        submit(site.namespace, VALID, name="x" * 64)
+
+
+def test_the_api_server_fills_in_the_defaults(site, operator):
+    url = "mysql://shop@mysql:3306/shop"
+    assert submit(site.namespace, VALID | {"database": {"url": url}})["spec"] == {
+        "image": "shop-worker:1",
+        "database": {"url": url, "tablePrefix": "queuety_", "migrate": True},
+        "queues": ["default"],
+        "minReplicas": 1,
+        "maxReplicas": 10,
+        "workersPerPod": 1,
+        "scaling": {"intervalSeconds": 1, "idleGraceSeconds": 60, "targetLatencySeconds": 30},
+        "drainSeconds": 300,
+        "suspend": False,
+    }
+
+
+def test_a_template_that_kubernetes_rejects_is_reported_until_it_is_mended(pool):
+    pool.create(minReplicas=1)
+    pool.change(template={"spec": {"nodeSelectr": {"disk": "ssd"}}})
+    until(lambda: pool.condition("Ready")["reason"] == "DeploymentRejected")
+    assert "nodeSelectr" in pool.condition("Ready")["message"]
+
+    pool.change(template={"spec": {"nodeSelectr": None}})
+    pool.settle(1)
+
+
+def test_a_missing_secret_is_reported_until_it_is_made(pool):
+    pool.create(database={"urlSecretRef": {"name": f"{pool.name}-late", "key": "url"}})
+    until(lambda: f"the Secret {pool.name}-late does not exist" in pool.condition("Ready")["message"])
+
+    pool.namespace.secret(f"{pool.name}-late", url=pool.database.url)
+    pool.settle(0)
