@@ -18,6 +18,7 @@ PHP_INTERNAL_PREFIX = "__queuety_"
 _MAX_MESSAGE = 4_000
 _MAX_TRACE = 16_000
 _MAX_KIND = 255
+_OUR_CODE = __file__.removesuffix("records.py")  # its frames tell a job's author nothing
 
 
 class Priority(IntEnum):
@@ -133,6 +134,7 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, *, context: str = "") -> Self:
         report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OUR_CODE)]
         kind = type(error).__qualname__
         return cls(
             _storable(kind, _MAX_KIND),

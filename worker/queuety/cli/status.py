@@ -12,6 +12,7 @@ from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import format_option, queues_option
 from queuety.policy import scaling
 from queuety.records import Budgets, Catalog, Reason, fold
+from queuety.runner import catalog
 from queuety.storage import backlog, dependants, workers
 from queuety.storage import queues as queue_rows
 from queuety.storage.session import Session
@@ -69,9 +70,9 @@ def _read(db: Session, app: Queuety, only: Sequence[str]) -> Iterator[QueueStatu
         *queue_rows.names(db),
     ]
     for key, queue in sorted({fold(name): name for name in names}.items()):
-        catalogs = [catalog for catalog in published if key in map(fold, catalog.queues)]
+        catalogs = [each for each in published if key in map(fold, each.queues)]
         serving = [worker for worker in living if key in map(fold, worker.identity.queues)]
-        own = [app._registry.catalog(app._settings, ())] if app._registry.definitions else []
+        own = [catalog.of(app._registry, app._settings, ())] if app._registry.definitions else []
         reading = backlog.BacklogReader([queue], stale_timeout=app._settings.stale_timeout).read(db)
         need = scaling.demand(reading, _merged([*own, *catalogs]), 0)
         rest = backlog.at_rest(db, queue)
@@ -97,10 +98,10 @@ def _merged(catalogs: Sequence[Catalog]) -> Catalog | None:
     if not catalogs:
         return None
     return Catalog(
-        {name: handler for catalog in catalogs for name, handler in catalog.handlers.items()},
+        {name: handler for each in catalogs for name, handler in each.handlers.items()},
         Budgets(
-            {name: cost for catalog in catalogs for name, cost in catalog.budgets.queues.items()},
-            {name: cost for catalog in catalogs for name, cost in catalog.budgets.groups.items()},
+            {name: cost for each in catalogs for name, cost in each.budgets.queues.items()},
+            {name: cost for each in catalogs for name, cost in each.budgets.groups.items()},
         ),
     )
 

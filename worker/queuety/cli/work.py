@@ -130,7 +130,4 @@ def _supervise(app: Queuety, orders: Orders) -> int:
     logs.configure(app._settings)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # what a job printed survives its being killed
-    shift = app._shift(orders)
-    if orders.mode is Mode.SERVE:
-        log.info("worker %s serves %s", shift.identity.name, ", ".join(orders.queues))
-    return Supervisor(shift).run()
+    return Supervisor(app._shift(orders)).run()

@@ -1,15 +1,12 @@
 """What an app has registered: its jobs, its app-wide middleware and its worker hooks."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from queuety.errors import UsageError
 from queuety.jobs import failed_hook
 from queuety.jobs.definition import Definition, Middleware, middleware_list
-from queuety.records import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, Catalog, Handler, Pace, fold
-from queuety.settings import Settings
+from queuety.records import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, fold
 
-T = TypeVar("T")
 Hook = Callable[[], object]
 
 
@@ -50,22 +47,3 @@ class Registry:
             f"cannot dispatch a {kind.__name__}; pass a job's name,"
             " or an instance of a class that this app's @app.job decorates"
         )
-
-    def catalog(self, settings: Settings, queues: tuple[str, ...]) -> Catalog:
-        limits = [self._time_limit(job, settings) for job in self.definitions]
-        handlers = {
-            name: Handler(job.name, job.limits, self._declared(job, "pace", Pace))
-            for name, job in self._by_name.items()
-        }
-        return Catalog(handlers, settings.budgets, queues, None if 0 in limits else max(limits, default=0))
-
-    def _time_limit(self, job: Definition, settings: Settings) -> float:
-        """0 for none."""
-        if limits := list(filter(None, (job.timeout, *self._declared(job, "time_limit", float)))):
-            return min(limits)
-        return settings.max_execution_time if job.timeout is None else 0
-
-    def _declared(self, job: Definition, attribute: str, kind: type[T]) -> tuple[T, ...]:
-        """What the built-in middleware says of itself, where it does not depend on a job's arguments."""
-        values = (getattr(layer, attribute, None) for layer in (*self.middleware, *job.fixed_middleware))
-        return tuple(value for value in values if isinstance(value, kind))

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from queuety.errors import Defer, UsageError
 from queuety.jobs.context import Attempt
-from queuety.records import Reason
+from queuety.records import Pace, Reason
 
 WhenBlocked = Literal["defer", "skip", "fail"]
 Key = str | int | UUID
@@ -33,6 +33,11 @@ class Gated:
             )
         self.key = None if key is None else str(key)
         self.when_blocked = when_blocked
+
+    @property
+    def pace(self) -> Pace | None:
+        """How fast this lets a handler's backlog go, where it holds the whole of it back."""
+        return None
 
     def _key_for(self, attempt: Attempt) -> str:
         return attempt.name if self.key is None else self.key

@@ -21,6 +21,10 @@ _PHP_WAIT_SECONDS = 1
 class Locking(Gated):
     release_after: float | None = None
 
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(1) if self._waits_by_lane else None
+
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
         attempt = context.attempt()
         name = self._key_for(attempt)
@@ -30,10 +34,7 @@ class Locking(Gated):
         return self._refuse(Reason.LOCK, _WAIT_SECONDS, error)
 
     def _acquire(self, db: Session, attempt: context.Attempt, key: LockKey) -> bool:
-        if self._waits_by_lane:
-            gates.hold(db, key.gate, attempt.name, Pace(1))
-        else:
-            gates.hold(db, key.gate)
+        gates.hold(db, key.gate, attempt.name, self.pace)
         taken = locks.acquire(db, key, attempt.claim, self.release_after)
         if self._waits_by_lane and taken:
             gates.close(db, key.gate, attempt.name, _PHP_WAIT_SECONDS if taken.by_php else _WAIT_SECONDS)

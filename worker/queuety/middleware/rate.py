@@ -27,7 +27,10 @@ class RateLimited(Gated):
         super().__init__(key, when_blocked)
         self.max = checks.whole("max of RateLimited", max, 2**31)
         self.window = checks.seconds("window of RateLimited", window, positive=True)
-        self.pace = Pace(self.max, self.window) if self.key is None else None
+
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(self.max, self.window) if self.key is None and self.when_blocked != "skip" else None
 
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
         attempt = context.attempt()
@@ -59,13 +62,10 @@ class RateLimited(Gated):
 
         def take(db: Session) -> float | None:
             nonlocal counted_at
-            if self.key is None:
-                gates.hold(db, gate, attempt.name, self.pace)
-            else:
-                gates.hold(db, gate)
+            gates.hold(db, gate, attempt.name, self.pace)
             counted_at = time.monotonic()
             wait = rates.take(db, gate, attempt.claim.token, self.max, self.window + allowance)
-            if wait is not None and self.key is None and self.when_blocked != "skip":
+            if wait is not None and self.pace:
                 gates.close(db, gate, attempt.name, wait)
             return wait
 

@@ -15,10 +15,6 @@ class Timeout:
     def __init__(self, seconds: Seconds) -> None:
         self.seconds = checks.seconds("seconds of Timeout", seconds, positive=True)
 
-    @property
-    def time_limit(self) -> float:
-        return self.seconds
-
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
         with context.attempt().time_limits.limit(self.seconds, Source.MIDDLEWARE):
             return call_next(job)

@@ -63,6 +63,7 @@ class Keeper:
             self._lease.beat()  # recovery goes by the witness that this stamps
             key = who.template or who.name
             shift.database.run(lambda db: workers.publish(db, key, who.pool, shift.catalog))
+            log.info("worker %s serves %s", who.name, ", ".join(who.queues))
         self._chores.open()
         self._lease.beat()
 

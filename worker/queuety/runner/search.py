@@ -7,10 +7,10 @@ from itertools import takewhile
 
 from queuety.jobs.definition import Definition
 from queuety.jobs.php import Runtime
-from queuety.middleware.gated import Gated
 from queuety.policy.backoff import retry_delay
 from queuety.policy.batching import batch_size
 from queuety.records import Claim, Limits, Reason, fold
+from queuety.runner import catalog
 from queuety.runner.door import Door
 from queuety.runner.shift import Shift
 from queuety.runner.turnstile import Turnstile
@@ -115,13 +115,12 @@ class Search:
 
     def _may_batch(self, lane: Head, job: Definition, limits: Limits) -> bool:
         """Limited jobs go alone, and so do those whose limits are known only once they are claimed."""
-        fixed_middleware = (*self._shift.registry.middleware, *job.fixed_middleware)
         return not (
             lane.alone
             or job.computes_group
             or job.computes_middleware
             or self._turnstile.gates_of(lane.queue, limits)
-            or any(isinstance(layer, Gated) for layer in fixed_middleware)
+            or catalog.gated_layers(job, self._shift.registry)
         )
 
     def _batch_size(self, job: int, ready: int | None) -> int:

@@ -11,6 +11,7 @@ from enum import Enum, auto
 from queuety.jobs.definition import Definition
 from queuety.jobs.registry import Registry
 from queuety.records import Outcome, fold
+from queuety.runner import catalog
 from queuety.runner.board import Board
 from queuety.runner.tally import Tally
 from queuety.settings import Settings
@@ -52,7 +53,7 @@ class Shift:
         self.registry = registry
         self.settings = settings
         self.database = database.with_timeouts(Timeouts.within_lease(settings.worker_lease))
-        self.catalog = registry.catalog(settings, orders.queues)
+        self.catalog = catalog.of(registry, settings, orders.queues)
         self.ends_at = None if orders.max_time is None else time.monotonic() + orders.max_time
         name = f"{socket.gethostname()[:47]}:{secrets.token_hex(8)}"
         self.identity = Identity(name, orders.queues, settings.pool, settings.pod, settings.pod_template)

@@ -53,9 +53,9 @@ class Held:
     batched: bool
 
 
-def front_of_lane(db: Session, lane: Head, count: int) -> tuple[str, tuple[object, ...]]:
-    """The statement that locks the first free rows of a lane."""
-    return (
+def lock_front(db: Session, lane: Head, count: int) -> list[Candidate]:
+    """Lock the first rows of a lane that no other claim has locked."""
+    rows = db.rows(
         f"SELECT {HEAD}, LEAST(attempts + 1, 255), max_attempts,"
         f" IF(LENGTH(payload) > {MAX_READ_BYTES}, NULL, payload),"
         f" {seconds_between('GREATEST(available_at, COALESCE(not_before, available_at))', PRECISELY_NOW)}"
@@ -64,17 +64,14 @@ def front_of_lane(db: Session, lane: Head, count: int) -> tuple[str, tuple[objec
         f" AND concurrency_group <=> %s AND available_at <= {NOW} AND {startable(db)}"
         # The index also takes "é" for "e".
         " AND LOWER(handler) = LOWER(%s) COLLATE utf8mb4_bin"
-        # Naming the constant columns too keeps the server from sorting when the group is NULL.
-        " ORDER BY queue, status, priority, handler, concurrency_group, available_at, id"
+        # Naming the group here too would make the server sort.
+        " ORDER BY available_at, id"
         f" LIMIT {count:d} FOR UPDATE SKIP LOCKED",
         (lane.queue, lane.handler, lane.limits.group, lane.handler),
     )
-
-
-def lock_front(db: Session, lane: Head, count: int) -> list[Candidate]:
     return [
         Candidate(Head.of(lane.queue, row), int(row[8]), row[9], row[10], max(float(row[11] or 0), 0))
-        for row in db.rows(*front_of_lane(db, lane, count))
+        for row in rows
     ]
 
 

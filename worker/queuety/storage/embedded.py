@@ -89,7 +89,14 @@ class EmbeddedServer:
         else:
             command = [self._program, "--no-defaults", f"--datadir={draft}", "--initialize", *self._user]
         with self._log.open("wb") as log:
-            done = subprocess.run(command, cwd=self.directory, stdout=log, stderr=log, check=False)
+            done = subprocess.run(
+                command,
+                cwd=self.directory,
+                env=os.environ | {"TMPDIR": str(self.directory)},
+                stdout=log,
+                stderr=log,
+                check=False,
+            )
         if done.returncode:
             raise DatabaseError(f"{self._program.name} could not make its data directory; see {self._log}")
         draft.rename(self._data)
@@ -120,15 +127,18 @@ class EmbeddedServer:
         )
         read_end, write_end = os.pipe()
         self._resources.callback(os.close, write_end)
-        with self._log.open("ab") as log, os.fdopen(read_end, "rb") as tether:
+        self._resources.callback(os.close, read_end)
+        with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 [
                     *(self._program, "--no-defaults", f"--datadir={self._data}", f"--init-file={setup}"),
                     *("--bind-address=127.0.0.1", f"--port={address.port}", "--skip-name-resolve"),
+                    f"--tmpdir={self.directory}",  # a server that starts deletes the temporary tables there
                     "--socket=server.sock",  # relative, because a socket's path must be short
                     *("--default-time-zone=+00:00", "--loose-mysqlx=OFF", *self._user, *self._options),
                 ],
-                stdin=tether,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[read_end],
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # Ctrl-C is for the pool, which needs the server while it drains

@@ -29,7 +29,7 @@ def hold(db: Session, gate: str, handler: str | None = None, pace: Pace | None =
 
     A handler and pace tell the operator how fast that handler's jobs can go.
     """
-    paced = (handler, *((pace.capacity, pace.window) if pace else (None, None)))
+    paced = (handler, pace.capacity, pace.window) if pace else (None, None, None)
     db.execute(
         f"INSERT INTO {db.tables.gates} (name, touched_at, handler, capacity, window_seconds)"
         f" VALUES (%s, {NOW}, %s, %s, %s) ON DUPLICATE KEY UPDATE"
