@@ -39,7 +39,11 @@ class Site:
     def environment(self, **settings):
         """A setting of None is left out."""
         settings = {"app": "site_jobs:app", "database_url": self.url, "worker_sleep": 0.1} | settings
-        return os.environ | {f"QUEUETY_{k.upper()}": str(v) for k, v in settings.items() if v is not None}
+        return (
+            os.environ
+            | {"PYTHONDONTWRITEBYTECODE": ""}
+            | {f"QUEUETY_{k.upper()}": str(v) for k, v in settings.items() if v is not None}
+        )
 
     def run(self, *args, expect=0, stdin=None, **settings):
         done = subprocess.run(
@@ -98,7 +102,9 @@ class Site:
         for started in self._started:
             started.kill()
             print(f"--- {started.log_file.name}\n{started.log[-6000:]}")
-        self.producer._database.close()
+        self._started.clear()
+        if self.url:
+            self.producer._database.close()
 
 
 class Started:

@@ -1,0 +1,140 @@
+import datetime
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+
+from queuety import DatabaseError, Priority, UsageError
+
+OPTIONS = ("queue", "priority", "max_attempts", "concurrency_group", "concurrency_limit", "cost_units")
+
+
+def options_of(sql, job_id):
+    return tuple(sql.job(job_id)[name] for name in OPTIONS)
+
+
+def test_a_dispatch_option_beats_the_jobs_own_which_beats_the_default(app, sql):
+    own = dict(zip(OPTIONS, ("mail", Priority.HIGH, 5, "g", 2, 3), strict=True))
+    given = dict(zip(OPTIONS, ("other", Priority.LOW, 1, "h", 4, 6), strict=True))
+    job = app.job(lambda: None, name="job", **own)
+    assert options_of(sql, app.dispatch("unregistered")) == ("default", 0, 3, None, None, 1)
+    assert options_of(sql, job.dispatch()) == options_of(sql, app.dispatch("job")) == tuple(own.values())
+    assert options_of(sql, job.options(**given).dispatch()) == tuple(given.values())
+    assert options_of(sql, job.options(queue="a").options(priority="urgent").dispatch())[:2] == ("a", 3)
+
+
+def test_a_row_written_without_the_job_keeps_its_place_and_takes_the_jobs_limits(app, sql):
+    app.job(
+        lambda: None,
+        name="job",
+        queue="q",
+        max_attempts=9,
+        concurrency_group="g",
+        concurrency_limit=2,
+        cost_units=4,
+    )
+    job_id = sql.insert(handler="job", priority=1, max_attempts=2)
+    assert app.worker().flush() == 1
+    assert options_of(sql, job_id) == ("default", 1, 2, "g", 2, 4)
+
+
+def test_a_computed_group_is_written_at_dispatch_or_else_before_the_job_runs(app, sql):
+    @app.job(concurrency_group=lambda tenant: f"tenant-{tenant}", concurrency_limit=1)
+    def sync(tenant: int, page: int = 1): ...
+
+    ours, theirs = sync.dispatch(7), sql.insert(handler="sync", payload='{"tenant": "8"}')
+    assert sql.job(ours)["concurrency_group"] == "tenant-7"
+    assert app.worker().flush() == 2
+    assert (sql.job(theirs)["concurrency_group"], sql.state(theirs)) == ("tenant-8", ("completed", 1))
+
+
+def test_times_are_utc_whatever_the_servers_zone(app, sql):
+    job = sql.job(app.dispatch("a", delay=datetime.timedelta(hours=1)))
+    now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
+    assert abs(job["created_at"] - now) < datetime.timedelta(minutes=5)
+    assert job["available_at"] - job["created_at"] == datetime.timedelta(hours=1)
+
+
+def test_users_text_stays_text(app, sql):
+    text = "'); DROP TABLE queuety_jobs; -- %s \\"
+    seen = []
+    job = app.job(lambda value: seen.append(value), name=text, queue=text, concurrency_group=text)
+    job.dispatch(text)
+    assert (app.worker().flush([text]), seen) == (1, [text])
+
+
+def test_a_class_job_is_dispatched_as_an_instance(app, sql):
+    @app.job
+    @dataclass
+    class Import:
+        supplier_id: int
+
+        def handle(self): ...
+
+    assert sql.job(app.dispatch(Import(7)))["payload"] == '{"supplier_id":7}'
+    with pytest.raises(UsageError, match="cannot dispatch a dict"):
+        app.dispatch({})
+
+
+def test_bulk_dispatch_takes_any_iterable_and_is_all_or_nothing(app, sql):
+    assert app.dispatch_many("a", iter([])) == 0
+    assert app.dispatch_many("a", ({"n": n} for n in range(2500))) == 2500
+    sql.rows("ALTER TABLE queuety_jobs ADD CHECK (payload <> '{\"n\":-1}')")
+    with pytest.raises(DatabaseError):
+        app.dispatch_many("a", ({"n": n} for n in range(2500, -2, -1)))
+    assert sql.column("SELECT payload FROM queuety_jobs ORDER BY id") == [f'{{"n":{n}}}' for n in range(2500)]
+
+
+def test_unique_returns_the_live_job_and_makes_another_once_it_has_ended(app):
+    job = app.job(lambda a, b: None, name="job")
+    ordinary = job.dispatch(1, 2)
+    unique = job.options(unique=True)
+    first = unique.dispatch(a=1, b=2)
+    assert first != ordinary
+    assert unique.dispatch(b=2, a=1) == first != unique.dispatch(a=1, b=3)
+    app.worker().flush()
+    assert unique.dispatch(a=1, b=2) != first
+
+
+def test_unique_holds_among_threads(app, sql):
+    with ThreadPoolExecutor(12) as threads:
+        ids = set(threads.map(lambda n: app.dispatch("a", {"n": n % 3}, unique=True), range(120)))
+    assert len(ids) == sql.count() == 3
+
+
+def test_after_waits_for_completion_and_keeps_its_own_delay(app, sql):
+    ran = []
+    job = app.job(lambda tag: ran.append(tag), name="job")
+    parent = job.options(queue="first").dispatch("parent")
+    child = job.options(after=parent, priority="urgent").dispatch("child")
+    late = job.options(after=child, delay=600).dispatch("late")
+    assert app.worker().flush() == 0
+    assert app.worker().flush("default,first") == 2
+    assert ran == ["parent", "child"]
+    assert 570 < sql.due_in(late) <= 600
+    job.options(after=parent).dispatch("after the fact")
+    assert app.worker().flush() == 1
+
+
+def test_after_a_job_that_does_not_exist_is_refused(app):
+    with pytest.raises(UsageError, match="no job 99"):
+        app.dispatch("a", after=99)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_app_survives_fork(app, sql):
+    def session():
+        return app._database.run(lambda db: db.rows("SELECT CONNECTION_ID()"))
+
+    before = session()
+    if (pid := os.fork()) == 0:
+        try:
+            app.dispatch("child")
+            shared = session() == before
+            app._database.close()
+            os._exit(shared)
+        finally:
+            os._exit(2)
+    assert os.waitpid(pid, 0)[1] == 0
+    assert (session(), sql.count()) == (before, 1)

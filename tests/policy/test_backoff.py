@@ -1,0 +1,34 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from queuety.policy.backoff import poll_pause, replacement_delay, retry_delay
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+
+
+@pytest.mark.parametrize(
+    ("backoff", "delays"),
+    [
+        ("exponential", [60, 120, 240, 480, 960, 1920, 3600, 3600]),
+        ("linear", [60, 120, 180]),
+        ("fixed", [60, 60, 60]),
+        ((1, 5), [1, 5, 5]),
+    ],
+)
+def test_retry_delays(backoff, delays):
+    assert [retry_delay(backoff, n) for n in range(1, len(delays) + 1)] == delays
+
+
+@seeded
+@given(st.floats(0, 1e6), st.floats(0, 1e6), st.floats(0.001, 60))
+def test_the_poll_pause_grows_with_the_quiet_up_to_its_bound(idle, more, longest):
+    assert 0 < poll_pause(idle, longest) <= poll_pause(idle + more, longest) <= longest
+
+
+@seeded
+@given(st.integers(1, 10**6))
+def test_replacement_backs_off_but_never_stalls_a_queue_of_crashing_jobs(crashes):
+    assert replacement_delay(crashes, in_job=False) <= replacement_delay(crashes + 1, in_job=False) <= 30
+    assert replacement_delay(crashes, in_job=True) <= 1
+    assert (replacement_delay(crashes, in_job=False) == 0) == (crashes == 1)

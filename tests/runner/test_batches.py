@@ -1,0 +1,87 @@
+from collections import Counter
+
+import pytest
+
+from tests.harness.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def _measured_as_quick(sql):
+    sql.profile("task")
+
+
+def batch_around(site, **odd_one):
+    site.dispatch_many("task", [{}] * 20 + [odd_one] + [{}] * 20)
+    return 21
+
+
+def claims_made(sql):
+    return sql.value("SELECT COUNT(*) FROM queuety_jobs WHERE claim_batched")
+
+
+def test_quick_jobs_are_batched_unless_prefetch_is_one(site, sql):
+    site.dispatch_many("task", [{}] * 50)
+    site.run("flush", worker_prefetch=1)
+    assert claims_made(sql) == 0
+    sql.rows("UPDATE queuety_logs SET duration_ms = 0")
+    site.dispatch_many("task", [{}] * 50)
+    site.run("flush")
+    assert claims_made(sql) > 40
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_attempts": 1}, {"concurrency_group": "g", "concurrency_limit": 99}], ids=str
+)
+def test_limited_jobs_and_last_attempts_go_alone(site, sql, options):
+    site.dispatch_many("task", [{}] * 40, **options)
+    assert site.run("flush").stdout == "Ran 40 jobs.\n"
+    assert claims_made(sql) == 0
+
+
+def test_a_dragging_job_has_its_neighbours_saved_or_handed_on(site, sql):
+    slow = batch_around(site, until="go")
+    site.pool(1)
+    eventually(
+        lambda: sql.count("status = 'completed'") == sql.count("status = 'pending' AND attempts = 0") == 20
+    )
+    assert sql.job(slow)["claim_batched"]
+    site.run("flush")
+    assert sql.count("status = 'completed' AND id > %s AND NOT claim_batched", slow) == 20
+    site.release()
+    eventually(lambda: sql.count("status = 'completed' AND attempts = 1") == 41)
+    assert set(Counter(note["id"] for note in site.notes("start")).values()) == {1}
+    assert sql.value("SELECT COUNT(*) FROM queuety_logs WHERE job_id") == 41
+
+
+def test_a_job_that_kills_its_process_is_buried_and_its_neighbours_are_unharmed(site, sql):
+    killer = batch_around(site, crash=True)
+    site.pool(1)
+    (hook,) = site.await_notes("failed")
+    eventually(lambda: sql.count("handler = 'task' AND status = 'completed' AND attempts = 1") == 40)
+    assert sql.state(killer) == ("buried", 3)
+    assert "killed by SIGKILL" in hook["message"]
+    runs = Counter(note["id"] for note in site.notes("start"))
+    assert (runs.pop(killer), set(runs.values())) == (3, {1})
+
+
+def test_a_failure_in_a_batch_is_its_own(site, sql):
+    failing = batch_around(site, fail=True)
+    assert site.run("flush").stdout == "Ran 43 jobs.\n"
+    assert (sql.state(failing), sql.count("status = 'completed' AND attempts = 1")) == (("buried", 3), 40)
+
+
+def test_a_batch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql):
+    site.define("""
+        @app.job
+        def wreck(now: bool = False):
+            if now and not Path("wrecked").exists():
+                Path("wrecked").touch()
+                os.kill(os.getppid(), signal.SIGKILL)
+                time.sleep(60)
+    """)
+    sql.profile("wreck")
+    site.dispatch_many("wreck", [{}] * 20 + [{"now": True}] + [{}] * 20)
+    site.start("work", worker_lease=2).wait()
+    assert sql.count("status = 'processing'") == 41
+    site.pool(1)
+    eventually(lambda: sql.count("status = 'completed' AND attempts = 1 AND NOT claim_batched") == 41)

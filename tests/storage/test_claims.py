@@ -1,0 +1,110 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from queuety.records import Failure, Limits, Outcome, Result
+from queuety.settlement import settle
+from queuety.storage import claims, lanes
+from queuety.storage.claims import Terms
+from queuety.storage.lanes import Cursor
+from queuety.storage.session import OwnSession
+
+
+def claim(db, token, count=1):
+    for head in lanes.first(db, "default", 1):
+        if rows := claims.lock_front(db, head, count):
+            return claims.take(db, rows, Terms(Limits(), 3, 0, False), "worker", token)
+    return []
+
+
+def rows_read(db):
+    return int(db.rows("SHOW SESSION STATUS LIKE 'Handler_read_next'")[0][1])
+
+
+def test_32_claimers_complete_each_job_exactly_once(app, sql, database):
+    app.dispatch_many("a", ({} for _ in range(1500)))
+
+    def work(number):
+        done = []
+        with closing(database.connect()) as db:
+            while True:
+                db.execute("BEGIN")
+                held = claim(db, number + 1, count=1 + number % 3)
+                db.execute("COMMIT")
+                if not held:
+                    break
+                done += [each.id for each in held]
+                db.execute("BEGIN")
+                assert len(settle(db, [Result(c.id, c.token, Outcome.COMPLETED) for c in held])) == len(held)
+                db.execute("COMMIT")
+        return done
+
+    with ThreadPoolExecutor(32) as threads:
+        runs = Counter(job_id for done in threads.map(work, range(32)) for job_id in done)
+    assert (len(runs), set(runs.values())) == (1500, {1})
+    assert sql.count("status = 'completed' AND attempts = 1") == 1500
+    assert sql.value("SELECT COUNT(*) FROM queuety_logs") == 1500
+
+
+def test_an_open_claim_is_skipped_not_waited_for(app, database):
+    first, second = app.dispatch("a"), app.dispatch("a")
+    with closing(database.connect()) as slow:
+        slow.execute("BEGIN")
+        assert claim(slow, 1)[0].id == first
+        assert database.transact(lambda db: claim(db, 2))[0].id == second
+
+
+@pytest.mark.parametrize("group", [None, "g"])
+@pytest.mark.parametrize("rows", [3, 5000])
+def test_the_claim_neither_sorts_nor_reads_the_backlog(app, database, monkeypatch, group, rows):
+    app.dispatch_many("a", ({} for _ in range(rows)), concurrency_group=group, delay=3600, priority="urgent")
+    app.dispatch_many("a", ({} for _ in range(rows)), concurrency_group=group)
+    read, plans = OwnSession.rows, []
+
+    def explained(self, statement, args=()):
+        plans.extend(read(self, f"EXPLAIN {statement}", args))
+        return read(self, statement, args)
+
+    with closing(database.connect()) as db:
+        db.execute("BEGIN")
+        before = rows_read(db)
+        with monkeypatch.context() as patch:
+            patch.setattr(OwnSession, "rows", explained)
+            assert claim(db, 1)
+            assert lanes.newest(db, "default", 0, 2)
+        assert rows_read(db) - before < 10
+    assert "idx_lane" in str(plans)
+    assert "filesort" not in str(plans)
+
+
+@pytest.mark.parametrize(
+    "cursor", [None, Cursor("a"), Cursor("a", "g"), Cursor("a", whole_handler=True)], ids=str
+)
+def test_a_step_among_the_lanes_reads_only_its_page(app, database, cursor):
+    for handler, group in (("a", None), ("a", "g"), ("a", "h"), ("b", None)):
+        app.dispatch_many(handler, [{}] * 2000, concurrency_group=group)
+    with closing(database.connect()) as db:
+        before = rows_read(db)
+        assert [stretch.rows for stretch in lanes.page(db, "default", 0, cursor, 32)] == [32]
+        assert rows_read(db) - before < 100
+
+
+@pytest.mark.parametrize("outcome", list(Outcome))
+def test_a_result_is_refused_once_its_claim_is_gone(app, sql, database, outcome):
+    job_id = app.dispatch("a")
+    database.transact(lambda db: claim(db, 1))
+    database.transact(lambda db: settle(db, [Result(job_id, 1, Outcome.DEFERRED)]))
+    database.transact(lambda db: claim(db, 2))
+    before = sql.job(job_id)
+    late = Result(job_id, 1, outcome, failure=Failure("Late", "late"))
+    assert database.transact(lambda db: settle(db, [late])) == []
+    assert (sql.job(job_id), sql.logs(job_id)) == (before, [])
+
+
+def test_a_row_that_php_swept_and_claimed_again_is_no_longer_ours(app, sql, database):
+    job_id = app.dispatch("a")
+    database.transact(lambda db: claim(db, 1))
+    sql.rows("UPDATE queuety_jobs SET attempts = attempts + 1")
+    assert database.transact(lambda db: settle(db, [Result(job_id, 1, Outcome.COMPLETED)])) == []

@@ -1,0 +1,59 @@
+from queuety.storage import retention
+from tests.harness.waiting import eventually
+
+OLD = "2020-01-01"
+
+
+def completed(sql, handler="task", **columns):
+    return sql.insert(handler=handler, status="completed", **{"completed_at": OLD} | columns)
+
+
+def test_a_pool_purges_only_what_is_old_its_own_and_unawaited(site, sql):
+    gone = completed(sql)
+    kept = [
+        completed(sql, "a_strangers"),
+        completed(sql, workflow_id=1),
+        completed(sql, completed_at="2100-01-01"),
+        sql.insert(handler="task", status="buried", failed_at=OLD),
+        awaited := completed(sql),
+        sql.insert(handler="task", queue="elsewhere", depends_on=awaited),
+    ]
+    for handler, at in (("task", OLD), ("a_strangers", OLD), ("task", "2100-01-01")):
+        sql.insert("logs", handler=handler, event="completed", created_at=at)
+    site.pool(1)
+    eventually(
+        lambda: (
+            not sql.count("id = %s", gone) and sql.column("SELECT id FROM queuety_logs ORDER BY id") == [2, 3]
+        )
+    )
+    assert sql.column("SELECT id FROM queuety_jobs ORDER BY id") == kept
+
+
+def test_zero_days_keeps_for_ever(site, sql):
+    completed(sql)
+    site.run("flush", retention_days=0)
+    assert "0 jobs" in site.run("purge", retention_days=0).stdout
+    assert sql.count() == 1
+    site.run("flush")
+    assert sql.count() == 0
+
+
+def test_a_sweep_gets_past_pages_of_rows_that_it_spares(app, sql, database):
+    app.dispatch_many("theirs", ({} for _ in range(1200)))
+    app.dispatch_many("ours", ({} for _ in range(700)))
+    sql.rows("UPDATE queuety_jobs SET status = 'completed', completed_at = %s", OLD)
+    assert retention.Sweeper(database, retention.completed_jobs(60, {"ours"})).finish() == 700
+    assert sql.count() == 1200
+
+
+def test_purge_takes_an_age_and_says_what_it_did(site, sql):
+    completed(sql, "a_strangers", completed_at=sql.value("SELECT UTC_TIMESTAMP() - INTERVAL 3 HOUR"))
+    assert site.run("purge", app=None).stdout == "Purged 0 jobs and 0 log rows.\n"
+    assert site.run("purge", "--older-than=2h", app=None).stdout == "Purged 1 job and 0 log rows.\n"
+
+
+def test_only_the_unique_keys_of_ended_jobs_go(app, sql, database):
+    ended, waiting = app.dispatch("a", unique=True), app.dispatch("b", unique=True)
+    sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", ended)
+    retention.Sweeper(database, retention.unique_keys).finish()
+    assert sql.column("SELECT job_id FROM queuety_unique_keys") == [waiting]
