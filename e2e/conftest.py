@@ -34,6 +34,13 @@ def pool(new_pool):
     return new_pool()
 
 
+def pytest_collection_modifyitems(items):
+    """xdist first deals two tests to each process, so the long ones go to every other place."""
+    for place, item in enumerate([item for item in items if item.get_closest_marker("long")]):
+        items.remove(item)
+        items.insert(2 * place, item)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """The cluster is gone by the time anyone reads a failure, so its state goes into the report."""

@@ -10,6 +10,7 @@ import pymysql
 from queuety import Defer, Queuety, current_job
 
 app = Queuety()
+time.sleep(float(os.environ.get("IMPORT_SECONDS", 0)))
 
 
 @contextmanager
@@ -21,7 +22,8 @@ def recorded():
         pymysql.connect(**login, autocommit=True, ssl_disabled=True) as connection,
         connection.cursor() as cursor,
     ):
-        cursor.execute("INSERT INTO runs (job, pod) VALUES (%s, %s)", (job.id, os.environ["HOSTNAME"]))
+        where = (job.id, os.environ["HOSTNAME"], os.getppid())
+        cursor.execute("INSERT INTO runs (job, pod, supervisor) VALUES (%s, %s, %s)", where)
         run = cursor.lastrowid
         yield cursor
         cursor.execute("UPDATE runs SET finished = TRUE, signalled = %s WHERE id = %s", (job.stopping, run))

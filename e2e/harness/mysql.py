@@ -105,8 +105,8 @@ class Database:
         server.sql(f"CREATE DATABASE {self.name}")
         self.use_new_login(self.user)
         self.sql(
-            "CREATE TABLE runs (id SERIAL, job BIGINT, pod VARCHAR(253), started DATETIME(3) DEFAULT NOW(3),"
-            " finished BOOL DEFAULT FALSE, signalled BOOL DEFAULT FALSE)"
+            "CREATE TABLE runs (id SERIAL, job BIGINT, pod VARCHAR(253), supervisor INT,"
+            " started DATETIME(3) DEFAULT NOW(3), finished BOOL DEFAULT FALSE, signalled BOOL DEFAULT FALSE)"
         )
         self.sql("CREATE TABLE released (job BIGINT)")
 

@@ -1,6 +1,6 @@
-"""First in the folder because it takes longest, and the others then run while it waits."""
-
 import json
+
+import pytest
 
 from e2e.harness.relay import ApiRelay
 from e2e.harness.release import Release
@@ -21,6 +21,7 @@ def route_through(relay, operator):
     operator.wait()
 
 
+@pytest.mark.long
 def test_scaling_resumes_without_a_restart_after_two_silent_minutes(own_site):
     operator = Release.for_own_namespace(own_site.namespace).install()
     with ApiRelay() as relay:

@@ -33,6 +33,14 @@ def test_a_rollout_lets_running_jobs_finish_and_warns_of_those_that_may_not(pool
     assert [(run["pod"], run["finished"]) for run in pool.database.runs()] == [(old, True)]
 
 
+def test_a_pod_that_is_deleted_while_it_imports_the_app_stops_at_once(pool):
+    pool.create(minReplicas=1, env=[{"name": "IMPORT_SECONDS", "value": "3600"}])
+    (pod,) = until(lambda: [p for p in pool.pod_objects() if p["status"]["phase"] == "Running"])
+
+    pool.delete()
+    until(lambda: pool.namespace.get("pods", pod["metadata"]["name"]) is None)  # its grace period is longer
+
+
 def test_applying_again_and_upgrading_the_chart_under_load_touch_no_pod(pool, operator):
     pool.create(maxReplicas=2).settle(0)
     jobs = pool.hold(2)

@@ -3,6 +3,8 @@
 import random
 import threading
 
+import pytest
+
 from e2e.harness.waiting import throughout, until
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -24,6 +26,7 @@ def two_busy_pods_one_retiring(pool):
     return jobs, next(job for job in jobs if jobs[job] == pod)
 
 
+@pytest.mark.long
 def test_twenty_scale_ins_among_short_and_long_jobs_interrupt_none(pool):
     pool.create(maxReplicas=4, drainSeconds=1, scaling={"idleGraceSeconds": 0}).settle(0)
     chance = random.Random(1)
@@ -134,6 +137,7 @@ def test_a_chosen_pod_that_survives_because_kubernetes_took_another_is_used_agai
     pool.change(minReplicas=1)
     pool.settle(1)
     assert pool.pods() == {chosen}
+    until(lambda: pool.namespace.get("pods", other) is None)
 
     pool.dispatch("work", 1)
     pool.drained()

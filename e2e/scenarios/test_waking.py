@@ -1,6 +1,9 @@
 """What brings a pool back from zero pods, and what does not."""
 
+from contextlib import suppress
+
 from e2e.harness.pools import settings
+from e2e.harness.processes import CommandFailed
 from e2e.harness.waiting import throughout, until
 
 
@@ -10,7 +13,10 @@ def test_a_pod_killed_before_its_drain_ends_has_its_job_retried(pool):
 
     pool.namespace.kubectl("delete", "pod", pod, "--wait=false")
     pool.settle(0)  # a terminating pod's job is no demand
-    pool.namespace.kubectl("delete", "pod", pod, "--grace-period=1")
+    with suppress(CommandFailed):  # the shell may go down with its container
+        pool.namespace.kubectl(
+            "exec", pod, "--", "sh", "-c", f"kill -KILL {pool.database.runs()[0]['supervisor']}"
+        )
 
     until(lambda: len(pool.database.runs()) == 2)
     pool.database.release(job)

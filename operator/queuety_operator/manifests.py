@@ -112,6 +112,9 @@ def _pod_template(pool: Pool) -> Json:
             "terminationGracePeriodSeconds": spec.drain_seconds + HAND_BACK_SECONDS,
             "serviceAccountName": spec.service_account_name,
             "automountServiceAccountToken": None if spec.service_account_name else False,
+            # The kernel drops a signal to PID 1 until it has a handler, so a pod that was deleted while it
+            # started would go on to claim jobs, and be killed in the middle of one.
+            "shareProcessNamespace": True,
             # A Service named queuety would otherwise inject variables that look like settings.
             "enableServiceLinks": False,
             "imagePullSecrets": [{"name": secret.name} for secret in spec.image_pull_secrets] or None,

@@ -9,7 +9,9 @@ from queuety_operator.spec import Json
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
-_START_TIME = timedelta(seconds=30)
+# Past these a pod is taken to be stuck, and no longer holds up a scale-in.
+_POD_START = timedelta(minutes=2)
+_PROCESS_START = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Deployment:
 class Pod:
     name: str
     ready: bool = True
-    starting: bool = False  # its process is new, and may claim a job at any moment
+    starting: bool = False  # it may claim a job at any moment
     terminating: bool = False
     deletion_cost: str | None = None
     trouble: str | None = None  # why it does not start, as Kubernetes' one word for it
@@ -83,19 +85,25 @@ class Pod:
         metadata, status = body["metadata"], body.get("status", {})
         conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
         ready = conditions.get("Ready", {}).get("status") == "True"
-        states = (container.get("state", {}) for container in status.get("containerStatuses", ()))
-        starts = (
-            datetime.fromisoformat(state["running"]["startedAt"]) for state in states if "running" in state
-        )
+        trouble = None if ready else _trouble(status, conditions)
         return cls(
             name=metadata["name"],
             ready=ready,
-            starting=not ready and any(now - start < _START_TIME for start in starts),
+            starting=not ready and _is_starting(body, trouble, now),
             # An evicted pod lingers as Failed, and is no replica either.
             terminating="deletionTimestamp" in metadata or status.get("phase") in ("Failed", "Succeeded"),
             deletion_cost=metadata.get("annotations", {}).get(DELETION_COST),
-            trouble=None if ready else _trouble(status, conditions),
+            trouble=trouble,
         )
+
+
+def _is_starting(body: Json, trouble: str | None, now: datetime) -> bool:
+    """A status lags behind its pod: a container that is said to be waiting may be running already."""
+    if not trouble and now - datetime.fromisoformat(body["metadata"]["creationTimestamp"]) < _POD_START:
+        return True
+    states = (container.get("state", {}) for container in body.get("status", {}).get("containerStatuses", ()))
+    starts = (state["running"]["startedAt"] for state in states if "running" in state)
+    return any(now - datetime.fromisoformat(start) < _PROCESS_START for start in starts)
 
 
 def _trouble(status: Json, conditions: dict[str, Json]) -> str | None:

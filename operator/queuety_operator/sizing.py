@@ -71,7 +71,7 @@ def size(pool: Pool, reading: Reading, last: Size | None, *, replicas: int, read
         short_of_memory=sum(map(_idle_for_memory, claiming)),
     )
     unknown = frozenset(need.unknown if reading.published else ())
-    lookout = (last.lookout if last else Lookout()).after(now, unknown, pod_is_up=bool(staying))
+    lookout = (last.lookout if last else Lookout()).after(now, unknown, pod_is_up=bool(claiming))
     looking = not reading.published or lookout.due <= now
 
     needed = math.ceil(workers / spec.workers_per_pod)

@@ -135,14 +135,14 @@ class _Room:
         seconds = max(profile.mean_seconds, 0.001) if profile else None
         share = lane.ready * (min(1, seconds / self._target) if seconds and self._target else 1)
         reason = None
-        for bound, why in self._bounds(lane.queue, handler.name, limits, seconds):
+        for bound, why in self._bounds(lane.queue, handler, limits, seconds):
             if bound < share:
                 share, reason = max(bound, 0), why
         self._use(lane.queue, handler.name, limits.group, share, share * limits.cost)
         return share, reason
 
     def _bounds(
-        self, queue: str, handler: str, limits: Limits, seconds: float | None
+        self, queue: str, handler: Handler, limits: Limits, seconds: float | None
     ) -> list[tuple[float, Reason]]:
         bounds = []
         group = fold(limits.group or "")
@@ -156,8 +156,8 @@ class _Room:
                 used = self._used.get((kind, name), 0)
                 fits = (budget - used) // limits.cost
                 bounds.append((fits if used else max(fits, 1), Reason.BUDGET))  # one too big runs alone
-        busy = self._used.get(("handler", fold(handler)), 0)
-        for pace in self._backlog.paces.get(fold(handler), ()):
+        busy = self._used.get(("handler", fold(handler.name)), 0)
+        for pace in (*handler.paces, *self._backlog.paces.get(fold(handler.name), ())):
             if pace.window is None:
                 bounds.append((pace.capacity - busy, Reason.LOCK))
             else:

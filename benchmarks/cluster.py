@@ -1,0 +1,127 @@
+"""The operator on the test cluster: e2e/run with python -m benchmarks.cluster [wake] [burst] [pools]"""
+
+import argparse
+import statistics
+import time
+
+from benchmarks.autoscaling.ours import Operator
+from benchmarks.autoscaling.traces import Trace
+from benchmarks.autoscaling.world import Setup, World
+from e2e.harness.kube import Namespace
+from e2e.harness.release import Release
+from e2e.harness.site import Site
+from e2e.harness.waiting import until
+from queuety_operator.spec import ScalingSpec
+
+
+def now(pool):
+    return pool.database.sql("SELECT NOW(3) AS now")[0]["now"]
+
+
+def at_zero(pool):
+    pool.settle(0)
+    until(lambda: not pool.pod_objects())
+    return pool
+
+
+def wake(site, rounds):
+    """From dispatch to the job's first line, with no pod and the default interval. Returns the median."""
+    pool = site.pool("wake").create(scaling={"intervalSeconds": 1})
+    seconds = []
+    for done in range(rounds):
+        at_zero(pool)
+        time.sleep(done / rounds)  # spreads the dispatches over the interval
+        sent = now(pool)
+        pool.dispatch("work", 1)
+        pool.drained()
+        seconds.append((pool.database.runs()[-1]["started"] - sent).total_seconds())
+    pool.delete()
+    print(f"{rounds} wakes from zero: median {statistics.median(seconds):.1f} s, worst {max(seconds):.1f} s")
+    return statistics.median(seconds)
+
+
+def burst(site, jobs, start_seconds):
+    """The same burst on the cluster and in the simulation."""
+    duration, grace, setup = 2, 10, Setup(workers_per_pod=4, max_pods=5, start_seconds=start_seconds)
+    scaling = {"intervalSeconds": 1, "idleGraceSeconds": grace, "targetLatencySeconds": 30}
+    pool = at_zero(site.pool("burst").create(maxReplicas=5, workersPerPod=4, scaling=scaling))
+    sent = now(pool)
+    pool.dispatch("work", jobs, seconds=duration)
+    pod_seconds, last = 0, time.monotonic()
+    while (pods := len(pool.pod_objects())) or not pod_seconds:
+        time.sleep(0.25)
+        pod_seconds += pods * (time.monotonic() - last)
+        last = time.monotonic()
+    pool.assert_undisturbed()
+    waits = [(run["started"] - sent).total_seconds() for run in pool.database.runs()]
+    pool.delete()
+
+    trace = Trace("burst", ((0.5, duration),) * jobs)
+    simulated = World(trace, setup).play(Operator(setup, ScalingSpec(1, grace, 30)))
+    print(f"burst of {jobs} jobs of {duration} s, with simulated pods that start in {start_seconds:.1f} s:")
+    print(
+        f"  cluster     p95 wait {statistics.quantiles(waits, n=20)[-1]:.1f} s, {pod_seconds:.0f} pod-seconds"
+    )
+    print(f"  simulation  p95 wait {simulated.p95_wait:.1f} s, {simulated.pod_seconds:.0f} pod-seconds")
+
+
+def pools(site, operator, count, seconds):
+    """Idle pools on one database, each with a queue of its own and the default interval."""
+    first = at_zero(site.pool("many").create(scaling={"intervalSeconds": 1}))
+    copies = [
+        first.manifest
+        | {"metadata": {"name": f"many-{n}"}, "spec": first.manifest["spec"] | {"queues": [f"queue-{n}"]}}
+        for n in range(1, count)
+    ]
+
+    def at_rest(expected):
+        statuses = [pool.get("status", {}) for pool in site.namespace.list("queuetypools")]
+        idle = [status.get("reason") == "No job is ready." and not status["replicas"] for status in statuses]
+        return idle == [True] * expected
+
+    # Each starts a pod to learn its image's jobs, and one small node cannot start them all at once.
+    for start in range(0, len(copies), 10):
+        site.namespace.apply(*copies[start : start + 10])
+        until(lambda: at_rest(min(start + 11, count)), timeout=300)  # noqa: B023
+    until(lambda: not site.namespace.list("pods"))
+    time.sleep(5)  # Kubernetes' own last writes
+
+    def measure():
+        samples = operator.samples()
+        passes = {s.labels["pool"]: s.value for s in samples if s.name == "queuety_pool_reconciles_total"}
+        return time.monotonic(), passes, {sample.name: sample.value for sample in samples}
+
+    writes, (began, passes_before, before) = site.namespace.api.writes(), measure()
+    time.sleep(seconds)
+    ended, passes_after, after = measure()
+    rates = [(passes_after[pool] - passes_before[pool]) / (ended - began) for pool in passes_after]
+    cores = (after["process_cpu_seconds_total"] - before["process_cpu_seconds_total"]) / (ended - began)
+    print(f"{len(rates)} idle pools for {seconds} s:")
+    print(f"  operator {after['process_resident_memory_bytes'] / 1e6:.0f} MB resident, {cores:.2f} cores")
+    print(
+        f"  readings a second: {min(rates):.2f} in the slowest pool, {statistics.fmean(rates):.2f} on average"
+    )
+    print(f"  API writes: {site.namespace.api.writes() - writes:.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["wake", "burst", "pools"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--jobs", type=int, default=300)
+    parser.add_argument("--pools", type=int, default=100)
+    parser.add_argument("--idle-seconds", type=int, default=30)
+    arguments = parser.parse_args()
+    with Site.open() as site:
+        operator = Release(Namespace.create(site.namespace.api, "queuety")).install()
+        if {"wake", "burst"} & set(arguments.parts):
+            # On average half an interval of that passes before the pod is asked for.
+            start_seconds = wake(site, arguments.rounds) - 0.5
+            if "burst" in arguments.parts:
+                burst(site, arguments.jobs, start_seconds)
+        if "pools" in arguments.parts:
+            pools(site, operator, arguments.pools, arguments.idle_seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""Pools and their surroundings, with only what a test cares about spelt out."""
+
+from pathlib import Path
+
+import yaml
+
+from queuety.policy.scaling import Backlog, Lane, Running
+from queuety.records import Catalog, Handler
+from queuety.storage.workers import Identity, Load, Worker
+from queuety_operator.objects import Deployment
+from queuety_operator.readings import Reading
+from queuety_operator.spec import Pool
+
+CRD = yaml.safe_load((Path(__file__).parents[2] / "crds/queuetypools.yaml").read_text())
+SCHEMA = CRD["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+CATALOG = Catalog({"job": Handler("job")}, longest_time_limit=300)
+
+
+def with_defaults(value, schema):
+    """As the API server fills them in."""
+    if "properties" not in schema:
+        return value
+    fields = schema["properties"]
+    defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+    return {name: with_defaults(item, fields[name]) for name, item in (defaults | value).items()}
+
+
+def pool(name="shop", **spec):
+    base = {"database": {"url": "mysql://shop@mysql/shop"}, "minReplicas": 0}
+    if "targetRef" not in spec:
+        base["image"] = "shop:1"
+    metadata = {"namespace": "store", "name": name, "uid": "uid", "generation": 1, "creationTimestamp": ""}
+    return Pool.parse({"metadata": metadata, "spec": with_defaults(base | spec, SCHEMA["spec"])})
+
+
+def worker(pod, *, busy=0, children=4, retiring=False, retired=False, **load):
+    identity = Identity(f"worker of {pod}", ("default",), "store/shop", pod)
+    return Worker(identity, Load(children, busy, **load), retiring or retired, retired)
+
+
+def reading(*workers, ready=0, handler="job", catalog=CATALOG, published=True, **backlog):
+    lanes = (Lane("default", handler, ready),) if ready else ()
+    running = tuple(
+        Running("default", "job", None, w.identity.name, w.load.busy, w.load.busy)
+        for w in workers
+        if w.load.busy
+    )
+    return Reading(Backlog(("default",), lanes, running, **backlog), workers, catalog, published)
+
+
+def deployment(replicas, **fields):
+    counts = dict.fromkeys(("replicas", "pods", "ready", "updated"), replicas)
+    return Deployment("shop", "1", 1, None, None, **counts | {"observed": True, "failure": None} | fields)

@@ -1,0 +1,57 @@
+"""The grants that docs/security.md lists are enough."""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from queuety import Queuety
+from queuety.errors import DatabaseError
+from queuety.storage import migrations, workers
+from queuety.storage.address import Address
+from queuety.storage.database import Database
+from queuety_operator.readings import Reader
+from tests.kubernetes_operator.builders import pool
+
+PAGE = (Path(__file__).parents[2] / "docs/security.md").read_text()
+
+
+def login(schema, role):
+    user = f"{role}_{schema.name}"
+    schema.rows(f"CREATE USER {user} IDENTIFIED BY 'secret'")
+    for privileges, table in re.findall(rf"^GRANT (.+) ON shop\.(\S+) TO {role};$", PAGE, re.MULTILINE):
+        schema.rows(f"GRANT {privileges} ON {schema.name}.{table} TO {user}")
+    return f"mysql://{user}:secret@{schema.url.rpartition('@')[2]}"
+
+
+def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
+    worker = Queuety(database_url=login(empty_schema, "worker"))
+    migrations.migrate(worker._database, take_over=False)
+    producer = Queuety(database_url=login(empty_schema, "producer"))
+
+    @worker.job
+    def job(number: int = 0) -> None: ...
+
+    first = producer.dispatch("job", {}, unique=True)
+    assert producer.dispatch("job", {}, unique=True) == first
+    producer.dispatch("job", {"number": 1}, after=first)
+    producer.dispatch_many("job", [{"number": 2}] * 2)
+
+    assert worker.worker().flush("default") == 4
+
+
+def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
+    sql.insert(handler="job")
+    reader = Reader(pool())
+
+    with closing(Database(Address.parse(login(sql, "operator")), "queuety_").connect()) as db:
+        assert reader.read(db).backlog.lanes
+        assert reader.census(db, []).unserved == {"default": 1}
+        workers.stamp(db)
+        sql.rows("UPDATE queuety_witness SET stamped_at = '2020-01-01'")
+        workers.stamp(db)
+        workers.retire(db, ["a"])
+        workers.unretire(db, ["a"])
+        with pytest.raises(DatabaseError, match="denied"):
+            db.execute("UPDATE queuety_jobs SET payload = '[]'")

@@ -1,0 +1,110 @@
+import pytest
+
+from queuety.policy.scaling import demand
+from queuety.records import Limits
+from queuety.storage import backlog, queues, workers
+from queuety.storage.backlog import CAP, BacklogReader
+
+DIGITS = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
+
+
+def fill(sql, count, handler="'job'", group="NULL", at="'2020-01-01'", queue="default"):
+    """`handler` and `group` are SQL, and may use the row's number `n`."""
+    sql.rows(
+        f"INSERT INTO queuety_jobs (queue, handler, concurrency_group, payload, available_at)"
+        f" WITH digits AS ({DIGITS}),"
+        " numbers AS (SELECT a.d + 10 * b.d + 100 * c.d + 1000 * e.d + 10000 * f.d AS n"
+        f"  FROM digits a, digits b, digits c, digits e, digits f WHERE 10000 * f.d < {count})"
+        f" SELECT '{queue}', {handler}, {group}, '[]', {at} FROM numbers WHERE n < {count}"
+    )
+
+
+def read(database, **options):
+    return database.run(BacklogReader(["default"], **options).read)
+
+
+def counts(found):
+    return {(lane.handler, lane.limits.group): lane.ready for lane in found.lanes}
+
+
+def test_ready_jobs_are_counted_by_lane(sql, database):
+    fill(sql, 3, "'a'")
+    fill(sql, 2, "'a'", "'g'")
+    sql.insert(handler="b", concurrency_group="h", concurrency_limit=2, cost_units=5)
+    fill(sql, 4, "'delayed'", at="'2999-01-01'")
+    fill(sql, 4, queue="other")
+    sql.insert(handler="done", status="completed")
+
+    found = read(database)
+
+    assert counts(found) == {("a", None): 3, ("a", "g"): 2, ("b", "h"): 1}
+    assert Limits("h", 2, 5) in {lane.limits for lane in found.lanes}
+    assert all(lane.oldest_seconds > 86400 and not lane.capped for lane in found.lanes)
+
+
+def test_counts_stay_exact_across_the_pages_of_a_larger_backlog(sql, database):
+    fill(sql, 2100, "CONCAT('h', MOD(n, 3))", "CONCAT('g', MOD(n, 10))")
+    assert counts(read(database)) == {(f"h{h}", f"g{g}"): 70 for h in range(3) for g in range(10)}
+
+
+def test_a_lane_past_the_cap_hides_no_other_and_costs_no_more_as_it_grows(sql, database):
+    def rows_read(db):
+        def total():
+            return sum(int(value) for _, value in db.rows("SHOW SESSION STATUS LIKE 'Handler_read%'"))
+
+        before = total()
+        found = BacklogReader(["default"]).read(db)
+        assert counts(found) == {("big", None): CAP, ("small", None): 1}
+        assert {lane.handler for lane in found.lanes if lane.capped} == {"big"}
+        return total() - before
+
+    fill(sql, CAP + 1, "'big'")
+    sql.insert(handler="small", available_at="2021-01-01")
+    at_the_cap = database.run(rows_read)
+    fill(sql, CAP, "'big'")
+    assert database.run(rows_read) < at_the_cap * 1.1
+
+
+def test_among_too_many_lanes_successive_readings_reach_them_all(sql, database):
+    fill(sql, 12_000, group="CONCAT('g', n)")
+    reader = BacklogReader(["default"])
+    first, second = database.run(reader.read), database.run(reader.read)
+    assert len(first.lanes) < 12_000 == len(counts(first) | counts(second))
+
+
+def test_phps_workflow_steps_count_only_for_phps_workers(sql, database):
+    sql.insert(handler="step", workflow_id=1)
+    assert counts(read(database)) == {}
+    assert counts(read(database, php_workers=True)) == {("step", None): 1}
+
+
+def test_history_and_pauses_reach_the_rule(sql, database):
+    fill(sql, 300)
+    sql.profile("job", ms=1000)
+    assert demand(read(database), None, 30).workers == 10
+    database.run(lambda db: queues.pause(db, "DEFAULT"))
+    assert demand(read(database), None, 30).workers == 0
+
+
+@pytest.mark.parametrize(("lease", "running"), [(60, 1), (-1, 0)])
+def test_a_batch_is_one_running_child_until_its_lease_lapses(sql, database, lease, running):
+    who = workers.Identity("pod", ("default",))
+    database.run(lambda db: workers.renew(db, who, workers.Load(), lease, retired=False))
+    for _ in range(3):
+        sql.insert(
+            handler="job", status="processing", attempts=1, claim_attempt=1, claimed_by="pod", claim_token=7
+        )
+
+    found = read(database)
+
+    need = demand(found, None, 30)
+    assert (need.running, found.chores_due, need.workers) == (running, not running, 1)
+
+
+def test_queues_that_nobody_serves_are_those_with_ready_jobs_and_no_pause(sql, database):
+    for queue in ("default", "forgotten", "paused"):
+        fill(sql, 2, queue=queue)
+    fill(sql, 2, queue="later", at="'2999-01-01'")
+    database.run(lambda db: queues.pause(db, "paused"))
+
+    assert database.run(lambda db: backlog.ready_elsewhere(db, ["Default"])) == {"forgotten": 2}
