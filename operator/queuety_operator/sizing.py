@@ -94,6 +94,8 @@ def _work(need: Demand, workers: int, reading: Reading) -> str:
     if need.running or need.runnable:
         ready = f"{need.runnable}{'+' if need.capped and need.runnable else ''}"
         text = f"{need.running} running and {ready} ready jobs need {counted(workers, 'worker')}"
+    elif need.schedule_due:
+        text = "A schedule is due"
     elif reading.backlog.chores_due:
         text = "Jobs wait for a worker to recover or release them"
     else:

@@ -40,6 +40,12 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
 
     assert worker.worker().flush("default") == 4
 
+    steps = [app.step(lambda state: {"done": True}, name="step") for app in (producer, worker)]
+    run = producer.workflow("w").wait_for_signal("go", timeout=60).then(steps[0]).dispatch()
+    producer.workflows.signal(run, "go")
+    worker.worker().flush("default")
+    assert producer.workflows.get(run).state == {"done": True}
+
 
 def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
     sql.insert(handler="job")

@@ -4,6 +4,7 @@ import pytest
 
 from queuety.middleware import RateLimited, Timeout
 from queuety.records import Catalog, Handler
+from queuety.runner import catalog
 from queuety.settings import Settings
 from queuety.storage import workers
 from queuety_operator import sizing, status
@@ -17,7 +18,7 @@ def publish(database, shop, catalog):
 
 
 def catalog_of(app):
-    return app._registry.catalog(Settings(), ("default",))
+    return catalog.of(app._registry, Settings(), ("default",))
 
 
 def pods_for(database, shop):

@@ -1,6 +1,6 @@
 import pytest
 
-from queuety.records import Catalog, Closure, Reason
+from queuety.records import Catalog, Closure, Closures, Reason
 from queuety_operator import sizing
 from queuety_operator.readings import Cause, Fault
 from tests.kubernetes_operator.builders import pool, reading, worker
@@ -20,7 +20,7 @@ def size(spec, found, last=None, *, replicas=0, now=0):
         ({"suspend": True, "minReplicas": 2}, reading(ready=9), 0, "The pool is suspended."),
         (
             {},
-            reading(ready=9, closures={"job": Closure(Reason.RATE, 5)}),
+            reading(ready=9, closures=Closures([Closure("job", Reason.RATE, 5)])),
             0,
             "No job can run (9 held by rate).",
         ),

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queuety.policy.scaling import Backlog, Lane, Peaks, Running, demand, workers_wanted
-from queuety.records import Budgets, Catalog, Closure, Handler, Limits, Pace, Profile, Reason
+from queuety.records import Budgets, Catalog, Closure, Closures, Handler, Limits, Pace, Profile, Reason
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
@@ -58,7 +58,7 @@ def test_work_that_cannot_run_adds_nothing_and_is_accounted_for():
     lane = Lane("q", "a", 100)
     paused = demand(backlog(lane, paused=frozenset("q")), None, 30)
     unknown = demand(backlog(lane), Catalog({}), 30)
-    closed = demand(backlog(lane, closures={"a": Closure(Reason.THROTTLE, 60)}), None, 30)
+    closed = demand(backlog(lane, closures=Closures([Closure("a", Reason.THROTTLE, 60)])), None, 30)
 
     assert (paused.workers, paused.paused) == (0, 100)
     assert (unknown.workers, unknown.unknown) == (0, {"a": 100})

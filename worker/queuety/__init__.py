@@ -8,6 +8,7 @@ from queuety.errors import (
     Defer,
     JobFailed,
     JobTimeout,
+    NotFound,
     PayloadError,
     QueuetyError,
     SchemaError,
@@ -17,6 +18,8 @@ from queuety.errors import (
 from queuety.jobs.context import CurrentJob, current_job
 from queuety.jobs.function import Job
 from queuety.records import Priority
+from queuety.workflows.builder import Workflow
+from queuety.workflows.control import WorkflowRun
 
 __version__ = "0.1.0"
 
@@ -29,6 +32,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "JobTimeout",
+    "NotFound",
     "PayloadError",
     "Priority",
     "Queuety",
@@ -36,5 +40,7 @@ __all__ = [
     "SchemaError",
     "SettingsError",
     "UsageError",
+    "Workflow",
+    "WorkflowRun",
     "current_job",
 ]

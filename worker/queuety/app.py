@@ -4,16 +4,25 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
 
+from queuety import webhooks
 from queuety.errors import UsageError
-from queuety.jobs.definition import Definition, JobOptions, Middleware
+from queuety.jobs.definition import Definition, JobOptions, Middleware, Seconds
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
 from queuety.jobs.order import DispatchOptions, Order
 from queuety.jobs.registry import Hook, Registry
+from queuety.jobs.schedule import Overlap, Schedule
+from queuety.policy.recurrence import Recurrence
+from queuety.records import NewJob, Priority
 from queuety.settings import Settings
 from queuety.storage.database import Database
 from queuety.storage.session import Tables
+from queuety.workflows.builder import Workflow
+from queuety.workflows.control import Workflows
+from queuety.workflows.plan import State
+from queuety.workflows.step import Step, StepDefinition, timer
 
 if TYPE_CHECKING:
     from queuety.runner.inline import Worker
@@ -21,6 +30,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 H = TypeVar("H", bound=Hook)
 
 
@@ -36,6 +46,13 @@ class _Decorator(Protocol):
     def __call__(self, target: type[C], /) -> type[C]: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, target: Callable[P, R], /) -> Job[P, R]: ...
+
+
+class _StepDecorator(Protocol):
+    @overload
+    def __call__(self, target: type[T], /) -> type[T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, target: Callable[[State], R], /) -> Step[R]: ...
 
 
 class Queuety:
@@ -55,9 +72,10 @@ class Queuety:
         if connection is not None and not callable(connection):
             raise UsageError("connection= must be a function that returns the connection; use a lambda")
         self._settings = Settings.load(os.environ, settings)
-        self._registry = Registry(middleware)
+        self._registry = Registry(middleware, (timer(), webhooks.delivery()))
         tables = Tables.with_prefix(self._settings.table_prefix)
         self._dispatcher = Dispatcher(self._registry, lambda: self._database, tables, connection)
+        self.workflows = Workflows(lambda: self._database)
 
     @overload
     def job(self, target: type[C], /, **options: Unpack[JobOptions]) -> type[C]: ...  # type: ignore[overload-overlap]
@@ -73,17 +91,50 @@ class Queuety:
         self._registry.add(definition)
         return target if definition.is_class else Job(target, definition, self._dispatcher, {})
 
+    @overload
+    def step(self, target: type[T], /, **options: Unpack[JobOptions]) -> type[T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def step(self, target: Callable[[State], R], /, **options: Unpack[JobOptions]) -> Step[R]: ...
+    @overload
+    def step(self, /, **options: Unpack[JobOptions]) -> _StepDecorator: ...
+    def step(self, target: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions]) -> Any:
+        """Register a function of a run's state, or a class with `handle(state)`, as a workflow step."""
+        if target is None:
+            return lambda target: self.step(target, **options)
+        definition = StepDefinition(target, options)
+        self._registry.add(definition)
+        return target if definition.is_class else Step(target, definition.name)
+
+    def workflow(self, name: str, *, max_cost_units: int | None = None) -> Workflow:
+        """Begin a plan of steps. A run fails rather than let their `cost_units` pass `max_cost_units`."""
+        return Workflow(name, max_cost_units, self._registry, self._dispatcher)
+
     def dispatch(
         self, job: object, payload: Mapping[str, object] | None = None, **options: Unpack[DispatchOptions]
     ) -> int:
         """Store a job, given as an instance of a job class or by name, and return its id."""
-        if isinstance(job, str | Job | type):
-            return self._dispatcher.one(self._order(job, options), {} if payload is None else payload)
-        definition = self._registry.of_class(type(job))
-        if payload is not None:
-            raise UsageError(f"an instance of {definition.name} is its own payload; pass no other")
-        order = Order(definition.name, definition, options)
-        return self._dispatcher.one(order, definition.parameters.of_instance(job))
+        return self._dispatcher.one(*self._request(job, payload, options))
+
+    def schedule(
+        self,
+        job: object,
+        payload: Mapping[str, object] | None = None,
+        *,
+        cron: str | None = None,
+        every: Seconds | None = None,
+        timezone: str | ZoneInfo = "UTC",
+        name: str | None = None,
+        overlap: Overlap = "allow",
+        queue: str | None = None,
+        priority: Priority | int | str | None = None,
+    ) -> None:
+        """Dispatch a job, given as for `dispatch`, at the times of `cron` or `every` so often."""
+
+        def make_job() -> NewJob:
+            order, arguments = self._request(job, payload, {"queue": queue, "priority": priority})
+            return order.recurring_row(arguments)
+
+        self._registry.add_schedule(Schedule(name, make_job, Recurrence.of(cron, every, timezone), overlap))
 
     def dispatch_many(
         self,
@@ -115,12 +166,20 @@ class Queuety:
 
         return Shift(orders, self._registry, self._settings, self._database)
 
-    def _order(self, job: str | Job[..., Any] | type, options: DispatchOptions) -> Order:
+    def _request(self, job: object, payload: object, options: DispatchOptions) -> tuple[Order, object]:
+        if isinstance(job, str | Job | Step | type):
+            return self._order(job, options), {} if payload is None else payload
+        definition = self._registry.of_class(type(job))
+        if payload is not None:
+            raise UsageError(f"an instance of {definition.name} is its own payload; pass no other")
+        return Order(definition.name, definition, options), definition.parameters.of_instance(job)
+
+    def _order(self, job: str | Job[..., Any] | Step[Any] | type, options: DispatchOptions) -> Order:
         if isinstance(job, Job):
             return job.options(**options)._order
-        return self._dispatcher.order(
-            self._registry.of_class(job).name if isinstance(job, type) else job, options
-        )
+        if isinstance(job, type):
+            job = self._registry.of_class(job).name
+        return self._dispatcher.order(job if isinstance(job, str) else job.name, options)
 
     @cached_property
     def _database(self) -> Database:

@@ -96,6 +96,14 @@ def cost_units(value: object) -> int:
     return whole("cost_units", value, 2**32 - 1)
 
 
+def max_cost_units(value: object) -> int:
+    return whole("max_cost_units", value, 2**63)
+
+
+def signal(value: object) -> str:
+    return name("the signal's name", value, 191)
+
+
 def own_group(handler_name: str) -> str:
     """The group of a job that has a concurrency limit and names no group."""
     return group(handler_name[-191:])
@@ -106,3 +114,11 @@ def known_options(what: str, given: Iterable[str], known: Collection[str]) -> No
         if option not in known:
             nearest = difflib.get_close_matches(option, known, 1, 0)[0]
             raise UsageError(f"there is no {what} {option}; did you mean {nearest}?")
+
+
+def secret(value: str) -> str:
+    """Unlike the other checks, this never repeats what it was given."""
+    value = value.strip()
+    if not 0 < len(value) <= 255 or not value.isprintable() or "\N{REPLACEMENT CHARACTER}" in value:
+        raise UsageError("a secret must be one line of 1 to 255 characters, in UTF-8")
+    return value

@@ -17,6 +17,10 @@ class PayloadError(UsageError):
     """A payload is not JSON, is past a limit, or does not fit its job."""
 
 
+class NotFound(QueuetyError, LookupError):
+    """No job, run, schedule or webhook goes by that id or name."""
+
+
 class DatabaseError(QueuetyError):
     """The database refused something."""
 

@@ -1,7 +1,7 @@
 """The values that pass between layers."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Literal, Self
@@ -52,6 +52,8 @@ class Reason(StrEnum):
     SYSTEM_MEMORY = "system_memory"
     TIME = "time"
     REQUESTED = "requested"
+    PAUSED = "paused"  # its handler is
+    RECEIVER = "receiver"  # a webhook's receiver is failing
 
 
 def fold(name: str) -> str:
@@ -106,6 +108,8 @@ class NewJob:
     after: int | None = None
     unique_hash: str | None = None
     checked: bool = False
+    has_failed_hook: bool = False
+    run_id: int | None = None  # the workflow run that it is a step of
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +165,7 @@ class Result:
     seconds: float | None = None
     memory_bytes: int | None = None
     failure: Failure | None = None
+    output: str | None = None  # what a workflow step returned, as JSON
     # For DEFERRED. With no delay the job keeps its place in the queue.
     delay: float | None = None
     reason: Reason | None = None
@@ -193,14 +198,36 @@ class Catalog:
     budgets: Budgets = field(default_factory=Budgets)
     queues: tuple[str, ...] = ()
     longest_time_limit: float | None = None  # None when some job has no limit
+    schedules: frozenset[str] = frozenset()  # their versions
 
 
 @dataclass(frozen=True, slots=True)
 class Closure:
-    """Why a handler's lanes are closed, and for how much longer."""
+    """Why lanes of a handler are closed, and for how much longer. None stands for any queue or group."""
 
+    handler: str
     reason: Reason
     seconds_left: float
+    queue: str | None = None
+    group: str | None = None
+
+
+class Closures:
+    def __init__(self, closures: Iterable[Closure] = ()) -> None:
+        self._by_handler: dict[str, list[Closure]] = {}
+        for closure in sorted(closures, key=lambda closure: -closure.seconds_left):
+            self._by_handler.setdefault(fold(closure.handler), []).append(closure)
+
+    def __iter__(self) -> Iterator[Closure]:
+        return (closure for closures in self._by_handler.values() for closure in closures)
+
+    def of(self, queue: str, group: str | None, *names: str) -> Closure | None:
+        """The longest closure of a lane, whose handler goes by these names."""
+        for name in names:
+            for closure in self._by_handler.get(fold(name), ()):
+                if fold(closure.queue or queue) == fold(queue) and closure.group in (None, group):
+                    return closure
+        return None
 
 
 @dataclass(frozen=True, slots=True)

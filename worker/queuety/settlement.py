@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from queuety import webhooks
 from queuety.jobs import failed_hook
 from queuety.records import Failure, Outcome, Result
-from queuety.storage import claims, dependants, history, jobs, locks
+from queuety.storage import claims, dependants, history, jobs, locks, php_site
 from queuety.storage.claims import Held
 from queuety.storage.session import Session
+from queuety.workflows import progress
 
 _NO_CAUSE = Failure("JobFailed", "the attempt failed")
 
@@ -39,14 +41,22 @@ def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> 
         claims.complete(db, completed)
         dependants.release(db, completed)
     _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
-    history.record(db, [_entry(each) for each in settled if _worth_a_log_row(each)])
+    entries = [(each, _entry(each)) for each in settled if _worth_a_log_row(each)]
+    history.record(db, [entry for _, entry in entries])
+    webhooks.announce(db, [event for each, entry in entries if (event := _event(each.job, entry))])
     if settled:
         locks.release(db, [each.job.id for each in settled])
+    _count_in_batches(db, settled)
+    for each in settled:
+        _advance_run(db, each)
     return settled
 
 
 def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
     """Failures are written one by one. Successes and deferrals are left to be written together."""
+    if job.run_id and result.outcome is Outcome.COMPLETED and result.output is None:
+        lost = Failure("WorkerCrashed", "the step ended, and its worker died before saving what it returned")
+        result = replace(result, outcome=Outcome.DEFERRED, failure=lost)
     if result.outcome not in (Outcome.FAILED, Outcome.BURIED):
         return Settled(job, result, result.outcome)
     failure = result.failure or _NO_CAUSE
@@ -67,6 +77,28 @@ def _hand_back(db: Session, results: Sequence[Result]) -> None:
         alike[result.delay, result.run_alone, result.group].append(result.job_id)
     for (delay, run_alone, group), ids in alike.items():
         claims.hand_back(db, ids, delay=delay, run_alone=run_alone, group=group)
+
+
+def _event(job: Held, entry: history.Entry) -> webhooks.Event | None:
+    return webhooks.of_attempt(entry, is_step=job.run_id is not None) if job.watched else None
+
+
+def _count_in_batches(db: Session, settled: Sequence[Settled]) -> None:
+    ended: dict[int, dict[int, bool]] = defaultdict(dict)
+    for each in settled:
+        if each.job.batch_id and (each.outcome.succeeded or each.outcome is Outcome.BURIED):
+            ended[each.job.batch_id][each.job.id] = each.outcome.succeeded
+    for batch_id in sorted(ended):
+        php_site.count_in_batch(db, batch_id, ended[batch_id])
+
+
+def _advance_run(db: Session, settled: Settled) -> None:
+    job, result = settled.job, settled.result
+    if job.run_id and settled.outcome.succeeded:
+        progress.step_completed(db, job.run_id, job.id, result.output)
+    elif job.run_id and settled.outcome is Outcome.BURIED:
+        cause = result.failure or _NO_CAUSE
+        progress.step_lost(db, job.run_id, job.id, f"was buried: {cause.kind}: {cause.message}")
 
 
 def _worth_a_log_row(settled: Settled) -> bool:

@@ -7,7 +7,7 @@ from typing import NoReturn
 import click
 
 from queuety import __version__, settings
-from queuety.cli import database, jobs, queues, status, work
+from queuety.cli import database, jobs, queues, schedules, status, webhooks, work, workflows
 from queuety.cli.loading import app_option
 from queuety.cli.output import plain
 from queuety.errors import QueuetyError, UsageError
@@ -29,6 +29,7 @@ for command in (
     *(database.migrate, database.recover, database.purge),
     *(work.dev, work.work, work.flush),
     *(jobs.dispatch, status.status, queues.pause, queues.resume),
+    *(workflows.workflow, schedules.schedule, webhooks.webhook),
 ):
     queuety.add_command(command)
 

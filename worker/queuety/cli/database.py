@@ -6,11 +6,11 @@ import click
 
 from queuety.cli import logs
 from queuety.cli.loading import any_app, app_option
-from queuety.cli.output import count, say
+from queuety.cli.output import count, say, warn
 from queuety.cli.values import Duration
 from queuety.records import Outcome
 from queuety.runner import recovery
-from queuety.storage import migrations, retention
+from queuety.storage import migrations, php_site, retention
 
 _DAY = 86400
 _FATES = {Outcome.FAILED: "to be retried", Outcome.DEFERRED: "handed back", Outcome.BURIED: "buried"}
@@ -28,6 +28,8 @@ def migrate() -> None:
     applied = migrations.migrate(app._database, take_over=True)
     state = f"are now at version {applied[-1]}" if applied else "are up to date"
     say(f"The tables {app._database.prefix}* in {app._database.address} {state}.")
+    if warning := app._database.run(php_site.zone_warning):
+        warn(warning)
 
 
 @click.command()
@@ -52,7 +54,7 @@ def recover() -> None:
 @click.option("--older-than", type=Duration(), help="For completed jobs. Default: QUEUETY_RETENTION_DAYS.")
 @click.option("--logs-older-than", type=Duration(), help="Default: QUEUETY_LOG_RETENTION_DAYS.")
 def purge(older_than: float | None, logs_older_than: float | None) -> None:
-    """Delete old completed jobs and log rows, of all handlers. Buried jobs stay.
+    """Delete old completed jobs, workflow runs and log rows, of all handlers. Buried jobs stay.
 
     Example: queuety purge --older-than=2d
     """
@@ -60,8 +62,11 @@ def purge(older_than: float | None, logs_older_than: float | None) -> None:
     deleted = []
     for sweep, age, days in (
         (retention.completed_jobs, older_than, app._settings.retention_days),
+        (retention.finished_runs, older_than, app._settings.retention_days),
         (retention.logs, logs_older_than, app._settings.log_retention_days),
     ):
         sweeper = retention.Sweeper(app._database, sweep(days * _DAY if age is None else age, None))
         deleted.append(0 if age is None and not days else sweeper.finish())
-    say(f"Purged {count(deleted[0], 'job')} and {count(deleted[1], 'log row')}.")
+    jobs, runs, log_rows = deleted
+    of_runs = f", {count(runs, 'workflow run')}" if runs else ""
+    say(f"Purged {count(jobs, 'job')}{of_runs} and {count(log_rows, 'log row')}.")

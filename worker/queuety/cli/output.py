@@ -1,8 +1,14 @@
 """What commands print. Users' text stays text: it can carry no terminal code."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import TypeVar
 
 import click
+import msgspec
+
+T = TypeVar("T")
 
 
 def plain(text: str, keep: str = "") -> str:
@@ -16,15 +22,45 @@ def say(text: str) -> None:
     click.echo(plain(text))
 
 
+def warn(text: str) -> None:
+    click.echo(f"warning: {plain(text)}", err=True)
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [header, *([plain(str(cell)) for cell in row] for row in rows)]
+    lines = [header, *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    return "-" if value is None else plain(str(value))
+
+
+def brief(text: str | None, most: int = 80) -> str | None:
+    return text if text is None or len(text) <= most else f"{text[: most - 3]}..."
+
+
+def as_json(value: object) -> None:
+    """In ASCII, so that this too can carry no terminal code."""
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def listing(
+    form: str, items: Sequence[T], nothing: str, header: Sequence[str], row: Callable[[T], Sequence[object]]
+) -> None:
+    if form == "json":
+        as_json(items)
+    elif items:
+        table(header, map(row, items))
+    else:
+        say(nothing)
 
 
 def span(seconds: float) -> str:

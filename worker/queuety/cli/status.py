@@ -72,7 +72,7 @@ def _read(db: Session, app: Queuety, only: Sequence[str]) -> Iterator[QueueStatu
     for key, queue in sorted({fold(name): name for name in names}.items()):
         catalogs = [each for each in published if key in map(fold, each.queues)]
         serving = [worker for worker in living if key in map(fold, worker.identity.queues)]
-        own = [catalog.of(app._registry, app._settings, ())] if app._registry.definitions else []
+        own = [catalog.of(app._registry, app._settings, ())] if app._registry.own else []
         reading = backlog.BacklogReader([queue], stale_timeout=app._settings.stale_timeout).read(db)
         need = scaling.demand(reading, _merged([*own, *catalogs]), 0)
         rest = backlog.at_rest(db, queue)

@@ -1,13 +1,24 @@
 """Option values as people type them."""
 
+import json
 import re
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from queuety import checks
+from queuety.errors import PayloadError, UsageError
+from queuety.jobs import payload as payloads
+from queuety.jobs.payload import Payload
+from queuety.records import MAX_PAYLOAD_BYTES
 
+ID = click.IntRange(1, 2**63)
+
+# Room for indentation and for UTF-16; the limit on a payload itself is checked at dispatch.
+_MOST_INPUT_BYTES = 8 * MAX_PAYLOAD_BYTES
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"([0-9]*\.?[0-9]+)\s*(ms|s|m|h|d|w)(?:(?:ec(?:ond)?|in(?:ute)?|(?:ou)?r|ay|eek)s?)?\s*"
 
@@ -27,6 +38,29 @@ class Duration(click.ParamType[float]):
         return checks.seconds(param.opts[0] if param else self.name, total)
 
 
+class JsonObject(click.ParamType[Payload]):
+    name = "json|@file|-"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Payload:
+        return payloads.decode(
+            given_or_read(value), json.loads
+        )  # which also reads files as Windows saves them
+
+
+def given_or_read(given: str) -> str | bytes:
+    """The text itself, or the content of @file, or for - the standard input."""
+    if given != "-" and not given.startswith("@"):
+        return given
+    try:
+        with sys.stdin.buffer if given == "-" else Path(given[1:]).expanduser().open("rb") as source:
+            content = source.read(_MOST_INPUT_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read the file {given[1:]} ({error.strerror}); check its path") from None
+    if len(content) > _MOST_INPUT_BYTES:
+        raise PayloadError(f"the input is past the limit of {MAX_PAYLOAD_BYTES:,} bytes; pass an id instead")
+    return content
+
+
 def queues_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def read(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
         return checks.queues(",".join(given)) if given else ()
@@ -36,4 +70,7 @@ def queues_option(help: str) -> Callable[[Callable[..., None]], Callable[..., No
 
 format_option = click.option(
     "--format", "form", type=click.Choice(["table", "json"], case_sensitive=False), default="table"
+)
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, 100_000), default=50, show_default=True, help="The most rows to show."
 )

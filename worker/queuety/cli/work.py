@@ -115,7 +115,7 @@ def dev(queues: tuple[str, ...], max_workers: int, max_time: float | None, metri
         log.info("the database is at %s, and its URL is in %s", address, DEV_URL_FILE)
         if not named_app():
             log.warning("no app is named, so no job will run; pass --app module:attribute")
-        named = dict.fromkeys([*(job.queue for job in app._registry.definitions), *_DEFAULT])
+        named = dict.fromkeys([*(job.queue for job in app._registry.own), *_DEFAULT])
         orders = Orders(
             queues or tuple(named),
             most=max_workers,

@@ -41,6 +41,7 @@ class Attempt:
     stopping: Callable[[], bool]
     payload: Payload = field(default_factory=dict)
     began: float | None = None  # when the job's own code was reached, on the monotonic clock
+    returned: object = None
     blame: tuple[BaseException, str] | None = None  # an error, and where outside the job it arose
 
     def transact(self, work: Callable[[Session], T]) -> T:

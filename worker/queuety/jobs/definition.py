@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol, TypedDict
 from queuety import checks
 from queuety.errors import UsageError
 from queuety.jobs.parameters import Arguments, Parameters
+from queuety.jobs.payload import Payload
 from queuety.records import Limits, Priority
 
 Seconds = float | timedelta
@@ -35,16 +36,24 @@ class JobOptions(TypedDict, total=False):
     failed: Callable[..., object] | None
 
 
+class Needless(Exception):
+    """The job has lost its purpose, and is completed as skipped."""
+
+
 class Definition:
-    def __init__(self, target: Callable[..., Any], options: JobOptions) -> None:
+    is_step = False
+
+    def __init__(self, target: Callable[..., Any], options: JobOptions, *, built_in: bool = False) -> None:
+        """A job that is `built_in` runs none of the app's code, and so none of its middleware."""
         checks.known_options("job option", options, JobOptions.__annotations__)
         _require_runnable(target)
         self.target = target
+        self.built_in = built_in
         self.is_class = inspect.isclass(target)
         self.name = checks.handler(options.get("name", getattr(target, "__name__", None)))
         aliases = options.get("aliases", ())
         self.aliases = tuple(map(checks.handler, [aliases] if isinstance(aliases, str) else aliases))
-        self.parameters = Parameters(self.name, target)
+        self.parameters = self._parameters()
         self.queue = checks.queue(options.get("queue", "default"))
         self.priority = checks.priority(options.get("priority", Priority.LOW))
         self.max_attempts = checks.max_attempts(options.get("max_attempts", 3))
@@ -86,12 +95,19 @@ class Definition:
     def has_failed_hook(self) -> bool:
         return self._failed is not None or self._has_method("failed")
 
+    def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
+        return self.parameters.convert(payload, ignore_unknown=ignore_unknown)
+
     def build(self, arguments: Arguments) -> Any:
         """What middleware sees as `job`."""
         return self.target(**arguments) if self.is_class else SimpleNamespace(**arguments)
 
-    def call(self, job: Any) -> object:
+    def call(self, job: Any, arguments: Arguments) -> object:
         return job.handle() if self.is_class else self.target(**vars(job))
+
+    def output(self, payload: Payload, returned: object) -> str | None:
+        """What is kept of a run's return value."""
+        return None
 
     def group_for(self, arguments: Arguments) -> str | None:
         if self._group_of is None:
@@ -110,6 +126,9 @@ class Definition:
         if self._failed:
             return self._failed(lambda: self._with_defaults(arguments()), error)
         return self.build(arguments()).failed(error)
+
+    def _parameters(self) -> Parameters:
+        return Parameters(self.name, self.target)
 
     def _with_defaults(self, arguments: Arguments) -> Arguments:
         return self.parameters.of_instance(self.build(arguments)) if self.is_class else arguments

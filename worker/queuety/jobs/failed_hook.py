@@ -39,7 +39,7 @@ def call(definition: Definition, job_payload: str | None, error: BaseException) 
 
     def arguments() -> Arguments:
         given = php.without_reserved_keys(payload.decode(job_payload or ""))
-        return definition.parameters.convert(given, ignore_unknown=True)
+        return definition.arguments(given, ignore_unknown=True)
 
     try:
         context.attempt().finish(definition.call_failed(arguments, error))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Generic, ParamSpec, TypeVar, Unpack
+from typing import Generic, ParamSpec, TypeVar, Unpack, cast
 
 from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
@@ -39,7 +39,8 @@ class Job(Generic[P, R]):
 
     def options(self, **options: Unpack[DispatchOptions]) -> "Job[P, R]":
         """The same job with these dispatch options."""
-        return Job(self._function, self._definition, self._dispatcher, self._options | options)
+        given = cast(DispatchOptions, {name: value for name, value in options.items() if value is not None})
+        return Job(self._function, self._definition, self._dispatcher, self._options | given)
 
     def __repr__(self) -> str:
         return f"<job {self.name}>"

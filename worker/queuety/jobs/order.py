@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from queuety import checks
+from queuety.errors import UsageError
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Definition, Seconds
 from queuety.records import Limits, NewJob, Priority
@@ -36,11 +37,14 @@ class Order:
         self.unique = bool(given.get("unique"))
         self._definition = definition
         own = NewJob(checks.handler(handler), "")
+        if definition and definition.is_step:
+            raise UsageError(f"{definition.name} is a workflow step; dispatch a workflow that has it")
         if definition:
             own = NewJob(
                 *(definition.name, "", definition.queue, definition.priority),
                 *(definition.max_attempts, definition.limits),
                 checked=True,
+                has_failed_hook=definition.has_failed_hook,
             )
         group, limit = given.get("concurrency_group", own.limits.group), given.get("concurrency_limit")
         self._computes_group = group is None and definition is not None and definition.computes_group
@@ -75,6 +79,11 @@ class Order:
         key = payloads.fingerprint(self._template.handler, payloads.decode(text)) if self.unique else None
         return text, group, key
 
+    def recurring_row(self, payload: object) -> NewJob:
+        if self.unique or self.after or self.connection is not None:
+            raise UsageError('a scheduled job takes no unique, after or connection; see overlap="skip"')
+        return self.row(self.prepare(payload), None)
+
     def row(self, prepared: Prepared, after: int | None) -> NewJob:
         text, group, key = prepared
         job, limits = self._template, self._template.limits
@@ -91,4 +100,5 @@ class Order:
             after,
             key,
             job.checked,
+            job.has_failed_hook,
         )

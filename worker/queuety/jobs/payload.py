@@ -21,30 +21,34 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds itself; flat
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
-def encode(payload: object) -> str:
+def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
     if not isinstance(payload, Mapping):
-        raise PayloadError(f"a payload must map argument names to values, not be {reprlib.repr(payload)}")
+        raise PayloadError(f"a {noun} must map names to values, not be {reprlib.repr(payload)}")
     plain = {}
     for key, value in payload.items():
         if not isinstance(key, str):
-            raise PayloadError(f"payload keys must be strings, not {reprlib.repr(key)}")
+            raise PayloadError(f"{noun} keys must be strings, not {reprlib.repr(key)}")
         try:
             plain[key] = msgspec.to_builtins(value, str_keys=True)
             _check(key, 1)
             _check(plain[key], 1)
         except RecursionError:
-            raise PayloadError(f"payload field {reprlib.repr(key)} {_TOO_DEEP}") from None
+            raise PayloadError(f"{noun} field {reprlib.repr(key)} {_TOO_DEEP}") from None
         except (TypeError, ValueError, msgspec.EncodeError) as error:
             raise PayloadError(
-                f"payload field {reprlib.repr(key)} is not JSON ({error}); pass plain data, such as an id"
+                f"{noun} field {reprlib.repr(key)} is not JSON ({error}); pass plain data, such as an id"
             ) from None
-    text = _ENCODER.encode(plain)
-    if len(text) > MAX_PAYLOAD_BYTES:
+    text = dump(plain)
+    if len(text) > most_bytes:
         raise PayloadError(
-            f"the payload is {len(text):,} bytes of JSON, past the limit of {MAX_PAYLOAD_BYTES:,};"
+            f"the {noun} is {len(text):,} bytes of JSON, past the limit of {most_bytes:,};"
             " store the data elsewhere and pass its id"
         )
     return text
+
+
+def dump(checked: Payload) -> str:
+    return _ENCODER.encode(checked)
 
 
 def _check(value: object, depth: int) -> None:

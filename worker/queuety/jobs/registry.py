@@ -1,32 +1,47 @@
-"""What an app has registered: its jobs, its app-wide middleware and its worker hooks."""
+"""What an app has registered: its jobs and schedules, its app-wide middleware and its worker hooks."""
 
 from collections.abc import Callable, Iterable
 
 from queuety.errors import UsageError
 from queuety.jobs import failed_hook
 from queuety.jobs.definition import Definition, Middleware, middleware_list
+from queuety.jobs.schedule import Schedule
 from queuety.records import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, fold
 
 Hook = Callable[[], object]
 
 
 class Registry:
-    def __init__(self, middleware: Iterable[Middleware] = ()) -> None:
-        self.middleware = middleware_list(middleware)
+    def __init__(self, middleware: Iterable[Middleware], built_in: Iterable[Definition]) -> None:
+        self._middleware = middleware_list(middleware)
         self.definitions: list[Definition] = []
+        self.schedules: dict[str, Schedule] = {}
         self.start_hooks: list[Hook] = []
         self.stop_hooks: list[Hook] = []
         self._by_name: dict[str, Definition] = {}
+        for definition in built_in:
+            self._add(definition)
+
+    @property
+    def own(self) -> list[Definition]:
+        return [definition for definition in self.definitions if not definition.built_in]
+
+    def middleware_around(self, definition: Definition) -> tuple[Middleware, ...]:
+        return () if definition.built_in else self._middleware
+
+    def add_schedule(self, schedule: Schedule) -> None:
+        if self.schedules.setdefault(fold(schedule.name), schedule) is not schedule:
+            raise UsageError(f"there is a schedule called {schedule.name} already; give this one a name=")
 
     def add(self, definition: Definition) -> None:
         for name in definition.names:
             if fold(name).startswith((INTERNAL_PREFIX, PHP_INTERNAL_PREFIX)):
                 raise UsageError(f"the job name {name} has a prefix that is reserved; choose another")
-        self.add_internal(definition)
+        self._add(definition)
         if definition.has_failed_hook:
-            self.add_internal(failed_hook.as_job(definition))
+            self._add(failed_hook.as_job(definition))
 
-    def add_internal(self, definition: Definition) -> None:
+    def _add(self, definition: Definition) -> None:
         for name in definition.names:
             if other := self.find(name):
                 raise UsageError(

@@ -15,7 +15,8 @@ def run(attempt: Attempt, definition: Definition, arguments: Arguments, outer: S
 
     def body(job: Any) -> object:
         attempt.began = attempt.began or time.monotonic()
-        return attempt.finish(definition.call(job))
+        attempt.returned = attempt.finish(definition.call(job, arguments))
+        return attempt.returned
 
     job = definition.build(arguments)
     own = _traced(attempt, "while building its middleware list: ", definition.middleware_for, job, arguments)

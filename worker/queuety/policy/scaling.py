@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from queuety.records import Catalog, Closure, Handler, Limits, Pace, Profile, Reason, fold
+from queuety.records import Catalog, Closures, Handler, Limits, Pace, Profile, Reason, fold
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +43,11 @@ class Backlog:
     lanes: tuple[Lane, ...] = ()
     running: tuple[Running, ...] = ()
     paused: frozenset[str] = frozenset()
-    closures: Mapping[str, Closure] = field(default_factory=dict)
+    closures: Closures = field(default_factory=Closures)
     paces: Mapping[str, list[Pace]] = field(default_factory=dict)
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     chores_due: bool = False  # only a worker can move things on: recovery, or a release of dependants
+    schedules_due: frozenset[str] = frozenset()  # their versions
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,7 @@ class Demand:
     paused: int
     blocked: Mapping[Reason, int]
     unknown: Mapping[str, int]  # by handler
+    schedule_due: bool = False
 
 
 def demand(
@@ -92,7 +94,7 @@ def demand(
             paused += lane.ready
         elif handler is None:
             unknown[lane.handler] += lane.ready
-        elif closure := backlog.closures.get(fold(handler.name)):
+        elif closure := backlog.closures.of(lane.queue, lane.limits.group, handler.name, lane.handler):
             blocked[closure.reason] += lane.ready
         else:
             share, reason = room.take(lane, handler)
@@ -104,8 +106,9 @@ def demand(
             oldest = max(oldest, lane.oldest_seconds)
             overdue |= lane.capped and not reason and lane.oldest_seconds > target_seconds
     workers = running + math.ceil(round(wanted, 6))
+    schedule_due = bool(catalog and catalog.schedules & backlog.schedules_due)
     return Demand(
-        workers=max(workers, int(bool(runnable) or backlog.chores_due)),
+        workers=max(workers, int(bool(runnable) or backlog.chores_due or schedule_due)),
         running=running,
         runnable=runnable,
         oldest_seconds=oldest,
@@ -114,6 +117,7 @@ def demand(
         paused=paused,
         blocked=blocked,
         unknown=unknown,
+        schedule_due=schedule_due,
     )
 
 

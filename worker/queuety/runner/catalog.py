@@ -16,12 +16,17 @@ def of(registry: Registry, settings: Settings, queues: tuple[str, ...]) -> Catal
         settings.budgets,
         queues,
         None if 0 in time_limits else max(time_limits, default=0),
+        frozenset(schedule.version for schedule in registry.schedules.values()),
     )
 
 
 def gated_layers(job: Definition, registry: Registry) -> list[Gated]:
     """Those that are known without the job's arguments."""
-    return [layer for layer in (*registry.middleware, *job.fixed_middleware) if isinstance(layer, Gated)]
+    return [
+        layer
+        for layer in (*registry.middleware_around(job), *job.fixed_middleware)
+        if isinstance(layer, Gated)
+    ]
 
 
 def _handler(job: Definition, registry: Registry) -> Handler:
@@ -32,6 +37,6 @@ def _handler(job: Definition, registry: Registry) -> Handler:
 
 def _time_limit(job: Definition, registry: Registry, settings: Settings) -> float:
     """0 for none."""
-    layers = (*registry.middleware, *job.fixed_middleware)
+    layers = (*registry.middleware_around(job), *job.fixed_middleware)
     own = [job.timeout, *(layer.seconds for layer in layers if isinstance(layer, Timeout))]
     return min(filter(None, own), default=settings.max_execution_time if job.timeout is None else 0)

@@ -9,9 +9,11 @@ from queuety.records import fold
 from queuety.runner.board import Activity, Tenancy
 from queuety.runner.recovery import recover
 from queuety.runner.shift import Mode, Shift
-from queuety.storage import abandoned, dependants, history, locks, retention
+from queuety.schedules import Ticker
+from queuety.storage import abandoned, dependants, history, locks, retention, timetable
 from queuety.storage.backlog import BacklogReader
 from queuety.storage.session import Session
+from queuety.workflows import progress
 
 _DAY = 86400
 _TIDY_SECONDS = 60
@@ -35,20 +37,24 @@ class Chores:
         self._waiters_after = ""
         orders = shift.orders
 
-        # What a run needs done before its first claim.
-        self._opening = [
+        recovering = [_Chore(self._recover, 1)]
+        enabling = [
             _Chore(self._read_profiles, settings.resource_profile_ttl),
             _Chore(self._release_dependants, 1),
             _Chore(self._free_locks, 0.5),
         ]
-        if orders.mode is not Mode.ONCE:
-            self._opening.insert(0, _Chore(self._recover, 1))
+        ticking = [_Chore(Ticker(self._database, shift.registry.schedules.values()).tick, 0.25)]
         tidying = self._tidying()
-        if orders.mode is Mode.FLUSH:
-            self._opening += tidying
-        self._continual = [chore for chore in self._opening if chore.step != self._recover]
-        if orders.mode is Mode.SERVE:
-            self._continual = self._opening + tidying
+        # What is done before the first claim, and what is done from then on.
+        self._opening, self._continual = {
+            Mode.ONCE: (enabling, enabling),
+            # A flush that went on ticking with no time limit might never end.
+            Mode.FLUSH: (
+                recovering + enabling + ticking + tidying,
+                enabling + ticking * bool(orders.max_time),
+            ),
+            Mode.SERVE: (recovering + enabling + ticking, recovering + enabling + ticking + tidying),
+        }[orders.mode]
         if orders.least < orders.most:
             self._continual.append(_Chore(_PoolSizing(shift).step, settings.worker_pool_scale_interval))
 
@@ -104,9 +110,12 @@ class Chores:
             _Chore(self._sweeper(retention.lapsed_limits), 5),
             _Chore(self._sweeper(retention.unique_keys), _TIDY_SECONDS),
             _Chore(lambda: self._database.run(abandoned.forget_dead_workers), _TIDY_SECONDS),
+            _Chore(lambda: self._database.run(timetable.forget_abandoned), _TIDY_SECONDS),
+            _Chore(self._sweeper(progress.fail_broken_runs), _TIDY_SECONDS),
         ]
         for sweep, days in (
             (retention.completed_jobs, self._settings.retention_days),
+            (retention.finished_runs, self._settings.retention_days),
             (retention.logs, self._settings.log_retention_days),
         ):
             if age := days * _DAY:

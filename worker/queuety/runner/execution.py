@@ -11,7 +11,7 @@ from queuety import checks
 from queuety.errors import Bury, Defer, PayloadError, UsageError
 from queuety.jobs import context, failed_hook, payload, php
 from queuety.jobs.context import Attempt
-from queuety.jobs.definition import Definition, Middleware
+from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.parameters import Arguments
 from queuety.jobs.time_limits import Limit, Source, TimeLimits
 from queuety.middleware import RateLimited, pipeline
@@ -94,7 +94,7 @@ class Execution:
         claim = attempt.claim
         arguments = _arguments(attempt, job)
         runtime = php.Runtime.of(claim.payload) or php.Runtime()
-        outer: tuple[Middleware, ...] = self._shift.registry.middleware
+        outer = self._shift.registry.middleware_around(job)
         if runtime.rate_limit:
             outer = (*outer, RateLimited(*runtime.rate_limit))
         timeout = job.timeout if runtime.timeout is None else runtime.timeout
@@ -104,7 +104,11 @@ class Execution:
                 # Written without knowledge of the job. It moves to its group's lane, and is claimed there.
                 return Result(claim.id, claim.token, Outcome.DEFERRED, reason=Reason.CONCURRENCY, group=group)
             pipeline.run(attempt, job, arguments, outer)
-        return Result(claim.id, claim.token, Outcome.SKIPPED if attempt.began is None else Outcome.COMPLETED)
+        if attempt.began is None:
+            return Result(claim.id, claim.token, Outcome.SKIPPED)
+        return Result(
+            claim.id, claim.token, Outcome.COMPLETED, output=job.output(attempt.payload, attempt.returned)
+        )
 
 
 def _arguments(attempt: Attempt, job: Definition) -> Arguments:
@@ -116,7 +120,7 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     except PayloadError as error:
         raise _Unreadable(error) from None
     try:
-        return job.parameters.convert(attempt.payload, ignore_unknown=not claim.checked)
+        return job.arguments(attempt.payload, ignore_unknown=not claim.checked)
     except PayloadError as error:
         if claim.checked:
             raise  # it fitted once, so the code has changed, and another pod's may suit it
@@ -125,6 +129,8 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
 
 def _judge(attempt: Attempt, error: BaseException) -> Result:
     deferred = Result(attempt.claim.id, attempt.claim.token, Outcome.DEFERRED)
+    if isinstance(error, Needless):
+        return replace(deferred, outcome=Outcome.SKIPPED)
     if isinstance(error, Blocked):
         return replace(deferred, delay=error.delay, reason=error.reason)
     if isinstance(error, Defer):

@@ -9,7 +9,7 @@ from queuety.runner.chores import Chores
 from queuety.runner.lease import Lease
 from queuety.runner.rescue import Rescue
 from queuety.runner.shift import Mode, Shift
-from queuety.storage import migrations, workers
+from queuety.storage import migrations, php_site, workers
 from queuety.storage.database import Outage
 
 log = logging.getLogger("queuety")
@@ -59,6 +59,8 @@ class Keeper:
         if shift.orders.migrate:
             migrations.migrate(shift.database, take_over=False)
         migrations.require(shift.database)
+        if warning := shift.database.run(php_site.zone_warning):
+            log.warning("%s", warning)
         if shift.orders.mode is Mode.SERVE:
             self._lease.beat()  # recovery goes by the witness that this stamps
             key = who.template or who.name

@@ -211,7 +211,7 @@ class _Runner:
 
     def _call_failed_hook(self, claim: Claim, job: Definition, error: BaseException, stand_in: int) -> None:
         self._execution.call_failed_hook(claim, job, error)
-        self._shift.database.persist(lambda db: jobs.withdraw(db, stand_in))
+        self._shift.database.persist(lambda db: jobs.withdraw(db, [stand_in]))
 
     def _save(self) -> list[Settled]:
         if not self._unsaved:

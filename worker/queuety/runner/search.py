@@ -63,7 +63,9 @@ class Search:
 
     def _behind(self, queue: str, highest: int) -> Iterator[Head]:
         for priority in range(highest, -1, -1):
-            yield from self._walk.heads(self._db, queue, priority, lambda name: not self._open_job(name))
+            yield from self._walk.heads(
+                self._db, queue, priority, lambda name: not self._open_job(queue, name, None)
+            )
             self._found.thorough &= self._walk.has_lapped(queue, priority)
 
     def _try(self, heads: Iterable[Head], ready: int | None) -> bool:
@@ -73,17 +75,18 @@ class Search:
             if lane in self._tried:
                 continue
             self._tried.add(lane)
-            if (job := self._open_job(head.handler)) and (refusal := self._claim(head, job, ready)):
+            job = self._open_job(head.queue, head.handler, head.limits.group)
+            if job and (refusal := self._claim(head, job, ready)):
                 self._found.refusals.add(refusal)
             if self._found.claims or Reason.WORKER_MEMORY in self._found.refusals:
                 return True
         return False
 
-    def _open_job(self, handler: str) -> Definition | None:
+    def _open_job(self, queue: str, handler: str, group: str | None) -> Definition | None:
         job = self._shift.job(handler)
-        if job and (closure := self._closures.get(fold(job.name))):
+        if job and (closure := self._closures.of(queue, group, job.name, handler)):
             self._found.refusals.add(closure.reason)
-            self._found.reopens_in = min(self._found.reopens_in, float(closure.seconds_left))
+            self._found.reopens_in = min(self._found.reopens_in, closure.seconds_left)
             return None
         return job
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from queuety.policy.scaling import Backlog, Lane, Running
-from queuety.records import Limits, Priority, Profile, fold
-from queuety.storage import dependants, gates, history, lanes, queues
+from queuety.records import Closures, Limits, Priority, Profile, fold
+from queuety.storage import dependants, gates, history, lanes, queues, timetable
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, later, seconds_between
 
 # Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are
@@ -51,10 +51,11 @@ class BacklogReader:
             lanes=ready,
             running=claimed,
             paused=queues.paused(db) if ready else frozenset(),
-            closures=gates.closures(db) if ready else {},
+            closures=gates.closures(db) if ready else Closures(),
             paces=gates.paces(db) if ready else {},
             profiles=self._profiles_of(db, {fold(lane.handler) for lane in ready}),
             chores_due=bool(overdue) or any(job.abandoned and fold(job.queue) in served for job in claimed),
+            schedules_due=timetable.due_in(db, self._served),
         )
 
     def _lanes(self, db: Session, queue: str) -> list[Lane]:

@@ -50,7 +50,9 @@ class Held:
     max_attempts: int
     retry_delay: float
     has_failed_hook: bool
-    batched: bool
+    run_id: int | None
+    batch_id: int | None  # PHP Queuety's
+    watched: bool  # some webhook is registered
 
 
 def lock_front(db: Session, lane: Head, count: int) -> list[Candidate]:
@@ -108,7 +110,8 @@ def take(db: Session, rows: Sequence[Candidate], terms: Terms, worker: str, toke
 def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
     rows = db.rows(
         "SELECT id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook,"
-        f" claim_batched FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" run_id, batch_id, EXISTS (SELECT 1 FROM {db.tables.webhooks})"
+        f" FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE id IN ({id_list(ids)}) AND {OURS} FOR UPDATE"
     )
     return {row[0]: Held(*row) for row in rows}

@@ -5,7 +5,7 @@ Groups, budgets, rates, throttles and locks all pass through here, which makes t
 
 import hashlib
 
-from queuety.records import Closure, Pace, Reason, Usage, fold
+from queuety.records import Closure, Closures, Pace, Reason, Usage, fold
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, later, seconds_between
 
 _TURN_SECONDS = 5
@@ -40,11 +40,20 @@ def hold(db: Session, gate: str, handler: str | None = None, pace: Pace | None =
     )
 
 
-def close(db: Session, gate: str, handler: str, seconds: float) -> None:
-    """Close all of the handler's lanes. The gate must be held."""
+def close(
+    db: Session,
+    gate: str,
+    handler: str,
+    seconds: float,
+    *,
+    queue: str | None = None,
+    group: str | None = None,
+) -> None:
+    """Close the handler's lanes: all, or those of one queue or group. The gate must be held."""
     db.execute(
-        f"UPDATE {db.tables.gates} SET handler = %s, closed_until = {later(seconds)} WHERE name = %s",
-        (handler, gate),
+        f"UPDATE {db.tables.gates} SET handler = %s, closed_queue = %s, closed_group = %s,"
+        f" closed_until = {later(seconds)} WHERE name = %s",
+        (handler, queue, group, gate),
     )
 
 
@@ -52,13 +61,15 @@ def reopen(db: Session, gate: str) -> None:
     db.execute(f"UPDATE {db.tables.gates} SET closed_until = NULL WHERE name = %s", (gate,))
 
 
-def closures(db: Session) -> dict[str, Closure]:
-    """The longest closure of each handler that has one, by folded name."""
+def closures(db: Session) -> Closures:
     rows = db.rows(
-        f"SELECT handler, name, {seconds_between(PRECISELY_NOW, 'closed_until')} FROM {db.tables.gates}"
-        f" FORCE INDEX (idx_closed) WHERE closed_until > {PRECISELY_NOW} ORDER BY closed_until"
+        f"SELECT handler, name, {seconds_between(PRECISELY_NOW, 'closed_until')}, closed_queue, closed_group"
+        f" FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {PRECISELY_NOW}"
     )
-    return {fold(handler): Closure(Reason(gate.partition(":")[0]), left) for handler, gate, left in rows}
+    return Closures(
+        Closure(handler, Reason(gate.partition(":")[0]), float(left), queue, group)
+        for handler, gate, left, queue, group in rows
+    )
 
 
 def paces(db: Session) -> dict[str, list[Pace]]:

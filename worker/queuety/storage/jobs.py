@@ -1,10 +1,10 @@
 """Inserting jobs, and changing them on a user's word."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from queuety.records import MAX_PAYLOAD_BYTES, NewJob
 from queuety.storage.dependants import PARKED
-from queuety.storage.session import NOW, Session, later, whole_second
+from queuety.storage.session import NOW, Session, id_list, later, whole_second
 
 _ROWS_PER_INSERT = 1000
 _BYTES_PER_INSERT = 512 * 1024
@@ -14,17 +14,22 @@ def insert(db: Session, job: NewJob) -> int:
     return db.insert(*_insertion(db, [job]))
 
 
-def insert_many(db: Session, jobs: Iterable[NewJob]) -> None:
+def insert_many(db: Session, jobs: Iterable[NewJob]) -> int | None:
+    """Returns the lowest of the new ids."""
+    return min((db.insert(*_insertion(db, chunk)) for chunk in _chunks(jobs)), default=None)
+
+
+def _chunks(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
     chunk: list[NewJob] = []
     size = 0
     for job in jobs:
         chunk.append(job)
         size += len(job.payload)
         if len(chunk) == _ROWS_PER_INSERT or size > _BYTES_PER_INSERT:
-            db.execute(*_insertion(db, chunk))
+            yield chunk
             chunk, size = [], 0
     if chunk:
-        db.execute(*_insertion(db, chunk))
+        yield chunk
 
 
 def due(delay: float) -> tuple[str, str]:
@@ -39,14 +44,15 @@ def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
         available_at, not_before = due(job.delay)
         rows.append(
             f"(%s,%s,%s,%s,%s,{job.limits.limit or 'NULL'},{job.limits.cost:d},{job.priority:d},"
-            f"{job.max_attempts:d},{job.checked:d},{job.after or 'NULL'},"
+            f"{job.max_attempts:d},{job.checked:d},{job.has_failed_hook:d},"
+            f"{job.run_id or 'NULL'},{job.after or 'NULL'},"
             f"{PARKED if job.after else available_at},{not_before},{NOW})"
         )
         args += (job.queue, job.handler, job.payload, job.unique_hash, job.limits.group)
     return (
         f"INSERT INTO {db.tables.jobs} (queue, handler, payload, payload_hash, concurrency_group,"
-        " concurrency_limit, cost_units, priority, max_attempts, checked, depends_on, available_at,"
-        f" not_before, created_at) VALUES {','.join(rows)}",
+        " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_id,"
+        f" depends_on, available_at, not_before, created_at) VALUES {','.join(rows)}",
         args,
     )
 
@@ -64,9 +70,25 @@ def payload(db: Session, job_id: int) -> str:
     return str(rows[0][0])
 
 
-def withdraw(db: Session, job_id: int) -> None:
-    """Delete a job unless it has been claimed."""
-    db.execute(f"DELETE FROM {db.tables.jobs} WHERE id = %s AND status = 'pending'", (job_id,))
+def withdraw(db: Session, ids: Collection[int]) -> None:
+    """Delete those of the jobs that are pending, and are not being claimed."""
+    pending = ids and db.rows(
+        f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE id IN ({id_list(ids)}) AND status = 'pending' FOR UPDATE SKIP LOCKED"
+    )
+    if pending:
+        db.execute(f"DELETE FROM {db.tables.jobs} WHERE id IN ({id_list(row[0] for row in pending)})")
+
+
+def revive(db: Session, ids: Collection[int]) -> None:
+    """Make buried or waiting jobs ready now. A buried one gets all of its attempts again."""
+    if ids:
+        db.execute(
+            f"UPDATE {db.tables.jobs} SET attempts = IF(status = 'pending', attempts, 0), status = 'pending',"
+            f" available_at = IF(available_at = {PARKED}, available_at, {NOW}), not_before = NULL,"
+            " reserved_at = NULL, failed_at = NULL, claimed_by = NULL"
+            f" WHERE id IN ({id_list(ids)}) AND status IN ('pending', 'buried', 'failed')"
+        )
 
 
 def lock_unique_key(db: Session, key: str) -> int | None:

@@ -17,7 +17,7 @@ NOT_PHPS_OWN = f"workflow_id IS NULL AND LEFT(handler, {len(PHP_INTERNAL_PREFIX)
 
 HEAD = (
     "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked,"
-    " j.run_alone OR j.attempts + 1 >= j.max_attempts"
+    " j.run_alone OR j.run_id IS NOT NULL OR j.attempts + 1 >= j.max_attempts"
 )
 
 

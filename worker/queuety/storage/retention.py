@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from queuety.records import fold
+from queuety.storage import flows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import NOW, Row, Session, id_list, later
@@ -74,6 +75,24 @@ def logs(age: float, handlers: Collection[str] | None) -> Sweep:
         )
         more = len(rows) == _PAGE and any(row[3] for row in rows)
         return Page(_delete(db, db.tables.logs, _expired(rows, handlers)), rows[-1][:1] if more else None)
+
+    return sweep
+
+
+def finished_runs(age: float, handlers: Collection[str] | None) -> Sweep:
+    """Workflow runs that were completed or cancelled. A failed one stays, as a buried job does."""
+
+    def sweep(db: Session, start: Row | None) -> Page:
+        past = "AND (finished_at > %s OR finished_at = %s AND id > %s)" if start else ""
+        rows = db.rows(
+            f"SELECT id, COALESCE(handler, '{flows.TIMER}'), status <> 'failed', finished_at"
+            f" FROM {db.tables.flow_runs} FORCE INDEX (idx_finished) WHERE finished_at < {later(-age)} {past}"
+            f" ORDER BY finished_at, id LIMIT {_PAGE}",
+            start or (),
+        )
+        if expired := _expired(rows, handlers):
+            flows.delete(db, expired)
+        return Page(len(expired), (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
     return sweep
 

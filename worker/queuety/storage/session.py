@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from datetime import UTC, datetime
 from typing import Any, Protocol, Self, TypeVar
 
 import pymysql
@@ -68,6 +69,11 @@ class Tables:
     rate_starts: str
     lock_waiters: str
     unique_keys: str
+    flow_runs: str
+    flow_states: str
+    flow_parts: str
+    flow_signals: str
+    timetable: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:
@@ -85,6 +91,16 @@ class Session(Protocol):
 
     def insert(self, sql: str, args: Args = ()) -> int:
         """Returns the new row's id."""
+
+
+def utc_now(db: Session) -> datetime:
+    now: datetime = in_utc(db.rows(f"SELECT {PRECISELY_NOW}")[0][0])
+    return now
+
+
+def in_utc(value: Any) -> Any:
+    """A column's value, with its zone if it is a time."""
+    return value.replace(tzinfo=UTC) if isinstance(value, datetime) else value
 
 
 class Contention(DatabaseUnavailable):

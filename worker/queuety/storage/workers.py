@@ -142,3 +142,13 @@ def catalogs(db: Session, template: str | None = None) -> dict[str, Catalog]:
         (template, template),
     )
     return {name: msgspec.json.decode(content, type=Catalog) for name, content in rows}
+
+
+def current_catalogs(db: Session) -> list[Catalog]:
+    """Those of the living workers, and the latest of each pool, which may be at zero."""
+    rows = db.rows(
+        f"SELECT content FROM {db.tables.catalogs} c WHERE EXISTS (SELECT 1 FROM {db.tables.workers}"
+        f"  WHERE COALESCE(template, name) = c.template AND lease_until > {PRECISELY_NOW})"
+        f" OR published_at = (SELECT MAX(published_at) FROM {db.tables.catalogs} WHERE pool = c.pool)"
+    )
+    return [msgspec.json.decode(content, type=Catalog) for (content,) in rows]

@@ -111,8 +111,8 @@ class Supervisor:
                 log.error("cannot start the keeper: %s", error)
 
     def _be_keeper(self) -> None:
-        keeper = Keeper(self._shift)
         try:
+            keeper = Keeper(self._shift)
             keeper.open()
         except QueuetyError as error:
             self._signs.fatal = str(error).encode()[:1999]

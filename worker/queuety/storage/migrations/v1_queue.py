@@ -38,6 +38,7 @@ _SHARED = (
             "not_before": "DATETIME(6)",  # available_at to the microsecond
             "checked": _FLAG,  # a job definition accepted the payload
             "run_alone": _FLAG,  # never again in a batch
+            "run_id": "BIGINT UNSIGNED",  # the workflow run that it is a step of
             # The claim. It holds all that a process without the app needs to settle it.
             "claimed_by": "VARCHAR(64)",
             "claim_token": "BIGINT UNSIGNED",
@@ -101,7 +102,13 @@ _SHARED = (
     ),
     Table(
         "webhooks",
-        {"id": ID, "event": "VARCHAR(64) NOT NULL", "url": "VARCHAR(2048) NOT NULL", "created_at": _STAMP},
+        {
+            "id": ID,
+            "event": "VARCHAR(64) NOT NULL",
+            "url": "VARCHAR(2048) NOT NULL",
+            "created_at": _STAMP,
+            "secret": "VARCHAR(255)",  # ours
+        },
     ),
     Table(
         "batches",
@@ -167,6 +174,8 @@ _OWN = (
             # A gate on a handler's default key stands before all of its lanes.
             "handler": "VARCHAR(255)",
             "closed_until": "DATETIME(6)",
+            "closed_queue": "VARCHAR(64)",  # these two narrow a closure to some of the lanes
+            "closed_group": "VARCHAR(191)",
             "capacity": "INT UNSIGNED",
             "window_seconds": "DOUBLE",
             # The job that is first in line for a budget.
@@ -194,4 +203,72 @@ _OWN = (
     ),
 )
 
-STEPS = _SHARED + _OWN
+_RUN = "BIGINT UNSIGNED NOT NULL"
+
+# PHP Queuety has taken the names workflows, signals and schedules.
+_ORCHESTRATION = (
+    Table(
+        "flow_runs",
+        {
+            "id": ID,
+            "name": "VARCHAR(255) NOT NULL",
+            "handler": "VARCHAR(255)",  # that of its first step, which tells whose run it is
+            "plan": "MEDIUMTEXT NOT NULL",
+            "status": "VARCHAR(16) NOT NULL",
+            "stage": "INT UNSIGNED NOT NULL",
+            "parts_left": "INT UNSIGNED NOT NULL",
+            "output_bytes": "BIGINT UNSIGNED NOT NULL",
+            "cost": "BIGINT UNSIGNED NOT NULL",
+            "max_cost": "BIGINT UNSIGNED",
+            "error": "TEXT",
+            "created_at": "DATETIME NOT NULL",
+            "finished_at": "DATETIME",
+        },
+        {"idx_finished": "finished_at"},
+    ),
+    # Apart from the run's row, which every step locks and rewrites.
+    Table(
+        "flow_states",
+        {"run_id": _RUN, "state": "LONGTEXT NOT NULL", "step_input": "LONGTEXT"},
+        primary_key="run_id",
+    ),
+    Table(
+        "flow_parts",
+        {
+            "run_id": _RUN,
+            "job_id": "BIGINT UNSIGNED NOT NULL",
+            "number": "INT UNSIGNED NOT NULL",
+            "output": "LONGTEXT",
+        },
+        primary_key="run_id, job_id",
+    ),
+    Table(
+        "flow_signals",
+        {
+            "id": ID,
+            "run_id": _RUN,
+            "name": "VARCHAR(191) COLLATE utf8mb4_bin NOT NULL",
+            "data": "LONGTEXT NOT NULL",
+        },
+        {"idx_run": "run_id"},
+    ),
+    Table(
+        "timetable",
+        {
+            "name": "VARCHAR(255) NOT NULL",
+            "version": "CHAR(32) CHARACTER SET ascii NOT NULL",
+            "queue": _QUEUE,
+            "content": "LONGTEXT NOT NULL",
+            "next_at": "DATETIME(6) NOT NULL",
+            "registered_at": "DATETIME(6) NOT NULL",
+            # The same in all versions of a name.
+            "paused": _FLAG,
+            "last_at": "DATETIME(6)",
+            "last_job": "BIGINT UNSIGNED",
+        },
+        {"idx_next": "next_at"},
+        primary_key="name, version",
+    ),
+)
+
+STEPS = _SHARED + _OWN + _ORCHESTRATION

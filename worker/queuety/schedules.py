@@ -1,0 +1,105 @@
+"""Turning due times into jobs. A worker ticks only the schedules in its own code."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import msgspec
+
+from queuety.errors import NotFound
+from queuety.jobs.schedule import Overlap, Schedule
+from queuety.policy.recurrence import Recurrence
+from queuety.records import NewJob
+from queuety.storage import jobs, timetable
+from queuety.storage.database import Database
+from queuety.storage.session import Session, utc_now
+from queuety.storage.timetable import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """What a row holds of its schedule, for commands that do not have the app."""
+
+    job: NewJob
+    recurrence: Recurrence
+    overlap: Overlap
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Content":
+        return msgspec.json.decode(entry.content, type=cls)
+
+    @classmethod
+    def of_schedule(cls, schedule: Schedule) -> "Content":
+        return cls(schedule.make_job(), schedule.recurrence, schedule.overlap)
+
+
+class Ticker:
+    def __init__(self, database: Database, schedules: Iterable[Schedule]) -> None:
+        self._database = database
+        self._contents = {each: Content.of_schedule(each) for each in schedules}
+        self._registered: set[Schedule] = set()
+
+    def tick(self) -> None:
+        if not self._contents:
+            return
+        due = self._database.run(lambda db: timetable.dueness(db, [each.version for each in self._contents]))
+        for schedule, content in self._contents.items():
+            if schedule not in self._registered or schedule.version not in due:
+                self._database.transact(partial(register, schedule=schedule, content=content))
+                self._registered.add(schedule)
+            if due.get(schedule.version):
+                self._database.transact(partial(_fire, schedule=schedule, content=content))
+
+
+def register(db: Session, schedule: Schedule, content: Content) -> None:
+    """A new version takes over the pause and the last job of its name."""
+    text, first = msgspec.json.encode(content).decode(), schedule.recurrence.next_after(utc_now(db))
+    earlier = timetable.entries(db, schedule.name, lock=True)
+    shared = earlier[0] if earlier else Entry(schedule.name, "", "", first, False, None, None)
+    timetable.register(
+        db, replace(shared, version=schedule.version, content=text, next_at=first), content.job.queue
+    )
+
+
+def _fire(db: Session, schedule: Schedule, content: Content) -> None:
+    entries = timetable.entries(db, schedule.name, lock=True)
+    now = utc_now(db)
+    for entry in entries:
+        if entry.version != schedule.version or entry.paused or entry.next_at > now:
+            continue
+        timetable.move(db, entry, schedule.recurrence.next_after(now, entry.next_at))
+        if entry.last_at and entry.last_at >= entry.next_at:
+            return  # another version has made the job for this time
+        if content.overlap == "skip" and jobs.status(db, entry.last_job or 0) in ("pending", "processing"):
+            return
+        timetable.note_job(db, entry.name, jobs.insert(db, content.job), now)
+
+
+def pause(db: Session, name: str) -> None:
+    _lock(db, name)
+    timetable.set_paused(db, name, True)
+
+
+def resume(db: Session, name: str) -> None:
+    """The times that fell within the pause are not made up for."""
+    now = utc_now(db)
+    for entry in _lock(db, name):
+        if entry.paused and entry.next_at <= now:
+            timetable.move(db, entry, Content.of(entry).recurrence.next_after(now, entry.next_at))
+    timetable.set_paused(db, name, False)
+
+
+def run(db: Session, name: str) -> int:
+    """Make its job now, whatever its times, its pause and its overlap."""
+    job_id = jobs.insert(db, Content.of(_lock(db, name)[0]).job)
+    timetable.note_job(db, name, job_id, None)
+    return job_id
+
+
+def _lock(db: Session, name: str) -> list[Entry]:
+    if entries := timetable.entries(db, name, lock=True):
+        return entries
+    nearest = difflib.get_close_matches(name, [entry.name for entry in timetable.entries(db)], 1)
+    cure = f"did you mean {nearest[0]}?" if nearest else "start a worker that has it, or pass --app"
+    raise NotFound(f"there is no schedule {name}; {cure}")

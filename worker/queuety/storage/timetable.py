@@ -1,0 +1,96 @@
+"""The rows of schedules: one for each name and version. Whoever changes one locks all of its name."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from queuety.storage.session import NOW, PRECISELY_NOW, Row, Session, in_utc
+
+# A row that no worker has moved on for this long is in nobody's code.
+_ABANDONED_DAYS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str
+    version: str
+    content: str
+    next_at: datetime
+    paused: bool
+    last_at: datetime | None
+    last_job: int | None
+
+    @classmethod
+    def of(cls, row: Row) -> "Entry":
+        name, version, content, next_at, paused, last_at, last_job = map(in_utc, row)
+        return cls(name, version, content, next_at, bool(paused), last_at, last_job)
+
+
+def entries(db: Session, name: str | None = None, *, lock: bool = False) -> list[Entry]:
+    """Of one name or of all. Within a name, the version that was registered last comes first."""
+    rows = db.rows(
+        f"SELECT name, version, content, next_at, paused, last_at, last_job FROM {db.tables.timetable}"
+        f" {'WHERE name = %s' if name else ''} ORDER BY name, registered_at DESC"
+        f" {'FOR UPDATE' if lock else ''}",
+        (name,) if name else (),
+    )
+    return [Entry.of(row) for row in rows]
+
+
+def register(db: Session, entry: Entry, queue: str) -> None:
+    """A version that is there already keeps its times."""
+    db.execute(
+        f"INSERT INTO {db.tables.timetable} (name, version, queue, content, next_at, paused, last_at,"
+        f" last_job, registered_at) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, {PRECISELY_NOW})"
+        f" ON DUPLICATE KEY UPDATE queue = %s, content = %s, registered_at = {PRECISELY_NOW}",
+        (
+            *(entry.name, entry.version, queue, entry.content, entry.next_at),
+            *(entry.paused, entry.last_at, entry.last_job, queue, entry.content),
+        ),
+    )
+
+
+def dueness(db: Session, versions: Collection[str]) -> dict[str, bool]:
+    """Whether each of these is due, if it has a row."""
+    rows = db.rows(
+        f"SELECT version, next_at <= {PRECISELY_NOW} AND NOT paused FROM {db.tables.timetable}"
+        " WHERE version IN %s",
+        (tuple(versions),),
+    )
+    return {version: bool(due) for version, due in rows}
+
+
+def due_in(db: Session, queues: Collection[str]) -> frozenset[str]:
+    """The versions that are due, of those whose jobs go to these queues."""
+    rows = db.rows(
+        f"SELECT version FROM {db.tables.timetable} WHERE next_at <= {PRECISELY_NOW} AND NOT paused"
+        " AND queue IN %s",
+        (tuple(queues),),
+    )
+    return frozenset(version for (version,) in rows)
+
+
+def move(db: Session, entry: Entry, next_at: datetime) -> None:
+    db.execute(
+        f"UPDATE {db.tables.timetable} SET next_at = %s WHERE name = %s AND version = %s",
+        (next_at, entry.name, entry.version),
+    )
+
+
+def note_job(db: Session, name: str, job_id: int, at: datetime | None) -> None:
+    """`at` is None for a job that was asked for by hand, which stands for no due time."""
+    db.execute(
+        f"UPDATE {db.tables.timetable} SET last_job = %s, last_at = COALESCE(%s, last_at) WHERE name = %s",
+        (job_id, at, name),
+    )
+
+
+def set_paused(db: Session, name: str, paused: bool) -> None:
+    db.execute(f"UPDATE {db.tables.timetable} SET paused = %s WHERE name = %s", (paused, name))
+
+
+def forget_abandoned(db: Session) -> None:
+    db.execute(
+        f"DELETE FROM {db.tables.timetable}"
+        f" WHERE next_at < {NOW} - INTERVAL {_ABANDONED_DAYS} DAY AND NOT paused"
+    )

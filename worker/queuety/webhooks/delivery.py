@@ -1,0 +1,63 @@
+"""The internal job that delivers one event to one webhook."""
+
+import hmac
+import json
+import time
+from typing import Any
+
+from queuety.errors import Bury, UsageError
+from queuety.jobs import context
+from queuety.jobs.definition import Definition
+from queuety.records import Reason
+from queuety.storage import gates, webhooks
+from queuety.storage.session import Session
+from queuety.webhooks import receiver
+from queuety.webhooks.events import HANDLER
+
+SECONDS = 5
+# After a failure the receiver rests nine times as long as that took. So a dead one gets a tenth of a worker.
+_REST = 9
+
+
+class DeliveryFailed(Exception):
+    pass
+
+
+def delivery() -> Definition:
+    return Definition(_deliver, {"name": HANDLER, "timeout": SECONDS}, built_in=True)
+
+
+def _deliver(webhook_id: int, body: dict[str, Any]) -> None:
+    attempt = context.attempt()
+    webhook = attempt.transact(webhooks.registered).get(webhook_id)
+    if webhook is None:
+        return
+    try:
+        url = receiver.parse(webhook.url)
+    except UsageError as error:
+        raise Bury(f"webhook {webhook_id}: {error}") from None
+    content = json.dumps(body, separators=(",", ":")).encode()
+    headers = {"Content-Type": "application/json", "X-Queuety-Delivery": str(attempt.claim.id)}
+    if webhook.secret:
+        headers["X-Queuety-Signature"] = (
+            f"sha256={hmac.digest(webhook.secret.encode(), content, 'sha256').hex()}"
+        )
+
+    began = time.monotonic()
+    try:
+        status = receiver.post(url, content, headers, SECONDS - 1)
+    except Exception as error:  # its time limit too
+        problem = f"could not be reached ({type(error).__name__}: {error})"
+    else:
+        if 200 <= status < 300:
+            return
+        problem = f"answered {status}" + (", and redirects are not followed" if 300 <= status < 400 else "")
+    rest = _REST * (time.monotonic() - began)
+    attempt.transact(lambda db: _let_rest(db, attempt.claim.group or "", rest))
+    raise DeliveryFailed(f"webhook {webhook_id} at {url.hostname} {problem}")
+
+
+def _let_rest(db: Session, group: str, seconds: float) -> None:
+    gate = gates.for_key(Reason.RECEIVER, group)
+    gates.hold(db, gate)
+    gates.close(db, gate, HANDLER, seconds, group=group)

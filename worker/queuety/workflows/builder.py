@@ -1,0 +1,104 @@
+"""Writing a plan down, and starting runs of it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from queuety import checks
+from queuety.errors import UsageError
+from queuety.jobs import payload as payloads
+from queuety.jobs.definition import Seconds
+from queuety.jobs.dispatch import Dispatcher
+from queuety.jobs.registry import Registry
+from queuety.workflows import plan, progress
+from queuety.workflows.plan import MAX_STATE_BYTES, MAX_STEPS, Call, ForEach, Stage, Steps, Wait
+from queuety.workflows.step import Step
+
+AnyStep = Step[Any] | type | str
+
+
+class Workflow:
+    """Each method returns a longer workflow, and leaves this one as it is."""
+
+    def __init__(
+        self, name: str, max_cost_units: int | None, registry: Registry, dispatcher: Dispatcher
+    ) -> None:
+        self.name = checks.name("the workflow's name", name, 255)
+        self._max_cost = None if max_cost_units is None else checks.max_cost_units(max_cost_units)
+        self._registry = registry
+        self._dispatcher = dispatcher
+        self._stages: tuple[Stage, ...] = ()
+
+    def then(self, step: AnyStep) -> Self:
+        return self.parallel(step)
+
+    def parallel(self, *steps: AnyStep) -> Self:
+        """Run these at once. What they return is merged in this order."""
+        if not steps:
+            raise UsageError("parallel() needs steps; name at least one")
+        return self._with(Steps(tuple(map(self._call, steps))))
+
+    def for_each(self, key: str, step: AnyStep, *, into: str | None = None) -> Self:
+        """Run the step for each item of `state[key]`, which it gets as `state["item"]`.
+
+        What the steps return becomes the list `state[into]`, in the items' order.
+        """
+        into = None if into is None else checks.name("into", into, 255)
+        return self._with(ForEach(checks.name("the key of for_each", key, 255), self._call(step), into))
+
+    def delay(self, seconds: Seconds) -> Self:
+        return self._with(Wait(None, checks.seconds("delay", seconds)))
+
+    def wait_for_signal(self, name: str, *, timeout: Seconds | None = None) -> Self:
+        """The signal's data is merged into the state. With no signal in time, the run fails."""
+        seconds = None if timeout is None else checks.seconds("timeout", timeout, positive=True)
+        return self._with(Wait(checks.signal(name), seconds))
+
+    def dispatch(
+        self, state: Mapping[str, object] | None = None, *, queue: str | None = None, connection: Any = None
+    ) -> int:
+        """Start a run, and return its id. `queue` beats the steps' own."""
+        if not self._stages:
+            raise UsageError(f"the workflow {self.name} is empty; use what .then(step) returns")
+        text = payloads.encode({} if state is None else state, "state", MAX_STATE_BYTES)
+        stages = _routed(self._stages, None if queue is None else checks.queue(queue))
+        return self._dispatcher.write(
+            connection, lambda db: progress.start(db, self.name, stages, self._max_cost, text), atomic=True
+        )
+
+    def _with(self, stage: Stage) -> Self:
+        longer = copy.copy(self)
+        longer._stages = (*self._stages, stage)
+        if sum(len(plan.calls(each)) or 1 for each in longer._stages) > MAX_STEPS:
+            raise UsageError(f"the workflow {self.name} has more than {MAX_STEPS:,} steps; use for_each")
+        return longer
+
+    def _call(self, step: AnyStep) -> Call:
+        if isinstance(step, type):
+            found = next((each for each in self._registry.own if each.target is step), None)
+        else:
+            found = self._registry.find(step if isinstance(step, str) else getattr(step, "name", ""))
+        if found is None or not found.is_step:
+            raise UsageError(f"{getattr(step, '__name__', step)!r} is no step of this app; give it @app.step")
+        return Call(
+            found.name, found.queue, found.priority, found.max_attempts, found.limits, found.has_failed_hook
+        )
+
+
+def _routed(stages: tuple[Stage, ...], queue: str | None) -> list[Stage]:
+    """A wait's timer goes to the queue of the step before it, where a worker is known to be."""
+    last = queue or next((call.queue for stage in stages for call in plan.calls(stage)), "default")
+    routed: list[Stage] = []
+    for stage in stages:
+        calls = tuple(replace(call, queue=queue or call.queue) for call in plan.calls(stage))
+        last = calls[-1].queue if calls else last
+        match stage:
+            case Steps():
+                routed.append(Steps(calls))
+            case ForEach():
+                routed.append(replace(stage, call=calls[0]))
+            case Wait():
+                routed.append(replace(stage, queue=last))
+    return routed

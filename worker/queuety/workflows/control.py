@@ -1,0 +1,94 @@
+"""`app.workflows`: looking at runs and steering them. None of it needs the workflow's code."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from queuety import checks
+from queuety.errors import NotFound, QueuetyError
+from queuety.jobs import payload as payloads
+from queuety.storage import flows
+from queuety.storage.database import Database
+from queuety.storage.flows import Run, Status
+from queuety.storage.session import Session
+from queuety.workflows.plan import State, Wait
+from queuety.workflows.progress import Progress
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowRun:
+    id: int
+    name: str
+    status: Status  # a string: running, waiting, completed, failed or cancelled
+    state: State
+    error: str | None
+
+
+class Workflows:
+    def __init__(self, database: Callable[[], Database]) -> None:
+        self._database = database
+
+    def get(self, run_id: int) -> WorkflowRun:
+        def read(db: Session) -> WorkflowRun:
+            run = require(db, run_id)  # first: the state is then no older than the status
+            return WorkflowRun(
+                run.id, run.name, run.status, payloads.decode(flows.state(db, run.id)), run.error
+            )
+
+        return self._database().run(read)
+
+    def signal(self, run_id: int, name: str, data: Mapping[str, object] | None = None) -> None:
+        """End the run's wait for this signal, now or when it gets there."""
+        name, text = checks.signal(name), payloads.encode({} if data is None else data, "signal's data")
+
+        def send(db: Session, progress: Progress) -> None:
+            run = _unless(progress.run, "be signalled", Status.COMPLETED, Status.CANCELLED)
+            awaited = [stage.signal for stage in progress.stages[run.stage :] if isinstance(stage, Wait)]
+            if name not in awaited:
+                others = ", ".join(dict.fromkeys(filter(None, awaited))) or "none"
+                raise QueuetyError(f"run {run.id} has no wait for {name} ahead; its signals are: {others}")
+            if flows.kept_signals(db, run.id).count(name) >= awaited.count(name):
+                return  # a repeat
+            flows.keep_signal(db, run.id, name, text)
+            if run.status is Status.WAITING and awaited[0] == name:
+                progress.resume()
+
+        self._change(run_id, send)
+
+    def cancel(self, run_id: int) -> None:
+        """Start no more steps. Those that are running finish, and what they return is dropped."""
+
+        def cancel(db: Session, progress: Progress) -> None:
+            if _unless(progress.run, "be cancelled", Status.COMPLETED).status is not Status.CANCELLED:
+                progress.cancel()
+
+        self._change(run_id, cancel)
+
+    def retry(self, run_id: int, *, max_cost_units: int | None = None) -> None:
+        """Let a failed run go on from the step that failed, with a new cost budget if one is given."""
+        budget = None if max_cost_units is None else checks.max_cost_units(max_cost_units)
+
+        def retry(db: Session, progress: Progress) -> None:
+            run = _unless(progress.run, "be retried", *set(Status) - {Status.FAILED})
+            progress.run = replace(run, max_cost=budget or run.max_cost)
+            progress.resume()
+
+        self._change(run_id, retry)
+
+    def _change(self, run_id: int, change: Callable[[Session, Progress], None]) -> None:
+        def locked(db: Session) -> None:
+            require(db, run_id)  # a locking read would wait for a dispatch that is not committed
+            change(db, Progress(db, require(db, run_id, lock=True)))
+
+        self._database().transact(locked)
+
+
+def require(db: Session, run_id: int, *, lock: bool = False) -> Run:
+    if run := flows.get(db, checks.whole("a run's id", run_id, 2**63), lock=lock):
+        return run
+    raise NotFound(f"there is no workflow run {run_id}; it may have been purged, or not be committed yet")
+
+
+def _unless(run: Run, action: str, *statuses: Status) -> Run:
+    if run.status in statuses:
+        raise QueuetyError(f"run {run.id} is {run.status}, so it cannot {action}")
+    return run
