@@ -34,6 +34,7 @@ def test_many_workers_migrate_at_once(tmp_path, empty_schema):
         (["work", "--app=nowhere:app"], {}, 2, "there is no module nowhere"),
         (["work", "--app=site_jobs:task"], {}, 2, "try --app site_jobs:app"),
         (["work", "--app=broken"], {}, 2, "broken.py, line 1"),
+        (["work"], {"worker_max_memory": "256M"}, 2, "give a number of MB"),
         (["work", "--min-workers=2"], {}, 2, "needs --max-workers"),
         (["work", "--min-workers=3", "--max-workers=2"], {}, 2, "is above"),
         (["work", "--workers=0"], {}, 2, "--workers"),

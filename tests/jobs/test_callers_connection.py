@@ -8,7 +8,7 @@ import sqlalchemy
 from pymysql.cursors import DictCursor
 from sqlalchemy.orm import Session
 
-from queuety import Queuety
+from queuety import Queuety, UsageError
 
 
 @pytest.fixture
@@ -98,3 +98,8 @@ def test_django(sql):
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
     assert sql.column("SELECT handler FROM queuety_jobs ORDER BY id") == ["committed", "outside"]
+
+
+def test_an_engine_is_refused_as_no_connection(app):
+    with pytest.raises(UsageError, match="an open connection or session, not Engine"):
+        app.dispatch("a", connection=sqlalchemy.create_engine("mysql+pymysql://"))

@@ -4,7 +4,10 @@ import enum
 import json
 import uuid
 from dataclasses import dataclass, field
+from datetime import date
+from typing import NamedTuple
 
+import msgspec
 import pytest
 
 from queuety import PayloadError
@@ -121,3 +124,26 @@ def test_an_unreadable_row_is_buried_and_holds_up_nothing(app, sql, payload):
     app.worker().flush()
     assert (sql.state(bad), sql.state(good)) == (("buried", 1), ("completed", 1))
     assert "payload" in sql.job(bad)["error_message"]
+
+
+@pytest.mark.parametrize("base", [msgspec.Struct, NamedTuple])
+def test_a_class_with_no_init_of_its_own_is_converted_and_checked_too(app, base):
+    seen = []
+
+    @app.job
+    class Close(base):
+        day: date
+
+        def handle(self):
+            seen.append(self.day)
+
+    app.dispatch("Close", {"day": "2027-01-31"})
+    with pytest.raises(PayloadError, match="`day`"):
+        app.dispatch("Close", {"day": "junk"})
+    app.worker().flush()
+    assert seen == [date(2027, 1, 31)]
+
+
+def test_equal_sets_make_one_unique_job(app):
+    assert list({0, 8}) != list({8, 0})
+    assert len({app.dispatch("a", {"ids": ids}, unique=True) for ids in ({0, 8}, {8, 0})}) == 1

@@ -86,3 +86,27 @@ def test_starts_that_no_longer_count_are_cleaned_up(app, sql):
     sql.rows("UPDATE queuety_gates SET touched_at = '2020-01-01'")
     app.worker().flush()
     assert sql.rows("SELECT 1 FROM queuety_rate_starts UNION SELECT 1 FROM queuety_gates") == []
+
+
+def test_a_limit_that_another_middleware_hides_is_exact_for_quick_jobs_too(site, sql):
+    site.define("""
+        class PerTenant:
+            def handle(self, job, call_next):
+                return RateLimited(5, 600, key="tenant").handle(job, call_next)
+
+        app.job(lambda: note("start"), name="call", middleware=[PerTenant()])
+    """)
+    sql.profile("call")
+    site.dispatch_many("call", [{}] * 60)
+    site.run("flush")
+    assert (len(site.notes("start")), sql.count("attempts = 0")) == (5, 55)
+
+
+def test_a_release_that_raises_a_limit_need_not_wait_for_the_old_window(make_app):
+    def release(most):
+        app = make_app()
+        return app, app.job(lambda: None, name="call", middleware=[RateLimited(most, 86400)])
+
+    app, call = release(2)
+    app.dispatch_many(call, [{}] * 6)
+    assert [release(most)[0].worker().flush() for most in (2, 2, 5)] == [2, 0, 3]

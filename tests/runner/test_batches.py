@@ -85,3 +85,13 @@ def test_a_batch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql):
     assert sql.count("status = 'processing'") == 41
     site.pool(1)
     eventually(lambda: sql.count("status = 'completed' AND attempts = 1 AND NOT claim_batched") == 41)
+
+
+@pytest.mark.parametrize("by_another_program", [False, True])
+def test_a_large_payload_goes_alone(site, sql, by_another_program):
+    large = batch_around(site, tag="x" * 20_000)
+    if by_another_program:
+        sql.rows("UPDATE queuety_jobs SET run_alone = 0")
+    site.run("flush")
+    assert (sql.job(large)["claim_batched"], len(site.notes(id=large)[0]["tag"])) == (0, 20_000)
+    assert (sql.count("status = 'completed'"), claims_made(sql) >= 20) == (41, True)

@@ -209,3 +209,28 @@ def test_in_process_run_ends_at_max_jobs_and_flush_does_not(make_app):
     app = make_app(worker_max_jobs=2)
     app.dispatch_many(app.job(lambda: None, name="job"), [{}] * 7)
     assert (app.worker().run(), app.worker().flush()) == (2, 5)
+
+
+def test_the_tasks_of_a_failed_attempt_do_not_go_on_inside_the_next(app):
+    charges = []
+
+    async def charge():
+        await asyncio.sleep(0.05)
+        charges.append(current_job().attempt)
+
+    async def check():
+        assert current_job().attempt > 1
+
+    @app.job(backoff=[0])
+    async def pay():
+        await asyncio.gather(charge(), check())
+
+    pay.dispatch()
+    app.worker().flush()
+    assert charges == [2]
+
+
+def test_an_apps_own_log_handlers_get_the_job_and_its_traceback(app, caplog):
+    job_id = app.job(lambda: {}["x"], name="broken", max_attempts=1).dispatch()
+    app.worker().flush()
+    assert f"job {job_id} (broken, attempt 1) buried: KeyError: 'x'\nTraceback" in caplog.text

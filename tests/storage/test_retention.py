@@ -57,3 +57,18 @@ def test_only_the_unique_keys_of_ended_jobs_go(app, sql, database):
     sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", ended)
     retention.Sweeper(database, retention.unique_keys).finish()
     assert sql.column("SELECT job_id FROM queuety_unique_keys") == [waiting]
+
+
+def test_deleting_most_of_a_table_waits_for_no_open_dispatch(app, sql, database):
+    app.dispatch_many("task", ({"n": n} for n in range(400)), unique=True)
+    flow = app.workflow("w").then(app.step(lambda state: None, name="step"))
+    for _ in range(20):
+        app.workflows.cancel(flow.dispatch())
+    sql.rows("UPDATE queuety_jobs SET status = 'completed', completed_at = %s", OLD)
+    sql.rows("UPDATE queuety_flow_runs SET finished_at = %s", OLD)
+    sql.rows("ANALYZE TABLE queuety_jobs, queuety_unique_keys, queuety_flow_runs, queuety_flow_states")
+    with sql.connect() as caller:
+        app.dispatch("task", unique=True, connection=caller)
+        flow.dispatch(connection=caller)
+        sweeps = (retention.completed_jobs(1, None), retention.unique_keys, retention.finished_runs(1, None))
+        assert [retention.Sweeper(database, sweep).finish() for sweep in sweeps] == [400, 400, 20]

@@ -106,3 +106,36 @@ def test_the_child_that_grows_is_killed_first_and_pays_only_if_it_ran_alone(site
     site.release()
     eventually(lambda: sql.state(glutton) == ("buried", 1))
     assert sql.count("status = 'completed' AND attempts = 1") == 3
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "await asyncio.to_thread(linger)",
+        "threading.Thread(target=linger).start(); time.sleep(60)",
+        "subprocess.run('(sleep 1.5; echo left over >> order) | cat', shell=True)",
+    ],
+)
+def test_an_attempt_that_timed_out_lasts_until_what_it_started_has_ended(site, sql, work):
+    site.define(f"""
+        import asyncio, subprocess, threading
+
+        def linger():
+            time.sleep(1.5)
+            os.system("echo left over >> order")
+
+        @app.job(timeout=0.5, backoff=[0])
+        async def job():
+            if queuety.current_job().attempt > 1:
+                return os.system("echo retry >> order")
+            {work}
+    """)
+    site.dispatch("job")
+    site.run("flush")
+    assert (site.directory / "order").read_text() == "left over\nretry\n"
+
+
+def test_a_time_box_lets_its_last_job_finish_however_long_that_takes(site, sql):
+    job = site.dispatch("task", {"seconds": 3})
+    site.run("flush", "--max-time=2", worker_shutdown_timeout=0.1, resource_admission=False)
+    assert sql.state(job) == ("completed", 1)

@@ -109,11 +109,13 @@ def own_group(handler_name: str) -> str:
     return group(handler_name[-191:])
 
 
-def known_options(what: str, given: Iterable[str], known: Collection[str]) -> None:
+def known_options(what: str, given: Iterable[str], known: Collection[str], cure: str = "") -> None:
     for option in given:
         if option not in known:
-            nearest = difflib.get_close_matches(option, known, 1, 0)[0]
-            raise UsageError(f"there is no {what} {option}; did you mean {nearest}?")
+            nearest = difflib.get_close_matches(option, known, 1, 0.6 if cure else 0)
+            raise UsageError(
+                f"there is no {what} {option}; {f'did you mean {nearest[0]}?' if nearest else cure}"
+            )
 
 
 def secret(value: str) -> str:

@@ -10,6 +10,7 @@ Backoff = Literal["exponential", "linear", "fixed"] | tuple[float, ...]
 
 MAX_PAYLOAD_BYTES = 1024 * 1024
 MAX_BATCH = 256
+MAX_BATCHED_BYTES = 16 * 1024  # a job with a larger payload is claimed alone
 
 INTERNAL_PREFIX = "queuety:"
 PHP_INTERNAL_PREFIX = "__queuety_"
@@ -125,6 +126,7 @@ class Claim:
     checked: bool
     group: str | None
     waited: float
+    batched: bool = False
 
 
 @dataclass(frozen=True, slots=True)

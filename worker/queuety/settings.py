@@ -25,6 +25,7 @@ _Name = Annotated[str, Meta(max_length=320)]
 
 # What Kubernetes injects for a Service whose name starts with "queuety".
 _SERVICE_LINK = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$")
+_CURES: dict[object, str] = dict.fromkeys((_Seconds, _Interval), "give a number of seconds")
 _YES_NO = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
@@ -117,7 +118,9 @@ def _convert(field: msgspec.structs.FieldInfo, source: str, given: object) -> An
         raise SettingsError(str(error)) from None
     except msgspec.DecodeError as error:
         shown = "" if field.name.startswith("database_") else f"={reprlib.repr(given)}"
-        raise SettingsError(f"{source}{shown} is not valid: {error}; correct it or unset it") from None
+        cure = _CURES.get(field.type, "correct it or unset it")
+        cure = "give a number of MB" if field.name.endswith(("_memory", "_mb")) else cure
+        raise SettingsError(f"{source}{shown} is not valid: {error}; {cure}") from None
 
 
 def _from_text(field: msgspec.structs.FieldInfo, text: str) -> object:

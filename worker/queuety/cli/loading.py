@@ -47,8 +47,11 @@ def any_app() -> Queuety:
 
 def _load(name: str) -> Queuety:
     module_name, _, attribute = name.strip().partition(":")
+    directory = Path.cwd()
+    if module_name.startswith(("/", "../")):
+        directory, module_name = Path(module_name).resolve().parent, Path(module_name).name
     module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    sys.path.insert(0, str(Path.cwd()))
+    sys.path.insert(0, str(directory))
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:

@@ -31,6 +31,9 @@ class _Formatter(logging.Formatter):
     def time_of(self, record: logging.LogRecord) -> str:
         return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
+    def news_of(self, record: logging.LogRecord) -> str:
+        return getattr(record, "news", None) or record.getMessage()
+
     def trace_of(self, record: logging.LogRecord) -> str | None:
         return self.formatException(record.exc_info) if record.exc_info else getattr(record, "trace", None)
 
@@ -38,7 +41,7 @@ class _Formatter(logging.Formatter):
 class _Text(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
         about = "".join(f"{name}={value} " for name, value in _about(record).items())
-        line = plain(f"{self.time_of(record)} {record.levelname:7} {about}{record.getMessage()}")
+        line = plain(f"{self.time_of(record)} {record.levelname:7} {about}{self.news_of(record)}")
         if trace := self.trace_of(record):
             # Indented, so that no line of an error's text can pass for a log line.
             line += plain("\n" + str(trace).rstrip(), keep="\n").replace("\n", "\n    ")
@@ -52,7 +55,7 @@ class _Json(_Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,
-            "message": record.getMessage(),
+            "message": self.news_of(record),
             **_about(record),
         }
         if trace := self.trace_of(record):

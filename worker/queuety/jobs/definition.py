@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any, Literal, Protocol, TypedDict
+from uuid import UUID
 
 from queuety import checks
 from queuety.errors import UsageError
@@ -113,7 +114,7 @@ class Definition:
         if self._group_of is None:
             return self.limits.group
         group = self._group_of(lambda: self._with_defaults(arguments))
-        return None if group is None else checks.group(str(group) if isinstance(group, int) else group)
+        return None if group is None else checks.group(str(group) if isinstance(group, int | UUID) else group)
 
     def middleware_for(self, job: Any, arguments: Arguments) -> tuple[Middleware, ...]:
         layers = self.fixed_middleware

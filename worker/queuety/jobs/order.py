@@ -11,6 +11,8 @@ from queuety.records import Limits, NewJob, Priority
 
 Prepared = tuple[str, str | None, str | None]  # payload text, group, unique key
 
+_NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
+
 
 class DispatchOptions(TypedDict, total=False):
     """None means the same as leaving an option out."""
@@ -31,7 +33,7 @@ class Order:
     """A handler with its options checked and settled, ready to make a row of each payload."""
 
     def __init__(self, handler: str, definition: Definition | None, options: DispatchOptions) -> None:
-        checks.known_options("dispatch option", options, DispatchOptions.__annotations__)
+        checks.known_options("dispatch option", options, DispatchOptions.__annotations__, _NOT_AN_OPTION)
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         self.connection = given.get("connection")
         self.unique = bool(given.get("unique"))

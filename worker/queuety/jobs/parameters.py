@@ -102,7 +102,9 @@ class Parameters:
     @cached_property
     def _annotations(self) -> dict[str, Any]:
         """Resolved at first use, when the names that they mention have been defined."""
-        source = self._target.__init__ if inspect.isclass(self._target) else self._target
+        source = self._target
+        if inspect.isclass(source) and inspect.isfunction(source.__init__):  # a Struct or NamedTuple has none
+            source = source.__init__
         try:
             return typing.get_type_hints(source, include_extras=True)
         except NameError as error:

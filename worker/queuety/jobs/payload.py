@@ -29,7 +29,9 @@ def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD
         if not isinstance(key, str):
             raise PayloadError(f"{noun} keys must be strings, not {reprlib.repr(key)}")
         try:
-            plain[key] = msgspec.to_builtins(value, str_keys=True)
+            # A set's order differs between processes, and equal payloads must be equal text.
+            ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            plain[key] = msgspec.to_builtins(ordered, str_keys=True)
             _check(key, 1)
             _check(plain[key], 1)
         except RecursionError:

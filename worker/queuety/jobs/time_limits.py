@@ -43,6 +43,7 @@ class TimeLimits:
         """`announce` is told of the earliest limit in force whenever that changes."""
         self._announce = announce
         self._limits: list[Limit] = []
+        self.passed: Limit | None = None  # the last to strike
 
     @contextmanager
     def limit(self, seconds: float, source: Source) -> Iterator[None]:
@@ -99,4 +100,5 @@ class TimeLimits:
             limit.fired = True
         self._enforce(self._limits)
         if passed:
+            self.passed = passed[0]
             raise passed[0].error()

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from uuid import UUID
 
 from queuety.errors import Defer, UsageError
+from queuety.jobs import context
 from queuety.jobs.context import Attempt
 from queuety.records import Pace, Reason
 
@@ -19,6 +20,10 @@ class Blocked(Defer):
         super().__init__(delay or 0)
         self.reason = reason
         self.delay = delay
+
+
+class Batched(Blocked):
+    """A limit that another middleware hides was reached in a batch. It can count only a job claimed alone."""
 
 
 class Gated:
@@ -38,6 +43,12 @@ class Gated:
     def pace(self) -> Pace | None:
         """How fast this lets a handler's backlog go, where it holds the whole of it back."""
         return None
+
+    def _attempt(self, reason: Reason) -> Attempt:
+        attempt = context.attempt()
+        if attempt.claim.batched:
+            raise Batched(reason, None)
+        return attempt
 
     def _key_for(self, attempt: Attempt) -> str:
         return attempt.name if self.key is None else self.key

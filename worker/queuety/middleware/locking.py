@@ -26,7 +26,7 @@ class Locking(Gated):
         return Pace(1) if self._waits_by_lane else None
 
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
-        attempt = context.attempt()
+        attempt = self._attempt(Reason.LOCK)
         name = self._key_for(attempt)
         if attempt.transact(lambda db: self._acquire(db, attempt, LockKey.of_lock(name))):
             return call_next(job)

@@ -33,7 +33,7 @@ class RateLimited(Gated):
         return Pace(self.max, self.window) if self.key is None and self.when_blocked != "skip" else None
 
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
-        attempt = context.attempt()
+        attempt = self._attempt(Reason.RATE)
         key, token = self._key_for(attempt), attempt.claim.token
         # One key may have several windows, such as a second and a day.
         gate = gates.for_key(Reason.RATE, f"{self.window}:{key}")

@@ -6,7 +6,6 @@ from typing import Any
 
 from queuety import checks
 from queuety.errors import Bury, Defer, LockHeld, RateLimitExceeded, Throttled, UsageError
-from queuety.jobs import context
 from queuety.middleware.gated import Gated, Key, WhenBlocked
 from queuety.records import Reason
 from queuety.storage import gates, throttles
@@ -35,7 +34,7 @@ class ThrottlesExceptions(Gated):
         self.decay_minutes = decay_minutes
 
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
-        attempt = context.attempt()
+        attempt = self._attempt(Reason.THROTTLE)
         name = self._key_for(attempt)
         key = LockKey.of_throttle(name)
 

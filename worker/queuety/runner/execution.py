@@ -3,20 +3,23 @@
 import asyncio
 import inspect
 import os
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from queuety import checks
-from queuety.errors import Bury, Defer, PayloadError, UsageError
+from queuety.errors import Bury, Defer, JobTimeout, PayloadError, UsageError
 from queuety.jobs import context, failed_hook, payload, php
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.parameters import Arguments
 from queuety.jobs.time_limits import Limit, Source, TimeLimits
 from queuety.middleware import RateLimited, pipeline
-from queuety.middleware.gated import Blocked
+from queuety.middleware.gated import Batched, Blocked
 from queuety.records import Claim, Failure, Outcome, Reason, Result
+from queuety.runner import leftovers
 from queuety.runner.board import Slot
 from queuety.runner.shift import Shift
 
@@ -43,9 +46,10 @@ class Execution:
         self._pid = os.getpid()
         # One loop for the worker's life, so that what a start hook connected still works in the jobs.
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._threads = ThreadPoolExecutor()
 
     def run(self, claim: Claim, job: Definition) -> Ending:
-        attempt = self._attempt(claim, job)
+        attempt, threads = self._attempt(claim, job), threading.enumerate()
         try:
             with context.running(attempt):
                 ending = Ending(self._run(attempt, job))
@@ -53,6 +57,11 @@ class Execution:
             ending = Ending(_judge(attempt, error), error)
         if os.getpid() != self._pid:
             os._exit(ending.error is not None)  # the job forked, and this is its child
+        if isinstance(ending.error, Batched):
+            self._shift.gated_jobs.add(job)
+        passed = attempt.time_limits.passed
+        if passed and isinstance(ending.error, JobTimeout) and self._shift.orders.supervised:
+            self._await_leftovers(passed, threads)
         return ending
 
     def call_failed_hook(self, claim: Claim, job: Definition, error: BaseException) -> None:
@@ -69,13 +78,15 @@ class Execution:
             return value
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
-        task = asyncio.ensure_future(value, loop=self._loop)
+            self._loop.set_default_executor(self._threads)
+        before = asyncio.all_tasks(self._loop)
         try:
-            return self._loop.run_until_complete(task)
-        finally:
-            if task.cancel():  # a time limit struck while it was waiting
-                with suppress(Exception, asyncio.CancelledError):
-                    self._loop.run_until_complete(task)
+            return self._loop.run_until_complete(value)
+        except BaseException:
+            # Or they would go on inside the next job. After a success they may be a shared client's.
+            if started := [task for task in asyncio.all_tasks(self._loop) - before if task.cancel()]:
+                self._loop.run_until_complete(asyncio.gather(*started, return_exceptions=True))
+            raise
 
     def close(self) -> None:
         if self._loop:
@@ -84,6 +95,16 @@ class Execution:
     def _attempt(self, claim: Claim, job: Definition) -> Attempt:
         limits = TimeLimits(self._announce)
         return Attempt(claim, job.name, self._shift.database, limits, self.finish, self._stopping)
+
+    def _await_leftovers(self, passed: Limit, threads: list[threading.Thread]) -> None:
+        """The attempt lasts while any of it runs: its retry must not overlap it, nor its locks be freed."""
+        self._announce(passed)
+        self._threads.shutdown(cancel_futures=True)
+        self._threads = ThreadPoolExecutor()
+        if self._loop:
+            self._loop.set_default_executor(self._threads)
+        leftovers.outlast(threads)
+        self._announce(None)
 
     def _announce(self, limit: Limit | None) -> None:
         if limit:
@@ -131,6 +152,8 @@ def _judge(attempt: Attempt, error: BaseException) -> Result:
     deferred = Result(attempt.claim.id, attempt.claim.token, Outcome.DEFERRED)
     if isinstance(error, Needless):
         return replace(deferred, outcome=Outcome.SKIPPED)
+    if isinstance(error, Batched):
+        return replace(deferred, reason=error.reason, run_alone=True)
     if isinstance(error, Blocked):
         return replace(deferred, delay=error.delay, reason=error.reason)
     if isinstance(error, Defer):

@@ -9,7 +9,7 @@ from queuety.runner.chores import Chores
 from queuety.runner.lease import Lease
 from queuety.runner.rescue import Rescue
 from queuety.runner.shift import Mode, Shift
-from queuety.storage import migrations, php_site, workers
+from queuety.storage import gates, migrations, php_site, workers
 from queuety.storage.database import Outage
 
 log = logging.getLogger("queuety")
@@ -66,6 +66,8 @@ class Keeper:
             key = who.template or who.name
             shift.database.run(lambda db: workers.publish(db, key, who.pool, shift.catalog))
             log.info("worker %s serves %s", who.name, ", ".join(who.queues))
+        # This may be a release that has raised a limit, or removed it.
+        shift.database.run(lambda db: gates.reopen_limits(db, shift.catalog.handlers))
         self._chores.open()
         self._lease.beat()
 

@@ -122,6 +122,7 @@ class Search:
             lane.alone
             or job.computes_group
             or job.computes_middleware
+            or job in self._shift.gated_jobs
             or self._turnstile.gates_of(lane.queue, limits)
             or catalog.gated_layers(job, self._shift.registry)
         )
@@ -143,8 +144,7 @@ def _limits(head: Head, job: Definition) -> Limits:
 def _alike(row: Candidate, first: Candidate) -> bool:
     """Whether one set of terms suits both."""
     return (
-        not row.head.alone
-        and (row.attempt, row.max_attempts) == (first.attempt, first.max_attempts)
+        (row.attempt, row.max_attempts) == (first.attempt, first.max_attempts)
         and (row.head.limits, row.head.checked) == (first.head.limits, first.head.checked)
         and Runtime.of(row.payload) is None
     )

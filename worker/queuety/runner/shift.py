@@ -61,6 +61,7 @@ class Shift:
         # Shared memory is laid out by these, so a job that is registered later waits for the next shift.
         self.jobs = tuple(registry.definitions)
         self._job_numbers = {fold(name): n for n, job in enumerate(self.jobs) for name in job.names}
+        self.gated_jobs: set[Definition] = set()  # those that this process has seen reach a hidden limit
         self._queue_numbers = {fold(queue): n for n, queue in enumerate(orders.queues)}
         # A dead child keeps its slot until its claim is settled, and its replacement does not wait for that.
         self.board = Board(2 * orders.most, len(self.jobs))
@@ -99,17 +100,22 @@ class Shift:
 
 def _log(settled: Settled) -> None:
     job, result = settled.job, settled.result
-    about = {"job_id": job.id, "handler": job.handler, "queue": job.queue, "attempt": job.attempt}
     if failure := result.failure:
         level, fate = {
             Outcome.FAILED: (logging.WARNING, f"failed, and runs again in {job.retry_delay:g} s"),
             Outcome.BURIED: (logging.ERROR, "buried"),
             Outcome.DEFERRED: (logging.WARNING, "handed back"),
         }[settled.outcome]
-        log.log(
-            level, "%s: %s: %s", fate, failure.kind, failure.message, extra=about | {"trace": failure.trace}
-        )
+        news = f"{fate}: {failure.kind}: {failure.message}"
     elif settled.outcome is Outcome.DEFERRED:
-        log.debug("deferred (%s)", result.reason or "not started", extra=about)
+        level, news = logging.DEBUG, f"deferred ({result.reason or 'not started'})"
     else:
-        log.info("%s in %.1f ms", settled.outcome, (result.seconds or 0) * 1000, extra=about)
+        level, news = logging.INFO, f"{settled.outcome} in {(result.seconds or 0) * 1000:.1f} ms"
+    about = {"job_id": job.id, "handler": job.handler, "queue": job.queue, "attempt": job.attempt}
+    trace = failure and failure.trace
+    # The message has all of it too, for an app's own handlers, which know nothing of these fields.
+    log.log(
+        *(level, "job %s (%s, attempt %s) %s%s", job.id, job.handler, job.attempt, news),
+        f"\n{trace}" if trace else "",
+        extra=about | {"news": news, "trace": trace},
+    )

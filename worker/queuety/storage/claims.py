@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
-from queuety.records import MAX_PAYLOAD_BYTES, Claim, Limits
+from queuety.records import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Claim, Limits
 from queuety.storage.jobs import due
 from queuety.storage.lanes import HEAD, Head, startable
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, id_list, later, seconds_between
@@ -56,10 +57,34 @@ class Held:
 
 
 def lock_front(db: Session, lane: Head, count: int) -> list[Candidate]:
-    """Lock the first rows of a lane that no other claim has locked."""
+    """Lock the first rows of a lane that no other claim has locked. One that must run alone comes alone."""
+    if count == 1:
+        return _lock_front(db, lane, 1, _payload_within(MAX_READ_BYTES))
+    # Payloads are fetched apart, since the server reads each one that a query names, however large.
+    rows = _lock_front(db, lane, count, "NULL")
+    batch = list(takewhile(lambda row: not row.head.alone, rows))
+    if len(batch) < 2:
+        return lock_front(db, lane, 1) if rows else []
+    found = db.rows(
+        f"SELECT id, {_payload_within(MAX_BATCHED_BYTES)} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE id IN ({id_list(row.head.id for row in batch)})"
+    )
+    payloads = {int(job_id): payload for job_id, payload in found}
+    if large := [job_id for job_id in payloads if payloads[job_id] is None]:  # written by another program
+        db.execute(f"UPDATE {db.tables.jobs} SET run_alone = 1 WHERE id IN ({id_list(large)})")
+        return lock_front(db, lane, count)
+    return [
+        Candidate(row.head, row.attempt, row.max_attempts, payloads[row.head.id], row.waited) for row in batch
+    ]
+
+
+def _payload_within(size: int) -> str:
+    return f"IF(LENGTH(payload) > {size}, NULL, payload)"
+
+
+def _lock_front(db: Session, lane: Head, count: int, payload: str) -> list[Candidate]:
     rows = db.rows(
-        f"SELECT {HEAD}, LEAST(attempts + 1, 255), max_attempts,"
-        f" IF(LENGTH(payload) > {MAX_READ_BYTES}, NULL, payload),"
+        f"SELECT {HEAD}, LEAST(attempts + 1, 255), max_attempts, {payload},"
         f" {seconds_between('GREATEST(available_at, COALESCE(not_before, available_at))', PRECISELY_NOW)}"
         f" FROM {db.tables.jobs} j FORCE INDEX (idx_lane)"
         f" WHERE queue = %s AND status = 'pending' AND priority = {lane.priority:d} AND handler = %s"
@@ -102,6 +127,7 @@ def take(db: Session, rows: Sequence[Candidate], terms: Terms, worker: str, toke
             row.head.checked,
             limits.group,
             row.waited,
+            len(rows) > 1,
         )
         for row in rows
     ]

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from queuety.records import INTERNAL_PREFIX
-from queuety.storage.session import NOW, Row, Session, id_list, in_utc
+from queuety.storage.session import NOW, Row, Session, delete_by_key, id_list, in_utc
 
 TIMER = f"{INTERNAL_PREFIX}timer"
 
@@ -88,9 +88,10 @@ def save(db: Session, run: Run) -> None:
 
 
 def delete(db: Session, ids: Collection[int]) -> None:
-    for table in (db.tables.flow_signals, db.tables.flow_parts, db.tables.flow_states):
-        db.execute(f"DELETE FROM {table} WHERE run_id IN ({id_list(ids)})")
-    db.execute(f"DELETE FROM {db.tables.flow_runs} WHERE id IN ({id_list(ids)})")
+    db.execute(f"DELETE FROM {db.tables.flow_signals} WHERE run_id IN ({id_list(ids)})")
+    for table in (db.tables.flow_parts, db.tables.flow_states):
+        db.execute(f"{delete_by_key(table)} WHERE run_id IN ({id_list(ids)})")
+    db.execute(f"{delete_by_key(db.tables.flow_runs)} WHERE id IN ({id_list(ids)})")
 
 
 def state(db: Session, run_id: int) -> str:

@@ -4,6 +4,7 @@ Groups, budgets, rates, throttles and locks all pass through here, which makes t
 """
 
 import hashlib
+from collections.abc import Collection
 
 from queuety.records import Closure, Closures, Pace, Reason, Usage, fold
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, later, seconds_between
@@ -59,6 +60,16 @@ def close(
 
 def reopen(db: Session, gate: str) -> None:
     db.execute(f"UPDATE {db.tables.gates} SET closed_until = NULL WHERE name = %s", (gate,))
+
+
+def reopen_limits(db: Session, handlers: Collection[str]) -> None:
+    """Let these folded handlers try their rates and throttles again. The first refusal closes them anew."""
+    rows = db.rows(
+        f"SELECT name, handler FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {NOW}"
+    )
+    for gate, handler in rows:
+        if fold(handler) in handlers and gate.partition(":")[0] in (Reason.RATE, Reason.THROTTLE):
+            reopen(db, gate)
 
 
 def closures(db: Session) -> Closures:

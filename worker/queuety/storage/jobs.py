@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from queuety.records import MAX_PAYLOAD_BYTES, NewJob
+from queuety.records import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, NewJob
 from queuety.storage.dependants import PARKED
-from queuety.storage.session import NOW, Session, id_list, later, whole_second
+from queuety.storage.session import NOW, Session, delete_by_key, id_list, later, whole_second
 
 _ROWS_PER_INSERT = 1000
 _BYTES_PER_INSERT = 512 * 1024
@@ -45,14 +45,14 @@ def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
         rows.append(
             f"(%s,%s,%s,%s,%s,{job.limits.limit or 'NULL'},{job.limits.cost:d},{job.priority:d},"
             f"{job.max_attempts:d},{job.checked:d},{job.has_failed_hook:d},"
-            f"{job.run_id or 'NULL'},{job.after or 'NULL'},"
+            f"{len(job.payload) > MAX_BATCHED_BYTES:d},{job.run_id or 'NULL'},{job.after or 'NULL'},"
             f"{PARKED if job.after else available_at},{not_before},{NOW})"
         )
         args += (job.queue, job.handler, job.payload, job.unique_hash, job.limits.group)
     return (
         f"INSERT INTO {db.tables.jobs} (queue, handler, payload, payload_hash, concurrency_group,"
-        " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_id,"
-        f" depends_on, available_at, not_before, created_at) VALUES {','.join(rows)}",
+        " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_alone,"
+        f" run_id, depends_on, available_at, not_before, created_at) VALUES {','.join(rows)}",
         args,
     )
 
@@ -77,7 +77,7 @@ def withdraw(db: Session, ids: Collection[int]) -> None:
         f" WHERE id IN ({id_list(ids)}) AND status = 'pending' FOR UPDATE SKIP LOCKED"
     )
     if pending:
-        db.execute(f"DELETE FROM {db.tables.jobs} WHERE id IN ({id_list(row[0] for row in pending)})")
+        db.execute(f"{delete_by_key(db.tables.jobs)} WHERE id IN ({id_list(row[0] for row in pending)})")
 
 
 def revive(db: Session, ids: Collection[int]) -> None:

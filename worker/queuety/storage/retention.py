@@ -7,7 +7,7 @@ from queuety.records import fold
 from queuety.storage import flows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
-from queuety.storage.session import NOW, Row, Session, id_list, later
+from queuety.storage.session import NOW, Row, Session, delete_by_key, id_list, later
 
 _PAGE = 500
 
@@ -108,11 +108,12 @@ def unique_keys(db: Session, start: Row | None) -> Page:
     deleted = 0
     if ended := {key: job_id for key, job_id, over in rows if over}:
         locked = db.rows(
-            f"SELECT hash, job_id FROM {db.tables.unique_keys} WHERE hash IN %s FOR UPDATE SKIP LOCKED",
+            f"SELECT hash, job_id FROM {db.tables.unique_keys} FORCE INDEX (PRIMARY)"
+            " WHERE hash IN %s FOR UPDATE SKIP LOCKED",
             (tuple(ended),),
         )
         if unchanged := tuple(key for key, job_id in locked if ended[key] == job_id):
-            deleted = db.execute(f"DELETE FROM {db.tables.unique_keys} WHERE hash IN %s", (unchanged,))
+            deleted = db.execute(f"{delete_by_key(db.tables.unique_keys)} WHERE hash IN %s", (unchanged,))
     return Page(deleted, rows[-1][:1] if len(rows) == _PAGE else None)
 
 
@@ -146,4 +147,6 @@ def _delete(db: Session, table: str, ids: Collection[int], condition: str = "TRU
         f"SELECT id FROM {table} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) AND {condition}"
         " FOR UPDATE SKIP LOCKED"
     )
-    return db.execute(f"DELETE FROM {table} WHERE id IN ({id_list(row[0] for row in free)})") if free else 0
+    return (
+        db.execute(f"{delete_by_key(table)} WHERE id IN ({id_list(row[0] for row in free)})") if free else 0
+    )

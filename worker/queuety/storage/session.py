@@ -12,7 +12,7 @@ from typing import Any, Protocol, Self, TypeVar
 import pymysql
 from pymysql.constants import CR, ER
 
-from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
+from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError, UsageError
 from queuety.storage.address import Address, SslMode
 
 T = TypeVar("T")
@@ -49,6 +49,11 @@ def seconds_between(start: str, end: str) -> str:
 
 def id_list(ids: Iterable[int]) -> str:
     return ",".join(f"{number:d}" for number in ids)
+
+
+def delete_by_key(table: str) -> str:
+    """A plain DELETE may scan the table, and then waits for each row of a caller's open transaction."""
+    return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +204,10 @@ class CallerSession:
         self.tables = tables
         if not hasattr(connection, "cursor") and callable(getattr(connection, "connection", None)):
             connection = connection.connection()  # a SQLAlchemy Session
+        if not hasattr(connection, "cursor") and not hasattr(connection, "exec_driver_sql"):
+            raise UsageError(
+                f"connection= takes an open connection or session, not {type(connection).__name__}"
+            )
         self._connection = connection
 
     def _run(self, sql: str, args: Args, read: Callable[[Any], T]) -> T:

@@ -80,12 +80,12 @@ class Supervisor:
 
     def _heed_stop(self) -> None:
         now = time.monotonic()
-        out_of_time = self._shift.ends_at is not None and now >= self._shift.ends_at
-        if not self._signs.draining and (self._stop_signals or out_of_time):
+        if self._shift.ends_at is not None and now >= self._shift.ends_at:
+            self._signs.draining = True  # with no deadline, or a long job would be cut short in every run
+        if self._stop_signals and self._drain_ends_at == math.inf:
             self._signs.draining = True
             self._drain_ends_at = now + self._shift.settings.worker_shutdown_timeout
-            if self._stop_signals:
-                log.info("finishing running jobs; a second signal hands them back")
+            log.info("finishing running jobs; a second signal hands them back")
         if self._stop_signals > 1 or now >= self._drain_ends_at:
             for child in self._children.living.values():
                 self._children.kill(child, Verdict.SHUTDOWN, child.slot.running_job)
