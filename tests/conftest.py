@@ -9,20 +9,11 @@ import pytest
 
 from queuety import Queuety
 from queuety.storage import migrations
-from queuety.storage.embedded import EmbeddedServer
+from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
 from tests.harness.schema import Schema
 from tests.harness.site import Site
 
-# Nothing here needs to survive a power cut.
-QUICK = (
-    "--innodb-flush-log-at-trx-commit=2",
-    "--innodb-file-per-table=0",
-    "--innodb-doublewrite=0",
-    "--skip-log-bin",
-    "--loose-debug-no-sync",
-    "--loose-innodb-log-file-size=16M",
-    "--max-connections=500",
-)
+QUICK = (*DISPOSABLE, "--max-connections=500")
 
 
 def pytest_addoption(parser):

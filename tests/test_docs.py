@@ -25,7 +25,7 @@ def table(page):
     return {row[0].strip("` "): row[1].strip() for row in rows if row and row[0].startswith(" `")}
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(site, page):
     (script := site.directory / "example.py").write_text("\n".join(examples(page)))
     subprocess.run([sys.executable, script], cwd=site.directory, env=site.environment(app=None), check=True)

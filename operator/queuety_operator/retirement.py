@@ -7,10 +7,10 @@ retired in the database, confirms that it is idle, and only then is made cheap a
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from queuety import wording
 from queuety.records import fold
 from queuety_operator.objects import Deployment, Pod
 from queuety_operator.readings import Reading
-from queuety_operator.sizing import counted
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ def step(desired: int, deployment: Deployment, pods: Sequence[Pod], reading: Rea
     going = [candidate for candidate in chosen if candidate.removable][:surplus]
     staying = surplus - len(going)
     waiting = (
-        f"{counted(staying, 'retiring pod')} {'is' if staying == 1 else 'are'} idle" if staying else None
+        f"{wording.count(staying, 'retiring pod')} {'is' if staying == 1 else 'are'} idle"
+        if staying
+        else None
     )
     return Step(desired + staying, _names(chosen), _names(going), waiting)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from queuety import wording
 from queuety.policy.scaling import Demand, Peaks, demand, workers_wanted
 from queuety.storage.workers import Worker
 from queuety_operator.readings import Cause, Fault, Reading
@@ -93,7 +94,7 @@ def _idle_for_memory(worker: Worker) -> int:
 def _work(need: Demand, workers: int, reading: Reading) -> str:
     if need.running or need.runnable:
         ready = f"{need.runnable}{'+' if need.capped and need.runnable else ''}"
-        text = f"{need.running} running and {ready} ready jobs need {counted(workers, 'worker')}"
+        text = f"{need.running} running and {ready} ready jobs need {wording.count(workers, 'worker')}"
     elif need.schedule_due:
         text = "A schedule is due"
     elif reading.backlog.chores_due:
@@ -113,8 +114,4 @@ def _bound(spec: PoolSpec, needed: int, pods: int) -> str:
         return ""
     if pods == spec.min_replicas:
         return f", and minReplicas is {pods}"
-    return f", and the idle grace keeps {counted(pods, 'pod')}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f", and the idle grace keeps {wording.count(pods, 'pod')}"

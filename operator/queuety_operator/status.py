@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from queuety import wording
 from queuety_operator.cluster import Event, timestamp
 from queuety_operator.objects import Deployment, Pod
 from queuety_operator.readings import Cause, Fault, Reading
-from queuety_operator.sizing import Size, counted
+from queuety_operator.sizing import Size
 from queuety_operator.spec import Json, Pool
 
 _LONGEST_MESSAGE = 1000
@@ -86,7 +87,7 @@ def warnings(new: Json, old: Json) -> list[Event]:
 
 def resized(before: int, after: int, size: Size) -> Event:
     reason = "ScaledOut" if after > before else "ScaledIn"
-    return Event(reason, f"From {before} to {counted(after, 'pod')}. {size.reason}")
+    return Event(reason, f"From {before} to {wording.count(after, 'pod')}. {size.reason}")
 
 
 def short_drain(pool: Pool, reading: Reading | None) -> Event | None:

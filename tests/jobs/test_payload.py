@@ -70,7 +70,7 @@ def test_arguments_arrive_as_their_annotations_say(app):
         ({"n": 1, "data": nested(64)}, "64 levels"),
         ({"n": 1, "data": nested(100_000)}, "64 levels"),
         ({"n": 1, "data": "x" * 2**20}, "past the limit of 1,048,576"),
-        ([1], "must map argument names"),
+        ([1], "must map names to values"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -143,7 +143,8 @@ class Queuety:
         **options: Unpack[DispatchOptions],
     ) -> int:
         """Store a job for each payload, all or none, and return how many payloads there were."""
-        return self._dispatcher.many(self._order(job, options), payloads)
+        order, _ = self._request(job, {}, options)
+        return self._dispatcher.many(order, payloads)
 
     def on_worker_start(self, hook: H) -> H:
         """Run this in each worker process before its first job."""
@@ -166,20 +167,30 @@ class Queuety:
 
         return Shift(orders, self._registry, self._settings, self._database)
 
-    def _request(self, job: object, payload: object, options: DispatchOptions) -> tuple[Order, object]:
-        if isinstance(job, str | Job | Step | type):
-            return self._order(job, options), {} if payload is None else payload
-        definition = self._registry.of_class(type(job))
+    def _request(
+        self, job: object, payload: Mapping[str, object] | None, options: DispatchOptions
+    ) -> tuple[Order, Mapping[str, object]]:
+        name, arguments = self._identify(job, payload)
+        order = (
+            job.options(**options)._order if isinstance(job, Job) else self._dispatcher.order(name, options)
+        )
+        return order, arguments
+
+    def _identify(
+        self, job: object, payload: Mapping[str, object] | None
+    ) -> tuple[str, Mapping[str, object]]:
+        """The name and arguments of a job that is given by name, by function or class, or as an instance."""
+        if isinstance(job, str | Job | Step):
+            name = job if isinstance(job, str) else job.name
+            return known.name if (
+                known := self._registry.find(name)
+            ) else name, {} if payload is None else payload
+        definition = self._registry.of_class(job if isinstance(job, type) else type(job))
+        if isinstance(job, type):
+            return definition.name, {} if payload is None else payload
         if payload is not None:
             raise UsageError(f"an instance of {definition.name} is its own payload; pass no other")
-        return Order(definition.name, definition, options), definition.parameters.of_instance(job)
-
-    def _order(self, job: str | Job[..., Any] | Step[Any] | type, options: DispatchOptions) -> Order:
-        if isinstance(job, Job):
-            return job.options(**options)._order
-        if isinstance(job, type):
-            job = self._registry.of_class(job).name
-        return self._dispatcher.order(job if isinstance(job, str) else job.name, options)
+        return definition.name, definition.parameters.of_instance(job)
 
     @cached_property
     def _database(self) -> Database:

@@ -40,6 +40,7 @@ def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> 
     if completed := [each.job.id for each in settled if each.outcome.succeeded]:
         claims.complete(db, completed)
         dependants.release(db, completed)
+    _bury(db, [each.result for each in settled if each.outcome is Outcome.BURIED])
     _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
     entries = [(each, _entry(each)) for each in settled if _worth_a_log_row(each)]
     history.record(db, [entry for _, entry in entries])
@@ -53,7 +54,7 @@ def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> 
 
 
 def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
-    """Failures are written one by one. Successes and deferrals are left to be written together."""
+    """A retry is written here. The other outcomes are left to be written together."""
     if job.run_id and result.outcome is Outcome.COMPLETED and result.output is None:
         lost = Failure("WorkerCrashed", "the step ended, and its worker died before saving what it returned")
         result = replace(result, outcome=Outcome.DEFERRED, failure=lost)
@@ -63,12 +64,19 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
     if result.outcome is Outcome.FAILED and job.attempt < job.max_attempts:
         claims.retry(db, job.id, job.retry_delay, failure.message)
         return Settled(job, result, Outcome.FAILED)
-    claims.bury(db, job.id, failure.message)
     hook_job = None
     if job.has_failed_hook:
         call = failed_hook.new_job(job.handler, job.queue, jobs.payload(db, job.id), failure, hook_delay)
         hook_job = jobs.insert(db, call)
     return Settled(job, result, Outcome.BURIED, hook_job)
+
+
+def _bury(db: Session, results: Sequence[Result]) -> None:
+    alike = defaultdict(list)
+    for result in results:
+        alike[(result.failure or _NO_CAUSE).message].append(result.job_id)
+    for message, ids in alike.items():
+        claims.bury(db, ids, message)
 
 
 def _hand_back(db: Session, results: Sequence[Result]) -> None:

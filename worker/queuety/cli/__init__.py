@@ -7,9 +7,22 @@ from typing import NoReturn
 import click
 
 from queuety import __version__, settings
-from queuety.cli import database, jobs, queues, schedules, status, webhooks, work, workflows
+from queuety.cli import (
+    completion,
+    database,
+    jobs,
+    queues,
+    readings,
+    repairs,
+    schedules,
+    status,
+    top,
+    webhooks,
+    work,
+    workflows,
+)
 from queuety.cli.loading import app_option
-from queuety.cli.output import plain
+from queuety.cli.output import plain, warn
 from queuety.errors import QueuetyError, UsageError
 
 
@@ -22,13 +35,15 @@ def queuety() -> None:
     Example: queuety --app shop:app work --workers=4
     """
     for variable, nearest in settings.misspelt(os.environ):
-        click.echo(plain(f"warning: {variable} is not a setting; did you mean {nearest}?"), err=True)
+        warn(f"{variable} is not a setting; did you mean {nearest}?")
 
 
 for command in (
     *(database.migrate, database.recover, database.purge),
     *(work.dev, work.work, work.flush),
-    *(jobs.dispatch, status.status, queues.pause, queues.resume),
+    *(jobs.dispatch, queues.pause, queues.resume, completion.completion),
+    *(status.status, top.top, readings.list_jobs, readings.inspect, readings.log, readings.metrics),
+    *(repairs.retry, repairs.retry_buried, repairs.bury, repairs.delete),
     *(workflows.workflow, schedules.schedule, webhooks.webhook),
 ):
     queuety.add_command(command)

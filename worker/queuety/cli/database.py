@@ -6,11 +6,12 @@ import click
 
 from queuety.cli import logs
 from queuety.cli.loading import any_app, app_option
-from queuety.cli.output import count, say, warn
+from queuety.cli.output import say, warn
 from queuety.cli.values import Duration
 from queuety.records import Outcome
 from queuety.runner import recovery
 from queuety.storage import migrations, php_site, retention
+from queuety.wording import count
 
 _DAY = 86400
 _FATES = {Outcome.FAILED: "to be retried", Outcome.DEFERRED: "handed back", Outcome.BURIED: "buried"}

@@ -1,15 +1,14 @@
-"""Finding the user's app."""
+"""The --app option, and the app that it names."""
 
-import importlib
 import os
-import sys
-import traceback
-from pathlib import Path
 
 import click
 
 from queuety.app import Queuety
-from queuety.errors import QueuetyError, SettingsError
+from queuety.errors import SettingsError
+from queuety.loading import load
+from queuety.records import Catalog
+from queuety.runner import catalog
 from queuety.settings import Settings
 
 _KEY = "queuety.app"
@@ -35,43 +34,15 @@ def named_app() -> str | None:
 
 def required_app() -> Queuety:
     if name := named_app():
-        return _load(name)
+        return load(name)
     raise SettingsError("no app is named; pass --app module:attribute, or set QUEUETY_APP")
 
 
 def any_app() -> Queuety:
     """The named app, which may carry its own settings, or else one that has no jobs."""
     name = named_app()
-    return _load(name) if name else Queuety()
+    return load(name) if name else Queuety()
 
 
-def _load(name: str) -> Queuety:
-    module_name, _, attribute = name.strip().partition(":")
-    directory = Path.cwd()
-    if module_name.startswith(("/", "../")):
-        directory, module_name = Path(module_name).resolve().parent, Path(module_name).name
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    sys.path.insert(0, str(directory))
-    try:
-        module = importlib.import_module(module_name)
-    except (Exception, SystemExit) as error:
-        raise SettingsError(f"cannot import the app {name}: {_explain(error, module_name)}") from None
-    app = getattr(module, attribute or "app", None)
-    if not isinstance(app, Queuety):
-        found = [f"{module_name}:{key}" for key, value in vars(module).items() if isinstance(value, Queuety)]
-        cure = f"try --app {found[0]}" if found else "name the variable that holds your Queuety()"
-        raise SettingsError(f"{module_name} has no Queuety app called {attribute or 'app'}; {cure}")
-    return app
-
-
-def _explain(error: BaseException, module_name: str) -> str:
-    if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-        return f"there is no module {error.name}; run this in its directory, or install it"
-    cause = str(error) if isinstance(error, QueuetyError) else f"{type(error).__name__}: {error}"
-    package = str(Path(__file__).parent.parent)
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((package, "<")) and frame.filename != importlib.__file__
-    ]
-    return f"{cause} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else cause
+def catalog_of(app: Queuety) -> Catalog | None:
+    return catalog.of(app._registry, app._settings, ()) if app._registry.own else None

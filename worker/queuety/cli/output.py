@@ -26,15 +26,10 @@ def warn(text: str) -> None:
     click.echo(f"warning: {plain(text)}", err=True)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def aligned(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     lines = [header, *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
 def cell(value: object) -> str:
@@ -58,13 +53,6 @@ def listing(
     if form == "json":
         as_json(items)
     elif items:
-        table(header, map(row, items))
+        click.echo("\n".join(aligned(header, map(row, items))))
     else:
         say(nothing)
-
-
-def span(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{int(seconds)}s"

@@ -1,32 +1,66 @@
-"""The commands on whole queues: pause and resume."""
+"""The commands that hold work back and let it go: pause and resume."""
 
 import click
 
 from queuety import checks
+from queuety.app import Queuety
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.output import say
-from queuety.storage import queues
+from queuety.cli.values import handler_option
+from queuety.errors import QueuetyError, UsageError
+from queuety.records import Reason
+from queuety.storage import gates, queues
+
+_queue = click.argument(
+    "queue", required=False, callback=lambda _, __, value: None if value is None else checks.queue(value)
+)
+_handler = handler_option("Only this handler's jobs: in QUEUE if one is named, or else in all.")
 
 
 @click.command()
 @app_option
-@click.argument("queue", callback=lambda _, __, value: checks.queue(value))
-def pause(queue: str) -> None:
-    """Start no more jobs of a queue. Running ones finish, and dispatch goes on.
+@_queue
+@_handler
+def pause(queue: str | None, handler: str | None) -> None:
+    """Start no more jobs of a queue or a handler. Running ones finish, and dispatch goes on.
 
     Example: queuety pause emails
     """
-    any_app()._database.run(lambda db: queues.pause(db, queue))
-    say(f"Paused {queue}.")
+    what, app = _described(queue, handler), any_app()
+    if handler:
+        app._database.transact(lambda db: queues.pause_handler(db, _own_name(app, handler), queue))
+    elif queue:
+        app._database.run(lambda db: queues.pause(db, queue))
+    say(f"Paused {what}.")
 
 
 @click.command()
 @app_option
-@click.argument("queue", callback=lambda _, __, value: checks.queue(value))
-def resume(queue: str) -> None:
-    """Let a paused queue run again.
+@_queue
+@_handler
+def resume(queue: str | None, handler: str | None) -> None:
+    """Let a paused queue or handler run again.
 
-    Example: queuety resume emails
+    Example: queuety resume --handler=send_email
     """
-    was_paused = any_app()._database.run(lambda db: queues.resume(db, queue))
-    say(f"Resumed {queue}." if was_paused else f"{queue} was not paused.")
+    what, app = _described(queue, handler), any_app()
+    if not handler:
+        was_paused = app._database.run(lambda db: queues.resume(db, queue or ""))
+    else:
+        name = _own_name(app, handler)
+        was_paused = app._database.transact(lambda db: queues.resume_handler(db, name, queue))
+        left = app._database.run(gates.closures).of(queue or "", None, name)
+        if left and left.reason is Reason.PAUSED:
+            raise QueuetyError(f"{handler} is paused in all queues; resume it without naming one")
+    say(f"Resumed {what}." if was_paused else f"{what} was not paused.")
+
+
+def _described(queue: str | None, handler: str | None) -> str:
+    if described := " in ".join(filter(None, (handler, queue))):
+        return described
+    raise UsageError("nothing is named; give a queue, --handler, or both")
+
+
+def _own_name(app: Queuety, handler: str) -> str:
+    """A pause under the job's own name covers its aliases too."""
+    return job.name if (job := app._registry.find(handler)) else handler

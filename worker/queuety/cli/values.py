@@ -4,6 +4,9 @@ import json
 import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from queuety.errors import PayloadError, UsageError
 from queuety.jobs import payload as payloads
 from queuety.jobs.payload import Payload
 from queuety.records import MAX_PAYLOAD_BYTES
+from queuety.storage.session import Session, utc_now
 
 ID = click.IntRange(1, 2**63)
 
@@ -36,6 +40,33 @@ class Duration(click.ParamType[float]):
             self.fail(f"{value!r} is no length of time; write it like 90, 5m or 1h30m.", param, ctx)
         total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
         return checks.seconds(param.opts[0] if param else self.name, total)
+
+
+@dataclass(frozen=True, slots=True)
+class Since:
+    when: datetime | timedelta
+
+    def resolve(self, db: Session) -> datetime:
+        """By the database's clock, and to the whole second that its rows have."""
+        moment = self.when if isinstance(self.when, datetime) else utc_now(db) - self.when
+        return moment.replace(microsecond=0)
+
+
+class _Moment(click.ParamType[Since]):
+    name = "duration|time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Since:
+        text = str(value).strip()
+        with suppress(ValueError, OverflowError):
+            time = datetime.fromisoformat(text.removesuffix(" UTC"))
+            if not text.isdigit():
+                return Since(time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC))
+        try:
+            return Since(timedelta(seconds=Duration().convert(text.removesuffix("ago"), param, ctx)))
+        except click.BadParameter:
+            self.fail(
+                f"{value!r} is no time; write it like 2h, or in UTC like '2027-01-31 14:00'.", param, ctx
+            )
 
 
 class JsonObject(click.ParamType[Payload]):
@@ -66,6 +97,19 @@ def queues_option(help: str) -> Callable[[Callable[..., None]], Callable[..., No
         return checks.queues(",".join(given)) if given else ()
 
     return click.option("--queue", "queues", metavar="A,B", multiple=True, callback=read, help=help)
+
+
+def handler_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def read(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+        return None if given is None else checks.handler(given)
+
+    return click.option("--handler", metavar="NAME", callback=read, help=help)
+
+
+def since_option(
+    help: str, default: str | None = None
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--since", type=_Moment(), default=default, show_default=True, help=help)
 
 
 format_option = click.option(

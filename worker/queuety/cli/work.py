@@ -9,9 +9,10 @@ import sys
 import click
 
 from queuety.app import Queuety
-from queuety.cli import logs
+from queuety.cli import logs, status
 from queuety.cli.loading import any_app, app_option, named_app, required_app
-from queuety.cli.output import count, say
+from queuety.cli.output import say
+from queuety.cli.progress import Progress
 from queuety.cli.values import Duration, queues_option
 from queuety.errors import UsageError
 from queuety.runner.shift import Mode, Orders
@@ -20,6 +21,7 @@ from queuety.storage.address import DEV_URL_FILE, Address
 from queuety.storage.database import Database
 from queuety.storage.embedded import EmbeddedServer
 from queuety.supervisor.loop import Supervisor
+from queuety.wording import count
 
 log = logging.getLogger("queuety")
 
@@ -130,4 +132,15 @@ def _supervise(app: Queuety, orders: Orders) -> int:
     logs.configure(app._settings)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # what a job printed survives its being killed
-    return Supervisor(app._shift(orders)).run()
+    shift = app._shift(orders)
+    if orders.mode is not Mode.FLUSH or not sys.stderr.isatty():
+        return Supervisor(shift).run()
+    found = app._database.run(lambda db: status.read(db, app, orders.queues))
+    ready = sum(queue.ready - sum(queue.unknown_handlers.values()) for queue in found if not queue.paused)
+    progress = Progress(shift, ready, capped=any(queue.capped for queue in found))
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(progress)
+    try:
+        return Supervisor(shift).run(progress.draw)
+    finally:
+        progress.erase()

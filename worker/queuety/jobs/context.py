@@ -35,7 +35,7 @@ class CurrentJob:
 class Attempt:
     claim: Claim
     name: str  # the job's own, where the row may have an alias
-    database: Database
+    database: Database | None  # None in a test that runs one job
     time_limits: TimeLimits
     finish: Callable[[object], object]  # awaits a value, if it is awaitable
     stopping: Callable[[], bool]
@@ -46,6 +46,8 @@ class Attempt:
 
     def transact(self, work: Callable[[Session], T]) -> T:
         """For middleware. The job's clock stands still meanwhile, so that an outage costs it nothing."""
+        if self.database is None:
+            raise UsageError("this middleware needs a database; test it in queuety.testing.sandbox")
         with self.time_limits.paused():
             return self.database.persist(work)
 

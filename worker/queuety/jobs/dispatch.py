@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 import msgspec
 
@@ -20,6 +20,14 @@ T = TypeVar("T")
 _SPOOL_BYTES = 16 * 1024 * 1024
 
 
+class Recorder(Protocol):
+    """Takes the place of the database in a test. Each method returns an id."""
+
+    def record_job(self, job: NewJob) -> int: ...
+
+    def record_run(self, workflow: str, state: str) -> int: ...
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -32,12 +40,16 @@ class Dispatcher:
         self._database = database  # a callable, because a caller's connection needs no URL
         self._tables = tables
         self._connection = connection
+        self.recorder: Recorder | None = None
+        self.joins_callers = True  # false while a test has put the tables where no caller's connection leads
 
     def order(self, handler: str, options: DispatchOptions) -> Order:
         return Order(handler, self._registry.find(checks.handler(handler)), options)
 
     def one(self, order: Order, payload: object) -> int:
         prepared = order.prepare(payload)
+        if self.recorder:
+            return self.recorder.record_job(order.row(prepared, order.after))
         if order.unique:
             self._database()  # `_status` needs it only for a duplicate: fail alike the first time
         return self.write(
@@ -65,7 +77,10 @@ class Dispatcher:
                 else:
                     jobs.insert_many(db, rows)
 
-            if count:
+            if self.recorder:
+                for prepared in _unspool(spool):
+                    self.recorder.record_job(order.row(prepared, order.after))
+            elif count:
                 self.write(order.connection, insert_all, atomic=True)
             return count
 
@@ -75,7 +90,9 @@ class Dispatcher:
         A caller in autocommit mode has none to join, and we may not start one on its connection. So work
         that must be `atomic` then takes a transaction on ours.
         """
-        if connection is None and self._connection:
+        if not self.joins_callers:
+            connection = None
+        elif connection is None and self._connection:
             connection = self._connection()
         if connection is not None:
             session = CallerSession(connection, self._tables)

@@ -10,7 +10,13 @@ from queuety.jobs.definition import Definition, Middleware
 from queuety.jobs.parameters import Arguments
 
 
-def run(attempt: Attempt, definition: Definition, arguments: Arguments, outer: Sequence[Middleware]) -> None:
+def run(
+    attempt: Attempt,
+    definition: Definition,
+    arguments: Arguments,
+    outer: Sequence[Middleware],
+    without: type | tuple[()] = (),
+) -> None:
     """Afterwards `attempt.began` says whether the job was reached, and `blame` where an error arose."""
 
     def body(job: Any) -> object:
@@ -22,7 +28,8 @@ def run(attempt: Attempt, definition: Definition, arguments: Arguments, outer: S
     own = _traced(attempt, "while building its middleware list: ", definition.middleware_for, job, arguments)
     call: Callable[[Any], object] = partial(_traced, attempt, "", body)
     for layer in reversed((*outer, *own)):
-        call = partial(_through, attempt, layer, call)
+        if not isinstance(layer, without):
+            call = partial(_through, attempt, layer, call)
     call(job)
 
 

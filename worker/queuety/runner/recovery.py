@@ -40,7 +40,7 @@ def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) 
     job = registry.find(row.handler)
     delay = retry_delay((job and job.backoff) or settings.retry_backoff, row.attempt)
     token = secrets.randbits(63)
-    abandoned.adopt(db, row.id, token, delay, has_failed_hook=bool(job and job.has_failed_hook))
+    abandoned.adopt(db, [row.id], token, delay, has_failed_hook=bool(job and job.has_failed_hook))
     message = (
         f"the job had no owner, and showed no life for QUEUETY_STALE_TIMEOUT ({settings.stale_timeout:g} s)"
     )

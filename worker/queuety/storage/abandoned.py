@@ -1,5 +1,6 @@
 """Finding running jobs that nobody is running."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from queuety.storage import workers
@@ -66,13 +67,16 @@ def lock_ownerless(db: Session, stale_timeout: float) -> list[Ownerless]:
     return [Ownerless(*row) for row in rows]
 
 
-def adopt(db: Session, job_id: int, token: int, retry_delay: float, *, has_failed_hook: bool) -> None:
-    """Make a locked, ownerless row a claim of ours, so that it is settled like any other."""
-    db.execute(
-        f"UPDATE {db.tables.jobs} SET claim_token = %s, claim_attempt = attempts, claim_batched = 0,"
-        " retry_delay = %s, has_failed_hook = %s WHERE id = %s",
-        (token, retry_delay, has_failed_hook, job_id),
-    )
+def adopt(
+    db: Session, ids: Collection[int], token: int, retry_delay: float, *, has_failed_hook: bool
+) -> None:
+    """Make locked rows a claim of ours, whoever had them, so that they are settled like any other."""
+    if ids:
+        db.execute(
+            f"UPDATE {db.tables.jobs} SET status = 'processing', claim_token = %s, claim_attempt = attempts,"
+            f" claim_batched = 0, retry_delay = %s, has_failed_hook = %s WHERE id IN ({id_list(ids)})",
+            (token, retry_delay, has_failed_hook),
+        )
 
 
 def forget_dead_workers(db: Session) -> None:

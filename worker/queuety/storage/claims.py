@@ -159,11 +159,11 @@ def retry(db: Session, job_id: int, delay: float, message: str) -> None:
     )
 
 
-def bury(db: Session, job_id: int, message: str) -> None:
+def bury(db: Session, ids: Collection[int], message: str) -> None:
     db.execute(
         f"UPDATE {db.tables.jobs} SET status = 'buried', failed_at = {NOW}, error_message = %s, {_UNCLAIMED}"
-        " WHERE id = %s",
-        (message, job_id),
+        f" WHERE id IN ({id_list(ids)})",
+        (message,),
     )
 
 

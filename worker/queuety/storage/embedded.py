@@ -19,6 +19,16 @@ from queuety.errors import DatabaseError, DatabaseUnavailable, QueuetyError
 from queuety.storage.address import DEV_URL_FILE, Address
 from queuety.storage.database import Database
 
+# Options for a server whose data need not survive a power cut.
+DISPOSABLE = (
+    "--innodb-flush-log-at-trx-commit=2",
+    "--innodb-file-per-table=0",
+    "--innodb-doublewrite=0",
+    "--skip-log-bin",
+    "--loose-debug-no-sync",
+    "--loose-innodb-log-file-size=16M",
+)
+
 _START_SECONDS = 120
 _SYSTEM_DIRECTORIES = ("/usr/sbin", "/usr/local/sbin", "/usr/libexec")
 

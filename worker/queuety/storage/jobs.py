@@ -76,8 +76,12 @@ def withdraw(db: Session, ids: Collection[int]) -> None:
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE id IN ({id_list(ids)}) AND status = 'pending' FOR UPDATE SKIP LOCKED"
     )
-    if pending:
-        db.execute(f"{delete_by_key(db.tables.jobs)} WHERE id IN ({id_list(row[0] for row in pending)})")
+    delete(db, [job_id for (job_id,) in pending or ()])
+
+
+def delete(db: Session, ids: Collection[int]) -> None:
+    if ids:
+        db.execute(f"{delete_by_key(db.tables.jobs)} WHERE id IN ({id_list(ids)})")
 
 
 def revive(db: Session, ids: Collection[int]) -> None:

@@ -167,3 +167,13 @@ def stop_waiting(db: Session, key: LockKey, job_id: int) -> None:
         f"DELETE FROM {db.tables.lock_waiters} WHERE lock_key IN (%s, %s) AND job_id = %s",
         (key.plain, key.hashed, job_id),
     )
+
+
+def awaited_by(db: Session, job_id: int) -> tuple[str, int | None] | None:
+    """The lock that a job waits for, and the job that holds it, unless PHP does."""
+    rows = db.rows(
+        f"SELECT lock_key, l.job_id FROM {db.tables.lock_waiters} w JOIN {db.tables.locks} l USING (lock_key)"
+        " WHERE w.job_id = %s",
+        (job_id,),
+    )
+    return rows[0] if rows else None

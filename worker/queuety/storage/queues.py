@@ -1,6 +1,8 @@
-"""Queues as a whole: which there are, and which are paused."""
+"""Queues as a whole: which there are, and which of them, or of their handlers, are paused."""
 
-from queuety.records import fold
+from queuety import checks
+from queuety.records import Reason, fold
+from queuety.storage import gates
 from queuety.storage.session import NOW, Session
 
 _MOST_QUEUES = 1000
@@ -39,3 +41,20 @@ def names(db: Session) -> list[str]:
             break
         found.append(rows[0][0])
     return found
+
+
+def pause_handler(db: Session, handler: str, queue: str | None) -> None:
+    gate = gates.for_key(Reason.PAUSED, fold(f"{handler}\n{queue or ''}"))
+    gates.hold(db, gate)
+    gates.close(db, gate, handler, checks.MAX_SECONDS, queue=queue)
+
+
+def resume_handler(db: Session, handler: str, queue: str | None) -> bool:
+    """In one queue, or wherever it is paused. Returns whether it was."""
+    return bool(
+        db.execute(
+            f"DELETE FROM {db.tables.gates} WHERE handler = %s AND name LIKE '{Reason.PAUSED}:%%'"
+            " AND (%s IS NULL OR closed_queue = %s)",
+            (handler, queue, queue),
+        )
+    )

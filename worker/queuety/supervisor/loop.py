@@ -6,6 +6,7 @@ import selectors
 import signal
 import socket
 import time
+from collections.abc import Callable
 
 from queuety.errors import QueuetyError
 from queuety.runner.board import Verdict
@@ -45,7 +46,7 @@ class Supervisor:
         self._stop_signals = 0
         self._drain_ends_at = math.inf
 
-    def run(self) -> int:
+    def run(self, each_turn: Callable[[], None] = lambda: None) -> int:
         """Returns the number of jobs run."""
         _ = self._shift.database.address.tls  # built once, for every child to inherit
         self._listen_for_signals()
@@ -54,6 +55,7 @@ class Supervisor:
             self._heed_stop()
             self._children.adjust()
             pause = self._watchdog.patrol()
+            each_turn()
             self._wait(pause if self._signs.open else _OPENING_SECONDS)
         self._dismiss_keeper()
         signal.set_wakeup_fd(-1)

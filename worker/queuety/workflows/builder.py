@@ -64,9 +64,14 @@ class Workflow:
             raise UsageError(f"the workflow {self.name} is empty; use what .then(step) returns")
         text = payloads.encode({} if state is None else state, "state", MAX_STATE_BYTES)
         stages = _routed(self._stages, None if queue is None else checks.queue(queue))
+        if recorder := self._dispatcher.recorder:
+            return recorder.record_run(self.name, text)
         return self._dispatcher.write(
             connection, lambda db: progress.start(db, self.name, stages, self._max_cost, text), atomic=True
         )
+
+    def __repr__(self) -> str:
+        return f"<workflow {self.name}>"
 
     def _with(self, stage: Stage) -> Self:
         longer = copy.copy(self)

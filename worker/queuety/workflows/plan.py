@@ -98,7 +98,7 @@ class Wait(msgspec.Struct, frozen=True, tag="wait"):
     def jobs(self, run_id: int, state: State) -> list[NewJob]:
         if self.seconds is None:
             return []
-        payload = json.dumps({"run": run_id})
+        payload = json.dumps({"run": run_id} | ({"signal": self.signal} if self.signal else {}))
         return [NewJob(TIMER, payload, self.queue, Priority.HIGH, 10, delay=self.seconds, run_id=run_id)]
 
     def cost(self, parts: int) -> int:

@@ -1,0 +1,100 @@
+"""Reading the log of attempts for people: single rows, and sums by handler."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from queuety.storage.session import Args, Session, in_utc
+
+OUTCOMES = ("completed", "skipped", "failed", "buried", "retried")
+MOST_ROWS_SUMMED = 1_000_000
+
+_OUTCOME = "IF(event = 'completed' AND context LIKE '%%\"skipped\"%%', 'skipped', event)"
+
+
+@dataclass(frozen=True, slots=True)
+class LogRow:
+    id: int
+    time: datetime
+    job_id: int | None
+    queue: str
+    handler: str
+    attempt: int | None
+    outcome: str
+    duration_ms: int | None
+    memory_kb: int | None
+    error_class: str | None
+    error: str | None
+    trace: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class LogFilter:
+    job_id: int | None = None
+    queues: tuple[str, ...] = ()
+    handler: str | None = None
+    outcome: str | None = None
+
+    def where(self) -> tuple[str, Args]:
+        tests = {
+            "job_id = %s": self.job_id,
+            "queue IN %s": self.queues,
+            "handler = %s": self.handler,
+            f"{_OUTCOME} = %s": self.outcome,
+        }
+        given = {test: value for test, value in tests.items() if value}
+        return " AND ".join(given) or "TRUE", tuple(given.values())
+
+
+def latest(db: Session, only: LogFilter, since: datetime | None, count: int) -> list[LogRow]:
+    """Oldest first, as a log reads."""
+    where, args = only.where()
+    rows = db.rows(
+        f"SELECT id, created_at, job_id, queue, handler, attempt, {_OUTCOME}, duration_ms, memory_peak_kb,"
+        f" error_class, error_message, error_trace FROM {db.tables.logs}"
+        f" WHERE {where} AND id >= %s ORDER BY id DESC LIMIT {count:d}",
+        (*args, _first_id(db, since) if since else 0),
+    )
+    return [LogRow(*map(in_utc, row)) for row in reversed(rows)]
+
+
+def durations(
+    db: Session, only: LogFilter, since: datetime
+) -> tuple[Sequence[tuple[str, bool, int | None, int]], datetime]:
+    """How many attempts there were of each handler, success and duration; and since when.
+
+    That is later than asked if the log has more than MOST_ROWS_SUMMED rows from then on.
+    """
+    first = _first_id(db, since)
+    if (bound := _last_id(db) + 1 - MOST_ROWS_SUMMED) > first:
+        first, since = _row_from(db, bound)
+    where, args = only.where()
+    rows = db.rows(
+        "SELECT handler, event = 'completed' AS good, duration_ms, COUNT(*)"
+        f" FROM {db.tables.logs} FORCE INDEX (PRIMARY) WHERE {where} AND id >= %s"
+        " AND event IN ('completed', 'failed', 'buried') GROUP BY handler, good, duration_ms",
+        (*args, first),
+    )
+    return rows, since
+
+
+def _first_id(db: Session, since: datetime) -> int:
+    """By bisection. Ids rise with time, so the job path is spared an index."""
+    low, high = 0, _last_id(db) + 1
+    while low < high:
+        middle = (low + high) // 2
+        found, time = _row_from(db, middle)
+        low, high = (low, middle) if time >= since else (found + 1, high)
+    return low
+
+
+def _last_id(db: Session) -> int:
+    return int(db.rows(f"SELECT COALESCE(MAX(id), 0) FROM {db.tables.logs}")[0][0])
+
+
+def _row_from(db: Session, log_id: int) -> tuple[int, datetime]:
+    rows = db.rows(
+        f"SELECT id, created_at FROM {db.tables.logs} WHERE id >= %s ORDER BY id LIMIT 1", (log_id,)
+    )
+    found, time = rows[0] if rows else (log_id, datetime.max)
+    return found, in_utc(time)

@@ -1,0 +1,90 @@
+"""Dispatches that are checked as ever, and then kept in a list. No database is needed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from queuety.app import Queuety
+from queuety.jobs import payload as payloads
+from queuety.jobs.payload import Payload
+from queuety.records import NewJob, Priority, fold
+from queuety.workflows.builder import Workflow
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatched:
+    """A job, or a run of a workflow, whose payload is then its first state."""
+
+    id: int
+    name: str
+    payload: Payload  # as JSON has it
+    queue: str | None = None
+    priority: Priority = Priority.LOW
+    delay: float = 0
+    after: int | None = None
+
+
+class Captured:
+    def __init__(self, app: Queuety) -> None:
+        self.jobs: list[Dispatched] = []
+        self.runs: list[Dispatched] = []
+        self._app = app
+
+    def of(self, job: object, /, **arguments: object) -> list[Dispatched]:
+        """The dispatches of a job, a job's name or a workflow that have at least these arguments."""
+        if isinstance(job, Workflow):
+            name, dispatches = job.name, self.runs
+        else:
+            name, own_arguments = self._app._identify(job, None)
+            dispatches, arguments = self.jobs, {**own_arguments, **arguments}
+        wanted = payloads.decode(payloads.encode(arguments)).items()
+        return [
+            each for each in dispatches if fold(each.name) == fold(name) and wanted <= each.payload.items()
+        ]
+
+    def assert_dispatched(self, job: object, /, **arguments: object) -> Dispatched:
+        """That exactly one dispatch matches, as for `of`. Returns it."""
+        return self._expect(1, job, arguments)[0]
+
+    def assert_not_dispatched(self, job: object, /, **arguments: object) -> None:
+        self._expect(0, job, arguments)
+
+    def _expect(self, number: int, job: object, arguments: dict[str, object]) -> list[Dispatched]:
+        __tracebackhide__ = True
+        if len(found := self.of(job, **arguments)) != number:
+            everything = "".join(f"\n  {each.name} {each.payload}" for each in self.jobs + self.runs)
+            raise AssertionError(
+                f"{job!r}{f' with {arguments}' if arguments else ''} was dispatched {len(found)} times,"
+                f" not {number}. All dispatches:{everything or ' none'}"
+            )
+        return found
+
+
+class _Recorder:
+    def __init__(self, captured: Captured) -> None:
+        self._captured = captured
+        self._unique: dict[str, int] = {}
+
+    def record_job(self, job: NewJob) -> int:
+        jobs = self._captured.jobs
+        job_id = len(jobs) + 1
+        if job.unique_hash and self._unique.setdefault(job.unique_hash, job_id) != job_id:
+            return self._unique[job.unique_hash]
+        payload = payloads.decode(job.payload)
+        jobs.append(Dispatched(job_id, job.handler, payload, job.queue, job.priority, job.delay, job.after))
+        return job_id
+
+    def record_run(self, workflow: str, state: str) -> int:
+        runs = self._captured.runs
+        runs.append(Dispatched(len(runs) + 1, workflow, payloads.decode(state)))
+        return len(runs)
+
+
+@contextmanager
+def capture(app: Queuety) -> Iterator[Captured]:
+    dispatcher, captured = app._dispatcher, Captured(app)
+    before, dispatcher.recorder = dispatcher.recorder, _Recorder(captured)
+    try:
+        yield captured
+    finally:
+        dispatcher.recorder = before

@@ -1,0 +1,107 @@
+"""The app on real tables of its own, with a worker in this process and a clock that can be put forward."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from queuety.app import Queuety
+from queuety.errors import NotFound, QueuetyError
+from queuety.records import fold
+from queuety.storage import jobs, migrations, queues, scratch, selections
+from queuety.storage.address import Address
+from queuety.storage.database import Database
+from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
+from queuety.storage.selections import JobRow, Selection
+from queuety.storage.session import Session
+
+_MOST_ROUNDS = 200
+
+
+class Sandbox:
+    def __init__(self, app: Queuety, database: Database) -> None:
+        self._app = app
+        self._database = database
+        self._schedules = app._registry.schedules
+
+    def flush(
+        self, *, delayed: bool = True, signal_timeouts: bool = False, allow_buried: bool = False
+    ) -> int:
+        """Run the jobs of all queues, and those that they dispatch. Returns the number of attempts.
+
+        Time jumps to each delay, backoff and rate limit in turn, unless `delayed` is false. A job that is
+        buried meanwhile fails the test, unless `allow_buried`.
+        """
+        buried, attempts = self.jobs("buried"), 0
+        for _ in range(_MOST_ROUNDS):
+            attempts += (ran := self._work(self._database.run(queues.names)))
+            if not ran and not (delayed and self._jump(signal_timeouts)):
+                break
+        else:
+            raise AssertionError(f"jobs were still due after {_MOST_ROUNDS} rounds; try flush(delayed=False)")
+        if not allow_buried and (lost := [job for job in self.jobs("buried") if job not in buried]):
+            raise AssertionError(
+                "\n".join(f"job {job.id} ({job.handler}) was buried: {job.error}" for job in lost)
+            )
+        return attempts
+
+    def jobs(self, status: str | None = None) -> list[JobRow]:
+        """Oldest first. Each has id, handler, queue, status, attempts and error."""
+        selection = Selection(statuses=(status,) if status else ())
+        rows = self._database.run(lambda db: selections.latest(db, selection, 2**31))
+        return sorted(rows, key=lambda row: row.id)
+
+    def run_schedule(self, name: str) -> int:
+        """Dispatch a schedule's job, and return its id. No schedule ticks by itself here."""
+        if (schedule := self._schedules.get(fold(name))) is None:
+            raise NotFound(
+                f"there is no schedule {name}; this app has: {', '.join(self._schedules) or 'none'}"
+            )
+        return self._database.run(lambda db: jobs.insert(db, schedule.make_job()))
+
+    def _work(self, names: list[str]) -> int:
+        return self._app.worker().flush(names or "default")
+
+    def _jump(self, signal_timeouts: bool) -> bool:
+        def jump(db: Session) -> bool:
+            seconds = scratch.seconds_to_next_change(db, signal_timeouts=signal_timeouts)
+            if seconds is not None:
+                scratch.pass_time(db, seconds, signal_timeouts=signal_timeouts)
+            return seconds is not None
+
+        return self._database.transact(jump)
+
+
+@contextmanager
+def private_server() -> Iterator[str]:
+    """The URL of an empty database on a server that lasts for this block."""
+    with (
+        tempfile.TemporaryDirectory(prefix="queuety-") as directory,
+        EmbeddedServer(Path(directory), DISPOSABLE) as server,
+    ):
+        yield server.url
+
+
+@contextmanager
+def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = True) -> Iterator[Sandbox]:
+    """Point the app at new tables, which are dropped afterwards.
+
+    With no URL they are on a private server, where the connections that dispatches are given do not lead.
+    So those are ignored, as they are with a URL that is not `shared` with the code under test.
+    """
+    with ExitStack() as stack:
+        url = database_url or stack.enter_context(private_server())
+        database = stack.enter_context(closing(Database(Address.parse(url), app._settings.table_prefix)))
+        if database.run(scratch.has_tables):
+            raise QueuetyError(
+                f"{database.address} has tables named {database.prefix}* already;"
+                " a sandbox drops its tables at the end, so give it a database without them"
+            )
+        stack.callback(database.run, scratch.drop_tables)
+        migrations.migrate(database, take_over=False)
+        stack.enter_context(patch.dict(vars(app), _database=database))
+        stack.enter_context(patch.object(app._dispatcher, "joins_callers", bool(database_url and shared)))
+        box = Sandbox(app, database)
+        stack.enter_context(patch.object(app._registry, "schedules", {}))
+        yield box
