@@ -3,10 +3,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 MYSQL := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuety/mysql-8.4
+# The benchmarks leave out their rows for MySQL where it is neither there nor to be had.
+BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
 # The tests mostly wait on other processes, so there are more runners than cores.
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
-.PHONY: demo test test-mysql lint e2e demo-cluster server
+.PHONY: demo test test-mysql lint bench e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -23,6 +25,11 @@ lint: .venv/.develops
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	e2e/run lint
+
+# For example: make bench BENCH='drain million --quick'
+bench: .venv/.benchmarks .venv/peers/.installed server $(BENCH_MYSQLD)
+	@benchmarks/install-redis
+	@$(BIN)/python -m benchmarks.targets $(BENCH_MYSQLD:%=--mysql=%) $(BENCH)
 
 e2e: .venv/.develops server
 	e2e/run test
@@ -43,6 +50,15 @@ $(BIN)/pip:
 .venv/.develops: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@ .venv/.runs
+
+.venv/.benchmarks: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[benchmarks]'
+	@touch $@ .venv/.runs
+
+.venv/peers/.installed: benchmarks/apps/peers.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $<
+	@touch $@
 
 $(MYSQL)/bin/mysqld:
 	micromamba create -q -y -p $(MYSQL) -c conda-forge 'mysql-server=8.4'

@@ -1,0 +1,1 @@
+"""The programs that are measured. Each system's app has the same job, and a `send(number)` for it."""

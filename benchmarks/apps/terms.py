@@ -1,0 +1,22 @@
+"""What our app and the scenarios that drive it agree on."""
+
+from queuety.middleware import (
+    Middleware,
+    RateLimited,
+    ThrottlesExceptions,
+    Timeout,
+    UniqueJob,
+    WithoutOverlapping,
+)
+
+HANDLERS = 50
+NAP_SECONDS = 0.1
+SATURATED = {"ten_in_two_seconds": RateLimited(10, 2), "hundred_a_second": RateLimited(100, 1)}
+# Set so that none ever refuses a job of a lone worker.
+BUILT_INS: dict[str, Middleware] = {
+    "Timeout": Timeout(60),
+    "ThrottlesExceptions": ThrottlesExceptions(),
+    "UniqueJob": UniqueJob(),
+    "WithoutOverlapping": WithoutOverlapping("key"),
+    "RateLimited": RateLimited(1_000_000, 1),
+}

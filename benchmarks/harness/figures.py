@@ -1,0 +1,54 @@
+"""Figures drawn from a journal's entries."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+from benchmarks.harness.journal import Entry
+from benchmarks.harness.waiting import BrokenRun
+
+_WARM_UP = 0.1
+
+
+def require_single_runs(entries: Sequence[Entry]) -> None:
+    if repeats := len(entries) - len({entry.number for entry in entries}):
+        raise BrokenRun(f"{repeats:,} runs were repeats")
+
+
+def jobs_per_second(entries: Sequence[Entry], workers: int) -> float:
+    """Start-up is left out: the clock starts once a tenth has run and every worker has joined in."""
+    require_single_runs(entries)
+    ordered = sorted(entries, key=lambda entry: entry.ended)
+    joined: dict[int, int] = {}
+    for position, entry in enumerate(ordered):
+        joined.setdefault(entry.pid, position)
+    arrivals = list(joined.values())[:workers]
+    first = max(arrivals[-1], int(len(ordered) * _WARM_UP))
+    if len(arrivals) < workers or first == len(ordered) - 1:
+        raise BrokenRun(f"the jobs ran out before all {workers} workers had started")
+    return (len(ordered) - 1 - first) / (ordered[-1].ended - ordered[first].ended)
+
+
+def summed_pace(entries: Sequence[Entry]) -> float:
+    """Jobs a second, worker by worker. Slow jobs end in waves, which would bias one common clock."""
+    require_single_runs(entries)
+    starts = defaultdict(list)
+    for entry in entries:
+        starts[entry.pid].append(entry.started)
+    return sum((len(times) - 1) / (times[-1] - times[0]) for times in starts.values() if len(times) > 1)
+
+
+def most_at_once(entries: Sequence[Entry]) -> int:
+    changes = sorted(change for entry in entries for change in ((entry.started, 1), (entry.ended, -1)))
+    return max(accumulate(step for _, step in changes))
+
+
+def mean_at_once(entries: Sequence[Entry], start: float, end: float) -> float:
+    busy = sum(max(min(entry.ended, end) - max(entry.started, start), 0) for entry in entries)
+    return busy / (end - start)
+
+
+def most_starts_within(entries: Sequence[Entry], seconds: float) -> int:
+    starts = sorted(entry.started for entry in entries)
+    return max(bisect_left(starts, start + seconds) - position for position, start in enumerate(starts))

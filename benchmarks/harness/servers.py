@@ -1,0 +1,65 @@
+"""Private servers on loopback ports. The SQL servers keep their default of a flush at every commit."""
+
+import socket
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from benchmarks.harness.waiting import until
+from queuety.storage.address import Address
+from queuety.storage.database import Database
+from queuety.storage.embedded import EmbeddedServer
+from queuety.storage.session import Timeouts
+
+# Room for four tables of a million rows.
+_BUFFER_POOL = "--innodb-buffer-pool-size=2G"
+
+
+def mariadb(folder: Path) -> EmbeddedServer:
+    return EmbeddedServer(folder, [_BUFFER_POOL, "--innodb-log-file-size=1G"])
+
+
+def mysql(folder: Path, program: Path) -> EmbeddedServer:
+    return EmbeddedServer(folder, [_BUFFER_POOL, "--innodb-redo-log-capacity=1G", "--log-bin"], program)
+
+
+def database(url: str) -> Database:
+    """With the patience for a fill of a million rows, and for a long run between two statements."""
+    return Database(Address.parse(url), "queuety_", Timeouts(reply=None, idle=86400))
+
+
+def describe(server: EmbeddedServer) -> str:
+    with closing(database(server.url).connect()) as db:
+        version, flush, binary_log, syncs, pool = db.rows(
+            "SELECT VERSION(), @@innodb_flush_log_at_trx_commit, @@log_bin, @@sync_binlog,"
+            " @@innodb_buffer_pool_size"
+        )[0]
+    log = f"on, sync_binlog={syncs}" if binary_log else "off"
+    return (
+        f"{version}, innodb_flush_log_at_trx_commit={flush}, binary log {log}, {pool >> 20:,} MB of buffers"
+    )
+
+
+@contextmanager
+def redis(folder: Path) -> Iterator[str]:
+    """Yields its URL. It saves once a second, so unlike the SQL servers it may lose a second of jobs."""
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--logfile", "redis.log"]
+    persistence = ["--save", "", "--appendonly", "yes", "--appendfsync", "everysec"]
+    with subprocess.Popen([*command, *persistence], cwd=folder) as process:
+        try:
+            until(lambda: _listens(port), "Redis to start", seconds=30)
+            yield f"redis://127.0.0.1:{port}/0"
+        finally:
+            process.kill()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

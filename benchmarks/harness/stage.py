@@ -1,0 +1,91 @@
+"""The setting of one run: an empty store, a journal, and the environment that names both."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from benchmarks.harness import journal
+from benchmarks.harness.rows import Rows
+from benchmarks.harness.waiting import BrokenRun
+from benchmarks.harness.workers import Workers
+from queuety.settings import PREFIX
+from queuety.storage.session import Session
+
+ROOT = Path(__file__).resolve().parents[2]
+
+Arguments = Sequence[object]  # what follows `python -m`
+
+
+class Stage:
+    def __init__(self, folder: Path, python: Path, variables: Mapping[str, str]) -> None:
+        self.journal = journal.Journal(folder / "journal")
+        self.journal.clear()
+        self._log = folder / "workers.log"
+        self._python = python
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
+        self._environment = {**inherited, **variables, journal.VARIABLE: str(self.journal.path)}
+
+    def run(self, *arguments: object) -> list[float]:
+        """Run a module to its end, and return the numbers that it printed."""
+        done = subprocess.run(
+            self._command(arguments), cwd=ROOT, env=self._environment, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise BrokenRun(f"{arguments[0]} failed:\n{done.stderr}")
+        return [float(word) for word in done.stdout.split()]
+
+    @contextmanager
+    def start(self, commands: Sequence[Arguments], **variables: str) -> Iterator[Workers]:
+        leaders: list[subprocess.Popen[bytes]] = []
+        workers = Workers(leaders, self.journal, self._log)
+        environment = self._environment | variables
+        try:
+            with self._log.open("ab") as log:
+                for command in map(self._command, commands):
+                    leaders.append(
+                        subprocess.Popen(command, cwd=ROOT, env=environment, stdout=log, stderr=log)
+                    )
+            yield workers
+        finally:
+            workers.kill()
+
+    def _command(self, arguments: Arguments) -> list[str]:
+        return [str(word) for word in (self._python, "-m", *arguments)]
+
+
+class Site(Stage):
+    """A stage with Queuety's tables."""
+
+    def __init__(self, folder: Path, variables: Mapping[str, str], db: Session) -> None:
+        super().__init__(folder, Path(sys.executable), variables)
+        self.db = db
+        self._next_number = 1
+
+    def add(self, rows: Rows, count: int = 1) -> range:
+        """Returns the numbers by which the journal will know these jobs."""
+        numbers = range(self._next_number, self._next_number + count)
+        self._next_number = numbers.stop
+        rows.insert(self.db, numbers)
+        return numbers
+
+    def count(self, status: str) -> int:
+        return int(
+            self.db.rows(f"SELECT COUNT(*) FROM {self.db.tables.jobs} WHERE status = %s", (status,))[0][0]
+        )
+
+    def pool(self, workers: int, *options: str, **variables: str) -> AbstractContextManager[Workers]:
+        return self.start([(*pool_command(workers), *options)], **variables)
+
+    def require_settled(self, jobs: int) -> None:
+        """The tables must agree with the journal."""
+        completed = self.count("completed")
+        logged = self.db.rows(f"SELECT COUNT(*) FROM {self.db.tables.logs}")[0][0]
+        if not jobs == completed == logged:
+            raise BrokenRun(f"{jobs:,} jobs ran, but {completed:,} are completed and {logged:,} logged")
+
+
+def pool_command(workers: int) -> Arguments:
+    return "queuety", "--app=benchmarks.apps.ours:app", "work", f"--workers={workers}"

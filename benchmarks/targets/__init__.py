@@ -1,0 +1,1 @@
+"""Queuety's targets for speed, recovery and limits: a module for each scenario."""
