@@ -1,6 +1,7 @@
 """Backlogs of different shapes, kept side by side and worked on in turn."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -32,8 +33,10 @@ def blocked(count: int) -> Ballast:
 
 def compare(lab: Lab, shapes: Sequence[Shape], pools: Sequence[int]) -> dict[tuple[Shape, int], Spread]:
     """Jobs a second, by shape and number of workers."""
-    with ExitStack() as sites:
-        backlogs = {shape: _Backlog(sites.enter_context(lab.site()), shape) for shape in shapes}
+    with ExitStack() as resources:
+        sites = [resources.enter_context(lab.site()) for _ in shapes]
+        with ThreadPoolExecutor() as threads:  # one fill keeps only one of the server's cores busy
+            backlogs = dict(zip(shapes, threads.map(_Backlog, sites, shapes), strict=True))
         cases = [(shape, workers) for workers in pools for shape in shapes]
         return alternate(cases, lambda case: backlogs[case[0]].speed(case[1]), lab.options.rounds)
 

@@ -1,6 +1,7 @@
 """Job rows made by the server itself, from MariaDB's sequence tables: far quicker than dispatching."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from queuety.storage.session import NOW, Session
 
@@ -21,16 +22,21 @@ class Rows:
     payload: str = "JSON_OBJECT('number', seq)"
 
     @classmethod
-    def of(cls, handler: str) -> "Rows":
+    def of(cls, handler: str) -> Self:
         return cls(f"'{handler}'")
 
     @classmethod
-    def interleaved(cls, handlers: int) -> "Rows":
+    def interleaved(cls, handlers: int) -> Self:
         return cls(f"CONCAT('noop_', seq % {handlers:d})")
 
-    def running(self) -> "Rows":
+    @classmethod
+    def in_groups(cls, groups: int) -> Self:
+        """Each group runs one job at a time."""
+        return cls(group=f"CONCAT('tenant ', seq % {groups:d})", limit="1")
+
+    def running(self) -> Self:
         """As if another program had claimed them. They never go stale, so they keep their group's slots."""
-        return Rows(self.handler, self.group, self.limit, "'processing'", reserved_at=_TOMORROW)
+        return replace(self, status="'processing'", reserved_at=_TOMORROW)
 
     def insert(self, db: Session, numbers: range) -> None:
         db.execute(
@@ -42,8 +48,9 @@ class Rows:
         )
 
 
+GROUP_LIMIT = 3
+
 READY = Rows()
 DELAYED = Rows(available_at=_TOMORROW)
 COMPLETED = Rows(status="'completed'", completed_at=NOW)
-GROUP_LIMIT = 3
 GROUPED = Rows(group="'providers'", limit=str(GROUP_LIMIT))

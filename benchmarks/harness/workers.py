@@ -25,8 +25,15 @@ class Workers:
 
     def until(self, condition: Callable[[], object], what: str) -> None:
         """Gives up at once if a worker fails."""
+
+        def holds() -> object:
+            for leader in self._leaders:
+                if status := leader.poll():
+                    raise BrokenRun(f"a worker ended with status {status}")
+            return condition()
+
         try:
-            until(lambda: self._require_no_failure() or condition(), what)
+            until(holds, what)
         except BrokenRun as error:
             tail = self._log.read_text(errors="replace")[-_SHOWN_CHARACTERS:]
             raise BrokenRun(f"{error}; the workers' log ends:\n{tail}") from None
@@ -58,8 +65,3 @@ class Workers:
                     act(process)
         for leader in self._leaders:
             leader.wait()
-
-    def _require_no_failure(self) -> None:
-        for leader in self._leaders:
-            if status := leader.poll():
-                raise BrokenRun(f"a worker ended with status {status}")

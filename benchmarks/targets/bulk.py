@@ -25,7 +25,10 @@ def measure(lab: Lab) -> Findings:
             Target("Bulk dispatch", speed.median, Bound.AT_LEAST, 20_000, "{:,.0f} a second"),
             Target(
                 f"Peak memory of a bulk dispatch {many // few} times as large",
-                *(peaks[many] / peaks[few], Bound.AT_MOST, 1.1, "{:.2f}x"),
+                peaks[many] / peaks[few],
+                Bound.AT_MOST,
+                1.1,
+                "{:.2f}x",
             ),
         ],
     )

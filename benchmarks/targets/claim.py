@@ -14,17 +14,16 @@ _GROUPS, _FULL_GROUPS = 5_000, 64
 def measure(lab: Lab) -> Findings:
     """Between two no-op jobs of one unbatched worker lies one transaction, which settles and claims."""
     behind = lab.scaled(200_000, quick=10_000)
-    shape = partial(Shape, waiting=4 * _GROUPS, timed=lab.scaled(400, quick=100), variables=UNBATCHED)
-    tenants = Rows(group=f"CONCAT('tenant ', seq % {_GROUPS})", limit="1")
+    backlog = partial(Shape, waiting=4 * _GROUPS, timed=lab.scaled(400, quick=100), variables=UNBATCHED)
     # The full groups also have the oldest waiting jobs, so that every claim must look past them.
-    full = Rows(group=f"CONCAT('tenant ', seq % {_FULL_GROUPS})", limit="1")
-    one_lane = shape("One lane")
+    full = Rows.in_groups(_FULL_GROUPS)
+    one_lane = backlog("One lane")
     harder = [
-        shape(f"Behind {behind:,} blocked rows", ballast=blocked(behind)),
-        shape(f"Among {HANDLERS} handlers", rows=Rows.interleaved(HANDLERS)),
-        shape(
+        backlog(f"Behind {behind:,} blocked rows", ballast=blocked(behind)),
+        backlog(f"Among {HANDLERS} handlers", rows=Rows.interleaved(HANDLERS)),
+        backlog(
             f"Among {_GROUPS:,} groups, {_FULL_GROUPS} of them full",
-            rows=tenants,
+            rows=Rows.in_groups(_GROUPS),
             ballast=[(full.running(), _FULL_GROUPS), (full, _FULL_GROUPS)],
         ),
     ]
@@ -37,7 +36,10 @@ def measure(lab: Lab) -> Findings:
         [
             Target(
                 f"A claim {shape.name.lower()}, against one lane",
-                *(costs[shape].median / costs[one_lane].median, Bound.AT_MOST, 4, "{:.1f}x"),
+                costs[shape].median / costs[one_lane].median,
+                Bound.AT_MOST,
+                4,
+                "{:.1f}x",
             )
             for shape in harder
         ],

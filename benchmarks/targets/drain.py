@@ -20,7 +20,7 @@ from benchmarks.targets.systems import (
 
 POOLS = 1, 2
 
-_LEVEL = 0.95
+_LEVEL = 0.95  # this close to a rival counts as level with it
 
 
 def measure(lab: Lab) -> Findings:

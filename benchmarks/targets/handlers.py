@@ -19,7 +19,9 @@ def measure(lab: Lab) -> Findings:
             Target(
                 f"Drain of {twenty.name}, {plural(workers, 'worker')}, against {one.name}",
                 speeds[twenty, workers].median / speeds[one, workers].median,
-                *(Bound.AT_LEAST, 0.7, "{:.0%}"),
+                Bound.AT_LEAST,
+                0.7,
+                "{:.0%}",
             )
             for workers in POOLS
         ],

@@ -26,7 +26,9 @@ def measure(lab: Lab) -> Findings:
             Target(
                 f"Drain with {shape.name}, {plural(workers, 'worker')}, against {small.name}",
                 speeds[shape, workers].median / speeds[small, workers].median,
-                *(Bound.AT_LEAST, 0.8, "{:.0%}"),
+                Bound.AT_LEAST,
+                0.8,
+                "{:.0%}",
             )
             for shape in large
             for workers in POOLS

@@ -29,7 +29,10 @@ def measure(lab: Lab) -> Findings:
         [
             Target(
                 f"{job} on {plural(workers, 'worker')}, against linear",
-                *(spread.median * NAP_SECONDS / workers, Bound.AT_LEAST, 0.9, "{:.0%}"),
+                spread.median * NAP_SECONDS / workers,
+                Bound.AT_LEAST,
+                0.9,
+                "{:.0%}",
             )
             for workers, spread in speeds.items()
         ],

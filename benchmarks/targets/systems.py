@@ -31,7 +31,7 @@ def _huey(app: str, workers: int) -> list[Arguments]:
 
 
 def _celery(app: str, workers: int) -> list[Arguments]:
-    """Solo workers, which drain short tasks faster than the default pool of as many processes."""
+    """Solo workers: the default pool fetches through one process, and so gains nothing from a second."""
     options = "--pool=solo", "--concurrency=1", "--without-gossip", "--without-mingle", "--without-heartbeat"
     return [("celery", f"--app={app}", "worker", f"--hostname=w{n}", *options) for n in range(workers)]
 
@@ -42,7 +42,9 @@ def _dramatiq(app: str, workers: int) -> list[Arguments]:
 
 
 QUEUETY = System("Queuety", "benchmarks.apps.ours", Lab.site, _queuety, 20_000)
-QUEUETY_ON_MYSQL = replace(QUEUETY, name="Queuety on MySQL, binary log on", stage=Lab.mysql_site)
+QUEUETY_ON_MYSQL = replace(
+    QUEUETY, name="Queuety on MySQL, binary log on", stage=Lab.mysql_site, backlog=10_000
+)
 BARE_LOOP = replace(QUEUETY, name="Bare batched SQL loop", commands=_bare_loop)
 HUEY_SQL = System("Huey on MariaDB", "benchmarks.apps.huey_peer", Lab.sql_peer, _huey, 1_000)
 CELERY_SQL = System("Celery on MariaDB", "benchmarks.apps.celery_peer", Lab.sql_peer, _celery, 600)
