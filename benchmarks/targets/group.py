@@ -42,7 +42,7 @@ def measure(lab: Lab) -> Findings:
         [(f"{len(entries):,}", str(most), f"{used:.1%}", f"{wait:.3f}")],
         [
             Target(f"{group}: most jobs at once", most, Bound.AT_MOST, GROUP_LIMIT, "{}"),
-            Target(f"{group}: slots used", used, Bound.AT_LEAST, 0.9, "{:.0%}"),
+            Target(f"{group}: slots used", used, Bound.AT_LEAST, 0.9, "{:.1%}"),
             Target(
                 f"{group}: another handler's job starts, at worst", wait.high, Bound.AT_MOST, 1, "{:.2f} s"
             ),

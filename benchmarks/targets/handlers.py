@@ -21,7 +21,7 @@ def measure(lab: Lab) -> Findings:
                 speeds[twenty, workers].median / speeds[one, workers].median,
                 Bound.AT_LEAST,
                 0.7,
-                "{:.0%}",
+                "{:.1%}",
             )
             for workers in POOLS
         ],

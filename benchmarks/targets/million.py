@@ -28,7 +28,7 @@ def measure(lab: Lab) -> Findings:
                 speeds[shape, workers].median / speeds[small, workers].median,
                 Bound.AT_LEAST,
                 0.8,
-                "{:.0%}",
+                "{:.1%}",
             )
             for shape in large
             for workers in POOLS

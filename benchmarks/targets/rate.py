@@ -16,7 +16,7 @@ def measure(lab: Lab) -> Findings:
         used, most = _saturate(lab, handler)
         rows.append((name, f"{used:.1%}", str(most)))
         targets += [
-            Target(f"A rate limit of {name}: used", used, Bound.AT_LEAST, 0.9, "{:.0%}"),
+            Target(f"A rate limit of {name}: used", used, Bound.AT_LEAST, 0.9, "{:.1%}"),
             Target(f"A rate limit of {name}: most starts in a window", most, Bound.AT_MOST, limit.max, "{}"),
         ]
     return Findings(

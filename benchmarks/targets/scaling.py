@@ -32,7 +32,7 @@ def measure(lab: Lab) -> Findings:
                 spread.median * NAP_SECONDS / workers,
                 Bound.AT_LEAST,
                 0.9,
-                "{:.0%}",
+                "{:.1%}",
             )
             for workers, spread in speeds.items()
         ],
