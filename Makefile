@@ -2,7 +2,10 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-MYSQL := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuety/mysql-8.4
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuety
+MYSQL := $(TOOLS)/mysql-8.4
+NEWEST_PYTHON := $(TOOLS)/python-3.13/bin/python
+ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 # The benchmarks leave out their rows for MySQL where it is neither there nor to be had.
 BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
 # The tests mostly wait on other processes, so there are more runners than cores.
@@ -14,16 +17,20 @@ demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
 test: .venv/.develops server
-	$(PYTEST)
+	$(PYTEST) --ignore=tests/packages
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(PYTEST) --server=$(MYSQL)/bin/mysqld tests/storage tests/jobs tests/runner tests/middleware
 
-lint: .venv/.develops
+test-packages: .venv/.develops server $(NEWEST_PYTHON)
+	$(PYTEST) --wheel-python=$(NEWEST_PYTHON) tests/packages
+
+lint: .venv/.develops $(ACTIONLINT)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	PATH=$(dir $(ACTIONLINT)):$$PATH actionlint
 	e2e/run lint
 
 # For example: make bench BENCH='drain million --quick'
@@ -62,3 +69,9 @@ $(BIN)/pip:
 
 $(MYSQL)/bin/mysqld:
 	micromamba create -q -y -p $(MYSQL) -c conda-forge 'mysql-server=8.4'
+
+$(NEWEST_PYTHON):
+	micromamba create -q -y -p $(TOOLS)/python-3.13 -c conda-forge 'python=3.13'
+
+$(ACTIONLINT):
+	micromamba create -q -y -p $(TOOLS)/actionlint -c conda-forge actionlint

@@ -66,3 +66,20 @@ def allocate(megabytes: int, seconds: float) -> None:
 @app.job
 def put_off() -> None:
     raise Defer(3600)
+
+
+@app.step
+def count(state: dict) -> dict:
+    return {"steps": state.get("steps", 0) + 1}
+
+
+approval = app.workflow("approval").then(count).wait_for_signal("approved", timeout=3600).then(count)
+
+
+@app.job
+def ask_for_approval() -> None:
+    approval.dispatch()
+
+
+if os.environ.get("SCHEDULED"):
+    app.schedule(work, every=3600)

@@ -1,6 +1,7 @@
 """Every test gets a database of its own on a real server that the run starts itself."""
 
 import os
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--server", type=Path, help="the mysqld or mariadbd to test on; default: the installed one"
     )
+    parser.addoption("--wheel-python", default=sys.executable, help="the Python to install the wheel in")
 
 
 @pytest.fixture(autouse=True)

@@ -1,28 +1,22 @@
-import os
-import shutil
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
+import yaml
+
+from queuety import __version__
 
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.timeout(300)
-def test_installed_from_git_outside_the_checkout_it_migrates_dispatches_and_works(tmp_path, empty_schema):
-    def run(*command):
-        environment = os.environ | {"QUEUETY_DATABASE_URL": empty_schema.url}
-        return subprocess.run(
-            command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "-q", f"git+{ROOT.as_uri()}")
-    shutil.copy(ROOT / "examples/shop.py", tmp_path)
-    run("venv/bin/queuety", "migrate")
-    run("venv/bin/python", "-c", "import shop; shop.send_receipt.dispatch(order_id=7)")
-    assert run("venv/bin/queuety", "--app=shop:app", "flush") == "receipt sent for order 7\nRan 1 job.\n"
+def test_package_chart_and_images_have_one_version():
+    chart = yaml.safe_load((ROOT / "charts/queuety/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+    # The chart's image has the appVersion as its tag, and the manual names no other.
+    assert not yaml.safe_load((ROOT / "charts/queuety/values.yaml").read_text())["image"]["tag"]
+    manual = "".join(page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")))
+    assert set(re.findall(r"queuety-(?:operator|worker):([\d.]+)", manual)) == {__version__}
 
 
 def test_a_producer_loads_no_worker():

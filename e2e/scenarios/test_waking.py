@@ -3,8 +3,9 @@
 from contextlib import suppress
 
 from e2e.harness.pools import settings
-from e2e.harness.processes import CommandFailed
+from e2e.harness.processes import ROOT, CommandFailed
 from e2e.harness.waiting import throughout, until
+from queuety.storage import migrations
 
 
 def test_a_pod_killed_before_its_drain_ends_has_its_job_retried(pool):
@@ -49,3 +50,42 @@ def test_an_unknown_handler_gets_one_look_and_a_new_image_another(pool):
 
     pool.change(app="shop:app", template=None, maxReplicas=1)
     pool.drained()
+
+
+def test_a_schedule_wakes_the_pool_until_a_release_removes_it(pool):
+    def make_due():
+        pool.database.sql("UPDATE queuety_timetable SET next_at = UTC_TIMESTAMP()")
+
+    pool.create(env=[{"name": "SCHEDULED", "value": "yes"}]).settle(0)
+    make_due()
+    until(lambda: pool.database.count("completed") == 1)
+    assert any("A schedule is due" in event["message"] for event in pool.events())
+
+    pool.change(env=None)
+    until(lambda: len(pool.database.sql("SELECT 1 FROM queuety_catalogs")) == 2)
+    pool.settle(0)
+    until(lambda: not pool.pod_objects())
+    make_due()
+    throughout(2, lambda: pool.replicas() == 0)
+
+
+def test_a_workflow_that_waits_for_a_signal_holds_no_pod(pool):
+    pool.create().settle(0)
+    pool.app.dispatch("ask_for_approval", {})
+    until(lambda: pool.database.count("completed") == 2)
+    pool.settle(0)
+    assert pool.app.workflows.get(1).status == "waiting"
+
+    pool.app.workflows.signal(1, "approved", {"by": "ada"})
+    until(lambda: pool.app.workflows.get(1).state == {"steps": 2, "by": "ada"})
+    pool.settle(0)
+
+
+def test_the_cronjob_works_a_queue_off_with_no_pool(pool):
+    migrations.migrate(pool.app._database, take_over=False)
+    pool.dispatch("send_receipt", 3, order_id=1, seconds=0)
+    pool.namespace.secret("shop-db", url=pool.database.url)
+    pool.namespace.kubectl("apply", "-f", f"{ROOT}/examples/deploy/cronjob.yaml")
+    pool.namespace.kubectl("create", "job", "now", "--from=cronjob/shop-flush")
+    until(lambda: pool.database.count("completed") == 3)
+    pool.namespace.kubectl("delete", "cronjob", "shop-flush")

@@ -86,7 +86,7 @@ def test_dispatch_reads_input_as_people_type_and_save_it(site, sql, encoding):
 def test_status_counts_and_points_out(site, sql):
     site.pool(1)
     site.dispatch_many("task", [{"until": "go"}] * 3, concurrency_group="g", concurrency_limit=1)
-    site.await_notes("start")
+    eventually(lambda: sql.value("SELECT busy FROM queuety_workers"))
     site.dispatch("task", delay=600)
     site.dispatch("task", after=sql.insert(handler="task", status="buried"))
     sql.insert(handler="\x1b[31mstranger")
@@ -99,3 +99,18 @@ def test_status_counts_and_points_out(site, sql):
     assert r"default: 1 job with the unknown handler \x1b[31mstranger" in text
     assert "default: 1 job waiting for one that is buried or gone" in text
     assert "forgotten: no worker serves it" in text
+
+
+def test_a_misspelt_setting_gets_a_warning_and_what_kubernetes_injects_gets_none(site):
+    injected = {"service_host": "10.0.0.1", "port": "tcp://10.0.0.1:8080", "port_8080_tcp_addr": "10.0.0.1"}
+    done = site.run("status", worker_max_job=5, resource_admission="True\n", **injected)
+    assert (
+        done.stderr
+        == "warning: QUEUETY_WORKER_MAX_JOB is not a setting; did you mean QUEUETY_WORKER_MAX_JOBS?\n"
+    )
+
+
+def test_an_app_may_be_named_by_its_path(site, tmp_path_factory):
+    site.dispatch("task")
+    app, site.directory = site.directory / "site_jobs.py", tmp_path_factory.mktemp("elsewhere")
+    assert site.run("flush", f"--app={app}:app").stdout == "Ran 1 job.\n"

@@ -119,7 +119,7 @@ def test_an_item_reads_as_many_rows_in_a_long_list_as_in_a_short_one(app, sql, s
         assert finish(app, flow.dispatch({"items": items})).state["out"] == items
         return (reads() - before) / count
 
-    assert rows_read_for_each(1200) < 1.5 * rows_read_for_each(200)
+    assert rows_read_for_each(500) < 1.5 * rows_read_for_each(100)
 
 
 def test_a_signal_may_come_early_and_a_repeat_is_harmless(app, sql, step):

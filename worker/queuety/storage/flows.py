@@ -1,12 +1,11 @@
 """Workflow runs, their states and their signals. Whoever changes a run holds its row's lock."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
 from queuety.records import INTERNAL_PREFIX
-from queuety.storage.session import NOW, Row, Session, delete_by_key, id_list, in_utc
+from queuety.storage.session import NOW, Row, Session, delete_by_key, in_utc
 
 TIMER = f"{INTERNAL_PREFIX}timer"
 
@@ -87,11 +86,12 @@ def save(db: Session, run: Run) -> None:
     )
 
 
-def delete(db: Session, ids: Collection[int]) -> None:
-    db.execute(f"DELETE FROM {db.tables.flow_signals} WHERE run_id IN ({id_list(ids)})")
+def delete(db: Session, run_id: int) -> None:
+    """One run at a time: a list of ids is read as ranges, and each of those waits for the run next to it."""
+    db.execute(f"DELETE FROM {db.tables.flow_signals} WHERE run_id = %s", (run_id,))
     for table in (db.tables.flow_parts, db.tables.flow_states):
-        db.execute(f"{delete_by_key(table)} WHERE run_id IN ({id_list(ids)})")
-    db.execute(f"{delete_by_key(db.tables.flow_runs)} WHERE id IN ({id_list(ids)})")
+        db.execute(f"{delete_by_key(table)} WHERE run_id = %s", (run_id,))
+    db.execute(f"{delete_by_key(db.tables.flow_runs)} WHERE id = %s", (run_id,))
 
 
 def state(db: Session, run_id: int) -> str:

@@ -90,8 +90,8 @@ def finished_runs(age: float, handlers: Collection[str] | None) -> Sweep:
             f" ORDER BY finished_at, id LIMIT {_PAGE}",
             start or (),
         )
-        if expired := _expired(rows, handlers):
-            flows.delete(db, expired)
+        for run_id in (expired := _expired(rows, handlers)):
+            flows.delete(db, run_id)
         return Page(len(expired), (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
     return sweep
@@ -112,8 +112,9 @@ def unique_keys(db: Session, start: Row | None) -> Page:
             " WHERE hash IN %s FOR UPDATE SKIP LOCKED",
             (tuple(ended),),
         )
-        if unchanged := tuple(key for key, job_id in locked if ended[key] == job_id):
-            deleted = db.execute(f"{delete_by_key(db.tables.unique_keys)} WHERE hash IN %s", (unchanged,))
+        # One by one: a list of strings is read as ranges, and each of those waits for the key next to it.
+        one = f"{delete_by_key(db.tables.unique_keys)} WHERE hash = %s"
+        deleted = sum(db.execute(one, (key,)) for key, job_id in locked if ended[key] == job_id)
     return Page(deleted, rows[-1][:1] if len(rows) == _PAGE else None)
 
 

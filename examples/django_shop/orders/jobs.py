@@ -1,0 +1,7 @@
+from orders.models import Order
+from shop.queue import app
+
+
+@app.job(name="orders.notify")  # another Django app has a function called notify too
+def notify(order_id: int) -> None:
+    Order.objects.filter(pk=order_id).update(confirmed=True)

@@ -1,0 +1,84 @@
+"""The recipes for Django, SQLAlchemy, Sentry and OpenTelemetry, on real workers."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+from tests.harness.waiting import eventually
+
+
+def python(site, *args):
+    subprocess.run([sys.executable, *args], cwd=site.directory, env=site.environment(app=None), check=True)
+
+
+def test_djangos_own_tests_pass_and_leave_the_real_queue_alone(site, sql):
+    site.directory /= "django_shop"
+    python(site, "manage.py", "test", "--noinput")
+    assert sql.count() == 0
+
+
+def test_a_pool_finds_djangos_jobs_and_survives_the_loss_of_its_connections(site, sql):
+    def order():
+        python(
+            site, "-c", "import shop.worker, orders.checkout; orders.checkout.place_order('a@example.com')"
+        )
+        eventually(lambda: not sql.count("status <> 'completed'"))
+
+    site.directory /= "django_shop"
+    python(site, "manage.py", "migrate")
+    site.pool(1, app="shop.worker:app")
+    order()
+    mine = "db = DATABASE() AND id <> CONNECTION_ID()"
+    for connection in sql.column(f"SELECT id FROM information_schema.processlist WHERE {mine}"):
+        sql.rows("KILL %s", connection)
+    order()
+    assert sql.column("SELECT confirmed AND invoiced FROM orders_order") == [1, 1]
+    assert sql.column("SELECT attempts FROM queuety_jobs") == [1] * 4
+
+
+def test_a_job_commits_with_a_sqlalchemy_session(site, sql):
+    script = """
+        from with_sqlalchemy import *
+        Base.metadata.create_all(engine)
+        with Session(engine) as session:
+            sign_up(session, "lost@example.com")
+            session.rollback()
+            sign_up(session, "ada@example.com")
+            session.commit()
+    """
+    python(site, "-c", textwrap.dedent(script))
+    assert site.run("flush", app="with_sqlalchemy:app").stdout == "Ran 1 job.\n"
+    assert sql.rows("SELECT email, welcomed FROM customers") == [{"email": "ada@example.com", "welcomed": 1}]
+
+
+def test_an_error_is_reported_and_a_job_joins_its_dispatchers_trace(site):
+    site.define("""
+        import sentry_sdk
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+        from observed import app, charge, this_trace, tracer
+
+        class Journal(sentry_sdk.Transport):
+            def capture_envelope(self, envelope):
+                if event := envelope.get_event():
+                    note("reported", tags=event["tags"])
+
+        sentry_sdk.init(transport=Journal(), default_integrations=False)
+        trace.set_tracer_provider(provider := TracerProvider())
+        exporter = ConsoleSpanExporter(out=open("spans", "a"), formatter=lambda s: s.to_json(None) + "\\n")
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+
+        def checkout():
+            with tracer.start_as_current_span("checkout"):
+                charge.dispatch(-1, this_trace())
+    """)
+    python(site, "-c", "import site_jobs; site_jobs.checkout()")
+    site.run("flush")
+
+    assert [note["tags"] for note in site.notes("reported")] == [
+        {"job.id": 1, "job.handler": "charge", "job.attempt": 1}
+    ]
+    checkout, charge = map(json.loads, (site.directory / "spans").read_text().splitlines())
+    assert (charge["parent_id"], charge["status"]["status_code"]) == (checkout["context"]["span_id"], "ERROR")

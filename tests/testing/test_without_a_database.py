@@ -1,0 +1,86 @@
+import time
+from dataclasses import dataclass
+from datetime import date
+
+import pytest
+
+from queuety import Bury, JobTimeout, PayloadError, Queuety, SettingsError, current_job, testing
+from queuety.middleware import RateLimited, Timeout, UniqueJob
+
+
+@pytest.fixture
+def app():
+    return Queuety(connection=lambda: pytest.fail("no connection is needed"))
+
+
+def test_dispatches_are_checked_and_captured(app):
+    @app.job(queue="mail", aliases=["old_name"])
+    def remind(to: str, day: date): ...
+
+    @app.job
+    @dataclass
+    class Import:
+        supplier: int
+
+        def handle(self): ...
+
+    flow = app.workflow("flow").then(app.step(lambda state: None, name="step"))
+    with testing.capture(app) as captured:
+        first = remind.options(delay=5, unique=True).dispatch("ada", date(2027, 1, 31))
+        assert remind.options(unique=True).dispatch("ada", date(2027, 1, 31)) == first
+        app.dispatch_many(Import, [{"supplier": 1}, {"supplier": 2}])
+        flow.dispatch({"n": 1})
+        with pytest.raises(PayloadError):
+            app.dispatch(remind, {"to": "bob"})
+
+    found = captured.assert_dispatched("old_name", day=date(2027, 1, 31))
+    assert (found.id, found.queue, found.delay) == (first, "mail", 5)
+    captured.assert_dispatched(Import(2))
+    captured.assert_dispatched(flow, n=1)
+    captured.assert_not_dispatched(remind, to="bob")
+    with pytest.raises(
+        AssertionError, match=r"dispatched 2 times, not 1. All dispatches:\n  remind \{'to': 'ada'"
+    ):
+        captured.assert_dispatched(Import)
+    with pytest.raises(AssertionError, match="1 times, not 0"):
+        captured.assert_not_dispatched(remind)
+
+
+def test_capturing_ends_with_its_block():
+    with testing.capture(app := Queuety()):
+        app.dispatch("a")
+    with pytest.raises(SettingsError, match="QUEUETY_DATABASE_URL"):
+        app.dispatch("a")
+
+
+def test_one_job_runs_through_its_middleware():
+    order = []
+
+    class Layer:
+        def __init__(self, name):
+            self.name = name
+
+        def handle(self, job, call_next):
+            order.append(self.name)
+            return None if job.day.year < 2000 else call_next(job)
+
+    app = Queuety(middleware=[Layer("app")])
+
+    @app.job(middleware=[RateLimited(1, 60), UniqueJob(), Layer("own")])
+    async def close(day: date):
+        return day, current_job().attempt
+
+    assert testing.run(app, close, {"day": "2027-01-31"}, attempt=2).returned == (date(2027, 1, 31), 2)
+    assert order == ["app", "own"]
+    assert testing.run(app, "close", {"day": date(1999, 1, 1)}).skipped
+
+
+@pytest.mark.timeout(method="thread")
+def test_errors_time_limits_and_steps(app):
+    with pytest.raises(ZeroDivisionError):
+        testing.run(app, app.job(lambda: 1 / 0, name="broken"))
+    with pytest.raises(JobTimeout):
+        testing.run(app, app.job(lambda: time.sleep(30), name="slow", middleware=[Timeout(0.01)]))
+    assert testing.run(app, app.step(lambda s: {"b": s["a"]}, name="step"), {"a": 1}).returned == {"b": 1}
+    with pytest.raises(Bury, match="returned a list"):
+        testing.run(app, app.step(lambda state: [], name="wrong"))
