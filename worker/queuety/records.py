@@ -1,10 +1,12 @@
-"""The values that pass between layers."""
+"""The values that pass between layers. Those made for every job are Structs, which are far cheaper."""
 
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Literal, Self
+
+from msgspec import Struct
 
 Backoff = Literal["exponential", "linear", "fixed"] | tuple[float, ...]
 
@@ -62,8 +64,7 @@ def fold(name: str) -> str:
     return name.lower()
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(Struct, frozen=True):
     """What a job takes of the shared limits."""
 
     group: str | None = None
@@ -95,8 +96,7 @@ class Profile:
     peak_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class NewJob:
+class NewJob(Struct, frozen=True):
     """A row to insert. `checked` says that a job definition accepted the payload."""
 
     handler: str
@@ -113,8 +113,7 @@ class NewJob:
     run_id: int | None = None  # the workflow run that it is a step of
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Struct, frozen=True):
     """The right to make one attempt at a job. The token fences every write that settles it."""
 
     id: int
@@ -157,8 +156,7 @@ def _storable(text: str, limit: int) -> str:
     return f"{text[:half]} [cut] {text[-half:]}"
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Struct, frozen=True):
     """How an attempt ended. Settlement turns FAILED into BURIED when no attempt is left."""
 
     job_id: int
@@ -215,7 +213,8 @@ class Closure:
 
 
 class Closures:
-    def __init__(self, closures: Iterable[Closure] = ()) -> None:
+    def __init__(self, closures: Iterable[Closure] = (), paused_queues: Iterable[str] = ()) -> None:
+        self.paused_queues = frozenset(map(fold, paused_queues))
         self._by_handler: dict[str, list[Closure]] = {}
         for closure in sorted(closures, key=lambda closure: -closure.seconds_left):
             self._by_handler.setdefault(fold(closure.handler), []).append(closure)

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from queuety import webhooks
 from queuety.jobs import failed_hook
@@ -15,8 +17,7 @@ from queuety.workflows import progress
 _NO_CAUSE = Failure("JobFailed", "the attempt failed")
 
 
-@dataclass(frozen=True, slots=True)
-class Settled:
+class Settled(Struct, frozen=True):
     job: Held
     result: Result
     outcome: Outcome  # the result's, or BURIED for a failure with no attempt left
@@ -39,13 +40,14 @@ def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> 
     ]
     if completed := [each.job.id for each in settled if each.outcome.succeeded]:
         claims.complete(db, completed)
-        dependants.release(db, completed)
+        if any(each.job.may_be_awaited for each in settled):
+            dependants.release(db, completed)
     _bury(db, [each.result for each in settled if each.outcome is Outcome.BURIED])
     _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
     entries = [(each, _entry(each)) for each in settled if _worth_a_log_row(each)]
     history.record(db, [entry for _, entry in entries])
     webhooks.announce(db, [event for each, entry in entries if (event := _event(each.job, entry))])
-    if settled:
+    if any(each.job.may_have_locks for each in settled):
         locks.release(db, [each.job.id for each in settled])
     _count_in_batches(db, settled)
     for each in settled:

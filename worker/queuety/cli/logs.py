@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from queuety.cli.output import plain
 from queuety.jobs import context
@@ -24,12 +25,18 @@ def _about(record: logging.LogRecord) -> dict[str, object]:
     if "job_id" not in vars(record) and (attempt := context.attempt_if_any()):
         claim = attempt.claim
         return dict(zip(_ABOUT, (claim.id, claim.handler, claim.queue, claim.attempt), strict=True))
-    return {name: getattr(record, name) for name in _ABOUT if hasattr(record, name)}
+    fields = vars(record)
+    return {name: fields[name] for name in _ABOUT if name in fields}
+
+
+@lru_cache(maxsize=1)
+def _second(timestamp: int) -> str:
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%dT%H:%M:%S}"
 
 
 class _Formatter(logging.Formatter):
     def time_of(self, record: logging.LogRecord) -> str:
-        return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+        return f"{_second(int(record.created))}.{int(record.msecs):03}Z"
 
     def news_of(self, record: logging.LogRecord) -> str:
         return getattr(record, "news", None) or record.getMessage()

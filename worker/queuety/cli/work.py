@@ -20,7 +20,6 @@ from queuety.storage import migrations
 from queuety.storage.address import DEV_URL_FILE, Address
 from queuety.storage.database import Database
 from queuety.storage.embedded import EmbeddedServer
-from queuety.supervisor.loop import Supervisor
 from queuety.wording import count
 
 log = logging.getLogger("queuety")
@@ -129,6 +128,8 @@ def dev(queues: tuple[str, ...], max_workers: int, max_time: float | None, metri
 
 
 def _supervise(app: Queuety, orders: Orders) -> int:
+    from queuety.supervisor.loop import Supervisor  # the other commands start sooner without it
+
     logs.configure(app._settings)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # what a job printed survives its being killed

@@ -1,7 +1,8 @@
 """Dispatch options, and how they combine with a job's own."""
 
-from dataclasses import replace
 from typing import Any, TypedDict
+
+from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError

@@ -47,6 +47,9 @@ class Runtime:
         )
 
 
+NO_RUNTIME = Runtime()
+
+
 def _rate_limit(value: Any) -> tuple[int, float]:
     most, window = value
     return checks.whole("max", most, 2**31), checks.seconds("window", window, positive=True)

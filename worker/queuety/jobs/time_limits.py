@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import attrgetter
 
 from queuety.errors import JobTimeout
 
 KILL_GRACE_SECONDS = 5
+
+_DEADLINE = attrgetter("deadline")
 
 
 class Source(IntEnum):
@@ -40,10 +43,13 @@ class Limit:
 
 class TimeLimits:
     def __init__(self, announce: Callable[[Limit | None], None]) -> None:
-        """`announce` is told of the earliest limit in force whenever that changes."""
+        """Takes the alarm over. `announce` is told of the earliest limit in force whenever that changes."""
         self._announce = announce
         self._limits: list[Limit] = []
         self.passed: Limit | None = None  # the last to strike
+        self._gets_signals = threading.current_thread() is threading.main_thread()
+        if self._gets_signals:
+            signal.signal(signal.SIGALRM, self._fire)
 
     @contextmanager
     def limit(self, seconds: float, source: Source) -> Iterator[None]:
@@ -52,43 +58,43 @@ class TimeLimits:
             yield
             return
         limit = Limit(source, seconds, time.monotonic() + seconds)
-        with self._only([*(outer for outer in self._limits if outer.source is not Source.SETTING), limit]):
-            try:
-                yield
-            except JobTimeout:
-                raise
-            except Exception as error:
-                if limit.fired:
-                    raise limit.error() from error
-                raise
+        before, since = self._limits, time.monotonic()
+        try:
+            self._enforce([*(outer for outer in before if outer.source is not Source.SETTING), limit])
+            yield
+        except JobTimeout:
+            raise
+        except Exception as error:
+            if limit.fired:
+                raise limit.error() from error
+            raise
+        finally:
+            self._restore(before, since, kept=self._limits)
         if time.monotonic() >= limit.deadline:
             raise limit.error()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        with self._only([]):
-            yield
-
-    @contextmanager
-    def _only(self, limits: list[Limit]) -> Iterator[None]:
-        """Put these limits in force. The clock of each one that they leave out stands still."""
         before, since = self._limits, time.monotonic()
         try:
-            self._enforce(limits)
+            self._enforce([])
             yield
         finally:
-            for limit in before:
-                if limit not in limits:
-                    limit.deadline += time.monotonic() - since
-            self._enforce(before)
+            self._restore(before, since, kept=[])
+
+    def _restore(self, before: list[Limit], since: float, kept: list[Limit]) -> None:
+        """The clock of each limit that was left out has stood still."""
+        for limit in before:
+            if limit not in kept:
+                limit.deadline += time.monotonic() - since
+        self._enforce(before)
 
     def _enforce(self, limits: list[Limit]) -> None:
         self._limits = limits
-        self._announce(min(limits, key=lambda limit: limit.deadline, default=None))
-        if threading.current_thread() is not threading.main_thread():
+        self._announce(min(limits, key=_DEADLINE) if limits else None)
+        if not self._gets_signals:
             return  # no signal reaches this thread, so a limit is only found out at its end
         if pending := [limit.deadline for limit in limits if not limit.fired]:
-            signal.signal(signal.SIGALRM, self._fire)  # each time, since a job may have put in its own
             signal.setitimer(signal.ITIMER_REAL, min(max(min(pending) - time.monotonic(), 1e-6), 1e8))
         else:
             signal.setitimer(signal.ITIMER_REAL, 0)

@@ -7,7 +7,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import Bury, Defer, JobTimeout, PayloadError, UsageError
@@ -32,8 +34,7 @@ class _Unreadable(PayloadError):
     """A payload that no later attempt could read either."""
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(Struct, frozen=True):
     result: Result
     error: BaseException | None = None
 
@@ -44,6 +45,8 @@ class Execution:
         self._slot = slot
         self._stopping = stopping
         self._pid = os.getpid()
+        self._limits: TimeLimits | None = None
+        self._limits_token = 0
         # One loop for the worker's life, so that what a start hook connected still works in the jobs.
         self._loop: asyncio.AbstractEventLoop | None = None
         self._threads = ThreadPoolExecutor()
@@ -93,8 +96,10 @@ class Execution:
             self._loop.close()
 
     def _attempt(self, claim: Claim, job: Definition) -> Attempt:
-        limits = TimeLimits(self._announce)
-        return Attempt(claim, job.name, self._shift.database, limits, self.finish, self._stopping)
+        if self._limits is None or self._limits_token != claim.token or self._limits.passed:
+            # Anew for each claim, since a job may have put in an alarm handler of its own.
+            self._limits, self._limits_token = TimeLimits(self._announce), claim.token
+        return Attempt(claim, job.name, self._shift.database, self._limits, self.finish, self._stopping)
 
     def _await_leftovers(self, passed: Limit, threads: list[threading.Thread]) -> None:
         """The attempt lasts while any of it runs: its retry must not overlap it, nor its locks be freed."""
@@ -114,7 +119,7 @@ class Execution:
     def _run(self, attempt: Attempt, job: Definition) -> Result:
         claim = attempt.claim
         arguments = _arguments(attempt, job)
-        runtime = php.Runtime.of(claim.payload) or php.Runtime()
+        runtime = php.Runtime.of(claim.payload) or php.NO_RUNTIME
         outer = self._shift.registry.middleware_around(job)
         if runtime.rate_limit:
             outer = (*outer, RateLimited(*runtime.rate_limit))

@@ -5,7 +5,8 @@ import random
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from queuety.errors import DatabaseError
 from queuety.jobs.definition import Definition

@@ -2,7 +2,8 @@
 
 import signal
 import time
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from queuety.errors import JobTimeout
 from queuety.jobs.time_limits import KILL_GRACE_SECONDS, Source

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from queuety.jobs.definition import Definition
-from queuety.jobs.php import Runtime
+from queuety.jobs.php import NO_RUNTIME, Runtime
 from queuety.policy.backoff import retry_delay
 from queuety.policy.batching import batch_size
 from queuety.records import Claim, Limits, Reason, fold
@@ -15,7 +15,7 @@ from queuety.runner.door import Door
 from queuety.runner.shift import Shift
 from queuety.runner.turnstile import Turnstile
 from queuety.runner.walk import Walk
-from queuety.storage import claims, gates, lanes, queues
+from queuety.storage import claims, gates, lanes
 from queuety.storage.claims import Candidate, Terms
 from queuety.storage.lanes import Head
 from queuety.storage.session import Session
@@ -44,22 +44,37 @@ class Search:
         self._turnstile = Turnstile(db, shift.catalog.budgets)
         self._found = Found()
         self._tried: set[tuple[str, int, str, str | None]] = set()
-        self._paused, self._closures = queues.paused(db), gates.closures(db)
+        self._closures = gates.closures(db)
 
     def run(self) -> Found:
         self._door.open()
         for queue in self._shift.orders.queues:
-            if fold(queue) in self._paused:
-                continue
-            window = lanes.first(self._db, queue, _WINDOW)
-            short = len(window) < _WINDOW  # then nothing else is ready
-            if self._try(window, len(window) if short else None) or (
-                not short and self._try(self._behind(queue, window[-1].priority), None)
-            ):
+            if fold(queue) not in self._closures.paused_queues and self._search(queue):
                 break
         if self._found.claims or self._found.thorough:
             self._walk.start_over()
         return self._found
+
+    def _search(self, queue: str) -> bool:
+        """Returns whether the search is over."""
+        if self._walk.head_sufficed:
+            head = lanes.first(self._db, queue, 1)
+            if not head or (self._goes_alone(head[0]) and self._try(head, None)):
+                return bool(head)
+        window = lanes.first(self._db, queue, _WINDOW)
+        short = len(window) < _WINDOW  # then nothing else is ready
+        over = self._try(window, len(window) if short else None) or (
+            not short and self._try(self._behind(queue, window[-1].priority), None)
+        )
+        if window:
+            claimed = self._found.claims
+            self._walk.head_sufficed = len(claimed) == 1 and len(self._tried) == 1
+        return over
+
+    def _goes_alone(self, lane: Head) -> bool:
+        """Then its claim has no use for the count of ready rows that a whole window gives."""
+        job = self._shift.job(lane.handler)
+        return job is not None and self._batch_size(lane, job, None) == 1
 
     def _behind(self, queue: str, highest: int) -> Iterator[Head]:
         for priority in range(highest, -1, -1):
@@ -96,8 +111,7 @@ class Search:
         if refusal := self._turnstile.glance(lane.queue, limits):
             return refusal
         self._turnstile.hold(lane.queue, limits)
-        size = self._batch_size(number, ready) if self._may_batch(lane, job, limits) else 1
-        rows = claims.lock_front(self._db, lane, size)
+        rows = claims.lock_front(self._db, lane, self._batch_size(lane, job, ready))
         if not rows:
             return None
         first = rows[0]
@@ -106,7 +120,7 @@ class Search:
             return refusal
         runtime = Runtime.of(first.payload)
         batch = [first] if runtime else list(takewhile(lambda row: _alike(row, first), rows)) or [first]
-        runtime = runtime or Runtime()
+        runtime = runtime or NO_RUNTIME
         terms = Terms(
             limits,
             runtime.max_attempts or first.max_attempts,
@@ -127,8 +141,10 @@ class Search:
             or catalog.gated_layers(job, self._shift.registry)
         )
 
-    def _batch_size(self, job: int, ready: int | None) -> int:
-        profile = self._shift.board.profile(job)
+    def _batch_size(self, lane: Head, job: Definition, ready: int | None) -> int:
+        if not self._may_batch(lane, job, _limits(lane, job)):
+            return 1
+        profile = self._shift.board.profile(self._shift.jobs.index(job))
         return batch_size(
             profile.mean_seconds if profile else None,
             self._most,

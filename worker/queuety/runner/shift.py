@@ -111,11 +111,13 @@ def _log(settled: Settled) -> None:
         level, news = logging.DEBUG, f"deferred ({result.reason or 'not started'})"
     else:
         level, news = logging.INFO, f"{settled.outcome} in {(result.seconds or 0) * 1000:.1f} ms"
-    about = {"job_id": job.id, "handler": job.handler, "queue": job.queue, "attempt": job.attempt}
+    if not log.isEnabledFor(level):
+        return
     trace = failure and failure.trace
-    # The message has all of it too, for an app's own handlers, which know nothing of these fields.
-    log.log(
-        *(level, "job %s (%s, attempt %s) %s%s", job.id, job.handler, job.attempt, news),
-        f"\n{trace}" if trace else "",
-        extra=about | {"news": news, "trace": trace},
+    # The message has all of it too, for an app's own handlers, which know nothing of the fields.
+    message = f"job {job.id} ({job.handler}, attempt {job.attempt}) {news}" + (f"\n{trace}" if trace else "")
+    record = log.makeRecord(log.name, level, "shift.py", 0, message, (), None)  # spares a walk of the stack
+    vars(record).update(
+        job_id=job.id, handler=job.handler, queue=job.queue, attempt=job.attempt, news=news, trace=trace
     )
+    log.handle(record)

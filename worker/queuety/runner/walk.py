@@ -16,6 +16,7 @@ _Track = tuple[str, int]  # a queue and a priority
 
 class Walk:
     def __init__(self) -> None:
+        self.head_sufficed = False  # the last search claimed one job, from the first lane that it tried
         self._cursors: dict[_Track, Cursor | None] = {}
         # Since the last claim: the tracks walked from their start, and those walked from start to end.
         self._begun: set[_Track] = set()

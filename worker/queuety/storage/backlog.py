@@ -46,12 +46,13 @@ class BacklogReader:
         if not overdue:
             self._dependants_below = below
         served = set(map(fold, self._served))
+        closures = gates.closures(db) if ready else Closures()
         return Backlog(
             queues=self._served,
             lanes=ready,
             running=claimed,
-            paused=queues.paused(db) if ready else frozenset(),
-            closures=gates.closures(db) if ready else Closures(),
+            paused=closures.paused_queues,
+            closures=closures,
             paces=gates.paces(db) if ready else {},
             profiles=self._profiles_of(db, {fold(lane.handler) for lane in ready}),
             chores_due=bool(overdue) or any(job.abandoned and fold(job.queue) in served for job in claimed),

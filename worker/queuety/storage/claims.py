@@ -4,22 +4,34 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from msgspec import Struct
+
 from queuety.records import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Claim, Limits
 from queuety.storage.jobs import due
 from queuety.storage.lanes import HEAD, Head, startable
-from queuety.storage.session import NOW, PRECISELY_NOW, Session, id_list, later, seconds_between
+from queuety.storage.session import (
+    NOW,
+    PRECISELY_NOW,
+    Session,
+    id_list,
+    later,
+    packed,
+    seconds_between,
+    unpack,
+)
 
 OURS = "status = 'processing' AND claim_attempt = attempts"
 
 # Other programs are not bound by our limit at dispatch. Past this a payload is not even fetched.
 MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
 
+_WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
+_CANDIDATE = packed(f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, {_WAITED}")
 _UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
 _PENDING_AGAIN = f"status = 'pending', reserved_at = NULL, claimed_by = NULL, {_UNCLAIMED}"
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """A ready row that this transaction has locked."""
 
     head: Head
@@ -39,8 +51,7 @@ class Terms:
     has_failed_hook: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Held:
+class Held(Struct, frozen=True):
     """A claimed row that this transaction has locked."""
 
     id: int
@@ -53,7 +64,10 @@ class Held:
     has_failed_hook: bool
     run_id: int | None
     batch_id: int | None  # PHP Queuety's
+    # Found in the same query, to spare the usual job three more.
     watched: bool  # some webhook is registered
+    may_be_awaited: bool
+    may_have_locks: bool
 
 
 def lock_front(db: Session, lane: Head, count: int) -> list[Candidate]:
@@ -84,9 +98,7 @@ def _payload_within(size: int) -> str:
 
 def _lock_front(db: Session, lane: Head, count: int, payload: str) -> list[Candidate]:
     rows = db.rows(
-        f"SELECT {HEAD}, LEAST(attempts + 1, 255), max_attempts, {payload},"
-        f" {seconds_between('GREATEST(available_at, COALESCE(not_before, available_at))', PRECISELY_NOW)}"
-        f" FROM {db.tables.jobs} j FORCE INDEX (idx_lane)"
+        f"SELECT {_CANDIDATE}, {payload} FROM {db.tables.jobs} j FORCE INDEX (idx_lane)"
         f" WHERE queue = %s AND status = 'pending' AND priority = {lane.priority:d} AND handler = %s"
         f" AND concurrency_group <=> %s AND available_at <= {NOW} AND {startable(db)}"
         # The index also takes "é" for "e".
@@ -96,10 +108,11 @@ def _lock_front(db: Session, lane: Head, count: int, payload: str) -> list[Candi
         f" LIMIT {count:d} FOR UPDATE SKIP LOCKED",
         (lane.queue, lane.handler, lane.limits.group, lane.handler),
     )
-    return [
-        Candidate(Head.of(lane.queue, row), int(row[8]), row[9], row[10], max(float(row[11] or 0), 0))
-        for row in rows
-    ]
+    found = []
+    for columns, text in rows:
+        *head, attempt, max_attempts, waited = unpack(columns)
+        found.append(Candidate(Head.of(lane.queue, head), attempt, max_attempts, text, max(waited or 0, 0)))
+    return found
 
 
 def take(db: Session, rows: Sequence[Candidate], terms: Terms, worker: str, token: int) -> list[Claim]:
@@ -134,13 +147,18 @@ def take(db: Session, rows: Sequence[Candidate], terms: Terms, worker: str, toke
 
 
 def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
+    span = f"BETWEEN {min(ids):d} AND {max(ids):d}"
+    columns = packed(
+        "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
+        f" batch_id, (SELECT 1 FROM {db.tables.webhooks} LIMIT 1),"
+        f" (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on {span} LIMIT 1),"
+        f" (SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {span} LIMIT 1)"
+    )
     rows = db.rows(
-        "SELECT id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook,"
-        f" run_id, batch_id, EXISTS (SELECT 1 FROM {db.tables.webhooks})"
-        f" FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE id IN ({id_list(ids)}) AND {OURS} FOR UPDATE"
     )
-    return {row[0]: Held(*row) for row in rows}
+    return {held.id: held for held in (Held(*unpack(row)) for (row,) in rows)}
 
 
 def complete(db: Session, ids: Collection[int]) -> None:

@@ -97,8 +97,7 @@ class Database:
             session = reused or self.connect()
             committing = False
             try:
-                if atomic:
-                    session.execute("BEGIN")
+                session.set_autocommit(not atomic)
                 done = work(session)
                 if atomic:
                     committing = True

@@ -73,13 +73,19 @@ def reopen_limits(db: Session, handlers: Collection[str]) -> None:
 
 
 def closures(db: Session) -> Closures:
+    """Also those of paused queues, so that a claim learns of both in one query."""
     rows = db.rows(
         f"SELECT handler, name, {seconds_between(PRECISELY_NOW, 'closed_until')}, closed_queue, closed_group"
         f" FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {PRECISELY_NOW}"
+        f" UNION ALL SELECT NULL, NULL, NULL, queue, NULL FROM {db.tables.queue_states} WHERE paused"
     )
     return Closures(
-        Closure(handler, Reason(gate.partition(":")[0]), float(left), queue, group)
-        for handler, gate, left, queue, group in rows
+        [
+            Closure(handler, Reason(gate.partition(":")[0]), float(left), queue, group)
+            for handler, gate, left, queue, group in rows
+            if gate
+        ],
+        paused_queues=[queue for _, gate, _, queue, _ in rows if not gate],
     )
 
 

@@ -1,7 +1,8 @@
 """The log of attempts, and the profiles drawn from it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from queuety.records import Failure, Outcome, Profile, fold
 from queuety.storage.session import NOW, Session, later
@@ -17,8 +18,7 @@ _EVENTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Struct, frozen=True):
     job_id: int
     queue: str
     handler: str
@@ -32,26 +32,27 @@ class Entry:
 def record(db: Session, entries: Sequence[Entry]) -> None:
     if not entries:
         return
-    values = ",".join([f"(%s,%s,%s,%s,%s,%s,%s,%s,%s,%s,%s,{NOW})"] * len(entries))
+    args: list[object] = []
+    for entry in entries:
+        args += (entry.queue, entry.handler)
+        if failure := entry.failure:
+            args += (failure.kind, failure.message, failure.trace)
     db.execute(
-        f"INSERT INTO {db.tables.logs} (job_id, queue, handler, attempt, event, duration_ms, memory_peak_kb,"
-        f" error_class, error_message, error_trace, context, created_at) VALUES {values}",
-        [value for entry in entries for value in _values(entry)],
+        f"INSERT INTO {db.tables.logs} (queue, handler, error_class, error_message, error_trace, job_id,"
+        " attempt, event, duration_ms, memory_peak_kb, context, created_at)"
+        f" VALUES {','.join(map(_values, entries))}",
+        args,
     )
 
 
-def _values(entry: Entry) -> tuple[object, ...]:
-    failure = entry.failure
+def _values(entry: Entry) -> str:
+    """Only text goes through the driver's escaping, which is most of what a row costs this process."""
+    ms = "NULL" if entry.seconds is None else min(round(entry.seconds * 1000), _MOST_UNSIGNED)
+    kb = "NULL" if entry.memory_bytes is None else min(entry.memory_bytes // 1024, _MOST_UNSIGNED)
+    context = """'{"skipped": true}'""" if entry.outcome is Outcome.SKIPPED else "NULL"
     return (
-        entry.job_id,
-        entry.queue,
-        entry.handler,
-        entry.attempt,
-        _EVENTS[entry.outcome],
-        None if entry.seconds is None else min(round(entry.seconds * 1000), _MOST_UNSIGNED),
-        None if entry.memory_bytes is None else min(entry.memory_bytes // 1024, _MOST_UNSIGNED),
-        *((failure.kind, failure.message, failure.trace) if failure else (None, None, None)),
-        '{"skipped": true}' if entry.outcome is Outcome.SKIPPED else None,
+        f"(%s,%s,{'%s,%s,%s' if entry.failure else 'NULL,NULL,NULL'},{entry.job_id:d},{entry.attempt:d},"
+        f"'{_EVENTS[entry.outcome]}',{ms},{kb},{context},{NOW})"
     )
 
 

@@ -1,8 +1,9 @@
 """Inserting jobs, and changing them on a user's word."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 
-from queuety.records import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, NewJob
+from queuety.records import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Limits, NewJob
 from queuety.storage.dependants import PARKED
 from queuety.storage.session import NOW, Session, delete_by_key, id_list, later, whole_second
 
@@ -41,19 +42,47 @@ def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
     rows = []
     args: list[object] = []
     for job in jobs:
-        available_at, not_before = due(job.delay)
+        texts = (job.payload, job.queue, job.handler, job.unique_hash, job.limits.group)
+        args += (text for text in texts if text is not None)
         rows.append(
-            f"(%s,%s,%s,%s,%s,{job.limits.limit or 'NULL'},{job.limits.cost:d},{job.priority:d},"
-            f"{job.max_attempts:d},{job.checked:d},{job.has_failed_hook:d},"
-            f"{len(job.payload) > MAX_BATCHED_BYTES:d},{job.run_id or 'NULL'},{job.after or 'NULL'},"
-            f"{PARKED if job.after else available_at},{not_before},{NOW})"
+            _row(
+                *(job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook),
+                *(
+                    len(job.payload) > MAX_BATCHED_BYTES,
+                    job.run_id,
+                    job.after,
+                    job.delay,
+                    bool(job.unique_hash),
+                ),
+            )
         )
-        args += (job.queue, job.handler, job.payload, job.unique_hash, job.limits.group)
     return (
-        f"INSERT INTO {db.tables.jobs} (queue, handler, payload, payload_hash, concurrency_group,"
+        f"INSERT INTO {db.tables.jobs} (payload, queue, handler, payload_hash, concurrency_group,"
         " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_alone,"
         f" run_id, depends_on, available_at, not_before, created_at) VALUES {','.join(rows)}",
         args,
+    )
+
+
+@lru_cache(maxsize=8)  # the rows of a bulk dispatch differ in their text alone
+def _row(
+    limits: Limits,
+    priority: int,
+    max_attempts: int,
+    checked: bool,
+    has_failed_hook: bool,
+    alone: bool,
+    run_id: int | None,
+    after: int | None,
+    delay: float,
+    unique: bool,
+) -> str:
+    available_at, not_before = due(delay)
+    return (
+        f"(%s,%s,%s,{'%s' if unique else 'NULL'},{'NULL' if limits.group is None else '%s'},"
+        f"{limits.limit or 'NULL'},{limits.cost:d},{priority:d},{max_attempts:d},{checked:d},"
+        f"{has_failed_hook:d},{alone:d},{run_id or 'NULL'},{after or 'NULL'},"
+        f"{PARKED if after else available_at},{not_before},{NOW})"
     )
 
 

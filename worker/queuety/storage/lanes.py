@@ -4,10 +4,14 @@ A lane is the rows of one queue, handler and group. Every query forces its index
 statistics are always stale on a queue.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
 
 from queuety.records import PHP_INTERNAL_PREFIX, Limits
-from queuety.storage.session import NOW, PRECISELY_NOW, Row, Session, seconds_between
+from queuety.storage.session import NOW, PRECISELY_NOW, Session, packed, seconds_between, unpack
 
 # Spelt out, this is four ranges that each end at now; left out, delayed rows would be scanned.
 READY = f"status = 'pending' AND priority IN (3, 2, 1, 0) AND available_at <= {NOW}"
@@ -32,8 +36,7 @@ def startable(db: Session) -> str:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
+class Head(Struct, frozen=True):
     """A ready row at or near the front of its lane."""
 
     queue: str
@@ -45,7 +48,7 @@ class Head:
     alone: bool  # not to be claimed in a batch
 
     @classmethod
-    def of(cls, queue: str, row: Row) -> "Head":
+    def of(cls, queue: str, row: Sequence[Any]) -> "Head":
         job_id, priority, handler, group, limit, cost, checked, alone = row[:8]
         return cls(queue, job_id, priority, handler, Limits(group, limit, cost), bool(checked), bool(alone))
 
@@ -72,22 +75,22 @@ class Stretch:
 def first(db: Session, queue: str, count: int) -> list[Head]:
     """The ready rows that are next in order."""
     rows = db.rows(
-        f"SELECT {HEAD} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
+        f"SELECT {packed(HEAD)} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
         f" WHERE queue = %s AND {READY} AND {startable(db)} ORDER BY {IN_ORDER} LIMIT {count:d}",
         (queue,),
     )
-    return [Head.of(queue, row) for row in rows]
+    return [Head.of(queue, unpack(row)) for (row,) in rows]
 
 
 def newest(db: Session, queue: str, priority: int, count: int) -> list[Head]:
     """The rows of one priority that became ready last, oldest first."""
     rows = db.rows(
-        f"SELECT {HEAD} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
+        f"SELECT {packed(HEAD)} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
         f" WHERE queue = %s AND status = 'pending' AND priority = {priority:d} AND available_at <= {NOW}"
         f" ORDER BY available_at DESC, id DESC LIMIT {count:d}",
         (queue,),
     )
-    return [Head.of(queue, row) for row in reversed(rows)]
+    return [Head.of(queue, unpack(row)) for (row,) in reversed(rows)]
 
 
 def page(db: Session, queue: str, priority: int, after: Cursor | None, count: int) -> list[Stretch]:

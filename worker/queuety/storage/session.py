@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from typing import Any, Protocol, Self, TypeVar
 
+import msgspec
 import pymysql
 from pymysql.constants import CR, ER
 
@@ -49,6 +50,16 @@ def seconds_between(start: str, end: str) -> str:
 
 def id_list(ids: Iterable[int]) -> str:
     return ",".join(f"{number:d}" for number in ids)
+
+
+def packed(columns: str) -> str:
+    """Several columns as one, for `unpack`. On the job path the driver's cost for each column dominates."""
+    return f"JSON_ARRAY({columns})"
+
+
+def unpack(column: str) -> list[Any]:
+    values: list[Any] = msgspec.json.decode(column)
+    return values
 
 
 def delete_by_key(table: str) -> str:
@@ -164,6 +175,7 @@ class OwnSession:
         self.tables = tables
         self.last_used = time.monotonic()
         self._address = address
+        self._autocommit = True
         try:
             self._connection = _Connection(address, timeouts)
         except pymysql.MySQLError as error:
@@ -191,6 +203,12 @@ class OwnSession:
     def insert(self, sql: str, args: Args = ()) -> int:
         self.execute(sql, args)
         return int(self._cursor.lastrowid)
+
+    def set_autocommit(self, on: bool) -> None:
+        """The setting stays, so one transaction after another costs no BEGIN."""
+        if on != self._autocommit:
+            self.execute(f"SET autocommit = {on:d}")
+            self._autocommit = on
 
     def close(self) -> None:
         with suppress(pymysql.MySQLError):

@@ -1,5 +1,6 @@
 """The supervisor's loop: reap, patrol, adjust, and wait for a signal or a scrape."""
 
+import codecs
 import logging
 import math
 import selectors
@@ -48,7 +49,8 @@ class Supervisor:
 
     def run(self, each_turn: Callable[[], None] = lambda: None) -> int:
         """Returns the number of jobs run."""
-        _ = self._shift.database.address.tls  # built once, for every child to inherit
+        # Built and loaded once, for every child to inherit.
+        _ = self._shift.database.address.tls, codecs.lookup("idna")
         self._listen_for_signals()
         while not (self._signs.fatal or self._finished()):
             self._keep_keeper()
