@@ -11,7 +11,7 @@ BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/
 # The tests mostly wait on other processes, so there are more runners than cores.
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
-.PHONY: demo test test-mysql lint bench e2e demo-cluster server
+.PHONY: demo test test-mysql lint bench chaos chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -37,6 +37,12 @@ lint: .venv/.develops $(ACTIONLINT)
 bench: .venv/.benchmarks .venv/peers/.installed server $(BENCH_MYSQLD)
 	@benchmarks/install-redis
 	@$(BIN)/python -m benchmarks.targets $(BENCH_MYSQLD:%=--mysql=%) $(BENCH)
+
+chaos: .venv/.runs server
+	$(BIN)/python -m chaos
+
+chaos-quick: .venv/.runs server
+	$(BIN)/python -m chaos --jobs=10000 --rounds=1
 
 e2e: .venv/.develops server
 	e2e/run test

@@ -1,0 +1,20 @@
+"""The rules, and a breach of one."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Rule(StrEnum):
+    DELIVERY = "delivery"
+    FENCING = "fencing"
+    REPEATS = "repeats"
+    ATTEMPTS = "attempts"
+    LIMITS = "limits"
+    WORKFLOWS = "workflows"
+    LEFTOVERS = "leftovers"
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    rule: Rule
+    detail: str

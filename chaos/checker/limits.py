@@ -1,0 +1,84 @@
+"""No limit is passed among valid claims. No bound has a tolerance or depends on the machine's speed."""
+
+import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from chaos import terms
+from chaos.checker.findings import Rule, Violation
+from chaos.records import Claim, Evidence, Run
+
+
+@dataclass(frozen=True, slots=True)
+class Peak:
+    name: str
+    limit: int
+    reached: int
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Span:
+    start: float
+    end: float
+    weight: int = 1
+
+
+def violations(peaks: Iterable[Peak]) -> Iterator[Violation]:
+    for peak in peaks:
+        if peak.reached > peak.limit:
+            yield Violation(
+                Rule.LIMITS, f"{peak.name} reached {peak.reached} of {peak.limit} at {peak.at:.3f}"
+            )
+
+
+def peaks(evidence: Evidence) -> list[Peak]:
+    """The claim itself takes a place in a group or budget. A lock or a start is taken after it."""
+    claims = evidence.claims
+    by_token = {(claim.job, claim.token): claim for claim in claims}
+    valid = [
+        (run, claim)
+        for run in evidence.runs
+        if (claim := by_token.get((run.job, run.token))) and run.started < claim.ended
+    ]
+    found = [
+        _most_at_once(name, limit, (_Span(c.taken, c.ended) for c in claims if c.handler == name))
+        for name, limit in terms.GROUP_LIMITS.items()
+    ]
+    costs = (_Span(c.taken, c.ended, terms.COSTS[c.handler]) for c in claims if c.handler in terms.COSTS)
+    found.append(_most_at_once("budget", terms.BUDGET, costs))
+    locked = [(run, claim) for run, claim in valid if run.handler == "locked"]
+    for lock in range(terms.LOCKS):
+        holders = (_while_valid(run, claim) for run, claim in locked if run.key % terms.LOCKS == lock)
+        found.append(_most_at_once(f"lock {lock}", 1, holders))
+    found.append(_most_starts([_Span(c.taken, run.started) for run, c in valid if run.handler == "rated"]))
+    return found
+
+
+def _while_valid(run: Run, claim: Claim) -> _Span:
+    return _Span(run.started, claim.ended if run.ended is None else min(run.ended, claim.ended))
+
+
+def _most_at_once(name: str, limit: int, spans: Iterable[_Span]) -> Peak:
+    changes = sorted(each for span in spans for each in ((span.start, span.weight), (span.end, -span.weight)))
+    peak, level = Peak(name, limit, 0, 0), 0
+    for at, change in changes:
+        level += change
+        if level > peak.reached:
+            peak = Peak(name, limit, level, at)
+    return peak
+
+
+def _most_starts(starts: Sequence[_Span]) -> Peak:
+    """A job was let through at some time between its claim and its entry in the journal.
+
+    So it counts in a window only if all of that span lies inside.
+    """
+    starts = sorted(starts, key=lambda span: span.start)
+    peak = Peak("rate", terms.RATE_STARTS, 0, 0)
+    for first, opening in enumerate(starts):
+        closes = opening.start + terms.RATE_SECONDS
+        last = bisect.bisect_left(starts, closes, key=lambda span: span.start)
+        if (inside := sum(span.end < closes for span in starts[first:last])) > peak.reached:
+            peak = Peak(peak.name, peak.limit, inside, opening.start)
+    return peak

@@ -1,0 +1,38 @@
+"""Letting the queue come to rest, and gathering what the checker needs."""
+
+from collections.abc import Sequence
+
+from chaos import journal
+from chaos.journal import Journal
+from chaos.ledger import Ledger
+from chaos.records import Dispatch, Evidence, Fault
+from chaos.waiting import until
+
+
+def await_backlog(ledger: Ledger, most: int) -> None:
+    """However slow the machine, as long as the backlog keeps shrinking."""
+
+    def await_fewer(than: int) -> None:
+        until(lambda: ledger.unfinished() < than, f"one of the last {than} jobs ends")
+
+    while (left := ledger.unfinished()) > most:
+        await_fewer(left)
+
+
+def await_rest(ledger: Ledger) -> None:
+    await_backlog(ledger, 0)
+    until(lambda: not ledger.leftovers(), "every lock and claim is gone")
+
+
+def gather(
+    ledger: Ledger, account: Journal, dispatches: Sequence[Dispatch], faults: Sequence[Fault]
+) -> Evidence:
+    return Evidence(
+        dispatches=dispatches,
+        faults=faults,
+        runs=journal.runs(account),
+        claims=ledger.claims(),
+        jobs=ledger.jobs(),
+        workflows=ledger.workflows(),
+        leftovers=ledger.leftovers(),
+    )

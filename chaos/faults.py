@@ -1,0 +1,132 @@
+"""Causing each kind of fault, and noting whom it struck and for how long."""
+
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from chaos.ledger import Ledger
+from chaos.plan import Act, Order
+from chaos.pools import Pool, Pools, send
+from chaos.producer import Producer
+from chaos.records import Fault, FaultKind
+from chaos.server import Server
+from chaos.waiting import until
+
+_CONTENDER = "contender"
+_VOLLEYS, _VOLLEY_SECONDS = 10, 0.05
+
+
+class Saboteur:
+    def __init__(self, server: Server, pools: Pools, producer: Producer, ledger: Ledger) -> None:
+        self.faults: list[Fault] = []
+        self._server = server
+        self._pools = pools
+        self._producer = producer
+        self._ledger = ledger
+        server.fit_brake(_CONTENDER)
+
+    def strike(self, act: Act) -> None:
+        """Returns once every pool is in touch again. The jobs of a dead one may still await recovery."""
+        {
+            FaultKind.KILL_CHILD: self._kill_children,
+            FaultKind.KILL_POOL: self._kill_pool,
+            FaultKind.FREEZE_POOL: self._freeze_pool,
+            FaultKind.TERMINATE_POOL: self._terminate_pool,
+            FaultKind.DELAY_CLAIMS: self._delay_claims,
+            FaultKind.KILL_CONNECTIONS: self._kill_connections,
+            FaultKind.READ_ONLY: self._turn_read_only,
+            FaultKind.RESTART_SERVER: self._restart_server,
+            FaultKind.KILL_SERVER: self._restart_server,
+        }[act.fault](act)
+
+    def _kill_children(self, act: Act) -> None:
+        """One in each pool, wherever it happens to be. It may be the keeper."""
+        for number, pool in enumerate(self._pools.living):
+            children = until(pool.children, f"{pool.name} has children")
+            self._kill_child(pool, children[(act.choice + number) % len(children)])
+        self._pools.await_heartbeats()
+
+    def _kill_child(self, pool: Pool, child: psutil.Process) -> None:
+        began = time.time()
+        send(signal.SIGKILL, [child])
+        until(lambda: not child.is_running(), "the child is reaped")
+        self.faults.append(Fault(FaultKind.KILL_CHILD, began, time.time(), pool.name, child.pid))
+
+    def _kill_pool(self, act: Act) -> None:
+        (key,) = self._producer.place(Order("doomed"))
+        pool = self._pools.named(until(lambda: self._ledger.pool_running(key), "the doomed job is claimed"))
+        with self._noting(act, pool):
+            pool.kill()
+            self._pools.replace(pool)
+
+    def _freeze_pool(self, act: Act) -> None:
+        """Past its lease. One job then ends while its second run is under way, which only fencing survives.
+
+        Its worker thaws ahead of the keeper and the supervisor, who would otherwise race to kill it.
+        """
+        with tempfile.TemporaryDirectory(prefix="queuety-") as directory:
+            latches = Path(directory)
+            (key,) = self._producer.place(Order("straggler", arguments={"directory": directory}))
+            latch = until(lambda: next(latches.iterdir(), None), "the straggler starts")
+            worker = psutil.Process(int(latch.name))
+            pool = next(pool for pool in self._pools.living if worker in pool.children())
+            with self._noting(act, pool):
+                pool.freeze()
+                until(lambda: set(latches.iterdir()) - {latch}, "another pool takes the straggler over")
+                refusals = pool.times_logged("result refused")
+                latch.unlink()
+                send(signal.SIGCONT, [worker])
+                until(
+                    lambda: (
+                        pool.times_logged("result refused") > refusals or not self._ledger.pool_running(key)
+                    ),
+                    "the late result is refused or taken",
+                )
+                pool.thaw()
+                # With its first heartbeat the pool learns what it has lost, and then stops those jobs.
+                self._pools.await_heartbeats()
+
+    def _terminate_pool(self, act: Act) -> None:
+        pool = self._pools.living[act.choice % len(self._pools.living)]
+        with self._noting(act, pool):
+            pool.terminate()
+            self._pools.replace(pool)
+
+    def _delay_claims(self, act: Act) -> None:
+        """Two workers go for a group's one place at the same time, which only the group's lock survives."""
+        with self._noting(act), self._server.braking():
+            self._producer.place(Order(_CONTENDER, count=2, urgent=True))
+            until(lambda: self._server.claims_held_up(_CONTENDER) >= 2, "two workers contend for the group")
+
+    def _kill_connections(self, act: Act) -> None:
+        with self._noting(act):
+            for _ in range(_VOLLEYS):
+                self._server.kill_connections()
+                time.sleep(_VOLLEY_SECONDS)
+
+    def _turn_read_only(self, act: Act) -> None:
+        before = {pool: pool.times_logged("is read-only") for pool in self._pools.living}
+        with self._noting(act), self._server.read_only():
+            time.sleep(act.outage_seconds)
+            until(
+                lambda: all(pool.times_logged("is read-only") > count for pool, count in before.items()),
+                "every pool has had a write refused",
+            )
+
+    def _restart_server(self, act: Act) -> None:
+        with self._noting(act), self._server.down(killed=act.fault is FaultKind.KILL_SERVER):
+            time.sleep(act.outage_seconds)
+
+    @contextmanager
+    def _noting(self, act: Act, pool: Pool | None = None) -> Iterator[None]:
+        began = time.time()
+        try:
+            yield
+            self._pools.await_heartbeats()
+        finally:
+            self.faults.append(Fault(act.fault, began, time.time(), pool.name if pool else None))

@@ -1,0 +1,108 @@
+"""The jobs and the workflow. Each does little more than enter itself in the journal."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from chaos import terms
+from chaos.journal import Journal, recording
+from queuety import Priority, Queuety, current_job
+from queuety.middleware import RateLimited, WithoutOverlapping
+from queuety.workflows.builder import Workflow
+from queuety.workflows.plan import State
+
+# For jobs that faults alone must never bury.
+_MANY_ATTEMPTS = 200
+
+
+class PlannedFailure(Exception):
+    pass
+
+
+class Workload:
+    def __init__(self, journal: Journal, database_url: str | None = None) -> None:
+        self.app = Queuety(
+            database_url=database_url,
+            worker_lease=terms.LEASE_SECONDS,
+            worker_sleep=0.2,
+            retry_backoff=[0.1],
+            resource_group_cost_budgets={"budgeted": terms.BUDGET},
+        )
+        _add_jobs(self.app, journal)
+        _add_targets(self.app, journal)
+        self.workflow = _add_workflow(self.app, journal)
+
+
+def _add_jobs(app: Queuety, journal: Journal) -> None:
+    def work(key: int, seconds: float = 0, failures: int = 0) -> None:
+        with recording(journal, key):
+            time.sleep(seconds)
+            _fail_at_first(failures)
+
+    def lock(key: int, seconds: float = 0, failures: int = 0) -> list[WithoutOverlapping]:
+        return [WithoutOverlapping(f"lock {key % terms.LOCKS}", when_blocked="defer")]
+
+    for name in ("quick", "slow", "failing"):
+        app.job(work, name=name)
+    for name, limit in terms.GROUP_LIMITS.items():
+        app.job(work, name=name, concurrency_group=name, concurrency_limit=limit)
+    for name, cost in terms.COSTS.items():
+        app.job(work, name=name, concurrency_group="budgeted", cost_units=cost)
+    app.job(work, name="rated", middleware=[RateLimited(terms.RATE_STARTS, terms.RATE_SECONDS)])
+    app.job(work, name="locked", middleware=lock)
+
+
+def _add_targets(app: Queuety, journal: Journal) -> None:
+    """Jobs that stay put, so that a fault is sure to strike a running job."""
+
+    @app.job(priority=Priority.URGENT)
+    def doomed(key: int) -> None:
+        """The first attempt lasts until it is killed."""
+        with recording(journal, key):
+            while current_job().attempt == 1:
+                time.sleep(1)
+
+    @app.job(priority=Priority.URGENT, max_attempts=_MANY_ATTEMPTS)
+    def straggler(key: int, directory: str) -> None:
+        """Each run makes a file named for its process, and lasts until that file or the directory goes."""
+        with recording(journal, key) as run, suppress(FileNotFoundError):
+            (latch := Path(directory, str(run.pid))).touch()
+            while latch.exists():
+                time.sleep(0.02)
+
+
+def _add_workflow(app: Queuety, journal: Journal) -> Workflow:
+    """Each step returns its claim's token, so the final state shows whose results were taken."""
+
+    def token(state: State, failures: int = 0) -> int:
+        with recording(journal, state["key"], state.get("item")) as run:
+            _fail_at_first(failures)
+            return run.token
+
+    @app.step(max_attempts=_MANY_ATTEMPTS)
+    def prepare(state: State) -> State:
+        return {"prepare": [token(state)], "items": list(terms.ITEMS)}
+
+    @app.step(max_attempts=_MANY_ATTEMPTS)
+    def left(state: State) -> State:
+        return {"left": [token(state)]}
+
+    @app.step(max_attempts=_MANY_ATTEMPTS)
+    def right(state: State) -> State:
+        return {"right": [token(state, failures=state["key"] % 2)]}
+
+    @app.step(max_attempts=_MANY_ATTEMPTS)
+    def each(state: State) -> int:
+        return token(state)
+
+    @app.step(max_attempts=_MANY_ATTEMPTS)
+    def report(state: State) -> State:
+        return {"report": [token(state)]}
+
+    flow = app.workflow("chaos").then(prepare).parallel(left, right)
+    return flow.for_each("items", each, into="each").then(report)
+
+
+def _fail_at_first(failures: int) -> None:
+    if current_job().attempt <= failures:
+        raise PlannedFailure

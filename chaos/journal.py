@@ -1,0 +1,76 @@
+"""The jobs' own account of their runs. No transaction of the queue's can take an entry back."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from chaos.records import Run
+from chaos.sql import Sql
+from queuety.jobs import context
+
+
+class Journal(Protocol):
+    def append(self, entry: bytes) -> None: ...
+
+    def entries(self) -> Iterator[bytes]:
+        """Those of each process come in the order in which it wrote them."""
+
+
+class FileJournal:
+    """A file for each process, so that an entry torn by SIGKILL is the last of its file."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._files: dict[int, int] = {}
+
+    def append(self, entry: bytes) -> None:
+        if (pid := os.getpid()) not in self._files:
+            path = self._directory / f"{time.time_ns()}-{pid}"
+            self._files[pid] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        os.write(self._files[pid], entry + b"\n")
+
+    def entries(self) -> Iterator[bytes]:
+        for path in self._directory.iterdir():
+            yield from path.read_bytes().split(b"\n")[:-1]
+
+
+class TableJournal:
+    """For pods, whose files go with them. Its server must be spared all faults."""
+
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def create(self) -> None:
+        self._sql("CREATE TABLE chaos_journal (id SERIAL, entry BLOB NOT NULL)")
+
+    def append(self, entry: bytes) -> None:
+        self._sql("INSERT INTO chaos_journal (entry) VALUES (%s)", entry)
+
+    def entries(self) -> Iterator[bytes]:
+        return (entry for (entry,) in self._sql("SELECT entry FROM chaos_journal ORDER BY id"))
+
+
+@contextmanager
+def recording(journal: Journal, key: int, item: int | None = None) -> Iterator[Run]:
+    """Enter the running job once as it starts, and again as it ends."""
+    claim = context.attempt().claim
+    run = Run(key, claim.id, claim.token, claim.handler, os.getpid(), time.time(), item=item)
+    journal.append(msgspec.json.encode(run))
+    raised = True
+    try:
+        yield run
+        raised = False
+    finally:
+        journal.append(msgspec.json.encode(replace(run, ended=time.time(), raised=raised)))
+
+
+def runs(journal: Journal) -> list[Run]:
+    entries = map(msgspec.json.Decoder(Run).decode, journal.entries())
+    latest = {(run.job, run.token, run.pid, run.started): run for run in entries}
+    return sorted(latest.values(), key=lambda run: run.started)

@@ -1,0 +1,108 @@
+"""All that a seed decides: the jobs, how they are dispatched, and which fault strikes when."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from chaos import terms
+from chaos.records import FaultKind
+
+WORKFLOW = "workflow"
+
+OUTAGES = (FaultKind.READ_ONLY, FaultKind.RESTART_SERVER, FaultKind.KILL_SERVER)
+FAULTS = (
+    *(FaultKind.KILL_CHILD, FaultKind.KILL_POOL, FaultKind.FREEZE_POOL, FaultKind.TERMINATE_POOL),
+    *(FaultKind.DELAY_CLAIMS, FaultKind.KILL_CONNECTIONS, *OUTAGES),
+)
+_OUTAGE_SECONDS = (0.2, 1.5, terms.LEASE_SECONDS + 0.5)
+
+
+class Route(Enum):
+    OWN_CONNECTION = auto()
+    COMMIT = auto()  # these two are in a transaction of the caller's
+    ROLL_BACK = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """One dispatch: of a workflow, or of `count` jobs."""
+
+    handler: str
+    count: int = 1
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    route: Route = Route.OWN_CONNECTION
+    urgent: bool = False
+
+    @property
+    def jobs(self) -> int:
+        """How many it adds to the queue."""
+        if self.route is Route.ROLL_BACK:
+            return 0
+        return sum(map(len, terms.STAGES)) if self.handler == WORKFLOW else self.count
+
+
+@dataclass(frozen=True, slots=True)
+class Act:
+    """A fault, with the load that is dispatched before it and while it lasts."""
+
+    fault: FaultKind
+    before: Sequence[Order]
+    during: Sequence[Order]
+    outage_seconds: float
+    choice: int  # picks the victim
+
+
+@dataclass(frozen=True, slots=True)
+class _Ingredient:
+    handler: str
+    weight: int
+    counts: tuple[int, ...]
+    seconds: tuple[float, ...] = (0,)
+    failures: tuple[int, ...] = (0,)
+
+
+# Limited jobs come in bursts, so that they press against their limits.
+_MIX = (
+    _Ingredient("quick", 30, (1, 20, 60, 120)),
+    _Ingredient("slow", 8, (1, 3), seconds=(0.1, 0.3, 1)),
+    _Ingredient("failing", 5, (1, 10), failures=(1, 2, 3)),
+    _Ingredient("grouped", 4, (6,), seconds=(0.01, 0.05), failures=(0, 0, 1)),
+    _Ingredient("cheap", 2, (8,), seconds=(0.05,)),
+    _Ingredient("dear", 2, (3,), seconds=(0.05,)),
+    _Ingredient("rated", 2, (12,)),
+    _Ingredient("locked", 4, (6,), seconds=(0.01, 0.05), failures=(0, 0, 1)),
+    _Ingredient(WORKFLOW, 10, (1,)),
+)
+_ROUTES = (*[Route.OWN_CONNECTION] * 4, Route.COMMIT, Route.COMMIT, Route.ROLL_BACK)
+
+
+def draw(seed: int, jobs: int, rounds: int, faults: Sequence[FaultKind] = FAULTS) -> list[Act]:
+    """Each round has each fault once, and of all three outages one outlasts the lease."""
+    chance = random.Random(seed)
+    share, extra = divmod(jobs, rounds * len(faults))
+    acts: list[Act] = []
+    for _ in range(rounds):
+        lengths = dict(zip(OUTAGES, chance.sample(_OUTAGE_SECONDS, len(OUTAGES)), strict=True))
+        for fault in chance.sample(faults, len(faults)):
+            load = orders(chance, share + (len(acts) < extra))
+            cut = int(len(load) * chance.uniform(0.2, 0.6))
+            acts.append(Act(fault, load[:cut], load[cut:], lengths.get(fault, 0), chance.getrandbits(32)))
+    return acts
+
+
+def orders(chance: random.Random, jobs: int) -> list[Order]:
+    """For exactly this many jobs. Every ingredient is among them, if there is room."""
+    drawn = []
+    owed = list(reversed(_MIX))
+    while jobs:
+        kind = owed.pop(0) if owed else chance.choices(_MIX, [each.weight for each in _MIX])[0]
+        arguments = {"seconds": chance.choice(kind.seconds), "failures": chance.choice(kind.failures)}
+        order = Order(kind.handler, min(chance.choice(kind.counts), jobs), arguments, chance.choice(_ROUTES))
+        if order.route is Route.ROLL_BACK:
+            owed.append(kind)
+        if order.jobs <= jobs:
+            drawn.append(order)
+            jobs -= order.jobs
+    chance.shuffle(drawn)
+    return drawn

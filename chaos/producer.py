@@ -1,0 +1,92 @@
+"""Dispatching, with a record of what the caller was told each time."""
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import pymysql
+
+from chaos.jobs import Workload
+from chaos.journal import Journal
+from chaos.plan import WORKFLOW, Order, Route
+from chaos.records import Dispatch, Fate
+from chaos.waiting import until
+from queuety import Priority
+from queuety.errors import DatabaseUnavailable
+from queuety.jobs.order import DispatchOptions
+from queuety.storage.address import Address
+
+# Long enough for a worker to find the rows, if it could see them.
+_OPEN_SECONDS = 0.02
+
+
+class Producer:
+    """Safe to use from several threads."""
+
+    def __init__(self, url: str, journal: Journal) -> None:
+        self.dispatches: list[Dispatch] = []
+        self._address = Address.parse(url)
+        self._workload = Workload(journal, url)
+        self._next_key = 0
+        self._keys_lock = threading.Lock()
+
+    def spread(self, orders: Sequence[Order], seconds: float) -> None:
+        """Place the orders at an even pace."""
+        start = time.monotonic()
+        for number, order in enumerate(orders):
+            time.sleep(max(start + seconds * number / len(orders) - time.monotonic(), 0))
+            self.place(order)
+
+    def place(self, order: Order) -> range:
+        """Try until the answer is certain, each time under new keys. Returns the last."""
+        return until(lambda: self._try(order), "a dispatch goes through")
+
+    def _try(self, order: Order) -> range | None:
+        with self._keys_lock:
+            keys = range(self._next_key, self._next_key + order.count)
+            self._next_key = keys.stop
+        try:
+            if order.route is Route.OWN_CONNECTION:
+                self._dispatch(order, keys, None)
+            else:
+                self._dispatch_in_transaction(order, keys)
+        except (DatabaseUnavailable, pymysql.OperationalError, pymysql.InterfaceError):
+            answered = False
+        else:
+            answered = True
+        fate = Fate.COMMITTED if answered else Fate.IN_DOUBT
+        self.dispatches.append(Dispatch(keys, Fate.ROLLED_BACK if order.route is Route.ROLL_BACK else fate))
+        return keys if answered else None
+
+    def _dispatch_in_transaction(self, order: Order, keys: range) -> None:
+        at = self._address
+        with pymysql.connect(
+            host=at.host,
+            port=at.port,
+            user=at.user,
+            password=at.password,
+            database=at.database,
+            ssl_disabled=True,
+        ) as connection:
+            connection.begin()
+            self._dispatch(order, keys, connection)
+            time.sleep(_OPEN_SECONDS)
+            if order.route is Route.COMMIT:
+                connection.commit()
+            else:
+                connection.rollback()
+
+    def _dispatch(self, order: Order, keys: range, connection: Any) -> None:
+        app = self._workload.app
+        payloads = [{"key": key, **order.arguments} for key in keys]
+        options: DispatchOptions = {
+            "connection": connection,
+            "priority": Priority.URGENT if order.urgent else None,
+        }
+        if order.handler == WORKFLOW:
+            self._workload.workflow.dispatch({"key": keys[0]}, connection=connection)
+        elif len(payloads) == 1:
+            app.dispatch(order.handler, payloads[0], **options)
+        else:
+            app.dispatch_many(order.handler, payloads, **options)

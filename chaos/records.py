@@ -1,0 +1,108 @@
+"""The evidence of a chaos run. All times are seconds on the one machine's wall clock.
+
+A key is the run's own name for a job or workflow. Unlike an id, it exists before the dispatch does.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Fate(StrEnum):
+    COMMITTED = "committed"
+    ROLLED_BACK = "rolled back"
+    IN_DOUBT = "in doubt"  # the caller got an error
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatch:
+    """One transaction, as its caller saw it."""
+
+    keys: range
+    fate: Fate
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One call of a job's code, as the job told the journal."""
+
+    key: int
+    job: int
+    token: int  # that of the claim under which it ran
+    handler: str
+    pid: int
+    started: float
+    ended: float | None = None
+    raised: bool = False
+    item: int | None = None  # of a for_each
+
+
+class Ending(StrEnum):
+    COMPLETED = "completed"
+    CHARGED = "charged"  # pending again or buried, and the attempt is spent
+    REFUNDED = "refunded"
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The time for which a job's row carried one token, as the server saw it."""
+
+    job: int
+    token: int
+    handler: str
+    pool: str
+    batched: bool
+    taken: float
+    ended: float  # infinite while the claim stands
+    ending: Ending | None
+
+
+class FaultKind(StrEnum):
+    KILL_CHILD = "kill child"
+    KILL_POOL = "kill pool"
+    FREEZE_POOL = "freeze pool"
+    TERMINATE_POOL = "terminate pool"
+    DELAY_CLAIMS = "delay claims"
+    KILL_CONNECTIONS = "kill connections"
+    READ_ONLY = "read-only server"
+    RESTART_SERVER = "restart server"
+    KILL_SERVER = "kill server"
+    DELETE_OPERATOR = "delete operator"
+    STALL = "machine stall"  # observed, not caused
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: FaultKind
+    began: float
+    ended: float
+    pool: str | None = None  # None for all of them
+    pid: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JobRow:
+    id: int
+    key: int | None  # None for a workflow step
+    status: str
+    attempts: int
+    max_attempts: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowRow:
+    key: int
+    status: str
+    state: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    dispatches: Sequence[Dispatch] = ()
+    faults: Sequence[Fault] = ()
+    runs: Sequence[Run] = ()
+    claims: Sequence[Claim] = ()
+    jobs: Sequence[JobRow] = ()
+    workflows: Sequence[WorkflowRow] = ()
+    leftovers: Sequence[str] = ()  # a description of each lock, claim or the like that is still there

@@ -1,0 +1,78 @@
+"""The run's own database server, with durable commits, and the ways to break it."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from chaos.sql import Sql
+from queuety.errors import DatabaseError
+from queuety.storage.embedded import EmbeddedServer
+
+_OPTIONS = ("--innodb-flush-log-at-trx-commit=1", "--skip-log-bin", "--innodb-file-per-table=0")
+
+
+class Server:
+    def __init__(self, directory: Path) -> None:
+        self._server = EmbeddedServer(directory, _OPTIONS)
+
+    def __enter__(self) -> Self:
+        self._server.start()
+        self.sql = Sql(self._server.url)
+        self._port = self.sql.database.address.port
+        # No super user, whom read_only would not bind.
+        password = self.sql.database.address.password
+        self.sql("CREATE USER shop@'127.0.0.1' IDENTIFIED BY %s", password)
+        self.sql("GRANT ALL ON queuety.* TO shop@'127.0.0.1'")
+        self.url = f"mysql://shop:{password}@127.0.0.1:{self._port}/queuety"
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.sql.database.close()
+        self._server.stop()
+
+    def kill_connections(self) -> None:
+        for (connection,) in self.sql("SELECT id FROM information_schema.processlist WHERE user = 'shop'"):
+            with suppress(DatabaseError):  # it has ended by itself
+                self.sql("KILL %s", connection)
+
+    @contextmanager
+    def read_only(self) -> Iterator[None]:
+        self.sql("SET GLOBAL read_only = 1")
+        yield
+        self.sql("SET GLOBAL read_only = 0")
+
+    @contextmanager
+    def down(self, *, killed: bool) -> Iterator[None]:
+        if killed and self._server.process:
+            self._server.process.kill()
+        self._server.stop()
+        with socket.socket() as placeholder:  # or the kernel might hand the port to another program
+            placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            placeholder.bind(("127.0.0.1", self._port))
+            yield
+            self._server.start()
+
+    def fit_brake(self, handler: str) -> None:
+        """Call it after the ledger is made, so that a claim's time is noted before the claim is held."""
+        self.sql(
+            "CREATE TRIGGER chaos_brake AFTER UPDATE ON queuety_jobs FOR EACH ROW"
+            " IF NEW.handler = %s AND NEW.status = 'processing' AND OLD.status = 'pending' THEN"
+            " DO GET_LOCK('brake', 60), RELEASE_LOCK('brake'); END IF",
+            handler,
+        )
+
+    @contextmanager
+    def braking(self) -> Iterator[None]:
+        """Hold that handler's claims at the worst moment: admitted, and not yet seen by anyone else."""
+        with closing(self.sql.database.connect()) as session:
+            session.rows("SELECT GET_LOCK('brake', 60)")
+            yield
+
+    def claims_held_up(self, group: str) -> int:
+        """By the brake, or behind it at the group's gate."""
+        return self.sql.count(
+            "information_schema.processlist WHERE state = 'User lock' OR info LIKE %s",
+            f"INSERT INTO `queuety_gates`%group:{group}%",
+        )

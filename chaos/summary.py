@@ -1,0 +1,32 @@
+"""A run and its verdict, as text."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from chaos.checker import Report
+from chaos.records import Evidence
+
+_MOST_VIOLATIONS = 20
+
+
+def render(evidence: Evidence, report: Report) -> str:
+    rows = {
+        "Dispatches": _counts(Counter(dispatch.fate for dispatch in evidence.dispatches)),
+        "Jobs": _counts(Counter(job.status for job in evidence.jobs)),
+        "Workflows": _counts(Counter(workflow.status for workflow in evidence.workflows)),
+        "Runs": _counts(Counter(run.handler for run in evidence.runs)),
+        "Faults": _counts(Counter(fault.kind for fault in evidence.faults)),
+        "Repeated runs": _counts(report.repeats),
+        "Spent attempts": _counts(report.spent),
+        "Limits reached": ", ".join(f"{peak.name} {peak.reached} of {peak.limit}" for peak in report.peaks),
+        "Violations": _counts(Counter(violation.rule for violation in report.violations)),
+    }
+    lines = [f"{title:16}{text}" for title, text in rows.items()]
+    lines += (f"  {each.rule}: {each.detail}" for each in report.violations[:_MOST_VIOLATIONS])
+    return "\n".join(lines)
+
+
+def _counts(counts: Mapping[Any, int]) -> str:
+    parts = ", ".join(f"{name} {count:,}" for name, count in Counter(counts).most_common())
+    return f"{sum(counts.values()):,}: {parts}" if parts else "none"

@@ -1,0 +1,53 @@
+"""Small histories for the checker, told claim by claim. The rows that they would leave are filled in."""
+
+import itertools
+from dataclasses import replace
+
+from chaos import checker
+from chaos.records import Claim, Dispatch, Ending, Evidence, Fate, Fault, JobRow, Run
+
+PID = 100
+
+
+class Story:
+    """A job's key is its id. Unless a test says otherwise, pool "a" makes each claim and PID runs it."""
+
+    def __init__(self):
+        self.claims, self.runs, self.faults = [], [], []
+        self._tokens = itertools.count(1)
+
+    def claim(self, job, taken, ended, ending=Ending.COMPLETED, *, handler="quick", pool="a", batched=False):
+        self.claims.append(Claim(job, next(self._tokens), handler, pool, batched, taken, ended, ending))
+        return self.claims[-1]
+
+    def run(self, claim, started, ended=None, **details):
+        self.runs.append(
+            replace(Run(claim.job, claim.job, claim.token, claim.handler, PID, started, ended), **details)
+        )
+
+    def success(self, job, taken, ended, handler="quick", **details):
+        claim = self.claim(job, taken, ended, handler=handler, pool="b")
+        self.run(claim, taken, ended, **details)
+        return claim
+
+    def fault(self, kind, began, ended, pool="a", pid=None):
+        self.faults.append(Fault(kind, began, ended, pool, pid))
+
+    def check(self, **replaced):
+        ids = sorted({claim.job for claim in self.claims})
+        evidence = Evidence(
+            dispatches=[Dispatch(range(job, job + 1), Fate.COMMITTED) for job in ids],
+            faults=self.faults,
+            runs=self.runs,
+            claims=self.claims,
+            jobs=[self._row(job) for job in ids],
+        )
+        return checker.check(replace(evidence, **replaced))
+
+    def broken(self, **replaced):
+        return {violation.rule for violation in self.check(**replaced).violations}
+
+    def _row(self, job):
+        endings = [claim.ending for claim in self.claims if claim.job == job]
+        status = "completed" if Ending.COMPLETED in endings else "buried"
+        return JobRow(job, job, status, len(endings) - endings.count(Ending.REFUNDED), 3)

@@ -1,0 +1,22 @@
+"""The checker can fail. Each fault here sets up the one race that the missing safeguard is there to win."""
+
+from chaos import checker, plan, trial
+from chaos.checker.findings import Rule
+from chaos.records import FaultKind
+
+
+def verdict(mutant, fault, directory):
+    done = trial.conduct(plan.draw(1, 100, 1, [fault]), directory, f"chaos.mutants.{mutant}:app")
+    assert done.stuck is None
+    return done.evidence, checker.check(done.evidence).violations
+
+
+def test_a_build_with_fencing_off_is_caught(tmp_path):
+    evidence, violations = verdict("unfenced", FaultKind.FREEZE_POOL, tmp_path)
+    (straggler,) = {run.job for run in evidence.runs if run.handler == "straggler"}
+    assert any(v.rule is Rule.FENCING and v.detail.startswith(f"job {straggler},") for v in violations)
+
+
+def test_a_build_without_the_group_lock_is_caught(tmp_path):
+    _, violations = verdict("unlocked", FaultKind.DELAY_CLAIMS, tmp_path)
+    assert any(v.rule is Rule.LIMITS and v.detail.startswith("contender reached 2 of 1") for v in violations)
