@@ -17,8 +17,6 @@ MAX_DEPTH = 64
 Payload = dict[str, Any]
 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds itself; flatten it"
-# ASCII only, so that the text survives a caller's connection in any character set.
-_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
@@ -30,9 +28,9 @@ def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD
             raise PayloadError(f"{noun} keys must be strings, not {reprlib.repr(key)}")
         try:
             # A set's order differs between processes, and equal payloads must be equal text.
-            ordered = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            ordered = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value
             plain[key] = msgspec.to_builtins(ordered, str_keys=True)
-            _check(key, 1)
+            key.encode()  # refuses a lone surrogate
             _check(plain[key], 1)
         except RecursionError:
             raise PayloadError(f"{noun} field {reprlib.repr(key)} {_TOO_DEEP}") from None
@@ -50,13 +48,15 @@ def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD
 
 
 def dump(checked: Payload) -> str:
-    return _ENCODER.encode(checked)
+    """In ASCII, so that the text survives a caller's connection in any character set."""
+    text = msgspec.json.encode(checked)
+    return text.decode() if text.isascii() else json.dumps(checked, separators=(",", ":"))
 
 
 def _check(value: object, depth: int) -> None:
     if isinstance(value, str):
         if not value.isascii():
-            value.encode()  # refuses a lone surrogate
+            value.encode()
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError(f"JSON has no {value}")

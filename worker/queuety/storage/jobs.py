@@ -42,20 +42,14 @@ def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
     rows = []
     args: list[object] = []
     for job in jobs:
-        texts = (job.payload, job.queue, job.handler, job.unique_hash, job.limits.group)
-        args += (text for text in texts if text is not None)
-        rows.append(
-            _row(
-                *(job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook),
-                *(
-                    len(job.payload) > MAX_BATCHED_BYTES,
-                    job.run_id,
-                    job.after,
-                    job.delay,
-                    bool(job.unique_hash),
-                ),
-            )
-        )
+        args += (job.payload, job.queue, job.handler)
+        if job.unique_hash:
+            args.append(job.unique_hash)
+        if job.limits.group:
+            args.append(job.limits.group)
+        terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook)
+        alone = len(job.payload) > MAX_BATCHED_BYTES
+        rows.append(_row(*terms, alone, job.run_id, job.after, job.delay, bool(job.unique_hash)))
     return (
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, payload_hash, concurrency_group,"
         " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_alone,"
@@ -79,7 +73,7 @@ def _row(
 ) -> str:
     available_at, not_before = due(delay)
     return (
-        f"(%s,%s,%s,{'%s' if unique else 'NULL'},{'NULL' if limits.group is None else '%s'},"
+        f"(%s,%s,%s,{'%s' if unique else 'NULL'},{'%s' if limits.group else 'NULL'},"
         f"{limits.limit or 'NULL'},{limits.cost:d},{priority:d},{max_attempts:d},{checked:d},"
         f"{has_failed_hook:d},{alone:d},{run_id or 'NULL'},{after or 'NULL'},"
         f"{PARKED if after else available_at},{not_before},{NOW})"
