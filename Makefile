@@ -10,8 +10,10 @@ ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
 # The tests mostly wait on other processes, so there are more runners than cores.
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
+SQL_TESTS := tests/storage tests/jobs tests/middleware tests/workflows/test_runs.py tests/schedules tests/wordpress \
+	tests/cli/test_readings.py tests/cli/test_repairs.py tests/testing tests/runner/test_life_of_a_job.py
 
-.PHONY: demo test test-mysql lint bench chaos chaos-quick e2e demo-cluster server
+.PHONY: demo test test-mysql test-packages lint bench chaos chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -20,7 +22,7 @@ test: .venv/.develops server
 	$(PYTEST) --ignore=tests/packages
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
-	$(PYTEST) --server=$(MYSQL)/bin/mysqld tests/storage tests/jobs tests/runner tests/middleware
+	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(SQL_TESTS)
 
 test-packages: .venv/.develops server $(NEWEST_PYTHON)
 	$(PYTEST) --wheel-python=$(NEWEST_PYTHON) tests/packages

@@ -1,34 +1,51 @@
-"""The manual is held against the code. Its `python` blocks run; a `py` block is a fragment."""
+"""The manual is held against the code. Its `python` blocks run; a `py` block is a fragment.
+
+A block whose first line names a file is saved under that name, and the others of a page make one script.
+"""
 
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import click
 import msgspec
 import pytest
+import yaml
 
 from queuety.cli import queuety
 from queuety.settings import Settings
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    files = defaultdict(str)
+    blocks = re.findall(r"^```(?:python|ini)\n(?:# (\w+\.\w+)\n)?(.*?)^```", page.read_text(), re.S | re.M)
+    for name, text in blocks:
+        files[name or "example.py"] += f"{text}\n"
+    return files
+
+
+def reference(page):
+    return (ROOT / "docs/reference" / page).read_text()
 
 
 def table(page):
-    rows = (line.split("|")[1:-1] for line in (ROOT / "docs" / page).read_text().splitlines())
+    rows = (line.split("|")[1:-1] for line in reference(page).splitlines())
     return {row[0].strip("` "): row[1].strip() for row in rows if row and row[0].startswith(" `")}
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(site, page):
-    (script := site.directory / "example.py").write_text("\n".join(examples(page)))
-    subprocess.run([sys.executable, script], cwd=site.directory, env=site.environment(app=None), check=True)
+    for name, text in (files := examples(page)).items():
+        (site.directory / name).write_text(text)
+    arguments = ["-m", "pytest", "-q"] if "pytest.ini" in files else list(files)
+    subprocess.run(
+        [sys.executable, *arguments], cwd=site.directory, env=site.environment(app=None), check=True
+    )
 
 
 def test_every_link_leads_somewhere():
@@ -60,3 +77,30 @@ def test_the_commands_and_their_options_are_those_of_the_code():
 
     documented = {name: set(re.findall("`(.*?)`", text)) for name, text in table("commands.md").items()}
     assert documented == dict(commands(queuety))
+
+
+def test_the_pools_fields_and_the_charts_values_are_those_of_their_schemas():
+    def names(mapping, nested, prefix=""):
+        for name, value in mapping.items():
+            yield from (
+                names(inner, nested, f"{prefix}{name}.")
+                if (inner := nested(name, value))
+                else [prefix + name]
+            )
+
+    def documented(heading):
+        section = reference("pool.md").split(f"\n## {heading}")[1].split("\n## ")[0]
+        first_cells = re.findall(r"^\| (`.*?) \|", section, re.M)
+        return {name for cell in first_cells for name in re.findall("`(.*?)`", cell) if name[0].islower()}
+
+    crd = yaml.safe_load((ROOT / "crds/queuetypools.yaml").read_text())
+    fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+    spec = names(
+        fields["spec"]["properties"],
+        lambda name, f: name in ("database", "scaling", "targetRef") and f["properties"],
+    )
+    assert {name.removeprefix("database.") for name in spec} == documented("Spec")
+    assert set(fields["status"]["properties"]) == documented("Status") | {"conditions"}
+    values = yaml.safe_load((ROOT / "charts/queuety/values.yaml").read_text())
+    chart = names(values, lambda name, value: name in ("image", "crds") and value)
+    assert set(chart) == {name.removesuffix(".*") for name in documented("Chart")}

@@ -1,1 +1,1 @@
-"""A seeded simulation of Queuety's operator beside a model of KEDA. See docs/scaling.md."""
+"""A seeded simulation of Queuety's operator beside a model of KEDA. See docs/reference/scaling.md."""

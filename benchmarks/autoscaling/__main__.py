@@ -1,4 +1,4 @@
-"""Prints the table of docs/scaling.md, and draws its plot: python -m benchmarks.autoscaling"""
+"""Prints the table of docs/reference/scaling.md, and draws its plot: python -m benchmarks.autoscaling"""
 
 import argparse
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The grants that docs/security.md lists are enough."""
+"""The grants that docs/reference/security.md lists are enough."""
 
 import re
 from contextlib import closing
@@ -14,7 +14,7 @@ from queuety.storage.database import Database
 from queuety_operator.readings import Reader
 from tests.kubernetes_operator.builders import pool
 
-PAGE = (Path(__file__).parents[2] / "docs/security.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()
 
 
 def login(schema, role):
