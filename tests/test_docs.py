@@ -99,7 +99,11 @@ def test_the_pools_fields_and_the_charts_values_are_those_of_their_schemas():
         fields["spec"]["properties"],
         lambda name, f: name in ("database", "scaling", "targetRef") and f["properties"],
     )
-    assert {name.removeprefix("database.") for name in spec} == documented("Spec")
+    assert {name.removeprefix("database.") for name in spec} == {
+        *documented("Pods"),
+        *documented("Database"),
+        *documented("Size"),
+    }
     assert set(fields["status"]["properties"]) == documented("Status") | {"conditions"}
     values = yaml.safe_load((ROOT / "charts/queuety/values.yaml").read_text())
     chart = names(values, lambda name, value: name in ("image", "crds") and value)

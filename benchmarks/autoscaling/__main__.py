@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.figure import Figure
 
 from benchmarks.autoscaling import keda
-from benchmarks.autoscaling.ours import Operator
+from benchmarks.autoscaling.ours import THRIFTY, Operator
 from benchmarks.autoscaling.traces import Trace, traces
 from benchmarks.autoscaling.world import Score, Setup, World
 
@@ -15,6 +15,7 @@ from benchmarks.autoscaling.world import Score, Setup, World
 class Contest:
     trace: Trace
     ours: Score
+    thrifty: Score
     default: Score
     tuned: dict[keda.Options, Score]
 
@@ -24,7 +25,13 @@ class Contest:
             return World(trace, setup).play(autoscaler)
 
         tuned = {options: play(keda.Keda(options)) for options in keda.tunings(trace)}
-        return cls(trace, play(Operator(setup)), play(keda.Keda(keda.Options())), tuned)
+        return cls(
+            trace,
+            play(Operator(setup)),
+            play(Operator(setup, THRIFTY)),
+            play(keda.Keda(keda.Options())),
+            tuned,
+        )
 
     def best_tuning(self):
         """With hindsight: the cheapest that waits no longer than ours, or else the one that waits least."""
@@ -42,6 +49,7 @@ def print_table(contests):
         best = contest.best_tuning()
         for trace, name, score in (
             (contest.trace.name, "Queuety", contest.ours),
+            ("", f"Queuety, idle grace {THRIFTY.idle_grace_seconds} s", contest.thrifty),
             ("", "KEDA model, defaults", contest.default),
             ("", f"KEDA model, tuned ({best})", contest.tuned[best]),
         ):
@@ -56,6 +64,7 @@ def plot(contests, path):
             ("KEDA model, each tuning", contest.tuned.values(), {"color": "0.65", "s": 14}),
             ("KEDA model, defaults", [contest.default], {"color": "tab:orange", "marker": "s", "s": 60}),
             ("Queuety, defaults", [contest.ours], {"color": "tab:blue", "marker": "*", "s": 170}),
+            ("Queuety, short idle grace", [contest.thrifty], {"color": "tab:cyan", "marker": "*", "s": 110}),
         ):
             points = [(score.pod_seconds / 3600, score.p95_wait) for score in scores]
             axes.scatter(*zip(*points, strict=True), label=label, clip_on=False, **style)
@@ -65,7 +74,7 @@ def plot(contests, path):
         axes.set_ylim(0, 3 * max(score.p95_wait for score in (*contest.tuned.values(), contest.default)))
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle("Simulated wait against cost: lower and further left is better")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)
 
 

@@ -12,6 +12,8 @@ from queuety_operator.spec import DatabaseSpec, Pool, PoolName, PoolSpec, Scalin
 
 QUEUE, HANDLER, GROUP = "default", "job", "group"
 DEFAULTS = ScalingSpec(interval_seconds=1, idle_grace_seconds=60, target_latency_seconds=30)
+# As patient as the least patient tuning of KEDA.
+THRIFTY = ScalingSpec(interval_seconds=1, idle_grace_seconds=15, target_latency_seconds=30)
 PROFILE_TTL, PROFILE_WINDOW = 30, 3600
 # One heartbeat to see the mark, and one to confirm it.
 CONFIRM_SECONDS = 2

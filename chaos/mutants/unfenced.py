@@ -1,7 +1,8 @@
 """Fencing off: a result settles its job, whoever holds the claim by then."""
 
 from collections.abc import Collection
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from chaos.app import app
 from queuety.storage import claims
