@@ -1,3 +1,4 @@
+import signal
 import time
 from dataclasses import dataclass
 from datetime import date
@@ -75,8 +76,8 @@ def test_one_job_runs_through_its_middleware():
     assert testing.run(app, "close", {"day": date(1999, 1, 1)}).skipped
 
 
-@pytest.mark.timeout(method="thread")
 def test_errors_time_limits_and_steps(app):
+    runners_own = signal.getsignal(signal.SIGALRM)
     with pytest.raises(ZeroDivisionError):
         testing.run(app, app.job(lambda: 1 / 0, name="broken"))
     with pytest.raises(JobTimeout):
@@ -84,3 +85,4 @@ def test_errors_time_limits_and_steps(app):
     assert testing.run(app, app.step(lambda s: {"b": s["a"]}, name="step"), {"a": 1}).returned == {"b": 1}
     with pytest.raises(Bury, match="returned a list"):
         testing.run(app, app.step(lambda state: [], name="wrong"))
+    assert signal.getsignal(signal.SIGALRM) is runners_own

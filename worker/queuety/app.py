@@ -33,6 +33,8 @@ R = TypeVar("R")
 T = TypeVar("T")
 H = TypeVar("H", bound=Hook)
 
+_Given = Mapping[str, object]  # a payload as its caller wrote it
+
 
 class _Handles(Protocol):
     def handle(self) -> object: ...
@@ -167,27 +169,23 @@ class Queuety:
 
         return Shift(orders, self._registry, self._settings, self._database)
 
-    def _request(
-        self, job: object, payload: Mapping[str, object] | None, options: DispatchOptions
-    ) -> tuple[Order, Mapping[str, object]]:
+    def _request(self, job: object, payload: _Given | None, options: DispatchOptions) -> tuple[Order, _Given]:
         name, arguments = self._identify(job, payload)
-        order = (
-            job.options(**options)._order if isinstance(job, Job) else self._dispatcher.order(name, options)
-        )
-        return order, arguments
+        if isinstance(job, Job):  # it may carry options of its own
+            return job.options(**options)._order, arguments
+        return self._dispatcher.order(name, options), arguments
 
-    def _identify(
-        self, job: object, payload: Mapping[str, object] | None
-    ) -> tuple[str, Mapping[str, object]]:
+    def _identify(self, job: object, payload: _Given | None) -> tuple[str, _Given]:
         """The name and arguments of a job that is given by name, by function or class, or as an instance."""
-        if isinstance(job, str | Job | Step):
-            name = job if isinstance(job, str) else job.name
-            return known.name if (
-                known := self._registry.find(name)
-            ) else name, {} if payload is None else payload
-        definition = self._registry.of_class(job if isinstance(job, type) else type(job))
+        arguments = {} if payload is None else payload
+        if isinstance(job, str):
+            known = self._registry.find(job)
+            return known.name if known else job, arguments
+        if isinstance(job, Job | Step):
+            return job.name, arguments
         if isinstance(job, type):
-            return definition.name, {} if payload is None else payload
+            return self._registry.of_class(job).name, arguments
+        definition = self._registry.of_class(type(job))
         if payload is not None:
             raise UsageError(f"an instance of {definition.name} is its own payload; pass no other")
         return definition.name, definition.parameters.of_instance(job)

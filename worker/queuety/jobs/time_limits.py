@@ -41,6 +41,20 @@ class Limit:
         return JobTimeout(self.source.describe(self.seconds))
 
 
+@contextmanager
+def borrowed_alarm() -> Iterator[None]:
+    """For time limits in a process that is not ours: whatever the caller had set is put back afterwards."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler, timer = signal.getsignal(signal.SIGALRM), signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+
+
 class TimeLimits:
     def __init__(self, announce: Callable[[Limit | None], None]) -> None:
         """Takes the alarm over. `announce` is told of the earliest limit in force whenever that changes."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from queuety import checks
+from queuety.jobs.time_limits import borrowed_alarm
 from queuety.runner import loop
 from queuety.runner.board import Tenancy
 from queuety.runner.execution import Interrupted
@@ -39,7 +40,7 @@ class Worker:
         self._shift = shift = self._make_shift(orders)
         shift.board.signs.draining |= self._stopped
         keeper = Keeper(shift)
-        with _draining_on_signals(shift):
+        with _draining_on_signals(shift), borrowed_alarm():
             keeper.open()
             upkeep = threading.Thread(target=keeper.keep, name="queuety-keeper", daemon=True)
             upkeep.start()
@@ -67,12 +68,8 @@ def _draining_on_signals(shift: Shift) -> Iterator[None]:
             raise KeyboardInterrupt
 
     before = {number: signal.signal(number, drain) for number in (signal.SIGTERM, signal.SIGINT)}
-    # Time limits take the alarm, so whatever the caller had set is put back afterwards.
-    before[signal.SIGALRM] = signal.getsignal(signal.SIGALRM)
-    alarm = signal.setitimer(signal.ITIMER_REAL, 0)
     try:
         yield
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        signal.setitimer(signal.ITIMER_REAL, *alarm)

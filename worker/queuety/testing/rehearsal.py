@@ -9,7 +9,7 @@ from queuety.app import Queuety
 from queuety.errors import UsageError
 from queuety.jobs import context
 from queuety.jobs import payload as payloads
-from queuety.jobs.time_limits import Source, TimeLimits
+from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.middleware import pipeline
 from queuety.middleware.gated import Gated
 from queuety.records import Claim
@@ -34,11 +34,12 @@ def run(app: Queuety, job: object, payload: Mapping[str, object] | None = None, 
     claim = Claim(
         1, 1, definition.queue, definition.name, text, attempt, True, definition.group_for(arguments), 0
     )
-    now = context.Attempt(
-        claim, definition.name, None, TimeLimits(lambda _: None), _finish, lambda: False, plain
-    )
-    with context.running(now), now.time_limits.limit(definition.timeout or 0, Source.OPTION):
-        pipeline.run(now, definition, arguments, app._registry.middleware_around(definition), without=Gated)
+    outer = app._registry.middleware_around(definition)
+    with borrowed_alarm():
+        limits = TimeLimits(lambda _: None)
+        now = context.Attempt(claim, definition.name, None, limits, _finish, lambda: False, plain)
+        with context.running(now), limits.limit(definition.timeout or 0, Source.OPTION):
+            pipeline.run(now, definition, arguments, outer, without=Gated)
     definition.output(plain, now.returned)  # raises for what a step may not return
     return Ran(now.returned, skipped=now.began is None)
 
