@@ -4,11 +4,13 @@ from contextlib import closing
 
 import pytest
 
+from queuety import repairs
 from queuety.records import Failure, Limits, Outcome, Result
 from queuety.settlement import settle
 from queuety.storage import claims, lanes
 from queuety.storage.claims import Terms
 from queuety.storage.lanes import Cursor
+from queuety.storage.selections import Selection
 from queuety.storage.session import OwnSession
 
 
@@ -108,3 +110,16 @@ def test_a_row_that_php_swept_and_claimed_again_is_no_longer_ours(app, sql, data
     database.transact(lambda db: claim(db, 1))
     sql.rows("UPDATE queuety_jobs SET attempts = attempts + 1")
     assert database.transact(lambda db: settle(db, [Result(job_id, 1, Outcome.COMPLETED)])) == []
+
+
+def test_locking_most_of_a_table_waits_for_no_open_dispatch(app, sql, database):
+    app.dispatch_many("task", [{}] * 190)
+    sql.rows(
+        "UPDATE queuety_jobs SET status = 'processing', attempts = 1, claim_attempt = 1, claim_token = 7"
+    )
+    sql.rows("ANALYZE TABLE queuety_jobs")
+    results = [Result(job_id, 7, Outcome.COMPLETED) for job_id in range(1, 191)]
+    with sql.connect() as caller:
+        app.dispatch("task", connection=caller)
+        assert len(database.transact(lambda db: settle(db, results))) == 190
+        assert repairs.apply(database, Selection(queues=("default",)), repairs.delete) == 190

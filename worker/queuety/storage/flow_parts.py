@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from queuety.records import NewJob
 from queuety.storage import jobs
-from queuety.storage.session import Row, Session, delete_by_key, id_list
+from queuety.storage.session import Row, Session, by_ids, delete_by_key
 
 PAGE = 500
 
@@ -73,9 +73,12 @@ def outputs(db: Session, run_id: int) -> list[str]:
 
 def remove(db: Session, run_id: int, job_ids: Collection[int] | None = None) -> None:
     """These parts, or all."""
-    if job_ids is None or job_ids:
-        some = "" if job_ids is None else f"AND job_id IN ({id_list(job_ids)})"
-        db.execute(f"{delete_by_key(db.tables.flow_parts)} WHERE run_id = %s {some}", (run_id,))
+    if job_ids is None:
+        db.execute(f"{delete_by_key(db.tables.flow_parts)} WHERE run_id = %s", (run_id,))
+    elif job_ids:
+        db.execute(
+            f"DELETE j FROM {by_ids(db.tables.flow_parts, job_ids, 'job_id')} AND run_id = %s", (run_id,)
+        )
 
 
 def orphans(db: Session, start: Row | None) -> tuple[dict[int, int], Row | None]:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from queuety.records import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Limits, NewJob
 from queuety.storage.dependants import PARKED
-from queuety.storage.session import NOW, Session, delete_by_key, id_list, later, whole_second
+from queuety.storage.session import NOW, Session, by_ids, id_list, later, whole_second
 
 _ROWS_PER_INSERT = 1000
 _BYTES_PER_INSERT = 512 * 1024
@@ -104,7 +104,7 @@ def withdraw(db: Session, ids: Collection[int]) -> None:
 
 def delete(db: Session, ids: Collection[int]) -> None:
     if ids:
-        db.execute(f"{delete_by_key(db.tables.jobs)} WHERE id IN ({id_list(ids)})")
+        db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, ids)}")
 
 
 def revive(db: Session, ids: Collection[int]) -> None:

@@ -7,7 +7,7 @@ from queuety.records import fold
 from queuety.storage import flows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
-from queuety.storage.session import NOW, Row, Session, delete_by_key, id_list, later
+from queuety.storage.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
 
 _PAGE = 500
 
@@ -148,6 +148,4 @@ def _delete(db: Session, table: str, ids: Collection[int], condition: str = "TRU
         f"SELECT id FROM {table} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) AND {condition}"
         " FOR UPDATE SKIP LOCKED"
     )
-    return (
-        db.execute(f"{delete_by_key(table)} WHERE id IN ({id_list(row[0] for row in free)})") if free else 0
-    )
+    return db.execute(f"DELETE j FROM {by_ids(table, (row[0] for row in free))}") if free else 0

@@ -62,8 +62,17 @@ def unpack(column: str) -> list[Any]:
     return values
 
 
+def by_ids(table: str, ids: Iterable[int], key: str = "id") -> str:
+    """A FROM clause that reads just these rows, as `j`.
+
+    For `IN` the server may scan the table, and then waits for each row of a caller's open transaction.
+    """
+    wanted = f"JSON_TABLE('[{id_list(ids)}]', '$[*]' COLUMNS (wanted BIGINT UNSIGNED PATH '$')) ids"
+    return f"{wanted} STRAIGHT_JOIN {table} j FORCE INDEX (PRIMARY) ON j.{key} = wanted"
+
+
 def delete_by_key(table: str) -> str:
-    """A plain DELETE may scan the table, and then waits for each row of a caller's open transaction."""
+    """For a condition that equals the primary key, or its start. It rules the same scan out."""
     return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
 
 
