@@ -7,7 +7,7 @@ metadata:
 spec:
   image: shop-worker:1  # built from examples/Dockerfile
   app: shop:app
-  queues: [default]
+  queues: [default]  # all that your jobs name
   database:
     urlSecretRef: {name: shop-db, key: url}
   minReplicas: 0

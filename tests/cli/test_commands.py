@@ -1,8 +1,10 @@
 import json
+import shlex
+import subprocess
 
 import pytest
 
-from tests.harness.site import Site, free_port
+from tests.harness.site import COMMAND, Site, free_port
 from tests.harness.waiting import eventually
 
 
@@ -114,3 +116,18 @@ def test_an_app_may_be_named_by_its_path(site, tmp_path_factory):
     site.dispatch("task")
     app, site.directory = site.directory / "site_jobs.py", tmp_path_factory.mktemp("elsewhere")
     assert site.run("flush", f"--app={app}:app").stdout == "Ran 1 job.\n"
+
+
+def test_a_reader_that_goes_away_fails_no_job(site, sql):
+    site.define("app.job(lambda: print('x' * 100), name='talk', queue='loud', max_attempts=1)")
+    site.dispatch_many("talk", [{}] * 50, queue="loud")
+    assert "pass --queue=loud,default" in site.run("flush").stderr
+    command = f"{shlex.join(COMMAND)} flush --queue=loud | head -1"
+    subprocess.run(command, shell=True, cwd=site.directory, env=site.environment(), check=True)
+    assert sql.count("status = 'completed' AND attempts = 1") == 50
+
+
+def test_pausing_a_name_that_nothing_has_gets_a_warning(site):
+    site.dispatch("task", queue="mail")
+    assert site.run("pause", "mail", "--handler=other").stderr == ""
+    assert site.run("pause", "mial", "--handler=tsak").stderr.count("check its spelling") == 2

@@ -119,3 +119,13 @@ def test_a_handler_is_paused_in_one_queue_or_in_all(cli, app, sql):
         cli("resume", "b", "--handler=mail")
     assert (cli("resume", "--handler=mail"), ran()) == ("Resumed mail.\n", 7)
     assert cli("resume", "--handler=mail") == "mail was not paused.\n"
+
+
+def test_retry_takes_no_job_back_in_line_and_an_id_must_match_the_filters(cli, app, sql):
+    first, second = sql.insert(handler="a"), sql.insert(handler="a")
+    assert cli("retry", f"{first},{second}") == "Retried 2 jobs.\n"
+    assert sql.job(first)["available_at"].year == 2020
+    with pytest.raises(QueuetyError, match="waits for job 1"):
+        cli("retry", app.dispatch("a", after=first))
+    with pytest.raises(QueuetyError, match="job 1 is pending, in default; that is not one to bury here"):
+        cli("bury", first, "--queue=other")

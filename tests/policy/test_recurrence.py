@@ -46,6 +46,8 @@ def test_an_interval_does_not_drift_and_skips_what_was_missed():
         ("0 3 * * *", None, "Paris", "unknown timezone"),
         ("0 3 * * *", None, "../x", "unknown timezone"),
         (None, 0, "UTC", "at least"),
+        ("0 3 * * * *", None, "UTC", "five fields"),
+        (None, 86400, "Europe/Paris", "no use for a timezone"),
     ],
 )
 def test_nonsense_is_refused(cron, every, zone, message):

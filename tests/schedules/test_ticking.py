@@ -147,3 +147,18 @@ def test_the_commands(site, sql):
     (site.directory / "site_jobs.py").write_text(original)
     site.pool(1)
     eventually(lambda: "removed" in site.run("schedule", "list", app=None).stdout)
+
+
+def test_a_release_with_other_times_keeps_one_that_is_overdue(pod, sql):
+    pod(cron="0 3 * * *")
+    pass_time(sql, 86400)
+    pod(cron="0 3,4 * * *")()
+    assert sql.count() == 1
+
+
+def test_two_apps_with_one_name_are_warned(pod, caplog):
+    pod(every=300, queue="shop")
+    pod(every=300, queue="shop")
+    assert not caplog.text
+    pod(every=300, queue="blog")
+    assert "if two apps have it" in caplog.text

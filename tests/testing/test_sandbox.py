@@ -85,3 +85,13 @@ def test_tables_that_are_there_already_are_never_dropped(app, sql):
     with pytest.raises(QueuetyError, match="already"), testing.sandbox(app, sql.url):
         pass
     assert sql.count() == 1
+
+
+def test_what_would_pass_in_silence_is_pointed_out(app, box):
+    app.dispatch("stranger")
+    with pytest.warns(UserWarning, match="no job stranger"):
+        box.flush()
+    with pytest.raises(QueuetyError, match="no status failed"):
+        box.jobs("failed")
+    with testing.capture(app), pytest.raises(QueuetyError, match="being captured"):
+        box.flush()

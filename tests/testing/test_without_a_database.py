@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from queuety import Bury, JobTimeout, PayloadError, Queuety, SettingsError, current_job, testing
+from queuety import Bury, JobTimeout, PayloadError, Queuety, SettingsError, UsageError, current_job, testing
 from queuety.middleware import RateLimited, Timeout, UniqueJob
 
 
@@ -86,3 +86,23 @@ def test_errors_time_limits_and_steps(app):
     with pytest.raises(Bury, match="returned a list"):
         testing.run(app, app.step(lambda state: [], name="wrong"))
     assert signal.getsignal(signal.SIGALRM) is runners_own
+
+
+def test_an_assertion_knows_defaults_and_refuses_a_misspelling(app):
+    mail = app.job(lambda to, subject="Hi": None, name="mail")
+    with testing.capture(app) as captured:
+        mail.dispatch("ada")
+    captured.assert_dispatched(mail, subject="Hi")
+    captured.assert_not_dispatched(mail, subject="Bye")
+    captured.assert_not_dispatched("another_programs_job")
+    with pytest.raises(UsageError, match="`too` is unknown"):
+        captured.assert_not_dispatched(mail, too="ada")
+    with pytest.raises(UsageError, match="did you mean mail"):
+        captured.assert_not_dispatched("mial")
+
+
+def test_a_job_that_is_run_stores_no_dispatch_and_keeps_the_default_time_limit():
+    app = Queuety(max_execution_time=0.05)
+    assert testing.run(app, app.job(lambda: app.dispatch("next"), name="job", timeout=0)).returned == 1
+    with pytest.raises(JobTimeout, match="MAX_EXECUTION_TIME"):
+        testing.run(app, app.job(lambda: time.sleep(30), name="slow"))

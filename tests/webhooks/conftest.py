@@ -11,7 +11,7 @@ def new_receiver():
     """A receiver on loopback. Its `answers` are statuses, used in turn; None never answers."""
     servers, closing = [], threading.Event()
 
-    def start(*answers):
+    def start(*answers, seconds=0):
         receiver = SimpleNamespace(answers=list(answers), requests=[])
 
         class Handler(BaseHTTPRequestHandler):
@@ -22,6 +22,7 @@ def new_receiver():
                 if (status := receiver.answers.pop(0) if receiver.answers else 204) is None:
                     closing.wait()
                     return
+                closing.wait(seconds)
                 self.send_response(status)
                 self.send_header("Location", "/elsewhere")
                 self.end_headers()

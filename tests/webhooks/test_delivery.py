@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from queuety.webhooks import EVENTS
+from queuety.webhooks.receiver import shown
 from tests.harness.waiting import eventually
 
 
@@ -118,3 +119,19 @@ def test_bad_input_is_one_line_and_stores_nothing(site, sql, args, status, messa
     (line,) = site.run("webhook", *args, expect=status).stderr.splitlines()
     assert message in line
     assert sql.rows("SELECT * FROM queuety_webhooks") == []
+
+
+def test_a_slow_receiver_lets_other_jobs_by(app, sql, new_receiver):
+    receiver = new_receiver(seconds=0.6)
+    sql.insert("webhooks", event="job.buried", url=receiver.url)
+    app.dispatch_many(app.job(lambda: 1 / 0, name="broken", max_attempts=1), [{}] * 3)
+    last = app.job(lambda: None, name="last")
+    app.job(lambda: last.dispatch(), name="first").dispatch()
+    app.worker().flush()
+    order = sql.column("SELECT handler FROM queuety_logs WHERE event = 'completed' ORDER BY id")
+    assert order[:3] == ["first", "queuety:webhook", "last"]
+
+
+def test_a_listing_masks_what_may_be_a_token():
+    url = "https://ada:pw@example.com/services/T0/abcdefghij0123456789?token=x&v=2"
+    assert shown(url) == "https://***@example.com/services/T0/***?token=***&v=***"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from pymysql.constants import CLIENT
 
+from queuety.storage.backlog import BacklogReader
 from tests.harness.site import Site
 
 DUMP = Path(os.environ.get("WORDPRESS_SITE_SQL", Path(__file__).parents[3] / "shared/wordpress-site.sql"))
@@ -156,3 +157,12 @@ def test_a_server_that_is_not_on_utc_gets_a_warning_only_where_php_shares_it(app
     sql.rows("CREATE TABLE queuety_schedules (id INT PRIMARY KEY)")
     app.worker().flush()
     assert "the database server's time zone is not UTC" in caplog.text
+
+
+def test_phps_workers_are_wanted_only_for_steps_that_they_would_claim(sql):
+    sql.rows("CREATE TABLE queuety_workflows (id INT PRIMARY KEY, status VARCHAR(30))")
+    for number, status in enumerate(["running", "paused", "failed", "cancelled", "waiting_for_signal"], 1):
+        sql.insert("workflows", id=number, status=status)
+        sql.insert(handler="step", workflow_id=number)
+    (lane,) = sql.database.run(BacklogReader(["default"], php_workers=True).read).lanes
+    assert lane.ready == 2

@@ -133,8 +133,20 @@ def test_a_signal_may_come_early_and_a_repeat_is_harmless(app, sql, step):
     run = finish(app, run_id)
     assert (run.status, run.state) == ("waiting", {"n": 1})
     assert sql.count("status <> 'completed'") == 0
-    app.workflows.signal(run_id, "end")
+    for name in ("go", "end", "end"):
+        app.workflows.signal(run_id, name)
     assert app.workflows.get(run_id).status == "completed"
+
+
+def test_the_items_of_a_stage_do_not_each_fetch_the_state(app, sql, step):
+    def sent():
+        return int(sql.rows("SHOW GLOBAL STATUS LIKE 'Bytes_sent'")[0]["Value"])
+
+    count = step("s", lambda state: len(state["large"]) + state.pop("large").count(state["item"]))
+    flow = app.workflow("w").for_each("items", count, into="out")
+    run_id, before = flow.dispatch({"items": ["y"] * 40, "large": "x" * 500_000}), sent()
+    assert finish(app, run_id).state["out"] == [500_000] * 40
+    assert sent() - before < 6 * 500_000
 
 
 def test_a_signal_that_does_not_come_fails_the_run_and_a_retry_waits_again(app, sql, step):

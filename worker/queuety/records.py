@@ -56,7 +56,7 @@ class Reason(StrEnum):
     TIME = "time"
     REQUESTED = "requested"
     PAUSED = "paused"  # its handler is
-    RECEIVER = "receiver"  # a webhook's receiver is failing
+    RECEIVER = "receiver"  # a webhook's receiver is failing or slow
 
 
 def fold(name: str) -> str:

@@ -1,8 +1,10 @@
 """Turning due times into jobs. A worker ticks only the schedules in its own code."""
 
 import difflib
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 
 import msgspec
@@ -15,6 +17,10 @@ from queuety.storage import jobs, timetable
 from queuety.storage.database import Database
 from queuety.storage.session import Session, utc_now
 from queuety.storage.timetable import Entry
+
+log = logging.getLogger("queuety")
+
+_MOMENT = timedelta(seconds=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,13 +59,18 @@ class Ticker:
 
 
 def register(db: Session, schedule: Schedule, content: Content) -> None:
-    """A new version takes over the pause and the last job of its name."""
-    text, first = msgspec.json.encode(content).decode(), schedule.recurrence.next_after(utc_now(db))
+    """A new version takes over the pause and the last job of its name, and a time that is overdue."""
+    now, text = utc_now(db), msgspec.json.encode(content).decode()
     earlier = timetable.entries(db, schedule.name, lock=True)
-    shared = earlier[0] if earlier else Entry(schedule.name, "", "", first, False, None, None)
-    timetable.register(
-        db, replace(shared, version=schedule.version, content=text, next_at=first), content.job.queue
-    )
+    shared = earlier[0] if earlier else Entry(schedule.name, "", text, now + _MOMENT, False, None, None)
+    was, job = Content.of(shared).job, content.job
+    if (was.handler, was.queue) != (job.handler, job.queue):
+        log.warning(
+            "the schedule %s was %s in %s, and is now %s in %s; if two apps have it, give one another name=",
+            *(schedule.name, was.handler, was.queue, job.handler, job.queue),
+        )
+    first = schedule.recurrence.next_after(min(now, shared.next_at - _MOMENT))
+    timetable.register(db, replace(shared, version=schedule.version, content=text, next_at=first), job.queue)
 
 
 def _fire(db: Session, schedule: Schedule, content: Content) -> None:

@@ -59,6 +59,8 @@ def main() -> NoReturn:
         _fail(f"{error.format_message()} See --help.", error.exit_code)
     except click.Abort:
         _fail("stopped", 1)
+    except OSError as error:  # such as a full disk under its output
+        _fail(str(error), 1)
     except QueuetyError as error:
         _fail(str(error), 2 if isinstance(error, UsageError) else 1)
 

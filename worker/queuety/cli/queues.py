@@ -1,15 +1,20 @@
 """The commands that hold work back and let it go: pause and resume."""
 
+from collections.abc import Iterator
+
 import click
 
 from queuety import checks
 from queuety.app import Queuety
-from queuety.cli.loading import any_app, app_option
-from queuety.cli.output import say
+from queuety.cli.loading import any_app, app_option, catalog_of
+from queuety.cli.output import say, warn
 from queuety.cli.values import handler_option
 from queuety.errors import QueuetyError, UsageError
-from queuety.records import Reason
-from queuety.storage import gates, queues
+from queuety.inspection.fleet import Fleet
+from queuety.records import Reason, fold
+from queuety.storage import gates, queues, selections
+from queuety.storage.selections import Selection
+from queuety.storage.session import Session
 
 _queue = click.argument(
     "queue", required=False, callback=lambda _, __, value: None if value is None else checks.queue(value)
@@ -32,6 +37,8 @@ def pause(queue: str | None, handler: str | None) -> None:
     elif queue:
         app._database.run(lambda db: queues.pause(db, queue))
     say(f"Paused {what}.")
+    for name in app._database.run(lambda db: list(_strangers(db, app, queue, handler))):
+        warn(f"no job or worker has the name {name}; check its spelling")
 
 
 @click.command()
@@ -59,6 +66,15 @@ def _described(queue: str | None, handler: str | None) -> str:
     if described := " in ".join(filter(None, (handler, queue))):
         return described
     raise UsageError("nothing is named; give a queue, --handler, or both")
+
+
+def _strangers(db: Session, app: Queuety, queue: str | None, handler: str | None) -> Iterator[str]:
+    fleet = Fleet.read(db, catalog_of(app))
+    if queue and not fleet.serves(queue) and not selections.latest(db, Selection(queues=(queue,)), 1):
+        yield queue
+    known = handler and any(fold(handler) in each.handlers for each in (*fleet.published, fleet.own) if each)
+    if handler and not known and not selections.latest(db, Selection(handler=handler), 1):
+        yield handler
 
 
 def _own_name(app: Queuety, handler: str) -> str:

@@ -39,7 +39,7 @@ _handler = handler_option("Only this handler.")
 @app_option
 @_queues
 @_handler
-@click.option("--status", type=click.Choice(selections.STATUSES, case_sensitive=False))
+@click.option("--status", type=click.Choice([*selections.STATUSES, "running"], case_sensitive=False))
 @since_option("Only jobs buried since then, or for other jobs dispatched since then.")
 @limit_option
 @format_option
@@ -56,6 +56,8 @@ def list_jobs(
     Example: queuety list --status=buried --since=2h
     """
 
+    status = "processing" if status == "running" else status
+
     def read(db: Session) -> list[dict[str, Any]]:
         selection = Selection(
             (), queues, handler, (status,) if status else (), since.resolve(db) if since else None
@@ -64,7 +66,7 @@ def list_jobs(
 
     output.listing(
         form,
-        any_app()._database.run(read),
+        found := any_app()._database.run(read),
         "There is no such job.",
         ("ID", "QUEUE", "HANDLER", "STATUS", "ATTEMPTS", "DISPATCHED (UTC)", "ERROR"),
         lambda job: (
@@ -72,6 +74,8 @@ def list_jobs(
             *(f"{job['attempts']}/{job['max_attempts']}", job["created_at"], output.brief(job["error"])),
         ),
     )
+    if len(found) == limit and form == "table":
+        click.echo(f"These are the latest {limit}; --limit shows more.", err=True)
 
 
 @click.command()

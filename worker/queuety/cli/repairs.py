@@ -18,12 +18,20 @@ from queuety.storage.selections import Selection
 from queuety.storage.session import Session
 from queuety.wording import count
 
-_ids = click.argument("ids", nargs=-1, type=ID)
+
+def _read_ids(context: click.Context, argument: click.Parameter, given: tuple[str, ...]) -> tuple[int, ...]:
+    words = " ".join(given).replace(",", " ").split()
+    if given and not words:
+        raise click.BadParameter("there is no id in it.")
+    return tuple(ID.convert(word, argument, context) for word in words)
+
+
+_ids = click.argument("ids", nargs=-1, callback=_read_ids)
 
 
 def _bulk_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--yes", "-y", is_flag=True, help="Do not ask."),
+        click.option("--yes", "-y", is_flag=True, help="Do not ask before a loss."),
         click.option("--dry-run", is_flag=True, help="Only say how many jobs it would change."),
         since_option("Only jobs buried since then, or for other jobs dispatched since then."),
         handler_option("Only jobs of this handler."),
@@ -35,7 +43,7 @@ def _bulk_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @app_option
-@click.argument("ids", nargs=-1, type=ID, required=True)
+@click.argument("ids", nargs=-1, callback=_read_ids, required=True)
 def retry(ids: tuple[int, ...]) -> None:
     """Run buried jobs again with all of their attempts, or delayed ones now.
 
@@ -111,8 +119,8 @@ def _repair(
     yes: bool = True,
 ) -> None:
     def survey(db: Session) -> tuple[Selection, int]:
-        _check_named(db, selection, verb)
         timed = replace(selection, since=since.resolve(db) if since else None)
+        _check_named(db, timed, verb)
         number, highest = selections.count(db, timed)
         return replace(timed, up_to_id=highest), number  # what is dispatched while it asks is spared
 
@@ -133,12 +141,18 @@ def _check_named(db: Session, selection: Selection, verb: str) -> None:
     rows = selections.latest(db, Selection(selection.ids), len(selection.ids))
     for missing in set(selection.ids) - {row.id for row in rows}:
         raise NotFound(f"there is no job {missing}; it may have been purged")
+    matching = {row.id for row in selections.latest(db, selection, len(selection.ids))}
     for row in rows:
         if row.phps_own:
             raise QueuetyError(f"job {row.id} is PHP Queuety's own; {verb} it there")
-        if row.status not in selection.statuses:
-            cure = "bury it first" if row.status == "processing" else f"there is nothing to {verb}"
-            raise QueuetyError(f"job {row.id} is {row.status}; {cure}")
+        if row.id not in matching:
+            if row.status == "processing" and verb == "delete":
+                raise QueuetyError(f"job {row.id} is running; bury it first")
+            raise QueuetyError(
+                f"job {row.id} is {row.status}, in {row.queue}; that is not one to {verb} here"
+            )
+        if verb == "retry" and row.parked and row.status == "pending":
+            raise QueuetyError(f"job {row.id} waits for job {row.after}; see `queuety inspect {row.id}`")
 
 
 def _ask(question: str) -> None:

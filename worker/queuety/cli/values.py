@@ -19,7 +19,7 @@ from queuety.jobs.payload import Payload
 from queuety.records import MAX_PAYLOAD_BYTES
 from queuety.storage.session import Session, utc_now
 
-ID = click.IntRange(1, 2**63)
+ID: click.ParamType[Any] = click.IntRange(1, 2**63)
 
 # Room for indentation and for UTF-16; the limit on a payload itself is checked at dispatch.
 _MOST_INPUT_BYTES = 8 * MAX_PAYLOAD_BYTES

@@ -1,6 +1,5 @@
 """The commands that run jobs: work, flush and dev."""
 
-import io
 import logging
 import os
 import signal
@@ -9,12 +8,13 @@ import sys
 import click
 
 from queuety.app import Queuety
-from queuety.cli import logs, status
+from queuety.cli import logs, status, streams
 from queuety.cli.loading import any_app, app_option, named_app, required_app
-from queuety.cli.output import say
+from queuety.cli.output import say, warn
 from queuety.cli.progress import Progress
 from queuety.cli.values import Duration, queues_option
 from queuety.errors import UsageError
+from queuety.records import fold
 from queuety.runner.shift import Mode, Orders
 from queuety.storage import migrations
 from queuety.storage.address import DEV_URL_FILE, Address
@@ -65,8 +65,9 @@ def work(
     least, most = workers or min_workers or 1, workers or max_workers or 1
     if least > most:
         raise UsageError(f"--min-workers={least} is above --max-workers={most}; lower it")
+    app = required_app()
     orders = Orders(
-        queues or _DEFAULT,
+        queues or _default_queue(app),
         Mode.ONCE if once else Mode.SERVE,
         least,
         most,
@@ -75,7 +76,7 @@ def work(
         migrate=migrate,
         metrics_port=metrics_port,
     )
-    _supervise(required_app(), orders)
+    _supervise(app, orders)
 
 
 @click.command()
@@ -83,12 +84,15 @@ def work(
 @_served
 @_max_time
 def flush(queues: tuple[str, ...], max_time: float | None) -> None:
-    """Run all that can run now, print how many, and exit.
+    """Run all in its queues that can run now, print how many, and exit.
 
     Example: queuety --app shop:app flush --max-time=55
     """
-    orders = Orders(queues or _DEFAULT, Mode.FLUSH, replaces_children=True, max_time=max_time or None)
-    say(f"Ran {count(_supervise(required_app(), orders), 'job')}.")
+    app = required_app()
+    orders = Orders(
+        queues or _default_queue(app), Mode.FLUSH, replaces_children=True, max_time=max_time or None
+    )
+    say(f"Ran {count(_supervise(app, orders), 'job')}.")
 
 
 @click.command()
@@ -127,12 +131,18 @@ def dev(queues: tuple[str, ...], max_workers: int, max_time: float | None, metri
         _supervise(app, orders)
 
 
+def _default_queue(app: Queuety) -> tuple[str, ...]:
+    if others := dict.fromkeys(job.queue for job in app._registry.own if fold(job.queue) not in _DEFAULT):
+        every = ",".join([*others, *_DEFAULT])
+        warn(f"serving only the queue default; for all of the app's pass --queue={every}")
+    return _DEFAULT
+
+
 def _supervise(app: Queuety, orders: Orders) -> int:
     from queuety.supervisor.loop import Supervisor  # the other commands start sooner without it
 
+    streams.prepare_for_jobs()
     logs.configure(app._settings)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # what a job printed survives its being killed
     shift = app._shift(orders)
     if orders.mode is not Mode.FLUSH or not sys.stderr.isatty():
         return Supervisor(shift).run()

@@ -48,7 +48,7 @@ def _not_ready(db: Session, job: JobRow) -> str | None:
         if parent is None:
             return f"It waits for job {job.after}, which is gone; dispatch it anew."
         return f"It waits for job {job.after}, which is buried; `queuety retry {job.after}` runs that again."
-    if job.after and job.available_at.year == 9999:
+    if job.parked:
         return f"Job {job.after} has completed, and the next worker to look releases this one."
     if (left := (job.available_at - utc_now(db)).total_seconds()) <= 0:
         return None
@@ -86,7 +86,7 @@ def _closed(closure: Closure) -> str:
     cause = {
         Reason.RATE: "Its handler is at its rate limit",
         Reason.THROTTLE: "Its handler has raised too many exceptions, and rests",
-        Reason.RECEIVER: "Its webhook's receiver is failing, and rests",
+        Reason.RECEIVER: "Its webhook's receiver is failing or slow, and rests",
     }.get(closure.reason, f"Its handler is held by {closure.reason}")
     return f"{cause} for another {span(closure.seconds_left)}."
 

@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -57,8 +57,16 @@ class Parameters:
             if self._takes_any:
                 arguments[name] = payload[name]
             elif not ignore_unknown:
-                raise self._misfit(f"`{name}` is unknown; it takes {', '.join(self._named) or 'nothing'}")
+                raise self._unknown(name)
         return arguments
+
+    def defaults(self, names: Collection[str]) -> Arguments:
+        """For those of these arguments that have one. A name that the job does not take is an error."""
+        for name in names:
+            if name not in self._named and not self._takes_any:
+                raise self._unknown(name)
+        known = (self._named[name] for name in names if name in self._named)
+        return {each.name: each.default for each in known if each.default is not each.empty}
 
     def caller(self, option: str, function: Callable[..., Any], *, leading: int = 0) -> Callable[..., Any]:
         """Wrap a function of the job's arguments, so that it is given only those that it names."""
@@ -111,6 +119,9 @@ class Parameters:
             raise UsageError(
                 f"the annotations of job {self._job_name} cannot be read ({error}); import it in its module"
             ) from None
+
+    def _unknown(self, name: str) -> PayloadError:
+        return self._misfit(f"`{name}` is unknown; it takes {', '.join(self._named) or 'nothing'}")
 
     def _misfit(self, problem: str) -> PayloadError:
         return PayloadError(f"the payload does not fit job {self._job_name}: {problem}")

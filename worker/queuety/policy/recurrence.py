@@ -42,10 +42,14 @@ class Recurrence:
         if cron is None:
             if (seconds := checks.seconds("every", every)) < _SHORTEST:
                 raise UsageError(f"every must be at least {_SHORTEST} s")
+            if zone.key != "UTC":
+                raise UsageError("every= counts real time, and has no use for a timezone; use cron=")
             return cls(every=seconds)
         text = " ".join(str(cron).lower().split())
         text = _NICKNAMES.get(text, text)
         try:
+            if len(text.split()) != 5:
+                raise CronSimError("it needs five fields")
             next(CronSim(text, datetime(2000, 1, 1, tzinfo=zone)))
         except (CronSimError, StopIteration) as error:
             raise UsageError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from queuety.policy.scaling import Backlog, Lane, Running
 from queuety.records import Closures, Limits, Priority, Profile, fold
-from queuety.storage import dependants, gates, history, lanes, queues, timetable
+from queuety.storage import dependants, gates, history, lanes, php_site, queues, timetable
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, later, seconds_between
 
 # Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are
@@ -82,7 +82,9 @@ class BacklogReader:
 
     def _front(self, db: Session, queue: str) -> tuple[dict["_Key", Lane], int]:
         """The lanes among the first ready rows, and how many rows that was."""
-        counted = f"({lanes.startable(db)})" + (" OR j.workflow_id IS NOT NULL" if self._php_workers else "")
+        counted = f"({lanes.startable(db)})"
+        if self._php_workers:
+            counted += f" OR {php_site.claimable_step(db)}"
         rows = db.rows(
             "SELECT priority, handler, concurrency_group, MAX(concurrency_limit), MAX(cost_units),"
             f" MIN(checked), COUNT(*), {seconds_between('MIN(available_at)', PRECISELY_NOW)} FROM ("

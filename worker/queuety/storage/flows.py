@@ -109,14 +109,20 @@ def set_step_input(db: Session, run_id: int, text: str) -> None:
     db.execute(f"UPDATE {db.tables.flow_states} SET step_input = %s WHERE run_id = %s", (text, run_id))
 
 
-def step_input(db: Session, run_id: int) -> str | None:
+def live_stage(db: Session, run_id: int) -> int | None:
     """None if the run has no more use for a step."""
     rows = db.rows(
-        f"SELECT COALESCE(step_input, state) FROM {db.tables.flow_states} JOIN {db.tables.flow_runs}"
-        " ON id = run_id WHERE run_id = %s AND status NOT IN ('completed', 'cancelled')",
+        f"SELECT stage FROM {db.tables.flow_runs} WHERE id = %s AND status NOT IN ('completed', 'cancelled')",
         (run_id,),
     )
     return rows[0][0] if rows else None
+
+
+def step_input(db: Session, run_id: int) -> str:
+    rows = db.rows(
+        f"SELECT COALESCE(step_input, state) FROM {db.tables.flow_states} WHERE run_id = %s", (run_id,)
+    )
+    return str(rows[0][0]) if rows else "{}"
 
 
 def keep_signal(db: Session, run_id: int, name: str, data: str) -> None:

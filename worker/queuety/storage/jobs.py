@@ -111,8 +111,10 @@ def revive(db: Session, ids: Collection[int]) -> None:
     """Make buried or waiting jobs ready now. A buried one gets all of its attempts again."""
     if ids:
         db.execute(
-            f"UPDATE {db.tables.jobs} SET attempts = IF(status = 'pending', attempts, 0), status = 'pending',"
-            f" available_at = IF(available_at = {PARKED}, available_at, {NOW}), not_before = NULL,"
+            # The status comes last: each assignment sees those before it.
+            f"UPDATE {db.tables.jobs} SET attempts = IF(status = 'pending', attempts, 0), not_before = NULL,"
+            f" available_at = IF(available_at = {PARKED} OR status = 'pending' AND available_at < {NOW},"
+            f"  available_at, {NOW}), status = 'pending',"
             " reserved_at = NULL, failed_at = NULL, claimed_by = NULL"
             f" WHERE id IN ({id_list(ids)}) AND status IN ('pending', 'buried', 'failed')"
         )

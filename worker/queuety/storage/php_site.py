@@ -1,4 +1,4 @@
-"""What only a database that is shared with PHP Queuety needs: its batches, and a server on UTC."""
+"""What only a database that is shared with PHP Queuety needs: its batches, its workflows and its clock."""
 
 import json
 from collections.abc import Mapping
@@ -32,9 +32,16 @@ def count_in_batch(db: Session, batch_id: int, succeeded: Mapping[int, bool]) ->
     )
 
 
+def claimable_step(db: Session) -> str:
+    """SQL that is true of a ready row `j` if it is a workflow step that PHP would claim."""
+    if not exists(db, workflows := _phps_table(db, "workflows")):
+        return "j.workflow_id IS NOT NULL"
+    return f"(SELECT status FROM {workflows} WHERE id = j.workflow_id) IN ('running', 'paused')"
+
+
 def zone_warning(db: Session) -> str | None:
     """PHP compares its own UTC times with the server's local ones. Only it makes a table `schedules`."""
-    if not exists(db, db.tables.jobs.removesuffix("jobs`") + "schedules`"):
+    if not exists(db, _phps_table(db, "schedules")):
         return None
     # Half a year on too: London is on UTC in winter alone.
     offsets = db.rows(
@@ -50,3 +57,7 @@ def zone_warning(db: Session) -> str | None:
         "the database server's time zone is not UTC, so PHP Queuety misjudges when jobs are due or stale;"
         " set default_time_zone = '+00:00' there"
     )
+
+
+def _phps_table(db: Session, suffix: str) -> str:
+    return f"{db.tables.jobs.removesuffix('jobs`')}{suffix}`"

@@ -9,10 +9,12 @@ from queuety.storage.session import Args, Row, Session, id_list, in_utc
 STATUSES = ("pending", "processing", "completed", "buried")
 
 _PAGE = 200
+_EPOCH = datetime(1970, 1, 1)
 _COLUMNS = (
     "id, queue, handler, status, priority, attempts, max_attempts, created_at,"
     # Another program that makes a row ready early changes available_at alone.
-    " IF(not_before < available_at + INTERVAL 1 SECOND, GREATEST(not_before, available_at), available_at),"
+    " COALESCE(IF(not_before < available_at + INTERVAL 1 SECOND, GREATEST(not_before, available_at), NULL),"
+    "  available_at),"
     " reserved_at, IF(status = 'completed', completed_at, failed_at), error_message, concurrency_group,"
     " concurrency_limit, cost_units, checked, depends_on, run_id, batch_id,"
     " IF(status = 'processing' AND claim_attempt = attempts, claimed_by, NULL),"
@@ -69,7 +71,14 @@ class JobRow:
 
     @classmethod
     def of(cls, row: Row) -> "JobRow":
-        return cls(*map(in_utc, row))
+        # The driver gives a zero date, which another program may have written, as text.
+        times = (_EPOCH if isinstance(value, str) else value for value in row[7:11])
+        return cls(*row[:7], *map(in_utc, times), *row[11:])
+
+    @property
+    def parked(self) -> bool:
+        """Until the job that it runs after has completed."""
+        return bool(self.after and self.available_at.year == 9999)
 
 
 def latest(db: Session, selection: Selection, count: int) -> list[JobRow]:

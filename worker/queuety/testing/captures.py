@@ -1,10 +1,12 @@
 """Dispatches that are checked as ever, and then kept in a list. No database is needed."""
 
+import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from queuety.app import Queuety
+from queuety.errors import UsageError
 from queuety.jobs import payload as payloads
 from queuety.jobs.payload import Payload
 from queuety.records import NewJob, Priority, fold
@@ -33,14 +35,19 @@ class Captured:
     def of(self, job: object, /, **arguments: object) -> list[Dispatched]:
         """The dispatches of a job, a job's name or a workflow that have at least these arguments."""
         if isinstance(job, Workflow):
-            name, dispatches = job.name, self.runs
+            name, dispatches, by_default = job.name, self.runs, set()
         else:
             name, own_arguments = self._app._identify(job, None)
             dispatches, arguments = self.jobs, {**own_arguments, **arguments}
-        wanted = payloads.decode(payloads.encode(arguments)).items()
-        return [
-            each for each in dispatches if fold(each.name) == fold(name) and wanted <= each.payload.items()
-        ]
+            by_default = self._equal_to_defaults(name, arguments)
+        wanted = payloads.decode(payloads.encode(arguments))
+
+        def matches(payload: Payload) -> bool:
+            return all(
+                payload[k] == value if k in payload else k in by_default for k, value in wanted.items()
+            )
+
+        return [each for each in dispatches if fold(each.name) == fold(name) and matches(each.payload)]
 
     def assert_dispatched(self, job: object, /, **arguments: object) -> Dispatched:
         """That exactly one dispatch matches, as for `of`. Returns it."""
@@ -48,6 +55,17 @@ class Captured:
 
     def assert_not_dispatched(self, job: object, /, **arguments: object) -> None:
         self._expect(0, job, arguments)
+
+    def _equal_to_defaults(self, name: str, arguments: dict[str, object]) -> set[str]:
+        """Also refuses a misspelt name, with which `assert_not_dispatched` would always pass."""
+        registry = self._app._registry
+        if definition := registry.find(name):
+            defaults = definition.parameters.defaults(arguments)
+            return {key for key, default in defaults.items() if default == arguments[key]}
+        nearest = difflib.get_close_matches(name, [each.name for each in registry.own], 1, 0.75)
+        if nearest and not any(fold(each.name) == fold(name) for each in self.jobs):
+            raise UsageError(f"this app has no job {name}; did you mean {nearest[0]}?")
+        return set()
 
     def _expect(self, number: int, job: object, arguments: dict[str, object]) -> list[Dispatched]:
         __tracebackhide__ = True

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from queuety.app import Queuety
@@ -13,6 +14,7 @@ from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.middleware import pipeline
 from queuety.middleware.gated import Gated
 from queuety.records import Claim
+from queuety.testing.captures import capture
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ def run(app: Queuety, job: object, payload: Mapping[str, object] | None = None, 
     """Run a job, given as for `dispatch`, or a step with this state. Whatever it raises is raised here.
 
     The payload goes through JSON, as in a worker. No other job runs, so rates, throttles and locks let it by.
+    What it dispatches is captured, and never stored.
     """
     name, given = app._identify(job, payload)
     if (definition := app._registry.find(name)) is None:
@@ -35,10 +38,12 @@ def run(app: Queuety, job: object, payload: Mapping[str, object] | None = None, 
         1, 1, definition.queue, definition.name, text, attempt, True, definition.group_for(arguments), 0
     )
     outer = app._registry.middleware_around(definition)
-    with borrowed_alarm():
+    own_limit = definition.timeout is not None
+    seconds = definition.timeout or 0 if own_limit else app._settings.max_execution_time
+    with borrowed_alarm(), nullcontext() if app._dispatcher.recorder else capture(app):
         limits = TimeLimits(lambda _: None)
         now = context.Attempt(claim, definition.name, None, limits, _finish, lambda: False, plain)
-        with context.running(now), limits.limit(definition.timeout or 0, Source.OPTION):
+        with context.running(now), limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING):
             pipeline.run(now, definition, arguments, outer, without=Gated)
     definition.output(plain, now.returned)  # raises for what a step may not return
     return Ran(now.returned, skipped=now.began is None)

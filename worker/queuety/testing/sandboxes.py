@@ -1,13 +1,14 @@
 """The app on real tables of its own, with a worker in this process and a clock that can be put forward."""
 
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 from queuety.app import Queuety
-from queuety.errors import NotFound, QueuetyError
+from queuety.errors import NotFound, QueuetyError, UsageError
 from queuety.records import fold
 from queuety.storage import jobs, migrations, queues, scratch, selections
 from queuety.storage.address import Address
@@ -33,6 +34,10 @@ class Sandbox:
         Time jumps to each delay, backoff and rate limit in turn, unless `delayed` is false. A job that is
         buried meanwhile fails the test, unless `allow_buried`.
         """
+        if self._app._dispatcher.recorder:
+            raise UsageError(
+                "dispatches are being captured, so none reaches this queue; use one or the other"
+            )
         buried, attempts = self.jobs("buried"), 0
         for _ in range(_MOST_ROUNDS):
             attempts += (ran := self._work(self._database.run(queues.names)))
@@ -44,10 +49,18 @@ class Sandbox:
             raise AssertionError(
                 "\n".join(f"job {job.id} ({job.handler}) was buried: {job.error}" for job in lost)
             )
+        if unknown := {
+            job.handler for job in self.jobs("pending") if not self._app._registry.find(job.handler)
+        }:
+            warnings.warn(
+                f"this app has no job {', '.join(sorted(unknown))}, so those stay pending", stacklevel=2
+            )
         return attempts
 
     def jobs(self, status: str | None = None) -> list[JobRow]:
         """Oldest first. Each has id, handler, queue, status, attempts and error."""
+        if status not in (None, *selections.STATUSES):
+            raise UsageError(f"there is no status {status}; use {', '.join(selections.STATUSES)}")
         selection = Selection(statuses=(status,) if status else ())
         rows = self._database.run(lambda db: selections.latest(db, selection, 2**31))
         return sorted(rows, key=lambda row: row.id)

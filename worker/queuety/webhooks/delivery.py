@@ -4,8 +4,9 @@ import hmac
 import json
 import time
 from typing import Any
+from urllib.parse import SplitResult
 
-from queuety.errors import Bury, UsageError
+from queuety.errors import Bury, JobTimeout, UsageError
 from queuety.jobs import context
 from queuety.jobs.definition import Definition
 from queuety.records import Reason
@@ -17,6 +18,8 @@ from queuety.webhooks.events import HANDLER
 SECONDS = 5
 # After a failure the receiver rests nine times as long as that took. So a dead one gets a tenth of a worker.
 _REST = 9
+# After a success that took this long it rests as long again, so that other jobs get their turn.
+_SLOW_SECONDS = 0.5
 
 
 class DeliveryFailed(Exception):
@@ -44,17 +47,25 @@ def _deliver(webhook_id: int, body: dict[str, Any]) -> None:
         )
 
     began = time.monotonic()
+    problem = _post(url, content, headers)
+    if (took := time.monotonic() - began) > _SLOW_SECONDS or problem:
+        rest = took * (_REST if problem else 1)
+        attempt.transact(lambda db: _let_rest(db, attempt.claim.group or "", rest))
+    if problem:
+        raise DeliveryFailed(f"webhook {webhook_id} at {url.hostname} {problem}")
+
+
+def _post(url: SplitResult, content: bytes, headers: dict[str, str]) -> str | None:
+    """Returns what went wrong."""
     try:
         status = receiver.post(url, content, headers, SECONDS - 1)
-    except Exception as error:  # its time limit too
-        problem = f"could not be reached ({type(error).__name__}: {error})"
-    else:
-        if 200 <= status < 300:
-            return
-        problem = f"answered {status}" + (", and redirects are not followed" if 300 <= status < 400 else "")
-    rest = _REST * (time.monotonic() - began)
-    attempt.transact(lambda db: _let_rest(db, attempt.claim.group or "", rest))
-    raise DeliveryFailed(f"webhook {webhook_id} at {url.hostname} {problem}")
+    except (OSError, JobTimeout) as error:
+        return f"could not be reached ({type(error).__name__}: {error})"
+    except Exception as error:  # its text may repeat the request, with the URL's secrets
+        return f"did not answer in HTTP ({type(error).__name__})"
+    if 200 <= status < 300:
+        return None
+    return f"answered {status}" + (", and redirects are not followed" if 300 <= status < 400 else "")
 
 
 def _let_rest(db: Session, group: str, seconds: float) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -31,11 +32,12 @@ def parse(url: str) -> SplitResult:
 
 
 def shown(url: str) -> str:
-    """With its login masked."""
+    """With its login masked, and its query's values, and any part of its path that is as long as a token."""
     scheme, slashes, rest = url.partition("//")
     authority, slash, path = rest.partition("/")
     _, at, host = authority.rpartition("@")
-    return f"{scheme}{slashes}{'***@' if at else ''}{host}{slash}{path}"
+    tail = re.sub(r"(?<==)[^&]+", "***", host + slash + re.sub(r"[^/?&=]{20,}", "***", path))
+    return f"{scheme}{slashes}{'***@' if at else ''}{tail}"
 
 
 def group_of(url: str) -> str:

@@ -41,15 +41,15 @@ class Workflows:
         name, text = checks.signal(name), payloads.encode({} if data is None else data, "signal's data")
 
         def send(db: Session, progress: Progress) -> None:
-            run = _unless(progress.run, "be signalled", Status.COMPLETED, Status.CANCELLED)
-            awaited = [stage.signal for stage in progress.stages[run.stage :] if isinstance(stage, Wait)]
-            if name not in awaited:
-                others = ", ".join(dict.fromkeys(filter(None, awaited))) or "none"
-                raise QueuetyError(f"run {run.id} has no wait for {name} ahead; its signals are: {others}")
-            if flows.kept_signals(db, run.id).count(name) >= awaited.count(name):
+            run = _unless(progress.run, "be signalled", Status.CANCELLED)
+            signals = [stage.signal if isinstance(stage, Wait) else None for stage in progress.stages]
+            if name not in signals:
+                others = ", ".join(dict.fromkeys(filter(None, signals))) or "none"
+                raise QueuetyError(f"run {run.id} never waits for {name}; its signals are: {others}")
+            if flows.kept_signals(db, run.id).count(name) >= signals[run.stage :].count(name):
                 return  # a repeat
             flows.keep_signal(db, run.id, name, text)
-            if run.status is Status.WAITING and awaited[0] == name:
+            if run.status is Status.WAITING and signals[run.stage] == name:
                 progress.resume()
 
         self._change(run_id, send)

@@ -12,6 +12,7 @@ from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.parameters import Arguments, Parameters
 from queuety.jobs.payload import Payload
 from queuety.storage import flows
+from queuety.storage.session import Session
 from queuety.workflows.plan import MAX_STATE_BYTES, State
 
 R = TypeVar("R")
@@ -34,14 +35,26 @@ class Step(Generic[R]):
 
 class StepDefinition(Definition):
     is_step = True
+    _last_input: tuple[object, str] | None = None
 
     def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
         if not isinstance(run_id := payload.get("run"), int):
             raise PayloadError(f"{self.name} is a workflow step; dispatch a workflow that has it")
-        text = context.attempt().transact(lambda db: flows.step_input(db, run_id))
-        if text is None:
-            raise Needless
-        return {"state": payloads.decode(text) | {k: payload[k] for k in ("item", "index") if k in payload}}
+        attempt = context.attempt()
+        item = {key: payload[key] for key in ("item", "index") if key in payload}
+
+        def read(db: Session) -> str:
+            if (stage := flows.live_stage(db, run_id)) is None:
+                raise Needless
+            if not item:
+                return flows.step_input(db, run_id)
+            # All items of a stage get the same input, so a worker fetches it once.
+            place, kept = (attempt.database, run_id, stage), self._last_input
+            if kept is None or kept[0] != place:
+                kept = self._last_input = place, flows.step_input(db, run_id)
+            return kept[1]
+
+        return {"state": payloads.decode(attempt.transact(read)) | item}
 
     def build(self, arguments: Arguments) -> Any:
         return self.target() if self.is_class else super().build(arguments)
