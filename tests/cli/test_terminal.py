@@ -29,7 +29,13 @@ def on_terminal(site, *args, **variables):
         site.environment() | {"TERM": "xterm", "COLUMNS": "150", "LINES": "40", "NO_COLOR": ""} | variables
     )
     process = subprocess.Popen(
-        [*COMMAND, *args], cwd=site.directory, env=environment, stdin=theirs, stdout=theirs, stderr=theirs
+        [*COMMAND, *args],
+        cwd=site.directory,
+        env=environment,
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
     )
     os.close(theirs)
     seen = bytearray()
