@@ -18,7 +18,10 @@ logLevel: info
 resources:
   requests: {cpu: 50m, memory: 192Mi}
   limits: {memory: 512Mi}
+podLabels: {}
+podAnnotations: {}
 nodeSelector: {}
+affinity: {}
 tolerations: []
 priorityClassName: ""
 

@@ -131,3 +131,10 @@ def test_pausing_a_name_that_nothing_has_gets_a_warning(site):
     site.dispatch("task", queue="mail")
     assert site.run("pause", "mail", "--handler=other").stderr == ""
     assert site.run("pause", "mial", "--handler=tsak").stderr.count("check its spelling") == 2
+
+
+def test_unbuffered_output_survives_a_kill(site, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    site.define("app.job(lambda: (print('half a li', end=''), os._exit(1)), name='job', max_attempts=1)")
+    site.dispatch("job", max_attempts=1)
+    assert site.run("flush").stdout.startswith("half a li")

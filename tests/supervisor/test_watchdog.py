@@ -139,3 +139,21 @@ def test_a_time_box_lets_its_last_job_finish_however_long_that_takes(site, sql):
     job = site.dispatch("task", {"seconds": 3})
     site.run("flush", "--max-time=2", worker_shutdown_timeout=0.1, resource_admission=False)
     assert sql.state(job) == ("completed", 1)
+
+
+def test_a_hooks_subprocess_is_no_leftover_of_a_job(site, sql):
+    site.define("""
+        import subprocess
+
+        @app.on_worker_start
+        def start_browser():
+            note("browser", process=subprocess.Popen(["sleep", "60"]).pid)
+            time.sleep(0.3)
+
+        app.job(lambda: time.sleep(60), name="slow", timeout=0.2, max_attempts=1)
+    """)
+    site.pool(1)
+    job = site.dispatch("slow", max_attempts=1)
+    eventually(lambda: sql.state(job) == ("buried", 1))
+    assert "killed" not in sql.job(job)["error_message"]
+    assert is_running(site.notes("browser")[0]["process"])

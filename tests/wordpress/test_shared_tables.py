@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 from pymysql.constants import CLIENT
 
+from queuety.storage import migrations
 from queuety.storage.backlog import BacklogReader
+from queuety.storage.database import Database
 from tests.harness.site import Site
 
 DUMP = Path(os.environ.get("WORDPRESS_SITE_SQL", Path(__file__).parents[3] / "shared/wordpress-site.sql"))
@@ -166,3 +168,17 @@ def test_phps_workers_are_wanted_only_for_steps_that_they_would_claim(sql):
         sql.insert(handler="step", workflow_id=number)
     (lane,) = sql.database.run(BacklogReader(["default"], php_workers=True).read).lanes
     assert lane.ready == 2
+
+
+def test_a_site_whose_tables_have_another_collation(tmp_path, empty_schema):
+    sql, site = empty_schema, Site(tmp_path, empty_schema.url)
+    migrations.migrate(Database(sql.address, "model_"), take_over=False)
+    for table in ("jobs", "logs", "locks", "queue_states", "webhooks", "batches"):
+        sql.rows(f"CREATE TABLE queuety_{table} LIKE model_{table}")
+        sql.rows(
+            f"ALTER TABLE queuety_{table} CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_unicode_520_ci"
+        )
+    site.run("migrate")
+    site.dispatch("task")
+    assert "default" in site.run("status").stdout
+    assert site.run("flush").stdout == "Ran 1 job.\n"

@@ -13,10 +13,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "queuety.labels" . | nindent 8 }}
+        {{- merge (include "queuety.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
+        {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" }}
+        {{- merge (dict) .Values.podAnnotations $scrape | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "queuety.name" . }}
       enableServiceLinks: false
@@ -30,6 +30,9 @@ spec:
       {{- with .Values.nodeSelector }}
       nodeSelector: {{ toJson . }}
       {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       {{- with .Values.tolerations }}
       tolerations: {{ toJson . }}
       {{- end }}
@@ -38,7 +41,9 @@ spec:
       {{- end }}
       containers:
         - name: operator
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          {{- /* A values file gives a tag of digits as a float, which would print with an exponent. */}}
+          {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+          image: {{ printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve

@@ -48,7 +48,9 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "queuety.monitoringMetadata" . | nindent 2 }}
+    {{- if not (hasKey .Values.monitoring.labels "grafana_dashboard") }}
     grafana_dashboard: "1"
+    {{- end }}
 data:
   queuety.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

@@ -18,5 +18,10 @@ def prepare_for_jobs() -> None:
     for name in ("stdout", "stderr"):
         if (old := getattr(sys, name)) and old is getattr(sys, f"__{name}__"):
             old.reconfigure(line_buffering=True)  # the app may hold on to this one
-            raw = io.BufferedWriter(_Forgiving(old.fileno(), "w", closefd=False))
-            setattr(sys, name, io.TextIOWrapper(raw, old.encoding, old.errors, line_buffering=True))
+            raw = _Forgiving(old.fileno(), "w", closefd=False)
+            unbuffered = old.write_through  # as PYTHONUNBUFFERED asks
+            buffer = raw if unbuffered else io.BufferedWriter(raw)
+            new = io.TextIOWrapper(
+                buffer, old.encoding, old.errors, line_buffering=True, write_through=unbuffered
+            )
+            setattr(sys, name, new)

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -45,6 +46,7 @@ class Execution:
         self._slot = slot
         self._stopping = stopping
         self._pid = os.getpid()
+        self._born_at = time.monotonic()
         self._limits: TimeLimits | None = None
         self._limits_token = 0
         # One loop for the worker's life, so that what a start hook connected still works in the jobs.
@@ -108,7 +110,7 @@ class Execution:
         self._threads = ThreadPoolExecutor()
         if self._loop:
             self._loop.set_default_executor(self._threads)
-        leftovers.outlast(threads)
+        leftovers.outlast(threads, self._slot.started_at - self._born_at)
         self._announce(None)
 
     def _announce(self, limit: Limit | None) -> None:

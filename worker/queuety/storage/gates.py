@@ -77,7 +77,9 @@ def closures(db: Session) -> Closures:
     rows = db.rows(
         f"SELECT handler, name, {seconds_between(PRECISELY_NOW, 'closed_until')}, closed_queue, closed_group"
         f" FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {PRECISELY_NOW}"
-        f" UNION ALL SELECT NULL, NULL, NULL, queue, NULL FROM {db.tables.queue_states} WHERE paused"
+        # PHP may have made that table, in any collation.
+        " UNION ALL SELECT NULL, NULL, NULL, CONVERT(queue USING utf8mb4) COLLATE utf8mb4_unicode_ci, NULL"
+        f" FROM {db.tables.queue_states} WHERE paused"
     )
     return Closures(
         [

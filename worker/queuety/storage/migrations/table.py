@@ -27,7 +27,7 @@ class Table:
             parts += [f"KEY {index} ({key})" for index, key in self.indexes.items()]
             db.execute(
                 f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(parts)})"
-                " ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_unicode_ci"
+                f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE={_collation(db)}"
             )
         columns = {row[0] for row in db.rows(f"SHOW COLUMNS FROM {name}")}
         if missing := [f"ADD `{c}` {kind}" for c, kind in self.columns.items() if c not in columns]:
@@ -44,3 +44,13 @@ def exists(db: Session, table: str) -> bool:
             (table.strip("`"),),
         )
     )
+
+
+def _collation(db: Session) -> str:
+    """That of a site's jobs table, if it has been converted: columns that are joined must agree on one."""
+    rows = db.rows(
+        "SELECT table_collation FROM information_schema.tables WHERE table_schema = DATABASE()"
+        " AND table_name = %s AND table_collation LIKE 'utf8mb4%%ci'",
+        (db.tables.jobs.strip("`"),),
+    )
+    return str(rows[0][0]) if rows else "utf8mb4_unicode_ci"
