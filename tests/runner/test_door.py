@@ -123,3 +123,18 @@ def test_an_adaptive_pool_adds_only_the_children_that_memory_allows(site, contai
     throughout(1, lambda: pool.metric("queuety_workers") == 1)
     container(anon=0)
     eventually(lambda: pool.metric("queuety_workers") > 1)
+
+
+def test_a_job_that_waits_for_memory_keeps_its_turn_while_another_worker_looks_at_it(site, sql, container):
+    for handler, mb in (("task", 600), ("other", 100)):
+        sql.profile(handler, ms=100, mb=mb)
+    pool = site.pool(2, worker_max_memory=0)
+    site.dispatch("task", {"until": "go"})
+    site.await_notes("start")
+    big = site.dispatch("task")
+    with sql.connect() as another_worker:
+        another_worker.query(f"SELECT 1 FROM queuety_jobs WHERE id = {big} FOR UPDATE")
+        medium = site.dispatch("other")
+        goal = pool.metric("queuety_deferrals_total", reason="system_memory") + 3
+        eventually(lambda: pool.metric("queuety_deferrals_total", reason="system_memory") >= goal, 10)
+        assert sql.state(medium) == ("pending", 0)

@@ -113,7 +113,8 @@ class Search:
         self._turnstile.hold(lane.queue, limits)
         rows = claims.lock_front(self._db, lane, self._batch_size(lane, job, ready))
         if not rows:
-            return None
+            # Another worker has it locked, and may be about to refuse it. Its turn for memory holds here too.
+            return self._door.refusal(number)
         first = rows[0]
         limits = _limits(first.head, job)
         if refusal := self._turnstile.refusal(first.head, limits) or self._door.refusal(number):
