@@ -57,6 +57,7 @@ def test_a_schedule_wakes_the_pool_until_a_release_removes_it(pool):
         pool.database.sql("UPDATE queuety_timetable SET next_at = UTC_TIMESTAMP()")
 
     pool.create(env=[{"name": "SCHEDULED", "value": "yes"}]).settle(0)
+    until(lambda: not pool.pod_objects())  # one that is on its way out would still tick
     make_due()
     until(lambda: pool.database.count("completed") == 1)
     assert any("A schedule is due" in event["message"] for event in pool.events())

@@ -1,5 +1,11 @@
+import math
+
 import pytest
 
+from queuety.runner.board import Tenancy
+from queuety.runner.door import Door
+from queuety.runner.memory import ProcessMemory
+from queuety.runner.shift import Orders
 from tests.harness.waiting import eventually, throughout
 from tests.runner.test_memory import cgroup
 
@@ -138,3 +144,14 @@ def test_a_job_that_waits_for_memory_keeps_its_turn_while_another_worker_looks_a
         goal = pool.metric("queuety_deferrals_total", reason="system_memory") + 3
         eventually(lambda: pool.metric("queuety_deferrals_total", reason="system_memory") >= goal, 10)
         assert sql.state(medium) == ("pending", 0)
+
+
+def test_what_a_workers_last_job_took_does_not_count_towards_its_next_reservation(app, sql):
+    app.job(lambda: None, name="large")
+    shift = app._shift(Orders(("default",), least=2, most=2))
+    claiming, asking = shift.board.slots[:2]
+    claiming.tenancy = asking.tenancy = Tenancy.LIVE
+    claiming.token = claiming.grown_token = claiming.started = claiming.finished = 1
+    claiming.grown = claiming.reserved = 2**50
+    claiming.reserved_until = math.inf
+    assert Door(shift, asking, ProcessMemory()).refusal(shift.job_number("large")) == "system_memory"

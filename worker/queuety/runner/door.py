@@ -90,7 +90,7 @@ class Door:
 
     def _room(self, now: float) -> Room:
         others = [s for s in self._shift.board.in_use(Tenancy.LIVE) if s is not self._slot and s.reserved]
-        promised = sum(max(s.reserved - s.growth, 0) for s in others if s.reserved_until > now)
+        promised = sum(_yet_to_take(s) for s in others if s.reserved_until > now)
         reading = self._system.read()
         return Room(
             free=reading.available,
@@ -100,3 +100,8 @@ class Door:
             alone=not others,
             short_for=now - (self._short_since or now),
         )
+
+
+def _yet_to_take(slot: Slot) -> int:
+    """Until its next job has started, a slot still shows how far its last one grew."""
+    return max(int(slot.reserved) - (slot.growth if slot.running_job else 0), 0)
