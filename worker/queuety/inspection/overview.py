@@ -31,8 +31,9 @@ class QueueStatus:
 
 
 def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -> list[QueueStatus]:
-    paused = queues.paused(db)
-    pauses = [closure for closure in gates.closures(db) if closure.reason is Reason.PAUSED]
+    closures = gates.closures(db)
+    paused = closures.paused_queues
+    pauses = [closure for closure in closures if closure.reason is Reason.PAUSED]
     stranded = {fold(queue): number for queue, number in dependants.stranded(db, backlog.CAP).items()}
     names = only or [
         *paused,

@@ -64,11 +64,12 @@ def _not_ready(db: Session, job: JobRow) -> str | None:
 
 def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     queue = shlex.quote(job.queue)
-    if fold(job.queue) in queues.paused(db):
+    closures = gates.closures(db)
+    if fold(job.queue) in closures.paused_queues:
         return f"Its queue is paused; `queuety resume {queue}` lets it run."
     catalog = fleet.catalog(job.queue)
     name = _handler(job, fleet).name
-    if closure := gates.closures(db).of(job.queue, job.concurrency_group, name, job.handler):
+    if closure := closures.of(job.queue, job.concurrency_group, name, job.handler):
         return _closed(closure)
     if not fleet.serves(job.queue):
         return f"No worker serves its queue; start `queuety work --queue={queue}`."

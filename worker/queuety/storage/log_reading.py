@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.storage.session import Args, Session, in_utc
+from queuety.storage.session import Args, Session, all_given, in_utc
 
 OUTCOMES = ("completed", "skipped", "failed", "buried", "retried")
 MOST_ROWS_SUMMED = 1_000_000
@@ -42,8 +42,7 @@ class LogFilter:
             "handler = %s": self.handler,
             f"{_OUTCOME} = %s": self.outcome,
         }
-        given = {test: value for test, value in tests.items() if value}
-        return " AND ".join(given) or "TRUE", tuple(given.values())
+        return all_given(tests)
 
 
 def latest(db: Session, only: LogFilter, since: datetime | None, count: int) -> list[LogRow]:

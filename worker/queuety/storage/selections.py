@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queuety.storage.lanes import NOT_PHPS_OWN
-from queuety.storage.session import Args, Row, Session, id_list, in_utc
+from queuety.storage.session import Args, Row, Session, all_given, id_list, in_utc
 
 STATUSES = ("pending", "processing", "completed", "buried")
 
@@ -40,8 +40,7 @@ class Selection:
             "IF(status = 'buried', COALESCE(failed_at, created_at), created_at) >= %s": self.since,
             "id <= %s": self.up_to_id,
         }
-        given = {test: value for test, value in tests.items() if value}
-        return " AND ".join(given) or "TRUE", tuple(given.values())
+        return all_given(tests)
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,6 +52,12 @@ def id_list(ids: Iterable[int]) -> str:
     return ",".join(f"{number:d}" for number in ids)
 
 
+def all_given(tests: Mapping[str, object]) -> tuple[str, Args]:
+    """A condition and its arguments, from those of the one-argument tests that have a value."""
+    given = {test: value for test, value in tests.items() if value}
+    return " AND ".join(given) or "TRUE", tuple(given.values())
+
+
 def packed(columns: str) -> str:
     """Several columns as one, for `unpack`. On the job path the driver's cost for each column dominates."""
     return f"JSON_ARRAY({columns})"
