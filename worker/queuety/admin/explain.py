@@ -7,6 +7,7 @@ from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Lim
 from queuety.policy import admission
 from queuety.policy.admission import Shared
 from queuety.storage import gates, jobs, lanes, locks, neighbours, queues
+from queuety.storage.php import activity
 from queuety.storage.selections import JobRow
 from queuety.storage.session import Session, utc_now
 from queuety.wording import count, span
@@ -72,6 +73,8 @@ def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     if closure := closures.of(job.queue, job.concurrency_group, name, job.handler):
         return _closed(closure)
     if not fleet.serves(job.queue):
+        if (idle := activity.last_starts(db, [job.handler]).get(fold(job.queue))) is not None:
+            return f"It waits for a worker of PHP Queuety, which last started a job there {span(idle)} ago."
         return f"No worker serves its queue; start `queuety work --queue={queue}`."
     if catalog and fold(job.handler) not in catalog.handlers:
         return f"No worker of its queue knows the handler {job.handler}; register that name, or an alias."

@@ -9,6 +9,7 @@ from queuety.models import Reason, fold
 from queuety.policy import scaling
 from queuety.storage import backlog, dependants, gates, old_transactions, queue_counts
 from queuety.storage.old_transactions import OldTransaction
+from queuety.storage.php import activity
 from queuety.storage.session import Session
 
 OLD_TRANSACTION_SECONDS = 60
@@ -25,7 +26,9 @@ class QueueStatus:
     buried: int
     oldest_wait_seconds: float
     workers: int
-    served: bool  # by a worker now, or by a pool that starts one when needed
+    served: bool  # by a worker now, by a pool that starts one when needed, or lately by PHP Queuety
+    shared_with_php: bool  # both languages serve it
+    php_idle_seconds: int | None  # since PHP Queuety last started a job in it
     capped: bool  # the ready and blocked counts are lower bounds
     unknown_handlers: dict[str, int]
     paused_handlers: list[str]
@@ -56,11 +59,17 @@ def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -
     lanes = defaultdict(list)
     for lane in whole.lanes:
         lanes[lane.queue].append(lane)
+    handlers = [lane.handler for lane in whole.lanes] + [job.handler for job in whole.running]
+    php_starts = activity.last_starts(db, handlers)
     found = []
     for key, queue in by_key.items():
         reading = replace(whole, queues=(queue,), lanes=tuple(lanes[queue]))
         capacity = Capacity.of(fleet.serving(queue))
-        need = scaling.demand(reading, fleet.catalog(queue), 0)
+        php_idle, by_python = php_starts.get(key), fleet.serves(queue)
+        by_php = php_idle is not None and php_idle < activity.LATELY_SECONDS
+        # What the Python app knows says nothing of PHP's own queues.
+        catalog = fleet.catalog(queue) if by_python or php_idle is None else None
+        need = scaling.demand(reading, catalog, 0)
         running = [job for job in reading.running if fold(job.queue) == key]
         rest = queue_counts.at_rest(db, queue)
         status = QueueStatus(
@@ -73,7 +82,9 @@ def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -
             buried=rest.buried,
             oldest_wait_seconds=round(max((lane.oldest_seconds for lane in reading.lanes), default=0), 1),
             workers=capacity.workers,
-            served=fleet.serves(queue),
+            served=by_python or by_php,
+            shared_with_php=by_python and by_php,
+            php_idle_seconds=php_idle,
             capped=need.capped,
             unknown_handlers=dict(need.unknown),
             paused_handlers=sorted({each.handler for each in pauses if fold(each.queue or queue) == key}),

@@ -81,7 +81,16 @@ def remarks(queues: Sequence[QueueStatus], old: OldTransaction | None) -> Iterat
 def _remarks(queue: QueueStatus) -> Iterator[str]:
     name = queue.queue
     if queue.ready and not queue.served and not queue.paused:
-        yield f"{name}: no worker serves it; start `queuety work --queue={shlex.quote(name)}`"
+        if queue.php_idle_seconds is None:
+            yield f"{name}: no worker serves it; start `queuety work --queue={shlex.quote(name)}`"
+        else:
+            idle = span(queue.php_idle_seconds)
+            yield f"{name}: PHP Queuety served it, and has started no job for {idle}; check its workers"
+    if queue.shared_with_php:
+        yield (
+            f"{name}: shared by PHP and Python workers, so PHP fails the jobs that it does not know and its"
+            " workers can die of deadlocks; give the Python jobs a queue of their own"
+        )
     if queue.ready and queue.workers_short_of_cpu and queue.held_slots and not queue.paused:
         short = f"{queue.workers_short_of_cpu} of {count(queue.workers, 'worker')} short of CPU"
         yield f"{name}: {short}, so slots stay empty; add workers or CPU"
