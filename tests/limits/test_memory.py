@@ -8,13 +8,14 @@ from queuety.limits.memory import SystemMemory
 MB = 2**20
 
 
-def cgroup(root, version, path, limit, *, anon=0, cache=0, tmpfs=0):
-    anon, cache, tmpfs = anon * MB, cache * MB, tmpfs * MB
+def cgroup(root, version, path, limit, *, anon=0, cache=0, tmpfs=0, dentries=0):
+    anon, cache, tmpfs, dentries = anon * MB, cache * MB, tmpfs * MB, dentries * MB
+    usage = anon + cache + tmpfs + dentries
     halves = {"active_file": cache // 2, "inactive_file": cache // 2}
     if version == 2:
         directory = root / "sys/fs/cgroup" / path
-        stat = {"anon": anon, "file": cache + tmpfs, "shmem": tmpfs, **halves}
-        files = {"memory.max": limit * MB if limit else "max", "memory.current": anon + cache + tmpfs}
+        stat = {"anon": anon, "file": cache + tmpfs, "shmem": tmpfs, "slab_reclaimable": dentries, **halves}
+        files = {"memory.max": limit * MB if limit else "max", "memory.current": usage}
     else:
         directory = root / "sys/fs/cgroup/memory" / path
         stat = {
@@ -24,8 +25,10 @@ def cgroup(root, version, path, limit, *, anon=0, cache=0, tmpfs=0):
         }
         files = {
             "memory.limit_in_bytes": limit * MB if limit else 9223372036854771712,
-            "memory.usage_in_bytes": anon + cache + tmpfs,
+            "memory.usage_in_bytes": usage,
         }
+        if dentries:  # not every kernel has the file
+            files["memory.kmem.usage_in_bytes"] = dentries
     directory.mkdir(parents=True, exist_ok=True)
     for name, value in (files | {"memory.stat": "\n".join(f"{k} {v}" for k, v in stat.items())}).items():
         (directory / name).write_text(f"{value}\n")
@@ -43,6 +46,10 @@ class TestCgroups:
     def test_page_cache_is_free(self, tmp_path, version):
         cgroup(tmp_path, version, "", 500, anon=5, cache=490)
         assert read(tmp_path, version).available == 495 * MB
+
+    def test_so_is_the_kernels_cache_of_file_names(self, tmp_path, version):
+        cgroup(tmp_path, version, "", 512, anon=100, dentries=408)
+        assert read(tmp_path, version).available == 412 * MB
 
     def test_tmpfs_is_not(self, tmp_path, version):
         cgroup(tmp_path, version, "", 500, anon=5, tmpfs=490)

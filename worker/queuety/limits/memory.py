@@ -26,16 +26,20 @@ class Reading:
 class _Layout:
     limit: str
     usage: str
-    # Page cache that the kernel can drop. The broader `file` and `cache` figures include tmpfs.
-    reclaimable: tuple[str, str]
+    # Caches that the kernel can drop. The broader `file` and `cache` figures include tmpfs.
+    reclaimable: tuple[str, ...]
+    # Version 1 has one figure for all kernel memory. What grows large there is the cache of file names
+    # and inodes, so all of it counts as free, and the headroom covers the rest.
+    kernel: str | None = None
 
 
 _V1 = _Layout(
     "memory.limit_in_bytes",
     "memory.usage_in_bytes",
     ("total_active_file", "total_inactive_file"),
+    "memory.kmem.usage_in_bytes",
 )
-_V2 = _Layout("memory.max", "memory.current", ("active_file", "inactive_file"))
+_V2 = _Layout("memory.max", "memory.current", ("active_file", "inactive_file", "slab_reclaimable"))
 
 
 class SystemMemory:
@@ -60,6 +64,9 @@ class SystemMemory:
         stat = read_figures(cgroup / "memory.stat")
         used = int((cgroup / self._layout.usage).read_bytes())
         used -= sum(stat.get(name, 0) for name in self._layout.reclaimable)
+        if self._layout.kernel:
+            with suppress(OSError):  # a kernel may be built without that account
+                used -= int((cgroup / self._layout.kernel).read_bytes())
         return Reading(max(int(limit) - max(used, 0), 0), int(limit), contained=True)
 
 
