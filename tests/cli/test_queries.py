@@ -175,3 +175,18 @@ def test_status_and_inspect_read_no_more_rows_as_the_table_grows(cli, app, sql):
         return reads() - before
 
     assert rows_read(11_000) * 1.1 > rows_read(22_000)
+
+
+def test_list_shows_the_class_of_each_error_with_its_message(app, cli, sql):
+    @app.job(max_attempts=1)
+    def fails(bare: bool):
+        raise TimeoutError if bare else KeyError("sku")
+
+    keyed, bare, overwritten = fails.dispatch(False), fails.dispatch(True), fails.dispatch(False)
+    app.worker().flush()
+    sql.rows("UPDATE queuety_jobs SET error_message = 'by another program' WHERE id = %s", overwritten)
+
+    errors = [line.rpartition("  ")[2] for line in cli("list").splitlines()[1:]]
+    assert errors == ["by another program", "TimeoutError", "KeyError: 'sku'"]
+    classes = {job["id"]: job["error_class"] for job in cli("list", "--format=json")}
+    assert classes == {keyed: "KeyError", bare: "TimeoutError", overwritten: None}

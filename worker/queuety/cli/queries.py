@@ -62,7 +62,9 @@ def list_jobs(
         selection = Selection(
             (), queues, handler, (status,) if status else (), since.resolve(db) if since else None
         )
-        return list(map(_fields, selections.latest(db, selection, limit)))
+        rows = selections.latest(db, selection, limit)
+        classes = log_reading.error_classes(db, [job.id for job in rows if job.error is not None])
+        return [_fields(job) | {"error_class": classes.get(job.id)} for job in rows]
 
     output.listing(
         form,
@@ -71,7 +73,8 @@ def list_jobs(
         ("ID", "QUEUE", "HANDLER", "STATUS", "ATTEMPTS", "DISPATCHED (UTC)", "ERROR"),
         lambda job: (
             *(job["id"], job["queue"], job["handler"], job["status"]),
-            *(f"{job['attempts']}/{job['max_attempts']}", job["created_at"], output.brief(job["error"])),
+            *(f"{job['attempts']}/{job['max_attempts']}", job["created_at"]),
+            output.brief(_error(job["error_class"], job["error"])),
         ),
     )
     if len(found) == limit and form == "table":
@@ -161,7 +164,7 @@ def log(
             r.attempt,
             r.outcome,
             r.duration_ms,
-            output.brief(_error(r)),
+            output.brief(_error(r.error_class, r.error)),
         ),
     )
 
@@ -211,14 +214,15 @@ def _readable(payload: str) -> str:
     return parsed if isinstance(parsed := _parsed(payload), str) else json.dumps(parsed, ensure_ascii=False)
 
 
-def _error(row: LogRow) -> str | None:
-    return ": ".join(filter(None, (row.error_class, row.error))) or None
+def _error(kind: str | None, message: str | None) -> str | None:
+    """An error with no message has its class for one."""
+    return ": ".join(filter(None, dict.fromkeys((kind, message)))) or None
 
 
 def _show_attempt(row: LogRow) -> None:
     click.echo()
     took = "" if row.duration_ms is None else f" after {row.duration_ms} ms"
-    error = f": {_error(row)}" if row.error else ""
+    error = f": {_error(row.error_class, row.error)}" if row.error else ""
     output.say(f"Attempt {output.cell(row.attempt)} at {output.cell(row.time)} {row.outcome}{took}{error}")
     for line in (row.trace or "").rstrip().split("\n") if row.trace else ():
         output.say(f"    {line}")

@@ -1,10 +1,10 @@
 """Reading the log of attempts for people: single rows, and sums by handler."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.storage.session import Args, Session, all_given, in_utc
+from queuety.storage.session import Args, Session, all_given, id_list, in_utc
 
 OUTCOMES = ("completed", "skipped", "failed", "buried", "retried")
 MOST_ROWS_SUMMED = 1_000_000
@@ -55,6 +55,18 @@ def latest(db: Session, only: LogFilter, since: datetime | None, count: int) -> 
         (*args, _first_id(db, since) if since else 0),
     )
     return [LogRow(*map(in_utc, row)) for row in reversed(rows)]
+
+
+def error_classes(db: Session, job_ids: Collection[int]) -> dict[int, str]:
+    """The class of the error that each job's row shows, where the log still has that attempt."""
+    if not job_ids:
+        return {}
+    rows = db.rows(
+        f"SELECT j.id, l.error_class FROM {db.tables.jobs} j JOIN {db.tables.logs} l ON l.job_id = j.id"
+        f" WHERE j.id IN ({id_list(job_ids)}) AND l.error_class IS NOT NULL"
+        " AND l.error_message = j.error_message ORDER BY l.id"
+    )
+    return {int(job_id): kind for job_id, kind in rows}
 
 
 def durations(
