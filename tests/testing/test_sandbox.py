@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import pytest
@@ -105,3 +106,39 @@ def test_jobs_can_be_flushed_side_by_side(empty_schema):
     with testing.sandbox(app, empty_schema.url) as queue:
         app.dispatch_many(job, [{}] * 5)
         assert queue.flush(concurrency=5) == 5
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_an_async_test_can_flush(app, box, concurrency):
+    ran = []
+
+    @app.job(max_attempts=1)
+    async def waits():
+        ran.append(await asyncio.sleep(0, "async"))
+
+    @app.job(max_attempts=1)
+    def starts_a_loop():
+        ran.append(asyncio.run(asyncio.sleep(0, "plain")))
+
+    async def test():
+        waits.dispatch(), starts_a_loop.dispatch()
+        task = asyncio.current_task()
+        assert box.flush(concurrency=concurrency) == 2
+        assert asyncio.current_task() is task
+        waits.dispatch()
+        assert await asyncio.to_thread(box.flush) == 1
+
+    asyncio.run(test())
+    assert sorted(ran) == ["async", "async", "plain"]
+
+
+def test_a_rollback_removes_a_job_once_the_database_is_shared(app, empty_schema):
+    job = app.job(lambda: None, name="job")
+    with testing.sandbox(app, empty_schema.url, shared=False) as box, empty_schema.connect() as connection:
+        ignored = job.options(connection=connection).dispatch()
+        assert box.share_database() == empty_schema.url
+        job.options(connection=connection).dispatch()
+        connection.rollback()
+        committed = job.options(connection=connection).dispatch()
+        connection.commit()
+        assert [row.id for row in box.jobs()] == [ignored, committed]

@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import time
 from dataclasses import dataclass
@@ -106,3 +107,61 @@ def test_a_job_that_is_run_stores_no_dispatch_and_keeps_the_default_time_limit()
     assert testing.run(app, app.job(lambda: app.dispatch("next"), name="job", timeout=0)).returned == 1
     with pytest.raises(JobTimeout, match="MAX_EXECUTION_TIME"):
         testing.run(app, app.job(lambda: time.sleep(30), name="slow"))
+
+
+def test_an_async_test_can_run_any_job(app):
+    @app.job(timeout=0.05)
+    async def sleeps(seconds: int):
+        return await asyncio.sleep(seconds, current_job().handler)
+
+    plain = app.job(lambda: asyncio.run(asyncio.sleep(0, "plain")), name="plain")
+
+    async def test():
+        assert testing.run(app, plain).returned == (await testing.arun(app, plain)).returned == "plain"
+        with pytest.raises(JobTimeout):
+            testing.run(app, sleeps, {"seconds": 60})
+        with pytest.raises(JobTimeout):
+            await testing.arun(app, sleeps, {"seconds": 60})
+
+    asyncio.run(test())
+
+
+def test_arun_shares_the_loop_of_the_test_and_stores_nothing_while_any_job_runs(app):
+    async def test():
+        inbox, waiting = asyncio.Queue(), asyncio.Queue()
+
+        @app.job
+        async def relay():
+            waiting.put_nowait(current_job().attempt)
+            await inbox.get()
+            return app.dispatch("next")
+
+        runs = []
+        for attempt in (1, 2, 3):
+            runs.append(asyncio.create_task(testing.arun(app, relay, attempt=attempt)))
+            assert await waiting.get() == attempt
+        for number in (1, 2):
+            inbox.put_nowait(None)
+            assert (await runs[number - 1]).returned == number
+        runs[2].cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await runs[2]
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(test())
+    assert app._dispatcher.recorder is None
+
+
+def test_a_job_can_be_told_to_stop(app):
+    done = []
+
+    @app.job
+    def export():
+        done.clear()
+        while len(done) < 5 and not current_job().stopping:
+            done.append("page")
+        return len(done)
+
+    assert testing.run(app, export).returned == 5
+    assert testing.run(app, export, stopping=True).returned == 0
+    assert testing.run(app, export, stopping=lambda: len(done) == 2).returned == 2

@@ -9,7 +9,7 @@ from queuety import checks
 from queuety.jobs.time_limits import borrowed_alarm
 from queuety.maintenance.maintainer import Maintainer
 from queuety.shared_state.workers import Status
-from queuety.worker import process
+from queuety.worker import callers_loop, process
 from queuety.worker.attempt import Interrupted
 from queuety.worker.context import Mode, WorkerContext, WorkerOptions
 
@@ -48,7 +48,8 @@ class Worker:
             upkeep.start()
             context.shared.workers[0].status = Status.LIVE
             try:
-                process.work(context, 0)
+                with callers_loop.suspended():
+                    process.work(context, 0)
             finally:
                 context.flags.closing = True
                 upkeep.join()

@@ -1,7 +1,7 @@
 """For the tests of an app: capture its dispatches, run one job, or work a real queue off."""
 
 from queuety.testing.captures import Captured, Dispatched, capture
-from queuety.testing.rehearsal import Ran, run
+from queuety.testing.rehearsal import Ran, arun, run
 from queuety.testing.sandboxes import Sandbox, sandbox
 
-__all__ = ["Captured", "Dispatched", "Ran", "Sandbox", "capture", "run", "sandbox"]
+__all__ = ["Captured", "Dispatched", "Ran", "Sandbox", "arun", "capture", "run", "sandbox"]

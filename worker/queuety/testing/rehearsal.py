@@ -3,9 +3,11 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable, Mapping
-from contextlib import nullcontext
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
@@ -15,7 +17,13 @@ from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.middleware import pipeline
 from queuety.middleware.gated import Gated
 from queuety.models import Claim
-from queuety.testing.captures import capture
+from queuety.testing.captures import Captured, _Recorder
+from queuety.worker import callers_loop
+from queuety.worker.event_loop import EventLoop, TaskScope
+
+_LOOK_SECONDS = 0.05
+
+Stopping = bool | Callable[[], bool]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +32,75 @@ class Ran:
     skipped: bool  # a middleware did not call the job
 
 
-def run(app: Queuety, job: object, payload: Mapping[str, object] | None = None, *, attempt: int = 1) -> Ran:
+def run(
+    app: Queuety,
+    job: object,
+    payload: Mapping[str, object] | None = None,
+    *,
+    attempt: int = 1,
+    stopping: Stopping = False,
+) -> Ran:
     """Run a job, given as for `dispatch`, or a step with this state. Whatever it raises is raised here.
 
     The payload goes through JSON, as in a worker. No other job runs, so rates, throttles and locks let it by.
-    What it dispatches is captured, and never stored.
+    What it dispatches is captured, and never stored. `stopping` is what `current_job().stopping` says, or a
+    function that is asked each time.
     """
+    with borrowed_alarm(), callers_loop.suspended(), closing(EventLoop()) as loop, _storing_nothing(app):
+        limits = TimeLimits(lambda _: None, by_alarm=True)
+        finish = partial(loop.finish, TaskScope(), limits.lock)
+        return contextvars.copy_context().run(_run, app, job, payload, attempt, stopping, limits, finish)
+
+
+async def arun(
+    app: Queuety,
+    job: object,
+    payload: Mapping[str, object] | None = None,
+    *,
+    attempt: int = 1,
+    stopping: Stopping = False,
+) -> Ran:
+    """As `run`, but an async job runs on the caller's event loop, so it can use the test's async fixtures.
+
+    Middleware and plain jobs run in a thread, where a time limit is only found out when they return.
+    """
+    loop, scope, limits = asyncio.get_running_loop(), TaskScope(), TimeLimits(lambda _: None, by_alarm=False)
+
+    def finish(value: object) -> object:
+        if not inspect.isawaitable(value):
+            return value
+        return asyncio.run_coroutine_threadsafe(scope.run(value), loop).result()
+
+    def cancel(error: BaseException) -> bool:
+        scope.cancel(error)
+        return scope.task is not None
+
+    with _storing_nothing(app):
+        running = loop.create_task(
+            asyncio.to_thread(_run, app, job, payload, attempt, stopping, limits, finish)
+        )
+        try:
+            while not running.done():
+                await asyncio.wait([running], timeout=_LOOK_SECONDS)
+                limits.strike(time.monotonic(), cancel)
+        finally:
+            while not running.done():  # the caller was cancelled
+                if cancel(asyncio.CancelledError()):
+                    await asyncio.gather(running, return_exceptions=True)
+                await asyncio.wait([running], timeout=_LOOK_SECONDS)
+        return running.result()
+
+
+def _run(
+    app: Queuety,
+    job: object,
+    payload: Mapping[str, object] | None,
+    attempt: int,
+    stopping: Stopping,
+    limits: TimeLimits,
+    finish: Callable[[object], object],
+) -> Ran:
+    """Must be called in a copy of the context variables."""
     name, given = app._identify(job, payload)
     if (definition := app._registry.find(name)) is None:
         raise UsageError(f"this app has no job {name}; import the module that defines it")
@@ -41,19 +112,31 @@ def run(app: Queuety, job: object, payload: Mapping[str, object] | None = None, 
     outer = app._registry.middleware_around(definition)
     own_limit = definition.timeout is not None
     seconds = definition.timeout or 0 if own_limit else app._settings.max_execution_time
-    with borrowed_alarm(), nullcontext() if app._dispatcher.recorder else capture(app):
-        limits = TimeLimits(lambda _: None, by_alarm=True)
-        now = context.Attempt(claim, definition.name, None, limits, _finish, lambda: False, plain)
-        variables = contextvars.copy_context()
-        variables.run(context.enter, now)
-        with limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING):
-            variables.run(pipeline.run, now, definition, arguments, outer, without=Gated)
+    is_stopping = stopping if callable(stopping) else partial(bool, stopping)
+    context.enter(now := context.Attempt(claim, definition.name, None, limits, finish, is_stopping, plain))
+    with limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING):
+        pipeline.run(now, definition, arguments, outer, without=Gated)
     definition.output(plain, now.returned)  # raises for what a step may not return
     return Ran(now.returned, skipped=now.began is None)
 
 
-def _finish(value: object) -> object:
-    async def awaited(pending: Awaitable[object]) -> object:
-        return await pending
+class _SharedRecorder(_Recorder):
+    """Lasts until the last of several jobs that run side by side has ended."""
 
-    return asyncio.run(awaited(value)) if inspect.isawaitable(value) else value
+    jobs = 0
+
+
+@contextmanager
+def _storing_nothing(app: Queuety) -> Iterator[None]:
+    dispatcher = app._dispatcher
+    recorder = dispatcher.recorder = dispatcher.recorder or _SharedRecorder(Captured(app))
+    if not isinstance(recorder, _SharedRecorder):  # the test's own `capture`
+        yield
+        return
+    recorder.jobs += 1
+    try:
+        yield
+    finally:
+        recorder.jobs -= 1
+        if not recorder.jobs:
+            dispatcher.recorder = None

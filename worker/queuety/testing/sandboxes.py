@@ -21,8 +21,9 @@ _MOST_ROUNDS = 200
 
 
 class Sandbox:
-    def __init__(self, app: Queuety, database: Database) -> None:
+    def __init__(self, app: Queuety, database: Database, url: str) -> None:
         self._app = app
+        self._url = url
         self._database = database
         self._schedules = app._registry.schedules
 
@@ -70,6 +71,14 @@ class Sandbox:
         selection = Selection(statuses=(status,) if status else ())
         rows = self._database.run(lambda db: selections.latest(db, selection, 2**31))
         return sorted(rows, key=lambda row: row.id)
+
+    def share_database(self) -> str:
+        """The URL of the queue's database, for the code under test to connect to.
+
+        From here on a dispatch writes through the connection that it is given, so a rollback removes its job.
+        """
+        self._app._dispatcher.joins_callers = True
+        return self._url
 
     def run_schedule(self, name: str) -> int:
         """Dispatch a schedule's job, and return its id. No schedule ticks by itself here."""
@@ -121,6 +130,6 @@ def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = Tru
         migrations.migrate(database, take_over=False)
         stack.enter_context(patch.dict(vars(app), _database=database))
         stack.enter_context(patch.object(app._dispatcher, "joins_callers", bool(database_url and shared)))
-        box = Sandbox(app, database)
+        box = Sandbox(app, database, url)
         stack.enter_context(patch.object(app._registry, "schedules", {}))
         yield box
