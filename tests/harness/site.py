@@ -154,6 +154,14 @@ class Started:
         except OSError:
             return None
 
+    def body(self, path):
+        try:
+            response = self._get(path)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return response.read().decode()
+
     def samples(self):
         with self._get("/metrics") as response:
             families = text_string_to_metric_families(response.read().decode())

@@ -33,6 +33,13 @@ class SchemaError(DatabaseError):
     """The tables are missing or older than this release."""
 
 
+class NewerRelease(QueuetyError):
+    """A newer release has stored something that this one cannot read, and so leaves alone."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} was stored by a newer release of Queuety; upgrade this one to use it")
+
+
 class JobTimeout(Exception):
     """Raised inside a job that has passed its time limit."""
 

@@ -71,6 +71,7 @@ class Reason(StrEnum):
     REQUESTED = "requested"
     PAUSED = "paused"  # its handler is
     RECEIVER = "receiver"  # a webhook's receiver is failing or slow
+    NEWER_RELEASE = "newer_release"  # one that this release does not know
 
 
 def fold(name: str) -> str:

@@ -3,13 +3,14 @@
 import difflib
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
 import msgspec
 
-from queuety.errors import NotFound
+from queuety.errors import DatabaseUnavailable, NewerRelease, NotFound
 from queuety.jobs.schedule import Overlap, Schedule
 from queuety.models import UNFINISHED, NewJob
 from queuety.policy.recurrence import Recurrence
@@ -33,7 +34,10 @@ class Content:
 
     @classmethod
     def of(cls, entry: Entry) -> "Content":
-        return msgspec.json.decode(entry.content, type=cls)
+        try:
+            return msgspec.json.decode(entry.content, type=cls)
+        except msgspec.DecodeError:
+            raise NewerRelease(f"the schedule {entry.name}") from None
 
     @classmethod
     def of_schedule(cls, schedule: Schedule) -> "Content":
@@ -50,12 +54,24 @@ class Ticker:
         if not self._contents:
             return
         due = self._database.run(lambda db: schedules.dueness(db, [each.version for each in self._contents]))
+        errors = []
         for schedule, content in self._contents.items():
-            if schedule not in self._registered or schedule.version not in due:
-                self._database.transact(partial(register, schedule=schedule, content=content))
-                self._registered.add(schedule)
-            if due.get(schedule.version):
-                self._database.transact(partial(_fire, schedule=schedule, content=content))
+            try:
+                self._tick(schedule, content, due.get(schedule.version))
+            except DatabaseUnavailable:
+                raise
+            except Exception as error:  # it may be this schedule's alone, so the others get their turn
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _tick(self, schedule: Schedule, content: Content, due: bool | None) -> None:
+        """`due` is None for a schedule that has no row."""
+        if schedule not in self._registered or due is None:
+            self._database.transact(partial(register, schedule=schedule, content=content))
+            self._registered.add(schedule)
+        if due:
+            self._database.transact(partial(_fire, schedule=schedule, content=content))
 
 
 def register(db: Session, schedule: Schedule, content: Content) -> None:
@@ -63,14 +79,19 @@ def register(db: Session, schedule: Schedule, content: Content) -> None:
     now, text = utc_now(db), msgspec.json.encode(content).decode()
     earlier = schedules.entries(db, schedule.name, lock=True)
     shared = earlier[0] if earlier else Entry(schedule.name, "", text, now + _MOMENT, False, None, None)
-    was, job = Content.of(shared).job, content.job
+    with suppress(NewerRelease):
+        _warn_of_change(schedule.name, Content.of(shared).job, content.job)
+    first = schedule.recurrence.next_after(min(now, shared.next_at - _MOMENT))
+    entry = replace(shared, version=schedule.version, content=text, next_at=first)
+    schedules.register(db, entry, content.job.queue)
+
+
+def _warn_of_change(name: str, was: NewJob, job: NewJob) -> None:
     if (was.handler, was.queue) != (job.handler, job.queue):
         log.warning(
             "the schedule %s was %s in %s, and is now %s in %s; if two apps have it, give one another name=",
-            *(schedule.name, was.handler, was.queue, job.handler, job.queue),
+            *(name, was.handler, was.queue, job.handler, job.queue),
         )
-    first = schedule.recurrence.next_after(min(now, shared.next_at - _MOMENT))
-    schedules.register(db, replace(shared, version=schedule.version, content=text, next_at=first), job.queue)
 
 
 def _fire(db: Session, schedule: Schedule, content: Content) -> None:

@@ -13,6 +13,7 @@ from queuety.app import Queuety
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import format_option
+from queuety.errors import NewerRelease
 from queuety.models import fold
 from queuety.schedules import Content
 from queuety.storage import workers
@@ -121,7 +122,13 @@ def _lines(db: Session, app: Queuety) -> Iterator[_Line]:
     for _, group in groupby(entries(db), lambda entry: fold(entry.name)):
         versions = list(group)
         for entry in [entry for entry in versions if entry.version in in_code] or versions[:1]:
-            content = Content.of(entry)
+            try:
+                content = Content.of(entry)
+            except NewerRelease:
+                yield _Line(
+                    entry.name, "?", "?", "?", "?", "newer release", None, entry.last_at, entry.last_job
+                )
+                continue
             state = "paused" if entry.paused else "overdue" if entry.next_at < now - _OVERDUE else "active"
             if entry.version not in in_code and fold(content.job.queue) in served:
                 state = "removed"

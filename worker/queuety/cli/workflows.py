@@ -10,7 +10,7 @@ import click
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import ID, JsonObject, format_option, limit_option
-from queuety.errors import QueuetyError
+from queuety.errors import NewerRelease, QueuetyError
 from queuety.jobs import payload as payloads
 from queuety.jobs.payload import Payload
 from queuety.storage import workflow_parts, workflows
@@ -19,6 +19,7 @@ from queuety.storage.workflows import Run, Status
 from queuety.workflows import control, plan
 
 _MARKS = {Status.FAILED: "!", Status.CANCELLED: "-"}
+_STATUSES = [status.value for status in Status if status is not Status.UNKNOWN]
 _JOBS_NAMED = 5
 
 
@@ -36,7 +37,10 @@ class _Summary:
 
     @classmethod
     def of(cls, run: Run) -> "_Summary":
-        stages = list(map(str, plan.decode(run.plan)))
+        try:
+            stages, error = list(map(str, plan.decode(run.plan))), run.error
+        except NewerRelease as unreadable:
+            stages, error = [], run.error or str(unreadable)
         return cls(
             run.id,
             run.name,
@@ -44,7 +48,7 @@ class _Summary:
             run.stage,
             stages,
             run.cost,
-            run.error,
+            error,
             run.created_at,
             run.finished_at,
         )
@@ -62,7 +66,7 @@ def workflow() -> None:
 @workflow.command("list")
 @app_option
 @click.option("--name", help="Only runs of this workflow.")
-@click.option("--status", type=click.Choice([status.value for status in Status], case_sensitive=False))
+@click.option("--status", type=click.Choice(_STATUSES, case_sensitive=False))
 @limit_option
 @format_option
 def list_runs(name: str | None, status: str | None, limit: int, form: str) -> None:

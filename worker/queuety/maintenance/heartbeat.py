@@ -3,13 +3,11 @@
 import threading
 import time
 
-from queuety.errors import DatabaseError
 from queuety.models import Outcome, Result
 from queuety.settlement import settle
 from queuety.shared_state.workers import Status
-from queuety.storage import claims, locks, workers
+from queuety.storage import claims, locks, problems, workers
 from queuety.storage.connection import Timeouts
-from queuety.storage.database import Outage
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 
@@ -24,11 +22,12 @@ class Heartbeat:
         self._seconds = context.settings.worker_lease
         self._database = context.database.with_timeouts(Timeouts.within_lease(self._seconds))
         self._retired = False
+        self._has_published = True  # an earlier maintainer of this pool may have
         self._stopped = threading.Event()
 
     def keep(self) -> None:
         """Until it is stopped."""
-        outage = Outage()
+        outage = self._database.outage()
         interval = min(self._seconds / 4, 1)
         due = time.monotonic() + interval
         while not self._stopped.wait(
@@ -38,8 +37,8 @@ class Heartbeat:
                 due = time.monotonic() + interval
                 try:
                     self.beat()
-                except DatabaseError as error:
-                    time.sleep(min(outage.note(error), interval))
+                except Exception as error:
+                    time.sleep(min(outage.note(error, "the heartbeat"), interval))
                 else:
                     outage.end()
         self._database.close()
@@ -76,6 +75,9 @@ class Heartbeat:
         self._flags.retiring = workers.renew(db, self._identity, load, self._seconds, retired=retired)
         self._retired = retired
         self._flags.lease_until = asked_at + self._seconds
+        if (current := self._shared.problems.current()) or self._has_published:
+            problems.publish(db, self._identity.name, current)
+            self._has_published = bool(current)
         workers.stamp(db)
 
     def _has_retired(self) -> bool:

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.maintenance.batches import BatchBreaker
@@ -15,10 +16,10 @@ from queuety.maintenance.queue_watcher import QueueWatcher
 from queuety.maintenance.recovery import Recoverer
 from queuety.maintenance.retention import cleaners
 from queuety.maintenance.schedules import Scheduler
-from queuety.maintenance.services import Service, catch_up
+from queuety.maintenance.services import Service
 from queuety.maintenance.waiters import DependantReleaser, LockReleaser
 from queuety.storage import gates, migrations, workers
-from queuety.storage.database import Outage
+from queuety.storage.outage import Outage
 from queuety.storage.php import site as php_site
 from queuety.worker.context import Mode, WorkerContext
 
@@ -38,17 +39,18 @@ class Maintainer:
         self._crashes = CrashHandler(context)
         self._opening, continual = _services(context)
         self._services = [self._crashes, BatchBreaker(context), OrphanReturner(context), *continual]
-        self._outage = Outage()
+        self._outages: dict[Service, Outage] = defaultdict(context.database.outage)
 
     def open(self) -> None:
         """Make first contact. Only a worker that is to stay waits for a database that is away."""
+        outage = self._context.database.outage()
         while not (self._flags.open or self._flags.draining):
             try:
                 self._prepare()
             except DatabaseUnavailable as error:
                 if self._context.options.mode is not Mode.SERVE:
                     raise
-                time.sleep(self._outage.note(error))
+                time.sleep(outage.note(error))
             else:
                 self._flags.open = True
 
@@ -68,10 +70,28 @@ class Maintainer:
     def _turn(self) -> None:
         for service in self._services:
             if time.monotonic() >= service.due - min(_EARLY_SECONDS, service.interval / 2):
-                try:
-                    service.run()
-                except DatabaseError as error:
-                    service.due = max(service.due, time.monotonic() + self._outage.note(error))
+                self._run(service)
+
+    def _run(self, service: Service) -> bool:
+        """Returns whether it has more to do at once. Whatever it raises, the other services go on."""
+        name, outage = type(service).__name__, self._outages[service]
+        try:
+            more = service.run()
+        except Exception as error:
+            serves = self._context.options.mode is Mode.SERVE
+            if not self._flags.open and isinstance(error, DatabaseUnavailable if serves else DatabaseError):
+                raise  # the start waits for the database, or a flush ends with the error
+            self._flags.chore_errors += not isinstance(error, DatabaseUnavailable)
+            service.due = time.monotonic() + outage.note(error, f"the chore {name}")
+            return False
+        outage.end(f"the chore {name} works again")
+        return more
+
+    def _catch_up(self, seconds_each: float) -> None:
+        for service in self._opening:
+            until = time.monotonic() + seconds_each
+            while self._run(service) and time.monotonic() < until:
+                pass
 
     def _prepare(self) -> None:
         context, who = self._context, self._context.identity
@@ -88,7 +108,7 @@ class Maintainer:
             log.info("worker %s serves %s", who.name, ", ".join(who.queues))
         # This may be a release that has raised a limit, or removed it.
         context.database.run(lambda db: gates.reopen_limits(db, context.catalog.handlers))
-        catch_up(self._opening, 0 if serves else _CATCH_UP_SECONDS)
+        self._catch_up(0 if serves else _CATCH_UP_SECONDS)
         self._heartbeat.beat()
 
     def _leave(self) -> None:

@@ -2,7 +2,6 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
 from queuety.policy.backoff import rest_after
 
@@ -30,10 +29,3 @@ class Service(ABC):
     def pause(self, seconds_taken: float) -> float:
         """A step that has become slow, as behind an old snapshot, must leave the server to the jobs."""
         return max(self.interval - seconds_taken, rest_after(seconds_taken))
-
-
-def catch_up(services: Sequence[Service], seconds_each: float) -> None:
-    for service in services:
-        until = time.monotonic() + seconds_each
-        while service.run() and time.monotonic() < until:
-            pass

@@ -10,6 +10,7 @@ from queuety.models import Profile
 from queuety.policy.batching import next_mean
 from queuety.policy.scaling import Load
 from queuety.shared_state.memory import shared_array
+from queuety.shared_state.problems import Problems
 from queuety.shared_state.workers import Status, WorkerState
 
 
@@ -22,6 +23,7 @@ class PoolFlags(ctypes.Structure):
         ("wanted", c_int),
         ("quiet_until", c_double),  # no queue has a ready job, and a wake-up comes if that changes
         ("fatal", c_char * 2000),
+        ("chore_errors", c_int64),
         # Written by the supervisor.
         ("draining", c_bool),
         ("interrupting", c_bool),  # stop the running jobs now, where there is no process to kill
@@ -80,14 +82,20 @@ class Wakeup:
 
 
 class SharedState:
-    def __init__(self, *, places: int, concurrency: int, jobs: int, queues: int) -> None:
+    def __init__(self, *, places: int, concurrency: int, jobs: int, queues: int, lease: float) -> None:
         self.flags = shared_array(PoolFlags, 1)[0]
         self.workers = WorkerState.create(places, concurrency)
         self.queues = list(shared_array(QueueState, queues))
         self.wakeup = Wakeup()
+        self.problems = Problems(patience=lease)
         self._concurrency = concurrency
         # Anyone writes these. A lost update costs an estimate one sample.
         self._measures = list(shared_array(_Measure, jobs))
+
+    def unreadiness(self) -> list[str]:
+        """Why the pool is not ready, if it is not."""
+        starting = [] if self.flags.ready else ["no worker has started and read the tables yet"]
+        return self.problems.current() or starting
 
     def having(self, *statuses: Status) -> Iterator[WorkerState]:
         return (worker for worker in self.workers if worker.status in statuses)

@@ -1,4 +1,4 @@
-"""A connection of ours, and the driver's errors as ours."""
+"""A connection of ours, which behaves the same whatever the server's defaults."""
 
 import math
 import ssl
@@ -9,23 +9,21 @@ from dataclasses import dataclass
 from typing import Self
 
 import pymysql
-from pymysql.constants import CLIENT, CR, ER
+from pymysql.constants import CLIENT
 
-from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
+from queuety.errors import DatabaseError
 from queuety.storage.address import Address, SslMode
+from queuety.storage.server_errors import explained, too_large
 from queuety.storage.session import Args, Row, Tables
 
-_READ_ONLY = {1290, 1792, 1836}
-_SESSION_KILLED = {ER.SERVER_SHUTDOWN, ER.QUERY_INTERRUPTED, 1927, 4031}
-_TURNED_AWAY = {ER.CON_COUNT_ERROR, ER.TOO_MANY_USER_CONNECTIONS, ER.USER_LIMIT_REACHED}
-_DENIED = {ER.ACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR, 1698}
-
+# In place of any defaults that a host may have chosen.
+_SETTINGS = (
+    "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 'NO_CHAIN',"
+    f" sql_safe_updates = 0, sql_auto_is_null = 0, sql_big_selects = 1, sql_select_limit = {2**64 - 1}"
+)
 # Statements that share a round trip are one packet, which max_allowed_packet bounds.
 _MOST_SHARED_CHARACTERS = 128 * 1024
-
-
-class Contention(DatabaseUnavailable):
-    """A deadlock. The server rolled the transaction back, and it can be run again at once."""
+_PACKET_OVERHEAD = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,15 +90,14 @@ class OwnSession:
         try:
             self._connection = _Connection(address, timeouts, pipelined=pipelined)
         except pymysql.MySQLError as error:
-            raise _explained(error, address) from None
+            raise explained(error, address) from None
         self._cursor = self._connection.cursor()
-        # REPEATABLE READ's gap locks deadlock claimers and make claims come up empty.
-        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        self.execute(
-            "SET SESSION sql_mode = 'STRICT_ALL_TABLES', innodb_lock_wait_timeout = %s,"
-            " lock_wait_timeout = %s, wait_timeout = %s",
-            (timeouts.lock, timeouts.lock, timeouts.idle),
-        )
+        self._most_bytes = self._most_characters = _MOST_SHARED_CHARACTERS
+        try:
+            self._set_up(timeouts)
+        except DatabaseError:
+            self.close()
+            raise
 
     def execute(self, sql: str, args: Args = ()) -> int:
         self._queue(sql, args)
@@ -130,10 +127,25 @@ class OwnSession:
         with suppress(pymysql.MySQLError):
             self._connection.close()
 
+    def _set_up(self, timeouts: Timeouts) -> None:
+        # REPEATABLE READ's gap locks deadlock claimers and make claims come up empty.
+        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self.execute(
+            f"SET SESSION {_SETTINGS}, innodb_lock_wait_timeout = %s, lock_wait_timeout = %s,"
+            " wait_timeout = %s",
+            (timeouts.lock, timeouts.lock, timeouts.idle),
+        )
+        self._most_bytes = self.rows("SELECT @@max_allowed_packet")[0][0] - _PACKET_OVERHEAD
+        self._most_characters = min(self._most_bytes // 4, _MOST_SHARED_CHARACTERS)
+
     def _queue(self, sql: str, args: Args) -> None:
         statement = self._cursor.mogrify(sql, tuple(args)) if args else sql
-        if self._deferred and len(self._deferred) + len(statement) > _MOST_SHARED_CHARACTERS:
-            self._send()
+        if len(self._deferred) + len(statement) >= self._most_characters:
+            # The server would hang up in the middle of it, which looks like an outage.
+            if (size := len(statement.encode(errors="replace"))) > self._most_bytes:
+                raise too_large(self._address, size, self._most_bytes)
+            if self._deferred:
+                self._send()
         self._deferred = f"{self._deferred};{statement}" if self._deferred else statement
 
     def _send(self) -> int:
@@ -145,39 +157,6 @@ class OwnSession:
             while self._cursor.nextset():
                 pass
         except pymysql.MySQLError as error:
-            raise _explained(error, self._address) from None
+            raise explained(error, self._address) from None
         self.round_trip = min(self.round_trip, time.monotonic() - began)
         return int(self._cursor.rowcount)
-
-
-def _explained(error: pymysql.MySQLError, address: Address) -> DatabaseError:
-    code, text = error.args if len(error.args) == 2 else (CR.CR_SERVER_LOST, error)
-    text = " ".join(str(text).split()) or "the connection is closed"
-    cause = getattr(error, "original_exception", None)
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        return DatabaseError(
-            f"the certificate of {address} is not trusted ({cause.verify_message});"
-            " check ssl_ca and the host name"
-        )
-    if code == CR.CR_SSL_CONNECTION_ERROR:
-        return DatabaseError(f"{address} offers no TLS; turn it on there, or lower ssl_mode")
-    if code == ER.LOCK_DEADLOCK:
-        return Contention(f"deadlock in {address}; try again")
-    if code == ER.LOCK_WAIT_TIMEOUT:
-        return DatabaseUnavailable(f"a lock in {address} was held too long; look for an open transaction")
-    if code in _READ_ONLY:
-        return DatabaseUnavailable(f"{address} is read-only; point the database URL at the primary")
-    if not code or 2000 <= code < 3000 or code in _SESSION_KILLED or code in _TURNED_AWAY:
-        return DatabaseUnavailable(f"cannot reach MySQL at {address} ({cause or text}); {address.cure}")
-    if code in _DENIED:
-        return DatabaseError(
-            f"{address} denied access to user {address.user!r}; check the user, its password and its grants"
-        )
-    if code == ER.BAD_DB_ERROR:
-        return DatabaseError(f"the database {address} does not exist; create it, or correct the URL")
-    if code in (ER.NO_SUCH_TABLE, ER.BAD_FIELD_ERROR, 1176):
-        return SchemaError(
-            f"the tables in {address} are missing or outdated ({text});"
-            " run `queuety migrate`, or check the table prefix"
-        )
-    return DatabaseError(f"{address} answered with error {code}: {text}")

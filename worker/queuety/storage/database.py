@@ -1,6 +1,5 @@
 """Our own connections: made on demand, reused, and safe across threads and `fork`."""
 
-import logging
 import os
 import random
 import threading
@@ -9,40 +8,18 @@ from collections import deque
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from queuety.errors import DatabaseError, DatabaseUnavailable
+from queuety.errors import DatabaseUnavailable
 from queuety.settings import Settings
 from queuety.storage.address import Address
-from queuety.storage.connection import Contention, OwnSession, Timeouts
+from queuety.storage.connection import OwnSession, Timeouts
+from queuety.storage.outage import Outage, ProblemSink
+from queuety.storage.server_errors import Contention, Rejected
 from queuety.storage.session import Session, Tables
 
 T = TypeVar("T")
 
-log = logging.getLogger("queuety")
-
 _DEADLOCK_TRIES = 8
 _MOST_IDLE_SESSIONS = 8
-_LONGEST_RETRY_PAUSE = 1.0
-
-
-class Outage:
-    """A run of failures: it spaces the retries out, and logs each cause once."""
-
-    def __init__(self) -> None:
-        self._complaint: str | None = None
-        self._pause = 0.0
-
-    def note(self, error: DatabaseError) -> float:
-        """Returns how long to wait before the next try."""
-        if str(error) != self._complaint:
-            log.warning("%s (retrying)", error)
-        self._complaint = str(error)
-        self._pause = min(self._pause * 2 or 0.05, _LONGEST_RETRY_PAUSE)
-        return self._pause * random.uniform(0.5, 1)
-
-    def end(self) -> None:
-        if self._complaint:
-            log.info("the database answers again")
-        self._complaint, self._pause = None, 0
 
 
 class _ConnectionLimit:
@@ -77,6 +54,7 @@ class Database:
         self.address = address
         self.prefix = prefix
         self.tables = Tables.with_prefix(prefix)
+        self.problems: ProblemSink | None = None  # where failures that need a person are shown
         self._timeouts = timeouts or Timeouts()
         self._pipelined = pipelined
         self._limit: _ConnectionLimit | None = None
@@ -89,7 +67,9 @@ class Database:
 
     def with_timeouts(self, timeouts: Timeouts, *, pipelined: bool = False) -> "Database":
         """The same database through connections of its own."""
-        return Database(self.address, self.prefix, timeouts, pipelined=pipelined)
+        other = Database(self.address, self.prefix, timeouts, pipelined=pipelined)
+        other.problems = self.problems
+        return other
 
     def limit_connections(self, most: int | None) -> None:
         """In this process, have threads wait for each other rather than open more than so many."""
@@ -104,19 +84,14 @@ class Database:
         return self._attempt(work, atomic=True)
 
     def persist(self, work: Callable[[Session], T]) -> T:
-        """`transact` through any outage.
+        """`transact` until it works, unless the server rejects its values.
 
         A commit whose answer was lost is repeated, so `work` must be fenced or otherwise idempotent.
         """
-        outage = Outage()
-        while True:
-            try:
-                done = self.transact(work)
-            except DatabaseError as error:
-                time.sleep(outage.note(error))
-            else:
-                outage.end()
-                return done
+        return self.outage().outlast(lambda: self.transact(work), unless=(Rejected,))
+
+    def outage(self) -> Outage:
+        return Outage(self.problems)
 
     def connect(self) -> OwnSession:
         return OwnSession(self.address, self.tables, self._timeouts, pipelined=self._pipelined)
@@ -155,7 +130,7 @@ class Database:
                 elif not isinstance(error, DatabaseUnavailable):
                     raise
                 elif committing:
-                    raise DatabaseUnavailable(f"a commit may or may not have been saved: {error}") from None
+                    raise type(error)(f"a commit may or may not have been saved: {error}") from None
                 elif reused:
                     self.close()  # whatever ended this one ended those that lay idle beside it
                 else:

@@ -28,8 +28,8 @@ def for_key(reason: Reason, key: str) -> str:
 
 
 def reason_of(gate: str) -> Reason:
-    """For a gate made by `for_key`."""
-    return Reason(gate.partition(":")[0])
+    """For a gate made by `for_key`. A newer release may close one for a reason of its own."""
+    return Reason.__members__.get(gate.partition(":")[0].upper(), Reason.NEWER_RELEASE)
 
 
 def hold(db: Session, *gates: str) -> None:
@@ -102,7 +102,7 @@ def reopen_limits(db: Session, handlers: Collection[str]) -> None:
         f"SELECT name, handler FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {NOW}"
     )
     for gate, handler in rows:
-        if fold(handler) in handlers and reason_of(gate) in (Reason.RATE, Reason.THROTTLE):
+        if reason_of(gate) in (Reason.RATE, Reason.THROTTLE) and fold(handler) in handlers:
             reopen(db, gate)
 
 
@@ -119,7 +119,7 @@ def closures(db: Session) -> Closures:
         [
             Closure(handler, reason_of(gate), float(left), queue, group)
             for handler, gate, left, queue, group in rows
-            if gate
+            if gate and handler
         ],
         paused_queues=[queue for _, gate, _, queue, _ in rows if not gate],
     )

@@ -142,7 +142,7 @@ def catalogs(db: Session, template: str | None = None) -> dict[str, Catalog]:
         f"SELECT template, content FROM {db.tables.catalogs} WHERE %s IS NULL OR template = %s",
         (template, template),
     )
-    return {name: msgspec.json.decode(content, type=Catalog) for name, content in rows}
+    return {name: catalog for name, content in rows if (catalog := _readable(content))}
 
 
 def current_catalogs(db: Session) -> list[Catalog]:
@@ -152,4 +152,12 @@ def current_catalogs(db: Session) -> list[Catalog]:
         f"  WHERE COALESCE(template, name) = c.template AND lease_until > {PRECISELY_NOW})"
         f" OR published_at = (SELECT MAX(published_at) FROM {db.tables.catalogs} WHERE pool = c.pool)"
     )
-    return [msgspec.json.decode(content, type=Catalog) for (content,) in rows]
+    return [catalog for (content,) in rows if (catalog := _readable(content))]
+
+
+def _readable(content: str) -> Catalog | None:
+    """A newer release's catalog that this one cannot read counts as not published."""
+    try:
+        return msgspec.json.decode(content, type=Catalog)
+    except msgspec.DecodeError:
+        return None

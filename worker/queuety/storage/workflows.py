@@ -20,6 +20,7 @@ class Status(StrEnum):
     COMPLETED = "completed"
     FAILED = "failed"
     CANCELLED = "cancelled"
+    UNKNOWN = "unknown"  # never stored: it stands for those of a newer release
 
     @property
     def active(self) -> bool:
@@ -44,7 +45,8 @@ class Run:
     @classmethod
     def of(cls, row: Row) -> "Run":
         run_id, name, plan, max_cost, status, *rest = row
-        return cls(run_id, name, plan, max_cost, Status(status), *map(in_utc, rest))
+        status = Status.__members__.get(status.upper(), Status.UNKNOWN)
+        return cls(run_id, name, plan, max_cost, status, *map(in_utc, rest))
 
 
 def create(db: Session, name: str, handler: str | None, plan: str, max_cost: int | None, state: str) -> Run:
@@ -107,15 +109,6 @@ def set_state(db: Session, run_id: int, text: str) -> None:
 def set_step_input(db: Session, run_id: int, text: str) -> None:
     """Give this stage's steps less than the whole state."""
     db.execute(f"UPDATE {db.tables.flow_states} SET step_input = %s WHERE run_id = %s", (text, run_id))
-
-
-def live_stage(db: Session, run_id: int) -> int | None:
-    """None if the run has no more use for a step."""
-    rows = db.rows(
-        f"SELECT stage FROM {db.tables.flow_runs} WHERE id = %s AND status NOT IN ('completed', 'cancelled')",
-        (run_id,),
-    )
-    return rows[0][0] if rows else None
 
 
 def step_input(db: Session, run_id: int) -> str:

@@ -30,11 +30,15 @@ class Endpoints:
     """No call here blocks, so a slow client cannot hold up the supervisor."""
 
     def __init__(
-        self, port: int, selector: selectors.BaseSelector, metrics: Collector, ready: Callable[[], bool]
+        self,
+        port: int,
+        selector: selectors.BaseSelector,
+        metrics: Collector,
+        unreadiness: Callable[[], list[str]],
     ) -> None:
         self._selector = selector
         self._metrics = metrics
-        self._ready = ready
+        self._unreadiness = unreadiness
         self._clients: dict[socket.socket, _Client] = {}
         both = socket.has_dualstack_ipv6()
         try:
@@ -110,10 +114,10 @@ class Endpoints:
         ).encode() + (b"" if method == b"HEAD" else body)
 
     def _probe(self, path: bytes) -> tuple[HTTPStatus, bytes]:
-        if path == b"/healthz" or (path == b"/readyz" and self._ready()):
+        if path == b"/readyz" and (causes := self._unreadiness()):
+            return HTTPStatus.SERVICE_UNAVAILABLE, "".join(f"{cause}\n" for cause in causes).encode()
+        if path in (b"/healthz", b"/readyz"):
             return HTTPStatus.OK, b"ok\n"
-        if path == b"/readyz":
-            return HTTPStatus.SERVICE_UNAVAILABLE, b"no worker has started and read the tables yet\n"
         return HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n"
 
     def _drop(self, connection: socket.socket) -> None:

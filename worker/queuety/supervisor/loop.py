@@ -39,7 +39,7 @@ class Supervisor:
         self._endpoints = None
         if (port := context.options.metrics_port) is not None:
             metrics = WorkerMetrics(context, memory)
-            self._endpoints = Endpoints(port, self._selector, metrics, lambda: bool(self._flags.ready))
+            self._endpoints = Endpoints(port, self._selector, metrics, context.shared.unreadiness)
         self._processes = Processes(self._close_sockets)
         self._children = Children(context, self._processes, memory)
         self._memory_guard = MemoryGuard(self._children, context.settings, memory)

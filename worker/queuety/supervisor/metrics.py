@@ -50,6 +50,10 @@ class WorkerMetrics(Collector):
         slots.add_metric(["held"], load.held_slots)
         yield slots
 
+        problems, errors = shared.problems.current(), shared.flags.chore_errors
+        yield GaugeMetricFamily("queuety_problems", "Errors that last, and need a person.", len(problems))
+        yield CounterMetricFamily("queuety_chore_errors", "Times that a maintenance chore failed.", errors)
+
         available = self._memory.read().available
         yield GaugeMetricFamily("queuety_memory_available_bytes", "Free in the container or host.", available)
 

@@ -2,19 +2,28 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 
+from msgspec.structs import replace
+
+from queuety.errors import NewerRelease
 from queuety.limits import rates
-from queuety.models import Outcome
+from queuety.models import Failure, Outcome, Reason, Result
 from queuety.settlement import Settled, settle
 from queuety.shared_state.counters import Counters
 from queuety.storage import jobs
 from queuety.storage.database import Database
+from queuety.storage.server_errors import Rejected
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 from queuety.worker.reporting import report
 from queuety.worker.slots import Assignment
+from queuety.workflows.progress import NEWER_RUN_SECONDS
 
 log = logging.getLogger("queuety")
+
+_MOST_QUOTED = 500
 
 
 class Completer:
@@ -28,18 +37,41 @@ class Completer:
 
     def save(self, db: Session) -> list[Settled]:
         """Safe to repeat. Call `committed` with what it returns."""
-        early = [settled for each in self.unsaved for settled in each.settled or ()]
-        return early + self._save(db, [each for each in self.unsaved if each.settled is None])
+        early, waiting = self._split()
+        return early + self._save(db, waiting)
+
+    def persist(self) -> list[Settled]:
+        """`save` in transactions of its own, however long that takes."""
+        early, waiting = self._split()
+        return early + (self._persist(self._context.database, waiting) if waiting else [])
 
     def save_batch(self, assignment: Assignment) -> None:
         """From a batch's own thread, so that the server settles one batch while it claims the next."""
-        assignment.settled = self._jobs_database.persist(lambda db: self._save(db, [assignment]))
+        assignment.settled = self._persist(self._jobs_database, [assignment])
 
-    def _save(self, db: Session, unsaved: Sequence[Assignment]) -> list[Settled]:
+    def _split(self) -> tuple[list[Settled], list[Assignment]]:
+        early = [settled for each in self.unsaved for settled in each.settled or ()]
+        return early, [each for each in self.unsaved if each.settled is None]
+
+    def _save(self, db: Session, unsaved: Sequence[Assignment], *, results: bool = True) -> list[Settled]:
         jobs.withdraw(db, [each.called_hook for each in unsaved if each.called_hook])
-        results = [result for each in unsaved for result in each.results]
-        settled = settle(db, results, hook_delay=self._hook_delay)
+        ended = [result for each in unsaved for result in each.results] if results else []
+        settled = settle(db, ended, hook_delay=self._hook_delay)
         rates.correct(db, [use for each in unsaved for use in each.rate_uses])
+        return settled
+
+    def _persist(self, database: Database, unsaved: Sequence[Assignment]) -> list[Settled]:
+        with suppress(Rejected, NewerRelease):
+            return database.persist(lambda db: self._save(db, unsaved))
+        # Nothing tells which result is at fault, so each gets a transaction.
+        outage = database.outage()
+        settled = outage.outlast(lambda: database.transact(lambda db: self._save(db, unsaved, results=False)))
+        for each in unsaved:
+            for result in each.results:
+                calls_hook = each.hook and each.hook.claim.id == result.job_id
+                settled += outage.outlast(
+                    partial(_settle_alone, database, result, self._hook_delay if calls_hook else 0)
+                )
         return settled
 
     def committed(self, settled: Sequence[Settled]) -> list[Assignment]:
@@ -70,3 +102,24 @@ class Completer:
             for claim, result in zip(claims[assignment.position - len(results) :], results, strict=False):
                 if result.outcome is not Outcome.DEFERRED:
                     self._counters.count_wait(series, claim.waited)
+
+
+def _settle_alone(database: Database, result: Result, hook_delay: float) -> list[Settled]:
+    """If the server rejects the burial too, the fault is not this job's, and the error is raised."""
+    try:
+        return database.transact(lambda db: settle(db, [result], hook_delay=hook_delay))
+    except Rejected as error:
+        instead = replace(result, outcome=Outcome.BURIED, failure=_unsaved(result, error), group=None)
+    except NewerRelease:
+        instead = replace(
+            result, outcome=Outcome.DEFERRED, delay=NEWER_RUN_SECONDS, reason=Reason.NEWER_RELEASE
+        )
+    return database.transact(lambda db: settle(db, [instead], hook_delay=hook_delay))
+
+
+def _unsaved(result: Result, error: Rejected) -> Failure:
+    """Short and in ASCII, so that any table takes it."""
+    message = f"the result could not be saved: {error}"
+    if failure := result.failure:
+        message += f". The job had raised {failure.kind}: {failure.message[:_MOST_QUOTED]}"
+    return Failure("ResultRejected", message.encode("ascii", "backslashreplace").decode())

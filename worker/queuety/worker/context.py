@@ -75,7 +75,9 @@ class WorkerContext:
             concurrency=options.concurrency,
             jobs=len(self.jobs),
             queues=len(options.queues),
+            lease=settings.worker_lease,
         )
+        self.database.problems = self.shared.problems
         self.flags = self.shared.flags
         series = len(options.queues) * len(self.jobs)
         self.counters = [Counters(series) for _ in self.shared.workers]

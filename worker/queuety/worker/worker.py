@@ -2,14 +2,14 @@
 
 import time
 
-from queuety.errors import DatabaseError
+from queuety.errors import DatabaseError, NewerRelease
 from queuety.limits.cpu import CpuAdmission
 from queuety.limits.memory import ProcessMemory
 from queuety.limits.resources import ResourceAdmission
 from queuety.models import Reason
 from queuety.settlement import Settled
 from queuety.shared_state.workers import Status
-from queuety.storage.database import Outage
+from queuety.storage.server_errors import Rejected
 from queuety.storage.session import Session
 from queuety.worker.claimer import Vacancy
 from queuety.worker.completer import Completer
@@ -53,7 +53,7 @@ class Worker:
         self._lifetime = Lifetime(context, state, runner, memory)
         self._polling = Polling(context)
         self._slots = SlotTable(state)
-        self._outage = Outage()
+        self._outage = context.database.outage()
 
     def run(self) -> None:
         self._await_crashed_workers()
@@ -128,11 +128,12 @@ class Worker:
 
         try:
             settled, fetched = self._context.database.transact(save_and_fetch)
-        except DatabaseError as error:
+        except (DatabaseError, NewerRelease) as error:
             # If the commit went through, the maintainer finds claims that no slot shows, and returns them.
             self._state.fetch_id, fetched = 0, None
-            self._polling.pause(self._outage.note(error))
-            settled = self._context.database.persist(self._completer.save) if self._completer.unsaved else []
+            if not (self._completer.unsaved and isinstance(error, Rejected | NewerRelease)):
+                self._polling.pause(self._outage.note(error))
+            settled = self._completer.persist()
         else:
             self._outage.end()
         return self._start(self._completer.committed(settled), fetched)

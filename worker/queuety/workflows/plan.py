@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from queuety.errors import PayloadError
+from queuety.errors import NewerRelease, PayloadError
 from queuety.models import Limits, NewJob, Priority
 from queuety.storage.workflows import TIMER
 
@@ -130,4 +130,7 @@ def encode(stages: Sequence[Stage]) -> str:
 
 
 def decode(text: str) -> list[Stage]:
-    return msgspec.json.decode(text, type=list[Stage])
+    try:
+        return msgspec.json.decode(text, type=list[Stage])
+    except msgspec.DecodeError as error:
+        raise NewerRelease(f"the plan of this workflow run ({error})") from None

@@ -1,10 +1,11 @@
 """Moving a run from stage to stage, inside the transaction of whatever caused the move."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from queuety import webhooks
-from queuety.errors import PayloadError
+from queuety.errors import NewerRelease, PayloadError
 from queuety.jobs import payload as payloads
 from queuety.models import UNFINISHED, JobStatus
 from queuety.storage import jobs, workflow_parts, workflows
@@ -14,6 +15,8 @@ from queuety.storage.workflow_parts import Part
 from queuety.storage.workflows import Run, Status
 from queuety.workflows import plan
 from queuety.workflows.plan import MAX_STATE_BYTES, ForEach, Stage, State, Wait
+
+NEWER_RUN_SECONDS = 30  # for so long a step of a run that this release cannot read is left to other workers
 
 _TOO_LARGE = (
     f"the state has passed the limit of {MAX_STATE_BYTES:,} bytes; store data elsewhere and pass its id"
@@ -28,6 +31,21 @@ def start(db: Session, name: str, stages: Sequence[Stage], max_cost: int | None,
     return run.id
 
 
+def stages_of(run: Run) -> list[Stage]:
+    """Raises NewerRelease for a run that this release must not move."""
+    if run.status is Status.UNKNOWN:
+        raise NewerRelease(f"the status of run {run.id}")
+    return plan.decode(run.plan)
+
+
+def live_stage(db: Session, run_id: int) -> int | None:
+    """None if the run has no more use for a step. No step starts whose result could not be merged."""
+    if (run := workflows.get(db, run_id)) is None:
+        return None
+    stages_of(run)
+    return None if run.status in (Status.COMPLETED, Status.CANCELLED) else run.stage
+
+
 def step_completed(db: Session, run_id: int, job_id: int, output: str | None) -> None:
     if run := workflows.get(db, run_id, lock=True):
         Progress(db, run).take_output(job_id, output or "{}")
@@ -36,8 +54,9 @@ def step_completed(db: Session, run_id: int, job_id: int, output: str | None) ->
 def step_lost(db: Session, run_id: int, job_id: int, fate: str) -> None:
     run = workflows.get(db, run_id, lock=True)
     if run and run.status.active and (number := workflow_parts.awaited(db, run_id, job_id)) is not None:
-        progress = Progress(db, run)
-        progress.fail(f"{progress.stage.part_name(number)} {fate}", job_id, number)
+        with suppress(NewerRelease):  # that release finds the run broken, and fails it
+            progress = Progress(db, run)
+            progress.fail(f"{progress.stage.part_name(number)} {fate}", job_id, number)
 
 
 def fail_broken_runs(db: Session, start: Row | None) -> Page:
@@ -55,7 +74,7 @@ class Progress:
 
     def __init__(self, db: Session, run: Run) -> None:
         self.run = run
-        self.stages = plan.decode(run.plan)
+        self.stages = stages_of(run)
         self._db = db
 
     @property

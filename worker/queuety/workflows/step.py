@@ -5,14 +5,17 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from queuety.errors import Bury, PayloadError, UsageError
+from queuety.errors import Bury, NewerRelease, PayloadError, UsageError
 from queuety.jobs import context
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.parameters import Arguments, Parameters
 from queuety.jobs.payload import Payload
+from queuety.middleware.gated import Blocked
+from queuety.models import Reason
 from queuety.storage import workflows
 from queuety.storage.session import Session
+from queuety.workflows import progress
 from queuety.workflows.plan import MAX_STATE_BYTES, State
 
 R = TypeVar("R")
@@ -44,7 +47,7 @@ class StepDefinition(Definition):
         item = {key: payload[key] for key in ("item", "index") if key in payload}
 
         def read(db: Session) -> str:
-            if (stage := workflows.live_stage(db, run_id)) is None:
+            if (stage := progress.live_stage(db, run_id)) is None:
                 raise Needless
             if not item:
                 return workflows.step_input(db, run_id)
@@ -54,7 +57,10 @@ class StepDefinition(Definition):
                 kept = self._last_input = place, workflows.step_input(db, run_id)
             return kept[1]
 
-        return {"state": payloads.decode(attempt.transact(read)) | item}
+        try:
+            return {"state": payloads.decode(attempt.transact(read)) | item}
+        except NewerRelease:
+            raise Blocked(Reason.NEWER_RELEASE, progress.NEWER_RUN_SECONDS) from None
 
     def build(self, arguments: Arguments) -> Any:
         return self.target() if self.is_class else super().build(arguments)

@@ -1,10 +1,12 @@
 """Versioned migrations, safe to run from many processes at once and to cut off at any point."""
 
+import hashlib
 import logging
 import time
 from contextlib import closing
+from dataclasses import astuple
 
-from queuety.errors import DatabaseUnavailable, SchemaError
+from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
 from queuety.storage.connection import Timeouts
 from queuety.storage.database import Database
 from queuety.storage.migrations import v1_queue, v2_concurrency
@@ -23,7 +25,6 @@ _LEDGER = Table(
 # so it gives way after a second.
 _TIMEOUTS = Timeouts(reply=None, lock=1)
 _TRIES = 10
-_LOCK = "SHA1(CONCAT('queuety migrate ', DATABASE(), %s))"
 
 
 def version(db: Session) -> int:
@@ -39,6 +40,22 @@ def require(database: Database) -> None:
         raise SchemaError(
             f"the tables {database.prefix}* in {database.address} are {state};"
             " run `queuety migrate`, or check the table prefix"
+        )
+    database.run(_require_innodb)
+
+
+def _require_innodb(db: Session) -> None:
+    """Other engines take our statements without a word, but lock no row and roll nothing back."""
+    others = db.rows(
+        "SELECT table_name, engine FROM information_schema.tables WHERE table_schema = DATABASE()"
+        " AND table_name IN %s AND engine <> 'InnoDB'",
+        (tuple(table.strip("`") for table in astuple(db.tables)),),
+    )
+    if others:
+        table, engine = others[0]
+        raise DatabaseError(
+            f"the table {table} uses {engine}, so jobs would run twice;"
+            f" run `ALTER TABLE {table} ENGINE=InnoDB`"
         )
 
 
@@ -62,9 +79,7 @@ def migrate(database: Database, *, take_over: bool) -> list[int]:
 
 
 def _apply(db: Session, take_over: bool) -> list[int]:
-    # The server frees this lock with the session, and not before a running ALTER has ended.
-    while not db.rows(f"SELECT GET_LOCK({_LOCK}, 10)", (db.tables.jobs,))[0][0]:
-        log.info("waiting for another process to finish migrating")
+    _lock(db)
     if not take_over and exists(db, db.tables.jobs) and not exists(db, db.tables.migrations):
         raise SchemaError(
             f"the table {db.tables.jobs} was made by another program, such as PHP Queuety;"
@@ -75,5 +90,21 @@ def _apply(db: Session, take_over: bool) -> list[int]:
     for number in pending:
         for step in MIGRATIONS[number - 1]:
             step.ensure(db)
-        db.execute(f"INSERT INTO {db.tables.migrations} (version, applied_at) VALUES (%s, {NOW})", (number,))
+        db.execute(
+            f"INSERT IGNORE INTO {db.tables.migrations} (version, applied_at) VALUES (%s, {NOW})", (number,)
+        )
     return pending
+
+
+def _lock(db: Session) -> None:
+    """The server frees this lock with the session, and not before a running ALTER has ended."""
+    # Every release must arrive at the same name. It is hashed here, since MySQL 9.6 has no SHA1().
+    subject = f"queuety migrate {db.rows('SELECT DATABASE()')[0][0]}{db.tables.jobs}"
+    name = hashlib.sha1(subject.encode(), usedforsecurity=False).hexdigest()
+    try:
+        while not db.rows("SELECT GET_LOCK(%s, 10)", (name,))[0][0]:
+            log.info("waiting for another process to finish migrating")
+    except DatabaseError as error:
+        # Galera clusters may refuse it. Then of two that make the same change, one fails and starts over.
+        if "GET_LOCK" not in str(error):
+            raise

@@ -12,6 +12,7 @@ STEPS = (
             "busy_slots": "INT UNSIGNED",
             "short_of_cpu": "INT UNSIGNED NOT NULL DEFAULT 0",
             "held_slots": "INT UNSIGNED NOT NULL DEFAULT 0",
+            "problems": "TEXT",  # errors that need a person, one on each line
         },
     ),
     # A gate's starts are numbered, so that a check subtracts two positions and counts no rows.
