@@ -2,6 +2,11 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: queuetypools.queuety.io
+  # Deleting the definition would delete every pool, and their pods with them.
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: queuety.io
   scope: Namespaced
@@ -62,6 +67,10 @@ spec:
                     !has(self.concurrency) || !has(self.env) ||
                     self.env.all(variable, variable.name != 'QUEUETY_WORKER_CONCURRENCY')
                   message: concurrency sets QUEUETY_WORKER_CONCURRENCY; remove that variable from env
+                - rule: >-
+                    !has(self.staleTimeoutSeconds) || !has(self.env) ||
+                    self.env.all(variable, variable.name != 'QUEUETY_STALE_TIMEOUT')
+                  message: staleTimeoutSeconds sets QUEUETY_STALE_TIMEOUT; remove that variable from env
               properties:
                 image:
                   description: >-
@@ -201,6 +210,15 @@ spec:
                   type: integer
                   minimum: 1
                   maximum: 1000
+                # No default, for the same reason.
+                staleTimeoutSeconds:
+                  description: >-
+                    How long a job that another program claimed may show no life before it counts as
+                    abandoned. Unset, it is QUEUETY_STALE_TIMEOUT in env, or 600. With targetRef it says
+                    what that Deployment's workers do.
+                  type: integer
+                  minimum: 1
+                  maximum: 31536000
                 scaling:
                   description: How quickly the pool follows its jobs.
                   type: object
@@ -282,7 +300,8 @@ spec:
                 template:
                   description: >-
                     Laid over the generated pod template. Maps merge, lists of named items merge by
-                    name, and anything else replaces. The container is named worker.
+                    name, the value <remove> removes a field, and anything else replaces. The container
+                    is named worker.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
             status:

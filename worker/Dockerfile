@@ -16,6 +16,8 @@ FROM ${BASE}
 COPY --from=build /opt/queuety /opt/queuety
 RUN useradd --uid 65532 --user-group --no-create-home --home-dir /tmp queuety
 ENV PATH=/opt/queuety/bin:$PATH PYTHONUNBUFFERED=1
+# A cluster may assign another user id, which has no name and no home. Libraries read these first.
+ENV USER=queuety HOME=/tmp
 WORKDIR /app
 # Numeric, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532

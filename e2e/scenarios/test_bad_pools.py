@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from e2e.harness.pools import settings
+from e2e.harness.pools import TEST_APP, settings
 from e2e.harness.processes import CommandFailed
 from e2e.harness.waiting import until
 
@@ -27,6 +27,8 @@ REFUSED = [
     ({"concurrency": 1001}, "concurrency"),
     ({"concurrency": 1.5}, "concurrency"),
     ({"concurrency": 5, "env": settings(WORKER_CONCURRENCY=9)}, "remove that variable from env"),
+    ({"staleTimeoutSeconds": 0}, "staleTimeoutSeconds"),
+    ({"staleTimeoutSeconds": 5, "env": settings(STALE_TIMEOUT=9)}, "remove that variable from env"),
     ({"env": settings(DATABASE_URL=URL)}, "the operator sets this variable"),
 ]
 
@@ -87,3 +89,19 @@ def test_a_missing_secret_is_reported_until_it_is_made(pool):
 
     pool.namespace.secret(f"{pool.name}-late", url=pool.database.url)
     pool.settle(0)
+
+
+def test_kubectl_apply_removes_a_default_and_the_pod_works_under_an_assigned_user_id(pool):
+    assigned = {"runAsUser": 1000680000, "runAsGroup": "<remove>"}
+    pool.create(
+        template={"spec": TEST_APP["template"]["spec"] | {"securityContext": assigned}}, minReplicas=1
+    )
+    pool.settle(1)
+
+    (pod,) = pool.pod_objects()
+    assert "runAsGroup" not in pod["spec"]["securityContext"]
+    who = "import getpass, os; print(os.getuid(), getpass.getuser(), os.path.expanduser('~'))"
+    answer = pool.namespace.kubectl("exec", pod["metadata"]["name"], "--", "python", "-c", who)
+    assert answer.split() == ["1000680000", "queuety", "/tmp"]
+    pool.dispatch("work", 1)
+    until(lambda: pool.database.count("completed") == 1)

@@ -20,6 +20,7 @@ from queuety_operator.status import Problem
 
 RESYNC_SECONDS = 30.0
 SECRET_RETRY_SECONDS = 3.0
+UNWATCHED_SECONDS = 3.0
 # Server-side apply answers 500 to a field that the schema does not have.
 _REJECTED = (
     HTTPStatus.BAD_REQUEST,
@@ -71,9 +72,11 @@ class Logins:
 class Workload:
     """The pool's Deployment as last seen, and the writes to it."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, user_id: int | None) -> None:
         self._cluster = cluster
+        self._user_id = user_id
         self._stale = True
+        self._poll = Timer(UNWATCHED_SECONDS)
         self._autoscaler: str | None = None
         self._applied: tuple[int, str, int | None] | None = None
         self.deployment: Deployment | None = None
@@ -84,7 +87,10 @@ class Workload:
 
     async def refresh(self, pool: Pool, *, afresh: bool) -> None:
         before = self.deployment
-        if afresh or self._stale or (before and not before.settled):
+        # Only the Deployments that pools own are watched.
+        watched = pool.owns_pods and not self.foreign(pool)
+        if afresh or self._stale or (before and not before.settled) or (not watched and self._poll.due):
+            self._poll.restart()
             self._stale = False  # first, so that a change during the request is not lost
             self.deployment = await self._cluster.deployment(pool)
         # A second autoscaler shows itself by changing the Deployment.
@@ -115,7 +121,9 @@ class Workload:
         if self._applied == (pool.generation, digest, _generation(before)):
             return
         replicas = before.replicas if before else replicas_if_new
-        manifest: Json = manifests.deployment(pool, replicas=replicas, credentials=digest)
+        manifest: Json = manifests.deployment(
+            pool, replicas=replicas, credentials=digest, user_id=self._user_id
+        )
         try:
             self.deployment = await self._cluster.apply(pool, manifest, before)
             self.rejection = None

@@ -18,6 +18,7 @@ from queuety_operator.spec import API_VERSION, KIND, PLURAL, Json, Pool, PoolNam
 
 COMPONENT = "queuety-operator"
 TIMEOUT_SECONDS = 10.0
+_PAGE = 500
 _APPLY = "application/apply-patch+yaml"
 _MERGE = "application/merge-patch+json"
 
@@ -25,8 +26,9 @@ _MERGE = "application/merge-patch+json"
 class ApiError(Exception):
     """A request failed. `status` is None if the API server did not answer."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, request: str, message: str, status: int | None = None) -> None:
         super().__init__(message)
+        self.request = request
         self.status = status
 
     @property
@@ -59,8 +61,19 @@ class Cluster:
         for scope in [f"/namespaces/{namespace}" for namespace in namespaces] or [""]:
             await self._request("GET", f"/apis/{API_VERSION}{scope}/{PLURAL}", query={"limit": "1"})
 
+    async def assigns_user_ids(self) -> bool:
+        """OpenShift gives each namespace a range of ids, and refuses a pod that asks for another."""
+        groups = (await self._request("GET", "/apis"))["groups"]
+        return any(group["name"] == "security.openshift.io" for group in groups)
+
     async def pool(self, name: PoolName) -> Json | None:
-        return await self._find(_pool_path(name))
+        try:
+            return await self._request("GET", _pool_path(name))
+        except ApiError as error:
+            # A pool that is taken for deleted is served no more, so a proxy's 404 is not enough.
+            if error.status == HTTPStatus.NOT_FOUND and f'"{name.name}" not found' in str(error):
+                return None
+            raise
 
     async def secret(self, namespace: str, name: str) -> Secret | None:
         body = await self._find(f"/api/v1/namespaces/{namespace}/secrets/{name}")
@@ -80,11 +93,16 @@ class Cluster:
     async def autoscaler(self, pool: Pool) -> str | None:
         """The name of a HorizontalPodAutoscaler that is aimed at the pool's Deployment."""
         path = f"/apis/autoscaling/v2/namespaces/{pool.id.namespace}/horizontalpodautoscalers"
-        for autoscaler in (await self._request("GET", path))["items"]:
-            target = autoscaler["spec"]["scaleTargetRef"]
-            if (target["kind"], target["name"]) == ("Deployment", pool.deployment_name):
-                return str(autoscaler["metadata"]["name"])
-        return None
+        query = {"limit": str(_PAGE)}
+        while True:
+            page = await self._request("GET", path, query=query)
+            for autoscaler in page["items"]:
+                target = autoscaler["spec"]["scaleTargetRef"]
+                if (target["kind"], target["name"]) == ("Deployment", pool.deployment_name):
+                    return str(autoscaler["metadata"]["name"])
+            if not (rest := page["metadata"].get("continue")):
+                return None
+            query["continue"] = rest
 
     async def apply(self, pool: Pool, manifest: Json, over: Deployment | None) -> Deployment:
         if over:
@@ -97,8 +115,13 @@ class Cluster:
         if replicas < deployment.replicas:
             # Shrinking is safe only in the state that it was planned for. Growing always is.
             patch["metadata"] = {"resourceVersion": deployment.version}
-        query = {"fieldManager": COMPONENT}
-        return Deployment.parse(await self._request("PATCH", _deployment_path(pool), patch, _MERGE, query))
+        path, query = _deployment_path(pool), {"fieldManager": COMPONENT}
+        scaled = Deployment.parse(await self._request("PATCH", path, patch, _MERGE, query))
+        if scaled.replicas != replicas:
+            raise ApiError(
+                f"PATCH {path}", f"a webhook changed replicas from {replicas} to {scaled.replicas}"
+            )
+        return scaled
 
     async def set_deletion_cost(self, pool: Pool, pod: str, cost: str | None) -> None:
         patch = {"metadata": {"annotations": {DELETION_COST: cost}}}
@@ -156,10 +179,14 @@ class Cluster:
             response = await self._client.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
             data: bytes = await response.read()  # type: ignore[no-untyped-call]
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(f"the API server did not answer: {str(error) or 'timed out'}") from error
+            cause = f"the API server did not answer: {str(error) or 'timed out'}"
+            raise ApiError(f"{method} {path}", cause) from error
         if response.status >= HTTPStatus.BAD_REQUEST:
-            raise ApiError(_complaint(data), response.status)
-        answer: Json = json.loads(data)
+            raise ApiError(f"{method} {path}", _complaint(data), response.status)
+        try:
+            answer: Json = json.loads(data)
+        except ValueError:
+            raise ApiError(f"{method} {path}", "the answer is not JSON", response.status) from None
         return answer
 
 
@@ -172,7 +199,7 @@ def _complaint(data: bytes) -> str:
     try:
         return str(json.loads(data)["message"])
     except (ValueError, KeyError, TypeError):
-        return data[:200].decode(errors="replace").strip()
+        return " ".join(data[:200].decode(errors="replace").split())
 
 
 def _pool_path(name: PoolName) -> str:

@@ -10,18 +10,21 @@ POOL_LABEL = f"{GROUP}/pool"
 CREDENTIALS_ANNOTATION = f"{GROUP}/credentials"
 CONTAINER = "worker"
 METRICS_PORT = 9464
+# Fixed, so that an image whose USER is root or a name meets runAsNonRoot.
 USER_ID = 65532
+# In a pool's template this does what null does. Most tools strip a null before it reaches the operator.
+REMOVE = "<remove>"
 CA_FOLDER = "/var/run/queuety"
 CA_FILE = "ca.crt"
 # After the drain, the supervisor still has to stop its jobs and hand them back.
 HAND_BACK_SECONDS = 15
 
 
-def deployment(pool: Pool, *, replicas: int, credentials: str) -> Json:
+def deployment(pool: Pool, *, replicas: int, credentials: str, user_id: int | None = USER_ID) -> Json:
     """`credentials` is a digest of the pods' Secrets: a new one rolls the pods."""
     identity = {"name": CONTAINER, "env": [_value("QUEUETY_POD_TEMPLATE", template_key(pool))]}
     template = overlay(
-        _pod_template(pool),
+        _pod_template(pool, user_id),
         {
             "metadata": {"annotations": {CREDENTIALS_ANNOTATION: credentials}},
             "spec": {"containers": [identity]},
@@ -56,12 +59,14 @@ def deployment(pool: Pool, *, replicas: int, credentials: str) -> Json:
 
 def template_key(pool: Pool) -> str:
     """The key under which this pool's current pods publish their catalog."""
-    text = json.dumps([pool.uid, _pod_template(pool)], sort_keys=True)
+    text = json.dumps([pool.uid, _pod_template(pool, USER_ID)], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def overlay(base: Any, over: Any) -> Any:
-    """Maps recurse, lists of named items merge by name, null removes, and anything else replaces."""
+    """Maps recurse, lists of named items merge by name, null and REMOVE remove, and all else replaces."""
+    if over == REMOVE:
+        return None
     if isinstance(over, dict):
         below = base if isinstance(base, dict) else {}
         merged = below | {key: overlay(below.get(key), value) for key, value in over.items()}
@@ -91,7 +96,7 @@ def _labels(pool: Pool) -> dict[str, str]:
     }
 
 
-def _pod_template(pool: Pool) -> Json:
+def _pod_template(pool: Pool, user_id: int | None) -> Json:
     spec = pool.spec
     volumes: list[Json] = [{"name": "tmp", "emptyDir": {}}]
     if ca := spec.database.ca_secret_ref:
@@ -120,8 +125,8 @@ def _pod_template(pool: Pool) -> Json:
             "imagePullSecrets": [{"name": secret.name} for secret in spec.image_pull_secrets] or None,
             "securityContext": {
                 "runAsNonRoot": True,
-                "runAsUser": USER_ID,
-                "runAsGroup": USER_ID,
+                "runAsUser": user_id,
+                "runAsGroup": user_id,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
         },
@@ -181,6 +186,8 @@ def _environment(pool: Pool) -> list[Json]:
     if spec.concurrency:
         # Not a flag: an image from before this setting would refuse to start.
         env.append(_value("QUEUETY_WORKER_CONCURRENCY", str(spec.concurrency)))
+    if spec.stale_timeout_seconds:
+        env.append(_value("QUEUETY_STALE_TIMEOUT", str(spec.stale_timeout_seconds)))
     if database.url:
         env.append(_value("QUEUETY_DATABASE_URL", database.url))
     if database.url_secret_ref:

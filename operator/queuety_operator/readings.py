@@ -1,17 +1,20 @@
 """What the operator learns from a pool's database, and the queries' order."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from queuety.checks import MAX_SECONDS
 from queuety.errors import DatabaseUnavailable, QueuetyError, SchemaError, SettingsError
 from queuety.models import Catalog, fold
 from queuety.policy.scaling import Backlog, Load
+from queuety.settings import Settings
 from queuety.storage import backlog, queue_counts, workers
 from queuety.storage.session import Session
 from queuety.storage.workers import Worker
 from queuety_operator.manifests import template_key
-from queuety_operator.spec import Pool
+from queuety_operator.spec import Pool, PoolSpec
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,11 @@ class Reader:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self._template = template_key(pool)
-        self._backlog = backlog.BacklogReader(pool.spec.queues, php_workers=not pool.owns_pods)
+        self._backlog = backlog.BacklogReader(
+            pool.spec.queues,
+            php_workers=not pool.owns_pods,
+            stale_timeout=_stale_timeout(pool.spec),
+        )
         self._concurrency: int | None = None  # kept for the time at zero pods
 
     def read(self, db: Session) -> Reading:
@@ -106,3 +113,12 @@ class Reader:
         """Given all the queues that pools serve in this database, it also looks at the others."""
         buried = sum(queue_counts.buried(db, queue) for queue in self.pool.spec.queues)
         return Census(buried, {} if served is None else queue_counts.ready_elsewhere(db, served))
+
+
+def _stale_timeout(spec: PoolSpec) -> float:
+    """As the pool's workers have it. They refuse to start on a bad value, and that is reported."""
+    given = {variable["name"]: variable.get("value") for variable in spec.env}.get("QUEUETY_STALE_TIMEOUT")
+    with suppress(ValueError):
+        if given and 0 < float(given) <= MAX_SECONDS:
+            return float(given)
+    return spec.stale_timeout_seconds or Settings().stale_timeout

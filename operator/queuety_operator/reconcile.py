@@ -1,46 +1,40 @@
-"""One pass over one pool: observe, plan, apply, report."""
+"""One pass over one pool: observe, plan, apply."""
 
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import TypeVar
 
 from queuety.storage import workers
 from queuety.storage.session import Session
 from queuety_operator import retirement, sizing, status
-from queuety_operator.cache import Logins, Timer, Workload
-from queuety_operator.cluster import Cluster, Event
+from queuety_operator.cache import Logins, Workload
+from queuety_operator.cluster import Cluster
 from queuety_operator.credentials import Credentials
 from queuety_operator.databases import PoolDatabase, Target
 from queuety_operator.objects import Deployment
+from queuety_operator.publisher import Publisher
 from queuety_operator.readings import Cause, Fault, Reader, Reading
-from queuety_operator.spec import Json, Pool
+from queuety_operator.spec import Pool
 from queuety_operator.status import Problem, Report
 
 T = TypeVar("T")
 
-log = logging.getLogger("queuety.operator")
-
-FIGURES_SECONDS = 3.0
 CHEAPEST = "-1000000"
 
 
 class Reconciler:
-    def __init__(self, cluster: Cluster, pool: Pool, written: Json) -> None:
+    def __init__(self, cluster: Cluster, pool: Pool, publisher: Publisher, user_id: int | None) -> None:
         self._cluster = cluster
         self._logins = Logins(cluster)
         self._target: Target | None = None
-        self._written = written
-        self._figures = Timer(FIGURES_SECONDS)
-        self._drain_warning: Event | None = None
-        self.workload = Workload(cluster)
+        self._publisher = publisher
+        self.workload = Workload(cluster, user_id)
         self.database = PoolDatabase(pool.id.namespace)
         self.reader = Reader(pool)
         self.report: Report | None = None
 
-    async def reconcile(self, pool: Pool, rival: Problem | None, *, afresh: bool) -> None:
+    async def reconcile(self, pool: Pool, rival: Problem | None, *, afresh: bool) -> Report:
         """`rival` is another pool's claim to the Deployment. With `afresh`, nothing is taken as known."""
         if pool != self.reader.pool:
             self.reader, afresh = Reader(pool), True
@@ -58,7 +52,7 @@ class Reconciler:
                 await self._apply_template(report, logins)
             report = await self._apply_size(report)
         self.report = report
-        await self._publish(report)
+        return report
 
     async def query(self, work: Callable[[Session], T]) -> T | Fault:
         if self._target is None:
@@ -92,7 +86,7 @@ class Reconciler:
             digest = (before and before.credentials) or ""
         await self.workload.apply(report.pool, digest=digest, replicas_if_new=report.size.pods)
         if not before and self.workload.deployment and report.size.pods:
-            await self._announce(report.pool, status.resized(0, report.size.pods, report.size))
+            await self._publisher.announce(report.pool, status.resized(0, report.size.pods, report.size))
 
     async def _apply_size(self, report: Report) -> Report:
         pool, reading, deployment = report.pool, report.reading, self.workload.deployment
@@ -114,7 +108,9 @@ class Reconciler:
             step = retirement.foreign_step(report.size.pods, deployment, reading)
         if step.replicas != deployment.replicas:
             await self.workload.scale(pool, deployment, step.replicas)
-            await self._announce(pool, status.resized(deployment.replicas, step.replicas, report.size))
+            await self._publisher.announce(
+                pool, status.resized(deployment.replicas, step.replicas, report.size)
+            )
         return replace(report, deployment=self.workload.deployment, waiting=step.waiting)
 
     async def _mark(self, report: Report, reading: Reading, step: retirement.Step) -> Fault | None:
@@ -135,23 +131,6 @@ class Reconciler:
             if cost != pod.deletion_cost and CHEAPEST in (cost, pod.deletion_cost):
                 await self._cluster.set_deletion_cost(report.pool, pod.name, cost)
         return None
-
-    async def _publish(self, report: Report) -> None:
-        pool, old = report.pool, self._written
-        new = status.status(report, old, datetime.now(UTC))
-        if status.differs(new, old, in_figures=self._figures.due):
-            await self._cluster.write_status(pool, new)
-            self._written = new
-            self._figures.restart()
-            for warning in status.warnings(new, old):
-                await self._announce(pool, warning)
-        if (short := status.short_drain(pool, report.reading)) and short != self._drain_warning:
-            self._drain_warning = short
-            await self._announce(pool, short)
-
-    async def _announce(self, pool: Pool, event: Event) -> None:
-        log.log(logging.WARNING if event.warning else logging.INFO, "%s: %s", pool.id, event.message)
-        await self._cluster.post(pool, event)
 
 
 def _standing_back(report: Report, problem: Problem) -> Report:

@@ -1,15 +1,16 @@
 """The running operator: kopf's watches, which feed the pools' tasks, and the HTTP endpoints."""
 
-import itertools
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, cast
 
 import kopf
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from queuety_operator.cluster import Cluster
+from queuety_operator.cluster import COMPONENT, Cluster
+from queuety_operator.failures import Pauses
+from queuety_operator.manifests import POOL_LABEL, USER_ID
 from queuety_operator.metrics import PoolCollector
 from queuety_operator.spec import API_VERSION, PLURAL
 from queuety_operator.tasks import PoolTasks
@@ -20,7 +21,7 @@ async def serve(namespaces: Sequence[str], port: int) -> None:
     async with Cluster.connect() as cluster:
         # Without its definition or its Role, kopf would watch nothing and look healthy.
         await cluster.check_access(namespaces)
-        tasks = PoolTasks(cluster)
+        tasks = PoolTasks(cluster, None if await cluster.assigns_user_ids() else USER_ID)
         async with _endpoints(tasks, port):
             await kopf.operator(
                 registry=_handlers(tasks),
@@ -28,6 +29,8 @@ async def serve(namespaces: Sequence[str], port: int) -> None:
                 namespaces=namespaces,
                 clusterwide=not namespaces,
                 standalone=True,
+                # Or kopf looks up the user's name, and an assigned user id has none.
+                identity=cast(Any, COMPONENT),
             )
 
 
@@ -56,8 +59,11 @@ def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # it would watch namespaces and CRDs, which takes a ClusterRole
     settings.posting.enabled = False
+    # The API server filters, so that the operator's memory does not grow with others' Deployments.
+    settings.watching.label_selectors["apps/v1", "deployments"] = POOL_LABEL
+    settings.watching.reconnect_backoff = 1
     # kopf gives up, and ends the process, when these run out.
-    settings.networking.error_backoffs = itertools.repeat(2)
+    settings.networking.error_backoffs = Pauses()
     settings.networking.request_timeout = 30
     settings.networking.connect_timeout = 10
     return settings

@@ -53,6 +53,7 @@ class PoolSpec(Shape, frozen=True):
     drain_seconds: int
     suspend: bool
     concurrency: int | None = None
+    stale_timeout_seconds: int | None = None
     target_ref: Reference | None = None
     image: str | None = None
     image_pull_policy: str | None = None

@@ -45,9 +45,6 @@ def status(report: Report, previous: Json, now: datetime) -> Json:
         ("Ready", _unready(report, database), Problem("Ready", "The pool follows its queues.")),
         ("DatabaseReachable", database, Problem("Connected", "The database can be read.")),
     )
-    since = {
-        (old["type"], old["status"]): old["lastTransitionTime"] for old in previous.get("conditions", ())
-    }
     return {
         "replicas": deployment.pods if deployment else 0,
         "readyReplicas": deployment.ready if deployment else 0,
@@ -57,16 +54,19 @@ def status(report: Report, previous: Json, now: datetime) -> Json:
         "reason": _reason(report),
         "observedGeneration": report.pool.generation,
         "conditions": [
-            {
-                "type": kind,
-                "status": str(not problem),
-                "reason": str((problem or fine).reason),
-                "message": (problem or fine).message[:_LONGEST_MESSAGE],
-                "observedGeneration": report.pool.generation,
-                "lastTransitionTime": since.get((kind, str(not problem)), timestamp(now)),
-            }
+            _condition(kind, problem or fine, not problem, report.pool, previous, now)
             for kind, problem, fine in conditions
         ],
+    }
+
+
+def stalled(pool: Pool, problem: Problem, previous: Json, now: datetime) -> Json:
+    """After passes that did not finish. All but the cause stays as it was last seen."""
+    others = [old for old in previous.get("conditions", ()) if old["type"] != "Ready"]
+    return previous | {
+        "reason": "The operator cannot follow this pool; its Ready condition says why.",
+        "observedGeneration": pool.generation,
+        "conditions": [_condition("Ready", problem, False, pool, previous, now), *others],
     }
 
 
@@ -99,6 +99,20 @@ def short_drain(pool: Pool, reading: Reading | None) -> Event | None:
     length = "with no time limit" if limit is None else f"for {limit:g} s"
     message = f"A job may run {length}, but drainSeconds is {drain}: a rollout or eviction can restart it."
     return Event("DrainTooShort", message, warning=True, once=True)
+
+
+def _condition(kind: str, cause: Problem, holds: bool, pool: Pool, previous: Json, now: datetime) -> Json:
+    since = {
+        (old["type"], old["status"]): old["lastTransitionTime"] for old in previous.get("conditions", ())
+    }
+    return {
+        "type": kind,
+        "status": str(holds),
+        "reason": str(cause.reason),
+        "message": cause.message[:_LONGEST_MESSAGE],
+        "observedGeneration": pool.generation,
+        "lastTransitionTime": since.get((kind, str(holds)), timestamp(now)),
+    }
 
 
 def _reason(report: Report) -> str:

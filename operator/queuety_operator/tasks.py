@@ -1,25 +1,25 @@
 """A task for each pool. kopf's own timers and daemons would put a finalizer on it."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from queuety.storage import workers
 from queuety_operator.cache import RESYNC_SECONDS, Timer
 from queuety_operator.cluster import ApiError, Cluster
+from queuety_operator.failures import Failures
+from queuety_operator.publisher import Publisher
 from queuety_operator.readings import Census, Fault
 from queuety_operator.reconcile import Reconciler
 from queuety_operator.spec import Pool, PoolName
 from queuety_operator.status import Problem
 
-log = logging.getLogger("queuety.operator")
-
 WITNESS_SECONDS = 1.0
 CENSUS_SECONDS = 10.0
-# Whatever the interval, a pool that is changing size or failing is looked at this often.
+# Whatever the interval, a pool that is changing size is looked at this often.
 BUSY_SECONDS = 1.0
 SHORTEST_PAUSE = 0.1
 # Every request of a pass has a timeout, and together they stay far below this.
@@ -29,8 +29,10 @@ STUCK_SECONDS = 600.0
 class PoolTasks:
     """All the pools that this operator serves."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, user_id: int | None) -> None:
+        """`user_id` is what pods run as, or None where the cluster assigns one."""
         self.cluster = cluster
+        self.user_id = user_id
         self._tasks: dict[PoolName, PoolTask] = {}
 
     def __iter__(self) -> Iterator["PoolTask"]:
@@ -85,9 +87,11 @@ class PoolTask:
         self._woken = asyncio.Event()
         self._resync = Timer(RESYNC_SECONDS)
         self._turned_at = time.monotonic()
-        self._complaint: str | None = None
+        self._failures = Failures(pool.id, "Scaling")
+        self._status_failures = Failures(pool.id, "Writing the status")
+        self._publisher = Publisher(tasks.cluster, pool, status)
         self.pool = pool
-        self.reconciler = Reconciler(tasks.cluster, pool, status)
+        self.reconciler = Reconciler(tasks.cluster, pool, self._publisher, tasks.user_id)
         self.census: Census | None = None
         self.passes = 0
         self.reconciled_at = time.time()  # from the start, so that a pool that never succeeds alerts too
@@ -111,7 +115,8 @@ class PoolTask:
             started = self._turned_at = time.monotonic()
             self._woken.clear()
             pause = await self._pass()
-            await asyncio.sleep(SHORTEST_PAUSE)  # a rollout wakes the task many times a second
+            # Nothing cuts this short: a rollout, or a fight over the Deployment, wakes the task all the time.
+            await asyncio.sleep(max(SHORTEST_PAUSE, self._failures.pause))
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._woken.wait(), started + pause - time.monotonic())
 
@@ -122,21 +127,32 @@ class PoolTask:
                 if not await self._still_exists():
                     return 0
                 self._resync.restart()
-            await self.reconciler.reconcile(self.pool, self._tasks.rival(self.pool), afresh=afresh)
+            report = await self.reconciler.reconcile(self.pool, self._tasks.rival(self.pool), afresh=afresh)
+            self._failures.clear()
+            if await self._write_status(lambda: self._publisher.publish(report)):
+                self.passes += 1
+                self.reconciled_at = time.time()
         except Exception as error:  # one pool's failure must end neither its task nor any other
             self._resync.expire()
-            if isinstance(error, ApiError) and error.outdated:
-                return 0
-            if self._complaint != (complaint := str(error)):
-                self._complaint = complaint
-                log.error("%s: %s", self.pool.id, complaint, exc_info=not isinstance(error, ApiError))
-            return BUSY_SECONDS
-        self._complaint = None
-        self.passes += 1
-        self.reconciled_at = time.time()
-        interval, report = self.pool.spec.scaling.interval_seconds, self.reconciler.report
-        at_rest = report and report.deployment and report.deployment.replicas == report.size.pods
-        return interval if at_rest else min(interval, BUSY_SECONDS)
+            if problem := self._failures.note(error):
+                await self._write_status(partial(self._publisher.publish_failure, self.pool, problem))
+            return 0
+        interval = self.pool.spec.scaling.interval_seconds
+        at_rest = report.deployment and report.deployment.replicas == report.size.pods
+        return interval if at_rest and not self._status_failures.pause else min(interval, BUSY_SECONDS)
+
+    async def _write_status(self, write: Callable[[], Awaitable[None]]) -> bool:
+        """It backs off by itself, so that a status that cannot be written slows no scaling."""
+        if self._status_failures.pause:
+            return False
+        try:
+            await write()
+        except ApiError as error:
+            self._resync.expire()  # the pool may be gone
+            self._status_failures.note(error)
+            return False
+        self._status_failures.clear()
+        return True
 
     async def _still_exists(self) -> bool:
         if body := await self._tasks.cluster.pool(self.pool.id):

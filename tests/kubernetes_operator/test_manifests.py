@@ -94,6 +94,19 @@ def test_a_template_adds_to_the_pod_and_cannot_take_it_out_of_the_pool():
     assert pod["spec"]["securityContext"]["runAsNonRoot"]
 
 
+def test_a_default_is_removed_without_a_null_which_kubectl_apply_would_strip():
+    worker = {"name": "worker", "livenessProbe": "<remove>"}
+    pod = template(template={"spec": {"shareProcessNamespace": "<remove>", "containers": [worker]}})["spec"]
+    assert template()["spec"].keys() - pod.keys() == {"shareProcessNamespace"}
+    assert container().keys() - pod["containers"][0].keys() == {"livenessProbe"}
+
+
+def test_a_user_id_in_the_template_holds_where_the_cluster_would_assign_one():
+    shop = pool(template={"spec": {"securityContext": {"runAsUser": 1000}}})
+    pod = manifests.deployment(shop, replicas=1, credentials="", user_id=None)["spec"]["template"]["spec"]
+    assert pod["securityContext"]["runAsUser"] == 1000
+
+
 @pytest.mark.parametrize(
     ("base", "over", "merged"),
     [
@@ -118,6 +131,11 @@ def test_concurrency_reaches_the_workers_as_a_setting():
     assert container(concurrency=50)["args"] == container()["args"]
 
 
+def test_so_does_the_stale_timeout():
+    assert Settings.load(environment(staleTimeoutSeconds=3600)).stale_timeout == 3600
+
+
 def test_a_pool_that_uses_no_new_field_keeps_its_released_pod_template():
     """Another template would roll every pool's pods when the operator is upgraded."""
     assert manifests.template_key(pool()) == "90b942b2ee73dd2470e5e0402458bcbf"
+    assert template()["spec"]["securityContext"]["runAsUser"] == 65532  # for an image whose USER is root

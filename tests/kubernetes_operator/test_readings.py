@@ -115,6 +115,27 @@ def test_a_target_deployment_is_sized_in_slots_and_grows_when_its_workers_are_sh
     assert pods_for(database, theirs) == 1 + 6
 
 
+@pytest.mark.parametrize(
+    ("timeout", "silence", "abandoned"),
+    [(None, 500, False), (None, 700, True), (3600, 700, False), (60, 100, True)],
+)
+def test_a_targets_silent_job_runs_until_the_stale_timeout(sql, database, timeout, silence, abandoned):
+    theirs = pool(targetRef={"name": "theirs"}, staleTimeoutSeconds=timeout)
+    sql.insert(handler="job", status="processing", attempts=1)
+    sql.rows("UPDATE queuety_jobs SET reserved_at = UTC_TIMESTAMP() - INTERVAL %s SECOND", silence)
+    (job,) = database.run(Reader(theirs).read).backlog.running
+    assert job.abandoned == abandoned
+
+
+@pytest.mark.parametrize(("value", "abandoned"), [("3600", False), ("soon", True), ("inf", True)])
+def test_a_stale_timeout_in_the_pods_environment_holds_for_the_operator(sql, database, value, abandoned):
+    shop = pool(env=[{"name": "QUEUETY_STALE_TIMEOUT", "value": value}])
+    sql.insert(handler="job", status="processing", attempts=1)
+    sql.rows("UPDATE queuety_jobs SET reserved_at = UTC_TIMESTAMP() - INTERVAL 700 SECOND")
+    (job,) = database.run(Reader(shop).read).backlog.running
+    assert job.abandoned == abandoned
+
+
 def test_tables_of_version_1_are_read(empty_schema, monkeypatch):
     monkeypatch.setattr(migrations, "VERSION", 1)
     migrations.migrate(database := empty_schema.database, take_over=False)

@@ -1,0 +1,122 @@
+"""The operator's process, on a real database and a stand-in for the API server."""
+
+import base64
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness.waiting import eventually
+from tests.kubernetes_operator.api_server import TOKEN, ApiServer
+from tests.kubernetes_operator.builders import SCHEMA, with_defaults
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.api = ApiServer(folder, groups=["security.openshift.io/v1"])
+        self._log = folder / "log"
+        (folder / "token").write_text(TOKEN)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        host, api_port = self.api.server_address
+        with self._log.open("w") as log:
+            self.operator = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("in_a_pod.py"), "serve", f"--port={port}"],
+                env={"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": str(api_port)},
+                cwd=folder,
+                stderr=log,
+            )
+
+    def log(self):
+        return self._log.read_text()
+
+    def create(self, name, url, **spec):
+        secret = {"metadata": {"name": name}, "data": {"url": base64.b64encode(url.encode()).decode()}}
+        self.api.put("secrets", secret)
+        spec |= {"database": {"urlSecretRef": {"name": name, "key": "url"}}, "queues": [name]}
+        spec |= {"scaling": {"intervalSeconds": 0.25, "idleGraceSeconds": 0}}
+        spec |= {} if "targetRef" in spec else {"image": "shop:1"}
+        self.api.put(
+            "queuetypools", {"metadata": {"name": name}, "spec": with_defaults(spec, SCHEMA["spec"])}
+        )
+
+    def deploy(self, name, replicas):
+        spec = {"replicas": replicas, "template": {"metadata": {}}}
+        self.api.put("deployments", {"metadata": {"name": name}, "spec": spec})
+
+    def deployment(self, name):
+        return self.api.objects["deployments"].get(name, {}).get("spec", {})
+
+    def ready(self, name):
+        status = self.api.objects["queuetypools"][name].get("status", {})
+        return next(iter(status.get("conditions", ())), {"reason": None})
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("operator"))
+    try:
+        eventually(lambda: len(cluster.api.watches) == 2 or cluster.operator.poll() is not None)
+        assert cluster.operator.poll() is None, cluster.log()
+        yield cluster
+    finally:
+        cluster.operator.kill()
+        cluster.operator.wait()
+        cluster.api.close()
+
+
+@pytest.fixture
+def cluster(running, sql):
+    yield running
+    print(running.log())
+    running.api.answers.clear()
+    for name in list(running.api.objects["queuetypools"]):
+        running.api.delete("queuetypools", name)
+
+
+def test_on_openshift_pods_leave_their_user_id_to_the_cluster(cluster, sql):
+    cluster.create("assigned", sql.url)
+    pod = eventually(lambda: cluster.deployment("assigned"))["template"]["spec"]
+    assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+
+
+def test_others_deployments_are_never_sent_and_yet_a_target_is_followed(cluster, sql):
+    cluster.deploy("unrelated", 1)
+    cluster.deploy("theirs", 0)
+    cluster.create("aimed", sql.url, targetRef={"name": "theirs"}, minReplicas=2)
+    eventually(lambda: cluster.deployment("theirs")["replicas"] == 2)
+
+    cluster.deploy("theirs", 0)
+    eventually(lambda: cluster.deployment("theirs")["replicas"] == 2, timeout=15)  # before the resync
+    assert not {"unrelated", "theirs"} & cluster.api.sent
+
+
+def test_answers_that_never_end_are_backed_off_from_and_told_until_they_do(cluster, sql):
+    api = cluster.api
+    stopping = {
+        "conflict": ("PATCH .*/deployments/conflict", 409),
+        "missing": ("PATCH .*/deployments/missing", 404),
+        "unrouted": ("GET .*/queuetypools/unrouted", 404),
+        "forbidden": ("GET .*/secrets/forbidden", 403),
+        "throttled": ("GET .*/deployments/throttled", 429),
+    }
+    mute = "PATCH .*/queuetypools/mute/status"
+    api.answers |= dict(stopping.values()) | {mute: 404, "POST .*/events": 403}
+    for name in (*stopping, "mute"):
+        cluster.create(name, sql.url)
+
+    for name, (request, status) in stopping.items():
+        eventually(lambda name=name: cluster.ready(name)["reason"] == "ApiFailing")
+        assert f"/{name} failed with {status}: it will not do" in cluster.ready(name)["message"]
+        assert cluster.log().count(f"store/{name}: Scaling fails") == 1
+        assert api.count(request) <= 8  # ten a second without a pause
+
+    eventually(lambda: "store/mute: Writing the status fails" in cluster.log())
+    assert "store/mute: Posting Events fails" in cluster.log()
+    assert cluster.deployment("mute")["replicas"] == 1
+    assert api.count(mute) <= 8
+
+    api.answers.clear()
+    eventually(lambda: {cluster.ready(name)["reason"] for name in (*stopping, "mute")} == {"Ready"})
