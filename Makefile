@@ -13,8 +13,15 @@ PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 SQL_TESTS := tests/storage tests/jobs tests/middleware tests/workflows/test_runs.py tests/schedules tests/wordpress \
 	tests/cli/test_queries.py tests/cli/test_actions.py tests/testing tests/worker/test_life_of_a_job.py \
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
+# Between them, these use every dependency.
+LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_session.py tests/test_settings.py \
+	tests/jobs/test_payload.py tests/policy/test_recurrence.py \
+	'tests/cli/test_terminal.py::test_top_is_live_and_shows_names_as_text[1]' \
+	tests/cli/test_terminal.py::test_flush_shows_progress_on_a_terminal_and_pipes_get_plain_text \
+	tests/cli/test_commands.py::test_from_empty_database_to_finished_job \
+	tests/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
 
-.PHONY: demo test test-mysql test-packages lint bench chaos chaos-quick e2e demo-cluster server
+.PHONY: demo test test-mysql test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -27,6 +34,9 @@ test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 
 test-packages: .venv/.develops server $(NEWEST_PYTHON)
 	$(PYTEST) --wheel-python=$(NEWEST_PYTHON) tests/packages
+
+test-lowest: .venv/lowest/.installed server
+	.venv/lowest/bin/python -m pytest -q -n 3 --dist loadfile $(LOWEST_TESTS)
 
 lint: .venv/.develops $(ACTIONLINT)
 	$(BIN)/ruff check
@@ -70,6 +80,15 @@ $(BIN)/pip:
 .venv/.benchmarks: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[benchmarks]'
 	@touch $@ .venv/.runs
+
+# It holds only the lowest versions, and takes all else from .venv.
+.venv/lowest/.installed: .venv/.develops scripts/lowest-versions
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		>"$$(echo $(@D)/lib/*/site-packages)/rest.pth"
+	$(BIN)/python scripts/lowest-versions >$(@D)/pins.txt
+	$(@D)/bin/python -m pip install -q --no-compile -r $(@D)/pins.txt
+	@touch $@
 
 .venv/peers/.installed: benchmarks/apps/peers.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(@D)
