@@ -8,6 +8,7 @@ import pytest
 
 from queuety.maintenance.waiters import LockReleaser
 from queuety.storage import problems
+from tests.cli.test_status import run_on
 from tests.harness.waiting import eventually
 
 
@@ -46,6 +47,7 @@ def test_a_missing_right_shows_in_readiness_metrics_and_log_until_it_is_granted(
     assert "queuety_logs" in cause
     assert pool.body("/readyz") == cause + "\n"
     assert pool.log.count(cause) == 1
+    assert f" is not ready: {cause}\n" in run_on(sql.url, "status")
     assert (pool.status("/healthz"), pool.metric("queuety_problems")) == (200, 1)
 
     sql.rows(f"GRANT INSERT ON queuety_logs TO {user}")

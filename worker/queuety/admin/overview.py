@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.models import Reason, fold
 from queuety.policy import scaling
-from queuety.storage import backlog, dependants, gates, old_transactions, queue_counts
+from queuety.storage import backlog, dependants, gates, old_transactions, problems, queue_counts
 from queuety.storage.old_transactions import OldTransaction
 from queuety.storage.php import activity
 from queuety.storage.session import Session
@@ -40,6 +40,14 @@ class QueueStatus:
     busy_slots: int
     held_slots: int  # they stay empty for lack of CPU or memory, or after a crash
     workers_short_of_cpu: int
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """An error that needs a person."""
+
+    cause: str
+    workers: list[str]  # those that report it; none if it keeps any worker from running
 
 
 def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -> list[QueueStatus]:
@@ -103,3 +111,12 @@ def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -
 def old_transaction(db: Session) -> OldTransaction | None:
     """The one that has kept the server from purging for longest, if that is long enough to slow claims."""
     return old_transactions.oldest(db, OLD_TRANSACTION_SECONDS)
+
+
+def problems_of(db: Session, queues: Sequence[QueueStatus]) -> list[Problem]:
+    found = [Problem(cause, workers) for cause, workers in problems.published(db).items()]
+    # Workers that cannot write lose their leases, and cannot tell why.
+    unattended = any((queue.ready or queue.running) and not queue.workers for queue in queues)
+    if unattended and (refusal := problems.write_refusal(db)):
+        found.append(Problem(refusal, []))
+    return found

@@ -7,7 +7,7 @@ import click
 
 from queuety.admin import overview
 from queuety.admin.fleet import Fleet
-from queuety.admin.overview import QueueStatus
+from queuety.admin.overview import Problem, QueueStatus
 from queuety.app import Queuety
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option, catalog_of
@@ -31,10 +31,11 @@ def status(queues: tuple[str, ...], form: str) -> None:
     """
     app = any_app()
     found, old = app._database.run(lambda db: (read(db, app, queues), overview.old_transaction(db)))
+    problems = app._database.run(lambda db: overview.problems_of(db, found))
     if form == "json":
-        return output.as_json({"queues": found, "old_transaction": old})
+        return output.as_json({"queues": found, "problems": problems, "old_transaction": old})
     click.echo("\n".join(output.aligned(*table(found))) if found else "There are no jobs and no workers.")
-    for remark in remarks(found, old):
+    for remark in remarks(found, problems, old):
         output.say(remark)
     return None
 
@@ -67,9 +68,18 @@ def _row(queue: QueueStatus) -> tuple[object, ...]:
     )
 
 
-def remarks(queues: Sequence[QueueStatus], old: OldTransaction | None) -> Iterator[str]:
+def remarks(
+    queues: Sequence[QueueStatus], problems: Sequence[Problem], old: OldTransaction | None
+) -> Iterator[str]:
+    for problem in problems:
+        if problem.workers:
+            first, *others = problem.workers
+            who = f"{first} and {count(len(others), 'other')} are" if others else f"{first} is"
+            yield f"Worker {who} not ready: {problem.cause}"
+        else:
+            yield f"No worker can run: {problem.cause}"
     for queue in queues:
-        yield from _remarks(queue)
+        yield from _remarks(queue, workers_can_run=all(problem.workers for problem in problems))
     if old:
         yield (
             f"Connection {old.connection_id} ({old.user}@{old.host}) has had a transaction open for"
@@ -78,9 +88,9 @@ def remarks(queues: Sequence[QueueStatus], old: OldTransaction | None) -> Iterat
         )
 
 
-def _remarks(queue: QueueStatus) -> Iterator[str]:
+def _remarks(queue: QueueStatus, *, workers_can_run: bool) -> Iterator[str]:
     name = queue.queue
-    if queue.ready and not queue.served and not queue.paused:
+    if queue.ready and not queue.served and not queue.paused and workers_can_run:
         if queue.php_idle_seconds is None:
             yield f"{name}: no worker serves it; start `queuety work --queue={shlex.quote(name)}`"
         else:
@@ -98,7 +108,7 @@ def _remarks(queue: QueueStatus) -> Iterator[str]:
         yield f"{name}: {count(number, 'job')} with the unknown handler {handler}; register that name"
     for handler in queue.paused_handlers:
         yield f"{name}: the handler {handler} is paused"
-    if queue.abandoned:
+    if queue.abandoned and workers_can_run:
         yield f"{name}: {count(queue.abandoned, 'running job')} whose worker is gone; see `queuety recover`"
     if queue.stranded:
         yield f"{name}: {count(queue.stranded, 'job')} waiting for one that is buried or gone"

@@ -76,7 +76,7 @@ def _screen(db: Session, app: Queuety, queues: tuple[str, ...]) -> list[_Line]:
     headline = f"Queuety at {now:%H:%M:%S} UTC: {rate:.1f} jobs a second and {failed} in the last 10 s"
     if (capacity := Capacity.of(serving)).slots > capacity.workers:
         headline += f"; {capacity.busy_slots} of {capacity.slots} slots in use"
-    remarks = status.remarks(found, overview.old_transaction(db))
+    remarks = status.remarks(found, overview.problems_of(db, found), overview.old_transaction(db))
     return [
         _Line(headline, "bold"),
         *_table(*status.table(found)),

@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from collections import defaultdict
 
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.maintenance.batches import BatchBreaker
@@ -39,7 +38,9 @@ class Maintainer:
         self._crashes = CrashHandler(context)
         self._opening, continual = _services(context)
         self._services = [self._crashes, BatchBreaker(context), OrphanReturner(context), *continual]
-        self._outages: dict[Service, Outage] = defaultdict(context.database.outage)
+        self._outages: dict[Service, Outage] = {}
+        for service in (*self._opening, *self._services):
+            self._outages[service] = Outage(context.shared.problems, peers=self._outages.values())
 
     def open(self) -> None:
         """Make first contact. Only a worker that is to stay waits for a database that is away."""

@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
 from queuety.errors import DatabaseError, DatabaseUnavailable, QueuetyError
@@ -27,9 +27,12 @@ class ProblemSink(Protocol):
 class Outage:
     """A run of failures: it spaces the retries out, and logs each cause once."""
 
-    def __init__(self, problems: ProblemSink | None = None) -> None:
+    def __init__(self, problems: ProblemSink | None = None, peers: Iterable["Outage"] = ()) -> None:
+        """A cause that one of its `peers` has just now is not logged again."""
         self._problems = problems
+        self._peers = peers
         self._complaint: str | None = None
+        self._logged = False
         self._first_at = self._last_at = 0.0
         self._pause = 0.0
 
@@ -45,16 +48,18 @@ class Outage:
         if self._problems and self._needs_a_person(error, self._problems.patience):
             if self._problems.show(complaint, shown_for):
                 log.error("%s (retrying)", complaint, exc_info=None if expected else error)
-        elif complaint != self._complaint:
+                self._logged = True
+        elif all(complaint != each._complaint for each in (self, *self._peers)):
             log.warning("%s (retrying)", complaint)
+            self._logged = True
         self._complaint = complaint
         self._pause = min(self._pause * 2 or 0.05, _LONGEST_PAUSE)
         return self._pause * random.uniform(0.5, 1)
 
     def end(self, news: str = "the database answers again") -> None:
-        if self._complaint:
+        if self._logged:
             log.info("%s", news)
-        self._complaint, self._pause = None, 0
+        self._complaint, self._logged, self._pause = None, False, 0
 
     def outlast(self, action: Callable[[], T], *, unless: tuple[type[DatabaseError], ...] = ()) -> T:
         while True:
