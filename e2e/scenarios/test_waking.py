@@ -1,9 +1,10 @@
 """What brings a pool back from zero pods, and what does not."""
 
+import json
 from contextlib import suppress
 
 from e2e.harness.pools import settings
-from e2e.harness.processes import ROOT, CommandFailed
+from e2e.harness.processes import ROOT, CommandFailed, run
 from e2e.harness.waiting import throughout, until
 from queuety.storage import migrations
 
@@ -80,6 +81,21 @@ def test_a_workflow_that_waits_for_a_signal_holds_no_pod(pool):
     pool.app.workflows.signal(1, "approved", {"by": "ada"})
     until(lambda: pool.app.workflows.get(1).state == {"steps": 2, "by": "ada"})
     pool.settle(0)
+
+
+def test_a_pool_at_zero_serves_its_queue_until_it_is_deleted(pool):
+    def served():
+        status = run(
+            *("env", f"QUEUETY_DATABASE_URL={pool.database.outside_url}"),
+            *("queuety", "status", "--queue=default", "--format=json"),
+        )
+        return json.loads(status)["queues"][0]["served"]
+
+    pool.create().settle(0)
+    until(lambda: not pool.pod_objects())
+    assert served()
+    pool.delete()
+    until(lambda: not served())
 
 
 def test_the_cronjob_works_a_queue_off_with_no_pool(pool):

@@ -42,9 +42,15 @@ class PoolDatabase:
     async def run(self, target: Target, work: Callable[[Session], T]) -> T | Fault:
         return await asyncio.wrap_future(self._thread.submit(self._run, target, work))
 
-    def close(self) -> None:
-        self._thread.submit(self._disconnect)
+    def close(self, last: Callable[[Session], None] | None = None) -> None:
+        """`last` is tried first, if there is a connection."""
+        self._thread.submit(self._close, last)
         self._thread.shutdown(wait=False)
+
+    def _close(self, last: Callable[[Session], None] | None) -> None:
+        if last and self._open:
+            self._run(self._open[0], last)
+        self._disconnect()
 
     def _run(self, target: Target, work: Callable[[Session], T]) -> T | Fault:
         try:

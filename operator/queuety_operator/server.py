@@ -50,7 +50,7 @@ def _handlers(tasks: PoolTasks) -> kopf.OperatorRegistry:
     @kopf.on.cleanup(registry=registry)
     async def stop(**_: Any) -> None:
         for task in list(tasks):
-            tasks.forget(task)
+            tasks.forget(task, deleted=False)
 
     return registry
 

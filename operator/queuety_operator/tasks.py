@@ -14,6 +14,7 @@ from queuety_operator.failures import Failures
 from queuety_operator.publisher import Publisher
 from queuety_operator.readings import Census, Fault
 from queuety_operator.reconcile import Reconciler
+from queuety_operator.service_mark import ServiceMark
 from queuety_operator.spec import Pool, PoolName
 from queuety_operator.status import Problem
 
@@ -44,18 +45,18 @@ class PoolTasks:
         gone = deleted or "deletionTimestamp" in body["metadata"]
         if task and task.pool.uid == pool.uid:
             if gone:
-                self.forget(task)
+                self.forget(task, deleted=True)
             elif pool.generation > task.pool.generation:
                 task.pool = pool
                 task.wake()
         elif not gone:
             if task:
-                self.forget(task)
+                self.forget(task, deleted=True)
             self._tasks[pool.id] = PoolTask(self, pool, dict(body.get("status", {})))
 
-    def forget(self, task: "PoolTask") -> None:
+    def forget(self, task: "PoolTask", *, deleted: bool) -> None:
         del self._tasks[task.pool.id]
-        task.cancel()
+        task.cancel(deleted=deleted)
 
     def deployment_changed(self, namespace: str, name: str) -> None:
         for task in self._scaling(namespace, name):
@@ -90,6 +91,7 @@ class PoolTask:
         self._failures = Failures(pool.id, "Scaling")
         self._status_failures = Failures(pool.id, "Writing the status")
         self._publisher = Publisher(tasks.cluster, pool, status)
+        self._mark = ServiceMark(pool.id)
         self.pool = pool
         self.reconciler = Reconciler(tasks.cluster, pool, self._publisher, tasks.user_id)
         self.census: Census | None = None
@@ -105,10 +107,10 @@ class PoolTask:
     def wake(self) -> None:
         self._woken.set()
 
-    def cancel(self) -> None:
+    def cancel(self, *, deleted: bool) -> None:
         for loop in self._loops:
             loop.cancel()
-        self.reconciler.database.close()
+        self.reconciler.database.close(self._mark.withdraw if deleted else None)
 
     async def _reconcile(self) -> None:
         while True:
@@ -158,7 +160,7 @@ class PoolTask:
         if body := await self._tasks.cluster.pool(self.pool.id):
             self._tasks.seen(body)
         else:
-            self._tasks.forget(self)
+            self._tasks.forget(self, deleted=True)
         return self in self._tasks
 
     async def _attend(self) -> None:
@@ -170,6 +172,8 @@ class PoolTask:
             first = sharing[:1] == [self]
             if first:
                 await self.reconciler.query(workers.stamp)
+            if sharing and (report := self.reconciler.report) and self._mark.due(report):
+                await self.reconciler.query(partial(self._mark.renew, pool=report.pool))
             if sharing and census.due:
                 census.restart()
                 await self._take_census(

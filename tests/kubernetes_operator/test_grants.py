@@ -8,6 +8,7 @@ import pytest
 
 from queuety import Queuety
 from queuety.errors import DatabaseError
+from queuety.models import Catalog
 from queuety.storage import migrations, workers
 from queuety.storage.address import Address
 from queuety.storage.database import Database
@@ -49,6 +50,7 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
 
 def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
     sql.insert(handler="job")
+    sql.database.run(lambda db: workers.publish(db, "t", "store/shop", Catalog({})))
     reader = Reader(pool())
 
     with closing(Database(Address.parse(login(sql, "operator")), "queuety_").connect()) as db:
@@ -59,5 +61,6 @@ def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
         workers.stamp(db)
         workers.retire(db, ["a"])
         workers.unretire(db, ["a"])
+        workers.mark_served(db, "store/shop", "t")
         with pytest.raises(DatabaseError, match="denied"):
             db.execute("UPDATE queuety_jobs SET payload = '[]'")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from queuety.models import Catalog, Handler
+from queuety.storage import workers
+from tests.cli.test_status import run_on
 from tests.harness.waiting import eventually
 from tests.kubernetes_operator.api_server import TOKEN, ApiServer
 from tests.kubernetes_operator.builders import SCHEMA, with_defaults
@@ -91,6 +94,20 @@ def test_others_deployments_are_never_sent_and_yet_a_target_is_followed(cluster,
     cluster.deploy("theirs", 0)
     eventually(lambda: cluster.deployment("theirs")["replicas"] == 2, timeout=15)  # before the resync
     assert not {"unrelated", "theirs"} & cluster.api.sent
+
+
+def test_status_says_that_a_deleted_pools_queue_is_unserved(cluster, sql):
+    cluster.create("leaving", sql.url, minReplicas=0)
+    (container,) = eventually(lambda: cluster.deployment("leaving"))["template"]["spec"]["containers"]
+    template = {each["name"]: each.get("value") for each in container["env"]}["QUEUETY_POD_TEMPLATE"]
+    catalog = Catalog({"job": Handler("job")}, queues=("leaving",))
+    sql.database.run(lambda db: workers.publish(db, template, "store/leaving", catalog))
+    sql.insert(handler="job", queue="leaving")
+    eventually(lambda: sql.rows("SELECT 1 FROM queuety_catalogs WHERE served_until > UTC_TIMESTAMP()"))
+    assert "no worker serves it" not in run_on(sql.url, "status")
+
+    cluster.api.delete("queuetypools", "leaving")
+    eventually(lambda: "leaving: no worker serves it" in run_on(sql.url, "status"))
 
 
 def test_answers_that_never_end_are_backed_off_from_and_told_until_they_do(cluster, sql):

@@ -15,6 +15,8 @@ from queuety.storage.session import NOW, PRECISELY_NOW, Session, later
 
 # A mark lapses unless the operator repeats it, so pods go back to work if the operator is gone.
 RETIREMENT_SECONDS = 60
+# Likewise, a pool that was deleted while the operator was away stops counting as serving its queues.
+SERVICE_SECONDS = 60
 _CATALOGS_KEPT_PER_POOL = 10
 
 
@@ -145,12 +147,40 @@ def catalogs(db: Session, template: str | None = None) -> dict[str, Catalog]:
     return {name: catalog for name, content in rows if (catalog := _readable(content))}
 
 
+def mark_served(db: Session, pool: str, template: str | None) -> None:
+    """Say that this pool starts pods of this template when needed, or with None that it starts none.
+
+    Repeat it within SERVICE_SECONDS to keep it in force.
+    """
+    # By key, so that the update waits for no other pool's rows.
+    if names := tuple(
+        name for (name,) in db.rows(f"SELECT template FROM {db.tables.catalogs} WHERE pool = %s", (pool,))
+    ):
+        db.execute(
+            f"UPDATE {db.tables.catalogs} SET served_until ="
+            f" IF(template = %s, {later(SERVICE_SECONDS)}, '1970-01-01') WHERE template IN %s",
+            (template, names),
+        )
+
+
 def current_catalogs(db: Session) -> list[Catalog]:
-    """Those of the living workers, and the latest of each pool, which may be at zero."""
+    """Those of the living workers, and of the pools that start one when needed.
+
+    A pool that no operator has marked, such as an older one, is taken to serve its latest.
+    """
+    of_pool = f"FROM {db.tables.catalogs} WHERE pool = c.pool"
+    latest = f"published_at = (SELECT MAX(published_at) {of_pool})"
+    marked = f"EXISTS (SELECT 1 {of_pool} AND served_until IS NOT NULL)"
+    try:
+        return _current_catalogs(db, f"served_until > {PRECISELY_NOW} OR ({latest} AND NOT {marked})")
+    except SchemaError:  # status also reads tables of version 1
+        return _current_catalogs(db, latest)
+
+
+def _current_catalogs(db: Session, served: str) -> list[Catalog]:
     rows = db.rows(
         f"SELECT content FROM {db.tables.catalogs} c WHERE EXISTS (SELECT 1 FROM {db.tables.workers}"
-        f"  WHERE COALESCE(template, name) = c.template AND lease_until > {PRECISELY_NOW})"
-        f" OR published_at = (SELECT MAX(published_at) FROM {db.tables.catalogs} WHERE pool = c.pool)"
+        f"  WHERE COALESCE(template, name) = c.template AND lease_until > {PRECISELY_NOW}) OR {served}"
     )
     return [catalog for (content,) in rows if (catalog := _readable(content))]
 

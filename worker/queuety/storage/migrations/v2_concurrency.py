@@ -15,6 +15,8 @@ STEPS = (
             "problems": "TEXT",  # errors that need a person, one on each line
         },
     ),
+    # Until when the operator would start a pod with this catalog. NULL if none has said so.
+    Table("catalogs", {"served_until": "DATETIME(6)"}),
     # A gate's starts are numbered, so that a check subtracts two positions and counts no rows.
     Table("rate_starts", {"position": "BIGINT UNSIGNED"}, {"idx_position": "gate, position"}),
 )

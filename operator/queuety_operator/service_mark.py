@@ -1,0 +1,48 @@
+"""The mark in a pool's database by which `queuety status` knows that the pool serves its queues at zero."""
+
+import logging
+from contextlib import suppress
+
+from queuety.errors import SchemaError
+from queuety.storage import workers
+from queuety.storage.server_errors import Denied
+from queuety.storage.session import Session
+from queuety_operator.cache import Timer
+from queuety_operator.manifests import template_key
+from queuety_operator.spec import Pool, PoolName
+from queuety_operator.status import Report
+
+log = logging.getLogger("queuety.operator")
+
+
+class ServiceMark:
+    def __init__(self, pool: PoolName) -> None:
+        self._pool = pool
+        self._renewal = Timer(workers.SERVICE_SECONDS / 4)
+        self._marked: tuple[int, bool] | None = None
+        self._warned = False
+
+    def due(self, report: Report) -> bool:
+        """At once when the pool has changed, or its first pod has published the catalog that is marked."""
+        state = (report.pool.generation, bool(report.reading and report.reading.published))
+        if not report.pool.owns_pods or (state == self._marked and not self._renewal.due):
+            return False
+        self._marked = state
+        self._renewal.restart()
+        return True
+
+    def renew(self, db: Session, pool: Pool) -> None:
+        self._write(db, None if pool.spec.suspend else template_key(pool))
+
+    def withdraw(self, db: Session) -> None:
+        self._write(db, None)
+
+    def _write(self, db: Session, template: str | None) -> None:
+        """Scaling needs neither the column, which tables of version 1 lack, nor the grant."""
+        try:
+            with suppress(SchemaError):
+                workers.mark_served(db, str(self._pool), template)
+        except Denied as error:
+            if not self._warned:
+                self._warned = True
+                log.warning("%s: `queuety status` will not notice when this pool goes: %s", self._pool, error)
