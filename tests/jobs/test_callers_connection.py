@@ -1,6 +1,9 @@
+import sqlite3
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pymysql
 import pytest
@@ -83,6 +86,7 @@ def test_django(sql):
     script = f"""
         import pymysql
         pymysql.install_as_MySQLdb()
+        from asgiref.sync import async_to_sync
         from django.conf import settings
         from django.db import connection, transaction
         from queuety import Queuety
@@ -95,11 +99,28 @@ def test_django(sql):
                 app.dispatch(name, unique=True)
                 transaction.set_rollback(name == "rolled_back")
         app.dispatch("outside", unique=True)
+        with transaction.atomic():
+            async_to_sync(app.adispatch)("rolled_back")
+            transaction.set_rollback(True)
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
     assert sql.column("SELECT handler FROM queuety_jobs ORDER BY id") == ["committed", "outside"]
 
 
-def test_an_engine_is_refused_as_no_connection(app):
-    with pytest.raises(UsageError, match="an open connection or session, not Engine"):
-        app.dispatch("a", connection=sqlalchemy.create_engine("mysql+pymysql://"))
+def test_what_we_cannot_write_through_is_refused(app, sql):
+    async def execute(*_): ...
+
+    sqlite, opened = sqlalchemy.create_engine("sqlite://"), []
+    pool = SimpleNamespace(connection=lambda: opened.append(sql.connect()) or opened[-1])
+    for connection, message in [
+        (sqlalchemy.create_engine("mysql+pymysql://"), "an open connection or session, not Engine"),
+        (pool, "an open connection or session, not SimpleNamespace"),
+        (sqlite3.connect(":memory:"), "a connection to sqlite3"),
+        (Session(sqlite), "a connection to sqlite"),
+        (MagicMock(), "stored no row"),
+        (SimpleNamespace(cursor=lambda: SimpleNamespace(execute=execute, close=list)), "adispatch"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            app.dispatch("a", connection=connection)
+    for connection in opened:
+        connection.close()

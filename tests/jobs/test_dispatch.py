@@ -1,11 +1,14 @@
-import datetime
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
 
+import numpy as np
 import pytest
 
-from queuety import DatabaseError, Priority, UsageError
+from queuety import DatabaseError, Defer, Priority, UsageError
 
 OPTIONS = ("queue", "priority", "max_attempts", "concurrency_group", "concurrency_limit", "cost_units")
 
@@ -50,10 +53,10 @@ def test_a_computed_group_is_written_at_dispatch_or_else_before_the_job_runs(app
 
 
 def test_times_are_utc_whatever_the_servers_zone(app, sql):
-    job = sql.job(app.dispatch("a", delay=datetime.timedelta(hours=1)))
-    now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
-    assert abs(job["created_at"] - now) < datetime.timedelta(minutes=5)
-    assert job["available_at"] - job["created_at"] == datetime.timedelta(hours=1)
+    job = sql.job(app.dispatch("a", delay=timedelta(hours=1)))
+    now = datetime.now(UTC).replace(tzinfo=None)
+    assert abs(job["created_at"] - now) < timedelta(minutes=5)
+    assert job["available_at"] - job["created_at"] == timedelta(hours=1)
 
 
 def test_users_text_stays_text(app, sql):
@@ -138,3 +141,53 @@ def test_an_app_survives_fork(app, sql):
             os._exit(2)
     assert os.waitpid(pid, 0)[1] == 0
     assert (session(), sql.count()) == (before, 1)
+
+
+def test_a_time_that_has_passed_is_due_now_and_a_later_one_is_kept_exactly(app, sql):
+    job = app.job(lambda: None, name="job")
+    now = datetime.now(ZoneInfo("Asia/Tokyo"))
+    for options in [{"delay": -0.2}, {"delay": timedelta.min}, {"at": now}, {"at": now.replace(year=1)}]:
+        job.options(**options).dispatch()
+    later = job.options(at=now + timedelta(hours=1)).dispatch()
+    assert app.worker().flush() == 4
+    assert sql.job(later)["not_before"].replace(tzinfo=UTC) == now + timedelta(hours=1)
+
+
+def test_a_job_that_defers_itself_to_a_time_that_has_passed_loses_no_attempt(app, sql):
+    waits = [-0.2]
+
+    @app.job(max_attempts=1)
+    def job():
+        if waits:
+            raise Defer(waits.pop())
+
+    job_id = job.dispatch()
+    app.worker().flush()
+    assert sql.state(job_id) == ("completed", 1)
+
+
+def test_numbers_of_numpy_and_decimals_are_numbers(app, sql):
+    first = app.dispatch("a", delay=Decimal("0.5"))
+    row = sql.job(app.dispatch("a", delay=np.float32(1), after=np.int64(first), cost_units=np.int8(2)))
+    assert (row["depends_on"], row["cost_units"]) == (first, 2)
+
+
+def test_a_mistaken_time_and_the_names_of_celery_get_their_cure(app):
+    job = app.job(lambda n=0: None, name="job")
+    for mistake, cure in [
+        (lambda: job.options(countdown=5), "use delay="),
+        (lambda: app.dispatch("job", eta=datetime.now(UTC)), "use at="),
+        (lambda: job.dispatch(countdown=5), r"use delay= in .options\(\)"),
+        (lambda: job.dispatch(queue="a"), r"options\(queue="),
+        (lambda: app.job(lambda: None, max_retries=2), "use max_attempts="),
+        (lambda: app.job(lambda: None, bind=True), "current_job"),
+        (lambda: job.options(at=datetime(2027, 1, 1)), "no time zone"),
+        (lambda: job.options(at=5), "for seconds use delay="),
+        (lambda: job.options(delay=datetime.now(UTC)), "use at="),
+        (lambda: job.options(delay=float("nan")), "length of time"),
+        (lambda: job.options(at=datetime.now(UTC), delay=1), "one of them"),
+    ]:
+        with pytest.raises(UsageError, match=cure):
+            mistake()
+    with pytest.raises(AttributeError, match=r"use \.dispatch"):
+        job.delay(1)

@@ -142,8 +142,3 @@ def test_a_class_with_no_init_of_its_own_is_converted_and_checked_too(app, base)
         app.dispatch("Close", {"day": "junk"})
     app.worker().flush()
     assert seen == [date(2027, 1, 31)]
-
-
-def test_equal_sets_make_one_unique_job(app):
-    assert list({0, 8}) != list({8, 0})
-    assert len({app.dispatch("a", {"ids": ids}, unique=True) for ids in ({0, 8}, {8, 0})}) == 1

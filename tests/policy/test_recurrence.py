@@ -53,3 +53,18 @@ def test_an_interval_does_not_drift_and_skips_what_was_missed():
 def test_nonsense_is_refused(cron, every, zone, message):
     with pytest.raises(UsageError, match=message):
         Recurrence.of(cron, every, zone)
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("0 9 * * sat-sun", "0 9 * * 6,0"),
+        ("0 9 * * Friday-Monday", "0 9 * * 5,6,0,1"),
+        ("0 9 * * 7-2", "0 9 * * 0,1,2"),
+        ("0 22-2/2 30-1 nov-feb *", "0 22,0,2 30,31,1 11,12,1,2 *"),
+        ("0 9 * January, sept tues, thurs", "0 9 * jan,sep tue,thu"),
+        ("*/5 9-17 l * mon-fri", "*/5 9-17 l * mon-fri"),
+    ],
+)
+def test_cron_is_read_as_people_write_it(typed, read):
+    assert Recurrence.of(typed, None, "UTC").cron == read

@@ -311,7 +311,7 @@ def test_mistakes_are_refused_where_they_are_written(app, sql, step):
         (flow.parallel, "needs steps"),
         (lambda: flow.then(lambda state: None), "give it @app.step"),
         (lambda: flow.then(app.job(lambda: None, name="job")), "give it @app.step"),
-        (lambda: flow.delay(-1), "length of time"),
+        (lambda: flow.delay("soon"), "length of time"),
         (lambda: app.step(lambda: None, name="b"), "must take the state"),
         (lambda: app.dispatch("a", {}), "is a workflow step"),
         (lambda: app.workflow("w", max_cost_units=0), "max_cost_units"),

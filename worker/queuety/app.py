@@ -117,6 +117,12 @@ class Queuety:
         """Store a job, given as an instance of a job class or by name, and return its id."""
         return self._dispatcher.one(*self._request(job, payload, options))
 
+    async def adispatch(
+        self, job: object, payload: Mapping[str, object] | None = None, **options: Unpack[DispatchOptions]
+    ) -> int:
+        """`dispatch`, for async code and async connections."""
+        return await self._dispatcher.aone(*self._request(job, payload, options))
+
     def schedule(
         self,
         job: object,
@@ -147,6 +153,16 @@ class Queuety:
         """Store a job for each payload, all or none, and return how many payloads there were."""
         request, _ = self._request(job, {}, options)
         return self._dispatcher.many(request, payloads)
+
+    async def adispatch_many(
+        self,
+        job: str | Job[..., Any] | type,
+        payloads: Iterable[Mapping[str, object]],
+        **options: Unpack[DispatchOptions],
+    ) -> int:
+        """`dispatch_many`, for async code and async connections. The payloads are read on another thread."""
+        request, _ = self._request(job, {}, options)
+        return await self._dispatcher.amany(request, payloads)
 
     def on_worker_start(self, hook: H) -> H:
         """Run this in each worker process before its first job."""

@@ -2,8 +2,10 @@
 
 import difflib
 import reprlib
-from collections.abc import Collection, Iterable, Sequence
-from datetime import timedelta
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from numbers import Integral, Real
 
 from queuety.errors import UsageError
 from queuety.models import MAX_CONCURRENCY, Backoff, Priority
@@ -14,7 +16,7 @@ MAX_SECONDS = 100 * 365 * 86400
 def name(what: str, value: object, longest: int) -> str:
     if not isinstance(value, str) or not value.strip():
         raise UsageError(f"{what} must be a non-empty string, not {reprlib.repr(value)}")
-    value = value.strip()
+    value = str.__str__(value).strip()
     if len(value) > longest:
         raise UsageError(f"{what} has {len(value)} characters; shorten it to at most {longest}")
     if not value.isprintable():
@@ -46,19 +48,43 @@ def queues(value: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def whole(what: str, value: object, most: int, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+    if isinstance(value, bool) or not isinstance(value, int | Integral) or not least <= int(value) <= most:
         raise UsageError(f"{what} must be a whole number from {least} to {most}, not {reprlib.repr(value)}")
-    return value
+    return int(value)
 
 
 def seconds(what: str, value: object, *, positive: bool = False) -> float:
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_SECONDS:
+    length = _length(value)
+    if length is None or not 0 <= length <= MAX_SECONDS:
         raise UsageError(f"{what} must be a length of time from 0 to 100 years, not {reprlib.repr(value)}")
-    if positive and not value:
+    if positive and not length:
         raise UsageError(f"{what} must be more than 0")
-    return float(value)
+    return float(length)
+
+
+def delay(what: str, value: object) -> float:
+    """One below zero, as a moment that has just passed gives, is no delay."""
+    length = _length(value)
+    return 0.0 if length is not None and length < 0 else seconds(what, value)
+
+
+def _length(value: object) -> float | None:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, Decimal):
+        return float(value)
+    return value if isinstance(value, int | float | Real) and not isinstance(value, bool) else None  # type: ignore[return-value]
+
+
+def moment(what: str, value: object) -> datetime | None:
+    """In UTC. None for one that is long past."""
+    if not isinstance(value, datetime):
+        raise UsageError(f"{what} must be a datetime, not {reprlib.repr(value)}; for seconds use delay=")
+    if value.utcoffset() is None:
+        raise UsageError(f"{what} has no time zone; give it one, as in datetime.now(UTC)")
+    if (ahead := value - datetime.now(UTC)) > timedelta(seconds=MAX_SECONDS):
+        raise UsageError(f"{what} must be within 100 years from now")
+    return None if ahead < timedelta(days=-1) else value.astimezone(UTC)
 
 
 def priority(value: object) -> Priority:
@@ -113,9 +139,18 @@ def own_group(handler_name: str) -> str:
     return group(handler_name[-191:])
 
 
-def known_options(what: str, given: Iterable[str], known: Collection[str], cure: str = "") -> None:
+def known_options(
+    what: str,
+    given: Iterable[str],
+    known: Collection[str],
+    cure: str = "",
+    instead: Mapping[str, str] | None = None,
+) -> None:
+    """`instead` has the cures for names that are no slips."""
     for option in given:
         if option not in known:
+            if instead and option in instead:
+                raise UsageError(f"there is no {what} {option}; {instead[option]}")
             nearest = difflib.get_close_matches(option, known, 1, 0.6 if cure else 0)
             raise UsageError(
                 f"there is no {what} {option}; {f'did you mean {nearest[0]}?' if nearest else cure}"

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Literal, Self
 
@@ -122,10 +123,11 @@ class NewJob(Struct, frozen=True):
     limits: Limits = Limits()
     delay: float = 0
     after: int | None = None
-    unique_hash: str | None = None
+    unique_keys: tuple[str, ...] = ()
     checked: bool = False
     has_failed_hook: bool = False
     run_id: int | None = None  # the workflow run that it is a step of
+    at: datetime | None = None  # in UTC; in the place of a delay
 
 
 class Claim(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Numbers in sentences."""
+"""Numbers and users' text in sentences."""
 
 
 def count(number: int, noun: str) -> str:
@@ -10,3 +10,7 @@ def span(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{int(seconds // size)}{unit}"
     return f"{int(seconds)}s"
+
+
+def shortened(text: str, most: int = 200) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[-most // 2 :]}"

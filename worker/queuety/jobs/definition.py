@@ -1,6 +1,7 @@
 """A job as its author defined it. Functions and classes come out in one shape."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from types import SimpleNamespace
@@ -9,11 +10,26 @@ from uuid import UUID
 
 from queuety import checks
 from queuety.errors import UsageError
+from queuety.jobs import celery
 from queuety.jobs.parameters import Arguments, Parameters
 from queuety.jobs.payload import Payload
 from queuety.models import Limits, Priority
 
 Seconds = float | timedelta
+
+# What PHP's classes call their limits, each with the option that it stands for.
+CLASS_LIMITS = {
+    "tries": "max_attempts",
+    "max_attempts": "max_attempts",
+    "timeout": "timeout",
+    "backoff": "backoff",
+    "concurrency_group": "concurrency_group",
+    "concurrency_limit": "concurrency_limit",
+    "cost_units": "cost_units",
+    "rate_limit": "middleware",
+}
+
+log = logging.getLogger("queuety")
 
 
 class Middleware(Protocol):
@@ -35,6 +51,7 @@ class JobOptions(TypedDict, total=False):
     cost_units: int
     middleware: Sequence[Middleware] | Callable[..., Iterable[Middleware]]
     failed: Callable[..., object] | None
+    injected: Sequence[str]
 
 
 class Needless(Exception):
@@ -46,15 +63,23 @@ class Definition:
 
     def __init__(self, target: Callable[..., Any], options: JobOptions, *, built_in: bool = False) -> None:
         """A job that is `built_in` runs none of the app's code, and so none of its middleware."""
-        checks.known_options("job option", options, JobOptions.__annotations__)
+        checks.known_options("job option", options, JobOptions.__annotations__, instead=celery.OPTIONS)
         _require_runnable(target)
         self.target = target
         self.built_in = built_in
         self.is_class = inspect.isclass(target)
+        if "name" not in options and not hasattr(target, "__name__"):
+            raise UsageError(f"a {type(target).__name__} has no name of its own; give the job a name=")
         self.name = checks.handler(options.get("name", getattr(target, "__name__", None)))
-        aliases = options.get("aliases", ())
-        self.aliases = tuple(map(checks.handler, [aliases] if isinstance(aliases, str) else aliases))
+        self.aliases = tuple(map(checks.handler, _names(options.get("aliases"))))
+        self.injected = _names(options.get("injected"))
         self.parameters = self._parameters()
+        for name in class_limits(target) if inspect.isclass(target) and not self.is_step else ():
+            if CLASS_LIMITS[name] not in options:
+                log.warning(
+                    "the attribute `%s` of job %s sets no limit; for one, write @app.job(%s=...)",
+                    *(name, self.name, CLASS_LIMITS[name]),
+                )
         self.queue = checks.queue(options.get("queue", "default"))
         self.priority = checks.priority(options.get("priority", Priority.LOW))
         self.max_attempts = checks.max_attempts(options.get("max_attempts", 3))
@@ -129,7 +154,7 @@ class Definition:
         return self.build(arguments()).failed(error)
 
     def _parameters(self) -> Parameters:
-        return Parameters(self.name, self.target)
+        return Parameters(self.name, self.target, self.injected)
 
     def _with_defaults(self, arguments: Arguments) -> Arguments:
         return self.parameters.of_instance(self.build(arguments)) if self.is_class else arguments
@@ -150,6 +175,19 @@ def middleware_list(layers: object) -> tuple[Middleware, ...]:
     return checked
 
 
+def class_limits(kind: type) -> dict[str, Any]:
+    """The attributes that are named as limits, but for methods and the defaults of arguments."""
+    arguments = inspect.signature(kind).parameters
+    found = {name: getattr(kind, name, None) for name in CLASS_LIMITS if name not in arguments}
+    return {
+        name: value for name, value in found.items() if isinstance(value, Seconds | int | str | list | tuple)
+    }
+
+
+def _names(given: Sequence[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
 def _require_runnable(target: object) -> None:
     if not callable(target):
         raise UsageError(f"a job must be a function or a class, not {target!r}; give options by keyword")
@@ -157,5 +195,6 @@ def _require_runnable(target: object) -> None:
     name = getattr(target, "__name__", target)
     if not callable(body):
         raise UsageError(f"job class {name} has no `handle` method; add one")
-    if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+    bodies = (body, type(body).__call__)
+    if any(map(inspect.isgeneratorfunction, bodies)) or any(map(inspect.isasyncgenfunction, bodies)):
         raise UsageError(f"job {name} is a generator, so calling it would run nothing; remove its `yield`")

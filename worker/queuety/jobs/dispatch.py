@@ -1,17 +1,19 @@
 """Turning a call into rows, on our own connection or inside the caller's transaction."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import IO, Any, Protocol, TypeVar
 
 import msgspec
 
 from queuety import checks
 from queuety.errors import PayloadError, UsageError
+from queuety.jobs import bridge, context
 from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchOptions, DispatchRequest, Prepared
 from queuety.models import UNFINISHED, JobStatus, NewJob
-from queuety.storage import jobs
+from queuety.storage import jobs, unique_keys
 from queuety.storage.callers_connection import CallerSession
 from queuety.storage.database import Database
 from queuety.storage.session import Session, Tables
@@ -41,29 +43,63 @@ class Dispatcher:
         self._database = database  # a callable, because a caller's connection needs no URL
         self._tables = tables
         self._connection = connection
+        self._may_isolate_snapshots: bool | None = None  # the server is asked once
         self.recorder: Recorder | None = None
         self.joins_callers = True  # false while a test has put the tables where no caller's connection leads
 
     def request(self, handler: str, options: DispatchOptions) -> DispatchRequest:
         return DispatchRequest(handler, self._registry.find(checks.handler(handler)), options)
 
-    def one(self, request: DispatchRequest, payload: object) -> int:
-        prepared = request.prepare(payload)
+    def one(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
+        return self._store(request, request.prepare(payload), self.connection(request.connection))
+
+    async def aone(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
+        store = partial(self._store, request, request.prepare(payload))
+        return await bridge.run(store, self.connection(request.connection))
+
+    def many(self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]]) -> int:
+        return self._store_all(request, payloads, self.connection(request.connection))
+
+    async def amany(self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]]) -> int:
+        store = partial(self._store_all, request, payloads)
+        return await bridge.run(store, self.connection(request.connection))
+
+    def connection(self, given: Any) -> Any:
+        """The caller's connection for a dispatch, if it has one."""
+        if self.recorder or not self.joins_callers:
+            return None
+        return self._connection() if given is None and self._connection else given
+
+    def write(self, connection: Any, work: Callable[[Session], T], *, atomic: bool) -> T:
+        """Do `work` in the caller's transaction, if there is one.
+
+        A caller in autocommit mode has none to join, and we may not start one on its connection. So work
+        that must be `atomic` then takes a transaction on ours.
+        """
+        if connection is not None:
+            session = CallerSession(connection, self._tables)
+            if not atomic or session.in_transaction():
+                return work(session)
+        return self._database().transact(work)
+
+    def _store(self, request: DispatchRequest, prepared: Prepared, connection: Any) -> int:
         if self.recorder:
             return self.recorder.record_job(request.row(prepared, request.after))
         if request.unique:
             self._database()  # `_status` needs it only for a duplicate: fail alike the first time
         return self.write(
-            request.connection,
+            connection,
             lambda db: self._insert(db, request.row(prepared, self._awaited(db, request.after))),
             atomic=request.unique,
         )
 
-    def many(self, request: DispatchRequest, many: Iterable[object]) -> int:
+    def _store_all(
+        self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]], connection: Any
+    ) -> int:
         """All payloads are checked, and spooled to bound memory, before the first is written."""
         with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
             count = 0
-            for count, payload in enumerate(many, 1):
+            for count, payload in enumerate(payloads, 1):
                 try:
                     spool.write(msgspec.json.encode(request.prepare(payload)) + b"\n")
                 except PayloadError as error:
@@ -82,34 +118,26 @@ class Dispatcher:
                 for prepared in _unspool(spool):
                     self.recorder.record_job(request.row(prepared, request.after))
             elif count:
-                self.write(request.connection, insert_all, atomic=True)
+                self.write(connection, insert_all, atomic=True)
             return count
 
-    def write(self, connection: Any, work: Callable[[Session], T], *, atomic: bool) -> T:
-        """Do `work` in the caller's transaction, if there is one.
-
-        A caller in autocommit mode has none to join, and we may not start one on its connection. So work
-        that must be `atomic` then takes a transaction on ours.
-        """
-        if not self.joins_callers:
-            connection = None
-        elif connection is None and self._connection:
-            connection = self._connection()
-        if connection is not None:
-            session = CallerSession(connection, self._tables)
-            if not atomic or session.in_transaction():
-                return work(session)
-        return self._database().transact(work)
-
     def _insert(self, db: Session, job: NewJob) -> int:
-        if job.unique_hash is None:
+        if not job.unique_keys:
             return jobs.insert(db, job)
-        earlier = jobs.lock_unique_key(db, job.unique_hash)
-        if earlier and self._status(db, earlier) in UNFINISHED:
-            return earlier
+        keys_db = self._past_the_snapshot(db)
+        for earlier in sorted(unique_keys.lock(keys_db, job.unique_keys)):
+            if not _is_dispatched_by(earlier, job) and self._status(db, earlier) in UNFINISHED:
+                return earlier
         job_id = jobs.insert(db, job)
-        jobs.assign_unique_key(db, job.unique_hash, job_id)
+        unique_keys.assign(keys_db, job.unique_keys, job_id)
         return job_id
+
+    def _past_the_snapshot(self, db: Session) -> Session:
+        if not isinstance(db, CallerSession):
+            return db
+        if self._may_isolate_snapshots is None:
+            self._may_isolate_snapshots = db.may_isolate_snapshots()
+        return db.without_snapshot_isolation() if self._may_isolate_snapshots else db
 
     def _awaited(self, db: Session, after: int | None) -> int | None:
         """The job to wait for, unless it has completed already."""
@@ -130,6 +158,12 @@ class Dispatcher:
             if status:
                 return status
         return jobs.status(db, job_id)
+
+
+def _is_dispatched_by(job_id: int, job: NewJob) -> bool:
+    """A running job is no duplicate of what it dispatches itself: that is its successor."""
+    attempt = context.attempt_if_any()
+    return attempt is not None and (attempt.claim.id, attempt.name) == (job_id, job.handler)
 
 
 def _unspool(spool: IO[bytes]) -> Iterator[Prepared]:

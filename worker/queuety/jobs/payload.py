@@ -1,8 +1,6 @@
 """Payloads as JSON text, within the limits of size and depth."""
 
-import hashlib
 import json
-import math
 import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,9 +8,10 @@ from typing import Any
 import msgspec
 
 from queuety.errors import PayloadError
-from queuety.models import MAX_PAYLOAD_BYTES, fold
-
-MAX_DEPTH = 64
+from queuety.jobs import arrival
+from queuety.jobs.plain import MAX_DEPTH, Flattener, NotJson, TooMany
+from queuety.models import MAX_PAYLOAD_BYTES
+from queuety.wording import shortened
 
 Payload = dict[str, Any]
 
@@ -22,52 +21,48 @@ _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds itself; flat
 def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
     if not isinstance(payload, Mapping):
         raise PayloadError(f"a {noun} must map names to values, not be {reprlib.repr(payload)}")
-    plain = {}
+    flattener, plain = Flattener(most_bytes), {}
     for key, value in payload.items():
         if not isinstance(key, str):
             raise PayloadError(f"{noun} keys must be strings, not {reprlib.repr(key)}")
         try:
-            # A set's order differs between processes, and equal payloads must be equal text.
-            ordered = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value
-            plain[key] = msgspec.to_builtins(ordered, str_keys=True)
-            key.encode()  # refuses a lone surrogate
-            _check(plain[key], 1)
+            plain[flattener.plain(key)] = flattener.plain(value)
         except RecursionError:
             raise PayloadError(f"{noun} field {reprlib.repr(key)} {_TOO_DEEP}") from None
-        except (TypeError, ValueError, msgspec.EncodeError) as error:
-            raise PayloadError(
-                f"{noun} field {reprlib.repr(key)} is not JSON ({error}); pass plain data, such as an id"
-            ) from None
+        except (TooMany, OverflowError):
+            raise _too_large(noun, f"has too many items in {reprlib.repr(key)}", most_bytes) from None
+        except (NotJson, TypeError, ValueError) as error:
+            problem = error if isinstance(error, NotJson) else NotJson(shortened(str(error)))
+            raise PayloadError(f"{noun} field {reprlib.repr(key)} {problem}") from None
     text = dump(plain)
     if len(text) > most_bytes:
-        raise PayloadError(
-            f"the {noun} is {len(text):,} bytes of JSON, past the limit of {most_bytes:,};"
-            " store the data elsewhere and pass its id"
-        )
+        raise _too_large(noun, f"is {len(text):,} bytes of JSON", most_bytes)
     return text
+
+
+def encode_unchanged(payload: Mapping[str, object], noun: str, most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
+    """For what is read as plain JSON, with no annotations to restore its types."""
+    text = encode(payload, noun, most_bytes)
+    for key, received in decode(text).items():
+        try:
+            arrival.require_equal(payload[key], received, annotated=False)
+        except arrival.Changed as change:
+            raise PayloadError(
+                f"{noun} field {reprlib.repr(key)}: {change.cause}; steps get plain JSON, so convert it first"
+            ) from None
+    return text
+
+
+def _too_large(noun: str, size: str, most_bytes: int) -> PayloadError:
+    return PayloadError(
+        f"the {noun} {size}, past the limit of {most_bytes:,} bytes; store the data elsewhere and pass its id"
+    )
 
 
 def dump(checked: Payload) -> str:
     """In ASCII, so that the text survives a caller's connection in any character set."""
     text = msgspec.json.encode(checked)
     return text.decode() if text.isascii() else json.dumps(checked, separators=(",", ":"))
-
-
-def _check(value: object, depth: int) -> None:
-    if isinstance(value, str):
-        if not value.isascii():
-            value.encode()
-    elif isinstance(value, float):
-        if not math.isfinite(value):
-            raise ValueError(f"JSON has no {value}")
-    elif isinstance(value, int):
-        if value.bit_length() > 10_000:
-            raise ValueError("the number is too long")
-    elif isinstance(value, dict | list | tuple):
-        if depth >= MAX_DEPTH:
-            raise RecursionError
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(item, depth + 1)
 
 
 def decode(text: str | bytes, parse: Callable[[str | bytes], object] = msgspec.json.decode) -> Payload:
@@ -82,8 +77,3 @@ def decode(text: str | bytes, parse: Callable[[str | bytes], object] = msgspec.j
     if not isinstance(payload, dict):
         raise PayloadError('the payload is not a JSON object; write it like {"name": "value"}')
     return payload
-
-
-def fingerprint(handler: str, payload: Payload) -> str:
-    """The same for equal payloads, whatever the order of their keys."""
-    return hashlib.sha256(json.dumps([fold(handler), payload], sort_keys=True).encode()).hexdigest()

@@ -1,16 +1,19 @@
 """Dispatch options, and how they combine with a job's own."""
 
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
+from queuety.jobs import celery, unique
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Definition, Seconds
 from queuety.models import Limits, NewJob, Priority
 
-Prepared = tuple[str, str | None, str | None]  # payload text, group, unique key
+Prepared = tuple[str, str | None, tuple[str, ...]]  # payload text, group, unique keys
 
 _NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
 
@@ -21,6 +24,7 @@ class DispatchOptions(TypedDict, total=False):
     queue: str | None
     priority: Priority | int | str | None
     delay: Seconds | None
+    at: datetime | None
     max_attempts: int | None
     unique: bool | None
     after: int | None
@@ -34,8 +38,14 @@ class DispatchRequest:
     """A handler with its options checked and settled, ready to make a row of each payload."""
 
     def __init__(self, handler: str, definition: Definition | None, options: DispatchOptions) -> None:
-        checks.known_options("dispatch option", options, DispatchOptions.__annotations__, _NOT_AN_OPTION)
+        checks.known_options(
+            "dispatch option", options, DispatchOptions.__annotations__, _NOT_AN_OPTION, celery.OPTIONS
+        )
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        if "delay" in given and "at" in given:
+            raise UsageError("delay= and at= both say when the job is due; give one of them")
+        if isinstance(given.get("delay"), datetime):
+            raise UsageError("delay must be a length of time; for a datetime use at=")
         self.connection = given.get("connection")
         self.unique = bool(given.get("unique"))
         self._definition = definition
@@ -58,7 +68,8 @@ class DispatchRequest:
             queue=checks.queue(given.get("queue", own.queue)),
             priority=checks.priority(given.get("priority", own.priority)),
             max_attempts=checks.max_attempts(given.get("max_attempts", own.max_attempts)),
-            delay=checks.seconds("delay", given.get("delay", 0)),
+            delay=checks.delay("delay", given.get("delay", 0)),
+            at=checks.moment("at", given["at"]) if "at" in given else None,
             after=checks.whole("after (a job id)", given["after"], 2**63) if "after" in given else None,
             limits=Limits(
                 None if group is None else checks.group(group),
@@ -71,24 +82,27 @@ class DispatchRequest:
     def after(self) -> int | None:
         return self._template.after
 
-    def prepare(self, payload: object) -> Prepared:
+    def prepare(self, payload: Mapping[str, object]) -> Prepared:
         """Check a payload as the worker will read it."""
         text = payloads.encode(payload)
         group = self._template.limits.group
         if self._definition:
-            arguments = self._definition.parameters.convert(payloads.decode(text), ignore_unknown=False)
+            arguments = self._definition.parameters.checked(payload, payloads.decode(text))
             if self._computes_group:
                 group = self._definition.group_for(arguments)
-        key = payloads.fingerprint(self._template.handler, payloads.decode(text)) if self.unique else None
-        return text, group, key
+        if not self.unique:
+            return text, group, ()
+        return text, group, unique.keys(self._template.handler, payloads.decode(text), self._definition)
 
-    def recurring_row(self, payload: object) -> NewJob:
+    def recurring_row(self, payload: Mapping[str, object]) -> NewJob:
         if self.unique or self.after or self.connection is not None:
             raise UsageError('a scheduled job takes no unique, after or connection; see overlap="skip"')
+        if self._template.at:
+            raise UsageError("a scheduled job takes no at=; its schedule says when it is due")
         return self.row(self.prepare(payload), None)
 
     def row(self, prepared: Prepared, after: int | None) -> NewJob:
-        text, group, key = prepared
+        text, group, keys = prepared
         job, limits = self._template, self._template.limits
         if group != limits.group:
             limits = replace(limits, group=group)
@@ -101,7 +115,8 @@ class DispatchRequest:
             limits,
             job.delay,
             after,
-            key,
+            keys,
             job.checked,
             job.has_failed_hook,
+            at=job.at,
         )

@@ -1,5 +1,6 @@
 """When a schedule is due. Moments are aware datetimes in UTC."""
 
+import re
 import reprlib
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -21,6 +22,17 @@ _NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _SHORTEST = 0.1
+
+_MONTHS = "january february march april may june july august september october november december"
+_WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
+# Of each field, its values in their order, and their names.
+_CYCLES = (
+    (range(60), ""),
+    (range(24), ""),
+    (range(1, 32), ""),
+    (range(1, 13), _MONTHS),
+    (range(7), _WEEKDAYS),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +57,12 @@ class Recurrence:
             if zone.key != "UTC":
                 raise UsageError("every= counts real time, and has no use for a timezone; use cron=")
             return cls(every=seconds)
-        text = " ".join(str(cron).lower().split())
+        text = re.sub(" ?, ?", ",", " ".join(str(cron).lower().split()))
         text = _NICKNAMES.get(text, text)
         try:
             if len(text.split()) != 5:
                 raise CronSimError("it needs five fields")
+            text = " ".join(map(_as_cron_reads, text.split(), _CYCLES))
             next(CronSim(text, datetime(2000, 1, 1, tzinfo=zone)))
         except (CronSimError, StopIteration) as error:
             raise UsageError(
@@ -71,3 +84,26 @@ class Recurrence:
 
     def __str__(self) -> str:
         return f"every {self.every:g} s" if self.every else f"{self.cron} ({self.timezone})"
+
+
+def _as_cron_reads(field: str, cycle: tuple[range, str]) -> str:
+    """Shorten names such as monday, and spell out a range that goes round, such as fri-mon or 22-2."""
+    values, names = cycle[0], cycle[1].split()
+    numbers = {name[:3]: value for name, value in zip(names, values, strict=False)}
+
+    def shorten(word: re.Match[str]) -> str:
+        return word[0][:3] if any(name.startswith(word[0]) for name in names) else word[0]
+
+    def unroll(part: str) -> str:
+        if not (
+            span := re.fullmatch(r"([0-9]{1,2}|[a-z]{3})-([0-9]{1,2}|[a-z]{3})(?:/([1-9][0-9]?))?", part)
+        ):
+            return part
+        first, last = (int(end) if end.isdigit() else numbers.get(end, -1) for end in span.group(1, 2))
+        highest = 7 if len(values) == 7 else values[-1]  # Sunday is 0 and 7
+        if not values[0] <= last < first <= highest:
+            return part
+        around = (*range(first, values.stop), *range(values.start, last + 1))
+        return ",".join(map(str, around[:: int(span[3] or 1)]))
+
+    return ",".join(map(unroll, re.sub("[a-z]{4,}", shorten, field).split(",")))

@@ -1,11 +1,12 @@
 """Inserting jobs, and changing them on a user's word."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import lru_cache
 
 from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Limits, NewJob
 from queuety.storage.dependants import PARKED
-from queuety.storage.session import NOW, Session, by_ids, id_list, later, whole_second
+from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, later, whole_second
 from queuety.storage.statuses import BURIED, FAILED, PENDING
 
 _ROWS_PER_INSERT = 1000
@@ -34,9 +35,15 @@ def _chunks(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
         yield chunk
 
 
-def due(delay: float) -> tuple[str, str]:
-    """SQL for `available_at`, which has whole seconds because PHP reads it, and for `not_before`."""
-    return (whole_second(later(delay)), later(delay)) if delay else (NOW, "NULL")
+def due(when: float | datetime) -> tuple[str, str]:
+    """SQL for `available_at`, which has whole seconds because PHP reads it, and for `not_before`.
+
+    `when` is a delay, or a moment in UTC. One that has passed earns no place ahead of other jobs.
+    """
+    if isinstance(when, datetime):
+        moment = f"GREATEST(TIMESTAMP '{when:%Y-%m-%d %H:%M:%S.%f}', {PRECISELY_NOW})"
+        return whole_second(moment), moment
+    return (whole_second(later(when)), later(when)) if when else (NOW, "NULL")
 
 
 def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
@@ -44,13 +51,13 @@ def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
     args: list[object] = []
     for job in jobs:
         args += (job.payload, job.queue, job.handler)
-        if job.unique_hash:
-            args.append(job.unique_hash)
+        if job.unique_keys:
+            args.append(job.unique_keys[0])
         if job.limits.group:
             args.append(job.limits.group)
         terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook)
         alone = len(job.payload) > MAX_BATCHED_BYTES
-        rows.append(_row(*terms, alone, job.run_id, job.after, job.delay, bool(job.unique_hash)))
+        rows.append(_row(*terms, alone, job.run_id, job.after, job.at or job.delay, bool(job.unique_keys)))
     return (
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, payload_hash, concurrency_group,"
         " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_alone,"
@@ -69,10 +76,10 @@ def _row(
     alone: bool,
     run_id: int | None,
     after: int | None,
-    delay: float,
+    when: float | datetime,
     unique: bool,
 ) -> str:
-    available_at, not_before = due(delay)
+    available_at, not_before = due(when)
     return (
         f"(%s,%s,%s,{'%s' if unique else 'NULL'},{'%s' if limits.group else 'NULL'},"
         f"{limits.limit or 'NULL'},{limits.cost:d},{priority:d},{max_attempts:d},{checked:d},"
@@ -119,22 +126,3 @@ def revive(db: Session, ids: Collection[int]) -> None:
             " reserved_at = NULL, failed_at = NULL, claimed_by = NULL"
             f" WHERE id IN ({id_list(ids)}) AND status IN ({PENDING}, {BURIED}, {FAILED})"
         )
-
-
-def lock_unique_key(db: Session, key: str) -> int | None:
-    """Lock the key until the transaction ends, and return the job that was last dispatched with it.
-
-    The keys have a table of their own, which settling never touches, so a caller's open transaction
-    holds up no worker.
-    """
-    db.execute(
-        f"INSERT INTO {db.tables.unique_keys} (hash) VALUES (%s) ON DUPLICATE KEY UPDATE hash = hash", (key,)
-    )
-    job_id: int | None = db.rows(
-        f"SELECT job_id FROM {db.tables.unique_keys} WHERE hash = %s FOR UPDATE", (key,)
-    )[0][0]
-    return job_id
-
-
-def assign_unique_key(db: Session, key: str, job_id: int) -> None:
-    db.execute(f"UPDATE {db.tables.unique_keys} SET job_id = %s WHERE hash = %s", (job_id, key))

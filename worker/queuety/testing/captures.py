@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
@@ -86,10 +87,12 @@ class _Recorder:
     def record_job(self, job: NewJob) -> int:
         jobs = self._captured.jobs
         job_id = len(jobs) + 1
-        if job.unique_hash and self._unique.setdefault(job.unique_hash, job_id) != job_id:
-            return self._unique[job.unique_hash]
+        if earlier := next((self._unique[key] for key in job.unique_keys if key in self._unique), None):
+            return earlier
+        self._unique |= dict.fromkeys(job.unique_keys, job_id)
         payload = payloads.decode(job.payload)
-        jobs.append(Dispatched(job_id, job.handler, payload, job.queue, job.priority, job.delay, job.after))
+        delay = max(0, (job.at - datetime.now(UTC)).total_seconds()) if job.at else job.delay
+        jobs.append(Dispatched(job_id, job.handler, payload, job.queue, job.priority, delay, job.after))
         return job_id
 
     def record_run(self, workflow: str, state: str) -> int:

@@ -105,7 +105,7 @@ def _run(
     if (definition := app._registry.find(name)) is None:
         raise UsageError(f"this app has no job {name}; import the module that defines it")
     plain = payloads.decode(text := payloads.encode(given))
-    arguments = {"state": plain} if definition.is_step else definition.arguments(plain, ignore_unknown=False)
+    arguments = {"state": plain} if definition.is_step else definition.parameters.checked(given, plain)
     claim = Claim(
         1, 1, definition.queue, definition.name, text, attempt, True, definition.group_for(arguments), 0
     )

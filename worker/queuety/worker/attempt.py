@@ -174,7 +174,7 @@ def _judge(attempt: Attempt, error: BaseException) -> Result:
         return replace(deferred, delay=error.delay, reason=error.reason)
     if isinstance(error, Defer):
         try:
-            return replace(deferred, delay=checks.seconds("Defer", error.seconds), reason=Reason.REQUESTED)
+            return replace(deferred, delay=checks.delay("Defer", error.seconds), reason=Reason.REQUESTED)
         except UsageError as nonsense:
             error = nonsense
     if isinstance(error, Interrupted):

@@ -1,13 +1,14 @@
 """Writing a plan down, and starting runs of it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
+from queuety.jobs import bridge
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Seconds
 from queuety.jobs.dispatch import Dispatcher
@@ -49,7 +50,7 @@ class Workflow:
         return self._with(ForEach(checks.name("the key of for_each", key, 255), self._call(step), into))
 
     def delay(self, seconds: Seconds) -> Self:
-        return self._with(Wait(None, checks.seconds("delay", seconds)))
+        return self._with(Wait(None, checks.delay("delay", seconds)))
 
     def wait_for_signal(self, name: str, *, timeout: Seconds | None = None) -> Self:
         """The signal's data is merged into the state. With no signal in time, the run fails."""
@@ -60,18 +61,28 @@ class Workflow:
         self, state: Mapping[str, object] | None = None, *, queue: str | None = None, connection: Any = None
     ) -> int:
         """Start a run, and return its id. `queue` beats the steps' own."""
-        if not self._stages:
-            raise UsageError(f"the workflow {self.name} is empty; use what .then(step) returns")
-        text = payloads.encode({} if state is None else state, "state", MAX_STATE_BYTES)
-        stages = _routed(self._stages, None if queue is None else checks.queue(queue))
-        if recorder := self._dispatcher.recorder:
-            return recorder.record_run(self.name, text)
-        return self._dispatcher.write(
-            connection, lambda db: progress.start(db, self.name, stages, self._max_cost, text), atomic=True
-        )
+        return self._starter(state, queue)(self._dispatcher.connection(connection))
+
+    async def adispatch(
+        self, state: Mapping[str, object] | None = None, *, queue: str | None = None, connection: Any = None
+    ) -> int:
+        """`dispatch`, for async code and async connections."""
+        return await bridge.run(self._starter(state, queue), self._dispatcher.connection(connection))
 
     def __repr__(self) -> str:
         return f"<workflow {self.name}>"
+
+    def _starter(self, state: Mapping[str, object] | None, queue: str | None) -> Callable[[Any], int]:
+        """Check a run, and return what starts it on a connection."""
+        if not self._stages:
+            raise UsageError(f"the workflow {self.name} is empty; use what .then(step) returns")
+        text = payloads.encode_unchanged({} if state is None else state, "state", MAX_STATE_BYTES)
+        stages = _routed(self._stages, None if queue is None else checks.queue(queue))
+        if recorder := self._dispatcher.recorder:
+            return lambda _: recorder.record_run(self.name, text)
+        return lambda connection: self._dispatcher.write(
+            connection, lambda db: progress.start(db, self.name, stages, self._max_cost, text), atomic=True
+        )
 
     def _with(self, stage: Stage) -> Self:
         longer = copy.copy(self)

@@ -38,7 +38,10 @@ class Workflows:
 
     def signal(self, run_id: int, name: str, data: Mapping[str, object] | None = None) -> None:
         """End the run's wait for this signal, now or when it gets there."""
-        name, text = checks.signal(name), payloads.encode({} if data is None else data, "signal's data")
+        name, text = (
+            checks.signal(name),
+            payloads.encode_unchanged({} if data is None else data, "signal's data"),
+        )
 
         def send(db: Session, progress: Progress) -> None:
             run = _unless(progress.run, "be signalled", Status.CANCELLED)

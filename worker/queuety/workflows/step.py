@@ -8,14 +8,14 @@ from typing import Any, Generic, TypeVar
 from queuety.errors import Bury, NewerRelease, PayloadError, UsageError
 from queuety.jobs import context
 from queuety.jobs import payload as payloads
-from queuety.jobs.definition import Definition, Needless
-from queuety.jobs.parameters import Arguments, Parameters
+from queuety.jobs.definition import Definition, JobOptions, Needless
+from queuety.jobs.parameters import Arguments, Parameters, signature
 from queuety.jobs.payload import Payload
 from queuety.middleware.gated import Blocked
 from queuety.models import Reason
 from queuety.storage import workflows
 from queuety.storage.session import Session
-from queuety.workflows import progress
+from queuety.workflows import progress, step_options
 from queuety.workflows.plan import MAX_STATE_BYTES, State
 
 R = TypeVar("R")
@@ -39,6 +39,11 @@ class Step(Generic[R]):
 class StepDefinition(Definition):
     is_step = True
     _last_input: tuple[object, str] | None = None
+
+    def __init__(self, target: Callable[..., Any], options: JobOptions, *, built_in: bool = False) -> None:
+        if inspect.isclass(target):
+            options = step_options.with_those_of_class(target, options)
+        super().__init__(target, options, built_in=built_in)
 
     def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
         if not isinstance(run_id := payload.get("run"), int):
@@ -83,9 +88,9 @@ class StepDefinition(Definition):
         try:
             if self.is_class:
                 inspect.signature(self.target).bind()
-                inspect.signature(self.target.handle).bind("self", "state")  # type: ignore[attr-defined]
+                signature(self.name, self.target.handle, self.injected).bind("self", "state")  # type: ignore[attr-defined]
             else:
-                inspect.signature(self.target).bind("state")
+                signature(self.name, self.target, self.injected).bind("state")
         except TypeError as error:
             raise UsageError(f"step {self.name} must take the state and nothing else ({error})") from None
         return Parameters(self.name, _pass)

@@ -1,0 +1,112 @@
+"""From plain JSON to the type that an argument's annotation names."""
+
+import sys
+import typing
+from collections import abc, deque
+from contextlib import suppress
+from datetime import date, datetime
+from functools import partial
+from types import UnionType
+from typing import Any
+
+import msgspec
+from msgspec import inspect as types
+
+from queuety.jobs import pydantic_models
+from queuety.jobs.plain import TEXTUAL
+
+Reader = abc.Callable[[object], object]  # raises msgspec.ValidationError
+
+
+def reader(annotation: Any) -> Reader:
+    """Raises TypeError for an annotation that no JSON can be converted to."""
+    if pydantic_models.are_named_in(annotation):
+        return pydantic_models.reader(annotation)
+    try:
+        return partial(_read, annotation, types.type_info(annotation))
+    except TypeError:
+        if typing.get_origin(annotation) not in (typing.Union, UnionType):
+            raise
+    # msgspec takes no union whose members look alike in JSON, such as `UUID | str`.
+    members = sorted(typing.get_args(annotation), key=lambda member: member is str)
+    return partial(_read_first, members, [reader(member) for member in members])
+
+
+def is_complete(annotation: Any) -> bool:
+    """Whether it gives the type of every part of a value. `dict` and `list[Any]` do not."""
+    if annotation in (Any, object, dict, list, tuple, set, frozenset):
+        return False
+    return all(map(is_complete, typing.get_args(annotation)))
+
+
+def _read(annotation: Any, kind: types.Type, plain: object) -> object:
+    try:
+        return _convert(plain, annotation)
+    except msgspec.ValidationError:
+        return _convert(_mend_empty_objects(plain, kind), annotation)
+
+
+def _read_first(members: list[Any], readers: list[Reader], plain: object) -> object:
+    if isinstance(plain, int | float | None) and type(plain) in members:
+        return plain
+    for member, read in zip(members, readers, strict=True):
+        if not (isinstance(plain, str) and str in members and member in (int, float, bool, type(None))):
+            with suppress(msgspec.ValidationError):
+                return read(plain)
+    names = " | ".join(getattr(member, "__name__", str(member)) for member in members)
+    raise msgspec.ValidationError(f"Expected `{names}`, got `{type(plain).__name__}`")
+
+
+def _convert(plain: object, annotation: Any) -> Any:
+    return msgspec.convert(plain, annotation, strict=False, dec_hook=_read_other)
+
+
+def _read_other(annotation: Any, plain: Any) -> object:
+    """The classes that msgspec leaves to us. It reports a ValueError or TypeError as a misfit."""
+    kind, parameters = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if kind in (abc.Iterable, deque):
+        items = _convert(plain, abc.Sequence[parameters or Any])  # type: ignore[misc]
+        return deque(items) if kind is deque else items
+    if isinstance(plain, kind):
+        return plain
+    if pydantic_models.are_named_in(kind):
+        return pydantic_models.reader(annotation)(plain)
+    if issubclass(kind, dict):
+        key, value = (*parameters, Any, Any)[:2]  # a Counter names only its keys
+        mapping = kind()
+        mapping.update(_convert(plain, dict[key, value]))  # type: ignore[valid-type]
+        return mapping
+    if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.ndarray | numpy.generic):
+        return numpy.array(plain) if kind is numpy.ndarray else kind(plain)
+    if issubclass(kind, date):
+        base = datetime if issubclass(kind, datetime) else date
+        return kind.fromisoformat(_convert(plain, base).isoformat())
+    if issubclass(kind, (*TEXTUAL, str, int, float)):
+        try:
+            return kind(_convert(plain, next((base for base in (int, float) if issubclass(kind, base)), str)))
+        except (LookupError, ArithmeticError, OSError):
+            raise ValueError(f"Invalid `{kind.__name__}`") from None
+    raise TypeError(f"a {kind.__name__} cannot be made from JSON; take plain data, such as its id")
+
+
+def _mend_empty_objects(value: object, kind: types.Type) -> object:
+    """PHP writes an empty object as []. Turn it back wherever the annotation wants an object."""
+    if isinstance(kind, types.Metadata):
+        return _mend_empty_objects(value, kind.type)
+    if isinstance(kind, types.UnionType):
+        if value == [] and any(isinstance(member, types.CollectionType) for member in kind.types):
+            return value
+        for member in kind.types:
+            value = _mend_empty_objects(value, member)
+    elif isinstance(kind, types.CollectionType) and isinstance(value, list):
+        return [_mend_empty_objects(item, kind.item_type) for item in value]
+    elif isinstance(kind, types.DictType | types.DataclassType | types.TypedDictType | types.StructType):
+        if not isinstance(value, dict):
+            return {} if value == [] else value
+        if isinstance(kind, types.DictType):
+            return {key: _mend_empty_objects(item, kind.value_type) for key, item in value.items()}
+        fields = {field.encode_name: field.type for field in kind.fields}
+        return {
+            key: _mend_empty_objects(item, fields.get(key, types.AnyType())) for key, item in value.items()
+        }
+    return value
