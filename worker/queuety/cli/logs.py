@@ -2,7 +2,9 @@
 
 import json
 import logging
+import os
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TextIO
@@ -11,6 +13,7 @@ from queuety.cli.output import plain
 from queuety.errors import JobTimeout
 from queuety.jobs import context
 from queuety.settings import Settings
+from queuety.worker.reporting import keep_logging
 
 # A pipe keeps a write of up to 4096 bytes whole, so the lines of two workers do not mix.
 _MOST_WAITING_CHARACTERS = 3000
@@ -18,11 +21,15 @@ _ABOUT = ("job_id", "handler", "queue", "attempt")
 
 
 def configure(settings: Settings) -> None:
-    """An app that has set up its own handlers keeps them."""
+    """An app that has set up its own handlers and levels keeps them, unless LOG_LEVEL is set."""
+    root, ours, level = logging.getLogger(), logging.getLogger("queuety"), settings.log_level.upper()
+    chosen = level != "INFO" or bool(os.environ.get("QUEUETY_LOG_LEVEL"))
     handler = _Handler(sys.stderr)
     handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
-    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler])
-    logging.getLogger("queuety").setLevel(settings.log_level.upper())
+    logging.basicConfig(level=level if chosen or root.level == logging.WARNING else None, handlers=[handler])
+    if chosen or not ours.level:
+        ours.setLevel(level)
+    keep_logging()
 
 
 class _Handler(logging.StreamHandler[TextIO]):
@@ -32,7 +39,7 @@ class _Handler(logging.StreamHandler[TextIO]):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            line = f"{self.format(record)}\n"
+            line = "" if _already_shown(record) else f"{self.format(record)}\n"
             if len(self._lines) + len(line) > _MOST_WAITING_CHARACTERS:
                 self._write()
             self._lines += line
@@ -47,6 +54,20 @@ class _Handler(logging.StreamHandler[TextIO]):
         lines, self._lines = self._lines, ""
         self.stream.write(lines)
         self.stream.flush()
+
+
+def _already_shown(record: logging.LogRecord) -> bool:
+    """By a handler on one of the app's loggers, which under `python app.py` would be the only one."""
+    logger: object = logging.root.manager.loggerDict.get(record.name)
+    while isinstance(logger, logging.Logger) and logger.parent:
+        for handler in logger.handlers:
+            # By its number, since the streams themselves are replaced after the import.
+            with suppress(AttributeError, OSError, ValueError):
+                on_console = isinstance(handler, logging.StreamHandler) and handler.stream.fileno() in (1, 2)
+                if on_console and record.levelno >= handler.level and handler.filter(record):
+                    return True
+        logger = logger.parent
+    return False
 
 
 def _about(record: logging.LogRecord) -> dict[str, object]:

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+from contextlib import closing
 
 import click
 
@@ -136,7 +137,8 @@ def dev(
     logs.configure(app._settings)
     with EmbeddedServer(DEV_URL_FILE.parent) as server:
         address = Address.parse(server.url)
-        migrations.migrate(Database(address, app._settings.table_prefix), take_over=False)
+        with closing(Database(address, app._settings.table_prefix)) as database:
+            migrations.migrate(database, take_over=False)
         log.info("the database is at %s, and its URL is in %s", address, DEV_URL_FILE)
         if not named_app():
             log.warning("no app is named, so no job will run; pass --app module:attribute")
@@ -165,9 +167,11 @@ def _supervise(app: Queuety, options: WorkerOptions) -> int:
     streams.prepare_for_jobs()
     logs.configure(app._settings)
     context = app._context(options)
+    app._database.close()  # what a dispatch at import has opened is of no use to a fork
     if options.mode is not Mode.FLUSH or not sys.stderr.isatty():
         return Supervisor(context).run()
     found = app._database.run(lambda db: status.read(db, app, options.queues))
+    app._database.close()
     ready = sum(queue.ready - sum(queue.unknown_handlers.values()) for queue in found if not queue.paused)
     progress = Progress(context, ready, capped=any(queue.capped for queue in found))
     for handler in logging.getLogger().handlers:

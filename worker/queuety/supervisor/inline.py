@@ -12,6 +12,7 @@ from queuety.shared_state.workers import Status
 from queuety.worker import callers_loop, process
 from queuety.worker.attempt import Interrupted
 from queuety.worker.context import Mode, WorkerContext, WorkerOptions
+from queuety.worker.reporting import keep_logging
 
 
 class Worker:
@@ -38,6 +39,7 @@ class Worker:
             self._context.flags.draining = True
 
     def _work(self, queues: str | Iterable[str], mode: Mode) -> int:
+        keep_logging()
         options = WorkerOptions(checks.queues(queues), mode, concurrency=self._concurrency, supervised=False)
         self._context = context = self._make_context(options)
         context.flags.draining |= self._stopped

@@ -12,6 +12,7 @@ from typing import NoReturn
 import psutil
 
 from queuety import lifeline
+from queuety.supervisor.inheritance import Inheritance
 
 log = logging.getLogger("queuety")
 
@@ -23,9 +24,12 @@ class Processes:
         """`disown` closes, in a new child, what is the parent's alone."""
         self._disown = disown
         self._lifelines: dict[int, tuple[int, int]] = {}
+        self._inheritance = Inheritance()
+        for warning in self._inheritance.warnings:
+            log.warning("%s", warning)
 
     def fork(self, main: Callable[[], None], on_stop_signal: Callable[[], None]) -> int:
-        _flush_output()
+        self._flush_output()
         gc.freeze()  # or a child's first collection would copy every page that it shares
         read_end, write_end = os.pipe()
         # Held until the child has its own handlers: the parent's would report them to the parent.
@@ -68,6 +72,7 @@ class Processes:
             lifeline.tie(read_end, os.getpid(), signal.SIGKILL)
             _close(write_end, *(end for ends in self._lifelines.values() for end in ends))
             signal.set_wakeup_fd(-1)
+            self._inheritance.adopt()
             self._disown()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _handle_stop_signals(lambda *_: on_stop_signal())
@@ -80,10 +85,16 @@ class Processes:
             log.exception("process %d ends with an error", os.getpid())
         finally:
             with suppress(BaseException):
-                _flush_output()
+                self._flush_output()
                 os.waitpid(-1, os.WNOHANG)  # raises if it has no subprocess, which saves looking for any
                 _kill_all(_descendants(os.getpid()))
             os._exit(code)
+
+    def _flush_output(self) -> None:
+        self._inheritance.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
 
 
 def _handle_stop_signals(handler: Callable[..., object] | signal.Handlers) -> None:
@@ -106,9 +117,3 @@ def _kill_all(processes: list[psutil.Process]) -> None:
 def _close(*descriptors: int) -> None:
     for descriptor in descriptors:
         os.close(descriptor)
-
-
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()

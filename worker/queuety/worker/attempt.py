@@ -49,7 +49,9 @@ class AttemptRunner:
         self._settings = worker_context.settings
         self._supervised = worker_context.options.supervised
         self._pid = os.getpid()
-        self._born_at = time.monotonic()
+        self._hooks_work = (
+            leftovers.work_in_pools() if self._supervised and self._registry.start_hooks else []
+        )
 
     def run(self, attempt: Attempt, job: Definition, scope: TaskScope, threads: Threads) -> Ending:
         began = time.monotonic()
@@ -130,7 +132,7 @@ class AttemptRunner:
     ) -> None:
         """The attempt lasts while any of it runs: its retry must not overlap it, nor its locks be freed."""
         attempt.time_limits.announce(passed)
-        leftovers.outlast(threads, calls, began - self._born_at)
+        leftovers.outlast(threads, self._hooks_work, calls, began)
         attempt.time_limits.announce(None)
 
 

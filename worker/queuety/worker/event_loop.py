@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
-from queuety.worker.leftovers import OUR_THREADS
+from queuety.worker.leftovers import OUR_CALL, OUR_THREADS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -62,6 +62,7 @@ class TaskScope:
 class _Threads(ThreadPoolExecutor):
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future = super().submit(function, *args, **kwargs)
+        setattr(future, OUR_CALL, True)
         if scope := _scope.get(None):
             scope.calls = scope.calls or WeakSet()
             scope.calls.add(future)

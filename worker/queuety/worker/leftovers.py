@@ -1,6 +1,7 @@
-"""What a job that passed its time limit has left running: threads, and processes in its worker's group."""
+"""What a job that passed its time limit has left running: threads, subprocesses, and work in pools."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Collection
@@ -10,24 +11,58 @@ from typing import Any
 
 import psutil
 
+from queuety.worker.heap import Heap
+
 OUR_THREADS = "queuety-"  # how their names begin
+OUR_CALL = "queuety_call"  # an attribute of each future of `asyncio.to_thread`, whose job is known
 
 _LOOK_SECONDS = 0.05
 _CLOCK_TICK = 0.01  # of a process's start time
 
 
+def work_in_pools() -> list[Any]:
+    """The results that pools of threads and processes still owe."""
+    pools = sys.modules.get("multiprocessing.pool")
+    results = (pools.ApplyResult, pools.IMapIterator) if pools else ()
+    return [result for result in Heap().of(Future, *results) if _is_owed(result)]
+
+
 def outlast(
-    threads_before: Collection[threading.Thread], calls: Collection[Future[Any]], since_fork: float
+    threads_before: Collection[threading.Thread],
+    work_before: Collection[object],
+    calls: Collection[Future[Any]],
+    began: float,
 ) -> None:
     """Return when they have ended. If they do not, the supervisor kills this worker, and them with it.
 
-    The job began `since_fork` seconds into this process. What is older is a hook's, or an earlier job's.
+    What is older than `began`, on the monotonic clock, is a hook's or an earlier job's.
     What is younger may be a neighbour's, but nothing tells that. `calls` are those of `asyncio.to_thread`.
+    A pool may be older than the job, so all of its work counts, but for the start hooks' `work_before`.
     """
     wait([call for call in calls if not call.cancel()])
-    began = psutil.Process().create_time() + since_fork - _CLOCK_TICK
-    while _has_thread(threads_before) or _has_subprocess(began):
+    since = _process_clock() - (time.monotonic() - began) - _CLOCK_TICK
+    while _has_thread(threads_before) or _has_subprocess(since):
         time.sleep(_LOOK_SECONDS)
+    # Only now, since one of those threads may have handed over more.
+    work = [result for result in work_in_pools() if result not in work_before]
+    while any(map(_is_owed, work)):
+        time.sleep(_LOOK_SECONDS)
+
+
+def _is_owed(result: Any) -> bool:
+    with suppress(AttributeError):  # another thread is still making it, or it is done with its pool
+        if isinstance(result, Future):
+            return not (result.done() or hasattr(result, OUR_CALL))
+        # `imap` has no public way to ask. Each kind of result leaves its pool's cache when it is complete.
+        return result._job in result._cache
+    return False
+
+
+def _process_clock() -> float:
+    """Now, as psutil gives start times. On Linux they go by a boot time that is cut to whole seconds."""
+    if sys.platform == "linux":
+        return psutil.boot_time() + time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time()
 
 
 def _has_thread(before: Collection[threading.Thread]) -> bool:

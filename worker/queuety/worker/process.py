@@ -14,6 +14,7 @@ from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import EventLoop, TaskScope, ThreadedEventLoop
 from queuety.worker.executor import ConcurrentExecutor, Executor
 from queuety.worker.interrupter import Interrupter
+from queuety.worker.reporting import keep_logging
 from queuety.worker.slots import SlotRunner
 from queuety.worker.worker import Worker
 
@@ -59,8 +60,11 @@ def _database_for_jobs(context: WorkerContext) -> Iterator[Database]:
 
 @contextmanager
 def _hooks(registry: Registry, loop: EventLoop) -> Iterator[None]:
-    for hook in registry.start_hooks:
-        loop.finish(TaskScope(), nullcontext(), hook())
+    try:
+        for hook in registry.start_hooks:
+            loop.finish(TaskScope(), nullcontext(), hook())
+    finally:
+        keep_logging()
     try:
         yield
     finally:

@@ -11,7 +11,16 @@ from queuety.worker.context import WorkerContext
 log = logging.getLogger("queuety")
 
 
+def keep_logging() -> None:
+    """By default `dictConfig` and `fileConfig` disable each logger that they do not name.
+
+    An app may call them at import, in a hook or in a job, as Alembic does.
+    """
+    log.disabled = False
+
+
 def report(context: WorkerContext, committed: Iterable[Settled], counters: Counters) -> None:
+    keep_logging()
     records = []
     for settled in committed:
         job, result = settled.job, settled.result
