@@ -9,6 +9,7 @@ from queuety.limits.memory import ProcessMemory
 from queuety.limits.resources import ResourceAdmission
 from queuety.middleware import RateLimited, UniqueJob
 from queuety.storage.connection import OwnSession
+from queuety.worker import lane_scanner
 from queuety.worker.claimer import Vacancy
 from queuety.worker.context import WorkerOptions
 from queuety.worker.fetcher import Fetcher
@@ -141,3 +142,23 @@ def test_a_quiet_pool_reads_once_for_all_workers_and_is_woken(site, sql, server)
         sql.rows("SET GLOBAL general_log = 0")
     site.dispatch_many("task", [{"until": "go"}] * 4, queue="b", delay=0.5)
     site.await_notes("start", 5, timeout=10)
+
+
+@pytest.mark.parametrize("page_rows", [2048, 32], ids=["in one fetch", "in several"])
+@pytest.mark.parametrize(
+    ("first", "later"), [({}, {"queue": "later"}), ({"priority": 1}, {})], ids=["queue", "priority"]
+)
+def test_strict_order_holds_behind_thousands_of_blocked_lanes(
+    app, sql, fetching, per_tenant, monkeypatch, first, later, page_rows
+):
+    monkeypatch.setattr(lane_scanner, "_MOST_PAGE_ROWS", page_rows)
+    app.dispatch_many(per_tenant, ({"n": n} for n in range(2000)), **first)
+    sql.rows(
+        "INSERT INTO queuety_jobs (handler, payload, status, queue, concurrency_group, reserved_at)"
+        " SELECT handler, payload, 'processing', 'elsewhere', concurrency_group, UTC_TIMESTAMP()"
+        " FROM queuety_jobs WHERE concurrency_group <> 'tenant 1900'"
+    )
+    runnable = sql.value("SELECT id FROM queuety_jobs WHERE concurrency_group = 'tenant 1900'")
+    others = [per_tenant.options(**later).dispatch(n) for n in (3000, 3001)]
+    worker = fetching(("default", "later"))
+    assert [eventually(lambda: worker.fetch(1))[0].id for _ in range(3)] == [runnable, *others]

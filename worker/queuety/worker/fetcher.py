@@ -62,7 +62,8 @@ class Fetcher:
         waits, fruitful, more = [self._scanner.seconds_left or None], 0, False
         for name, bookmark in self._scanner.ready(db, admission.closures.paused_queues):
             queue = self._queues.get(name) or self._queues.setdefault(name, QueueMemory(name))
-            search = QueueSearch(db, queue, bookmark, admission, claimer)
+            is_last = name == self._context.options.queues[-1]
+            search = QueueSearch(db, queue, bookmark, admission, claimer, is_last=is_last)
             search.run()
             waits.append(search.unfinished_for)
             fruitful += search.claimed > 0
@@ -70,6 +71,8 @@ class Fetcher:
                 more = bool(claimer.work) and not (
                     search.exhausted and len(self._context.options.queues) == 1
                 )
+                break
+            if search.holds_back:
                 break
         if admission.busy_gates:
             waits.append(0)

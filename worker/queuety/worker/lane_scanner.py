@@ -1,6 +1,8 @@
 """Going round the lanes behind blocked rows, a few pages in each fetch, so that the open ones take turns."""
 
+import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from queuety.storage import lanes
 from queuety.storage.lanes import Cursor, Head, Stretch
@@ -12,6 +14,15 @@ _PAGE_ROWS_A_JOB = 16
 _PAGES = 12
 _PAGES_BEFORE_NEWEST = 2
 _NEWEST = 32
+_TRUST_FACTOR = 9  # so full scans take a tenth of the time
+
+
+@dataclass(frozen=True, slots=True)
+class _FullScan:
+    """One that is under way."""
+
+    cursor: Cursor | None = None
+    seconds: float = 0
 
 
 class LaneScanner:
@@ -22,6 +33,8 @@ class LaneScanner:
         # Since the last claim: the priorities read from their start, and those read from start to end.
         self._begun: set[int] = set()
         self._lapped: set[int] = set()
+        self._full_scans: dict[int, _FullScan] = {}
+        self._blocked_until: dict[int, float] = {}
 
     def pages(
         self, db: Session, queue: str, priority: int, wanted: int, closed: Callable[[str], bool]
@@ -44,6 +57,25 @@ class LaneScanner:
                 if priority in self._begun:
                     self._lapped.add(priority)
                     return
+
+    def full_scan(self, db: Session, queue: str, priority: int) -> Iterator[list[Stretch]]:
+        """All lanes in large pages, until `is_blocked`. If the caller stops early, it starts anew."""
+        scan, began = self._full_scans.pop(priority, _FullScan()), time.monotonic()
+        cursor = scan.cursor
+        for _ in range(_PAGES):
+            page = lanes.page(db, queue, priority, cursor, _MOST_PAGE_ROWS)
+            yield [stretch for stretch in page if stretch.ready]
+            if sum(stretch.rows for stretch in page) < _MOST_PAGE_ROWS:
+                now = time.monotonic()
+                self._blocked_until[priority] = now + _TRUST_FACTOR * (scan.seconds + now - began)
+                self._lapped.add(priority)
+                return
+            cursor = Cursor(page[-1].head.handler, page[-1].head.limits.group)
+        self._full_scans[priority] = _FullScan(cursor, scan.seconds + time.monotonic() - began)
+
+    def is_blocked(self, priority: int) -> bool:
+        """Whether all of its lanes have been seen lately, so that later jobs may go first."""
+        return priority in self._lapped or time.monotonic() < self._blocked_until.get(priority, 0)
 
     def go_on_after(self, lane: Head, *, whole_handler: bool = False) -> None:
         self._cursors[lane.priority] = Cursor(lane.handler, lane.limits.group, whole_handler)

@@ -3,6 +3,8 @@
 1. While the rows at the front keep being admitted, lock the next ones outright.
 2. Otherwise read a window of rows with no lock, and lock those that may start.
 3. If the window has too few of those, go from lane to lane, which reads no blocked backlog.
+
+Jobs of a lower priority or a later queue wait until the third way has seen every lane.
 """
 
 import time
@@ -47,10 +49,19 @@ class QueueSearch:
     """For one queue, in one transaction."""
 
     def __init__(
-        self, db: Session, queue: QueueMemory, bookmark: Bookmark, admission: Admission, claimer: Claimer
+        self,
+        db: Session,
+        queue: QueueMemory,
+        bookmark: Bookmark,
+        admission: Admission,
+        claimer: Claimer,
+        *,
+        is_last: bool,
     ) -> None:
         self.exhausted = False  # it has claimed the last ready row
         self.unfinished_for: float | None = None  # when to look again, if it has not seen every lane
+        self.holds_back = False  # it may yet find a job, so later queues must wait
+        self._is_last = is_last
         self._db = db
         self._queue = queue
         self._bookmark = bookmark
@@ -109,6 +120,7 @@ class QueueSearch:
             queue.front = Front.OPEN
         elif (
             (singly or queue.front is Front.AT_LIMIT)
+            and not self.holds_back
             and self.claimed == from_front
             and self._at_limit(window)
         ):
@@ -135,10 +147,25 @@ class QueueSearch:
                     if claimer.last and any(stretch.head.id == claimer.last.id for stretch in page[:-1]):
                         queue.lanes.go_on_after(claimer.last)
                     return
+            if (priority or not self._is_last) and not self._rule_out(priority):
+                return
         if not all(map(queue.lanes.has_lapped, priorities)):
             self.unfinished_for = 0
         elif self.claimed == before:
             queue.lapped_in_vain_at = now
+
+    def _rule_out(self, priority: int) -> bool:
+        """Claim from the lanes that the round has not come to. Returns whether later jobs may go next."""
+        scanner = self._queue.lanes
+        if scanner.is_blocked(priority):
+            return True
+        for page in scanner.full_scan(self._db, self._queue.name, priority):
+            self._claim_from(page)
+            if self._claimer.done:
+                return False
+        if not scanner.is_blocked(priority):
+            self.holds_back, self.unfinished_for = True, 0
+        return not self.holds_back
 
     def _claim_from(self, page: list[Stretch]) -> None:
         """First one job from each lane, and then more from those that have more."""
