@@ -1,4 +1,5 @@
-from queuety.storage import retention
+from queuety.models import Catalog, Handler, Limits
+from queuety.storage import retention, workers
 from tests.harness.waiting import eventually
 
 OLD = "2020-01-01"
@@ -72,3 +73,27 @@ def test_deleting_most_of_a_table_waits_for_no_open_dispatch(app, sql, database)
         flow.dispatch(connection=caller)
         sweeps = (retention.completed_jobs(1, None), retention.unique_keys, retention.finished_runs(1, None))
         assert [retention.Sweeper(database, sweep).finish() for sweep in sweeps] == [400, 400, 20]
+
+
+def test_the_rows_of_a_handler_that_no_app_has_any_more_go_and_phps_stay(make_app, sql, database):
+    before, after = make_app(), make_app()
+    for name, queue in (("dropped", "default"), ("neighbours", "default"), ("by_cron", "other")):
+        before.job(lambda: None, name=name, queue=queue).dispatch()
+    after.dispatch("dropped")  # without knowledge of the job
+    before.workflow("w").delay(0).then(before.step(lambda state: None, name="step")).dispatch()
+    eventually(lambda: before.worker().flush("default,other") and not sql.count("status = 'pending'"))
+    neighbour = Catalog({"neighbours": Handler("neighbours", Limits(), ())})
+    database.run(lambda db: workers.publish(db, "template", "pool", neighbour))
+    for job_id in (completed(sql, "phps"), 9999):  # PHP has purged the second
+        for event in ("started", "completed"):
+            sql.insert("logs", handler="phps", job_id=job_id, event=event)
+    for table, column in (("jobs", "completed_at"), ("logs", "created_at"), ("flow_runs", "finished_at")):
+        sql.rows(f"UPDATE queuety_{table} SET {column} = %s", OLD)
+
+    after.job(lambda: None, name="new")
+    after.worker().flush()
+
+    kept = "SELECT handler FROM queuety_{} ORDER BY handler"
+    assert sql.column(kept.format("jobs")) == ["by_cron", "neighbours", "phps"]
+    assert sql.column(kept.format("logs")) == ["by_cron", "neighbours", *["phps"] * 4]
+    assert sql.column(kept.format("flow_runs")) == []

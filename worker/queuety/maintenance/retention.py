@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from queuety.maintenance.services import Service
+from queuety.models import fold
 from queuety.storage import abandoned, retention, schedules
 from queuety.storage.retention import Sweeper
 from queuety.worker.context import WorkerContext
@@ -30,12 +31,14 @@ def cleaners(context: WorkerContext) -> list[Service]:
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
         Cleaner(Sweeper(database, progress.fail_broken_runs).step),
     ]
+    # An app with no jobs has lost none.
+    queues = set(map(fold, context.options.queues)) if context.registry.own else set()
     for sweep, days in (
         (retention.completed_jobs, settings.retention_days),
         (retention.finished_runs, settings.retention_days),
         (retention.logs, settings.log_retention_days),
     ):
         if age := days * _DAY:
-            sweeper = Sweeper(database, sweep(age, context.catalog.handlers.keys()))
+            sweeper = Sweeper(database, sweep(age, context.catalog.handlers.keys(), queues))
             found.append(Cleaner(sweeper.step, min(max(age / 10, 1), _TIDY_SECONDS)))
     return found

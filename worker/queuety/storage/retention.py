@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from queuety.models import fold
-from queuety.storage import workflows
+from queuety.storage import published, workflows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
@@ -45,53 +45,62 @@ class Sweeper:
         return self._deleted
 
 
-def completed_jobs(age: float, handlers: Collection[str] | None) -> Sweep:
-    """Jobs completed more than `age` seconds ago that none waits for, of these folded handlers or of all."""
+def completed_jobs(age: float, handlers: Collection[str] | None, queues: Collection[str] = ()) -> Sweep:
+    """Jobs completed more than `age` seconds ago that none waits for, of these folded handlers or of all.
+
+    In these folded `queues` it also takes Python's jobs whose handler no app has any more.
+    """
 
     def sweep(db: Session, start: Row | None) -> Page:
         past = "AND (completed_at > %s OR completed_at = %s AND id > %s)" if start else ""
         rows = db.rows(
             f"SELECT id, handler, {NOT_PHPS_OWN} AND NOT EXISTS (SELECT 1 FROM {db.tables.jobs} waiting"
             f"  FORCE INDEX (idx_depends) WHERE waiting.depends_on = j.id AND waiting.status <> {COMPLETED}),"
-            f" completed_at FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
+            " completed_at, IF(checked OR claimed_by IS NOT NULL, queue, NULL)"
+            f" FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
             f" WHERE status = {COMPLETED} AND completed_at < {later(-age)} {past}"
             f" ORDER BY completed_at, id LIMIT {_PAGE}",
             start or (),
         )
-        deleted = _delete(db, db.tables.jobs, _expired(rows, handlers), f"status = {COMPLETED}")
+        expired = _expired(rows, handlers) + _orphaned(db, rows, handlers, queues)
+        deleted = _delete(db, db.tables.jobs, expired, f"status = {COMPLETED}")
         return Page(deleted, (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
     return sweep
 
 
-def logs(age: float, handlers: Collection[str] | None) -> Sweep:
+def logs(age: float, handlers: Collection[str] | None, queues: Collection[str] = ()) -> Sweep:
     """Ids rise with time, so the sweep needs no index, and ends at the first page with nothing old."""
 
     def sweep(db: Session, start: Row | None) -> Page:
         old = f"created_at < {later(-age)}"
         rows = db.rows(
-            f"SELECT id, handler, {old} AND {NOT_PHPS_OWN}, {old} FROM {db.tables.logs}"
-            f" WHERE id > %s ORDER BY id LIMIT {_PAGE}",
+            f"SELECT id, handler, {old} AND {NOT_PHPS_OWN}, {old},"
+            " IF(job_id IS NULL OR event = 'started', NULL, queue)"
+            f" FROM {db.tables.logs} WHERE id > %s ORDER BY id LIMIT {_PAGE}",
             start or (0,),
         )
         more = len(rows) == _PAGE and any(row[3] for row in rows)
-        return Page(_delete(db, db.tables.logs, _expired(rows, handlers)), rows[-1][:1] if more else None)
+        expired = _expired(rows, handlers) + _logged_by_python(db, _orphaned(db, rows, handlers, queues))
+        return Page(_delete(db, db.tables.logs, expired), rows[-1][:1] if more else None)
 
     return sweep
 
 
-def finished_runs(age: float, handlers: Collection[str] | None) -> Sweep:
+def finished_runs(age: float, handlers: Collection[str] | None, queues: Collection[str] = ()) -> Sweep:
     """Workflow runs that were completed or cancelled. A failed one stays, as a buried job does."""
 
     def sweep(db: Session, start: Row | None) -> Page:
         past = "AND (finished_at > %s OR finished_at = %s AND id > %s)" if start else ""
         rows = db.rows(
-            f"SELECT id, COALESCE(handler, '{workflows.TIMER}'), status <> 'failed', finished_at"
+            f"SELECT id, COALESCE(handler, '{workflows.TIMER}'), status <> 'failed', finished_at,"
+            # The queue of its first step.
+            " JSON_UNQUOTE(JSON_EXTRACT(JSON_EXTRACT(IF(JSON_VALID(plan), plan, '[]'), '$**.queue'), '$[0]'))"
             f" FROM {db.tables.flow_runs} FORCE INDEX (idx_finished) WHERE finished_at < {later(-age)} {past}"
             f" ORDER BY finished_at, id LIMIT {_PAGE}",
             start or (),
         )
-        for run_id in (expired := _expired(rows, handlers)):
+        for run_id in (expired := _expired(rows, handlers) + _orphaned(db, rows, handlers, queues)):
             workflows.delete(db, run_id)
         return Page(len(expired), (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
@@ -140,6 +149,32 @@ def lapsed_limits(db: Session, _start: Row | None) -> Page:
 
 def _expired(rows: Collection[Row], handlers: Collection[str] | None) -> list[int]:
     return [row[0] for row in rows if row[2] and (handlers is None or fold(row[1]) in handlers)]
+
+
+def _orphaned(
+    db: Session, rows: Collection[Row], handlers: Collection[str] | None, queues: Collection[str]
+) -> list[int]:
+    """Each row ends with its queue, or with None if it may be PHP's."""
+    if handlers is None:
+        return []
+    others = [
+        row for row in rows if row[2] and fold(row[1]) not in handlers and fold(row[-1] or "") in queues
+    ]
+    known = published.handlers(db) if others else ()
+    return [row[0] for row in others if fold(row[1]) not in known]
+
+
+def _logged_by_python(db: Session, ids: Collection[int]) -> list[int]:
+    """Only PHP logs the start of a job. And a job that is still there tells whose it is."""
+    if not ids:
+        return []
+    rows = db.rows(
+        f"SELECT l.id FROM {db.tables.logs} l LEFT JOIN {db.tables.jobs} j ON j.id = l.job_id"
+        f" WHERE l.id IN ({id_list(ids)}) AND (j.id IS NULL OR j.checked OR j.claimed_by IS NOT NULL)"
+        f" AND (SELECT 1 FROM {db.tables.logs} s FORCE INDEX (idx_job)"
+        "  WHERE s.job_id = l.job_id AND s.event = 'started' LIMIT 1) IS NULL"
+    )
+    return [log_id for (log_id,) in rows]
 
 
 def _delete(db: Session, table: str, ids: Collection[int], condition: str = "TRUE") -> int:
