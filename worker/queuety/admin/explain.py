@@ -34,7 +34,10 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
 
 def _running(job: JobRow, fleet: Fleet) -> str:
     if job.worker is None:
-        return "Another program runs it; it is recovered after QUEUETY_STALE_TIMEOUT of silence."
+        return (
+            "Another program runs it; it is recovered after QUEUETY_STALE_TIMEOUT of silence,"
+            " by PHP if no Python app knows its handler."
+        )
     if any(worker.identity.name == job.worker for worker in fleet.living):
         return f"It is running on worker {job.worker}."
     return f"Its worker {job.worker} is gone; another takes it back shortly, or `queuety recover` does."

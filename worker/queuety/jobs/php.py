@@ -1,4 +1,4 @@
-"""The reserved keys that PHP Queuety puts in a payload."""
+"""What PHP Queuety means by a row: the reserved keys of its payload, and its attempts."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +14,12 @@ T = TypeVar("T")
 
 RUNTIME_KEY = "__queuety_runtime"
 _RESERVED_KEYS = (RUNTIME_KEY, "__chain_catch", "__for_each")
+_DEFAULT_ATTEMPTS = 3
+
+
+def max_attempts(of_row: int, of_job: int, *, checked: bool) -> int:
+    """PHP writes the default on every row of a batch or chain, and leaves it to the class to know better."""
+    return of_job if of_row == _DEFAULT_ATTEMPTS and not checked else of_row
 
 
 def without_reserved_keys(payload: Payload) -> Payload:

@@ -1,7 +1,9 @@
 """Recovery of the jobs of dead workers, and of stale rows that have no owner."""
 
 import secrets
+from collections.abc import Collection
 
+from queuety.jobs import php
 from queuety.jobs.registry import Registry
 from queuety.maintenance.services import Service
 from queuety.models import Failure, Outcome, Result
@@ -25,16 +27,32 @@ class Recoverer(Service):
     def step(self) -> None:
         context = self._context
         by_uptime = context.options.mode is Mode.FLUSH
-        recovered = recover(context.database, context.settings, context.registry, by_uptime=by_uptime)
+        recovered = recover(
+            context.database,
+            context.settings,
+            context.registry,
+            by_uptime=by_uptime,
+            handlers=context.catalog.handlers,
+        )
         report(context, recovered, context.maintenance_counters)
 
 
-def recover(database: Database, settings: Settings, registry: Registry, *, by_uptime: bool) -> list[Settled]:
-    """`by_uptime` is for a process that may be the only one, when nobody updates the shared timestamp."""
+def recover(
+    database: Database,
+    settings: Settings,
+    registry: Registry,
+    *,
+    by_uptime: bool,
+    handlers: Collection[str] | None = None,
+) -> list[Settled]:
+    """`by_uptime` is for a process that may be the only one, when nobody updates the shared timestamp.
+
+    A worker gives its app's `handlers`, and so leaves PHP's jobs to PHP, which alone knows their classes.
+    """
 
     def one_page(db: Session) -> list[Settled]:
         results = [_of_lapsed(claim) for claim in abandoned.lapsed(db, by_uptime=by_uptime)]
-        stale = abandoned.lock_ownerless(db, settings.stale_timeout)
+        stale = abandoned.lock_ownerless(db, settings.stale_timeout, handlers)
         return settle(db, results + [_adopt(db, row, settings, registry) for row in stale])
 
     recovered = []
@@ -55,6 +73,12 @@ def _of_lapsed(claim: Lapsed) -> Result:
 def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) -> Result:
     job = registry.find(row.handler)
     delay = retry_delay((job and job.backoff) or settings.retry_backoff, row.attempt)
+    if (
+        job
+        and (most := php.max_attempts(row.max_attempts, job.max_attempts, checked=row.checked))
+        != row.max_attempts
+    ):
+        abandoned.limit_attempts(db, row.id, most)
     token = secrets.randbits(63)
     abandoned.adopt(db, [row.id], token, delay, has_failed_hook=bool(job and job.has_failed_hook))
     message = (

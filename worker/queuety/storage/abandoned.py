@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from queuety.storage import workers
+from queuety.storage import published, workers
 from queuety.storage.claims import OURS
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import PRECISELY_NOW, Session, id_list, later
@@ -27,6 +27,8 @@ class Ownerless:
     id: int
     handler: str
     attempt: int
+    max_attempts: int
+    checked: bool
 
 
 def lapsed(db: Session, *, by_uptime: bool) -> list[Lapsed]:
@@ -50,19 +52,24 @@ def lapsed(db: Session, *, by_uptime: bool) -> list[Lapsed]:
     return [Lapsed(job_id, token, worker, bool(batched)) for job_id, token, worker, batched in rows]
 
 
-def lock_ownerless(db: Session, stale_timeout: float) -> list[Ownerless]:
-    """Rows that another program claimed, and has not touched for `stale_timeout`."""
+def lock_ownerless(db: Session, stale_timeout: float, handlers: Collection[str] | None) -> list[Ownerless]:
+    """Rows that another program claimed, and has not touched for `stale_timeout`.
+
+    With `handlers`, which are folded, only the rows of those and of other Python apps' jobs.
+    """
     stale = (
         f"status = {PROCESSING} AND NOT claim_attempt <=> attempts AND {NOT_PHPS_OWN}"
         f" AND COALESCE(reserved_at < {later(-stale_timeout)}, 1)"
     )
-    seen = db.rows(
-        f"SELECT id FROM {db.tables.jobs} FORCE INDEX (idx_status_completed) WHERE {stale} LIMIT {PAGE}"
-    )
+    running = f"FROM {db.tables.jobs} FORCE INDEX (idx_status_completed) WHERE {stale}"
+    seen = db.rows(f"SELECT id {running} LIMIT {PAGE}")
+    if seen and handlers is not None:
+        known = (*handlers, *published.handlers(db))
+        seen = db.rows(f"SELECT id {running} AND (checked OR handler IN %s) LIMIT {PAGE}", (known,))
     if not seen:
         return []
     rows = db.rows(
-        f"SELECT id, handler, attempts FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f"SELECT id, handler, attempts, max_attempts, checked FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE id IN ({id_list(job_id for (job_id,) in seen)}) AND {stale} FOR UPDATE SKIP LOCKED"
     )
     return [Ownerless(*row) for row in rows]
@@ -78,6 +85,10 @@ def adopt(
             f" claim_batched = 0, retry_delay = %s, has_failed_hook = %s WHERE id IN ({id_list(ids)})",
             (token, retry_delay, has_failed_hook),
         )
+
+
+def limit_attempts(db: Session, job_id: int, most: int) -> None:
+    db.execute(f"UPDATE {db.tables.jobs} SET max_attempts = %s WHERE id = %s", (most, job_id))
 
 
 def forget_dead_workers(db: Session) -> None:

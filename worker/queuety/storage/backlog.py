@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
-from queuety.storage import dependants, gates, history, lane_counts, lanes, schedules
+from queuety.storage import dependants, gates, history, lane_counts, lanes, published, schedules
 from queuety.storage.lanes import Position
 from queuety.storage.session import PRECISELY_NOW, Session, later
 from queuety.storage.statuses import PROCESSING
@@ -56,9 +56,17 @@ class BacklogReader:
             closures=closures,
             paces=gates.paces(db) if ready else {},
             profiles=self._profiles_of(db, {fold(lane.handler) for lane in ready}),
-            chores_due=bool(overdue) or any(job.abandoned and fold(job.queue) in served for job in claimed),
+            chores_due=bool(overdue)
+            or self._recovers(db, [job for job in claimed if job.abandoned and fold(job.queue) in served]),
             schedules_due=schedules.due_in(db, self._served),
         )
+
+    def _recovers(self, db: Session, abandoned: list[Running]) -> bool:
+        """A Python worker leaves PHP's jobs to PHP. Until one publishes its handlers, any may be its own."""
+        if not abandoned or self._php_workers or any(job.worker for job in abandoned):
+            return bool(abandoned)
+        known = published.handlers(db)
+        return not known or any(fold(job.handler) in known for job in abandoned)
 
     def _lanes(self, db: Session, queue: str) -> list[Lane]:
         front = lane_counts.front(db, queue, _EXACT, php_workers=self._php_workers)

@@ -7,6 +7,7 @@ from itertools import takewhile
 
 from msgspec import Struct
 
+from queuety.jobs import php
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.php import NO_RUNTIME, Runtime
 from queuety.limits.admission import Admission, Grant, JobType, claim_of
@@ -101,6 +102,8 @@ class Claimer:
         kind = self._context.types.get(fold(head.handler))
         if head.alone or head.limits.group or not kind or not kind.may_batch or self.isolating:
             return 1
+        if not head.checked and kind.definition.max_attempts == 1:
+            return 1
         profile = self._context.shared.profile(kind.number)
         mean, vacancy = profile.mean_seconds if profile else None, self.vacancy
         size = batch_size(
@@ -138,7 +141,8 @@ class Claimer:
         position = start.position if start and start.priority == lane.priority else None
         rows = claims.lock_batch(self._db, lane, size, self.among, position)
         batch = list(takewhile(lambda row: _alike(row, rows[0]), rows))
-        if len(batch) < 2:
+        kind = self._context.types[fold(lane.handler)]
+        if len(batch) < 2 or batch[0].attempt >= _max_attempts(batch[0], kind):  # a last attempt goes alone
             self._claim_each(rows[:1], [rows[0].head if rows else lane])
             return
         for grant in self._admission.admit(batch[:1], [batch[0].head]):
@@ -153,10 +157,14 @@ class Claimer:
         runtime = Runtime.of(row.payload) or NO_RUNTIME
         return Terms(
             None if grant.limits == row.head.limits else grant.limits,
-            runtime.max_attempts or row.max_attempts,
+            runtime.max_attempts or _max_attempts(row, grant.type),
             retry_delay(runtime.backoff or job.backoff or self._context.settings.retry_backoff, row.attempt),
             job.has_failed_hook,
         )
+
+
+def _max_attempts(row: Candidate, kind: JobType) -> int:
+    return php.max_attempts(row.max_attempts, kind.definition.max_attempts, checked=row.head.checked)
 
 
 def _alike(row: Candidate, first: Candidate) -> bool:
