@@ -4,6 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuety
 MYSQL := $(TOOLS)/mysql-8.4
+# The oldest and newest that conda-forge and Debian's stable releases have. `make test` runs on the oldest MariaDB.
+OTHER_SERVERS := $(TOOLS)/mysql-8.0.19/bin/mysqld $(TOOLS)/mysql-9.6/bin/mysqld \
+	$(TOOLS)/mariadb-trixie/usr/sbin/mariadbd
 NEWEST_PYTHON := $(TOOLS)/python-3.13/bin/python
 ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 # The benchmarks leave out their rows for MySQL where it is neither there nor to be had.
@@ -21,7 +24,7 @@ LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_ses
 	tests/cli/test_commands.py::test_from_empty_database_to_finished_job \
 	tests/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
 
-.PHONY: demo test test-mysql test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
+.PHONY: demo test test-mysql test-servers test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -31,6 +34,10 @@ test: .venv/.develops server
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(SQL_TESTS)
+
+test-servers: .venv/.develops $(OTHER_SERVERS)
+	printf '%s\n' $(OTHER_SERVERS) | xargs -t -P 3 -I {} \
+		$(BIN)/pytest -q -p no:cacheprovider --server={} tests/servers tests/storage/test_claims.py
 
 test-packages: .venv/.develops server $(NEWEST_PYTHON)
 	$(PYTEST) --wheel-python=$(NEWEST_PYTHON) tests/packages
@@ -95,8 +102,11 @@ $(BIN)/pip:
 	$(@D)/bin/pip install -q -r $<
 	@touch $@
 
-$(MYSQL)/bin/mysqld:
-	micromamba create -q -y -p $(MYSQL) -c conda-forge 'mysql-server=8.4'
+$(TOOLS)/mysql-%/bin/mysqld:
+	micromamba create -q -y -p $(TOOLS)/mysql-$* -c conda-forge 'mysql-server=$*'
+
+$(TOOLS)/mariadb-%/usr/sbin/mariadbd:
+	scripts/unpack-mariadb $* $(TOOLS)/mariadb-$*
 
 $(NEWEST_PYTHON):
 	micromamba create -q -y -p $(TOOLS)/python-3.13 -c conda-forge 'python=3.13'

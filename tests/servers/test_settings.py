@@ -10,6 +10,7 @@ from queuety import DatabaseError, DatabaseUnavailable, Queuety
 from queuety.middleware import RateLimited, WithoutOverlapping
 from queuety.storage import migrations
 from tests.cli.test_status import run_on
+from tests.storage import test_claims
 
 TEXT = 'it\'s \\ "100%" \0 ☕🙂'
 MB = 1024 * 1024
@@ -92,6 +93,11 @@ def test_every_feature_works(empty_schema, set_global, host):
     sql.rows("UPDATE queuety_jobs SET completed_at = '2020-01-01' WHERE status = 'completed'")
     run_on(sql.url, "purge")
     assert sql.count() == 2
+
+
+def test_snapshot_isolation_makes_no_worker_wait_for_an_open_dispatch(app, sql, database, set_global):
+    set_global(innodb_snapshot_isolation=1)
+    test_claims.test_locking_most_of_a_table_waits_for_no_open_dispatch(app, sql, database)
 
 
 def test_a_result_over_max_allowed_packet_buries_its_job_and_the_next_runs(app, sql, set_global):

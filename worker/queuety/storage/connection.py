@@ -13,7 +13,7 @@ from pymysql.constants import CLIENT
 
 from queuety.errors import DatabaseError
 from queuety.storage.address import Address, SslMode
-from queuety.storage.server_errors import explained, too_large
+from queuety.storage.server_errors import UnknownSetting, explained, too_large
 from queuety.storage.session import Args, Row, Tables
 
 # In place of any defaults that a host may have chosen.
@@ -135,8 +135,13 @@ class OwnSession:
             " wait_timeout = %s",
             (timeouts.lock, timeouts.lock, timeouts.idle),
         )
-        self._most_bytes = self.rows("SELECT @@max_allowed_packet")[0][0] - _PACKET_OVERHEAD
+        packet, version = self.rows("SELECT @@max_allowed_packet, VERSION()")[0]
+        self._most_bytes = packet - _PACKET_OVERHEAD
         self._most_characters = min(self._most_bytes // 4, _MOST_SHARED_CHARACTERS)
+        if "MariaDB" in version:
+            # With it, an UPDATE that scans waits for each row of a caller's open transaction.
+            with suppress(UnknownSetting):
+                self.execute("SET SESSION innodb_snapshot_isolation = 0")
 
     def _queue(self, sql: str, args: Args) -> None:
         statement = self._cursor.mogrify(sql, tuple(args)) if args else sql

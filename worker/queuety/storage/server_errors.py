@@ -30,6 +30,10 @@ class Denied(DatabaseError):
     """The login may not do this."""
 
 
+class UnknownSetting(DatabaseError):
+    """This server has no such variable."""
+
+
 _UNREACHABLE = "cannot reach MySQL at {address} ({text}); {address.cure}"
 _TOO_LARGE = "{address} refused a statement as too large ({text}); raise max_allowed_packet there"
 
@@ -100,7 +104,11 @@ _TABLE: tuple[tuple[type[DatabaseError], tuple[int, ...], str], ...] = (
         (1021, 1114),
         "the disk or tablespace of {address} is full ({text}); free some space, or let it grow",
     ),
-    (DatabaseError, (3, 1026, 1030), "{address} cannot use its files ({text}); see whether its disk is full"),
+    (
+        DatabaseError,
+        (3, 1005, 1026, 1030),
+        "{address} cannot use its files ({text}); see whether its disk is full",
+    ),
     (
         DatabaseError,
         (1665,),
@@ -112,6 +120,7 @@ _TABLE: tuple[tuple[type[DatabaseError], tuple[int, ...], str], ...] = (
         (1969, 3024),
         "{address} cut a statement short; raise max_statement_time (MariaDB) or max_execution_time there",
     ),
+    (UnknownSetting, (1193,), "{address} lacks a setting ({text}); use MySQL 8.0+ or MariaDB 10.11+"),
     (DatabaseError, (1038,), "{address} cannot sort ({text}); raise sort_buffer_size there"),
     (DatabaseError, (1071,), "{address} refused an index ({text}); it needs an innodb_page_size of 16K"),
     (
