@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from queuety import wording
 from queuety.models import fold
+from queuety.storage.workers import is_on_host
 from queuety_operator.objects import Deployment, Pod
 from queuety_operator.readings import Reading
 
@@ -38,7 +39,9 @@ class _Candidate:
             idle = not jobs and all(worker.retired for worker in workers)
         else:
             # A Ready pod that is silent may have a job whose lease lapsed in an outage.
-            idle = not pod.ready and not pod.starting
+            # So may one that stopped being Ready because the server refuses its writes.
+            holds = any(is_on_host(job.worker or "", pod.name) for job in reading.backlog.running)
+            idle = not pod.ready and not pod.starting and (pod.trouble is not None or not holds)
         loads = (worker.load for worker in workers)
         short = any(load.concurrency > 1 and (load.short_of_cpu or load.short_of_memory) for load in loads)
         return cls(pod, jobs, any(worker.retiring for worker in workers), idle, short and jobs > 0)

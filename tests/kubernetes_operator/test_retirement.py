@@ -3,6 +3,8 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from queuety.policy.scaling import Backlog, Running
+from queuety.storage.workers import new_name
 from queuety_operator.objects import Pod
 from queuety_operator.retirement import Step, foreign_step, step
 from tests.kubernetes_operator.builders import deployment, reading, slotted, worker
@@ -61,6 +63,13 @@ def test_a_pod_with_no_worker_goes_only_if_it_cannot_have_a_job():
     assert replicas(Pod("crashing", ready=False)) == 0
     assert replicas(Pod("starting", ready=False, starting=True)) == 1
     assert replicas(Pod("silent since an outage")) == 1
+
+
+def test_a_pod_that_is_not_ready_because_it_cannot_save_its_job_stays():
+    unsaved = Running("default", "job", worker=new_name("a"), abandoned=True)
+    found = replace(reading(), backlog=Backlog(("default",), (), (unsaved,)))
+    pods = [Pod("a", ready=False), Pod("a", ready=False, trouble="CrashLoopBackOff"), Pod("b", ready=False)]
+    assert [step(0, deployment(1), [pod], found).replicas for pod in pods] == [1, 0, 0]
 
 
 def test_replicas_that_a_quota_kept_from_existing_go_at_once():

@@ -3,6 +3,7 @@
 A row stands for a supervisor with all of its children, which in Kubernetes is a pod.
 """
 
+import secrets
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
@@ -18,6 +19,7 @@ RETIREMENT_SECONDS = 60
 # Likewise, a pool that was deleted while the operator was away stops counting as serving its queues.
 SERVICE_SECONDS = 60
 _CATALOGS_KEPT_PER_POOL = 10
+_HOST_CHARACTERS = 47  # with the rest, a name has 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,15 @@ class Worker:
     load: Load
     retiring: bool
     retired: bool  # it has seen the mark, holds no job and will claim none
+
+
+def new_name(host: str) -> str:
+    return f"{host[:_HOST_CHARACTERS]}:{secrets.token_hex(8)}"
+
+
+def is_on_host(worker: str, host: str) -> bool:
+    """Also true for a host whose long name begins the same."""
+    return worker.startswith(f"{host[:_HOST_CHARACTERS]}:")
 
 
 def renew(db: Session, who: Identity, load: Load, lease: float, *, retired: bool) -> bool:

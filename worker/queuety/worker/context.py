@@ -1,6 +1,5 @@
 """One run of a pool: what it was asked to do, and what all of its parts share."""
 
-import secrets
 import socket
 import time
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from queuety.shared_state.counters import Counters
 from queuety.shared_state.pool import SharedState
 from queuety.storage.connection import Timeouts
 from queuety.storage.database import Database
-from queuety.storage.workers import Identity
+from queuety.storage.workers import Identity, new_name
 from queuety.worker import catalog
 
 
@@ -61,7 +60,7 @@ class WorkerContext:
         self.time_box = None
         if options.max_time is not None:
             self.time_box = TimeBox(options.max_time, time.monotonic() + options.max_time)
-        name = f"{socket.gethostname()[:47]}:{secrets.token_hex(8)}"
+        name = new_name(socket.gethostname())
         self.identity = Identity(name, options.queues, settings.pool, settings.pod, settings.pod_template)
 
         # Shared memory is laid out by these, so a job that is registered later waits for the next run.
