@@ -172,7 +172,6 @@ def arrival(annotation, value):
         (dict[int, float], {np.int8(1): np.float64(2)}),
         (int, 2**80),
     ],
-    ids=repr,
 )
 def test_what_an_app_has_at_hand_arrives_equal(annotation, value):
     assert arrival(annotation, value) == value
@@ -190,7 +189,6 @@ def test_what_an_app_has_at_hand_arrives_equal(annotation, value):
         (Point, {"x": "1"}, Point(1)),
         (NONE, (date.min, {KEY}, Decimal("1.10"), time(1)), ["0001-01-01", [str(KEY)], "1.10", "01:00:00"]),
     ],
-    ids=repr,
 )
 def test_a_value_changes_its_form_only_as_its_annotation_or_the_manual_says(annotation, value, received):
     assert arrival(annotation, value) == received

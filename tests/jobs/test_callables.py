@@ -73,7 +73,6 @@ class Data(Handles):
         ),
         *(Books(), Books().close, Books.aclose, Model, Attrs, Data),
     ],
-    ids=repr,
 )
 def test_each_gets_its_arguments_as_annotated(target):
     app = Queuety()
