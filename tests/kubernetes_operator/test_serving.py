@@ -61,7 +61,8 @@ class Cluster:
 def running(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("operator"))
     try:
-        eventually(lambda: len(cluster.api.watches) == 2 or cluster.operator.poll() is not None)
+        # On a fresh install it first has to compile the Kubernetes client.
+        eventually(lambda: len(cluster.api.watches) == 2 or cluster.operator.poll() is not None, timeout=90)
         assert cluster.operator.poll() is None, cluster.log()
         yield cluster
     finally:
