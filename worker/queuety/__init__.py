@@ -1,16 +1,19 @@
 """Queuety: a job queue on the MySQL that you already run."""
 
+from queuety.admin.job_info import JobInfo
 from queuety.app import Queuety
 from queuety.errors import (
     Bury,
     DatabaseError,
     DatabaseUnavailable,
     Defer,
+    JobCancelled,
     JobFailed,
     JobTimeout,
     NotFound,
     PayloadError,
     QueuetyError,
+    Retry,
     SchemaError,
     SettingsError,
     UsageError,
@@ -30,13 +33,16 @@ __all__ = [
     "DatabaseUnavailable",
     "Defer",
     "Job",
+    "JobCancelled",
     "JobFailed",
+    "JobInfo",
     "JobTimeout",
     "NotFound",
     "PayloadError",
     "Priority",
     "Queuety",
     "QueuetyError",
+    "Retry",
     "SchemaError",
     "SettingsError",
     "UsageError",

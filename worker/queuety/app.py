@@ -1,5 +1,6 @@
 """The Queuety facade. It only wires the layers together."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -7,14 +8,16 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, ove
 from zoneinfo import ZoneInfo
 
 from queuety import webhooks
+from queuety.admin.jobs import Jobs
+from queuety.admin.queues import Queues
 from queuety.errors import UsageError
 from queuety.jobs.definition import Definition, JobOptions, Middleware, Seconds
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
-from queuety.jobs.registry import Hook, Registry
+from queuety.jobs.registry import DispatchHook, Hook, Registry
 from queuety.jobs.request import DispatchOptions, DispatchRequest
 from queuety.jobs.schedule import Overlap, Schedule
-from queuety.models import NewJob, Priority
+from queuety.models import Catalog, NewJob, Priority
 from queuety.policy.recurrence import Recurrence
 from queuety.settings import Settings
 from queuety.storage.database import Database
@@ -32,6 +35,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 H = TypeVar("H", bound=Hook)
+D = TypeVar("D", bound=DispatchHook)
 
 _Given = Mapping[str, object]  # a payload as its caller wrote it
 
@@ -78,6 +82,8 @@ class Queuety:
         tables = Tables.with_prefix(self._settings.table_prefix)
         self._dispatcher = Dispatcher(self._registry, lambda: self._database, tables, connection)
         self.workflows = Workflows(lambda: self._database)
+        self.jobs = Jobs(lambda: self._database, self._dispatcher.results, self._catalog)
+        self.queues = Queues(lambda: self._database, self._catalog, self._settings.stale_timeout)
 
     @overload
     def job(self, target: type[C], /, **options: Unpack[JobOptions]) -> type[C]: ...  # type: ignore[overload-overlap]
@@ -164,6 +170,13 @@ class Queuety:
         request, _ = self._request(job, {}, options)
         return await self._dispatcher.amany(request, payloads)
 
+    def on_dispatch(self, hook: D) -> D:
+        """Call this with the metadata of each dispatch, to add to."""
+        if inspect.iscoroutinefunction(hook) or inspect.isgeneratorfunction(hook):
+            raise UsageError("a hook of on_dispatch must be a plain function, or under @contextmanager")
+        self._registry.dispatch_hooks.append(hook)
+        return hook
+
     def on_worker_start(self, hook: H) -> H:
         """Run this in each worker process before its first job."""
         self._registry.start_hooks.append(hook)
@@ -186,6 +199,12 @@ class Queuety:
         from queuety.worker.context import WorkerContext
 
         return WorkerContext(options, self._registry, self._settings, self._database)
+
+    def _catalog(self) -> Catalog | None:
+        """What this app can run, if it has jobs."""
+        from queuety.worker import catalog
+
+        return catalog.of(self._registry, self._settings, ()) if self._registry.own else None
 
     def _request(
         self, job: object, payload: _Given | None, options: DispatchOptions

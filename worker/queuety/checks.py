@@ -32,6 +32,16 @@ def group(value: object) -> str:
     return name("concurrency_group", value, 191)
 
 
+def tag(value: object) -> str:
+    return name("a tag", value, 191)
+
+
+def job_id(value: object) -> int:
+    """Also as text, as it comes from a URL."""
+    is_digits = isinstance(value, str) and value.strip().isdecimal() and len(value) < 30
+    return whole("a job's id", int(str(value)) if is_digits else value, 2**64 - 1, 0)
+
+
 def queue(value: object) -> str:
     checked = name("the queue name", value, 64)
     if "," in checked:

@@ -1,5 +1,7 @@
 """Every exception that Queuety raises, and those that a job may raise to steer its own fate."""
 
+from datetime import timedelta
+
 
 class QueuetyError(Exception):
     """An expected error. Its message is one line that gives the cause and the cure."""
@@ -15,6 +17,11 @@ class SettingsError(UsageError):
 
 class PayloadError(UsageError):
     """A payload is not JSON, is past a limit, or does not fit its job."""
+
+
+class Unstorable(UsageError):
+    """A result, tag, metadata or report cannot be stored. Another attempt would do no better, so in a job
+    this buries it."""
 
 
 class NotFound(QueuetyError, LookupError):
@@ -45,7 +52,11 @@ class JobTimeout(Exception):
 
 
 class JobFailed(Exception):
-    """What `failed()` receives when the process that saw the real error is gone."""
+    """The job was buried. `result` raises it, and `failed()` gets it where the real error is gone."""
+
+
+class JobCancelled(Exception):
+    """The job was cancelled. It is raised inside the job, and by `result`."""
 
 
 class RateLimitExceeded(RuntimeError):
@@ -66,6 +77,14 @@ class Defer(Exception):
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)
         self.seconds = seconds
+
+
+class Retry(Exception):
+    """Raise in a job to fail this attempt, and to have the next one `after` so many seconds."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        super().__init__(message or "the job asked to be retried")
+        self.after = after
 
 
 class Bury(Exception):

@@ -39,6 +39,7 @@ class JobStatus(StrEnum):
     COMPLETED = "completed"
     FAILED = "failed"  # written by PHP Queuety alone, and treated as buried
     BURIED = "buried"
+    CANCELLED = "cancelled"  # the column has only PHP's five values: see storage/statuses.py
 
 
 UNFINISHED = (JobStatus.PENDING, JobStatus.PROCESSING)
@@ -50,6 +51,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     BURIED = "buried"
     DEFERRED = "deferred"
+    CANCELLED = "cancelled"
 
     @property
     def succeeded(self) -> bool:
@@ -128,6 +130,8 @@ class NewJob(Struct, frozen=True):
     has_failed_hook: bool = False
     run_id: int | None = None  # the workflow run that it is a step of
     at: datetime | None = None  # in UTC; in the place of a delay
+    tags: tuple[str, ...] = ()
+    metadata: str | None = None  # as JSON
 
 
 class Claim(Struct, frozen=True):
@@ -144,6 +148,7 @@ class Claim(Struct, frozen=True):
     waited: float
     batched: bool = False
     max_neighbours: int | None = None  # set since a crash: how many other jobs may run in its worker
+    metadata: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,8 +188,8 @@ class Result(Struct, frozen=True):
     seconds: float | None = None
     memory_bytes: int | None = None
     failure: Failure | None = None
-    output: str | None = None  # what a workflow step returned, as JSON
-    # For DEFERRED. With no delay the job keeps its place in the queue.
+    output: str | None = None  # what a workflow step returned, or the result to store, as JSON
+    # For DEFERRED: with no delay the job keeps its place in the queue. For FAILED it is the backoff.
     delay: float | None = None
     reason: Reason | None = None
     run_alone: bool = False
@@ -193,6 +198,7 @@ class Result(Struct, frozen=True):
     # After a crash: with how many other jobs it may run next. `cleared` lifts that again.
     max_neighbours: int | None = None
     cleared: bool = False
+    progress: str | None = None  # the last that it reported, as JSON
 
 
 @dataclass(frozen=True, slots=True)

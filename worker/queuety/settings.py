@@ -50,6 +50,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_execution_time: _Seconds = 300
     stale_timeout: Annotated[float, Meta(gt=0, le=checks.MAX_SECONDS)] = 600
     retry_backoff: Backoff = "exponential"
+    retry_jitter: Annotated[float, Meta(ge=0, le=1)] = 0.1
     retention_days: _Days = 7
     log_retention_days: _Days = 30
 

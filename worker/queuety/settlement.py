@@ -1,7 +1,8 @@
 """The one transaction that ends an attempt, whoever ends it and for whatever cause."""
 
+import secrets
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,12 +10,13 @@ from msgspec.structs import replace
 from queuety import webhooks
 from queuety.jobs import failed_hook
 from queuety.models import Failure, Outcome, Result
-from queuety.storage import claims, dependants, history, jobs, locks
+from queuety.storage import cancellation, claims, dependants, details, history, jobs, locks
 from queuety.storage.claims import Held
 from queuety.storage.php import batches as php_batches
 from queuety.storage.session import Session
 from queuety.workflows import progress
 
+_MOST_PAGES_OF_DEPENDANTS = 50
 _NO_CAUSE = Failure("JobFailed", "the attempt failed")
 
 
@@ -31,6 +33,36 @@ def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> 
     A process that will call `failed()` itself gives a `hook_delay`, and then withdraws the internal job.
     Should it die first, that job still runs.
     """
+    settled = _settle(db, results, hook_delay)
+    if parents := [each.job.id for each in settled if each.outcome is Outcome.CANCELLED]:
+        cancel_dependants(db, parents)
+    return settled
+
+
+def cancel(db: Session, ids: Collection[int]) -> int:
+    """Cancel jobs that this transaction has locked, and that have not ended."""
+    return len(settle(db, _cancellations(db, ids)))
+
+
+def cancel_dependants(db: Session, parents: Collection[int]) -> None:
+    """Cancel the jobs that wait for these, and those that wait for them. Maintenance does the rest."""
+    generations = [parents]
+    for _ in range(_MOST_PAGES_OF_DEPENDANTS):
+        if ids := cancellation.lock_dependants(db, generations[-1]):
+            _settle(db, _cancellations(db, ids), 0)
+            generations.append(ids)
+        elif generations.pop() is parents:
+            return
+
+
+def _cancellations(db: Session, ids: Collection[int]) -> list[Result]:
+    token = secrets.randbits(63)
+    if ids:
+        cancellation.take_over(db, ids, token)
+    return [Result(job_id, token, Outcome.CANCELLED) for job_id in ids]
+
+
+def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> list[Settled]:
     if not results:
         return []
     held = claims.lock_held(db, [result.job_id for result in results])
@@ -43,6 +75,9 @@ def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> 
         claims.complete(db, completed)
         if any(each.job.may_be_awaited for each in settled):
             dependants.release(db, completed)
+    if cancelled := [each.job.id for each in settled if each.outcome is Outcome.CANCELLED]:
+        claims.cancel(db, cancelled)
+    _keep_details(db, settled)
     _bury(db, [each.result for each in settled if each.outcome is Outcome.BURIED])
     _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
     _limit_neighbours(db, [each.result for each in settled])
@@ -68,6 +103,8 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
         return Settled(job, result, result.outcome)
     failure = result.failure or _NO_CAUSE
     if result.outcome is Outcome.FAILED and job.attempt < job.max_attempts:
+        if result.delay is not None:
+            job = replace(job, retry_delay=result.delay)
         claims.retry(db, job.id, job.retry_delay, failure.message)
         return Settled(job, result, Outcome.FAILED)
     hook_job = None
@@ -75,6 +112,17 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
         call = failed_hook.new_job(job.handler, job.queue, jobs.payload(db, job.id), failure, hook_delay)
         hook_job = jobs.insert(db, call)
     return Settled(job, result, Outcome.BURIED, hook_job)
+
+
+def _keep_details(db: Session, settled: Sequence[Settled]) -> None:
+    results, reports = {}, {}
+    for each in settled:
+        if each.result.output is not None and each.outcome.succeeded and not each.job.run_id:
+            results[each.job.id] = each.result.output
+        if each.result.progress is not None:
+            reports[each.job.id] = each.result.progress
+    details.set_results(db, results)
+    details.set_progress(db, reports)
 
 
 def _bury(db: Session, results: Sequence[Result]) -> None:
@@ -109,7 +157,7 @@ def _event(job: Held, entry: history.Entry) -> webhooks.Event | None:
 def _count_in_batches(db: Session, settled: Sequence[Settled]) -> None:
     ended: dict[int, dict[int, bool]] = defaultdict(dict)
     for each in settled:
-        if each.job.batch_id and (each.outcome.succeeded or each.outcome is Outcome.BURIED):
+        if each.job.batch_id and each.outcome not in (Outcome.FAILED, Outcome.DEFERRED):
             ended[each.job.batch_id][each.job.id] = each.outcome.succeeded
     for batch_id in sorted(ended):
         php_batches.count_in_batch(db, batch_id, ended[batch_id])
@@ -122,6 +170,8 @@ def _advance_run(db: Session, settled: Settled) -> None:
     elif job.run_id and settled.outcome is Outcome.BURIED:
         cause = result.failure or _NO_CAUSE
         progress.step_lost(db, job.run_id, job.id, f"was buried: {cause.kind}: {cause.message}")
+    elif job.run_id and settled.outcome is Outcome.CANCELLED:
+        progress.step_lost(db, job.run_id, job.id, "was cancelled")
 
 
 def _worth_a_log_row(settled: Settled) -> bool:

@@ -18,6 +18,8 @@ _AHEAD_COUNTED = 1000
 def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status == JobStatus.COMPLETED:
         return "It has completed."
+    if job.status == JobStatus.CANCELLED:
+        return f"It was cancelled; `queuety retry {job.id}` runs it after all."
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
     if job.status == JobStatus.PROCESSING:
@@ -49,6 +51,8 @@ def _not_ready(db: Session, job: JobRow) -> str | None:
     if job.after and (parent := jobs.status(db, job.after)) != JobStatus.COMPLETED:
         if parent in UNFINISHED:
             return f"It waits for job {job.after}, which is {parent}."
+        if parent == JobStatus.CANCELLED:
+            return f"It waits for job {job.after}, which was cancelled; a worker cancels this one too."
         if parent is None:
             return f"It waits for job {job.after}, which is gone; dispatch it anew."
         return f"It waits for job {job.after}, which is buried; `queuety retry {job.after}` runs that again."

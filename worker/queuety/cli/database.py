@@ -56,7 +56,7 @@ def recover() -> None:
 @click.option("--older-than", type=Duration(), help="For completed jobs. Default: QUEUETY_RETENTION_DAYS.")
 @click.option("--logs-older-than", type=Duration(), help="Default: QUEUETY_LOG_RETENTION_DAYS.")
 def purge(older_than: float | None, logs_older_than: float | None) -> None:
-    """Delete old completed jobs, workflow runs and log rows, of all handlers. Buried jobs stay.
+    """Delete old completed and cancelled jobs, workflow runs and log rows, of all handlers. Buried jobs stay.
 
     Example: queuety purge --older-than=2d
     """
@@ -64,11 +64,12 @@ def purge(older_than: float | None, logs_older_than: float | None) -> None:
     deleted = []
     for sweep, age, days in (
         (retention.completed_jobs, older_than, app._settings.retention_days),
+        (retention.cancelled_jobs, older_than, app._settings.retention_days),
         (retention.finished_runs, older_than, app._settings.retention_days),
         (retention.logs, logs_older_than, app._settings.log_retention_days),
     ):
         sweeper = retention.Sweeper(app._database, sweep(days * _DAY if age is None else age, None))
         deleted.append(0 if age is None and not days else sweeper.finish())
-    jobs, runs, log_rows = deleted
+    completed, cancelled, runs, log_rows = deleted
     of_runs = f", {count(runs, 'workflow run')}" if runs else ""
-    say(f"Purged {count(jobs, 'job')}{of_runs} and {count(log_rows, 'log row')}.")
+    say(f"Purged {count(completed + cancelled, 'job')}{of_runs} and {count(log_rows, 'log row')}.")

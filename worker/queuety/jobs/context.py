@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from queuety.errors import UsageError
+from queuety.jobs import payload as payloads
+from queuety.jobs import progress
 from queuety.jobs.payload import Payload
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.time_limits import TimeLimits
@@ -23,11 +25,21 @@ class CurrentJob:
     attempt: int
     payload: Payload
     _stopping: Callable[[], bool] = field(repr=False)
+    metadata: Payload = field(default_factory=dict)
+    _attempt: "Attempt | None" = field(default=None, repr=False, compare=False)
 
     @property
     def stopping(self) -> bool:
-        """True once the worker drains: time to checkpoint."""
+        """True once the worker drains or the job is cancelled: time to checkpoint."""
         return self._stopping()
+
+    def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Say how far the job has come. It is cheap enough for a tight loop, and the last one is kept."""
+        report = progress.checked(done, total, message)
+        if now := self._attempt:
+            is_first, now.report = now.report is None, report
+            if is_first and now.on_first_report:
+                now.on_first_report(now)
 
 
 class Backend(Protocol):
@@ -52,6 +64,10 @@ class Attempt:
     began: float | None = None  # when the job's own code was reached, on the monotonic clock
     returned: object = None
     blame: tuple[BaseException, str] | None = None  # an error, and where outside the job it arose
+    report: progress.Report | None = None  # the latest
+    on_first_report: Callable[["Attempt"], None] | None = None
+    has_ended: bool = False
+    current: CurrentJob | None = None
 
     def transact(self, work: Callable[[Session], T]) -> T:
         """For middleware. The job's clock stands still meanwhile, so that an outage costs it nothing."""
@@ -93,5 +109,9 @@ def attempt() -> Attempt:
 def current_job() -> CurrentJob:
     """The job that is running."""
     now = attempt()
-    claim = now.claim
-    return CurrentJob(claim.id, claim.handler, claim.queue, claim.attempt, now.payload, now.stopping)
+    if now.current is None:
+        claim, metadata = now.claim, payloads.decode(now.claim.metadata or "{}")
+        now.current = CurrentJob(
+            claim.id, claim.handler, claim.queue, claim.attempt, now.payload, now.stopping, metadata, now
+        )
+    return now.current

@@ -13,6 +13,7 @@ from queuety.errors import UsageError
 from queuety.jobs import celery
 from queuety.jobs.parameters import Arguments, Parameters
 from queuety.jobs.payload import Payload
+from queuety.jobs.returns import Returns
 from queuety.models import Limits, Priority
 
 Seconds = float | timedelta
@@ -52,6 +53,8 @@ class JobOptions(TypedDict, total=False):
     middleware: Sequence[Middleware] | Callable[..., Iterable[Middleware]]
     failed: Callable[..., object] | None
     injected: Sequence[str]
+    store_result: bool
+    give_up_on: type[BaseException] | Sequence[type[BaseException]]
 
 
 class Needless(Exception):
@@ -86,6 +89,15 @@ class Definition:
         backoff, timeout = options.get("backoff"), options.get("timeout")
         self.backoff = None if backoff is None else checks.backoff("backoff", backoff)
         self.timeout = None if timeout is None else checks.seconds("timeout", timeout)
+
+        self.give_up_on = _exception_classes(options.get("give_up_on") or ())
+        self.returns = None
+        if options.get("store_result"):
+            if self.is_step:
+                raise UsageError(
+                    f"what step {self.name} returns goes to its run's state; remove store_result"
+                )
+            self.returns = Returns(self.name, getattr(target, "handle", target) if self.is_class else target)
 
         group, limit = options.get("concurrency_group"), options.get("concurrency_limit")
         self._group_of = self.parameters.caller("concurrency_group", group) if callable(group) else None
@@ -133,7 +145,7 @@ class Definition:
 
     def output(self, payload: Payload, returned: object) -> str | None:
         """What is kept of a run's return value."""
-        return None
+        return self.returns.encode(returned) if self.returns else None
 
     def group_for(self, arguments: Arguments) -> str | None:
         if self._group_of is None:
@@ -182,6 +194,13 @@ def class_limits(kind: type) -> dict[str, Any]:
     return {
         name: value for name, value in found.items() if isinstance(value, Seconds | int | str | list | tuple)
     }
+
+
+def _exception_classes(given: object) -> tuple[type[BaseException], ...]:
+    classes = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
+        raise UsageError("give_up_on must be classes of exceptions, such as (PermissionError, KeyError)")
+    return classes
 
 
 def _names(given: Sequence[str] | None) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import IO, Any, Protocol, TypeVar
 
@@ -10,8 +11,10 @@ import msgspec
 from queuety import checks
 from queuety.errors import PayloadError, UsageError
 from queuety.jobs import bridge, context
+from queuety.jobs.labels import Metadata
 from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchOptions, DispatchRequest, Prepared
+from queuety.jobs.results import Results
 from queuety.models import UNFINISHED, JobStatus, NewJob
 from queuety.storage import jobs, unique_keys
 from queuety.storage.callers_connection import CallerSession
@@ -44,6 +47,7 @@ class Dispatcher:
         self._tables = tables
         self._connection = connection
         self._may_isolate_snapshots: bool | None = None  # the server is asked once
+        self.results = Results(database)
         self.recorder: Recorder | None = None
         self.joins_callers = True  # false while a test has put the tables where no caller's connection leads
 
@@ -51,18 +55,40 @@ class Dispatcher:
         return DispatchRequest(handler, self._registry.find(checks.handler(handler)), options)
 
     def one(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
-        return self._store(request, request.prepare(payload), self.connection(request.connection))
+        prepared = request.prepare(payload)
+        if not self._registry.dispatch_hooks:
+            return self._store(request, prepared, self.connection(request.connection))
+        with self.hooked(request.labelled()) as metadata:
+            request = request.with_metadata(metadata)
+            metadata.id = self._store(request, prepared, self.connection(request.connection))
+        return metadata.id
 
     async def aone(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
-        store = partial(self._store, request, request.prepare(payload))
-        return await bridge.run(store, self.connection(request.connection))
+        prepared = request.prepare(payload)
+        with self.hooked(request.labelled()) as metadata:
+            store = partial(self._store, request.with_metadata(metadata), prepared)
+            metadata.id = job_id = await bridge.run(store, self.connection(request.connection))
+        return job_id
 
     def many(self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]]) -> int:
-        return self._store_all(request, payloads, self.connection(request.connection))
+        with self.hooked(request.labelled()) as metadata:
+            return self._store_all(
+                request.with_metadata(metadata), payloads, self.connection(request.connection)
+            )
 
     async def amany(self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]]) -> int:
-        store = partial(self._store_all, request, payloads)
-        return await bridge.run(store, self.connection(request.connection))
+        with self.hooked(request.labelled()) as metadata:
+            store = partial(self._store_all, request.with_metadata(metadata), payloads)
+            return await bridge.run(store, self.connection(request.connection))
+
+    @contextmanager
+    def hooked(self, metadata: Metadata) -> Iterator[Metadata]:
+        """Call the app's hooks. A context manager that one returns lasts for the dispatch."""
+        with ExitStack() as stack:
+            for hook in self._registry.dispatch_hooks:
+                if isinstance(returned := hook(metadata), AbstractContextManager):
+                    stack.enter_context(returned)
+            yield metadata
 
     def connection(self, given: Any) -> Any:
         """The caller's connection for a dispatch, if it has one."""
@@ -90,7 +116,7 @@ class Dispatcher:
         return self.write(
             connection,
             lambda db: self._insert(db, request.row(prepared, self._awaited(db, request.after))),
-            atomic=request.unique,
+            atomic=request.atomic,
         )
 
     def _store_all(

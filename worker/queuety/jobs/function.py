@@ -1,16 +1,19 @@
 """What `@app.job` makes of a function."""
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, ParamSpec, TypeVar, Unpack, cast
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
+from queuety.errors import NotFound, UsageError
 from queuety.jobs import celery
-from queuety.jobs.definition import Definition
+from queuety.jobs.definition import Definition, Seconds
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.request import DispatchOptions, DispatchRequest
+from queuety.jobs.returns import Returns
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 
 class Job(Generic[P, R]):
@@ -42,10 +45,37 @@ class Job(Generic[P, R]):
         """`dispatch`, for async code and async connections."""
         return await self._dispatcher.aone(self._request, self._definition.parameters.bind(args, kwargs))
 
+    @overload
+    def result(self: "Job[P, Coroutine[Any, Any, T]]", job_id: int, timeout: Seconds | None = None) -> T: ...
+    @overload
+    def result(self, job_id: int, timeout: Seconds | None = None) -> R: ...
+    def result(self, job_id: int, timeout: Seconds | None = None) -> Any:
+        """Wait for the job with this id, and return what it returned.
+
+        Raises `JobFailed` if it is buried, `JobCancelled`, `TimeoutError`, or `NotFound`.
+        """
+        returns = self._returns()
+        return returns.decode(_stored(job_id, self._dispatcher.results.wait(job_id, timeout)))
+
+    @overload
+    async def aresult(
+        self: "Job[P, Coroutine[Any, Any, T]]", job_id: int, timeout: Seconds | None = None
+    ) -> T: ...
+    @overload
+    async def aresult(self, job_id: int, timeout: Seconds | None = None) -> R: ...
+    async def aresult(self, job_id: int, timeout: Seconds | None = None) -> Any:
+        returns = self._returns()
+        return returns.decode(_stored(job_id, await self._dispatcher.results.wait_async(job_id, timeout)))
+
     def options(self, **options: Unpack[DispatchOptions]) -> "Job[P, R]":
         """The same job with these dispatch options."""
         given = cast(DispatchOptions, {name: value for name, value in options.items() if value is not None})
         return Job(self._function, self._definition, self._dispatcher, self._options | given)
+
+    def _returns(self) -> Returns:
+        if self._definition.returns is None:
+            raise UsageError(f"job {self.name} stores no result; write @app.job(store_result=True)")
+        return self._definition.returns
 
     if not TYPE_CHECKING:  # which would then let any attribute pass
 
@@ -55,3 +85,12 @@ class Job(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<job {self.name}>"
+
+
+def _stored(job_id: int, result: str | None) -> str:
+    if result is None:
+        raise NotFound(
+            f"job {job_id} has completed with no result: a middleware skipped it, or the code that ran it"
+            " did not have store_result=True"
+        )
+    return result

@@ -18,7 +18,7 @@ from queuety.wording import shortened
 Arguments = dict[str, Any]
 
 
-_DISPATCH_OPTIONS = ("delay", "at", "queue", "priority", "unique", "after", "connection")
+_DISPATCH_OPTIONS = ("delay", "at", "queue", "priority", "unique", "after", "connection", "tags", "metadata")
 
 
 class Parameters:

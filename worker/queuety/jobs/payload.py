@@ -15,6 +15,7 @@ from queuety.wording import shortened
 
 Payload = dict[str, Any]
 
+_UNFIT = (NotJson, TooMany, RecursionError, OverflowError, TypeError, ValueError)
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds itself; flatten it"
 
 
@@ -27,17 +28,18 @@ def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD
             raise PayloadError(f"{noun} keys must be strings, not {reprlib.repr(key)}")
         try:
             plain[flattener.plain(key)] = flattener.plain(value)
-        except RecursionError:
-            raise PayloadError(f"{noun} field {reprlib.repr(key)} {_TOO_DEEP}") from None
-        except (TooMany, OverflowError):
-            raise _too_large(noun, f"has too many items in {reprlib.repr(key)}", most_bytes) from None
-        except (NotJson, TypeError, ValueError) as error:
-            problem = error if isinstance(error, NotJson) else NotJson(shortened(str(error)))
-            raise PayloadError(f"{noun} field {reprlib.repr(key)} {problem}") from None
-    text = dump(plain)
-    if len(text) > most_bytes:
-        raise _too_large(noun, f"is {len(text):,} bytes of JSON", most_bytes)
-    return text
+        except _UNFIT as error:
+            raise _unfit(f"{noun} field {reprlib.repr(key)}", error, most_bytes) from None
+    return _within(dump(plain), noun, most_bytes)
+
+
+def encode_value(value: object, noun: str, most_bytes: int) -> str:
+    try:
+        return _within(dump(Flattener(most_bytes).plain(value)), noun, most_bytes)
+    except PayloadError:
+        raise
+    except _UNFIT as error:
+        raise _unfit(f"the {noun}", error, most_bytes) from None
 
 
 def encode_unchanged(payload: Mapping[str, object], noun: str, most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
@@ -48,18 +50,34 @@ def encode_unchanged(payload: Mapping[str, object], noun: str, most_bytes: int =
             arrival.require_equal(payload[key], received, annotated=False)
         except arrival.Changed as change:
             raise PayloadError(
-                f"{noun} field {reprlib.repr(key)}: {change.cause}; steps get plain JSON, so convert it first"
+                f"{noun} field {reprlib.repr(key)}: {change.cause};"
+                " it is read as plain JSON, so convert it first"
             ) from None
     return text
 
 
-def _too_large(noun: str, size: str, most_bytes: int) -> PayloadError:
+def _unfit(subject: str, error: Exception, most_bytes: int) -> PayloadError:
+    if isinstance(error, RecursionError):
+        return PayloadError(f"{subject} {_TOO_DEEP}")
+    if isinstance(error, TooMany | OverflowError):
+        return _too_large(f"{subject} has too many items", most_bytes)
+    problem = error if isinstance(error, NotJson) else NotJson(shortened(str(error)))
+    return PayloadError(f"{subject} {problem}")
+
+
+def _within(text: str, noun: str, most_bytes: int) -> str:
+    if len(text) > most_bytes:
+        raise _too_large(f"the {noun} is {len(text):,} bytes of JSON", most_bytes)
+    return text
+
+
+def _too_large(problem: str, most_bytes: int) -> PayloadError:
     return PayloadError(
-        f"the {noun} {size}, past the limit of {most_bytes:,} bytes; store the data elsewhere and pass its id"
+        f"{problem}, past the limit of {most_bytes:,} bytes; store the data elsewhere and pass its id"
     )
 
 
-def dump(checked: Payload) -> str:
+def dump(checked: object) -> str:
     """In ASCII, so that the text survives a caller's connection in any character set."""
     text = msgspec.json.encode(checked)
     return text.decode() if text.isascii() else json.dumps(checked, separators=(",", ":"))

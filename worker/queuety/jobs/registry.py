@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from queuety.errors import UsageError
 from queuety.jobs import failed_hook
 from queuety.jobs.definition import Definition, Middleware, middleware_list
+from queuety.jobs.labels import Metadata
 from queuety.jobs.schedule import Schedule
 from queuety.models import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, fold
 
 Hook = Callable[[], object]
+DispatchHook = Callable[[Metadata], object]
 
 
 class Registry:
@@ -18,6 +20,7 @@ class Registry:
         self.schedules: dict[str, Schedule] = {}
         self.start_hooks: list[Hook] = []
         self.stop_hooks: list[Hook] = []
+        self.dispatch_hooks: list[DispatchHook] = []
         self._by_name: dict[str, Definition] = {}
         for definition in built_in:
             self._add(definition)
@@ -25,6 +28,9 @@ class Registry:
     @property
     def own(self) -> list[Definition]:
         return [definition for definition in self.definitions if not definition.built_in]
+
+    def wrap_all(self, outermost: Middleware) -> None:
+        self._middleware = (*middleware_list([outermost]), *self._middleware)
 
     def middleware_around(self, definition: Definition) -> tuple[Middleware, ...]:
         return () if definition.built_in else self._middleware

@@ -1,14 +1,15 @@
 """Dispatch options, and how they combine with a job's own."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.jobs import celery, unique
+from queuety.jobs import celery, labels, unique
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Definition, Seconds
 from queuety.models import Limits, NewJob, Priority
@@ -32,6 +33,8 @@ class DispatchOptions(TypedDict, total=False):
     concurrency_limit: int | None
     cost_units: int | None
     connection: Any
+    tags: str | Sequence[str] | None
+    metadata: Mapping[str, object] | None
 
 
 class DispatchRequest:
@@ -48,6 +51,7 @@ class DispatchRequest:
             raise UsageError("delay must be a length of time; for a datetime use at=")
         self.connection = given.get("connection")
         self.unique = bool(given.get("unique"))
+        self.metadata = given.get("metadata", {})
         self._definition = definition
         own = NewJob(checks.handler(handler), "")
         if definition and definition.is_step:
@@ -70,6 +74,8 @@ class DispatchRequest:
             max_attempts=checks.max_attempts(given.get("max_attempts", own.max_attempts)),
             delay=checks.delay("delay", given.get("delay", 0)),
             at=checks.moment("at", given["at"]) if "at" in given else None,
+            tags=labels.tags(given["tags"]) if "tags" in given else (),
+            metadata=labels.encode_metadata(given["metadata"]) if "metadata" in given else None,
             after=checks.whole("after (a job id)", given["after"], 2**63) if "after" in given else None,
             limits=Limits(
                 None if group is None else checks.group(group),
@@ -81,6 +87,20 @@ class DispatchRequest:
     @property
     def after(self) -> int | None:
         return self._template.after
+
+    @property
+    def atomic(self) -> bool:
+        """Whether one job takes several statements."""
+        return self.unique or bool(self._template.tags)
+
+    def labelled(self) -> labels.Metadata:
+        """A copy of the metadata, for the app's hooks to add to."""
+        return labels.Metadata(self.metadata, self._template.handler, self._template.queue)
+
+    def with_metadata(self, metadata: labels.Metadata) -> Self:
+        other = copy.copy(self)
+        other._template = replace(self._template, metadata=labels.encode_metadata(metadata))
+        return other
 
     def prepare(self, payload: Mapping[str, object]) -> Prepared:
         """Check a payload as the worker will read it."""
@@ -119,4 +139,6 @@ class DispatchRequest:
             job.checked,
             job.has_failed_hook,
             at=job.at,
+            tags=job.tags,
+            metadata=job.metadata,
         )

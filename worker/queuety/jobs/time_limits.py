@@ -10,9 +10,10 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import NoReturn
 
-from queuety.errors import JobTimeout
+from queuety.errors import JobCancelled, JobTimeout
 
 KILL_GRACE_SECONDS = 5
+CANCELLED = "the job was cancelled"
 
 _DEADLINE = attrgetter("deadline")
 
@@ -67,8 +68,9 @@ class TimeLimits:
         # Held while the limits change, so that no strike comes for a limit that has been lifted.
         self.lock = threading.RLock()
         self.interruptible = False  # true while the job's own code may be running
-        self._gets_signals = by_alarm and threading.current_thread() is threading.main_thread()
-        if self._gets_signals:
+        self.cancelled: Callable[[], bool] = bool  # asked whenever the alarm rings
+        self.gets_signals = by_alarm and threading.current_thread() is threading.main_thread()
+        if self.gets_signals:
             signal.signal(signal.SIGALRM, self._on_alarm)
 
     @contextmanager
@@ -142,7 +144,7 @@ class TimeLimits:
         with self.lock:
             self._limits = limits
             self.announce(min(limits, key=_DEADLINE) if limits else None)
-        if not self._gets_signals:
+        if not self.gets_signals:
             return
         if pending := [limit.deadline for limit in limits if not limit.fired]:
             signal.setitimer(signal.ITIMER_REAL, min(max(min(pending) - time.monotonic(), 1e-6), 1e8))
@@ -150,6 +152,10 @@ class TimeLimits:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _on_alarm(self, *_: object) -> None:
+        if self.interruptible and self.cancelled():
+            self.cancelled = bool  # once, so that the job can clean up
+            self._enforce(self._limits)
+            raise JobCancelled(CANCELLED)
         self.strike(time.monotonic(), _raise)
         self._enforce(self._limits)  # it rang early
 

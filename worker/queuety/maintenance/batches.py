@@ -5,7 +5,7 @@ import time
 from queuety.maintenance.crashes import finished, save, unstarted
 from queuety.maintenance.services import Service
 from queuety.policy.batching import DRAG_SECONDS
-from queuety.shared_state.workers import Slot, Status
+from queuety.shared_state.workers import NO_ROOM, Kept, Slot, Status
 from queuety.worker.context import WorkerContext
 
 # Between revoking a batch and reading how far its worker got: ample for each to see the other's write.
@@ -21,7 +21,7 @@ class BatchBreaker(Service):
 
     def step(self) -> None:
         batches = {
-            token: slot
+            token: (slot, worker.kept(slot))
             for worker in self._context.shared.having(Status.LIVE)
             if worker.batches
             for slot in worker.claimed_slots()
@@ -29,16 +29,20 @@ class BatchBreaker(Service):
         }
         self._broken_up &= batches.keys()
         for token in batches.keys() - self._broken_up:
-            self._break_up(batches[token], token)
+            self._break_up(*batches[token], token)
             self._broken_up.add(token)
 
     def pause(self, seconds_taken: float) -> float:
         return self.interval
 
-    def _break_up(self, slot: Slot, token: int) -> None:
+    def _break_up(self, slot: Slot, kept: Kept, token: int) -> None:
         slot.revoked_token = token
         time.sleep(_REVOCATION_SECONDS)
         now = slot.snapshot()
         if now.token == token:
-            successes = [result for result in finished(now) if result.outcome.succeeded]
+            ended = zip(finished(self._context, now, kept), now.entries, strict=False)
+            # The worker is saving the others itself. Once it has moved on, what was kept may be overwritten.
+            successes = [
+                each for each, entry in ended if each.outcome.succeeded and entry.kept_size != NO_ROOM
+            ]
             save(self._context, successes + unstarted(now, run_alone=True))

@@ -11,7 +11,7 @@ from queuety.models import Failure, Outcome, Result
 from queuety.policy.admission import neighbours_after_crash
 from queuety.settings import MB
 from queuety.settlement import settle
-from queuety.shared_state.workers import OUTCOMES, Slot, Status, Verdict, WorkerState
+from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Kept, Slot, Status, Verdict, WorkerState
 from queuety.worker.context import WorkerContext
 from queuety.worker.reporting import report
 
@@ -34,9 +34,9 @@ class CrashHandler(Service):
         slots = worker.claimed_slots()
         results = [
             # A workflow step's output is lost with its worker, so it would start again.
-            replace(result, cut_short=len(slots) > 1 and result.outcome.succeeded)
+            replace(result, cut_short=result.cut_short or (len(slots) > 1 and result.outcome.succeeded))
             for slot in slots
-            for result in finished(slot) + unstarted(slot, run_alone=False)
+            for result in finished(self._context, slot, worker.kept(slot)) + unstarted(slot, run_alone=False)
         ]
         running = [(slot, job_id) for slot in slots if (job_id := slot.running_job)]
         out_of_memory = worker.verdict in (Verdict.MEMORY, Verdict.MEMORY_ALONE)
@@ -56,14 +56,21 @@ def save(context: WorkerContext, results: list[Result]) -> None:
         )
 
 
-def finished(slot: Slot) -> list[Result]:
+def finished(context: WorkerContext, slot: Slot, kept: Kept) -> list[Result]:
     """A failure is saved at once by its worker, so one here is most likely refused as settled already."""
     unsaved = Failure("WorkerCrashed", "the attempt failed, and its worker died before saving the error")
     results = []
     for entry in slot.entries[: slot.finished]:
         outcome = OUTCOMES[entry.outcome]
         failure = unsaved if outcome in (Outcome.FAILED, Outcome.BURIED) else None
-        results.append(Result(entry.job_id, slot.token, outcome, entry.seconds, entry.memory, failure))
+        output, progress = kept.read(entry)
+        result = Result(
+            entry.job_id, slot.token, outcome, entry.seconds, entry.memory, failure, output, progress=progress
+        )
+        if entry.kept_size == NO_ROOM and outcome is Outcome.COMPLETED and context.jobs[slot.job].returns:
+            lost = Failure("WorkerCrashed", "the job ended, and its worker died before saving its result")
+            result = replace(result, outcome=Outcome.DEFERRED, failure=lost, cut_short=True)
+        results.append(result)
     return results
 
 

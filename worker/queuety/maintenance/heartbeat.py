@@ -1,12 +1,15 @@
 """The heartbeat: it keeps the lease, the claims and their locks alive. It waits on no other work."""
 
+import os
+import signal
 import threading
 import time
+from contextlib import suppress
 
 from queuety.models import Outcome, Result
 from queuety.settlement import settle
-from queuety.shared_state.workers import Status
-from queuety.storage import claims, locks, problems, workers
+from queuety.shared_state.workers import Slot, Status, WorkerState
+from queuety.storage import cancellation, claims, locks, problems, workers
 from queuety.storage.connection import Timeouts
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
@@ -50,16 +53,16 @@ class Heartbeat:
         self._database.run(self._renew)
         # Read before the query, so that a job missing from its answer was truly taken away.
         shown = [
-            (slot, slot.snapshot())
+            (worker, slot, slot.snapshot())
             for worker in self._shared.having(Status.LIVE)
             for slot in worker.claimed_slots()
         ]
-        ids = [entry.job_id for _, before in shown for entry in before.entries[: before.count]]
+        ids = [entry.job_id for *_, before in shown for entry in before.entries[: before.count]]
         held = self._database.run(lambda db: claims.tokens(db, ids)) if ids else {}
-        for slot, before in shown:
-            if (job_id := before.running_job) and held.get(job_id) != before.token and not before.claim_lost:
-                slot.lost_at, slot.lost_job, slot.lost_token = time.monotonic(), job_id, before.token
-        ours = {before.token for _, before in shown}
+        self._stop_lost(
+            [each for each in shown if (job_id := each[2].running_job) and held.get(job_id) != each[2].token]
+        )
+        ours = {before.token for *_, before in shown}
         if held := {job_id: token for job_id, token in held.items() if token in ours}:
             self._database.transact(lambda db: self._refresh(db, held))
 
@@ -68,6 +71,23 @@ class Heartbeat:
         held = claims.of_worker(db, self._identity.name)
         settle(db, [Result(job_id, token, Outcome.DEFERRED) for job_id, token in held.items()])
         workers.leave(db, self._identity.name)
+
+    def _stop_lost(self, lost: list[tuple[WorkerState, Slot, Slot]]) -> None:
+        """Each is a slot whose running job is no longer ours, with the snapshot that showed it."""
+        ids = [job_id for *_, before in lost if (job_id := before.running_job) and not before.claim_lost]
+        cancelled = self._database.run(lambda db: cancellation.cancelled_among(db, ids)) if ids else set()
+        for worker, slot, before in lost:
+            if not before.claim_lost:
+                slot.lost_to_cancel = before.running_job in cancelled
+                slot.lost_at, slot.lost_job, slot.lost_token = (
+                    time.monotonic(),
+                    before.running_job,
+                    before.token,
+                )
+            # At each beat, since the job may have been in a middleware that cannot be interrupted.
+            if slot.cancelled and worker.status == Status.LIVE and (pid := worker.alarm_pid):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGALRM)
 
     def _renew(self, db: Session) -> None:
         asked_at, retired = time.monotonic(), self._has_retired()

@@ -27,6 +27,7 @@ def cleaners(context: WorkerContext) -> list[Service]:
     found: list[Service] = [
         Cleaner(Sweeper(database, retention.lapsed_limits).step, 5),
         Cleaner(Sweeper(database, retention.unique_keys).step),
+        Cleaner(Sweeper(database, retention.orphaned_tags).step, _DAY),
         Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
         Cleaner(Sweeper(database, progress.fail_broken_runs).step),
@@ -35,6 +36,7 @@ def cleaners(context: WorkerContext) -> list[Service]:
     queues = set(map(fold, context.options.queues)) if context.registry.own else set()
     for sweep, days in (
         (retention.completed_jobs, settings.retention_days),
+        (retention.cancelled_jobs, settings.retention_days),
         (retention.finished_runs, settings.retention_days),
         (retention.logs, settings.log_retention_days),
     ):

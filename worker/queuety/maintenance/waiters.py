@@ -1,6 +1,7 @@
-"""Making ready the jobs that wait for another job or for a lock, where no settlement has done so."""
+"""Moving on the jobs that wait for another job or for a lock, where no settlement has done so."""
 
 from queuety.maintenance.services import Service
+from queuety.settlement import cancel_dependants
 from queuety.storage import dependants, locks
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
@@ -16,8 +17,10 @@ class DependantReleaser(Service):
     def step(self) -> bool:
         database = self._context.database
         parents, self._below = database.run(lambda db: dependants.overdue(db, self._below))
-        if parents:
-            database.transact(lambda db: dependants.release(db, parents))
+        if completed := [parent for parent, was_cancelled in parents.items() if not was_cancelled]:
+            database.transact(lambda db: dependants.release(db, completed))
+        if cancelled := [parent for parent, was_cancelled in parents.items() if was_cancelled]:
+            database.transact(lambda db: cancel_dependants(db, cancelled))
         return self._below is not None and not self._context.flags.open
 
 

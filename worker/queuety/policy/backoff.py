@@ -8,13 +8,14 @@ _POOLS_AT_FULL_PACE = 3
 _LONGEST_REST = 5
 
 
-def retry_delay(backoff: Backoff, attempts_made: int) -> float:
+def retry_delay(backoff: Backoff, attempts_made: int, jitter: float = 0) -> float:
+    """A named backoff is lengthened by the share `jitter`. A list is exact."""
     attempts_made = max(attempts_made, 1)
     if isinstance(backoff, tuple):
         return backoff[min(attempts_made, len(backoff)) - 1]
     if backoff == "exponential":
-        return float(min(30 << attempts_made, 3600))
-    return 60.0 * attempts_made if backoff == "linear" else 60.0
+        return min(30 << attempts_made, 3600) * (1.0 + jitter)
+    return (60 * attempts_made if backoff == "linear" else 60) * (1.0 + jitter)
 
 
 def poll_pause(idle_seconds: float, longest: float) -> float:

@@ -5,7 +5,7 @@ Times are on the monotonic clock.
 """
 
 import ctypes
-from ctypes import c_bool, c_double, c_int, c_int64, c_uint64
+from ctypes import c_bool, c_double, c_int, c_int16, c_int64, c_uint64
 from enum import IntEnum
 
 from queuety.models import MAX_BATCH, Outcome
@@ -15,6 +15,9 @@ OUTCOMES = tuple(Outcome)
 
 # The tokens of one fetch differ in their last bits alone.
 TOKEN_BITS = 20
+
+KEPT_BYTES = 32_000
+NO_ROOM = -1
 
 
 class Status(IntEnum):
@@ -35,7 +38,35 @@ class Verdict(IntEnum):
 
 
 class Entry(ctypes.Structure):
-    _fields_ = (("job_id", c_uint64), ("outcome", c_int), ("seconds", c_double), ("memory", c_int64))
+    _fields_ = (
+        ("job_id", c_uint64),
+        ("outcome", c_int),
+        ("kept_at", c_int16),  # where its result and last report are in the slot's `Kept`
+        ("kept_size", c_int16),  # or NO_ROOM
+        ("seconds", c_double),
+        ("memory", c_int64),
+    )
+
+
+class Kept(ctypes.Structure):
+    """What a slot's jobs have returned and reported, so that another process can save it for them."""
+
+    _fields_ = (("text", ctypes.c_ubyte * KEPT_BYTES),)
+
+    def write(self, entry: Entry, at: int, output: str | None, progress: str | None) -> int:
+        """Returns where the next goes."""
+        text = f"{output or ''}\n{progress or ''}".encode()
+        if at + len(text) > KEPT_BYTES:
+            entry.kept_size = NO_ROOM
+            return at
+        ctypes.memmove(ctypes.addressof(self) + at, text, len(text))
+        entry.kept_at, entry.kept_size = at, len(text)
+        return at + len(text)
+
+    def read(self, entry: Entry) -> tuple[str | None, str | None]:
+        text = ctypes.string_at(ctypes.addressof(self) + entry.kept_at, max(entry.kept_size, 0))
+        output, _, progress = text.decode().partition("\n")
+        return output or None, progress or None
 
 
 class Slot(ctypes.Structure):
@@ -60,6 +91,7 @@ class Slot(ctypes.Structure):
         ("lost_token", c_uint64),
         ("lost_job", c_uint64),
         ("lost_at", c_double),
+        ("lost_to_cancel", c_bool),
         # Written by the supervisor.
         ("grown", c_int64),  # the most that the claim `grown_token` has added, with its subprocesses
         ("grown_token", c_uint64),
@@ -84,6 +116,10 @@ class Slot(ctypes.Structure):
     def claim_lost(self) -> bool:
         return bool(self.lost_token == self.token and self.lost_job == self.running_job)
 
+    @property
+    def cancelled(self) -> bool:
+        return self.claim_lost and bool(self.lost_to_cancel)
+
     def snapshot(self) -> "Slot":
         """A copy in which the entries are those of the token."""
         while True:
@@ -98,6 +134,7 @@ class WorkerState(ctypes.Structure):
         ("status", c_int),
         # Written by the worker.
         ("started_up", c_bool),
+        ("alarm_pid", c_int),  # its own, if SIGALRM reaches its job
         ("claiming", c_bool),
         ("fetch_id", c_uint64),  # that of the tokens being claimed, which may be committed already
         ("busy", c_int),  # slots, until their results are saved
@@ -128,6 +165,7 @@ class WorkerState(ctypes.Structure):
     )
 
     slots: "ctypes.Array[Slot]"
+    _kept: "ctypes.Array[Kept]"  # apart from the slots, which are copied
     _seen: list[Slot]  # those used so far: an array makes a new object each time that it is read
 
     @classmethod
@@ -135,6 +173,7 @@ class WorkerState(ctypes.Structure):
         workers = list(shared_array(cls, count))
         for worker in workers:
             worker.slots, worker._seen = shared_array(Slot, concurrency), []
+            worker._kept = shared_array(Kept, concurrency)
         return workers
 
     @property
@@ -151,6 +190,9 @@ class WorkerState(ctypes.Structure):
         """Free slots that are no capacity."""
         held = self.short_of_cpu or self.short_of_memory or self.isolating
         return len(self.slots) - self.busy if held else 0
+
+    def kept(self, slot: Slot) -> Kept:
+        return self._kept[(ctypes.addressof(slot) - ctypes.addressof(self.slots)) // ctypes.sizeof(Slot)]
 
     def claimed_slots(self) -> list[Slot]:
         seen = self._seen = self._seen + self.slots[len(self._seen) : self.slots_used]

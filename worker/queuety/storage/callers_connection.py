@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from pymysql.constants import ER
 
-from queuety.errors import UsageError
+from queuety.errors import SchemaError, UsageError
 from queuety.storage.session import Args, Row, Tables
 
 T = TypeVar("T")
@@ -45,10 +45,17 @@ class CallerSession:
 
     def _run(self, sql: str, args: Args, *, fetch: bool = False) -> _Reply:
         statement = (self._prefix + sql, tuple(args), fetch)
-        if isinstance(remote := self._connection, AsyncConnection):
-            reply: _Reply = remote.in_task(lambda: _send_async(remote.connection, *statement))
-            return reply
-        return _send(self._connection, *statement)
+        try:
+            if isinstance(remote := self._connection, AsyncConnection):
+                reply: _Reply = remote.in_task(lambda: _send_async(remote.connection, *statement))
+                return reply
+            return _send(self._connection, *statement)
+        except Exception as error:  # each driver has its own classes, and SQLAlchemy wraps them
+            if getattr(error, "orig", error).args[:1] == (ER.BAD_FIELD_ERROR,):
+                raise SchemaError(
+                    "the tables are too old for this dispatch; run `queuety migrate`"
+                ) from error
+            raise
 
     def rows(self, sql: str, args: Args = ()) -> Sequence[Row]:
         rows = self._run(sql, args, fetch=True).rows

@@ -32,7 +32,7 @@ from queuety.storage.session import (
     seconds_between,
     unpack,
 )
-from queuety.storage.statuses import BURIED, COMPLETED, PENDING, PROCESSING
+from queuety.storage.statuses import BURIED, COMPLETED, FAILED, PENDING, PROCESSING
 
 OURS = f"status = {PROCESSING} AND claim_attempt = attempts"
 
@@ -46,7 +46,7 @@ def _payload_within(size: int) -> str:
 
 _PAYLOAD = _payload_within(MAX_READ_BYTES)
 _WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
-_CANDIDATE = packed(f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}")
+_CANDIDATE = packed(f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata")
 _UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
 _PENDING_AGAIN = f"status = {PENDING}, reserved_at = NULL, claimed_by = NULL, {_UNCLAIMED}"
 
@@ -68,6 +68,7 @@ class Candidate(Struct, frozen=True):
     max_neighbours: int | None
     waited: float
     payload: str | None
+    metadata: str | None
 
 
 class Terms(Struct, frozen=True):
@@ -147,10 +148,16 @@ def lock_batch(db: Session, lane: Head, count: int, among: Among, start: Positio
 def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
-        *head, attempt, max_attempts, max_neighbours, waited = unpack(columns)
+        *head, attempt, max_attempts, max_neighbours, waited, metadata = unpack(columns)
         found.append(
             Candidate(
-                Head.of(queue, head), attempt, max_attempts, max_neighbours, max(waited or 0, 0), payload
+                Head.of(queue, head),
+                attempt,
+                max_attempts,
+                max_neighbours,
+                max(waited or 0, 0),
+                payload,
+                metadata,
             )
         )
     return found
@@ -210,6 +217,13 @@ def bury(db: Session, ids: Collection[int], message: str) -> None:
         f"UPDATE {db.tables.jobs} SET status = {BURIED}, failed_at = {NOW}, error_message = %s, {_UNCLAIMED}"
         f" WHERE id IN ({id_list(ids)})",
         (message,),
+    )
+
+
+def cancel(db: Session, ids: Collection[int]) -> None:
+    db.defer(
+        f"UPDATE {db.tables.jobs} SET status = {FAILED}, completed_at = {NOW}, failed_at = {NOW},"
+        f" error_message = NULL, {_UNCLAIMED} WHERE id IN ({id_list(ids)})"
     )
 
 

@@ -30,21 +30,24 @@ def release(db: Session, parents: Collection[int]) -> int:
     return len(ids)
 
 
-def overdue(db: Session, below: int | None = None) -> tuple[set[int], int | None]:
-    """Completed jobs that others are still parked for, newest first, a page at a time.
+def overdue(db: Session, below: int | None = None) -> tuple[dict[int, bool], int | None]:
+    """Ended jobs that others still wait for, newest first, a page at a time: whether each was cancelled.
 
     Also returns the `below` of the next page, or None after the last.
     """
+    cancelled = f"parent.status = {FAILED} AND MAX(parent.completed_at) IS NOT NULL"
     rows = db.rows(
         f"SELECT waiting.depends_on, parent.status = {COMPLETED} AND MAX(waiting.available_at) = {PARKED},"
-        f" COUNT(*) FROM (SELECT depends_on, available_at FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
+        f" {cancelled} AND MAX(waiting.status = {PENDING}), COUNT(*)"
+        f" FROM (SELECT depends_on, available_at, status FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
         f"  WHERE depends_on < %s ORDER BY depends_on DESC LIMIT {_PAGE}) waiting"
         f" LEFT JOIN {db.tables.jobs} parent ON parent.id = waiting.depends_on"
         " GROUP BY waiting.depends_on, parent.status",
         (2**64 - 1 if below is None else below,),
     )
-    full = sum(count for _, _, count in rows) == _PAGE
-    return {parent for parent, due, _ in rows if due}, min(row[0] for row in rows) if full else None
+    full = sum(row[3] for row in rows) == _PAGE
+    parents = {parent: bool(was_cancelled) for parent, due, was_cancelled, _ in rows if due or was_cancelled}
+    return parents, min(row[0] for row in rows) if full else None
 
 
 def stranded(db: Session, cap: int) -> dict[str, int]:

@@ -16,7 +16,9 @@ _EVENTS = {
     Outcome.FAILED: "failed",
     Outcome.BURIED: "buried",
     Outcome.DEFERRED: "retried",
+    Outcome.CANCELLED: "debug",  # and so is this, under the one event that nothing counts
 }
+_CONTEXTS = {Outcome.SKIPPED: """'{"skipped": true}'""", Outcome.CANCELLED: """'{"cancelled": true}'"""}
 
 
 class Entry(Struct, frozen=True):
@@ -58,7 +60,7 @@ def _values(entry: Entry) -> str:
     """Only text goes through the driver's escaping, which is most of what a row costs this process."""
     ms = "NULL" if entry.seconds is None else min(round(entry.seconds * 1000), _MOST_UNSIGNED)
     kb = "NULL" if entry.memory_bytes is None else min(entry.memory_bytes // 1024, _MOST_UNSIGNED)
-    context = """'{"skipped": true}'""" if entry.outcome is Outcome.SKIPPED else "NULL"
+    context = _CONTEXTS.get(entry.outcome, "NULL")
     return (
         f"(%s,%s,{'%s,%s,%s' if entry.failure else 'NULL,NULL,NULL'},{entry.job_id:d},{entry.attempt:d},"
         f"'{_EVENTS[entry.outcome]}',{ms},{kb},{context},{NOW})"

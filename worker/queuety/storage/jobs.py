@@ -1,25 +1,38 @@
 """Inserting jobs, and changing them on a user's word."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 
 from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Limits, NewJob
+from queuety.storage import tags
 from queuety.storage.dependants import PARKED
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, later, whole_second
-from queuety.storage.statuses import BURIED, FAILED, PENDING
+from queuety.storage.statuses import BURIED, FAILED, PENDING, STATUS
 
 _ROWS_PER_INSERT = 1000
 _BYTES_PER_INSERT = 512 * 1024
 
 
 def insert(db: Session, job: NewJob) -> int:
-    return db.insert(*_insertion(db, [job]))
+    """One with tags needs a transaction."""
+    job_id = db.insert(*_insertion(db, [job]))
+    if job.tags:
+        tags.add(db, [job_id], job.tags)
+    return job_id
 
 
 def insert_many(db: Session, jobs: Iterable[NewJob]) -> int | None:
-    """Returns the lowest of the new ids."""
-    return min((db.insert(*_insertion(db, chunk)) for chunk in _chunks(jobs)), default=None)
+    """They must all have the same tags. Returns the lowest of the new ids."""
+    return min((_insert_chunk(db, chunk) for chunk in _chunks(jobs)), default=None)
+
+
+def _insert_chunk(db: Session, jobs: Sequence[NewJob]) -> int:
+    first_id = db.insert(*_insertion(db, jobs))
+    if jobs[0].tags:
+        tags.add(db, tags.still_to_add(db, first_id), jobs[0].tags)
+    return first_id
 
 
 def _chunks(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
@@ -27,7 +40,7 @@ def _chunks(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
     size = 0
     for job in jobs:
         chunk.append(job)
-        size += len(job.payload)
+        size += len(job.payload) + (sum(map(len, _labels(job))) if job.tags or job.metadata else 0)
         if len(chunk) == _ROWS_PER_INSERT or size > _BYTES_PER_INSERT:
             yield chunk
             chunk, size = [], 0
@@ -49,21 +62,31 @@ def due(when: float | datetime) -> tuple[str, str]:
 def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
     rows = []
     args: list[object] = []
+    labelled = any(job.tags or job.metadata for job in jobs)  # only these need version 2 of the tables
     for job in jobs:
         args += (job.payload, job.queue, job.handler)
         if job.unique_keys:
             args.append(job.unique_keys[0])
         if job.limits.group:
             args.append(job.limits.group)
+        if labelled:
+            args += (text or None for text in _labels(job))
         terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook)
         alone = len(job.payload) > MAX_BATCHED_BYTES
-        rows.append(_row(*terms, alone, job.run_id, job.after, job.at or job.delay, bool(job.unique_keys)))
+        rows.append(
+            _row(*terms, alone, job.run_id, job.after, job.at or job.delay, bool(job.unique_keys), labelled)
+        )
     return (
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, payload_hash, concurrency_group,"
         " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_alone,"
-        f" run_id, depends_on, available_at, not_before, created_at) VALUES {','.join(rows)}",
+        f" run_id, depends_on, available_at, not_before, created_at{', tags, metadata' * labelled})"
+        f" VALUES {','.join(rows)}",
         args,
     )
+
+
+def _labels(job: NewJob) -> tuple[str, str]:
+    return json.dumps(job.tags) if job.tags else "", job.metadata or ""
 
 
 @lru_cache(maxsize=8)  # the rows of a bulk dispatch differ in their text alone
@@ -78,18 +101,19 @@ def _row(
     after: int | None,
     when: float | datetime,
     unique: bool,
+    labelled: bool,
 ) -> str:
     available_at, not_before = due(when)
     return (
         f"(%s,%s,%s,{'%s' if unique else 'NULL'},{'%s' if limits.group else 'NULL'},"
         f"{limits.limit or 'NULL'},{limits.cost:d},{priority:d},{max_attempts:d},{checked:d},"
         f"{has_failed_hook:d},{alone:d},{run_id or 'NULL'},{after or 'NULL'},"
-        f"{PARKED if after else available_at},{not_before},{NOW})"
+        f"{PARKED if after else available_at},{not_before},{NOW}{',%s,%s' * labelled})"
     )
 
 
 def status(db: Session, job_id: int) -> str | None:
-    rows = db.rows(f"SELECT status FROM {db.tables.jobs} WHERE id = %s", (job_id,))
+    rows = db.rows(f"SELECT {STATUS} FROM {db.tables.jobs} WHERE id = %s", (job_id,))
     return str(rows[0][0]) if rows else None
 
 
@@ -113,16 +137,17 @@ def withdraw(db: Session, ids: Collection[int]) -> None:
 def delete(db: Session, ids: Collection[int]) -> None:
     if ids:
         db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, ids)}")
+        tags.remove(db, ids)
 
 
 def revive(db: Session, ids: Collection[int]) -> None:
-    """Make buried or waiting jobs ready now. A buried one gets all of its attempts again."""
+    """Make buried, cancelled or waiting jobs ready now. One that had ended gets all of its attempts again."""
     if ids:
         db.execute(
             # The status comes last: each assignment sees those before it.
             f"UPDATE {db.tables.jobs} SET attempts = IF(status = {PENDING}, attempts, 0), not_before = NULL,"
             f" available_at = IF(available_at = {PARKED} OR status = {PENDING} AND available_at < {NOW},"
             f"  available_at, {NOW}), status = {PENDING},"
-            " reserved_at = NULL, failed_at = NULL, claimed_by = NULL"
+            " reserved_at = NULL, failed_at = NULL, completed_at = NULL, claimed_by = NULL"
             f" WHERE id IN ({id_list(ids)}) AND status IN ({PENDING}, {BURIED}, {FAILED})"
         )

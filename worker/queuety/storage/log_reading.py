@@ -6,10 +6,13 @@ from datetime import datetime
 
 from queuety.storage.session import Args, Session, all_given, id_list, in_utc
 
-OUTCOMES = ("completed", "skipped", "failed", "buried", "retried")
+OUTCOMES = ("completed", "skipped", "failed", "buried", "retried", "cancelled")
 MOST_ROWS_SUMMED = 1_000_000
 
-_OUTCOME = "IF(event = 'completed' AND context LIKE '%%\"skipped\"%%', 'skipped', event)"
+_OUTCOME = (
+    "CASE WHEN event = 'completed' AND context LIKE '%%\"skipped\"%%' THEN 'skipped'"
+    " WHEN event = 'debug' AND context LIKE '%%\"cancelled\"%%' THEN 'cancelled' ELSE event END"
+)
 
 
 @dataclass(frozen=True, slots=True)

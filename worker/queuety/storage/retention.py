@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from queuety.models import fold
-from queuety.storage import published, workflows
+from queuety.storage import published, tags, workflows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
-from queuety.storage.statuses import COMPLETED, PENDING, PROCESSING
+from queuety.storage.statuses import COMPLETED, FAILED, IS_CANCELLED, PENDING, PROCESSING
 
 _PAGE = 500
 
@@ -46,7 +46,15 @@ class Sweeper:
 
 
 def completed_jobs(age: float, handlers: Collection[str] | None, queues: Collection[str] = ()) -> Sweep:
-    """Jobs completed more than `age` seconds ago that none waits for, of these folded handlers or of all.
+    return _ended_jobs(COMPLETED, age, handlers, queues)
+
+
+def cancelled_jobs(age: float, handlers: Collection[str] | None, queues: Collection[str] = ()) -> Sweep:
+    return _ended_jobs(FAILED, age, handlers, queues)  # of these only the cancelled have a `completed_at`
+
+
+def _ended_jobs(status: str, age: float, handlers: Collection[str] | None, queues: Collection[str]) -> Sweep:
+    """Jobs that ended more than `age` seconds ago that none waits for, of these folded handlers or of all.
 
     In these folded `queues` it also takes Python's jobs whose handler no app has any more.
     """
@@ -55,15 +63,16 @@ def completed_jobs(age: float, handlers: Collection[str] | None, queues: Collect
         past = "AND (completed_at > %s OR completed_at = %s AND id > %s)" if start else ""
         rows = db.rows(
             f"SELECT id, handler, {NOT_PHPS_OWN} AND NOT EXISTS (SELECT 1 FROM {db.tables.jobs} waiting"
-            f"  FORCE INDEX (idx_depends) WHERE waiting.depends_on = j.id AND waiting.status <> {COMPLETED}),"
-            " completed_at, IF(checked OR claimed_by IS NOT NULL, queue, NULL)"
+            f"  FORCE INDEX (idx_depends) WHERE waiting.depends_on = j.id AND status <> {COMPLETED}"
+            f"  AND NOT {IS_CANCELLED}),"
+            f" completed_at, IF({IS_CANCELLED} OR checked OR claimed_by IS NOT NULL, queue, NULL)"
             f" FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
-            f" WHERE status = {COMPLETED} AND completed_at < {later(-age)} {past}"
+            f" WHERE status = {status} AND completed_at < {later(-age)} {past}"
             f" ORDER BY completed_at, id LIMIT {_PAGE}",
             start or (),
         )
         expired = _expired(rows, handlers) + _orphaned(db, rows, handlers, queues)
-        deleted = _delete(db, db.tables.jobs, expired, f"status = {COMPLETED}")
+        deleted = _delete(db, db.tables.jobs, expired, f"status = {status} AND completed_at IS NOT NULL")
         return Page(deleted, (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
     return sweep
@@ -128,6 +137,12 @@ def unique_keys(db: Session, start: Row | None) -> Page:
     return Page(deleted, rows[-1][:1] if len(rows) == _PAGE else None)
 
 
+def orphaned_tags(db: Session, start: Row | None) -> Page:
+    """Those of jobs that PHP Queuety or an older release has deleted."""
+    job_ids, following = tags.orphans(db, start)
+    return Page(tags.remove(db, job_ids) if job_ids else 0, following)
+
+
 def lapsed_limits(db: Session, _start: Row | None) -> Page:
     """Starts that no longer count, throttles that have decayed, and gates that nobody passes."""
     deleted = [
@@ -184,4 +199,8 @@ def _delete(db: Session, table: str, ids: Collection[int], condition: str = "TRU
         f"SELECT id FROM {table} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) AND {condition}"
         " FOR UPDATE SKIP LOCKED"
     )
-    return db.execute(f"DELETE j FROM {by_ids(table, (row[0] for row in free))}") if free else 0
+    if not (ids := [row[0] for row in free]):
+        return 0
+    if table == db.tables.jobs:
+        tags.remove(db, ids)
+    return db.execute(f"DELETE j FROM {by_ids(table, ids)}")

@@ -1,19 +1,23 @@
 """Jobs as a person picks them: by id, or by queue, handler, status and time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from queuety.models import JobStatus
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import Args, Row, Session, all_given, id_list, in_utc
-from queuety.storage.statuses import BURIED, COMPLETED, PROCESSING
+from queuety.storage.statuses import BURIED, COMPLETED, FAILED, IS_CANCELLED, PROCESSING, STATUS
 
 STATUSES = tuple(status.value for status in JobStatus if status is not JobStatus.FAILED)
 
+_IS: dict[str, str] = {
+    JobStatus.CANCELLED: IS_CANCELLED,
+    JobStatus.FAILED: f"status = {FAILED} AND completed_at IS NULL",
+}
 _PAGE = 200
 _EPOCH = datetime(1970, 1, 1)
 _COLUMNS = (
-    "id, queue, handler, status, priority, attempts, max_attempts, created_at,"
+    f"id, queue, handler, {STATUS}, priority, attempts, max_attempts, created_at,"
     # Another program that makes a row ready early changes available_at alone.
     " COALESCE(IF(not_before < available_at + INTERVAL 1 SECOND, GREATEST(not_before, available_at), NULL),"
     "  available_at),"
@@ -32,17 +36,28 @@ class Selection:
     statuses: tuple[str, ...] = ()
     since: datetime | None = None  # buried since, or for any other job dispatched since
     up_to_id: int | None = None
+    tag: str | None = None
 
     def where(self) -> tuple[str, Args]:
         tests = {
             "id IN %s": self.ids,
             "queue IN %s": self.queues,
             "handler = %s": self.handler,
-            "status IN %s": self.statuses,
             f"IF(status = {BURIED}, COALESCE(failed_at, created_at), created_at) >= %s": self.since,
             "id <= %s": self.up_to_id,
         }
-        return all_given(tests)
+        where, args = all_given(tests | {"tag = %s": self.tag and self.tag.encode()})
+        statuses = " OR ".join(
+            _IS.get(status) or f"status = '{JobStatus(status)}'" for status in self.statuses
+        )
+        return f"{where} AND ({statuses or 'TRUE'})", args
+
+    def source(self, db: Session, index: str = "PRIMARY") -> tuple[str, str]:
+        """A FROM clause, and the id as the column that its rows are in the order of."""
+        if self.tag is None:
+            return f"{db.tables.jobs} FORCE INDEX ({index})", "id"
+        tagged = f"{db.tables.job_tags} FORCE INDEX (PRIMARY)"
+        return f"{tagged} STRAIGHT_JOIN {db.tables.jobs} FORCE INDEX (PRIMARY) ON id = job_id", "job_id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,14 +97,25 @@ class JobRow:
         return bool(self.after and self.available_at.year == 9999)
 
 
-def latest(db: Session, selection: Selection, count: int) -> list[JobRow]:
+def latest(db: Session, selection: Selection, count: int, before: int | None = None) -> list[JobRow]:
+    """`before` is the last job of the page before."""
     where, args = selection.where()
     # Within a status this index is in the order of ids, or for completed jobs in that of completion.
-    by_status = len(selection.statuses) == 1 and not selection.ids
-    index, order = ("idx_status_completed", "completed_at DESC, id") if by_status else ("PRIMARY", "id")
+    by_status = len(selection.statuses) == 1 and not selection.ids and selection.tag is None
+    source, key = selection.source(db, "idx_status_completed" if by_status else "PRIMARY")
+    if (
+        before is not None
+        and by_status
+        and selection.statuses[0] in (JobStatus.COMPLETED, JobStatus.CANCELLED)
+    ):
+        found = db.rows(f"SELECT completed_at FROM {db.tables.jobs} WHERE id = {before:d}")
+        where += f" AND (completed_at < %s OR completed_at = %s AND id < {before:d})"
+        args = (*args, *(found[0] if found else (None,)) * 2)
+    elif before is not None:
+        where += f" AND {key} < {before:d}"
     rows = db.rows(
-        f"SELECT {_COLUMNS} FROM {db.tables.jobs} FORCE INDEX ({index})"
-        f" WHERE {where} ORDER BY {order} DESC LIMIT {count:d}",
+        f"SELECT {_COLUMNS} FROM {source} WHERE {where}"
+        f" ORDER BY {'completed_at DESC, ' * by_status}{key} DESC LIMIT {count:d}",
         args,
     )
     return [JobRow.of(row) for row in rows]
@@ -98,8 +124,9 @@ def latest(db: Session, selection: Selection, count: int) -> list[JobRow]:
 def count(db: Session, selection: Selection) -> tuple[int, int | None]:
     """How many there are that we may change, and the highest of their ids."""
     where, args = selection.where()
+    source = db.tables.jobs if selection.tag is None else selection.source(db)[0]
     ((number, highest),) = db.rows(
-        f"SELECT COUNT(*), MAX(id) FROM {db.tables.jobs} WHERE {where} AND {NOT_PHPS_OWN}", args
+        f"SELECT COUNT(*), MAX(id) FROM {source} WHERE {where} AND {NOT_PHPS_OWN}", args
     )
     return number, highest
 
@@ -110,9 +137,18 @@ def lock_page(db: Session, selection: Selection, after_id: int) -> tuple[list[Jo
     They are found with no lock, so that this never waits for a dispatch that is not yet committed.
     """
     where, args = selection.where()
-    chosen = f"FROM {db.tables.jobs} FORCE INDEX (PRIMARY) WHERE {where} AND {NOT_PHPS_OWN}"
-    ids = [
-        row[0] for row in db.rows(f"SELECT id {chosen} AND id > {after_id:d} ORDER BY id LIMIT {_PAGE}", args)
-    ]
-    rows = db.rows(f"SELECT {_COLUMNS} {chosen} AND id IN ({id_list(ids)}) FOR UPDATE", args) if ids else ()
+    source, key = selection.source(db)
+    found = db.rows(
+        f"SELECT id FROM {source} WHERE {where} AND {NOT_PHPS_OWN} AND {key} > {after_id:d}"
+        f" ORDER BY {key} LIMIT {_PAGE}",
+        args,
+    )
+    if not (ids := [job_id for (job_id,) in found]):
+        return [], None
+    where, args = replace(selection, tag=None).where()  # a job's tags never change
+    rows = db.rows(
+        f"SELECT {_COLUMNS} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE {where} AND id IN ({id_list(ids)}) FOR UPDATE",
+        args,
+    )
     return [JobRow.of(row) for row in rows], ids[-1] if len(ids) == _PAGE else None

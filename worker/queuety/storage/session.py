@@ -57,15 +57,18 @@ def unpack(column: str) -> list[Any]:
     return values
 
 
-def by_ids(table: str, ids: Iterable[int], key: str = "id", index: str = "PRIMARY") -> str:
-    """A FROM clause that reads just these rows, as `j`.
+def by_ids(
+    table: str, ids: Iterable[int], key: str = "id", index: str = "PRIMARY", *, optional: bool = False
+) -> str:
+    """A FROM clause that reads just these rows, as `j`. If `optional`, a missing one is its id as `wanted`.
 
     For `IN` the server may scan the table, and then waits for each row of a caller's open transaction.
     """
     listed = f"JSON_TABLE('[{id_list(ids)}]', '$[*]' COLUMNS (wanted BIGINT UNSIGNED PATH '$')) listed"
     # MySQL refuses a locking read that names JSON_TABLE itself. The LIMIT keeps it in its subquery.
     wanted = f"(SELECT wanted FROM {listed} LIMIT {2**31}) ids"
-    return f"{wanted} STRAIGHT_JOIN {table} j FORCE INDEX ({index}) ON j.{key} = wanted"
+    join = "LEFT JOIN" if optional else "STRAIGHT_JOIN"
+    return f"{wanted} {join} {table} j FORCE INDEX ({index}) ON j.{key} = wanted"
 
 
 def delete_by_key(table: str) -> str:
@@ -96,6 +99,7 @@ class Tables:
     flow_parts: str
     flow_signals: str
     timetable: str
+    job_tags: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -45,12 +45,13 @@ def _has_saved(worker: WorkerState, slots: list[Slot]) -> bool:
 
 
 def _stuck_job(slot: Slot, now: float, alone: bool) -> int | None:
-    """0 for a `failed()` hook. With no other slot to spare, a job that has lost its claim gets no grace."""
+    """0 for a `failed()` hook. With no other slot to spare, only a cancelled job outlives its claim."""
     job_id, deadline = slot.running_job, slot.deadline
     if deadline and now > deadline + KILL_GRACE_SECONDS and not slot.stalled:
         return job_id or 0
-    if slot.lost_token and slot.claim_lost and (alone or now > slot.lost_at + KILL_GRACE_SECONDS):
-        return job_id
+    if slot.lost_token and slot.claim_lost:
+        has_grace = slot.lost_to_cancel or not alone
+        return job_id if not has_grace or now > slot.lost_at + KILL_GRACE_SECONDS else None
     return None
 
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from queuety.app import Queuety
@@ -25,6 +25,8 @@ class Dispatched:
     priority: Priority = Priority.LOW
     delay: float = 0
     after: int | None = None
+    tags: tuple[str, ...] = ()
+    metadata: Payload = field(default_factory=dict)
 
 
 class Captured:
@@ -92,7 +94,19 @@ class _Recorder:
         self._unique |= dict.fromkeys(job.unique_keys, job_id)
         payload = payloads.decode(job.payload)
         delay = max(0, (job.at - datetime.now(UTC)).total_seconds()) if job.at else job.delay
-        jobs.append(Dispatched(job_id, job.handler, payload, job.queue, job.priority, delay, job.after))
+        jobs.append(
+            Dispatched(
+                job_id,
+                job.handler,
+                payload,
+                job.queue,
+                job.priority,
+                delay,
+                job.after,
+                job.tags,
+                payloads.decode(job.metadata or "{}"),
+            )
+        )
         return job_id
 
     def record_run(self, workflow: str, state: str) -> int:

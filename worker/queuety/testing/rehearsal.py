@@ -11,8 +11,9 @@ from functools import partial
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
-from queuety.jobs import context
+from queuety.jobs import context, labels
 from queuety.jobs import payload as payloads
+from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.middleware import pipeline
 from queuety.middleware.gated import Gated
@@ -30,6 +31,7 @@ Stopping = bool | Callable[[], bool]
 class Ran:
     returned: object
     skipped: bool  # a middleware did not call the job
+    progress: Progress | None = None  # the last that it reported
 
 
 def run(
@@ -39,6 +41,7 @@ def run(
     *,
     attempt: int = 1,
     stopping: Stopping = False,
+    metadata: Mapping[str, object] | None = None,
 ) -> Ran:
     """Run a job, given as for `dispatch`, or a step with this state. Whatever it raises is raised here.
 
@@ -49,7 +52,9 @@ def run(
     with borrowed_alarm(), callers_loop.suspended(), closing(EventLoop()) as loop, _storing_nothing(app):
         limits = TimeLimits(lambda _: None, by_alarm=True)
         finish = partial(loop.finish, TaskScope(), limits.lock)
-        return contextvars.copy_context().run(_run, app, job, payload, attempt, stopping, limits, finish)
+        return contextvars.copy_context().run(
+            _run, app, job, payload, attempt, stopping, metadata, limits, finish
+        )
 
 
 async def arun(
@@ -59,6 +64,7 @@ async def arun(
     *,
     attempt: int = 1,
     stopping: Stopping = False,
+    metadata: Mapping[str, object] | None = None,
 ) -> Ran:
     """As `run`, but an async job runs on the caller's event loop, so it can use the test's async fixtures.
 
@@ -77,7 +83,7 @@ async def arun(
 
     with _storing_nothing(app):
         running = loop.create_task(
-            asyncio.to_thread(_run, app, job, payload, attempt, stopping, limits, finish)
+            asyncio.to_thread(_run, app, job, payload, attempt, stopping, metadata, limits, finish)
         )
         try:
             while not running.done():
@@ -97,6 +103,7 @@ def _run(
     payload: Mapping[str, object] | None,
     attempt: int,
     stopping: Stopping,
+    metadata: Mapping[str, object] | None,
     limits: TimeLimits,
     finish: Callable[[object], object],
 ) -> Ran:
@@ -107,7 +114,16 @@ def _run(
     plain = payloads.decode(text := payloads.encode(given))
     arguments = {"state": plain} if definition.is_step else definition.parameters.checked(given, plain)
     claim = Claim(
-        1, 1, definition.queue, definition.name, text, attempt, True, definition.group_for(arguments), 0
+        1,
+        1,
+        definition.queue,
+        definition.name,
+        text,
+        attempt,
+        True,
+        definition.group_for(arguments),
+        0,
+        metadata=labels.encode_metadata(metadata or {}),
     )
     outer = app._registry.middleware_around(definition)
     own_limit = definition.timeout is not None
@@ -116,8 +132,10 @@ def _run(
     context.enter(now := context.Attempt(claim, definition.name, None, limits, finish, is_stopping, plain))
     with limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING):
         pipeline.run(now, definition, arguments, outer, without=Gated)
-    definition.output(plain, now.returned)  # raises for what a step may not return
-    return Ran(now.returned, skipped=now.began is None)
+    definition.output(plain, now.returned)  # raises for what may not be stored
+    return Ran(
+        now.returned, skipped=now.began is None, progress=Progress(*now.report) if now.report else None
+    )
 
 
 class _SharedRecorder(_Recorder):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import random
 import threading
 import time
 from concurrent.futures import Future
@@ -12,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from queuety import checks
-from queuety.errors import Bury, Defer, JobTimeout, PayloadError, UsageError
+from queuety.errors import Bury, Defer, JobCancelled, JobTimeout, PayloadError, Retry, Unstorable, UsageError
 from queuety.jobs import context, failed_hook, payload, php
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
@@ -21,6 +22,7 @@ from queuety.jobs.time_limits import Limit, Source
 from queuety.middleware import RateLimited, pipeline
 from queuety.middleware.gated import Batched, Blocked
 from queuety.models import Failure, Outcome, Reason, Result
+from queuety.policy.backoff import retry_delay
 from queuety.worker import leftovers
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import TaskScope
@@ -48,6 +50,7 @@ class AttemptRunner:
         self._registry = worker_context.registry
         self._settings = worker_context.settings
         self._supervised = worker_context.options.supervised
+        self._random = random.Random()  # not the one that a job may seed
         self._pid = os.getpid()
         self._hooks_work = (
             leftovers.work_in_pools() if self._supervised and self._registry.start_hooks else []
@@ -62,7 +65,7 @@ class AttemptRunner:
             finally:
                 attempt.time_limits.end()
         except BaseException as error:  # also SystemExit: a job does not end its worker
-            ending = _failure(attempt, error)
+            ending = self._failure(attempt, job, error)
         if passed := self._conclude(attempt, ending):
             self._outlast(attempt, passed, list(scope.calls or ()), began, threads)
         return ending
@@ -83,7 +86,7 @@ class AttemptRunner:
             finally:
                 attempt.time_limits.end()
         except BaseException as error:
-            ending = _failure(attempt, error)
+            ending = self._failure(attempt, job, error)
         if passed := self._conclude(attempt, ending):
             await asyncio.to_thread(self._outlast, attempt, passed, list(scope.calls or ()), began, threads)
         return ending
@@ -108,6 +111,18 @@ class AttemptRunner:
                 return Result(claim.id, claim.token, Outcome.DEFERRED, reason=Reason.CONCURRENCY, group=group)
             pipeline.run(attempt, job, arguments, outer)
         return _success(attempt, job)
+
+    def _failure(self, attempt: Attempt, job: Definition, error: BaseException) -> Ending:
+        attempt.time_limits.end()  # again, in case an interruption struck the first call
+        result = _judge(attempt, error)
+        if result.outcome is not Outcome.FAILED or result.delay is not None:
+            return Ending(result, error)
+        if isinstance(error, job.give_up_on):
+            return Ending(replace(result, outcome=Outcome.BURIED), error)
+        runtime = php.Runtime.of(attempt.claim.payload) or php.NO_RUNTIME
+        backoff = runtime.backoff or job.backoff or self._settings.retry_backoff
+        jitter = self._random.uniform(0, self._settings.retry_jitter)
+        return Ending(replace(result, delay=retry_delay(backoff, attempt.claim.attempt, jitter)), error)
 
     def _time_limit(self, attempt: Attempt, own: float | None) -> AbstractContextManager[None]:
         if own is None:
@@ -145,11 +160,6 @@ def _success(attempt: Attempt, job: Definition) -> Result:
     )
 
 
-def _failure(attempt: Attempt, error: BaseException) -> Ending:
-    attempt.time_limits.end()  # again, in case an interruption struck the first call
-    return Ending(_judge(attempt, error), error)
-
-
 def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     claim = attempt.claim
     if claim.payload is None:
@@ -179,11 +189,19 @@ def _judge(attempt: Attempt, error: BaseException) -> Result:
             return replace(deferred, delay=checks.delay("Defer", error.seconds), reason=Reason.REQUESTED)
         except UsageError as nonsense:
             error = nonsense
+    if isinstance(error, Retry) and error.after is not None:
+        try:
+            delay = checks.delay("after of Retry", error.after)
+            return replace(deferred, outcome=Outcome.FAILED, failure=Failure.of(error), delay=delay)
+        except UsageError as nonsense:
+            error = nonsense
+    if isinstance(error, JobCancelled):
+        return replace(deferred, outcome=Outcome.CANCELLED)
     if isinstance(error, Interrupted):
         return replace(deferred, failure=Failure("Shutdown", "the worker was told to stop"))
     if isinstance(error, _Unreadable):
         return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))
-    if isinstance(error, Bury):
+    if isinstance(error, Bury | Unstorable):
         return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(error))
     place = attempt.blame[1] if attempt.blame and attempt.blame[0] is error else ""
     return replace(deferred, outcome=Outcome.FAILED, failure=Failure.of(error, context=place))

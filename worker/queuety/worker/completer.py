@@ -82,8 +82,12 @@ class Completer:
         for assignment in saved:
             self._count_waits(assignment)
             for result in assignment.results:
+                if result.job_id in by_id:
+                    continue
+                if result.outcome is Outcome.CANCELLED:
+                    self._note_cancelled(assignment, result)
                 # Of a batch that the maintainer broke up, it has saved a part already.
-                if result.job_id not in by_id and result.token != assignment.slot.revoked_token:
+                elif result.token != assignment.slot.revoked_token:
                     log.warning("result refused: its claim has ended", extra={"job_id": result.job_id})
             if hook := assignment.hook:
                 hook.stand_in = by_id[hook.claim.id].hook_job if hook.claim.id in by_id else None
@@ -95,6 +99,13 @@ class Completer:
     def report(self) -> None:
         settled, self._unreported = self._unreported, []
         report(self._context, settled, self._counters)
+
+    def _note_cancelled(self, assignment: Assignment, result: Result) -> None:
+        """Whoever cancelled it has settled it."""
+        log.info("job %d was cancelled, and has stopped", result.job_id, extra={"job_id": result.job_id})
+        claim = assignment.work.claims[0]
+        if (series := self._context.series(claim.queue, claim.handler)) is not None:
+            self._counters.count_outcome(series, Outcome.CANCELLED, result.seconds)
 
     def _count_waits(self, assignment: Assignment) -> None:
         claims, results = assignment.work.claims, assignment.results
@@ -109,7 +120,9 @@ def _settle_alone(database: Database, result: Result, hook_delay: float) -> list
     try:
         return database.transact(lambda db: settle(db, [result], hook_delay=hook_delay))
     except Rejected as error:
-        instead = replace(result, outcome=Outcome.BURIED, failure=_unsaved(result, error), group=None)
+        instead = replace(
+            result, outcome=Outcome.BURIED, failure=_unsaved(result, error), group=None, progress=None
+        )
     except NewerRelease:
         instead = replace(
             result, outcome=Outcome.DEFERRED, delay=NEWER_RUN_SECONDS, reason=Reason.NEWER_RELEASE

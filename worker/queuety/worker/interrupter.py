@@ -11,6 +11,8 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+from queuety.errors import JobCancelled
+from queuety.jobs.time_limits import CANCELLED
 from queuety.shared_state.pool import PoolFlags
 from queuety.shared_state.workers import WorkerState
 from queuety.worker.attempt import Interrupted
@@ -82,9 +84,9 @@ class Interrupter:
                     wanted = attempt.time_limits.interruptible and (
                         self._flags.interrupting or slot.claim_lost
                     )
-                    if wanted and deliver(Interrupted()):
+                    if wanted and deliver(JobCancelled(CANCELLED) if slot.cancelled else Interrupted()):
                         self._interrupted.add(assignment)
-                        if slot.claim_lost:
+                        if slot.claim_lost and not slot.lost_to_cancel:
                             log.warning(
                                 "stopping the job: its claim has ended", extra={"job_id": attempt.claim.id}
                             )

@@ -14,6 +14,7 @@ from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import EventLoop, TaskScope, ThreadedEventLoop
 from queuety.worker.executor import ConcurrentExecutor, Executor
 from queuety.worker.interrupter import Interrupter
+from queuety.worker.progress_writer import ProgressWriter
 from queuety.worker.reporting import keep_logging
 from queuety.worker.slots import SlotRunner
 from queuety.worker.worker import Worker
@@ -35,7 +36,8 @@ def work(context: WorkerContext, place: int) -> None:
         stack.enter_context(_hooks(context.registry, loop))
         state.started_up = True
         memory = ProcessMemory()
-        runner = SlotRunner(context, place, PermitBroker(database), loop, memory)
+        progress_writer = stack.enter_context(closing(ProgressWriter(database)))
+        runner = SlotRunner(context, place, PermitBroker(database), loop, memory, progress_writer)
         completer = Completer(context, context.counters[place], database)
         executor = Executor(runner)
         if isinstance(loop, ThreadedEventLoop):

@@ -40,7 +40,7 @@ def _record(settled: Settled) -> logging.LogRecord | None:
     job, result = settled.job, settled.result
     if failure := result.failure:
         level, fate = {
-            Outcome.FAILED: (logging.WARNING, f"failed, and runs again in {job.retry_delay:g} s"),
+            Outcome.FAILED: (logging.WARNING, f"failed, and runs again in {round(job.retry_delay, 3):g} s"),
             Outcome.BURIED: (logging.ERROR, "buried"),
             Outcome.DEFERRED: (logging.WARNING, "handed back"),
         }[settled.outcome]

@@ -1,6 +1,8 @@
 """The work of one slot: its claims, one after another, with each step shown in shared memory."""
 
 import contextvars
+import os
+import signal
 import threading
 import time
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from queuety.jobs import progress
 from queuety.jobs.context import Attempt, Backend
 from queuety.jobs.permits import RateRule
 from queuety.jobs.php import RUNTIME_KEY
@@ -19,11 +22,12 @@ from queuety.models import Claim, Outcome, Reason, Result
 from queuety.settings import MB
 from queuety.settlement import Settled
 from queuety.shared_state.counters import Counters
-from queuety.shared_state.workers import OUTCOMES, Slot, WorkerState
+from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Slot, WorkerState
 from queuety.worker.attempt import AttemptRunner, Ending, Threads
 from queuety.worker.claimer import Work
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import EventLoop, TaskScope
+from queuety.worker.progress_writer import ProgressWriter
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +58,7 @@ class Assignment:
     # What runs now, for the thread that interrupts it.
     current: tuple[Attempt, TaskScope, int] | None = None
     time_limits: TimeLimits | None = None
+    kept_bytes: int = 0  # of the results in shared memory
 
     @property
     def goes_on(self) -> bool:
@@ -85,7 +90,13 @@ class SlotRunner:
     """Shared by all of a worker's slots, in whichever thread each runs."""
 
     def __init__(
-        self, context: WorkerContext, place: int, backend: Backend, loop: EventLoop, memory: ProcessMemory
+        self,
+        context: WorkerContext,
+        place: int,
+        backend: Backend,
+        loop: EventLoop,
+        memory: ProcessMemory,
+        progress_writer: ProgressWriter,
     ) -> None:
         self._context = context
         self._flags = context.flags
@@ -94,8 +105,12 @@ class SlotRunner:
         self._backend = backend
         self._loop = loop
         self._memory = memory
+        self._progress_writer = progress_writer
         self._attempts = AttemptRunner(context)
         self._by_alarm = context.options.concurrency == 1
+        if self._by_alarm and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGALRM, lambda *_: None)  # until the first job's time limits take it
+            self._worker.alarm_pid = os.getpid()
         self.variables = contextvars.copy_context()  # as the start hooks have left them
 
     def told_to_stop(self) -> bool:
@@ -114,6 +129,7 @@ class SlotRunner:
     def run(self, assignment: Assignment) -> None:
         """Until its claims have ended, or one of them has to be saved at once."""
         job = assignment.work.type.definition
+        assignment.kept_bytes = 0  # those before have been saved
         if hook := assignment.hook:
             attempt, _ = self._attempt(assignment, hook.claim)
             assignment.slot.in_hook = True
@@ -170,25 +186,36 @@ class SlotRunner:
         if limits is None or limits.passed:
             # Anew for each claim, since a job may have put in an alarm handler of its own.
             limits = assignment.time_limits = TimeLimits(assignment.announce, by_alarm=self._by_alarm)
+        limits.cancelled = lambda: slot.cancelled
         scope.on_loop = on_loop
         attempt = Attempt(
             *(claim, assignment.work.type.definition.name, self._backend, limits),
             finish=partial(self._loop.finish, scope, limits.lock),
             stopping=lambda: self.told_to_stop() or slot.claim_lost,
             permits=assignment.work.permits,
+            on_first_report=self._progress_writer.watch,
         )
         assignment.current = attempt, scope, threading.get_ident()
         return attempt, scope
 
     def _end(self, assignment: Assignment, attempt: Attempt, ending: Ending) -> bool:
-        """Returns whether the next claim may start. An error is saved first: the slot has no room for it."""
+        """Returns whether the next claim may start. What the slot has no room for is saved first."""
         slot, work, claim = assignment.slot, assignment.work, attempt.claim
-        assignment.current = None
+        assignment.current = attempt.current = None
         seconds = time.monotonic() - slot.started_at
         memory = max(self._memory.share(self._worker.busy), 0 if claim.batched else slot.growth)
         result = replace(ending.result, seconds=seconds, memory_bytes=memory)
         entry = slot.entries[assignment.position]
         entry.outcome, entry.seconds, entry.memory = OUTCOMES.index(result.outcome), seconds, memory
+        entry.kept_size = 0
+        if attempt.report:
+            attempt.has_ended = True
+            self._progress_writer.forget(attempt)
+            result = replace(result, progress=progress.encode(attempt.report))
+        if result.progress or (result.output and work.type.definition.returns):
+            output = result.output if work.type.definition.returns else None
+            kept = self._worker.kept(slot)
+            assignment.kept_bytes = kept.write(entry, assignment.kept_bytes, output, result.progress)
         slot.finished = assignment.position = assignment.position + 1
 
         if result.reason in (None, Reason.REQUESTED):
@@ -202,7 +229,7 @@ class SlotRunner:
         if result.outcome is not Outcome.DEFERRED:
             self._context.shared.learn(work.type.number, seconds, memory)
         if ending.error is None:
-            return result.outcome.succeeded
+            return result.outcome.succeeded and entry.kept_size != NO_ROOM
         if isinstance(ending.error, Batched):
             work.type.may_batch = False
         last = result.outcome is Outcome.FAILED and claim.attempt >= work.max_attempts

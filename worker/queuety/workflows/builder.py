@@ -1,14 +1,15 @@
 """Writing a plan down, and starting runs of it."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.jobs import bridge
+from queuety.jobs import bridge, labels
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Seconds
 from queuety.jobs.dispatch import Dispatcher
@@ -58,31 +59,59 @@ class Workflow:
         return self._with(Wait(checks.signal(name), seconds))
 
     def dispatch(
-        self, state: Mapping[str, object] | None = None, *, queue: str | None = None, connection: Any = None
+        self,
+        state: Mapping[str, object] | None = None,
+        *,
+        queue: str | None = None,
+        connection: Any = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> int:
-        """Start a run, and return its id. `queue` beats the steps' own."""
-        return self._starter(state, queue)(self._dispatcher.connection(connection))
+        """Start a run, and return its id. `queue` beats the steps' own, and each step gets the `metadata`."""
+        with self._starting(state, queue, metadata) as start:
+            return start(self._dispatcher.connection(connection))
 
     async def adispatch(
-        self, state: Mapping[str, object] | None = None, *, queue: str | None = None, connection: Any = None
+        self,
+        state: Mapping[str, object] | None = None,
+        *,
+        queue: str | None = None,
+        connection: Any = None,
+        metadata: Mapping[str, object] | None = None,
     ) -> int:
         """`dispatch`, for async code and async connections."""
-        return await bridge.run(self._starter(state, queue), self._dispatcher.connection(connection))
+        with self._starting(state, queue, metadata) as start:
+            return await bridge.run(start, self._dispatcher.connection(connection))
 
     def __repr__(self) -> str:
         return f"<workflow {self.name}>"
 
-    def _starter(self, state: Mapping[str, object] | None, queue: str | None) -> Callable[[Any], int]:
-        """Check a run, and return what starts it on a connection."""
+    @contextmanager
+    def _starting(
+        self, state: Mapping[str, object] | None, queue: str | None, given: Mapping[str, object] | None
+    ) -> Iterator[Callable[[Any], int]]:
+        """Check a run, and yield what starts it on a connection."""
         if not self._stages:
             raise UsageError(f"the workflow {self.name} is empty; use what .then(step) returns")
         text = payloads.encode_unchanged({} if state is None else state, "state", MAX_STATE_BYTES)
-        stages = _routed(self._stages, None if queue is None else checks.queue(queue))
-        if recorder := self._dispatcher.recorder:
-            return lambda _: recorder.record_run(self.name, text)
-        return lambda connection: self._dispatcher.write(
-            connection, lambda db: progress.start(db, self.name, stages, self._max_cost, text), atomic=True
+        queue = None if queue is None else checks.queue(queue)
+        labels.encode_metadata(given := {} if given is None else given)
+        hooked = self._dispatcher.hooked(
+            labels.Metadata(given, self.name, queue or _first_queue(self._stages))
         )
+        with hooked as metadata:
+            stages = _routed(self._stages, queue, labels.encode_metadata(metadata))
+
+            def start(connection: Any) -> int:
+                if recorder := self._dispatcher.recorder:
+                    return recorder.record_run(self.name, text)
+                metadata.id = run_id = self._dispatcher.write(
+                    connection,
+                    lambda db: progress.start(db, self.name, stages, self._max_cost, text),
+                    atomic=True,
+                )
+                return run_id
+
+            yield start
 
     def _with(self, stage: Stage) -> Self:
         longer = copy.copy(self)
@@ -103,12 +132,18 @@ class Workflow:
         )
 
 
-def _routed(stages: tuple[Stage, ...], queue: str | None) -> list[Stage]:
+def _first_queue(stages: tuple[Stage, ...]) -> str:
+    return next((call.queue for stage in stages for call in plan.calls(stage)), "default")
+
+
+def _routed(stages: tuple[Stage, ...], queue: str | None, metadata: str | None) -> list[Stage]:
     """A wait's timer goes to the queue of the step before it, where a worker is known to be."""
-    last = queue or next((call.queue for stage in stages for call in plan.calls(stage)), "default")
+    last = queue or _first_queue(stages)
     routed: list[Stage] = []
     for stage in stages:
-        calls = tuple(replace(call, queue=queue or call.queue) for call in plan.calls(stage))
+        calls = tuple(
+            replace(call, queue=queue or call.queue, metadata=metadata) for call in plan.calls(stage)
+        )
         last = calls[-1].queue if calls else last
         match stage:
             case Steps():

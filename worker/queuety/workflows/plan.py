@@ -17,7 +17,7 @@ MAX_STEPS = 1000
 State = dict[str, Any]
 
 
-class Call(msgspec.Struct, frozen=True):
+class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     """A step, with the options that it had when the run started."""
 
     handler: str
@@ -26,6 +26,7 @@ class Call(msgspec.Struct, frozen=True):
     max_attempts: int
     limits: Limits
     has_failed_hook: bool
+    metadata: str | None = None  # the run's
 
     def job(self, run_id: int, **more: object) -> NewJob:
         return NewJob(
@@ -34,6 +35,7 @@ class Call(msgspec.Struct, frozen=True):
             checked=True,
             has_failed_hook=self.has_failed_hook,
             run_id=run_id,
+            metadata=self.metadata,
         )
 
 

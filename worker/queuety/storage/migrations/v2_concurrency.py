@@ -1,10 +1,29 @@
-"""Version 2: many jobs in a worker. Each column may be left out, so older workers run on beside it."""
+"""Version 2: many jobs in a worker, and what an app and its jobs tell each other.
+
+Each column may be left out, so older workers run on beside it.
+"""
 
 from queuety.storage.migrations.table import Table
 
 STEPS = (
-    # Set after a crash: how many other jobs may run in the same worker as this one.
-    Table("jobs", {"max_neighbours": "SMALLINT UNSIGNED"}),
+    Table(
+        "jobs",
+        {
+            # Set after a crash: how many other jobs may run in the same worker as this one.
+            "max_neighbours": "SMALLINT UNSIGNED",
+            # Each is JSON, in ASCII.
+            "tags": "TEXT",
+            "metadata": "TEXT",
+            "progress": "TEXT",
+            "result": "MEDIUMTEXT",
+        },
+    ),
+    Table(
+        "job_tags",
+        {"tag": "VARBINARY(764) NOT NULL", "job_id": "BIGINT UNSIGNED NOT NULL"},
+        {"idx_job": "job_id"},
+        primary_key="tag, job_id",
+    ),
     Table(
         "workers",
         {

@@ -1,0 +1,54 @@
+"""Cancelling jobs, so that none of them starts afterwards."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from queuety import settlement
+from queuety.admin import actions
+from queuety.models import UNFINISHED
+from queuety.storage import cancellation
+from queuety.storage.database import Database
+from queuety.storage.selections import JobRow, Selection
+from queuety.storage.session import Session
+
+_LOOK_SECONDS = 0.05
+_MOST_LOOKS = 40
+
+
+def cancel(database: Database, selection: Selection) -> int:
+    """Returns how many of the jobs it has cancelled.
+
+    A worker starts what it has claimed without asking again. So a claimed job is left until it has run, has
+    been handed back, or has been alone in its claim for a moment, which shows that it is running. A batch of
+    quick jobs comes to that within a fraction of a second, unless its worker is dead.
+    """
+    cancelled, look = 0, _Look({})
+    selection = replace(selection, statuses=tuple(s for s in UNFINISHED if s in (selection.statuses or (s,))))
+    for looks_left in reversed(range(_MOST_LOOKS if selection.statuses else 0)):
+        cancelled += actions.apply(database, selection, look.cancel if looks_left else _cancel)
+        if not look.left:
+            break
+        selection, look = Selection(tuple(look.left), statuses=UNFINISHED), _Look(look.left)
+        time.sleep(_LOOK_SECONDS)
+    return cancelled
+
+
+class _Look:
+    def __init__(self, before: dict[int, int | None]) -> None:
+        self.left: dict[int, int | None] = {}
+        self._before = before
+
+    def cancel(self, db: Session, rows: Sequence[JobRow]) -> int:
+        claims = cancellation.sole_claims(db, [row.id for row in rows])
+        left = {
+            job_id: token
+            for job_id, token in claims.items()
+            if not token or token != self._before.get(job_id)
+        }
+        self.left |= left
+        return _cancel(db, [row for row in rows if row.id not in left])
+
+
+def _cancel(db: Session, rows: Sequence[JobRow]) -> int:
+    return settlement.cancel(db, [row.id for row in rows])

@@ -1,0 +1,76 @@
+"""A job as an app sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from queuety.errors import PayloadError
+from queuety.jobs import payload as payloads
+from queuety.jobs.progress import Progress
+from queuety.models import JobStatus
+from queuety.storage import details, log_reading
+from queuety.storage.details import Details
+from queuety.storage.selections import JobRow
+from queuety.storage.session import Session
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    """A job at one moment. Its times are in UTC, and its payload, result and metadata are plain JSON."""
+
+    id: int
+    queue: str
+    handler: str
+    status: str  # pending, processing, completed, buried or cancelled
+    priority: int
+    attempts: int
+    max_attempts: int
+    payload: Any  # a dict; or its text, if another program has written something else
+    result: Any
+    error: str | None  # of the last attempt, if that failed
+    error_class: str | None
+    progress: Progress | None
+    tags: tuple[str, ...]
+    metadata: dict[str, Any]
+    created_at: datetime
+    available_at: datetime
+    reserved_at: datetime | None  # when a worker last showed that it runs it
+    ended_at: datetime | None
+    concurrency_group: str | None
+    concurrency_limit: int | None
+    cost_units: int
+    after: int | None
+    run_id: int | None  # the workflow run that it is a step of
+    batch_id: int | None  # PHP Queuety's
+    worker: str | None
+
+
+def of_rows(db: Session, rows: Sequence[JobRow]) -> list[JobInfo]:
+    """The details are read last, so a job that shows as completed has its result."""
+    classes = log_reading.error_classes(db, [row.id for row in rows if row.error is not None])
+    found = details.read(db, [row.id for row in rows])
+    return [_info(row, found[row.id], classes.get(row.id)) for row in rows if row.id in found]
+
+
+def _info(row: JobRow, more: Details, error_class: str | None) -> JobInfo:
+    completed = row.status == JobStatus.COMPLETED
+    own: dict[str, Any] = {
+        "status": JobStatus.BURIED.value if row.status == JobStatus.FAILED else row.status,
+        "payload": _parsed(more.payload),
+        "result": msgspec.json.decode(more.result) if completed and more.result else None,
+        "error_class": error_class,
+        "progress": Progress.decode(more.progress) if more.progress else None,
+        "tags": tuple(msgspec.json.decode(more.tags or "[]")),
+        "metadata": msgspec.json.decode(more.metadata or "{}"),
+    }
+    return JobInfo(**{name: getattr(row, name) for name in JobInfo.__slots__ if name not in own}, **own)
+
+
+def _parsed(payload: str) -> object:
+    try:
+        return payloads.decode(payload)
+    except PayloadError:
+        return payload

@@ -1,0 +1,53 @@
+"""What a job returns, as it is stored and as its caller gets it back."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from queuety.errors import PayloadError, Unstorable, UsageError
+from queuety.jobs import annotations, arrival, conversion
+from queuety.jobs import payload as payloads
+from queuety.wording import shortened
+
+MAX_RESULT_BYTES = 1024 * 1024
+
+
+class Returns:
+    def __init__(self, job_name: str, body: Callable[..., object]) -> None:
+        self._job_name = job_name
+        self._body = body
+
+    def encode(self, value: object) -> str:
+        """What does not fit buries the job: running it again would only repeat its effects."""
+        try:
+            text = payloads.encode_value(value, "result", MAX_RESULT_BYTES)
+            with suppress(NameError):  # a name that only type checkers import; the caller may get JSON
+                read, annotated = self._reading
+                arrival.require_equal(value, read(msgspec.json.decode(text)), annotated=annotated)
+        except PayloadError as error:
+            raise Unstorable(str(error)) from None
+        except (msgspec.ValidationError, arrival.Changed, TypeError) as error:
+            raise Unstorable(
+                f"the result does not fit the return annotation: {shortened(str(error))}"
+            ) from None
+        return text
+
+    def decode(self, text: str) -> Any:
+        try:
+            return self._reading[0](msgspec.json.decode(text))
+        except (msgspec.ValidationError, NameError, TypeError) as error:
+            raise UsageError(
+                f"the result does not fit the return annotation of job {self._job_name}"
+                f" ({shortened(str(error))}); app.jobs.result() gives it as plain JSON"
+            ) from None
+
+    @cached_property
+    def _reading(self) -> tuple[conversion.Reader, bool]:
+        written = inspect.signature(self._body).return_annotation
+        parameter = inspect.Parameter("result", inspect.Parameter.KEYWORD_ONLY, annotation=written)
+        annotation = annotations.resolve(parameter, self._body)
+        return conversion.reader(annotation), conversion.is_complete(annotation)
