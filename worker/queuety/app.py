@@ -82,8 +82,10 @@ class Queuety:
         tables = Tables.with_prefix(self._settings.table_prefix)
         self._dispatcher = Dispatcher(self._registry, lambda: self._database, tables, connection)
         self.workflows = Workflows(lambda: self._database)
-        self.jobs = Jobs(lambda: self._database, self._dispatcher.results, self._catalog)
-        self.queues = Queues(lambda: self._database, self._catalog, self._settings.stale_timeout)
+        self.jobs = Jobs(lambda: self._database, self._registry, self._catalog, self._dispatcher.results)
+        self.queues = Queues(
+            lambda: self._database, self._registry, self._catalog, self._settings.stale_timeout
+        )
 
     @overload
     def job(self, target: type[C], /, **options: Unpack[JobOptions]) -> type[C]: ...  # type: ignore[overload-overlap]

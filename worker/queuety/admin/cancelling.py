@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from queuety import settlement
 from queuety.admin import actions
@@ -17,15 +16,14 @@ _MOST_LOOKS = 40
 
 
 def cancel(database: Database, selection: Selection) -> int:
-    """Returns how many of the jobs it has cancelled.
+    """Returns how many it has cancelled of these jobs, which must be picked by an unfinished status.
 
     A worker starts what it has claimed without asking again. So a claimed job is left until it has run, has
     been handed back, or has been alone in its claim for a moment, which shows that it is running. A batch of
     quick jobs comes to that within a fraction of a second, unless its worker is dead.
     """
     cancelled, look = 0, _Look({})
-    selection = replace(selection, statuses=tuple(s for s in UNFINISHED if s in (selection.statuses or (s,))))
-    for looks_left in reversed(range(_MOST_LOOKS if selection.statuses else 0)):
+    for looks_left in reversed(range(_MOST_LOOKS)):
         cancelled += actions.apply(database, selection, look.cancel if looks_left else _cancel)
         if not look.left:
             break

@@ -48,10 +48,10 @@ class JobInfo:
     worker: str | None
 
 
-def of_rows(db: Session, rows: Sequence[JobRow]) -> list[JobInfo]:
+def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list[JobInfo]:
     """The details are read last, so a job that shows as completed has its result."""
     classes = log_reading.error_classes(db, [row.id for row in rows if row.error is not None])
-    found = details.read(db, [row.id for row in rows])
+    found = details.read(db, [row.id for row in rows], brief=brief)
     return [_info(row, found[row.id], classes.get(row.id)) for row in rows if row.id in found]
 
 
@@ -59,7 +59,7 @@ def _info(row: JobRow, more: Details, error_class: str | None) -> JobInfo:
     completed = row.status == JobStatus.COMPLETED
     own: dict[str, Any] = {
         "status": JobStatus.BURIED.value if row.status == JobStatus.FAILED else row.status,
-        "payload": _parsed(more.payload),
+        "payload": None if more.payload is None else _parsed(more.payload),
         "result": msgspec.json.decode(more.result) if completed and more.result else None,
         "error_class": error_class,
         "progress": Progress.decode(more.progress) if more.progress else None,

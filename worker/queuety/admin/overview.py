@@ -13,6 +13,7 @@ from queuety.storage.php import activity
 from queuety.storage.session import Session
 
 OLD_TRANSACTION_SECONDS = 60
+COUNTED = backlog.CAP  # counts stop here
 
 
 @dataclass(frozen=True, slots=True)

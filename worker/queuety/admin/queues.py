@@ -2,34 +2,106 @@
 
 import builtins
 from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
 
 from queuety import checks
-from queuety.admin import overview
-from queuety.admin.fleet import Fleet
-from queuety.admin.overview import QueueStatus
-from queuety.models import Catalog
-from queuety.storage import queues
+from queuety.admin import filters, overview
+from queuety.admin.fleet import Capacity, Fleet
+from queuety.admin.overview import Problem, QueueStatus
+from queuety.errors import QueuetyError, UsageError
+from queuety.jobs.registry import Registry
+from queuety.models import Catalog, Reason, fold
+from queuety.storage import gates, queues, selections
 from queuety.storage.database import Database
+from queuety.storage.old_transactions import OldTransaction
+from queuety.storage.selections import Selection
+from queuety.storage.session import Session, utc_now
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    at: datetime
+    queues: list[QueueStatus]
+    capacity: Capacity  # of the workers that serve them
+    problems: list[Problem]
+    old_transaction: OldTransaction | None
 
 
 class Queues:
     def __init__(
-        self, database: Callable[[], Database], catalog: Callable[[], Catalog | None], stale_timeout: float
+        self,
+        database: Callable[[], Database],
+        registry: Registry,
+        catalog: Callable[[], Catalog | None],
+        stale_timeout: float,
     ) -> None:
         self._database = database
+        self._registry = registry
         self._catalog = catalog
         self._stale_timeout = stale_timeout
 
-    def list(self) -> builtins.list[QueueStatus]:
-        """Every queue that has a job, a worker or a pause, by name."""
-        return self._database().run(
-            lambda db: overview.read(db, Fleet.read(db, self._catalog()), (), self._stale_timeout)
-        )
+    def list(self, queue: filters.Queues = None) -> builtins.list[QueueStatus]:
+        """These queues, or else every one that has a job, a worker or a pause, by name."""
+        only = filters.queues(queue)
+        return self._database().run(lambda db: overview.read(db, self._fleet(db), only, self._stale_timeout))
 
-    def pause(self, queue: str) -> None:
-        """Start no more of its jobs. Running ones finish, and dispatch goes on."""
-        self._database().run(lambda db: queues.pause(db, checks.queue(queue)))
+    def overview(self, queue: filters.Queues = None) -> Overview:
+        """As `list`, with whatever needs a person."""
+        only = filters.queues(queue)
 
-    def resume(self, queue: str) -> bool:
+        def read(db: Session) -> Overview:
+            fleet = self._fleet(db)
+            found = overview.read(db, fleet, only, self._stale_timeout)
+            capacity = Capacity.of({worker for each in found for worker in fleet.serving(each.queue)})
+            return Overview(
+                utc_now(db), found, capacity, overview.problems_of(db, found), overview.old_transaction(db)
+            )
+
+        return self._database().run(read)
+
+    def pause(self, queue: str | None = None, *, handler: str | None = None) -> builtins.list[str]:
+        """Start no more jobs of a queue, of a handler, or of a handler in a queue.
+
+        Returns those of the two names that no job and no worker has, and that may be misspelt.
+        """
+        queue, handler = self._names(queue, handler)
+        if handler:
+            self._database().transact(lambda db: queues.pause_handler(db, handler, queue))
+        elif queue:
+            self._database().run(lambda db: queues.pause(db, queue))
+        return self._database().run(lambda db: self._unknown(db, queue, handler))
+
+    def resume(self, queue: str | None = None, *, handler: str | None = None) -> bool:
         """Returns whether it was paused."""
-        return self._database().run(lambda db: queues.resume(db, checks.queue(queue)))
+        queue, handler = self._names(queue, handler)
+        if not handler:
+            return self._database().run(lambda db: queues.resume(db, queue or ""))
+        was_paused = self._database().transact(lambda db: queues.resume_handler(db, handler, queue))
+        left = self._database().run(gates.closures).of(queue or "", None, handler)
+        if left and left.reason is Reason.PAUSED:
+            raise QueuetyError(f"{handler} is paused in all queues; resume it without naming one")
+        return was_paused
+
+    def _names(self, queue: str | None, handler: str | None) -> tuple[str | None, str | None]:
+        if queue is None and handler is None:
+            raise UsageError("nothing is named; give a queue, a handler, or both")
+        if handler is not None:  # a pause under the job's own name covers its aliases too
+            handler = (
+                job.name if (job := self._registry.find(handler := checks.handler(handler))) else handler
+            )
+        return None if queue is None else checks.queue(queue), handler
+
+    def _unknown(self, db: Session, queue: str | None, handler: str | None) -> builtins.list[str]:
+        fleet, names = self._fleet(db), []
+        if queue and not fleet.serves(queue) and not selections.latest(db, Selection(queues=(queue,)), 1):
+            names.append(queue)
+        known = handler and any(
+            fold(handler) in each.handlers for each in (*fleet.published, fleet.own) if each
+        )
+        if handler and not known and not selections.latest(db, Selection(handler=handler), 1):
+            names.append(handler)
+        return names
+
+    def _fleet(self, db: Session) -> Fleet:
+        return Fleet.read(db, self._catalog())

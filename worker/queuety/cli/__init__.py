@@ -43,7 +43,7 @@ for command in (
     *(work.dev, work.work, work.flush),
     *(jobs.dispatch, queues.pause, queues.resume, completion.completion),
     *(status.status, top.top, queries.list_jobs, queries.inspect, queries.log, queries.metrics),
-    *(actions.retry, actions.retry_buried, actions.bury, actions.delete),
+    *(actions.retry, actions.retry_buried, actions.cancel, actions.bury, actions.delete),
     *(workflows.workflow, schedules.schedule, webhooks.webhook),
 ):
     queuety.add_command(command)

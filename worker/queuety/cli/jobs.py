@@ -14,11 +14,17 @@ from queuety.jobs.payload import Payload
 @click.option("--queue", help="Default: the job's own, if an app is named, else default.")
 @click.option("--priority", help="low, normal, high or urgent.")
 @click.option("--delay", type=Duration(), help="Such as 90 or 5m.")
+@click.option("--tag", "tags", multiple=True, help="To find it by. Give it once for each tag.")
 def dispatch(
-    handler: str, payload: Payload, queue: str | None, priority: str | None, delay: float | None
+    handler: str,
+    payload: Payload,
+    queue: str | None,
+    priority: str | None,
+    delay: float | None,
+    tags: tuple[str, ...],
 ) -> None:
     """Store a job, and print its id. With an app, the payload is checked against the job.
 
     Example: queuety dispatch send_email --payload='{"to": "ada@example.com"}' --delay=5m
     """
-    click.echo(any_app().dispatch(handler, payload, queue=queue, priority=priority, delay=delay))
+    click.echo(any_app().dispatch(handler, payload, queue=queue, priority=priority, delay=delay, tags=tags))

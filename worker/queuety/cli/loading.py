@@ -7,9 +7,8 @@ import click
 from queuety.app import Queuety
 from queuety.errors import SettingsError
 from queuety.loading import load
-from queuety.models import Catalog
+from queuety.operations import Operations
 from queuety.settings import Settings
-from queuety.worker import catalog
 
 _KEY = "queuety.app"
 
@@ -44,5 +43,5 @@ def any_app() -> Queuety:
     return load(name) if name else Queuety()
 
 
-def catalog_of(app: Queuety) -> Catalog | None:
-    return catalog.of(app._registry, app._settings, ()) if app._registry.own else None
+def operations() -> Operations:
+    return Operations(any_app())

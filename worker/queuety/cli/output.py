@@ -42,6 +42,11 @@ def brief(text: str | None, most: int = 80) -> str | None:
     return text if text is None or len(text) <= most else f"{text[: most - 3]}..."
 
 
+def as_text(value: object) -> str:
+    """JSON for a person to read."""
+    return json.dumps(value, ensure_ascii=False)
+
+
 def as_json(value: object) -> None:
     """In ASCII, so that this too can carry no terminal code."""
     click.echo(json.dumps(msgspec.to_builtins(value), indent=2))

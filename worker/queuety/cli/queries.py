@@ -1,15 +1,13 @@
 """The commands that read jobs and their log: list, inspect, log and metrics."""
 
-import json
 from dataclasses import asdict
-from typing import Any
 
 import click
 
-from queuety.admin import explain, performance
-from queuety.admin.fleet import Fleet
+from queuety.admin import filters
+from queuety.admin.jobs import LogRow
 from queuety.cli import output
-from queuety.cli.loading import any_app, app_option, catalog_of
+from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import (
     ID,
     Since,
@@ -18,18 +16,14 @@ from queuety.cli.values import (
     limit_option,
     queues_option,
     since_option,
+    tag_option,
 )
-from queuety.errors import NotFound, PayloadError
-from queuety.jobs import payload as payloads
+from queuety.errors import NotFound
 from queuety.models import JobStatus, Priority
-from queuety.storage import jobs, log_reading, selections
-from queuety.storage.log_reading import LogFilter, LogRow
-from queuety.storage.selections import JobRow, Selection
-from queuety.storage.session import Session
 
 _PAYLOAD_SHOWN = 4000
 _ATTEMPTS_SHOWN = 500
-_INTERNAL = ("checked", "phps_own", "has_failed_hook")
+_NOT_LISTED = ("payload", "result")
 
 _queues = queues_option("Only these queues.")
 _handler = handler_option("Only this handler.")
@@ -39,14 +33,16 @@ _handler = handler_option("Only this handler.")
 @app_option
 @_queues
 @_handler
-@click.option("--status", type=click.Choice([*selections.STATUSES, "running"], case_sensitive=False))
+@click.option("--status", type=click.Choice([*filters.STATUSES, "running"], case_sensitive=False))
+@tag_option
 @since_option("Only jobs buried since then, or for other jobs dispatched since then.")
 @limit_option
 @format_option
 def list_jobs(
-    queues: tuple[str, ...],
+    queues: tuple[str, ...] | None,
     handler: str | None,
     status: str | None,
+    tag: str | None,
     since: Since | None,
     limit: int,
     form: str,
@@ -55,20 +51,18 @@ def list_jobs(
 
     Example: queuety list --status=buried --since=2h
     """
-
-    status = JobStatus.PROCESSING if status == "running" else status
-
-    def read(db: Session) -> list[dict[str, Any]]:
-        selection = Selection(
-            (), queues, handler, (status,) if status else (), since.resolve(db) if since else None
-        )
-        rows = selections.latest(db, selection, limit)
-        classes = log_reading.error_classes(db, [job.id for job in rows if job.error is not None])
-        return [_fields(job) | {"error_class": classes.get(job.id)} for job in rows]
-
+    found = any_app().jobs.list(
+        queue=queues,
+        handler=handler,
+        status=JobStatus.PROCESSING if status == "running" else status,
+        tag=tag,
+        since=since,
+        limit=limit,
+        brief=True,
+    )
     output.listing(
         form,
-        found := any_app()._database.run(read),
+        [{name: value for name, value in asdict(job).items() if name not in _NOT_LISTED} for job in found],
         "There is no such job.",
         ("ID", "QUEUE", "HANDLER", "STATUS", "ATTEMPTS", "DISPATCHED (UTC)", "ERROR"),
         lambda job: (
@@ -86,26 +80,18 @@ def list_jobs(
 @click.argument("id", type=ID)
 @format_option
 def inspect(id: int, form: str) -> None:
-    """Show why a job waits, its payload, and each attempt with its traceback.
+    """Show why a job waits, its payload, progress and result, and each attempt with its traceback.
 
     Example: queuety inspect 42
     """
-    app = any_app()
-
-    def read(db: Session) -> tuple[JobRow, str, str, list[LogRow]]:
-        for job in selections.latest(db, Selection((id,)), 1):
-            why = explain.explain(db, job, Fleet.read(db, catalog_of(app)))
-            return (
-                job,
-                why,
-                jobs.payload(db, id),
-                log_reading.latest(db, LogFilter(id), None, _ATTEMPTS_SHOWN),
-            )
-        raise NotFound(f"there is no job {id}; if it has been purged, try `queuety log --job={id}`")
-
-    job, why, payload, attempts = app._database.run(read)
+    jobs = any_app().jobs
+    try:
+        job, why = jobs.get(id), jobs.explain(id)
+    except NotFound:
+        raise NotFound(f"there is no job {id}; if it has been purged, try `queuety log --job={id}`") from None
+    attempts = jobs.log(id, limit=_ATTEMPTS_SHOWN)
     if form == "json":
-        return output.as_json(_fields(job) | {"why": why, "payload": _parsed(payload), "log": attempts})
+        return output.as_json(asdict(job) | {"why": why, "log": attempts})
     output.say(f"Job {job.id}: {job.handler} in {job.queue}, {job.status}")
     output.say(why)
     click.echo()
@@ -117,7 +103,13 @@ def inspect(id: int, form: str) -> None:
         "Group": job.concurrency_group and job.concurrency_group + limit,
         "Workflow run": job.run_id,
         "Error": None if attempts else job.error,
-        "Payload": output.brief(_readable(payload), _PAYLOAD_SHOWN),
+        "Tags": ", ".join(job.tags) or None,
+        "Metadata": _shown(job.metadata or None),
+        "Progress": job.progress,
+        "Payload": output.brief(job.payload, _PAYLOAD_SHOWN)
+        if isinstance(job.payload, str)
+        else _shown(job.payload),
+        "Result": _shown(job.result),
     }.items():
         if value is not None:
             output.say(f"{name:13}{value}")
@@ -131,13 +123,13 @@ def inspect(id: int, form: str) -> None:
 @click.option("--job", type=ID, metavar="ID", help="Only this job.")
 @_queues
 @_handler
-@click.option("--outcome", type=click.Choice(log_reading.OUTCOMES, case_sensitive=False))
+@click.option("--outcome", type=click.Choice(filters.OUTCOMES, case_sensitive=False))
 @since_option("Only attempts that ended since then.")
 @limit_option
 @format_option
 def log(
     job: int | None,
-    queues: tuple[str, ...],
+    queues: tuple[str, ...] | None,
     handler: str | None,
     outcome: str | None,
     since: Since | None,
@@ -148,12 +140,9 @@ def log(
 
     Example: queuety log --outcome=failed --since=30m
     """
-    only = LogFilter(job, queues, handler, outcome)
     output.listing(
         form,
-        any_app()._database.run(
-            lambda db: log_reading.latest(db, only, since.resolve(db) if since else None, limit)
-        ),
+        any_app().jobs.log(job, queue=queues, handler=handler, outcome=outcome, since=since, limit=limit),
         "The log has no such attempt.",
         ("TIME (UTC)", "JOB", "QUEUE", "HANDLER", "ATTEMPT", "OUTCOME", "MS", "ERROR"),
         lambda r: (
@@ -175,15 +164,14 @@ def log(
 @_handler
 @since_option("Sum the attempts since then.", default="1h")
 @format_option
-def metrics(queues: tuple[str, ...], handler: str | None, since: Since, form: str) -> None:
+def metrics(queues: tuple[str, ...] | None, handler: str | None, since: Since, form: str) -> None:
     """Show each handler's throughput, mean and p95 duration, and error rate.
 
     Example: queuety metrics --since=15m
     """
-    only = LogFilter(None, queues, handler)
     output.listing(
         form,
-        any_app()._database.run(lambda db: performance.read(db, only, since.resolve(db))),
+        any_app().jobs.metrics(queue=queues, handler=handler, since=since),
         "No attempt has ended in that time.",
         ("HANDLER", "COMPLETED", "FAILED", "PER MINUTE", "MEAN MS", "P95 MS", "ERRORS"),
         lambda m: (
@@ -198,20 +186,8 @@ def metrics(queues: tuple[str, ...], handler: str | None, since: Since, form: st
     )
 
 
-def _fields(job: JobRow) -> dict[str, Any]:
-    return {name: value for name, value in asdict(job).items() if name not in _INTERNAL}
-
-
-def _parsed(payload: str) -> object:
-    """Another program may have written anything, and that is when it is looked at."""
-    try:
-        return payloads.decode(payload)
-    except PayloadError:
-        return payload
-
-
-def _readable(payload: str) -> str:
-    return parsed if isinstance(parsed := _parsed(payload), str) else json.dumps(parsed, ensure_ascii=False)
+def _shown(value: object) -> str | None:
+    return None if value is None else output.brief(output.as_text(value), _PAYLOAD_SHOWN)
 
 
 def _error(kind: str | None, message: str | None) -> str | None:

@@ -1,20 +1,12 @@
 """The commands that hold work back and let it go: pause and resume."""
 
-from collections.abc import Iterator
-
 import click
 
 from queuety import checks
-from queuety.admin.fleet import Fleet
-from queuety.app import Queuety
-from queuety.cli.loading import any_app, app_option, catalog_of
+from queuety.cli.loading import any_app, app_option
 from queuety.cli.output import say, warn
 from queuety.cli.values import handler_option
-from queuety.errors import QueuetyError, UsageError
-from queuety.models import Reason, fold
-from queuety.storage import gates, queues, selections
-from queuety.storage.selections import Selection
-from queuety.storage.session import Session
+from queuety.errors import UsageError
 
 _queue = click.argument(
     "queue", required=False, callback=lambda _, __, value: None if value is None else checks.queue(value)
@@ -31,13 +23,10 @@ def pause(queue: str | None, handler: str | None) -> None:
 
     Example: queuety pause emails
     """
-    what, app = _described(queue, handler), any_app()
-    if handler:
-        app._database.transact(lambda db: queues.pause_handler(db, _own_name(app, handler), queue))
-    elif queue:
-        app._database.run(lambda db: queues.pause(db, queue))
+    what = _described(queue, handler)
+    unknown = any_app().queues.pause(queue, handler=handler)
     say(f"Paused {what}.")
-    for name in app._database.run(lambda db: list(_strangers(db, app, queue, handler))):
+    for name in unknown:
         warn(f"no job or worker has the name {name}; check its spelling")
 
 
@@ -50,15 +39,8 @@ def resume(queue: str | None, handler: str | None) -> None:
 
     Example: queuety resume --handler=send_email
     """
-    what, app = _described(queue, handler), any_app()
-    if not handler:
-        was_paused = app._database.run(lambda db: queues.resume(db, queue or ""))
-    else:
-        name = _own_name(app, handler)
-        was_paused = app._database.transact(lambda db: queues.resume_handler(db, name, queue))
-        left = app._database.run(gates.closures).of(queue or "", None, name)
-        if left and left.reason is Reason.PAUSED:
-            raise QueuetyError(f"{handler} is paused in all queues; resume it without naming one")
+    what = _described(queue, handler)
+    was_paused = any_app().queues.resume(queue, handler=handler)
     say(f"Resumed {what}." if was_paused else f"{what} was not paused.")
 
 
@@ -66,17 +48,3 @@ def _described(queue: str | None, handler: str | None) -> str:
     if described := " in ".join(filter(None, (handler, queue))):
         return described
     raise UsageError("nothing is named; give a queue, --handler, or both")
-
-
-def _strangers(db: Session, app: Queuety, queue: str | None, handler: str | None) -> Iterator[str]:
-    fleet = Fleet.read(db, catalog_of(app))
-    if queue and not fleet.serves(queue) and not selections.latest(db, Selection(queues=(queue,)), 1):
-        yield queue
-    known = handler and any(fold(handler) in each.handlers for each in (*fleet.published, fleet.own) if each)
-    if handler and not known and not selections.latest(db, Selection(handler=handler), 1):
-        yield handler
-
-
-def _own_name(app: Queuety, handler: str) -> str:
-    """A pause under the job's own name covers its aliases too."""
-    return job.name if (job := app._registry.find(handler)) else handler

@@ -5,16 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from queuety.admin import overview
-from queuety.admin.fleet import Fleet
-from queuety.admin.overview import Problem, QueueStatus
-from queuety.app import Queuety
+from queuety.admin.overview import COUNTED, QueueStatus
+from queuety.admin.queues import Overview
 from queuety.cli import output
-from queuety.cli.loading import any_app, app_option, catalog_of
+from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import format_option, queues_option
-from queuety.storage.backlog import CAP
-from queuety.storage.old_transactions import OldTransaction
-from queuety.storage.session import Session
 from queuety.wording import count, span
 
 _HEADER = ("QUEUE", "READY", "BLOCKED", "DELAYED", "RUNNING", "BURIED", "OLDEST", "WORKERS", "SLOTS")
@@ -24,24 +19,22 @@ _HEADER = ("QUEUE", "READY", "BLOCKED", "DELAYED", "RUNNING", "BURIED", "OLDEST"
 @app_option
 @queues_option("Only these queues.")
 @format_option
-def status(queues: tuple[str, ...], form: str) -> None:
+def status(queues: tuple[str, ...] | None, form: str) -> None:
     """Show what each queue holds. Counts stop at 10,000, and then have a + after them.
 
     Example: queuety status --format=json
     """
-    app = any_app()
-    found, old = app._database.run(lambda db: (read(db, app, queues), overview.old_transaction(db)))
-    problems = app._database.run(lambda db: overview.problems_of(db, found))
+    seen = any_app().queues.overview(queues)
     if form == "json":
-        return output.as_json({"queues": found, "problems": problems, "old_transaction": old})
-    click.echo("\n".join(output.aligned(*table(found))) if found else "There are no jobs and no workers.")
-    for remark in remarks(found, problems, old):
+        return output.as_json(
+            {"queues": seen.queues, "problems": seen.problems, "old_transaction": seen.old_transaction}
+        )
+    click.echo(
+        "\n".join(output.aligned(*table(seen.queues))) if seen.queues else "There are no jobs and no workers."
+    )
+    for remark in remarks(seen):
         output.say(remark)
     return None
-
-
-def read(db: Session, app: Queuety, queues: Sequence[str]) -> list[QueueStatus]:
-    return overview.read(db, Fleet.read(db, catalog_of(app)), queues, app._settings.stale_timeout)
 
 
 def table(queues: Sequence[QueueStatus]) -> tuple[tuple[str, ...], list[tuple[object, ...]]]:
@@ -59,18 +52,17 @@ def _row(queue: QueueStatus) -> tuple[object, ...]:
         queue.queue + (" (paused)" if queue.paused else ""),
         at_least(queue.ready, queue.capped),
         blocked or 0,
-        at_least(queue.delayed, queue.delayed >= CAP),
+        at_least(queue.delayed, queue.delayed >= COUNTED),
         queue.running,
-        at_least(queue.buried, queue.buried >= CAP),
+        at_least(queue.buried, queue.buried >= COUNTED),
         span(queue.oldest_wait_seconds) if queue.ready or queue.blocked else None,
         queue.workers,
         f"{queue.busy_slots}/{queue.slots}",
     )
 
 
-def remarks(
-    queues: Sequence[QueueStatus], problems: Sequence[Problem], old: OldTransaction | None
-) -> Iterator[str]:
+def remarks(seen: Overview) -> Iterator[str]:
+    queues, problems, old = seen.queues, seen.problems, seen.old_transaction
     for problem in problems:
         if problem.workers:
             first, *others = problem.workers

@@ -8,22 +8,17 @@ from datetime import timedelta
 
 import click
 
-from queuety.admin import overview, performance
-from queuety.admin.fleet import Capacity, Fleet
 from queuety.app import Queuety
 from queuety.cli import output, status
-from queuety.cli.loading import any_app, app_option, catalog_of
+from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import Duration, queues_option
 from queuety.errors import DatabaseUnavailable
-from queuety.models import JobStatus
-from queuety.storage import selections
-from queuety.storage.log_reading import LogFilter
-from queuety.storage.selections import Selection
-from queuety.storage.session import Session, utc_now
+from queuety.models import JobStatus, fold
 from queuety.wording import count
 
 _WINDOW = timedelta(seconds=10)
 _ROWS = 10
+_RESULTS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +31,13 @@ class _Line:
 @app_option
 @queues_option("Only these queues.")
 @click.option("--interval", type=Duration(), default="1s", show_default=True, help="Between two readings.")
-def top(queues: tuple[str, ...], interval: float) -> None:
+def top(queues: tuple[str, ...] | None, interval: float) -> None:
     """Watch the queues, their throughput and the running jobs. In a pipe it prints one reading.
 
     Example: queuety top --interval=2s
     """
     app = any_app()
-    lines = app._database.run(lambda db: _screen(db, app, queues))
+    lines = _screen(app, queues)
     if not sys.stdout.isatty():
         return click.echo("\n".join(line.text for line in lines))
 
@@ -56,31 +51,34 @@ def top(queues: tuple[str, ...], interval: float) -> None:
             live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(texts), refresh=True)
             time.sleep(max(interval, 0.1))
             try:
-                lines = app._database.run(lambda db: _screen(db, app, queues))
+                lines = _screen(app, queues)
             except DatabaseUnavailable as error:
                 lines = [_Line(output.plain(f"{error} (retrying)"), "bold red"), *lines[1:]]
     return None
 
 
-def _screen(db: Session, app: Queuety, queues: tuple[str, ...]) -> list[_Line]:
-    now, fleet = utc_now(db), Fleet.read(db, catalog_of(app))
-    found = overview.read(db, fleet, queues, app._settings.stale_timeout)
-    serving = {worker for queue in found for worker in fleet.serving(queue.queue)}
-    handlers = performance.read(db, LogFilter(queues=queues), now.replace(microsecond=0) - _WINDOW)
+def _screen(app: Queuety, queues: tuple[str, ...] | None) -> list[_Line]:
+    seen = app.queues.overview(queues)
+    now, found = seen.at, seen.queues
+    handlers = app.jobs.metrics(queue=queues, since=now - _WINDOW)
     handlers.sort(key=lambda each: -each.completed - each.failed)
     # To ask for more than there are would pass over every dead index entry of the jobs that have run.
     shown = min(sum(queue.running for queue in found), _ROWS)
-    running = selections.latest(db, Selection(queues=queues, statuses=(JobStatus.PROCESSING,)), shown)
+    running = (
+        app.jobs.list(queue=queues, status=JobStatus.PROCESSING, limit=shown, brief=True) if shown else []
+    )
+    completed = app.jobs.list(status=JobStatus.COMPLETED, limit=_RESULTS)
+    shown_queues = {fold(queue.queue) for queue in found}
+    results = [job for job in completed if job.result is not None and fold(job.queue) in shown_queues]
     rate = sum(each.per_minute for each in handlers) / 60
     failed = count(sum(each.failed for each in handlers), "failed attempt")
     headline = f"Queuety at {now:%H:%M:%S} UTC: {rate:.1f} jobs a second and {failed} in the last 10 s"
-    if (capacity := Capacity.of(serving)).slots > capacity.workers:
+    if (capacity := seen.capacity).slots > capacity.workers:
         headline += f"; {capacity.busy_slots} of {capacity.slots} slots in use"
-    remarks = status.remarks(found, overview.problems_of(db, found), overview.old_transaction(db))
     return [
         _Line(headline, "bold"),
         *_table(*status.table(found)),
-        *(_Line(output.plain(remark), "yellow") for remark in remarks),
+        *(_Line(output.plain(remark), "yellow") for remark in status.remarks(seen)),
         *_table(
             ("HANDLER", "PER SECOND", "MEAN MS", "P95 MS", "ERRORS"),
             [
@@ -95,11 +93,29 @@ def _screen(db: Session, app: Queuety, queues: tuple[str, ...]) -> list[_Line]:
             ],
         ),
         *_table(
-            ("RUNNING", "QUEUE", "HANDLER", "ATTEMPT", "WORKER"),
+            ("RUNNING", "QUEUE", "HANDLER", "ATTEMPT", "WORKER", "PROGRESS"),
             [
-                (job.id, job.queue, job.handler, f"{job.attempts}/{job.max_attempts}", job.worker)
+                (
+                    job.id,
+                    job.queue,
+                    job.handler,
+                    f"{job.attempts}/{job.max_attempts}",
+                    job.worker,
+                    output.brief(output.cell(job.progress), 60),
+                )
                 for job in running
             ],
+        ),
+        *(
+            _table(
+                ("COMPLETED", "QUEUE", "HANDLER", "RESULT"),
+                [
+                    (job.id, job.queue, job.handler, output.brief(output.as_text(job.result), 60))
+                    for job in results
+                ],
+            )
+            if results
+            else ()
         ),
     ]
 

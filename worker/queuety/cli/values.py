@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,8 @@ from queuety.errors import PayloadError, UsageError
 from queuety.jobs import payload as payloads
 from queuety.jobs.payload import Payload
 from queuety.models import MAX_CONCURRENCY, MAX_PAYLOAD_BYTES
-from queuety.storage.session import Session, utc_now
+
+Since = datetime | timedelta
 
 ID: click.ParamType[Any] = click.IntRange(1, 2**63)
 
@@ -51,16 +51,6 @@ class Concurrency(click.ParamType[int]):
         return checks.whole("--concurrency", value, MAX_CONCURRENCY)
 
 
-@dataclass(frozen=True, slots=True)
-class Since:
-    when: datetime | timedelta
-
-    def resolve(self, db: Session) -> datetime:
-        """By the database's clock, and to the whole second that its rows have."""
-        moment = self.when if isinstance(self.when, datetime) else utc_now(db) - self.when
-        return moment.replace(microsecond=0)
-
-
 class _Moment(click.ParamType[Since]):
     name = "duration|time"
 
@@ -69,9 +59,9 @@ class _Moment(click.ParamType[Since]):
         with suppress(ValueError, OverflowError):
             time = datetime.fromisoformat(text.removesuffix(" UTC"))
             if not text.isdigit():
-                return Since(time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC))
+                return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
         try:
-            return Since(timedelta(seconds=Duration().convert(text.removesuffix("ago"), param, ctx)))
+            return timedelta(seconds=Duration().convert(text.removesuffix("ago"), param, ctx))
         except click.BadParameter:
             self.fail(
                 f"{value!r} is no time; write it like 2h, or in UTC like '2027-01-31 14:00'.", param, ctx
@@ -102,8 +92,8 @@ def given_or_read(given: str) -> str | bytes:
 
 
 def queues_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    def read(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-        return checks.queues(",".join(given)) if given else ()
+    def read(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...] | None:
+        return checks.queues(",".join(given)) if given else None
 
     return click.option("--queue", "queues", metavar="A,B", multiple=True, callback=read, help=help)
 
@@ -113,6 +103,9 @@ def handler_option(help: str) -> Callable[[Callable[..., None]], Callable[..., N
         return None if given is None else checks.handler(given)
 
     return click.option("--handler", metavar="NAME", callback=read, help=help)
+
+
+tag_option = click.option("--tag", help="Only jobs with this tag.")
 
 
 def since_option(

@@ -4,12 +4,9 @@ import click
 
 from queuety import checks
 from queuety.cli import output
-from queuety.cli.loading import any_app, app_option
+from queuety.cli.loading import app_option, operations
 from queuety.cli.values import ID, format_option, given_or_read
-from queuety.errors import NotFound
-from queuety.storage import webhooks
-from queuety.storage.session import Session
-from queuety.webhooks import EVENTS, receiver
+from queuety.webhooks import EVENTS
 
 
 @click.group()
@@ -31,19 +28,10 @@ def add(event: str, url: str, secret: str | None) -> None:
 
     Example: queuety webhook add job.buried https://example.com/hooks/queuety --secret=@secret.txt
     """
-    receiver.parse(url := url.strip())
     if secret is not None:
         given = given_or_read(secret)
         secret = checks.secret(given if isinstance(given, str) else given.decode("utf-8-sig", "replace"))
-
-    def register(db: Session) -> int:
-        for known in webhooks.registered(db).values():
-            if (known.event, known.url) == (event, url):
-                webhooks.set_secret(db, known.id, secret or known.secret)
-                return known.id
-        return webhooks.add(db, event, url, secret)
-
-    click.echo(any_app()._database.transact(register))
+    click.echo(operations().webhooks.add(event, url, secret))
 
 
 @webhook.command("list")
@@ -54,16 +42,12 @@ def list_webhooks(form: str) -> None:
 
     Example: queuety webhook list
     """
-    lines = [
-        {"id": each.id, "event": each.event, "url": receiver.shown(each.url), "signed": bool(each.secret)}
-        for each in any_app()._database.run(webhooks.registered).values()
-    ]
     output.listing(
         form,
-        lines,
+        operations().webhooks.list(),
         "There are no webhooks.",
         ("ID", "EVENT", "SIGNED", "URL"),
-        lambda line: (line["id"], line["event"], "yes" if line["signed"] else "no", line["url"]),
+        lambda line: (line.id, line.event, "yes" if line.signed else "no", line.url),
     )
 
 
@@ -75,6 +59,5 @@ def remove(id: int) -> None:
 
     Example: queuety webhook remove 3
     """
-    if not any_app()._database.transact(lambda db: webhooks.remove(db, id)):
-        raise NotFound(f"there is no webhook {id}; see `queuety webhook list`")
+    operations().webhooks.remove(id)
     output.say(f"Removed webhook {id}.")

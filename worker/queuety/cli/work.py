@@ -4,22 +4,18 @@ import logging
 import os
 import signal
 import sys
-from contextlib import closing
 
 import click
 
 from queuety.app import Queuety
-from queuety.cli import logs, status, streams
+from queuety.cli import logs, streams
 from queuety.cli.loading import any_app, app_option, named_app, required_app
 from queuety.cli.output import say, warn
 from queuety.cli.progress import Progress
 from queuety.cli.values import Concurrency, Duration, queues_option
 from queuety.errors import UsageError
 from queuety.models import fold
-from queuety.storage import migrations
-from queuety.storage.address import DEV_URL_FILE, Address
-from queuety.storage.database import Database
-from queuety.storage.embedded import EmbeddedServer
+from queuety.operations import Operations
 from queuety.wording import count
 from queuety.worker.context import Mode, WorkerOptions
 
@@ -52,7 +48,7 @@ _metrics_port = click.option(
 @click.option("--migrate", is_flag=True, help="Create or upgrade the tables first.")
 @_metrics_port
 def work(
-    queues: tuple[str, ...],
+    queues: tuple[str, ...] | None,
     once: bool,
     workers: int | None,
     min_workers: int | None,
@@ -74,12 +70,13 @@ def work(
     if least > most:
         raise UsageError(f"--min-workers={least} is above --max-workers={most}; lower it")
     app = required_app()
+    host = Operations(app)
     options = WorkerOptions(
-        queues or _default_queue(app),
+        queues or _default_queue(host),
         Mode.ONCE if once else Mode.SERVE,
         least,
         most,
-        concurrency=1 if once else concurrency or app._settings.worker_concurrency,
+        concurrency=1 if once else concurrency or host.settings.worker_concurrency,
         replaces_children=bool(workers or max_workers),
         max_time=max_time or None,
         migrate=migrate,
@@ -93,16 +90,17 @@ def work(
 @_served
 @_concurrency
 @_max_time
-def flush(queues: tuple[str, ...], concurrency: int | None, max_time: float | None) -> None:
+def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: float | None) -> None:
     """Run all in its queues that can run now, print how many, and exit.
 
     Example: queuety --app shop:app flush --max-time=55
     """
     app = required_app()
+    host = Operations(app)
     options = WorkerOptions(
-        queues or _default_queue(app),
+        queues or _default_queue(host),
         Mode.FLUSH,
-        concurrency=concurrency or app._settings.worker_concurrency,
+        concurrency=concurrency or host.settings.worker_concurrency,
         replaces_children=True,
         max_time=max_time or None,
     )
@@ -117,7 +115,7 @@ def flush(queues: tuple[str, ...], concurrency: int | None, max_time: float | No
 @_max_time
 @_metrics_port
 def dev(
-    queues: tuple[str, ...],
+    queues: tuple[str, ...] | None,
     max_workers: int,
     concurrency: int | None,
     max_time: float | None,
@@ -131,22 +129,20 @@ def dev(
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the pool takes over
     app = any_app()
-    if app._settings.database_url:
+    host = Operations(app)
+    if host.settings.database_url:
         source = "QUEUETY_DATABASE_URL" if "QUEUETY_DATABASE_URL" in os.environ else "the app's database_url"
         raise UsageError(f"{source} names another database; unset it, or use `queuety work --migrate`")
-    logs.configure(app._settings)
-    with EmbeddedServer(DEV_URL_FILE.parent) as server:
-        address = Address.parse(server.url)
-        with closing(Database(address, app._settings.table_prefix)) as database:
-            migrations.migrate(database, take_over=False)
-        log.info("the database is at %s, and its URL is in %s", address, DEV_URL_FILE)
+    logs.configure(host.settings)
+    with host.private_database() as whereabouts:
+        log.info("%s", whereabouts)
         if not named_app():
             log.warning("no app is named, so no job will run; pass --app module:attribute")
-        named = dict.fromkeys([*(job.queue for job in app._registry.own), *_DEFAULT])
+        named = dict.fromkeys([*host.queues_of_jobs, *_DEFAULT])
         options = WorkerOptions(
             queues or tuple(named),
             most=max_workers,
-            concurrency=concurrency or app._settings.worker_concurrency,
+            concurrency=concurrency or host.settings.worker_concurrency,
             replaces_children=True,
             max_time=max_time or None,
             metrics_port=metrics_port,
@@ -154,8 +150,8 @@ def dev(
         _supervise(app, options)
 
 
-def _default_queue(app: Queuety) -> tuple[str, ...]:
-    if others := dict.fromkeys(job.queue for job in app._registry.own if fold(job.queue) not in _DEFAULT):
+def _default_queue(host: Operations) -> tuple[str, ...]:
+    if others := [queue for queue in host.queues_of_jobs if fold(queue) not in _DEFAULT]:
         every = ",".join([*others, *_DEFAULT])
         warn(f"serving only the queue default; for all of the app's pass --queue={every}")
     return _DEFAULT
@@ -165,13 +161,11 @@ def _supervise(app: Queuety, options: WorkerOptions) -> int:
     from queuety.supervisor.loop import Supervisor  # the other commands start sooner without it
 
     streams.prepare_for_jobs()
-    logs.configure(app._settings)
-    context = app._context(options)
-    app._database.close()  # what a dispatch at import has opened is of no use to a fork
+    logs.configure((host := Operations(app)).settings)
     if options.mode is not Mode.FLUSH or not sys.stderr.isatty():
-        return Supervisor(context).run()
-    found = app._database.run(lambda db: status.read(db, app, options.queues))
-    app._database.close()
+        return Supervisor(host.pool(options)).run()
+    found = app.queues.list(options.queues)
+    context = host.pool(options)
     ready = sum(queue.ready - sum(queue.unknown_handlers.values()) for queue in found if not queue.paused)
     progress = Progress(context, ready, capped=any(queue.capped for queue in found))
     for handler in logging.getLogger().handlers:

@@ -2,56 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from dataclasses import asdict
 
 import click
 
+from queuety.admin.runs import Part, Status
 from queuety.cli import output
-from queuety.cli.loading import any_app, app_option
+from queuety.cli.loading import any_app, app_option, operations
 from queuety.cli.values import ID, JsonObject, format_option, limit_option
-from queuety.errors import NewerRelease, QueuetyError
+from queuety.errors import QueuetyError
 from queuety.jobs import payload as payloads
 from queuety.jobs.payload import Payload
-from queuety.storage import workflow_parts, workflows
-from queuety.storage.workflow_parts import Part
-from queuety.storage.workflows import Run, Status
-from queuety.workflows import control, plan
 
 _MARKS = {Status.FAILED: "!", Status.CANCELLED: "-"}
 _STATUSES = [status.value for status in Status if status is not Status.UNKNOWN]
 _JOBS_NAMED = 5
-
-
-@dataclass(frozen=True, slots=True)
-class _Summary:
-    id: int
-    name: str
-    status: Status
-    stage: int  # how many are done
-    stages: list[str]
-    cost_units: int
-    error: str | None
-    created_at: datetime | None
-    finished_at: datetime | None
-
-    @classmethod
-    def of(cls, run: Run) -> "_Summary":
-        try:
-            stages, error = list(map(str, plan.decode(run.plan))), run.error
-        except NewerRelease as unreadable:
-            stages, error = [], run.error or str(unreadable)
-        return cls(
-            run.id,
-            run.name,
-            run.status,
-            run.stage,
-            stages,
-            run.cost,
-            error,
-            run.created_at,
-            run.finished_at,
-        )
 
 
 @click.group()
@@ -74,13 +39,9 @@ def list_runs(name: str | None, status: str | None, limit: int, form: str) -> No
 
     Example: queuety workflow list --name=import --status=waiting
     """
-    runs = [
-        _Summary.of(run)
-        for run in any_app()._database.run(lambda db: workflows.latest(db, name, status, limit))
-    ]
     output.listing(
         form,
-        runs,
+        operations().runs.latest(name, status, limit),
         "There is no such run.",
         ("ID", "NAME", "STATUS", "DONE", "STARTED (UTC)", "ERROR"),
         lambda r: (r.id, r.name, r.status, f"{r.stage}/{len(r.stages)}", r.created_at, output.brief(r.error)),
@@ -96,13 +57,7 @@ def show(id: int, form: str) -> None:
 
     Example: queuety workflow show 7
     """
-    run, parts, state = any_app()._database.run(
-        lambda db: (
-            _Summary.of(control.require(db, id)),
-            workflow_parts.of_run(db, id),
-            workflows.state(db, id),
-        )
-    )
+    run, parts, state = operations().runs.show(id)
     if form == "json":
         return output.as_json(asdict(run) | {"parts": parts, "state": payloads.decode(state)})
     output.say(f"Run {run.id} of {run.name}: {run.status}")

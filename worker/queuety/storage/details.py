@@ -16,7 +16,7 @@ _BYTES_PER_UPDATE = 256 * 1024
 
 @dataclass(frozen=True, slots=True)
 class Details:
-    payload: str
+    payload: str | None
     tags: str | None = None
     metadata: str | None = None
     progress: str | None = None
@@ -30,13 +30,16 @@ class Ending:
     error: str | None
 
 
-def read(db: Session, ids: Collection[int]) -> dict[int, Details]:
+def read(db: Session, ids: Collection[int], *, brief: bool) -> dict[int, Details]:
+    """`brief` leaves out the payload and the result."""
+    payload, result = ("NULL", "NULL") if brief else (f"LEFT(payload, {MAX_READ_BYTES})", "result")
+
     def select(more: str) -> dict[int, Details]:
-        rows = db.rows(f"SELECT id, LEFT(payload, {MAX_READ_BYTES}){more} FROM {by_ids(db.tables.jobs, ids)}")
+        rows = db.rows(f"SELECT id, {payload}{more} FROM {by_ids(db.tables.jobs, ids)}")
         return {job_id: Details(*rest) for job_id, *rest in rows}
 
     try:
-        return select(", tags, metadata, progress, result") if ids else {}
+        return select(f", tags, metadata, progress, {result}") if ids else {}
     except SchemaError:  # tables of version 1
         return select("")
 

@@ -1,0 +1,64 @@
+"""An action on many jobs, which says how many before it changes any."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from queuety.errors import NotFound, QueuetyError, UsageError
+from queuety.models import UNFINISHED, JobStatus
+from queuety.storage import selections
+from queuety.storage.selections import Selection
+from queuety.storage.session import Session
+
+Verb = Literal["cancel", "retry", "bury", "delete"]
+
+_GIVEN_UP = (JobStatus.BURIED, JobStatus.FAILED, JobStatus.CANCELLED)
+STATUSES: dict[str, tuple[JobStatus, ...]] = {
+    "cancel": UNFINISHED,
+    "retry": (JobStatus.PENDING, *_GIVEN_UP),
+    "bury": UNFINISHED,
+    "delete": (JobStatus.PENDING, JobStatus.COMPLETED, *_GIVEN_UP),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class BulkAction:
+    count: int
+    _apply: Callable[[], int] = field(repr=False)
+
+    def apply(self) -> int:
+        """A page to a transaction. Returns how many jobs it has changed."""
+        return self._apply() if self.count else 0
+
+
+def survey(db: Session, verb: str, selection: Selection) -> tuple[Selection, int]:
+    """The jobs that the action would change, and their number. What is dispatched afterwards is spared."""
+    if verb not in STATUSES:
+        raise UsageError(f"there is no action {verb!r}; use {', '.join(STATUSES)}")
+    if selection == Selection():
+        raise UsageError("no job is picked; give ids, or a queue, handler, status, tag or time")
+    if not set(selection.statuses) <= set(STATUSES[verb]):
+        raise UsageError(f"a job that is {selection.statuses[0]} is not one to {verb}")
+    selection = replace(selection, statuses=selection.statuses or STATUSES[verb])
+    _check_named(db, selection, verb)
+    number, highest = selections.count(db, selection)
+    return replace(selection, up_to_id=highest), number
+
+
+def _check_named(db: Session, selection: Selection, verb: str) -> None:
+    """One wrong id changes nothing."""
+    rows = selections.latest(db, Selection(selection.ids), len(selection.ids))
+    for missing in set(selection.ids) - {row.id for row in rows}:
+        raise NotFound(f"there is no job {missing}; it may have been purged")
+    matching = {row.id for row in selections.latest(db, selection, len(selection.ids))}
+    for row in rows:
+        if row.phps_own:
+            raise QueuetyError(f"job {row.id} is PHP Queuety's own; {verb} it there")
+        if row.id not in matching:
+            if row.status == JobStatus.PROCESSING and verb == "delete":
+                raise QueuetyError(f"job {row.id} is running; cancel or bury it first")
+            raise QueuetyError(
+                f"job {row.id} is {row.status}, in {row.queue}; that is not one to {verb} here"
+            )
+        if verb == "retry" and row.parked and row.status == JobStatus.PENDING:
+            raise QueuetyError(f"job {row.id} waits for job {row.after}; see `queuety inspect {row.id}`")

@@ -1,0 +1,59 @@
+"""The filters that a person gives, checked."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from queuety import checks
+from queuety.errors import UsageError
+from queuety.storage import log_reading, selections
+from queuety.storage.log_reading import LogFilter
+from queuety.storage.selections import Selection
+from queuety.storage.session import Session, utc_now
+
+Queues = str | Iterable[str] | None
+Since = datetime | timedelta | None
+
+STATUSES = selections.STATUSES
+OUTCOMES = log_reading.OUTCOMES
+
+
+def of_jobs(
+    db: Session, queue: Queues, handler: str | None, status: str | None, tag: str | None, since: Since
+) -> Selection:
+    return Selection(
+        queues=queues(queue),
+        handler=None if handler is None else checks.handler(handler),
+        statuses=() if status is None else (_one_of("status", status, STATUSES),),
+        since=moment(db, since),
+        tag=None if tag is None else checks.tag(tag),
+    )
+
+
+def of_log(job_id: int | None, queue: Queues, handler: str | None, outcome: str | None) -> LogFilter:
+    return LogFilter(
+        None if job_id is None else checks.job_id(job_id),
+        queues(queue),
+        None if handler is None else checks.handler(handler),
+        None if outcome is None else _one_of("outcome", outcome, OUTCOMES),
+    )
+
+
+def queues(given: Queues) -> tuple[str, ...]:
+    return () if given is None else checks.queues(given)
+
+
+def moment(db: Session, since: Since) -> datetime | None:
+    """By the database's clock, and to the whole second that its rows have."""
+    if since is None:
+        return None
+    if isinstance(since, timedelta):
+        since = utc_now(db) - timedelta(seconds=checks.seconds("since", since))
+    if not isinstance(since, datetime) or since.utcoffset() is None:
+        raise UsageError("since must be a timedelta, or a datetime with a time zone")
+    return since.astimezone(UTC).replace(microsecond=0)
+
+
+def _one_of(what: str, given: str, known: tuple[str, ...]) -> str:
+    if (word := str(given).strip().lower()) not in known:
+        raise UsageError(f"there is no {what} {given!r}; use {', '.join(known)}")
+    return word

@@ -1,0 +1,85 @@
+"""What the command line does to an app, beyond `app.jobs`, `app.queues` and `app.workflows`."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from queuety.admin.runs import Runs
+from queuety.admin.schedules import Schedules
+from queuety.admin.webhooks import Webhooks
+from queuety.app import Queuety
+from queuety.maintenance import recovery
+from queuety.settlement import Settled
+from queuety.storage import migrations, retention
+from queuety.storage.address import DEV_URL_FILE, Address
+from queuety.storage.database import Database
+from queuety.storage.embedded import EmbeddedServer
+from queuety.storage.php import site as php_site
+from queuety.worker.context import WorkerContext, WorkerOptions
+
+_DAY = 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Migrated:
+    tables: str  # which, and where
+    applied: list[int]
+    warning: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Purged:
+    jobs: int
+    runs: int
+    log_rows: int
+
+
+class Operations:
+    def __init__(self, app: Queuety) -> None:
+        self.settings = app._settings
+        self.schedules = Schedules(lambda: app._database, app._registry)
+        self.webhooks = Webhooks(lambda: app._database)
+        self.runs = Runs(lambda: app._database)
+        self._app = app
+
+    @property
+    def queues_of_jobs(self) -> list[str]:
+        return list(dict.fromkeys(job.queue for job in self._app._registry.own))
+
+    def migrate(self) -> Migrated:
+        database = self._app._database
+        applied = migrations.migrate(database, take_over=True)
+        return Migrated(
+            f"{database.prefix}* in {database.address}", applied, database.run(php_site.zone_warning)
+        )
+
+    def recover(self) -> list[Settled]:
+        return recovery.recover(self._app._database, self.settings, self._app._registry, by_uptime=True)
+
+    def purge(self, older_than: float | None, logs_older_than: float | None) -> Purged:
+        """An age that is not given is that of the settings, where 0 keeps rows for ever."""
+        deleted = []
+        for sweep, age, days in (
+            (retention.completed_jobs, older_than, self.settings.retention_days),
+            (retention.cancelled_jobs, older_than, self.settings.retention_days),
+            (retention.finished_runs, older_than, self.settings.retention_days),
+            (retention.logs, logs_older_than, self.settings.log_retention_days),
+        ):
+            sweeper = retention.Sweeper(self._app._database, sweep(days * _DAY if age is None else age, None))
+            deleted.append(0 if age is None and not days else sweeper.finish())
+        completed, cancelled, runs, log_rows = deleted
+        return Purged(completed + cancelled, runs, log_rows)
+
+    @contextmanager
+    def private_database(self) -> Iterator[str]:
+        """Serve one from this directory, with its tables. Yields a sentence on where it is."""
+        with EmbeddedServer(DEV_URL_FILE.parent) as server:
+            address = Address.parse(server.url)
+            with closing(Database(address, self.settings.table_prefix)) as database:
+                migrations.migrate(database, take_over=False)
+            yield f"the database is at {address}, and its URL is in {DEV_URL_FILE}"
+
+    def pool(self, options: WorkerOptions) -> WorkerContext:
+        """Call it last before the workers are forked, to whom the app's open connections are of no use."""
+        self._app._database.close()
+        return self._app._context(options)
