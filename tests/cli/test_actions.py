@@ -129,3 +129,21 @@ def test_retry_takes_no_job_back_in_line_and_an_id_must_match_the_filters(cli, a
         cli("retry", app.dispatch("a", after=first))
     with pytest.raises(QueuetyError, match="job 1 is pending, in default; that is not one to bury here"):
         cli("bury", first, "--queue=other")
+
+
+def test_cancel_takes_ids_and_filters_and_its_jobs_are_not_retried_with_the_buried(cli, app):
+    one = int(cli("dispatch", "a"))
+    tagged = [int(cli("dispatch", "a", "--tag=report:7", "--tag=b")) for _ in range(2)]
+    assert cli("cancel", "--tag=report:7", "--dry-run") == "Would cancel 2 jobs.\n"
+    assert cli("cancel", "--tag=report:7", stdin="y") == "Cancelled 2 jobs.\n"
+    assert cli("retry-buried") == "Retried 0 jobs.\n"
+    assert [job["id"] for job in cli("list", "--status=cancelled", "--tag=b", "--format=json")] == tagged[
+        ::-1
+    ]
+    assert [row["job_id"] for row in cli("log", "--outcome=cancelled", "--format=json")] == tagged
+    with pytest.raises(QueuetyError, match=f"job {tagged[0]} is cancelled"):
+        cli("cancel", one, tagged[0])
+    with pytest.raises(UsageError, match="no job is picked"):
+        cli("cancel")
+    assert (cli("cancel", one), cli("retry", one)) == ("Cancelled 1 job.\n", "Retried 1 job.\n")
+    assert cli("delete", "--status=cancelled", "--yes") == "Deleted 2 jobs.\n"

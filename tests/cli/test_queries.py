@@ -2,7 +2,7 @@
 
 import pytest
 
-from queuety import NotFound
+from queuety import NotFound, current_job
 from queuety.middleware import RateLimited
 from queuety.storage import log_reading
 from tests.harness.waiting import eventually
@@ -190,3 +190,20 @@ def test_list_shows_the_class_of_each_error_with_its_message(app, cli, sql):
     assert errors == ["by another program", "TimeoutError", "KeyError: 'sku'"]
     classes = {job["id"]: job["error_class"] for job in cli("list", "--format=json")}
     assert classes == {keyed: "KeyError", bare: "TimeoutError", overwritten: None}
+
+
+def test_inspect_and_top_show_progress_and_results_as_text(cli, app, sql):
+    @app.job(store_result=True)
+    def export():
+        current_job().report(40, 100, "rows\x1b[31m")
+        return {"file": "é.csv"}
+
+    job_id = export.options(tags=["report:7"], metadata={"request": "a1"}).dispatch()
+    app.worker().flush()
+    progress = "40 of 100 (40%): rows\\x1b[31m"
+    for text in ("report:7", '{"request": "a1"}', progress, '{"file": "é.csv"}'):
+        assert text in cli("inspect", job_id)
+    assert cli("inspect", job_id, "--format=json")["progress"]["done"] == 40
+    assert '{"file": "é.csv"}' in cli("top")
+    sql.rows("UPDATE queuety_jobs SET status = 'processing'")
+    assert progress in cli("top")

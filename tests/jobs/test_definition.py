@@ -61,7 +61,7 @@ def test_a_job_can_still_be_called_and_needs_no_database_for_that():
     assert (double(4), double.__name__, double.__doc__) == (8, "double", "Twice.")
 
 
-def test_mypy_checks_the_arguments_of_a_dispatch(tmp_path):
+def test_mypy_checks_the_arguments_of_a_dispatch_and_the_type_of_a_result(tmp_path):
     source = """\
         from dataclasses import dataclass
         from queuety import Queuety
@@ -78,10 +78,18 @@ def test_mypy_checks_the_arguments_of_a_dispatch(tmp_path):
         send.dispatch(to=1)
         send.options(dealy=1)
         app.dispatch(Import("1"))
+        @app.job(store_result=True)
+        def count() -> int: return 1
+        @app.job(store_result=True)
+        async def fetch() -> bytes: return b""
+        async def wait() -> tuple[int, bytes, int, bytes]:
+            return count.result(1), fetch.result(1), await count.aresult(1), await fetch.aresult(1)
+        text: str = count.result(1, timeout=3)
+        text = fetch.result(1)
     """
     (tmp_path / "typed.py").write_text(textwrap.dedent(source))
     checked = subprocess.run(
         [sys.executable, "-m", "mypy", "typed.py"], cwd=tmp_path, capture_output=True, text=True
     )
     lines = [line.split(":")[1] for line in checked.stdout.splitlines() if ": error:" in line]
-    assert lines == ["13", "14", "15"], checked.stdout
+    assert lines == ["13", "14", "15", "22", "23"], checked.stdout

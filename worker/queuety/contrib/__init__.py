@@ -1,0 +1,1 @@
+"""Queuety with other libraries. Each module needs its library, which is an extra."""
