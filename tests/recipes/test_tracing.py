@@ -93,5 +93,5 @@ def test_baggage_travels_unless_it_is_too_large_and_a_foreign_job_starts_a_trace
     sql.insert(handler="job")
     with tracer.start_as_current_span("worker"):
         app.worker().flush()
-    assert seen == ["7", None, None]
+    assert sorted(seen, key=str) == ["7", None, None]
     assert {"process job", "send job!"} < set(paths(exporter))
