@@ -70,7 +70,10 @@ def test_flush_finds_a_job_among_thousands_of_delayed_lanes(app, sql):
     ("backoff", "delays"),
     [(None, [60, 120]), ("linear", [60, 120, 180]), ("fixed", [60, 60]), ([100, 700], [100, 700, 700])],
 )
-def test_a_failure_is_retried_after_its_backoff_then_buried_with_a_log_row_each(app, sql, backoff, delays):
+def test_a_failure_is_retried_after_its_backoff_then_buried_with_a_log_row_each(
+    make_app, sql, backoff, delays
+):
+    app = make_app(retry_jitter=0)
     job_id = raises(app, ValueError("no"), backoff=backoff, max_attempts=len(delays) + 1).dispatch()
     for delay in delays:
         app.worker().flush()
