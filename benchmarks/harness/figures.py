@@ -75,5 +75,9 @@ def mean_at_once(entries: Sequence[Entry], start: float, end: float) -> float:
 
 
 def most_starts_within(entries: Sequence[Entry], seconds: float) -> int:
-    starts = sorted(entry.started for entry in entries)
-    return max(bisect_left(starts, start + seconds) - position for position, start in enumerate(starts))
+    return most_within([entry.started for entry in entries], seconds)
+
+
+def most_within(moments: Sequence[float], seconds: float) -> int:
+    ordered = sorted(moments)
+    return max(bisect_left(ordered, moment + seconds) - position for position, moment in enumerate(ordered))

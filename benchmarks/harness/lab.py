@@ -48,11 +48,11 @@ class Lab:
         return self.site(on_mysql=True)
 
     @contextmanager
-    def released_site(self) -> Iterator[Site]:
+    def released_site(self, *, on_mysql: bool = False) -> Iterator[Site]:
         """Its programs run the last release's code, on tables that the release has made."""
         with (
             scratch_folder() as folder,
-            _schema(self._server(on_mysql=False)) as url,
+            _schema(self._server(on_mysql=on_mysql)) as url,
             closing(servers.database(url).connect()) as db,
         ):
             site = Site(folder, {**self.options.settings, URL: url, "PYTHONPATH": str(self._release)}, db)

@@ -21,6 +21,7 @@ class Rows:
     completed_at: str = "NULL"
     payload: str = "JSON_OBJECT('number', seq)"
     queue: str = "'default'"
+    more: tuple[tuple[str, str], ...] = ()  # further columns, each with its SQL
 
     @classmethod
     def of(cls, handler: str) -> Self:
@@ -44,11 +45,13 @@ class Rows:
         return replace(self, status="'processing'", reserved_at=_TOMORROW)
 
     def insert(self, db: Session, numbers: range) -> None:
+        columns = "".join(f", {column}" for column, _ in self.more)
+        values = "".join(f", {value}" for _, value in self.more)
         db.execute(
             f"INSERT INTO {db.tables.jobs} (handler, concurrency_group, concurrency_limit, status,"
-            f" available_at, reserved_at, completed_at, payload, queue, checked)"
+            f" available_at, reserved_at, completed_at, payload, queue, checked{columns})"
             f" SELECT {self.handler}, {self.group}, {self.limit}, {self.status}, {self.available_at},"
-            f" {self.reserved_at}, {self.completed_at}, {self.payload}, {self.queue}, 1"
+            f" {self.reserved_at}, {self.completed_at}, {self.payload}, {self.queue}, 1{values}"
             f" FROM {_sequence(db, numbers)}"
         )
 

@@ -43,15 +43,15 @@ def describe(server: EmbeddedServer) -> str:
     )
 
 
+def counter(db: Session, name: str) -> int:
+    return int(db.rows("SHOW GLOBAL STATUS LIKE %s", (name,))[0][1])
+
+
 def statements_per_second(db: Session, seconds: float) -> float:
     """Those of all the server's other clients, over the next `seconds`."""
-
-    def count() -> int:
-        return int(db.rows("SHOW GLOBAL STATUS LIKE 'Questions'")[0][1])
-
-    before = count()
+    before = counter(db, "Questions")
     time.sleep(seconds)
-    return (count() - before - 1) / seconds
+    return (counter(db, "Questions") - before - 1) / seconds
 
 
 @contextmanager

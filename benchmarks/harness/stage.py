@@ -18,6 +18,9 @@ ROOT = Path(__file__).resolve().parents[2]
 
 Arguments = Sequence[object]  # what follows `python -m`
 
+OURS = "benchmarks.apps.ours"
+TALKING = "benchmarks.apps.talking"
+
 URL = "QUEUETY_DATABASE_URL"
 CONCURRENCY = "QUEUETY_WORKER_CONCURRENCY"
 
@@ -94,8 +97,10 @@ class Site(Stage):
             self.db.rows(f"SELECT COUNT(*) FROM {self.db.tables.jobs} WHERE status = %s", (status,))[0][0]
         )
 
-    def pool(self, workers: int, *options: str, **variables: str) -> AbstractContextManager[Workers]:
-        return self.start([(*pool_command(workers), *options)], **variables)
+    def pool(
+        self, workers: int, *options: str, app: str = OURS, **variables: str
+    ) -> AbstractContextManager[Workers]:
+        return self.start([(*pool_command(workers, app), *options)], **variables)
 
     def require_settled(self, jobs: int) -> None:
         """The tables must agree with the journal."""
@@ -115,5 +120,5 @@ def concurrency(slots: int) -> dict[str, str]:
     return {CONCURRENCY: str(slots)}
 
 
-def pool_command(workers: int, app: str = "benchmarks.apps.ours") -> Arguments:
+def pool_command(workers: int, app: str = OURS) -> Arguments:
     return "queuety", f"--app={app}:app", "work", f"--workers={workers}"

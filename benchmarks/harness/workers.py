@@ -65,6 +65,9 @@ class Workers:
         """Let them save their results and hand back what they hold."""
         for leader in self._leaders:
             leader.terminate()
+        self.await_end()
+
+    def await_end(self) -> None:
         self.until(lambda: all(leader.poll() is not None for leader in self._leaders), "the workers to end")
 
     def kill(self) -> None:
