@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from chaos import journal
 from chaos.journal import Journal
 from chaos.ledger import Ledger
-from chaos.records import Dispatch, Evidence, Fault
+from chaos.records import Cancel, Dispatch, Evidence, Fault
 from chaos.waiting import until
 
 
@@ -30,6 +30,7 @@ def gather(
     dispatches: Sequence[Dispatch],
     faults: Sequence[Fault],
     concurrency: Mapping[str, int] | None = None,
+    cancels: Sequence[Cancel] = (),
 ) -> Evidence:
     return Evidence(
         dispatches=dispatches,
@@ -41,4 +42,7 @@ def gather(
         leftovers=ledger.leftovers(),
         logs=ledger.logs(),
         concurrency=concurrency or {},
+        cancels=cancels,
+        failed_calls=journal.failed_calls(account),
+        renewals=ledger.renewals(),
     )

@@ -5,15 +5,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from chaos import culprits, terms
-from chaos.journal import Journal, PlannedFailure, recording
+from chaos import answers, culprits, terms
+from chaos.journal import Journal, fail_at_first, recording
 from queuety import Priority, Queuety, current_job
 from queuety.middleware import RateLimited, WithoutOverlapping
 from queuety.workflows.builder import Workflow
 from queuety.workflows.plan import State
-
-# For jobs that faults alone must never bury.
-_MANY_ATTEMPTS = 200
 
 
 class Workload:
@@ -29,6 +26,7 @@ class Workload:
         _add_late_jobs(self.app, journal)
         _add_targets(self.app, journal)
         culprits.add_jobs(self.app, journal)
+        answers.add_jobs(self.app, journal)
         self.workflow = _add_workflow(self.app, journal)
 
 
@@ -36,12 +34,12 @@ def _add_jobs(app: Queuety, journal: Journal) -> None:
     def work(key: int, seconds: float = 0, failures: int = 0) -> None:
         with recording(journal, key):
             time.sleep(seconds)
-            _fail_at_first(failures)
+            fail_at_first(failures)
 
     async def wait(key: int, seconds: float = 0, failures: int = 0) -> None:
         with recording(journal, key):
             await asyncio.sleep(seconds)
-            _fail_at_first(failures)
+            fail_at_first(failures)
 
     def lock(key: int, seconds: float = 0, failures: int = 0) -> list[WithoutOverlapping]:
         return [WithoutOverlapping(f"lock {key % terms.LOCKS}", when_blocked="defer")]
@@ -85,13 +83,14 @@ def _add_targets(app: Queuety, journal: Journal) -> None:
             while current_job().attempt == 1:
                 time.sleep(1)
 
-    @app.job(priority=Priority.URGENT, max_attempts=_MANY_ATTEMPTS)
-    def straggler(key: int, directory: str) -> None:
+    @app.job(priority=Priority.URGENT, max_attempts=terms.MANY_ATTEMPTS, store_result=True)
+    def straggler(key: int, directory: str) -> str:
         """Each run makes a file named for its process, and lasts until that file or the directory goes."""
         with recording(journal, key) as run, suppress(FileNotFoundError):
             (latch := Path(directory, str(run.pid))).touch()
             while latch.exists():
                 time.sleep(0.02)
+        return terms.result(run.handler, run.job, run.token)
 
 
 def _add_workflow(app: Queuety, journal: Journal) -> Workflow:
@@ -99,33 +98,28 @@ def _add_workflow(app: Queuety, journal: Journal) -> Workflow:
 
     def token(state: State, failures: int = 0) -> int:
         with recording(journal, state["key"], state.get("item")) as run:
-            _fail_at_first(failures)
+            fail_at_first(failures)
             return run.token
 
-    @app.step(max_attempts=_MANY_ATTEMPTS)
+    @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def prepare(state: State) -> State:
         return {"prepare": [token(state)], "items": list(terms.ITEMS)}
 
-    @app.step(max_attempts=_MANY_ATTEMPTS)
+    @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def left(state: State) -> State:
         return {"left": [token(state)]}
 
-    @app.step(max_attempts=_MANY_ATTEMPTS)
+    @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def right(state: State) -> State:
         return {"right": [token(state, failures=state["key"] % 2)]}
 
-    @app.step(max_attempts=_MANY_ATTEMPTS)
+    @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def each(state: State) -> int:
         return token(state)
 
-    @app.step(max_attempts=_MANY_ATTEMPTS)
+    @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def report(state: State) -> State:
         return {"report": [token(state)]}
 
     flow = app.workflow("chaos").then(prepare).parallel(left, right)
     return flow.for_each("items", each, into="each").then(report)
-
-
-def _fail_at_first(failures: int) -> None:
-    if current_job().attempt <= failures:
-        raise PlannedFailure

@@ -12,11 +12,19 @@ import msgspec
 
 from chaos.records import Run
 from chaos.sql import Sql
+from queuety import current_job
 from queuety.jobs import context
+
+_FAILED_CALL = b"failed "  # then a key. Every other entry is a run.
 
 
 class PlannedFailure(Exception):
     pass
+
+
+def fail_at_first(failures: int) -> None:
+    if current_job().attempt <= failures:
+        raise PlannedFailure
 
 
 class Journal(Protocol):
@@ -83,7 +91,19 @@ def sign_of_life(journal: Journal, run: Run, *, crashing: bool = False) -> None:
     journal.append(msgspec.json.encode(replace(run, seen=time.time(), crashed=crashing)))
 
 
+def note_failed_call(journal: Journal, key: int) -> None:
+    journal.append(b"%b%d" % (_FAILED_CALL, key))
+
+
+def failed_calls(journal: Journal) -> set[int]:
+    """The keys of the jobs whose `failed()` was called."""
+    return {
+        int(each.removeprefix(_FAILED_CALL)) for each in journal.entries() if each.startswith(_FAILED_CALL)
+    }
+
+
 def runs(journal: Journal) -> list[Run]:
-    entries = map(msgspec.json.Decoder(Run).decode, journal.entries())
+    decode = msgspec.json.Decoder(Run).decode
+    entries = (decode(each) for each in journal.entries() if not each.startswith(_FAILED_CALL))
     latest = {(run.job, run.token, run.pid, run.started): run for run in entries}
     return sorted(latest.values(), key=lambda run: run.started)

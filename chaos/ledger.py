@@ -5,6 +5,7 @@ Triggers keep the list of claims, so it is exact through any crash and owes noth
 
 import json
 import math
+from collections import defaultdict
 
 from chaos.records import Claim, Ending, JobRow, LogRow, WorkflowRow
 from chaos.sql import Sql
@@ -12,11 +13,23 @@ from queuety.storage import migrations
 
 _NOW = "UNIX_TIMESTAMP(SYSDATE(6))"  # NOW() would be the statement's start, before any wait for a lock
 
+_IS_CANCELLED = "{row}.status = 'failed' AND {row}.completed_at IS NOT NULL"
+# A worker's claim counts an attempt. A cancel puts a token of its own on the row, and counts none.
+_TAKEN_OVER = "(NEW.claim_token IS NOT NULL AND NEW.attempts = OLD.attempts)"
+
 _SCHEMA = (
     "CREATE TABLE chaos_pools (worker VARCHAR(64) PRIMARY KEY, pool VARCHAR(320))",
     "CREATE TABLE chaos_taken (id SERIAL, job BIGINT, token BIGINT UNSIGNED, handler VARCHAR(255),"
     " worker VARCHAR(64), batched BOOL, at DOUBLE)",
     "CREATE TABLE chaos_ended (id SERIAL, job BIGINT, token BIGINT UNSIGNED, ending VARCHAR(16), at DOUBLE)",
+    "CREATE TABLE chaos_cancelled (id SERIAL, job BIGINT, at DOUBLE)",
+    "CREATE TABLE chaos_renewals (id SERIAL, pool VARCHAR(320), at DOUBLE)",
+    "CREATE TRIGGER chaos_renewals AFTER UPDATE ON queuety_workers FOR EACH ROW"
+    " IF NEW.lease_until > OLD.lease_until THEN"
+    f" INSERT INTO chaos_renewals VALUES (NULL, NEW.pod, {_NOW}); END IF",
+    "CREATE TRIGGER chaos_cancels AFTER UPDATE ON queuety_jobs FOR EACH ROW"
+    f" IF {_IS_CANCELLED.format(row='NEW')} THEN"
+    f" INSERT INTO chaos_cancelled VALUES (NULL, NEW.id, {_NOW}); END IF",
     "CREATE TRIGGER chaos_pools AFTER INSERT ON queuety_workers FOR EACH ROW"
     " INSERT IGNORE INTO chaos_pools VALUES (NEW.name, NEW.pod)",
     f"""CREATE TRIGGER chaos_claims AFTER UPDATE ON queuety_jobs FOR EACH ROW
@@ -24,10 +37,11 @@ _SCHEMA = (
         IF OLD.claim_token IS NOT NULL THEN
             INSERT INTO chaos_ended VALUES (NULL, OLD.id, OLD.claim_token, CASE
                 WHEN NEW.status = 'completed' THEN '{Ending.COMPLETED}'
+                WHEN {_TAKEN_OVER} OR NEW.status = 'failed' THEN '{Ending.CANCELLED}'
                 WHEN NEW.attempts < OLD.attempts THEN '{Ending.REFUNDED}'
                 ELSE '{Ending.CHARGED}' END, {_NOW});
         END IF;
-        IF NEW.claim_token IS NOT NULL THEN
+        IF NEW.claim_token IS NOT NULL AND NOT {_TAKEN_OVER} THEN
             INSERT INTO chaos_taken VALUES
                 (NULL, NEW.id, NEW.claim_token, NEW.handler, NEW.claimed_by, NEW.claim_batched, {_NOW});
         END IF;
@@ -82,8 +96,23 @@ class Ledger:
         ]
 
     def jobs(self) -> list[JobRow]:
-        rows = self._sql("SELECT id, payload, status, attempts, max_attempts FROM queuety_jobs")
-        return [JobRow(job, json.loads(payload).get("key"), *rest) for job, payload, *rest in rows]
+        cancelled: dict[int, float] = dict(self._sql("SELECT job, MIN(at) FROM chaos_cancelled GROUP BY job"))
+        rows = self._sql(
+            f"SELECT id, payload, result, IF({_IS_CANCELLED.format(row='j')}, 'cancelled', status),"
+            " attempts, max_attempts FROM queuety_jobs j"
+        )
+        return [
+            JobRow(
+                job, json.loads(payload).get("key"), status, attempts, most, _text(result), cancelled.get(job)
+            )
+            for job, payload, result, status, attempts, most in rows
+        ]
+
+    def renewals(self) -> dict[str, list[float]]:
+        found = defaultdict(list)
+        for pool, at in self._sql("SELECT pool, at FROM chaos_renewals"):
+            found[pool].append(at)
+        return found
 
     def logs(self) -> list[LogRow]:
         rows = self._sql("SELECT job_id, event, error_class FROM queuety_logs WHERE error_class IS NOT NULL")
@@ -98,3 +127,8 @@ class Ledger:
 
     def leftovers(self) -> list[str]:
         return [what for query in _LEFTOVERS for (what,) in self._sql(query)]
+
+
+def _text(result: str | None) -> str | None:
+    """Each result is a JSON string with nothing escaped. One that is torn must reach the checker too."""
+    return result[1:-1] if result and result[0] == result[-1] == '"' else result and f"no string: {result}"

@@ -1,5 +1,6 @@
 """All that a seed decides: the jobs, how they are dispatched, and which fault strikes when."""
 
+import itertools
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,10 @@ class Order:
     route: Route = Route.OWN_CONNECTION
     urgent: bool = False
     queue: str | None = None
+    delay: float | None = None
+    after: int | None = None
+    tagged: bool = False
+    arguments_for: int | None = None  # the position of the one job that gets them, if not all do
 
     @property
     def jobs(self) -> int:
@@ -42,6 +47,26 @@ class Order:
         if self.route is Route.ROLL_BACK:
             return 0
         return sum(map(len, terms.STAGES)) if self.handler == WORKFLOW else self.count
+
+
+class Moment(Enum):
+    """Where a cancel aims to find its job."""
+
+    WAITING = auto()
+    LIMITED = auto()  # behind others in its group, or at their lock
+    DELAYED = auto()
+    CLAIMED = auto()  # in a batch, behind a job that stays
+    RUNNING = auto()
+    ENDING = auto()  # the cancel races the completion
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """A job that is dispatched in order to be cancelled."""
+
+    moment: Moment
+    handler: str
+    dependants: int = 0  # each waits for the one before
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +78,7 @@ class Act:
     during: Sequence[Order]
     outage_seconds: float
     choice: int  # picks the victim
+    recalls: Sequence[Recall] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +105,24 @@ _MIX = (
     _Ingredient("dear", 2, (3,), seconds=(0.05,)),
     _Ingredient("rated", 2, (12,)),
     _Ingredient("locked", 4, (6,), seconds=(0.01, 0.05), failures=(0, 0, 1)),
+    _Ingredient("answer", 8, (1, 20, 60), failures=(0, 0, 0, 1)),
+    _Ingredient("answer_async", 2, (1, 20), seconds=(0, 0.05), failures=(0, 0, 1)),
+    _Ingredient("answer_slow", 3, (1, 3), seconds=(0.1, 0.3), failures=(0, 0, 1)),
+    _Ingredient("answer_medium", 2, (12,)),
+    _Ingredient("answer_large", 2, (1, 6), failures=(0, 0, 1)),
     _Ingredient(WORKFLOW, 10, (1,)),
 )
 _ROUTES = (*[Route.OWN_CONNECTION] * 4, Route.COMMIT, Route.COMMIT, Route.ROLL_BACK)
+
+_RECALLED = {
+    Moment.WAITING: ("answer_slow", "answer_async"),
+    Moment.LIMITED: ("grouped", "locked"),
+    Moment.DELAYED: ("answer", "answer_async"),
+    Moment.CLAIMED: ("answer",),
+    Moment.RUNNING: ("answer_slow", "answer_async"),
+    Moment.ENDING: ("answer_slow", "answer_async"),
+}
+_JOBS_PER_RECALL = 75
 
 
 def draw(seed: int, jobs: int, rounds: int, faults: Sequence[FaultKind] = FAULTS) -> list[Act]:
@@ -94,8 +135,19 @@ def draw(seed: int, jobs: int, rounds: int, faults: Sequence[FaultKind] = FAULTS
         for fault in chance.sample(faults, len(faults)):
             load = orders(chance, share + (len(acts) < extra))
             cut = int(len(load) * chance.uniform(0.2, 0.6))
-            acts.append(Act(fault, load[:cut], load[cut:], lengths.get(fault, 0), chance.getrandbits(32)))
+            choice, recalls = chance.getrandbits(32), _recalls(chance, share // _JOBS_PER_RECALL)
+            acts.append(Act(fault, load[:cut], load[cut:], lengths.get(fault, 0), choice, recalls))
     return acts
+
+
+def _recalls(chance: random.Random, count: int) -> list[Recall]:
+    """The moments take turns. Only jobs that are never buried get dependants, which would wait for ever."""
+    drawn = []
+    for moment in itertools.islice(itertools.cycle(Moment), count):
+        handler = chance.choice(_RECALLED[moment])
+        drawn.append(Recall(moment, handler, chance.choice((0, 2)) if handler in terms.ANSWERS else 0))
+    chance.shuffle(drawn)
+    return drawn
 
 
 def orders(chance: random.Random, jobs: int) -> list[Order]:

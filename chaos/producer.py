@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pymysql
@@ -28,6 +30,7 @@ class Producer:
         self.dispatches: list[Dispatch] = []
         self._address = Address.parse(url)
         self._workload = Workload(journal, url)
+        self.app = self._workload.app
         self._next_key = 0
         self._keys_lock = threading.Lock()
 
@@ -41,6 +44,17 @@ class Producer:
     def place(self, order: Order) -> range:
         """Try until the answer is certain, each time under new keys. Returns the last."""
         return until(lambda: self._try(order), "a dispatch goes through")
+
+    def place_for_ids(self, order: Order) -> list[int]:
+        """`dispatch_many` tells no ids, so the jobs are found by a tag."""
+        tag = str(self.place(replace(order, tagged=True)))
+
+        def find() -> list[int]:
+            with suppress(DatabaseUnavailable):
+                return sorted(job.id for job in self.app.jobs.list(tag=tag, limit=order.count, brief=True))
+            return []
+
+        return until(find, "the jobs are found by their tag")
 
     def _try(self, order: Order) -> range | None:
         with self._keys_lock:
@@ -56,7 +70,8 @@ class Producer:
         else:
             answered = True
         fate = Fate.COMMITTED if answered else Fate.IN_DOUBT
-        self.dispatches.append(Dispatch(keys, Fate.ROLLED_BACK if order.route is Route.ROLL_BACK else fate))
+        fate = Fate.ROLLED_BACK if order.route is Route.ROLL_BACK else fate
+        self.dispatches.append(Dispatch(keys, fate, order.after))
         return keys if answered else None
 
     def _dispatch_in_transaction(self, order: Order, keys: range) -> None:
@@ -78,16 +93,19 @@ class Producer:
                 connection.rollback()
 
     def _dispatch(self, order: Order, keys: range, connection: Any) -> None:
-        app = self._workload.app
-        payloads = [{"key": key, **order.arguments} for key in keys]
+        given = keys if order.arguments_for is None else [keys[order.arguments_for]]
+        payloads = [{"key": key, **(order.arguments if key in given else {})} for key in keys]
         options: DispatchOptions = {
             "connection": connection,
             "queue": order.queue,
             "priority": Priority.URGENT if order.urgent else None,
+            "delay": order.delay,
+            "after": order.after,
+            "tags": str(keys) if order.tagged else None,
         }
         if order.handler == WORKFLOW:
             self._workload.workflow.dispatch({"key": keys[0]}, connection=connection)
         elif len(payloads) == 1:
-            app.dispatch(order.handler, payloads[0], **options)
+            self.app.dispatch(order.handler, payloads[0], **options)
         else:
-            app.dispatch_many(order.handler, payloads, **options)
+            self.app.dispatch_many(order.handler, payloads, **options)

@@ -3,7 +3,7 @@
 A key is the run's own name for a job or workflow. Unlike an id, it exists before the dispatch does.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -21,6 +21,17 @@ class Dispatch:
 
     keys: range
     fate: Fate
+    after: int | None = None  # the id of the job that these wait for
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """One call of `cancel`, as its caller saw it."""
+
+    job: int
+    asked: float
+    returned: float
+    answer: bool | None  # None if the caller got an error
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +60,7 @@ class Ending(StrEnum):
     COMPLETED = "completed"
     CHARGED = "charged"  # pending again or buried, and the attempt is spent
     REFUNDED = "refunded"
+    CANCELLED = "cancelled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +109,8 @@ class JobRow:
     status: str
     attempts: int
     max_attempts: int
+    result: str | None = None
+    cancelled_at: float | None = None  # when the server first wrote that, just before the commit
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,3 +138,6 @@ class Evidence:
     leftovers: Sequence[str] = ()  # a description of each lock, claim or the like that is still there
     logs: Sequence[LogRow] = ()  # those that name an error
     concurrency: Mapping[str, int] = field(default_factory=dict)  # by pool; 1 for any that is not named
+    cancels: Sequence[Cancel] = ()
+    failed_calls: Collection[int] = ()  # keys
+    renewals: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of its lease, by pool

@@ -8,6 +8,7 @@ from chaos.checker import Report
 from chaos.records import Evidence
 
 _MOST_VIOLATIONS = 20
+_ANSWERS = {True: "True", False: "False", None: "an error"}
 
 
 def render(evidence: Evidence, report: Report) -> str:
@@ -20,12 +21,19 @@ def render(evidence: Evidence, report: Report) -> str:
         "Repeated runs": _counts(report.repeats),
         "Spent attempts": _counts(report.spent),
         "Crashes": _counts(report.crashes),
+        "Results": _counts(Counter(_size(job.result) for job in evidence.jobs if job.result)),
+        "Cancel calls": _counts(Counter(_ANSWERS[call.answer] for call in evidence.cancels)),
+        "Cancelled": _counts(report.cancelled),
         "Limits reached": ", ".join(f"{peak.name} {peak.reached} of {peak.limit}" for peak in report.peaks),
         "Violations": _counts(Counter(violation.rule for violation in report.violations)),
     }
     lines = [f"{title:16}{text}" for title, text in rows.items()]
     lines += (f"  {each.rule}: {each.detail}" for each in report.violations[:_MOST_VIOLATIONS])
     return "\n".join(lines)
+
+
+def _size(result: str) -> str:
+    return f"{len(result) // 1000} KB" if len(result) >= 1000 else "a few bytes"
 
 
 def _counts(counts: Mapping[Any, int]) -> str:

@@ -1,6 +1,7 @@
 """The figures that the workers are given, and that the checker holds them to."""
 
 LEASE_SECONDS = 6
+MANY_ATTEMPTS = 200  # for jobs that faults alone must never bury
 
 # Each pool's concurrency, and its workers. The last has one, so jobs in its own queue surely meet.
 POOLS = {1: 3, 4: 2, 16: 1}
@@ -24,3 +25,14 @@ STAGES: tuple[tuple[tuple[str, int | None], ...], ...] = (
     tuple(("each", item) for item in ITEMS),
     (("report", None),),
 )
+
+# About how long each handler's result is. A worker has shared memory for 32,000 bytes of a batch's results:
+# a few medium ones fill that, and a large one never fits.
+ANSWERS = {"answer": 0, "answer_async": 0, "answer_slow": 0, "answer_medium": 7_000, "answer_large": 40_000}
+RESULT_BYTES = {**ANSWERS, "straggler": 0}
+
+
+def result(handler: str, job: int, token: int) -> str:
+    """Every part of it names the job and the claim, so no piece of another result passes for it."""
+    name = f"{job}:{token};"
+    return name * (1 + RESULT_BYTES[handler] // len(name))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chaos import evidence
+from chaos.canceller import Canceller
 from chaos.faults import Saboteur
 from chaos.journal import FileJournal
 from chaos.ledger import Ledger
@@ -42,18 +43,23 @@ def conduct(acts: Sequence[Act], directory: Path, app: str = "chaos.app:app") ->
         producer = Producer(server.url, journal)
         pools = Pools(server, app, entries, directory)
         saboteur = Saboteur(server, pools, producer, ledger)
-        with pools, StallWatch() as watch:
+        with pools, StallWatch() as watch, Canceller(producer) as canceller:
             try:
                 pools.await_heartbeats()
                 for number, act in enumerate(acts, 1):
                     log.info("%d of %d: %s", number, len(acts), act.fault)
+                    canceller.begin(act.recalls, _BEFORE_SECONDS + _DURING_SECONDS)
                     _play(act, producer, saboteur)
                     evidence.await_backlog(ledger, _MOST_BACKLOG)
+                canceller.finish()
                 evidence.await_rest(ledger)
             except Stuck as error:
                 stuck = str(error)
         faults = saboteur.faults + watch.stalls
-        return Trial(evidence.gather(ledger, journal, producer.dispatches, faults, pools.concurrency), stuck)
+        found = evidence.gather(
+            ledger, journal, producer.dispatches, faults, pools.concurrency, canceller.cancels
+        )
+        return Trial(found, stuck)
 
 
 def _play(act: Act, producer: Producer, saboteur: Saboteur) -> None:

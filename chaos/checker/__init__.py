@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chaos.checker import attempts, delivery, limits, logs, restarts, slots, workflows
+from chaos.checker import attempts, cancels, delivery, limits, logs, restarts, results, slots, workflows
 from chaos.checker.findings import Rule, Violation
 from chaos.checker.processes import Processes
 from chaos.records import Evidence
@@ -17,11 +17,13 @@ class Report:
     spent: Counter[str]
     crashes: Counter[str]  # dead workers, by whether they ran several jobs
     peaks: Sequence[limits.Peak]
+    cancelled: Counter[str]  # jobs, by where the cancel found them
 
 
 def check(evidence: Evidence) -> Report:
     processes = Processes(evidence)
     audit = attempts.Audit(evidence, processes)
+    cancelling = cancels.Audit(evidence)
     peaks, slot_peaks = limits.peaks(evidence), slots.peaks(evidence, processes)
     violations = [
         *delivery.violations(evidence),
@@ -32,8 +34,10 @@ def check(evidence: Evidence) -> Report:
         *slots.violations_after_crashes(evidence, processes),
         *logs.violations(evidence, audit.explained),
         *workflows.violations(evidence),
+        *results.violations(evidence),
+        *cancelling.violations,
         *(Violation(Rule.LEFTOVERS, f"{what} is left behind") for what in evidence.leftovers),
     ]
     running = [len(death.running) for death in processes.deaths]
     crashes = Counter("among several jobs" if jobs > 1 else "with one job" for jobs in running if jobs)
-    return Report(violations, audit.repeats, audit.spent, crashes, [*peaks, *slot_peaks])
+    return Report(violations, audit.repeats, audit.spent, crashes, [*peaks, *slot_peaks], cancelling.found)

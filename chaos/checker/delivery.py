@@ -1,4 +1,4 @@
-"""Every committed dispatch ends completed or buried, and none that was rolled back runs."""
+"""Every committed dispatch ends completed, buried or cancelled, and none that was rolled back runs."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def _of_dispatches(evidence: Evidence) -> Iterator[str]:
 def _of_jobs(evidence: Evidence) -> Iterator[str]:
     completions = Counter(claim.job for claim in evidence.claims if claim.ending is Ending.COMPLETED)
     for job in evidence.jobs:
-        if job.status not in ("completed", "buried"):
+        if job.status not in ("completed", "buried", "cancelled"):
             yield f"job {job.id} is still {job.status}"
         elif completions[job.id] != (job.status == "completed"):
             yield f"job {job.id} is {job.status}, and {completions[job.id]} claims completed it"

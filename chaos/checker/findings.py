@@ -14,6 +14,8 @@ class Rule(StrEnum):
     LOGS = "logs"
     LIMITS = "limits"
     WORKFLOWS = "workflows"
+    RESULTS = "results"
+    CANCELS = "cancels"
     LEFTOVERS = "leftovers"
 
 

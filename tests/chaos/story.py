@@ -4,7 +4,7 @@ import itertools
 from dataclasses import replace
 
 from chaos import checker
-from chaos.records import Claim, Dispatch, Ending, Evidence, Fate, Fault, JobRow, LogRow, Run
+from chaos.records import Cancel, Claim, Dispatch, Ending, Evidence, Fate, Fault, JobRow, LogRow, Run
 
 PID = 100
 
@@ -17,7 +17,8 @@ class Story:
 
     def __init__(self):
         self.claims, self.runs, self.faults, self.logs = [], [], [], []
-        self.max_attempts = {}
+        self.max_attempts, self.results, self.cancelled_at, self.parents = {}, {}, {}, {}
+        self.cancels = []
         self._tokens = itertools.count(1)
 
     def claim(self, job, taken, ended, ending=Ending.COMPLETED, *, handler="quick", pool="a", batched=False):
@@ -37,18 +38,22 @@ class Story:
     def fault(self, kind, began, ended, pool="a", pid=None):
         self.faults.append(Fault(kind, began, ended, pool, pid))
 
+    def cancel(self, job, asked, returned, answer):
+        self.cancels.append(Cancel(job, asked, returned, answer))
+
     def log(self, job, event, error_class):
         self.logs.append(LogRow(job, event, error_class))
 
     def check(self, **replaced):
-        ids = sorted({claim.job for claim in self.claims})
+        ids = sorted({claim.job for claim in self.claims} | self.cancelled_at.keys())
         evidence = Evidence(
-            dispatches=[Dispatch(range(job, job + 1), Fate.COMMITTED) for job in ids],
+            dispatches=[Dispatch(range(job, job + 1), Fate.COMMITTED, self.parents.get(job)) for job in ids],
             faults=self.faults,
             runs=self.runs,
             claims=self.claims,
             jobs=[self._row(job) for job in ids],
             logs=self.logs,
+            cancels=self.cancels,
             concurrency={"a": 16, "b": 16},
         )
         return checker.check(replace(evidence, **replaced))
@@ -60,5 +65,9 @@ class Story:
         endings = [claim.ending for claim in self.claims if claim.job == job]
         status = "completed" if Ending.COMPLETED in endings else "buried"
         return JobRow(
-            job, job, status, len(endings) - endings.count(Ending.REFUNDED), self.max_attempts.get(job, 3)
+            *(job, job, "cancelled" if job in self.cancelled_at else status),
+            attempts=len(endings) - endings.count(Ending.REFUNDED),
+            max_attempts=self.max_attempts.get(job, 3),
+            result=self.results.get(job),
+            cancelled_at=self.cancelled_at.get(job),
         )

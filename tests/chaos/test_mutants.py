@@ -1,12 +1,15 @@
 """The checker can fail. Each fault here sets up the one race that the missing safeguard is there to win."""
 
+from dataclasses import replace
+
 from chaos import checker, plan, trial
 from chaos.checker.findings import Rule
 from chaos.records import FaultKind
 
 
-def verdict(mutant, fault, directory):
-    done = trial.conduct(plan.draw(1, 100, 1, [fault]), directory, f"chaos.mutants.{mutant}:app")
+def verdict(mutant, fault, directory, recalls=()):
+    (act,) = plan.draw(1, 100, 1, [fault])
+    done = trial.conduct([replace(act, recalls=recalls)], directory, f"chaos.mutants.{mutant}:app")
     assert done.stuck is None
     return done.evidence, checker.check(done.evidence).violations
 
@@ -15,8 +18,16 @@ def test_a_build_with_fencing_off_is_caught(tmp_path):
     evidence, violations = verdict("unfenced", FaultKind.FREEZE_POOL, tmp_path)
     (straggler,) = {run.job for run in evidence.runs if run.handler == "straggler"}
     assert any(v.rule is Rule.FENCING and v.detail.startswith(f"job {straggler},") for v in violations)
+    assert any(v.rule is Rule.RESULTS and v.detail.startswith(f"job {straggler} ") for v in violations)
 
 
 def test_a_build_without_the_group_lock_is_caught(tmp_path):
     _, violations = verdict("unlocked", FaultKind.DELAY_CLAIMS, tmp_path)
     assert any(v.rule is Rule.LIMITS and v.detail.startswith("contender reached 2 of 1") for v in violations)
+
+
+def test_a_build_that_keeps_a_cancelled_job_in_its_batch_is_caught(tmp_path):
+    """Where a batch ends is up to the workers, so the race is staged several times."""
+    recalls = [plan.Recall(plan.Moment.CLAIMED, "answer")] * 8
+    _, violations = verdict("unbroken", FaultKind.DELAY_CLAIMS, tmp_path, recalls)
+    assert any(v.rule is Rule.CANCELS and "after cancel had returned" in v.detail for v in violations)

@@ -26,6 +26,11 @@ def test_a_single_round_has_every_fault_and_an_outage_longer_than_the_lease(seed
 
 def test_every_fault_meets_every_kind_of_job():
     kinds = {"quick", "slow", "failing", "grouped", "cheap", "dear", "rated", "locked", plan.WORKFLOW}
-    kinds |= {"quick_async", "slow_async", "once", "late", "late_async"}
+    kinds |= {"quick_async", "slow_async", "once", "late", "late_async", *terms.ANSWERS}
     for act in plan.draw(1, 5000, 1):
         assert {order.handler for order in orders([act]) if order.jobs} == kinds
+
+
+def test_every_fault_meets_a_cancel_at_every_moment():
+    for act in plan.draw(1, 5000, 1):
+        assert {recall.moment for recall in act.recalls} == set(plan.Moment)
