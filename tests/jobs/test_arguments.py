@@ -105,6 +105,11 @@ class Hidden(pydantic.BaseModel):
     note: str | None = pydantic.Field(None, exclude=True)
 
 
+class Loose(pydantic.BaseModel):
+    blob: bytes = b""
+    extra: dict[str, Any] = {}
+
+
 @dataclass
 class Basket:
     orders: list[Order] = field(default_factory=list)
@@ -153,7 +158,11 @@ def arrival(annotation, value):
         (set[Point], {Point(1), Point(2)}),
         (dict[int, str], {1: "a"}),
         (dict[UUID, set[date]], {KEY: {date.min}}),
-        (UUID | str, KEY),
+        (UUID | date, KEY),
+        (Path | str, "https://a.b/c/"),
+        (bytes | str, "test"),
+        (Iterable[str], "abc"),
+        (Order | np.ndarray, Order(day=date.min)),
         (UUID | int | str, "42"),
         (timedelta, timedelta(days=-1, microseconds=1)),
         (datetime, Moment(2027, 1, 1, tzinfo=UTC)),
@@ -195,7 +204,8 @@ def test_a_value_changes_its_form_only_as_its_annotation_or_the_manual_says(anno
 
 
 def test_an_array_a_repeated_hour_and_unset_fields_survive():
-    assert np.array_equal(arrival(np.typing.NDArray[np.float64], np.eye(2)), np.eye(2))
+    array = arrival(np.typing.NDArray[np.uint8], np.eye(2, dtype=np.uint8))
+    assert (array.tolist(), array.dtype) == ([[1, 0], [0, 1]], np.uint8)
     assert arrival(datetime, REPEATED_HOUR).timestamp() == REPEATED_HOUR.timestamp()
     assert arrival(Patch, Patch(name=None)).model_dump(exclude_unset=True) == {"name": None}
 
@@ -220,9 +230,15 @@ def test_an_array_a_repeated_hour_and_unset_fields_survive():
         (float, 2**53 + 1, "int would arrive as float"),
         (float, Decimal("0.12345678901234567890"), "Decimal would arrive as float"),
         (NONE, Patch(), "annotate it as Patch"),
-        (Login, Login(password="hunter2"), "in Login.password"),
-        (Hidden, Hidden(note="hunter2"), "in Hidden.note"),
+        (Login, Login(password="hunter2"), "Login.password would not be read back"),
+        (Hidden, Hidden(note="hunter2"), "Hidden.note would not be read back"),
         (Order, {"day": "hunter2"}, r"at `\$.day`"),
+        (Loose, Loose(extra={"a": float("nan")}), "Loose.extra would not be read back"),
+        (Loose, {"blob": b"ab"}, "bytes would not arrive as it is"),
+        (Loose, {"extra": {"a": {1: 2}}}, "keys of type int"),
+        (np.ndarray, np.zeros(1, np.uint8), r"annotate it as NDArray\[np.uint8\]"),
+        (np.uint8, 300, "out of bounds"),
+        (np.int64, 1.7, "Expected `int`"),
         (NONE, Path("/a"), "would arrive as str"),
         (NONE, np.eye(2), "ndarray would arrive as list"),
         (np.ndarray, np.zeros((0, 3)), "would not arrive as it is"),
@@ -245,6 +261,15 @@ def test_what_would_change_on_the_way_is_refused_with_its_name_and_a_cure(annota
     with pytest.raises(PayloadError, match=f"[`']data[`'].*{message}") as refusal:
         arrival(annotation, value)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_what_a_factory_has_made_is_not_made_again_in_the_worker():
+    inner = pydantic.create_model("Inner", day=(date, pydantic.Field(default_factory=lambda: date.min)))
+    outer = pydantic.create_model("Outer", items=(list[inner], ...))
+    app = Queuety()
+    with testing.capture(app) as captured:
+        app.dispatch("job", {"data": outer(items=[inner()])})
+    assert captured.jobs[0].payload == {"data": {"items": [{"day": "0001-01-01"}]}}
 
 
 def test_long_text_is_cut_in_an_error():

@@ -141,3 +141,15 @@ def test_a_table_of_another_engine_is_named_at_start(app, sql):
         app.worker().flush()
     sql.rows("ALTER TABLE queuety_witness ENGINE=InnoDB")
     migrations.require(sql.database)
+
+
+def test_a_burial_fits_even_where_its_hook_could_not_take_the_payload(sql, set_global):
+    set_global(max_allowed_packet=MB)
+    app, seen = Queuety(database_url=sql.url), []
+    job = app.job(
+        lambda text: 1 / 0, name="job", max_attempts=1, failed=lambda error, text: seen.append(text)
+    )
+    job_id = job.dispatch('"' * 150_000)
+    with closing(app._database):
+        app.worker().flush()
+    assert (sql.state(job_id), seen) == (("buried", 1), ['"' * 150_000])

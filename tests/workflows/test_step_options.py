@@ -2,8 +2,6 @@
 
 import pytest
 
-from queuety import UsageError
-
 LIMITS = {"tries": 1, "concurrency_group": "api", "concurrency_limit": 2, "cost_units": 5}
 
 
@@ -18,6 +16,8 @@ def step_class(**members):
         {"config": lambda self: LIMITS},
         {"config": staticmethod(lambda: LIMITS), "cost_units": 9},
         {"config": classmethod(lambda cls: LIMITS)},
+        {"config": lambda self: LIMITS, "__init__": lambda self, client=None: None},
+        LIMITS | {"tries": property(lambda self: 1), "__init__": lambda self, cost_units=5: None},
     ],
 )
 def test_they_are_obeyed_unless_the_decorator_gives_its_own(app, sql, members):
@@ -33,8 +33,20 @@ def test_a_rate_limit_holds_the_second_step_back(app):
     assert [app.workflows.get(run).status for run in runs] == ["completed", "running"]
 
 
-def test_nonsense_is_refused_and_an_unknown_key_is_pointed_out(app, caplog):
-    with pytest.raises(UsageError, match="rate_limit of step Step must be"):
-        app.step(step_class(rate_limit="10/m"))
-    app.step(step_class(config=lambda self: {"max_atempts": 1}))
-    assert "gives max_atempts, which Queuety ignores" in caplog.text
+@pytest.mark.parametrize(
+    ("members", "warning"),
+    [
+        ({"rate_limit": "10/m"}, "rate_limit of step Step: write it as [max, window"),
+        ({"timeout": (3.05, 27)}, "timeout of step Step: timeout must be a length of time"),
+        ({"config": lambda self: {"max_atempts": 1}}, "max_atempts in config() of step Step: its limits are"),
+        (
+            {"config": lambda self: {}["SECRET"]},
+            "the limits of step Step: reading them at import raised KeyError",
+        ),
+    ],
+)
+def test_what_is_no_limit_is_pointed_out_and_the_step_runs(app, caplog, members, warning):
+    run = app.workflow("w").then(app.step(step_class(**members))).dispatch()
+    app.worker().flush()
+    assert app.workflows.get(run).status == "completed"
+    assert f"Queuety ignores {warning}" in caplog.text

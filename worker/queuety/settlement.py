@@ -13,6 +13,7 @@ from queuety.models import Failure, Outcome, Result
 from queuety.storage import cancellation, claims, dependants, details, history, jobs, locks
 from queuety.storage.claims import Held
 from queuety.storage.php import batches as php_batches
+from queuety.storage.server_errors import TooLarge
 from queuety.storage.session import Session
 from queuety.workflows import progress
 
@@ -107,11 +108,20 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
             job = replace(job, retry_delay=result.delay)
         claims.retry(db, job.id, job.retry_delay, failure.message)
         return Settled(job, result, Outcome.FAILED)
-    hook_job = None
-    if job.has_failed_hook:
-        call = failed_hook.new_job(job.handler, job.queue, jobs.payload(db, job.id), failure, hook_delay)
-        hook_job = jobs.insert(db, call)
+    hook_job = _insert_hook(db, job, failure, hook_delay) if job.has_failed_hook else None
     return Settled(job, result, Outcome.BURIED, hook_job)
+
+
+def _insert_hook(db: Session, job: Held, failure: Failure, delay: float) -> int:
+    """A burial must always fit. Where the server would not take the payload again, the hook goes without."""
+
+    def insert(payload: str) -> int:
+        return jobs.insert(db, failed_hook.new_job(job.handler, job.queue, payload, failure, delay))
+
+    try:
+        return insert(jobs.payload(db, job.id))
+    except TooLarge:
+        return insert("")
 
 
 def _keep_details(db: Session, settled: Sequence[Settled]) -> None:

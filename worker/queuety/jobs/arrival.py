@@ -19,8 +19,15 @@ class Changed(Exception):
     """How a value would change. It names types and never values, which may be secret."""
 
     def __init__(self, cause: str, cure: str) -> None:
-        super().__init__(f"{cause}; {cure}")
+        super().__init__(cause, cure)
         self.cause, self.cure = cause, cure
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.cure}"
+
+
+class _Altered(Changed):
+    """A plain value has become another of its type, as by a validator."""
 
 
 def require_equal(given: Any, received: Any, *, annotated: bool) -> None:
@@ -33,7 +40,7 @@ def require_equal(given: Any, received: Any, *, annotated: bool) -> None:
     if type(given) in _SCALARS:
         comparable = type(received) is type(given) or (type(given) is int and type(received) is float)
         if comparable and given != received:
-            raise _changed(given, received)
+            raise _Altered(*_changed(given, received).args)
     elif isinstance(given, Enum):
         if given != received and not (annotated and given.value == received):
             raise _changed(given, received)
@@ -44,6 +51,10 @@ def require_equal(given: Any, received: Any, *, annotated: bool) -> None:
     elif isinstance(given, Mapping):
         if isinstance(received, Mapping):
             _require_equal_mappings(given, received, annotated)
+        elif (fields := fields_of(received)) is not None:
+            for name in given.keys() & fields.keys():
+                with suppress(_Altered):  # the annotation has asked for that
+                    require_equal(given[name], fields[name], annotated=True)
     elif isinstance(given, Sequence | Set | MappingView) and not isinstance(
         given, bytes | bytearray | memoryview
     ):
@@ -52,6 +63,11 @@ def require_equal(given: Any, received: Any, *, annotated: bool) -> None:
         if is_a(received, "numpy", "ndarray"):
             if given.shape != received.shape or given.tolist() != received.tolist():
                 raise _changed(given, received)
+            if given.dtype != received.dtype and given.dtype.kind in "biuf":
+                raise Changed(
+                    f"an array of {given.dtype} would arrive as one of {received.dtype}",
+                    f"annotate it as NDArray[np.{given.dtype}]",
+                )
         elif annotated:
             require_equal(given.tolist(), received, annotated=True)
         else:

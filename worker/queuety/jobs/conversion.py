@@ -20,15 +20,15 @@ Reader = abc.Callable[[object], object]  # raises msgspec.ValidationError
 
 def reader(annotation: Any) -> Reader:
     """Raises TypeError for an annotation that no JSON can be converted to."""
-    if pydantic_models.are_named_in(annotation):
-        return pydantic_models.reader(annotation)
     try:
+        if pydantic_models.are_named_in(annotation):
+            return pydantic_models.reader(annotation)
         return partial(_read, annotation, types.type_info(annotation))
     except TypeError:
         if typing.get_origin(annotation) not in (typing.Union, UnionType):
             raise
     # msgspec takes no union whose members look alike in JSON, such as `UUID | str`.
-    members = sorted(typing.get_args(annotation), key=lambda member: member is str)
+    members = typing.get_args(annotation)
     return partial(_read_first, members, [reader(member) for member in members])
 
 
@@ -46,13 +46,12 @@ def _read(annotation: Any, kind: types.Type, plain: object) -> object:
         return _convert(_mend_empty_objects(plain, kind), annotation)
 
 
-def _read_first(members: list[Any], readers: list[Reader], plain: object) -> object:
-    if isinstance(plain, int | float | None) and type(plain) in members:
+def _read_first(members: tuple[Any, ...], readers: list[Reader], plain: object) -> object:
+    if isinstance(plain, str | int | float | None) and type(plain) in members:
         return plain
-    for member, read in zip(members, readers, strict=True):
-        if not (isinstance(plain, str) and str in members and member in (int, float, bool, type(None))):
-            with suppress(msgspec.ValidationError):
-                return read(plain)
+    for read in readers:
+        with suppress(msgspec.ValidationError):
+            return read(plain)
     names = " | ".join(getattr(member, "__name__", str(member)) for member in members)
     raise msgspec.ValidationError(f"Expected `{names}`, got `{type(plain).__name__}`")
 
@@ -64,7 +63,7 @@ def _convert(plain: object, annotation: Any) -> Any:
 def _read_other(annotation: Any, plain: Any) -> object:
     """The classes that msgspec leaves to us. It reports a ValueError or TypeError as a misfit."""
     kind, parameters = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if kind in (abc.Iterable, deque):
+    if kind in (abc.Iterable, deque) and not isinstance(plain, str | dict):
         items = _convert(plain, abc.Sequence[parameters or Any])  # type: ignore[misc]
         return deque(items) if kind is deque else items
     if isinstance(plain, kind):
@@ -77,7 +76,7 @@ def _read_other(annotation: Any, plain: Any) -> object:
         mapping.update(_convert(plain, dict[key, value]))  # type: ignore[valid-type]
         return mapping
     if (numpy := sys.modules.get("numpy")) and issubclass(kind, numpy.ndarray | numpy.generic):
-        return numpy.array(plain) if kind is numpy.ndarray else kind(plain)
+        return _read_numpy(numpy, kind, parameters, plain)
     if issubclass(kind, date):
         base = datetime if issubclass(kind, datetime) else date
         return kind.fromisoformat(_convert(plain, base).isoformat())
@@ -87,6 +86,18 @@ def _read_other(annotation: Any, plain: Any) -> object:
         except (LookupError, ArithmeticError, OSError):
             raise ValueError(f"Invalid `{kind.__name__}`") from None
     raise TypeError(f"a {kind.__name__} cannot be made from JSON; take plain data, such as its id")
+
+
+def _read_numpy(numpy: Any, kind: type, parameters: tuple[Any, ...], plain: object) -> object:
+    try:
+        if kind is numpy.ndarray:
+            named = typing.get_args(parameters[1])[:1] if len(parameters) == 2 else ()
+            is_concrete = named and named[0] in numpy.sctypeDict.values()
+            return numpy.array(plain, named[0] if is_concrete else None)
+        bases = ((numpy.bool_, bool), (numpy.integer, int), (numpy.floating, float))
+        return kind(_convert(plain, next((base for own, base in bases if issubclass(kind, own)), str)))
+    except OverflowError as error:
+        raise ValueError(str(error)) from None
 
 
 def _mend_empty_objects(value: object, kind: types.Type) -> object:

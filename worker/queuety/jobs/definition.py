@@ -77,7 +77,7 @@ class Definition:
         self.aliases = tuple(map(checks.handler, _names(options.get("aliases"))))
         self.injected = _names(options.get("injected"))
         self.parameters = self._parameters()
-        for name in class_limits(target) if inspect.isclass(target) and not self.is_step else ():
+        for name in _class_limits(target) if inspect.isclass(target) and not self.is_step else ():
             if CLASS_LIMITS[name] not in options:
                 log.warning(
                     "the attribute `%s` of job %s sets no limit; for one, write @app.job(%s=...)",
@@ -187,7 +187,7 @@ def middleware_list(layers: object) -> tuple[Middleware, ...]:
     return checked
 
 
-def class_limits(kind: type) -> dict[str, Any]:
+def _class_limits(kind: type) -> dict[str, Any]:
     """The attributes that are named as limits, but for methods and the defaults of arguments."""
     arguments = inspect.signature(kind).parameters
     found = {name: getattr(kind, name, None) for name in CLASS_LIMITS if name not in arguments}

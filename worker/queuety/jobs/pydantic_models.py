@@ -1,5 +1,6 @@
 """Pydantic's models and types, for an app that uses them. Pydantic is no dependency of ours."""
 
+import dataclasses
 import sys
 import typing
 from collections.abc import Callable
@@ -27,15 +28,34 @@ def fields_of(model: Any) -> dict[str, Any]:
 
 def dump(model: Any) -> object:
     """In the first form that its class reads back as equal. Where it can be, an unset field stays unset."""
-    for by_alias, exclude_unset in product((True, False), repeat=2):
+    back = None
+    for by_alias, exclude_unset in product(
+        (True, False), (False,) if _has_made_defaults(model) else (True, False)
+    ):
         form = {"by_alias": by_alias, "exclude_unset": exclude_unset, "round_trip": True, "warnings": False}
         with suppress(ValueError):
-            if model.model_validate_json(text := model.model_dump_json(**form)) == model:
+            if (back := model.model_validate_json(text := model.model_dump_json(**form))) == model:
                 plain = msgspec.json.decode(text)
                 with suppress(TypeError):  # a set of models has no form in Python
                     _sort_sets(plain, model.model_dump(**form))
                 return plain
-    return model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+    after = {} if back is None else fields_of(back)
+    changed = next(
+        (f".{name}" for name, value in fields_of(model).items() if after and after.get(name) != value), ""
+    )
+    raise ValueError(f"{type(model).__name__}{changed} would not be read back as it is")
+
+
+def _has_made_defaults(value: object) -> bool:
+    """Whether a factory has filled some field, as with today's date. In the worker it would make another."""
+    if hasattr(value, "model_fields_set"):
+        for name, field in type(value).model_fields.items():  # type: ignore[attr-defined]
+            if name not in value.model_fields_set and field.default_factory not in (None, list, dict, set):
+                return True
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        return any(map(_has_made_defaults, value.values() if isinstance(value, dict) else value))
+    is_record = hasattr(value, "model_fields_set") or dataclasses.is_dataclass(type(value))
+    return is_record and _has_made_defaults(getattr(value, "__dict__", None))
 
 
 def _sort_sets(plain: object, original: object) -> None:
@@ -53,7 +73,10 @@ def _sort_sets(plain: object, original: object) -> None:
 def reader(annotation: object) -> Callable[[object], object]:
     """It fails as msgspec does, and never repeats a value, which may be a secret."""
     pydantic = sys.modules["pydantic"]
-    adapter = pydantic.TypeAdapter(annotation)
+    try:
+        adapter = pydantic.TypeAdapter(annotation)
+    except pydantic.PydanticUserError as error:
+        raise TypeError(error.message.partition(". ")[0]) from None
 
     def read(plain: object) -> object:
         try:

@@ -26,6 +26,10 @@ class Rejected(DatabaseError):
     """The server will never take these values."""
 
 
+class TooLarge(Rejected):
+    """The statement was not sent, so its transaction can go on."""
+
+
 class Denied(DatabaseError):
     """The login may not do this."""
 
@@ -152,5 +156,5 @@ def explained(error: pymysql.MySQLError, address: Address) -> DatabaseError:
     return kind(message.format(address=address, code=code, text=text))
 
 
-def too_large(address: Address, size: int, limit: int) -> Rejected:
-    return Rejected(_TOO_LARGE.format(address=address, text=f"{size:,} bytes, and it takes {limit:,}"))
+def too_large(address: Address, size: int, limit: int) -> TooLarge:
+    return TooLarge(_TOO_LARGE.format(address=address, text=f"{size:,} bytes, and it takes {limit:,}"))

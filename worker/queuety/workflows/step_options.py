@@ -1,49 +1,74 @@
-"""The limits that a step's class gives in `config()` or as attributes, as PHP's steps do."""
+"""The limits that a step's class gives in `config()` or as attributes, as PHP's steps do.
+
+A class may use these names for ends of its own. So what makes no sense as a limit is only pointed out.
+"""
 
 import inspect
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from queuety.errors import UsageError
-from queuety.jobs.definition import CLASS_LIMITS, JobOptions, Middleware, class_limits, middleware_list
+from queuety import checks
+from queuety.jobs.definition import CLASS_LIMITS, JobOptions, middleware_list
 from queuety.middleware.rate import RateLimited
 
 log = logging.getLogger("queuety")
+
+_CHECKS: Mapping[str, Callable[[Any], object]] = {
+    "max_attempts": checks.max_attempts,
+    "timeout": lambda value: checks.seconds("timeout", value),
+    "backoff": lambda value: checks.backoff("backoff", value),
+    "concurrency_group": checks.group,
+    "concurrency_limit": checks.concurrency_limit,
+    "cost_units": checks.cost_units,
+    "middleware": lambda value: RateLimited(*value),
+}
 
 
 def with_those_of_class(step: type, options: JobOptions) -> JobOptions:
     """The decorator's options beat `config()`, which beats the attributes."""
     found: dict[str, Any] = {}
-    for source in (class_limits(step), _config(step)):
-        found |= {CLASS_LIMITS[name]: value for name, value in source.items() if value is not None}
-    if rate := found.pop("middleware", None):
-        return cast(JobOptions, found | options | {"middleware": _after_rate(step, rate, options)})
+    for name, value in (*_given(step, _attributes).items(), *_given(step, _config).items()):
+        if name not in CLASS_LIMITS:
+            _ignore(step, f"{name} in config()", f"its limits are {', '.join(CLASS_LIMITS)}")
+        elif value is not None:
+            try:
+                found[CLASS_LIMITS[name]] = _CHECKS[CLASS_LIMITS[name]](value)
+            except (TypeError, ValueError) as error:
+                _ignore(step, name, "write it as [max, window in seconds]" if name == "rate_limit" else error)
+    rate, others = found.pop("middleware", None), options.get("middleware", ())
+    if rate and callable(others):
+        _ignore(step, "rate_limit", "the step computes its middleware, so put a RateLimited there")
+    elif rate:
+        return cast(JobOptions, found | options | {"middleware": (rate, *middleware_list(others))})
     return cast(JobOptions, found | options)
 
 
-def _config(step: type) -> dict[str, Any]:
+def _given(step: type, read: Callable[[type], Mapping[str, Any]]) -> Mapping[str, Any]:
+    try:
+        return read(step)
+    except Exception as error:
+        _ignore(step, "the limits", f"reading them at import raised {type(error).__name__}")
+        return {}
+
+
+def _attributes(step: type) -> Mapping[str, Any]:
+    found = {name: getattr(step, name, None) for name in CLASS_LIMITS}
+    if computed := [name for name, value in found.items() if inspect.isdatadescriptor(value)]:
+        instance = step()
+        found |= {name: getattr(instance, name) for name in computed}
+    return {name: value for name, value in found.items() if not callable(value)}
+
+
+def _config(step: type) -> Mapping[str, Any]:
     if not callable(method := getattr(step, "config", None)):
         return {}
     takes_self = inspect.isfunction(inspect.getattr_static(step, "config"))
-    if len(inspect.signature(method).parameters) != takes_self or inspect.signature(step).parameters:
-        return {}  # it is a method of the app's own
-    config = method(step()) if takes_self else method()
-    if not isinstance(config, Mapping):
+    if len(inspect.signature(method).parameters) != takes_self:
         return {}
-    if unknown := [str(name) for name in config if name not in CLASS_LIMITS]:
-        log.warning(
-            "config() of step %s gives %s, which Queuety ignores; its limits are %s",
-            *(step.__name__, ", ".join(unknown), ", ".join(CLASS_LIMITS)),
-        )
-    return {name: value for name, value in config.items() if name in CLASS_LIMITS}
+    config = method(step()) if takes_self else method()
+    return config if isinstance(config, Mapping) else {}
 
 
-def _after_rate(step: type, rate: object, options: JobOptions) -> tuple[Middleware, ...]:
-    if not isinstance(rate, Sequence) or isinstance(rate, str) or len(rate) != 2:
-        raise UsageError(f"rate_limit of step {step.__name__} must be [max, window in seconds]")
-    if callable(others := options.get("middleware", ())):
-        raise UsageError(
-            f"step {step.__name__} computes its middleware; put its rate_limit there, as RateLimited"
-        )
-    return (RateLimited(*rate), *middleware_list(others))
+def _ignore(step: type, what: str, why: object) -> None:
+    log.warning("Queuety ignores %s of step %s: %s", what, step.__name__, why)
