@@ -33,9 +33,11 @@ JOBS = """
         finally:
             note("told", stopping=current_job().stopping)
 
-    @app.job
+    @app.job(failed=lambda error: (note("failed"), wait_for()))
     def quick(n: int):
         note("start", n=n)
+        if n < 0:
+            raise queuety.Bury
         while n == 0 and not os.path.exists("go"):
             time.sleep(0.01)
 """
@@ -132,18 +134,32 @@ def test_one_that_is_claimed_in_a_batch_never_starts(site, sql):
     assert (site.notes("start", n=1), sql.count("claim_batched AND id = %s", jobs[0])) == ([], 1)
 
 
+def test_nor_does_one_whose_batch_waits_for_a_failed_hook(site, sql):
+    site.define(JOBS)
+    sql.profile("quick", ms=0)
+    site.dispatch_many("quick", [{"n": -1}, {"n": 1}])
+    second = sql.value("SELECT MAX(id) FROM queuety_jobs")
+    site.start("work", "--workers=1")
+    site.await_notes("failed")
+    assert (sql.state(second), sql.job(second)["claim_batched"]) == (("pending", 0), 1)
+    assert site.producer.jobs.cancel(second)
+    site.release()
+    site.producer.jobs.result(site.dispatch("quick", {"n": 2}), timeout=30)
+    assert site.notes("start", n=1) == []
+
+
 def test_of_a_cancel_and_a_completion_exactly_one_wins(app, sql):
     racing = {}
 
     @app.job(store_result=True)
     def job(n: int) -> int:
         racing[current_job().id] = threads.submit(app.jobs.cancel, current_job().id)
-        threading.Event().wait(n * 0.004)  # so that they end on both sides of the cancel
+        threading.Event().wait(n * 0.012)  # so that they end on both sides of the cancel
         return n
 
     app.dispatch_many(job, ({"n": n} for n in range(40)))
     with ThreadPoolExecutor(40) as threads:
-        app.worker(concurrency=8).flush()
+        app.worker(concurrency=20).flush()
     for job_id, cancelling in racing.items():
         info, won = app.jobs.get(job_id), cancelling.result()
         assert (info.status, info.result) == (

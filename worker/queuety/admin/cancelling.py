@@ -11,8 +11,8 @@ from queuety.storage.database import Database
 from queuety.storage.selections import JobRow, Selection
 from queuety.storage.session import Session
 
-_LOOK_SECONDS = 0.05
-_MOST_LOOKS = 40
+_LOOK_SECONDS = 0.25
+_MOST_LOOKS = 9
 
 
 def cancel(database: Database, selection: Selection) -> int:

@@ -80,6 +80,10 @@ class Assignment:
         slot.claimed_at, slot.stuck_job = time.monotonic(), 0
         slot.token = claims[0].token
 
+    def hand_back_the_rest(self, *, run_alone: bool) -> None:
+        rest, self.position = self.work.claims[self.position :], len(self.work.claims)
+        self.results += (Result(each.id, each.token, Outcome.DEFERRED, run_alone=run_alone) for each in rest)
+
     def announce(self, limit: Limit | None) -> None:
         if limit:
             self.slot.limit_seconds, self.slot.limit_source = limit.seconds, limit.source
@@ -164,10 +168,8 @@ class SlotRunner:
         slot.started = position + 1
         revoked = slot.revoked_token == claim.token
         if revoked or not self.may_start() or (position and self._outgrew(slot, position - 1)):
-            slot.started, assignment.position = position, len(claims)
-            assignment.results += (
-                Result(left.id, left.token, Outcome.DEFERRED, run_alone=revoked) for left in claims[position:]
-            )
+            slot.started = position
+            assignment.hand_back_the_rest(run_alone=revoked)
             self._note_rates(assignment, claim, None)
             return None
         self._counters.count_run()  # beforehand, in case it kills this process
@@ -235,6 +237,7 @@ class SlotRunner:
         last = result.outcome is Outcome.FAILED and claim.attempt >= work.max_attempts
         if (last or result.outcome is Outcome.BURIED) and work.type.definition.has_failed_hook:
             assignment.hook = FailedHook(claim, ending.error)
+            assignment.hand_back_the_rest(run_alone=False)  # or they would start late, even if cancelled
         return result.outcome.succeeded
 
     def _note_rates(self, assignment: Assignment, claim: Claim, began: float | None) -> None:

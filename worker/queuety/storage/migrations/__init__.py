@@ -9,7 +9,7 @@ from dataclasses import astuple
 from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
 from queuety.storage.connection import Timeouts
 from queuety.storage.database import Database
-from queuety.storage.migrations import v1_queue, v2_concurrency
+from queuety.storage.migrations import giving_way, v1_queue, v2_concurrency
 from queuety.storage.migrations.table import Table, exists
 from queuety.storage.session import NOW, Session
 
@@ -21,10 +21,9 @@ VERSION = len(MIGRATIONS)
 _LEDGER = Table(
     "migrations", {"version": "INT UNSIGNED NOT NULL", "applied_at": "DATETIME NOT NULL"}, {}, "version"
 )
-# An index may take hours to build. But an ALTER that waits for its lock stalls all who come after it,
-# so it gives way after a second.
+# An index may take hours to build. But an ALTER must not wait long for its lock: see giving_way.py.
 _TIMEOUTS = Timeouts(reply=None, lock=1)
-_TRIES = 10
+_TRIES = 15
 
 
 def version(db: Session) -> int:
@@ -69,7 +68,7 @@ def migrate(database: Database, *, take_over: bool) -> list[int]:
     tries = 0
     while True:
         try:
-            with closing(database.with_timeouts(_TIMEOUTS).connect()) as db:
+            with closing(database.with_timeouts(_TIMEOUTS).connect()) as db, giving_way.soon(database, db):
                 return _apply(db, take_over)
         except DatabaseUnavailable as error:
             if (tries := tries + 1) == _TRIES:
