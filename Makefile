@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/queuety
 MYSQL := $(TOOLS)/mysql-8.4
-# The oldest and newest that conda-forge and Debian's stable releases have. `make test` runs on the oldest MariaDB.
+# The oldest and newest that conda-forge and Debian's stable releases have. The oldest MariaDB is the installed one.
 OTHER_SERVERS := $(TOOLS)/mysql-8.0.19/bin/mysqld $(TOOLS)/mysql-9.6/bin/mysqld \
 	$(TOOLS)/mariadb-trixie/usr/sbin/mariadbd
 NEWEST_PYTHON := $(TOOLS)/python-3.13/bin/python
@@ -30,12 +30,13 @@ demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
 test: .venv/.develops server
-	$(PYTEST) --ignore=tests/packages
+	$(PYTEST) --ignore=tests/packages --ignore=tests/servers
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(SQL_TESTS)
 
-test-servers: .venv/.develops $(OTHER_SERVERS)
+test-servers: .venv/.develops server $(OTHER_SERVERS)
+	$(PYTEST) tests/servers
 	printf '%s\n' $(OTHER_SERVERS) | xargs -t -P 3 -I {} \
 		$(BIN)/pytest -q -p no:cacheprovider --server={} tests/servers tests/storage/test_claims.py
 

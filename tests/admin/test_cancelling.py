@@ -12,9 +12,11 @@ from tests.harness.waiting import eventually
 JOBS = """
     import asyncio
     from queuety import JobCancelled, current_job
-    from queuety.middleware import WithoutOverlapping
+    from queuety.middleware import ThrottlesExceptions, WithoutOverlapping
 
-    @app.job(failed=lambda error: note("failed"), middleware=[WithoutOverlapping("key")])
+    layers = [ThrottlesExceptions(1, 10), WithoutOverlapping("key")]
+
+    @app.job(failed=lambda error: note("failed"), middleware=layers)
     def plain(stubborn: bool = False):
         note("start")
         while True:
@@ -32,6 +34,11 @@ JOBS = """
             await asyncio.sleep(600)
         finally:
             note("told", stopping=current_job().stopping)
+
+    @app.job
+    async def blocks(in_thread: bool = False):
+        note("start")
+        await asyncio.to_thread(wait_for) if in_thread else wait_for()
 
     @app.job(failed=lambda error: (note("failed"), wait_for()))
     def quick(n: int):
@@ -104,21 +111,38 @@ def test_a_running_job_is_told_and_its_worker_and_lock_go_on(site, sql, concurre
         job_id = site.dispatch(handler)
         site.await_notes("start", number)
         assert site.producer.jobs.cancel(job_id)
+        site.producer.jobs.delete(job_id)
         assert site.await_notes("told", number)[-1]["stopping"]
-        assert site.producer.jobs.get(job_id).status == "cancelled"
     eventually(lambda: pool.metric("queuety_jobs_total", handler="plain", outcome="cancelled") == 2)
     assert (len({note["pid"] for note in site.notes()}), site.notes("failed")) == (1, [])
     assert "WARNING" not in pool.log.upper()
 
 
-def test_one_that_will_not_stop_is_killed(site, sql):
+@pytest.mark.parametrize(
+    ("handler", "payload"), [("plain", {"stubborn": True}), ("blocks", {"in_thread": True})]
+)
+def test_one_that_will_not_stop_is_killed_and_a_retry_does_not_overlap_it(site, sql, handler, payload):
     site.define(JOBS)
     site.pool(1)
-    job_id = site.dispatch("plain", {"stubborn": True})
+    job_id = site.dispatch(handler, payload)
     site.await_notes("start")
-    site.producer.jobs.cancel(job_id)
-    site.producer.jobs.result(site.dispatch("quick", {"n": 1}), timeout=30)
-    assert (len(site.notes("told")), site.producer.jobs.get(job_id).status) == (1, "cancelled")
+    assert site.producer.jobs.cancel(job_id) and site.producer.jobs.retry(job_id)
+    assert sql.due_in(job_id) > 5
+    first, second = site.await_notes("start", 2)
+    assert (first["pid"] != second["pid"], len(site.notes("told"))) == (True, handler == "plain")
+
+
+def test_one_that_is_claimed_behind_a_blocked_event_loop_never_starts(site, sql):
+    site.define(JOBS)
+    site.pool(1, "--concurrency=4", resource_admission="off")
+    site.dispatch("blocks")
+    site.await_notes("start")
+    late = site.dispatch("awaits")
+    eventually(lambda: sql.state(late) == ("processing", 1))
+    assert site.producer.jobs.cancel(late)
+    site.release()
+    site.producer.jobs.result(site.dispatch("blocks"), timeout=30)
+    assert site.notes(id=late) == []
 
 
 def test_one_that_is_claimed_in_a_batch_never_starts(site, sql):

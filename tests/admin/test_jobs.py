@@ -68,6 +68,8 @@ def test_list_filters_and_pages(app, sql):
         while page := app.jobs.list(**filters, limit=1, before=found[-1] if found else None):
             found += ids(page)
         assert found == wanted
+    app.jobs.delete(tagged[2])
+    assert ids(app.jobs.list(status="completed", before=tagged[2])) == tagged[:2]
 
 
 def test_tags_are_written_with_their_jobs_and_go_with_them(app, sql, database):

@@ -104,6 +104,19 @@ def test_what_cannot_be_stored_buries_the_job_at_once(app, sql, work, message):
     assert message in app.jobs.get(job_id).error
 
 
+def test_an_annotation_that_cannot_be_read_does_not_cost_the_result(app):
+    def job():
+        return [1]
+
+    job.__annotations__["return"] = "a list"
+    job = app.job(job, store_result=True)
+    job_id = job.dispatch()
+    app.worker().flush()
+    assert app.jobs.result(job_id, timeout=0) == [1]
+    with pytest.raises(UsageError, match="gives it as plain JSON"):
+        job.result(job_id)
+
+
 @pytest.mark.parametrize("concurrency", [1, 4])
 def test_progress_shows_while_a_job_runs_and_the_last_is_kept(app, concurrency):
     @app.job(max_attempts=1)

@@ -37,7 +37,8 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
     first = producer.dispatch("job", {}, unique=True)
     assert producer.dispatch("job", {}, unique=True) == first
     producer.dispatch("job", {"number": 1}, after=first)
-    producer.dispatch_many("job", [{"number": 2}] * 2)
+    producer.dispatch_many("job", [{"number": 2}] * 2, tags=["a"])
+    assert len(producer.jobs.list(tag="a")) == 2
 
     assert worker.worker().flush("default") == 4
 

@@ -82,7 +82,7 @@ class Defer(Exception):
 class Retry(Exception):
     """Raise in a job to fail this attempt, and to have the next one `after` so many seconds."""
 
-    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+    def __init__(self, after: float | timedelta | None = None, message: str = "") -> None:
         super().__init__(message or "the job asked to be retried")
         self.after = after
 

@@ -9,7 +9,7 @@ from queuety.errors import Bury
 from queuety.jobs.registry import Registry
 from queuety.models import Failure, JobStatus, Outcome, Result
 from queuety.settlement import settle
-from queuety.storage import abandoned, jobs, selections, workflow_parts, workflows
+from queuety.storage import abandoned, jobs, selections, tags, workflow_parts, workflows
 from queuety.storage.database import Database
 from queuety.storage.php import batches as php_batches
 from queuety.storage.selections import JobRow, Selection
@@ -69,7 +69,8 @@ def burial(reason: str, registry: Registry) -> Action:
 
 def delete(db: Session, rows: Sequence[JobRow]) -> int:
     """A run or a batch that was waiting for a job counts it as failed."""
-    jobs.delete(db, [row.id for row in rows])
+    jobs.delete(db, ids := [row.id for row in rows])
+    tags.remove(db, ids)
     for row in rows:
         if row.run_id and row.status == JobStatus.PENDING:
             progress.step_lost(db, row.run_id, row.id, "was deleted")

@@ -6,21 +6,22 @@ from collections.abc import Sequence
 from queuety import settlement
 from queuety.admin import actions
 from queuety.models import UNFINISHED
+from queuety.policy.batching import START_SECONDS
 from queuety.storage import cancellation
 from queuety.storage.database import Database
 from queuety.storage.selections import JobRow, Selection
 from queuety.storage.session import Session
 
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS = START_SECONDS + 0.05
 _MOST_LOOKS = 9
 
 
 def cancel(database: Database, selection: Selection) -> int:
     """Returns how many it has cancelled of these jobs, which must be picked by an unfinished status.
 
-    A worker starts what it has claimed without asking again. So a claimed job is left until it has run, has
-    been handed back, or has been alone in its claim for a moment, which shows that it is running. A batch of
-    quick jobs comes to that within a fraction of a second, unless its worker is dead.
+    A worker starts a fresh claim without asking again. So a claimed job is left until its claim is too old
+    for that: by then it has run, is running, or will not start. A batch is also given time to end or to be
+    broken up, since it may hold jobs that have finished.
     """
     cancelled, look = 0, _Look({})
     for looks_left in reversed(range(_MOST_LOOKS)):

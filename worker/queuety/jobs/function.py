@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from queuety.errors import NotFound, UsageError
-from queuety.jobs import celery
+from queuety.jobs import celery, labels
 from queuety.jobs.definition import Definition, Seconds
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.request import DispatchOptions, DispatchRequest
@@ -70,6 +70,8 @@ class Job(Generic[P, R]):
     def options(self, **options: Unpack[DispatchOptions]) -> "Job[P, R]":
         """The same job with these dispatch options."""
         given = cast(DispatchOptions, {name: value for name, value in options.items() if value is not None})
+        if tags := given.get("tags"):
+            given["tags"] = labels.tags(tags)  # an iterator can be read only once
         return Job(self._function, self._definition, self._dispatcher, self._options | given)
 
     def _returns(self) -> Returns:

@@ -25,12 +25,12 @@ class Returns:
         """What does not fit buries the job: running it again would only repeat its effects."""
         try:
             text = payloads.encode_value(value, "result", MAX_RESULT_BYTES)
-            with suppress(NameError):  # a name that only type checkers import; the caller may get JSON
+            if self._is_readable:
                 read, annotated = self._reading
                 arrival.require_equal(value, read(msgspec.json.decode(text)), annotated=annotated)
         except PayloadError as error:
             raise Unstorable(str(error)) from None
-        except (msgspec.ValidationError, arrival.Changed, TypeError) as error:
+        except Exception as error:  # also of the code that a class runs when it is read back
             raise Unstorable(
                 f"the result does not fit the return annotation: {shortened(str(error))}"
             ) from None
@@ -39,11 +39,18 @@ class Returns:
     def decode(self, text: str) -> Any:
         try:
             return self._reading[0](msgspec.json.decode(text))
-        except (msgspec.ValidationError, NameError, TypeError) as error:
+        except Exception as error:
             raise UsageError(
                 f"the result does not fit the return annotation of job {self._job_name}"
                 f" ({shortened(str(error))}); app.jobs.result() gives it as plain JSON"
             ) from None
+
+    @cached_property
+    def _is_readable(self) -> bool:
+        """Not so for a name that only type checkers import. The caller can still get the JSON."""
+        with suppress(Exception):
+            return bool(self._reading)
+        return False
 
     @cached_property
     def _reading(self) -> tuple[conversion.Reader, bool]:

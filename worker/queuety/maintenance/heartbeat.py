@@ -62,13 +62,6 @@ class Heartbeat:
         self._stop_lost(
             [each for each in shown if (job_id := each[2].running_job) and held.get(job_id) != each[2].token]
         )
-        for _, slot, before in shown:
-            if (
-                before.count == 1
-                and not before.started
-                and held.get(before.entries[0].job_id) != before.token
-            ):
-                slot.revoked_token = before.token  # it is late to start, as behind a blocked event loop
         ours = {before.token for *_, before in shown}
         if held := {job_id: token for job_id, token in held.items() if token in ours}:
             self._database.transact(lambda db: self._refresh(db, held))

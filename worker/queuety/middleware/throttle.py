@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from queuety import checks
-from queuety.errors import Bury, Defer, LockHeld, RateLimitExceeded, Throttled, UsageError
+from queuety.errors import Bury, Defer, JobCancelled, LockHeld, RateLimitExceeded, Throttled, UsageError
 from queuety.jobs import context
 from queuety.jobs.permits import ThrottleRule
 from queuety.middleware.gated import Gated, Key, WhenBlocked
@@ -13,7 +13,7 @@ from queuety.storage import throttles
 from queuety.storage.lock_keys import LockKey
 
 # Verdicts and refusals, which say nothing of the health of what the job calls.
-_NOT_COUNTED = (Defer, Bury, LockHeld, RateLimitExceeded, Throttled)
+_NOT_COUNTED = (Defer, Bury, JobCancelled, LockHeld, RateLimitExceeded, Throttled)
 
 
 class ThrottlesExceptions(Gated):

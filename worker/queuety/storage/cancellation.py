@@ -3,10 +3,11 @@
 from collections.abc import Collection
 
 from queuety.storage.claims import OURS
-from queuety.storage.session import Session, by_ids, id_list
-from queuety.storage.statuses import IS_CANCELLED, PENDING, PROCESSING
+from queuety.storage.session import Session, by_ids, id_list, later
+from queuety.storage.statuses import PENDING, PROCESSING
 
 _PAGE = 500
+_JUST_NOW_SECONDS = 30
 
 
 def take_over(db: Session, ids: Collection[int], token: int) -> None:
@@ -44,6 +45,9 @@ def sole_claims(db: Session, ids: Collection[int]) -> dict[int, int | None]:
 
 
 def cancelled_among(db: Session, ids: Collection[int]) -> set[int]:
-    return {
-        job_id for (job_id,) in db.rows(f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE {IS_CANCELLED}")
-    }
+    """Those that have just been cancelled. The log tells, since a job may be deleted or retried at once."""
+    rows = db.rows(
+        f"SELECT job_id FROM {by_ids(db.tables.logs, ids, 'job_id', 'idx_job')}"
+        f" WHERE event = 'debug' AND created_at > {later(-_JUST_NOW_SECONDS)}"
+    )
+    return {job_id for (job_id,) in rows}

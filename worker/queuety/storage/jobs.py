@@ -9,10 +9,12 @@ from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Limits, NewJob
 from queuety.storage import tags
 from queuety.storage.dependants import PARKED
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, later, whole_second
-from queuety.storage.statuses import BURIED, FAILED, PENDING, STATUS
+from queuety.storage.statuses import BURIED, FAILED, IS_CANCELLED, PENDING, STATUS
 
 _ROWS_PER_INSERT = 1000
 _BYTES_PER_INSERT = 512 * 1024
+# A job that is cancelled while it runs is told within a second, and killed five seconds later.
+_STOPPED_AT = f"IF({IS_CANCELLED} AND claimed_by IS NOT NULL, completed_at + INTERVAL 8 SECOND, {NOW})"
 
 
 def insert(db: Session, job: NewJob) -> int:
@@ -31,7 +33,9 @@ def insert_many(db: Session, jobs: Iterable[NewJob]) -> int | None:
 def _insert_chunk(db: Session, jobs: Sequence[NewJob]) -> int:
     first_id = db.insert(*_insertion(db, jobs))
     if jobs[0].tags:
-        tags.add(db, tags.still_to_add(db, first_id), jobs[0].tags)
+        # InnoDB reserves the ids of an INSERT with VALUES together.
+        step = int(db.rows("SELECT @@auto_increment_increment")[0][0])
+        tags.add(db, range(first_id, first_id + len(jobs) * step, step), jobs[0].tags)
     return first_id
 
 
@@ -137,7 +141,6 @@ def withdraw(db: Session, ids: Collection[int]) -> None:
 def delete(db: Session, ids: Collection[int]) -> None:
     if ids:
         db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, ids)}")
-        tags.remove(db, ids)
 
 
 def revive(db: Session, ids: Collection[int]) -> None:
@@ -147,7 +150,7 @@ def revive(db: Session, ids: Collection[int]) -> None:
             # The status comes last: each assignment sees those before it.
             f"UPDATE {db.tables.jobs} SET attempts = IF(status = {PENDING}, attempts, 0), not_before = NULL,"
             f" available_at = IF(available_at = {PARKED} OR status = {PENDING} AND available_at < {NOW},"
-            f"  available_at, {NOW}), status = {PENDING},"
+            f"  available_at, GREATEST({NOW}, {_STOPPED_AT})), status = {PENDING},"
             " reserved_at = NULL, failed_at = NULL, completed_at = NULL, claimed_by = NULL"
             f" WHERE id IN ({id_list(ids)}) AND status IN ({PENDING}, {BURIED}, {FAILED})"
         )

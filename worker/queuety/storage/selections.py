@@ -103,14 +103,10 @@ def latest(db: Session, selection: Selection, count: int, before: int | None = N
     # Within a status this index is in the order of ids, or for completed jobs in that of completion.
     by_status = len(selection.statuses) == 1 and not selection.ids and selection.tag is None
     source, key = selection.source(db, "idx_status_completed" if by_status else "PRIMARY")
-    if (
-        before is not None
-        and by_status
-        and selection.statuses[0] in (JobStatus.COMPLETED, JobStatus.CANCELLED)
-    ):
-        found = db.rows(f"SELECT completed_at FROM {db.tables.jobs} WHERE id = {before:d}")
+    by_completion = by_status and selection.statuses[0] in (JobStatus.COMPLETED, JobStatus.CANCELLED)
+    if before is not None and by_completion and (moment := _completed_at(db, before)):
         where += f" AND (completed_at < %s OR completed_at = %s AND id < {before:d})"
-        args = (*args, *(found[0] if found else (None,)) * 2)
+        args = (*args, moment, moment)
     elif before is not None:
         where += f" AND {key} < {before:d}"
     rows = db.rows(
@@ -119,6 +115,11 @@ def latest(db: Session, selection: Selection, count: int, before: int | None = N
         args,
     )
     return [JobRow.of(row) for row in rows]
+
+
+def _completed_at(db: Session, job_id: int) -> object:
+    rows = db.rows(f"SELECT completed_at FROM {db.tables.jobs} WHERE id = {job_id:d}")
+    return rows[0][0] if rows else None
 
 
 def count(db: Session, selection: Selection) -> tuple[int, int | None]:

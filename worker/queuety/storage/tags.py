@@ -17,16 +17,6 @@ def add(db: Session, job_ids: Sequence[int], tags: Sequence[str]) -> None:
         )
 
 
-def still_to_add(db: Session, first_id: int) -> list[int]:
-    """The tagged jobs that this transaction has just inserted. Their ids need not be consecutive."""
-    rows = db.rows(
-        f"SELECT id FROM {db.tables.jobs} j FORCE INDEX (PRIMARY) WHERE id >= {first_id:d}"
-        " AND tags IS NOT NULL"
-        f" AND (SELECT 1 FROM {db.tables.job_tags} FORCE INDEX (idx_job) WHERE job_id = j.id LIMIT 1) IS NULL"
-    )
-    return [job_id for (job_id,) in rows]
-
-
 def remove(db: Session, job_ids: Collection[int]) -> int:
     try:
         return db.execute(f"DELETE j FROM {by_ids(db.tables.job_tags, job_ids, 'job_id', 'idx_job')}")

@@ -133,9 +133,11 @@ class AttemptRunner:
         """Returns the time limit that the attempt has passed, if what it left running is to be waited for."""
         if os.getpid() != self._pid:
             os._exit(ending.error is not None)  # the job forked, and this is its child
-        return (
-            attempt.time_limits.passed if self._supervised and isinstance(ending.error, JobTimeout) else None
-        )
+        if not self._supervised:
+            return None
+        if isinstance(ending.error, JobCancelled) and attempt.stopping():
+            return Limit(Source.OPTION, 0, time.monotonic())  # its time was up when it was cancelled
+        return attempt.time_limits.passed if isinstance(ending.error, JobTimeout) else None
 
     def _outlast(
         self,

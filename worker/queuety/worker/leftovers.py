@@ -1,4 +1,4 @@
-"""What a job that passed its time limit has left running: threads, subprocesses, and work in pools."""
+"""What a job that was stopped has left running: threads, subprocesses, and work in pools."""
 
 import os
 import sys

@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 from queuety.jobs.registry import Registry
 from queuety.limits.memory import ProcessMemory
-from queuety.limits.permits import PermitBroker
 from queuety.storage.connection import Timeouts
 from queuety.storage.database import Database
 from queuety.worker.completer import Completer
@@ -37,7 +36,7 @@ def work(context: WorkerContext, place: int) -> None:
         state.started_up = True
         memory = ProcessMemory()
         progress_writer = stack.enter_context(closing(ProgressWriter(database)))
-        runner = SlotRunner(context, place, PermitBroker(database), loop, memory, progress_writer)
+        runner = SlotRunner(context, place, database, loop, memory, progress_writer)
         completer = Completer(context, context.counters[place], database)
         executor = Executor(runner)
         if isinstance(loop, ThreadedEventLoop):

@@ -5,24 +5,30 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
 
+from queuety.errors import DatabaseError
 from queuety.jobs import progress
-from queuety.jobs.context import Attempt, Backend
+from queuety.jobs.context import Attempt
 from queuety.jobs.permits import RateRule
 from queuety.jobs.php import RUNTIME_KEY
 from queuety.jobs.time_limits import Limit, TimeLimits
 from queuety.limits import rates
 from queuety.limits.memory import ProcessMemory
+from queuety.limits.permits import PermitBroker
 from queuety.middleware.gated import Batched
 from queuety.models import Claim, Outcome, Reason, Result
+from queuety.policy.batching import START_SECONDS
 from queuety.settings import MB
 from queuety.settlement import Settled
 from queuety.shared_state.counters import Counters
 from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Slot, WorkerState
+from queuety.storage.claims import tokens
+from queuety.storage.database import Database
 from queuety.worker.attempt import AttemptRunner, Ending, Threads
 from queuety.worker.claimer import Work
 from queuety.worker.context import WorkerContext
@@ -97,7 +103,7 @@ class SlotRunner:
         self,
         context: WorkerContext,
         place: int,
-        backend: Backend,
+        database: Database,
         loop: EventLoop,
         memory: ProcessMemory,
         progress_writer: ProgressWriter,
@@ -106,7 +112,8 @@ class SlotRunner:
         self._flags = context.flags
         self._worker: WorkerState = context.shared.workers[place]
         self._counters: Counters = context.counters[place]
-        self._backend = backend
+        self._database = database
+        self._backend = PermitBroker(database)
         self._loop = loop
         self._memory = memory
         self._progress_writer = progress_writer
@@ -167,13 +174,20 @@ class SlotRunner:
         slot.started_at = time.monotonic()
         slot.started = position + 1
         revoked = slot.revoked_token == claim.token
-        if revoked or not self.may_start() or (position and self._outgrew(slot, position - 1)):
+        stop = revoked or not self.may_start() or (position and self._outgrew(slot, position - 1))
+        if stop or (slot.started_at - slot.claimed_at > START_SECONDS and self._is_lost(claim)):
             slot.started = position
             assignment.hand_back_the_rest(run_alone=revoked)
             self._note_rates(assignment, claim, None)
             return None
         self._counters.count_run()  # beforehand, in case it kills this process
         return claim
+
+    def _is_lost(self, claim: Claim) -> bool:
+        """It may have been cancelled meanwhile. In an outage the lease decides."""
+        with suppress(DatabaseError):
+            return self._database.run(lambda db: tokens(db, [claim.id])).get(claim.id) != claim.token
+        return False
 
     def _outgrew(self, slot: Slot, position: int) -> bool:
         if slot.entries[position].memory <= MB:
