@@ -1,8 +1,10 @@
-"""A batch that drags on is not broken up, so its worker keeps the jobs that a cancel is waiting for."""
+"""A batch that drags on is not broken up, and its worker starts the rest without checking their claims."""
 
 from chaos.app import app
 from queuety.maintenance.batches import BatchBreaker
+from queuety.worker.slots import SlotRunner
 
 __all__ = ["app"]
 
 BatchBreaker.step = lambda self: None  # type: ignore[method-assign]
+SlotRunner._is_lost = lambda self, claim: False  # type: ignore[method-assign]
