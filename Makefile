@@ -13,7 +13,6 @@ ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
 # The tests mostly wait on other processes, so there are more runners than cores.
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
-MUTANTS := tests/chaos/test_mutants.py
 SQL_TESTS := tests/storage tests/admin tests/jobs tests/middleware tests/workflows/test_runs.py tests/schedules tests/wordpress \
 	tests/cli/test_queries.py tests/cli/test_actions.py tests/testing tests/worker/test_life_of_a_job.py \
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
@@ -25,13 +24,13 @@ LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_ses
 	tests/cli/test_commands.py::test_from_empty_database_to_finished_job \
 	tests/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
 
-.PHONY: demo test test-mysql test-servers test-mutants test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
+.PHONY: demo test test-mysql test-servers test-stress test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
 test: .venv/.develops server
-	$(PYTEST) --ignore=tests/packages --ignore=tests/servers --ignore=$(MUTANTS)
+	$(PYTEST) --ignore=tests/packages --ignore=tests/servers -m 'not stress'
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(SQL_TESTS)
@@ -41,8 +40,8 @@ test-servers: .venv/.develops server $(OTHER_SERVERS)
 	printf '%s\n' $(OTHER_SERVERS) | xargs -t -P 3 -I {} \
 		$(BIN)/pytest -q -p no:cacheprovider --server={} tests/servers tests/storage/test_claims.py
 
-test-mutants: .venv/.develops server
-	$(PYTEST) $(MUTANTS)
+test-stress: .venv/.develops server
+	$(BIN)/pytest -q -n 2 --dist worksteal -m stress
 
 test-packages: .venv/.develops server $(NEWEST_PYTHON)
 	$(PYTEST) --wheel-python=$(NEWEST_PYTHON) tests/packages

@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 
+import pytest
+
 from chaos import checker, plan, trial
 from chaos.checker.findings import Rule
 from chaos.records import FaultKind
+
+pytestmark = pytest.mark.stress
 
 
 def verdict(mutant, fault, directory, recalls=()):

@@ -2,6 +2,8 @@ import json
 import signal
 import socket
 
+import pytest
+
 from tests.harness.waiting import eventually
 
 
@@ -20,6 +22,7 @@ def test_metrics_count_outcomes_durations_and_workers(site):
     eventually(lambda: [pool.metric("queuety_workers", state=s) for s in ("busy", "idle")] == [1, 1])
 
 
+@pytest.mark.stress
 def test_with_a_fresh_child_for_each_of_2000_jobs_counters_never_fall_and_nothing_piles_up(site):
     pool = site.pool(2, worker_max_jobs=1, log_level="warning")
     site.dispatch("task")

@@ -91,7 +91,7 @@ def test_the_child_that_grows_is_killed_first_and_pays_only_if_it_ran_alone(site
             eaten = []
             while True:
                 eaten.append(allocate(1))
-                time.sleep(0.005)
+                time.sleep(0.005 if len(eaten) < 180 else 0.03)  # or a busy machine's kernel may be first
     """)
     for handler in ("task", "glutton"):
         sql.profile(handler, ms=1000, mb=20)

@@ -86,6 +86,7 @@ def test_killed_connections_cost_nothing(site, sql):
     assert "cannot reach" in pool.log
 
 
+@pytest.mark.stress
 @pytest.mark.parametrize("ballast", [0, 20_000])
 def test_32_claimers_with_bulk_dispatch_recovery_and_retention_at_once(site, sql, ballast):
     site.dispatch_many("task", [{}] * ballast)
