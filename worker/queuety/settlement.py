@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from queuety import webhooks
 from queuety.jobs import failed_hook
 from queuety.models import Failure, Outcome, Result
-from queuety.storage import cancellation, claims, dependants, details, history, jobs, locks
+from queuety.storage import abandoned, cancellation, claims, dependants, details, history, jobs, locks
 from queuety.storage.claims import Held
 from queuety.storage.php import batches as php_batches
 from queuety.storage.server_errors import TooLarge
@@ -58,8 +58,7 @@ def cancel_dependants(db: Session, parents: Collection[int]) -> None:
 
 def _cancellations(db: Session, ids: Collection[int]) -> list[Result]:
     token = secrets.randbits(63)
-    if ids:
-        cancellation.take_over(db, ids, token)
+    abandoned.adopt(db, ids, token)
     return [Result(job_id, token, Outcome.CANCELLED) for job_id in ids]
 
 

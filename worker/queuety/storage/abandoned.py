@@ -76,13 +76,22 @@ def lock_ownerless(db: Session, stale_timeout: float, handlers: Collection[str] 
 
 
 def adopt(
-    db: Session, ids: Collection[int], token: int, retry_delay: float, *, has_failed_hook: bool
+    db: Session,
+    ids: Collection[int],
+    token: int,
+    retry_delay: float | None = None,
+    *,
+    has_failed_hook: bool | None = None,
 ) -> None:
-    """Make locked rows a claim of ours, whoever had them, so that they are settled like any other."""
+    """Make locked rows a claim of ours, whoever had them, so that they are settled like any other.
+
+    What is not given stays as the row has it.
+    """
     if ids:
         db.execute(
             f"UPDATE {db.tables.jobs} SET status = {PROCESSING}, claim_token = %s, claim_attempt = attempts,"
-            f" claim_batched = 0, retry_delay = %s, has_failed_hook = %s WHERE id IN ({id_list(ids)})",
+            f" claim_batched = 0, retry_delay = COALESCE(%s, retry_delay),"
+            f" has_failed_hook = COALESCE(%s, has_failed_hook) WHERE id IN ({id_list(ids)})",
             (token, retry_delay, has_failed_hook),
         )
 

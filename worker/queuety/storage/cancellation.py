@@ -1,21 +1,13 @@
-"""Taking jobs over in order to cancel them."""
+"""What cancelling reads: dependants, claims, and who has just been cancelled."""
 
 from collections.abc import Collection
 
 from queuety.storage.claims import OURS
 from queuety.storage.session import Session, by_ids, id_list, later
-from queuety.storage.statuses import PENDING, PROCESSING
+from queuety.storage.statuses import PENDING
 
 _PAGE = 500
 _JUST_NOW_SECONDS = 30
-
-
-def take_over(db: Session, ids: Collection[int], token: int) -> None:
-    """Make locked rows a claim of ours, whoever had them, so that they are settled like any other."""
-    db.execute(
-        f"UPDATE {db.tables.jobs} SET status = {PROCESSING}, claim_token = {token:d},"
-        f" claim_attempt = attempts, claim_batched = 0 WHERE id IN ({id_list(ids)})"
-    )
 
 
 def lock_dependants(db: Session, parents: Collection[int]) -> list[int]:
