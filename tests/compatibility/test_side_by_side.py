@@ -74,6 +74,18 @@ def test_each_job_runs_once_and_every_limit_holds_across_both(release, site, sql
         assert packages == {release.package, CURRENT.package}
 
 
+def test_a_newer_pool_passes_order_keys_on_and_cancels_expired_jobs_for_released_workers(release, site, sql):
+    site.dispatch_many("free", [{"tag": str(n)} for n in range(4)], queue="old", order_key="k")
+    site.dispatch("free", {"tag": "expired"}, queue="old", expires=0.01)
+    site.pool(1, "--queue=new", **SETTINGS)
+    eventually(lambda: sql.count("status = 'failed'"))
+    site.pool(2, "--queue=old", wrapper=release.wrapper, **SETTINGS)
+
+    ended = site.await_notes("end", 4)
+
+    assert [(note["tag"], note["package"]) for note in ended] == [(str(n), release.package) for n in range(4)]
+
+
 def test_pools_that_share_no_tables_break_every_one_of_these_promises(release, site, sql):
     site.pool(2, "--queue=both", wrapper=release.wrapper, **SETTINGS)
     site.pool(2, "--queue=both", "--migrate", table_prefix="apart_", **SETTINGS)

@@ -40,7 +40,10 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
     producer.dispatch_many("job", [{"number": 2}] * 2, tags=["a"])
     assert len(producer.jobs.list(tag="a")) == 2
 
-    assert worker.worker().flush("default") == 4
+    for number in range(2):
+        producer.dispatch("job", {"number": number}, order_key="k", expires=60, unique="k", debounce=0)
+
+    assert worker.worker().flush("default") == 5
 
     steps = [app.step(lambda state: {"done": True}, name="step") for app in (producer, worker)]
     run = producer.workflow("w").wait_for_signal("go", timeout=60).then(steps[0]).dispatch()
@@ -52,10 +55,12 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
 def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
     sql.insert(handler="job")
     sql.database.run(lambda db: workers.publish(db, "t", "store/shop", Catalog({})))
+    ordered = sql.insert(handler="ordered", available_at="9999-01-01", created_at="2020-01-01")
+    sql.insert("order_waiters", job_id=ordered, hash=1, marked=1)
     reader = Reader(pool())
 
     with closing(Database(Address.parse(login(sql, "operator")), "queuety_").connect()) as db:
-        assert reader.read(db).backlog.lanes
+        assert [lane.handler for lane in reader.read(db).backlog.lanes] == ["job", "ordered"]
         assert reader.census(db, []).unserved == {"default": 1}
         workers.stamp(db)
         sql.rows("UPDATE queuety_witness SET stamped_at = '2020-01-01'")

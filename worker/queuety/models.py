@@ -52,10 +52,19 @@ class Outcome(StrEnum):
     BURIED = "buried"
     DEFERRED = "deferred"
     CANCELLED = "cancelled"
+    EXPIRED = "expired"
 
     @property
     def succeeded(self) -> bool:
         return self is Outcome.COMPLETED or self is Outcome.SKIPPED
+
+    @property
+    def cancels(self) -> bool:
+        return self is Outcome.CANCELLED or self is Outcome.EXPIRED
+
+    @property
+    def ends_the_job(self) -> bool:
+        return self is not Outcome.FAILED and self is not Outcome.DEFERRED
 
 
 class Reason(StrEnum):
@@ -132,6 +141,9 @@ class NewJob(Struct, frozen=True):
     at: datetime | None = None  # in UTC; in the place of a delay
     tags: tuple[str, ...] = ()
     metadata: str | None = None  # as JSON
+    expires: float | datetime | None = None  # seconds from now, or a moment in UTC
+    order_key: str | None = None
+    debounce_max: float | None = None  # for a debounced job, whose `delay` each dispatch renews
 
 
 class Claim(Struct, frozen=True):
@@ -216,6 +228,7 @@ class Handler:
     name: str
     limits: Limits = Limits()
     paces: tuple[Pace, ...] = ()  # those known before any job has run
+    fair: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from functools import partial
 import msgspec
 
 from queuety.errors import DatabaseUnavailable, NewerRelease, NotFound
+from queuety.jobs.insertion import Inserter
 from queuety.jobs.schedule import Overlap, Schedule
 from queuety.models import UNFINISHED, NewJob
 from queuety.policy.recurrence import Recurrence
@@ -105,7 +106,7 @@ def _fire(db: Session, schedule: Schedule, content: Content) -> None:
             return  # another version has made the job for this time
         if content.overlap == "skip" and jobs.status(db, entry.last_job or 0) in UNFINISHED:
             return
-        schedules.note_job(db, entry.name, jobs.insert(db, content.job), now)
+        schedules.note_job(db, entry.name, Inserter().insert(db, content.job), now)
 
 
 def pause(db: Session, name: str) -> None:
@@ -124,7 +125,7 @@ def resume(db: Session, name: str) -> None:
 
 def run(db: Session, name: str) -> int:
     """Make its job now, whatever its times, its pause and its overlap."""
-    job_id = jobs.insert(db, Content.of(_lock(db, name)[0]).job)
+    job_id = Inserter().insert(db, Content.of(_lock(db, name)[0]).job)
     schedules.note_job(db, name, job_id, None)
     return job_id
 

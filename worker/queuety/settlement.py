@@ -10,7 +10,18 @@ from msgspec.structs import replace
 from queuety import webhooks
 from queuety.jobs import failed_hook
 from queuety.models import Failure, Outcome, Result
-from queuety.storage import abandoned, cancellation, claims, dependants, details, history, jobs, locks
+from queuety.storage import (
+    abandoned,
+    cancellation,
+    claims,
+    dependants,
+    details,
+    expiries,
+    history,
+    jobs,
+    locks,
+    order_keys,
+)
 from queuety.storage.claims import Held
 from queuety.storage.php import batches as php_batches
 from queuety.storage.server_errors import TooLarge
@@ -18,6 +29,7 @@ from queuety.storage.session import Session
 from queuety.workflows import progress
 
 _MOST_PAGES_OF_DEPENDANTS = 50
+_EXPIRED = "it had not started when it expired"
 _NO_CAUSE = Failure("JobFailed", "the attempt failed")
 
 
@@ -35,14 +47,20 @@ def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> 
     Should it die first, that job still runs.
     """
     settled = _settle(db, results, hook_delay)
-    if parents := [each.job.id for each in settled if each.outcome is Outcome.CANCELLED]:
+    if parents := [each.job.id for each in settled if each.outcome.cancels]:
         cancel_dependants(db, parents)
     return settled
 
 
 def cancel(db: Session, ids: Collection[int]) -> int:
     """Cancel jobs that this transaction has locked, and that have not ended."""
+    order_keys.hold_while_stopping(db, ids)
     return len(settle(db, _cancellations(db, ids)))
+
+
+def expire(db: Session, ids: Collection[int]) -> list[Settled]:
+    """Cancel pending jobs that this transaction has locked, and whose time has passed."""
+    return settle(db, _cancellations(db, ids, Outcome.EXPIRED))
 
 
 def cancel_dependants(db: Session, parents: Collection[int]) -> None:
@@ -56,10 +74,10 @@ def cancel_dependants(db: Session, parents: Collection[int]) -> None:
             return
 
 
-def _cancellations(db: Session, ids: Collection[int]) -> list[Result]:
+def _cancellations(db: Session, ids: Collection[int], outcome: Outcome = Outcome.CANCELLED) -> list[Result]:
     token = secrets.randbits(63)
     abandoned.adopt(db, ids, token)
-    return [Result(job_id, token, Outcome.CANCELLED) for job_id in ids]
+    return [Result(job_id, token, outcome) for job_id in ids]
 
 
 def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> list[Settled]:
@@ -75,8 +93,9 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> list[S
         claims.complete(db, completed)
         if any(each.job.may_be_awaited for each in settled):
             dependants.release(db, completed)
-    if cancelled := [each.job.id for each in settled if each.outcome is Outcome.CANCELLED]:
-        claims.cancel(db, cancelled)
+    for outcome, reason in ((Outcome.CANCELLED, None), (Outcome.EXPIRED, _EXPIRED)):
+        if cancelled := [each.job.id for each in settled if each.outcome is outcome]:
+            claims.cancel(db, cancelled, reason)
     _keep_details(db, settled)
     _bury(db, [each.result for each in settled if each.outcome is Outcome.BURIED])
     _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
@@ -86,6 +105,7 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> list[S
     webhooks.announce(db, [event for each, entry in entries if (event := _event(each.job, entry))])
     if any(each.job.may_have_locks for each in settled):
         locks.release(db, [each.job.id for each in settled])
+    _pass_order_keys_on(db, settled, results)
     _count_in_batches(db, settled)
     for each in settled:
         _advance_run(db, each)
@@ -148,6 +168,8 @@ def _hand_back(db: Session, results: Sequence[Result]) -> None:
         alike[result.delay, result.run_alone, result.group].append(result.job_id)
     for (delay, run_alone, group), ids in alike.items():
         claims.hand_back(db, ids, delay=delay, run_alone=run_alone, group=group)
+    # A job that was cut short has started, though it pays no attempt.
+    expiries.lift(db, [each.job_id for each in results if each.failure and each.seconds is not None])
 
 
 def _limit_neighbours(db: Session, results: Sequence[Result]) -> None:
@@ -163,10 +185,23 @@ def _event(job: Held, entry: history.Entry) -> webhooks.Event | None:
     return webhooks.of_attempt(entry, is_step=job.run_id is not None) if job.watched else None
 
 
+def _pass_order_keys_on(db: Session, settled: Sequence[Settled], results: Sequence[Result]) -> None:
+    order_keys.leave(
+        db,
+        {
+            each.job.id: order_keys.hashed_from_hex(each.job.order_key)
+            for each in settled
+            if each.job.order_key and each.outcome.ends_the_job
+        },
+    )
+    if len(settled) < len(results):
+        order_keys.note_stopped(db, {each.job_id for each in results} - {each.job.id for each in settled})
+
+
 def _count_in_batches(db: Session, settled: Sequence[Settled]) -> None:
     ended: dict[int, dict[int, bool]] = defaultdict(dict)
     for each in settled:
-        if each.job.batch_id and each.outcome not in (Outcome.FAILED, Outcome.DEFERRED):
+        if each.job.batch_id and each.outcome.ends_the_job:
             ended[each.job.batch_id][each.job.id] = each.outcome.succeeded
     for batch_id in sorted(ended):
         php_batches.count_in_batch(db, batch_id, ended[batch_id])
@@ -179,7 +214,7 @@ def _advance_run(db: Session, settled: Settled) -> None:
     elif job.run_id and settled.outcome is Outcome.BURIED:
         cause = result.failure or _NO_CAUSE
         progress.step_lost(db, job.run_id, job.id, f"was buried: {cause.kind}: {cause.message}")
-    elif job.run_id and settled.outcome is Outcome.CANCELLED:
+    elif job.run_id and settled.outcome.cancels:
         progress.step_lost(db, job.run_id, job.id, "was cancelled")
 
 

@@ -9,7 +9,7 @@ from queuety.errors import Bury
 from queuety.jobs.registry import Registry
 from queuety.models import Failure, JobStatus, Outcome, Result
 from queuety.settlement import settle
-from queuety.storage import abandoned, jobs, selections, tags, workflow_parts, workflows
+from queuety.storage import abandoned, jobs, order_keys, selections, workflow_parts, workflows
 from queuety.storage.database import Database
 from queuety.storage.php import batches as php_batches
 from queuety.storage.selections import JobRow, Selection
@@ -56,6 +56,7 @@ def burial(reason: str, registry: Registry) -> Action:
 
     def bury(db: Session, rows: Sequence[JobRow]) -> int:
         token = secrets.randbits(63)
+        order_keys.hold_while_stopping(db, [row.id for row in rows])
         for hooked in (False, True):
             ids = [row.id for row in rows if has_failed_hook(row) is hooked]
             abandoned.adopt(db, ids, token, 0, has_failed_hook=hooked)
@@ -69,8 +70,9 @@ def burial(reason: str, registry: Registry) -> Action:
 
 def delete(db: Session, rows: Sequence[JobRow]) -> int:
     """A run or a batch that was waiting for a job counts it as failed."""
-    jobs.delete(db, ids := [row.id for row in rows])
-    tags.remove(db, ids)
+    ordered = order_keys.of_jobs(db, [row.id for row in rows if row.status == JobStatus.PENDING])
+    jobs.delete(db, [row.id for row in rows])
+    order_keys.leave(db, ordered)
     for row in rows:
         if row.run_id and row.status == JobStatus.PENDING:
             progress.step_lost(db, row.run_id, row.id, "was deleted")

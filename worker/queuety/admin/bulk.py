@@ -61,4 +61,5 @@ def _check_named(db: Session, selection: Selection, verb: str) -> None:
                 f"job {row.id} is {row.status}, in {row.queue}; that is not one to {verb} here"
             )
         if verb == "retry" and row.parked and row.status == JobStatus.PENDING:
-            raise QueuetyError(f"job {row.id} waits for job {row.after}; see `queuety inspect {row.id}`")
+            awaited = f"job {row.after}" if row.after else "the turn of its order key"
+            raise QueuetyError(f"job {row.id} waits for {awaited}; see `queuety inspect {row.id}`")

@@ -6,7 +6,8 @@ from queuety.admin.fleet import Capacity, Fleet
 from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
 from queuety.policy import admission
 from queuety.policy.admission import Shared
-from queuety.storage import gates, jobs, lanes, locks, neighbours, queues
+from queuety.storage import details, gates, jobs, lanes, locks, neighbours, order_keys, queues
+from queuety.storage.details import Details
 from queuety.storage.php import activity
 from queuety.storage.selections import JobRow
 from queuety.storage.session import Session, utc_now
@@ -19,19 +20,25 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status == JobStatus.COMPLETED:
         return "It has completed."
     if job.status == JobStatus.CANCELLED:
-        return f"It was cancelled; `queuety retry {job.id}` runs it after all."
+        fate = "expired before it started" if job.error else "was cancelled"
+        return f"It {fate}; `queuety retry {job.id}` runs it after all."
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
     if job.status == JobStatus.PROCESSING:
         return _running(job, fleet)
     if job.status != JobStatus.PENDING:
         return f"It is buried; `queuety retry {job.id}` runs it again."
-    return (
-        _not_ready(db, job)
+    more = details.read(db, [job.id], brief=True).get(job.id, Details(None))
+    left = (more.expires_at - utc_now(db)).total_seconds() if more.expires_at and not job.attempts else None
+    if left is not None and left <= 0:
+        return "It has expired, and never starts; the next worker to look cancels it."
+    why = (
+        _not_ready(db, job, more)
         or _unserved(db, job, fleet)
         or _limited(db, job, fleet)
         or _in_line(db, job, fleet)
     )
+    return why if left is None else f"{why} It expires in {span(left)}."
 
 
 def _running(job: JobRow, fleet: Fleet) -> str:
@@ -45,7 +52,7 @@ def _running(job: JobRow, fleet: Fleet) -> str:
     return f"Its worker {job.worker} is gone; another takes it back shortly, or `queuety recover` does."
 
 
-def _not_ready(db: Session, job: JobRow) -> str | None:
+def _not_ready(db: Session, job: JobRow, more: Details) -> str | None:
     if not 0 <= job.priority <= 3:
         return f"Its priority {job.priority} is outside 0 to 3, so no worker claims it."
     if job.after and (parent := jobs.status(db, job.after)) != JobStatus.COMPLETED:
@@ -56,18 +63,36 @@ def _not_ready(db: Session, job: JobRow) -> str | None:
         if parent is None:
             return f"It waits for job {job.after}, which is gone; dispatch it anew."
         return f"It waits for job {job.after}, which is buried; `queuety retry {job.after}` runs that again."
-    if job.parked:
+    if job.parked and more.order_key:
+        return _behind_its_key(db, job, more.order_key)
+    if job.parked and job.after:
         return f"Job {job.after} has completed, and the next worker to look releases this one."
     if (left := (job.available_at - utc_now(db)).total_seconds()) <= 0:
         return None
     if lock := locks.awaited_by(db, job.id):
         return f"It waits for the lock {lock[0]}, which {f'job {lock[1]}' if lock[1] else 'PHP'} holds."
+    if more.debounce_until and not job.error and more.debounce_until >= job.available_at:
+        most = (more.debounce_until - job.available_at).total_seconds()
+        return (
+            f"It is debounced, and runs in {span(left)}; more dispatches put that off by up to {span(most)},"
+            f" and `queuety retry {job.id}` makes it now."
+        )
     cause = (
         f"Attempt {job.attempts} failed, and it runs again"
         if job.error
         else "It is delayed or deferred, and runs"
     )
     return f"{cause} in {span(left)}; `queuety retry {job.id}` makes that now."
+
+
+def _behind_its_key(db: Session, job: JobRow, key: str) -> str:
+    holder, others = order_keys.ahead_of(db, job.id, key, _AHEAD_COUNTED)
+    waits = f"It waits for the turn of its order key {key}"
+    if others:
+        waits += f", behind {count(others, 'waiting job')}{' or more' * (others == _AHEAD_COUNTED)}"
+    if holder and (status := jobs.status(db, holder)) in UNFINISHED:
+        return f"{waits}; job {holder} has the turn, and is {status}."
+    return f"{waits}; once no job of the key runs, the next worker to look passes the turn on."
 
 
 def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:
@@ -132,12 +157,16 @@ def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:
         )
     if any(worker.load.short_of_memory for worker in serving):
         return "It is ready, and its workers are waiting for memory to come free."
-    ahead = [head.id for head in lanes.first(db, job.queue, _AHEAD_COUNTED)]
-    place = count(ahead.index(job.id), "job") if job.id in ahead else f"{_AHEAD_COUNTED:,} jobs or more"
-    sentence = f"It is ready, with {place} ahead of it and {_in_use(Capacity.of(serving))}"
+    if _handler(job, fleet).fair:
+        place = "with its handler's groups taking turns"
+    else:
+        ahead = lanes.first_ids(db, job.queue, _AHEAD_COUNTED)
+        number = count(ahead.index(job.id), "job") if job.id in ahead else f"{_AHEAD_COUNTED:,} jobs or more"
+        place = f"with {number} ahead of it"
+    sentence = f"It is ready, {place} and {_in_use(Capacity.of(serving))}"
     orders = [list(map(fold, worker.identity.queues)) for worker in serving]
     earlier = set.intersection(*(set(order[: order.index(fold(job.queue))]) for order in orders))
-    starving = sorted(queue for queue in earlier - queues.paused(db) if lanes.first(db, queue, 1))
+    starving = sorted(queue for queue in earlier - queues.paused(db) if lanes.first_ids(db, queue, 1))
     return f"{sentence}; they empty {', '.join(starving)} first." if starving else f"{sentence}."
 
 

@@ -30,7 +30,7 @@ class JobInfo:
     max_attempts: int
     payload: Any  # a dict; or its text, if another program has written something else
     result: Any
-    error: str | None  # of the last attempt, if that failed
+    error: str | None  # of the last attempt, if that failed; or that it has expired
     error_class: str | None
     progress: Progress | None
     tags: tuple[str, ...]
@@ -46,6 +46,8 @@ class JobInfo:
     run_id: int | None  # the workflow run that it is a step of
     batch_id: int | None  # PHP Queuety's
     worker: str | None
+    expires_at: datetime | None  # while it may still expire
+    order_key: str | None
 
 
 def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list[JobInfo]:
@@ -65,6 +67,8 @@ def _info(row: JobRow, more: Details, error_class: str | None) -> JobInfo:
         "progress": Progress.decode(more.progress) if more.progress else None,
         "tags": tuple(msgspec.json.decode(more.tags or "[]")),
         "metadata": msgspec.json.decode(more.metadata or "{}"),
+        "expires_at": more.expires_at if row.status == JobStatus.PENDING and not row.attempts else None,
+        "order_key": more.order_key,
     }
     return JobInfo(**{name: getattr(row, name) for name in JobInfo.__slots__ if name not in own}, **own)
 

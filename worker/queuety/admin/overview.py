@@ -67,12 +67,12 @@ def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -
     whole = backlog.BacklogReader(list(by_key.values()), stale_timeout=stale_timeout).read(db)
     lanes = defaultdict(list)
     for lane in whole.lanes:
-        lanes[lane.queue].append(lane)
+        lanes[fold(lane.queue)].append(lane)
     handlers = [lane.handler for lane in whole.lanes] + [job.handler for job in whole.running]
     php_starts = activity.last_starts(db, handlers)
     found = []
     for key, queue in by_key.items():
-        reading = replace(whole, queues=(queue,), lanes=tuple(lanes[queue]))
+        reading = replace(whole, queues=(queue,), lanes=tuple(lanes[key]))
         capacity = Capacity.of(fleet.serving(queue))
         php_idle, by_python = php_starts.get(key), fleet.serves(queue)
         by_php = php_idle is not None and php_idle < activity.LATELY_SECONDS

@@ -101,6 +101,8 @@ def inspect(id: int, form: str) -> None:
         "Priority": Priority(job.priority).name.lower() if 0 <= job.priority <= 3 else job.priority,
         "Attempts": f"{job.attempts} of {job.max_attempts}",
         "Group": job.concurrency_group and job.concurrency_group + limit,
+        "Order key": job.order_key,
+        "Expires": job.expires_at and f"{output.cell(job.expires_at)} UTC",
         "Workflow run": job.run_id,
         "Error": None if attempts else job.error,
         "Tags": ", ".join(job.tags) or None,

@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from types import SimpleNamespace
 from typing import Any, Literal, Protocol, TypedDict
 from uuid import UUID
@@ -14,6 +14,7 @@ from queuety.jobs import celery
 from queuety.jobs.parameters import Arguments, Parameters
 from queuety.jobs.payload import Payload
 from queuety.jobs.returns import Returns
+from queuety.jobs.scheduling import KeyOf, Scheduling
 from queuety.models import Limits, Priority
 
 Seconds = float | timedelta
@@ -55,6 +56,12 @@ class JobOptions(TypedDict, total=False):
     injected: Sequence[str]
     store_result: bool
     give_up_on: type[BaseException] | Sequence[type[BaseException]]
+    expires: Seconds | datetime | None
+    unique: bool | str | Callable[..., str | int | UUID | None] | None
+    debounce: Seconds | None
+    debounce_max: Seconds | None
+    order_key: str | Callable[..., str | int | UUID | None] | None
+    fair: bool
 
 
 class Needless(Exception):
@@ -108,6 +115,14 @@ class Definition:
             None if limit is None else checks.concurrency_limit(limit),
             checks.cost_units(options.get("cost_units", 1)),
         )
+
+        self.fair = bool(options.get("fair"))
+        self.scheduling = Scheduling().given(options, self._key_function)
+        self.scheduling.check_with(delay=None, at=None, after=None)
+        if self.is_step and self.scheduling != Scheduling():
+            raise UsageError(
+                f"its run says when step {self.name} starts; remove expires, unique, debounce and order_key"
+            )
 
         middleware = options.get("middleware", ())
         self._middleware_of = (
@@ -167,6 +182,10 @@ class Definition:
 
     def _parameters(self) -> Parameters:
         return Parameters(self.name, self.target, self.injected)
+
+    def _key_function(self, option: str, function: Callable[..., object]) -> KeyOf:
+        call = self.parameters.caller(option, function)
+        return lambda arguments: call(lambda: self._with_defaults(arguments))
 
     def _with_defaults(self, arguments: Arguments) -> Arguments:
         return self.parameters.of_instance(self.build(arguments)) if self.is_class else arguments

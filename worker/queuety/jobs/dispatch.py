@@ -9,14 +9,14 @@ from typing import IO, Any, Protocol, TypeVar
 import msgspec
 
 from queuety import checks
-from queuety.errors import PayloadError, UsageError
-from queuety.jobs import bridge, context
+from queuety.errors import PayloadError
+from queuety.jobs import bridge
+from queuety.jobs.insertion import Inserter
 from queuety.jobs.labels import Metadata
 from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchOptions, DispatchRequest, Prepared
 from queuety.jobs.results import Results
-from queuety.models import UNFINISHED, JobStatus, NewJob
-from queuety.storage import jobs, unique_keys
+from queuety.models import NewJob
 from queuety.storage.callers_connection import CallerSession
 from queuety.storage.database import Database
 from queuety.storage.session import Session, Tables
@@ -46,7 +46,7 @@ class Dispatcher:
         self._database = database  # a callable, because a caller's connection needs no URL
         self._tables = tables
         self._connection = connection
-        self._may_isolate_snapshots: bool | None = None  # the server is asked once
+        self._inserter = Inserter(database)
         self.results = Results(database)
         self.recorder: Recorder | None = None
         self.joins_callers = True  # false while a test has put the tables where no caller's connection leads
@@ -112,10 +112,11 @@ class Dispatcher:
         if self.recorder:
             return self.recorder.record_job(request.row(prepared, request.after))
         if request.unique:
-            self._database()  # `_status` needs it only for a duplicate: fail alike the first time
+            self._database()  # it is needed only for a duplicate: fail alike the first time
+        inserter = self._inserter
         return self.write(
             connection,
-            lambda db: self._insert(db, request.row(prepared, self._awaited(db, request.after))),
+            lambda db: inserter.insert(db, request.row(prepared, inserter.awaited(db, request.after))),
             atomic=request.atomic,
         )
 
@@ -132,13 +133,9 @@ class Dispatcher:
                     raise PayloadError(f"payload {count}: {error}; nothing was dispatched") from None
 
             def insert_all(db: Session) -> None:
-                after = self._awaited(db, request.after)
+                after = self._inserter.awaited(db, request.after)
                 rows = (request.row(prepared, after) for prepared in _unspool(spool))
-                if request.unique:
-                    for row in rows:
-                        self._insert(db, row)
-                else:
-                    jobs.insert_many(db, rows)
+                self._inserter.insert_many(db, rows, unique=request.unique, ordered=request.ordered)
 
             if self.recorder:
                 for prepared in _unspool(spool):
@@ -146,50 +143,6 @@ class Dispatcher:
             elif count:
                 self.write(connection, insert_all, atomic=True)
             return count
-
-    def _insert(self, db: Session, job: NewJob) -> int:
-        if not job.unique_keys:
-            return jobs.insert(db, job)
-        keys_db = self._past_the_snapshot(db)
-        for earlier in sorted(unique_keys.lock(keys_db, job.unique_keys)):
-            if not _is_dispatched_by(earlier, job) and self._status(db, earlier) in UNFINISHED:
-                return earlier
-        job_id = jobs.insert(db, job)
-        unique_keys.assign(keys_db, job.unique_keys, job_id)
-        return job_id
-
-    def _past_the_snapshot(self, db: Session) -> Session:
-        if not isinstance(db, CallerSession):
-            return db
-        if self._may_isolate_snapshots is None:
-            self._may_isolate_snapshots = db.may_isolate_snapshots()
-        return db.without_snapshot_isolation() if self._may_isolate_snapshots else db
-
-    def _awaited(self, db: Session, after: int | None) -> int | None:
-        """The job to wait for, unless it has completed already."""
-        if after is None:
-            return None
-        status = jobs.status(db, after) or self._status(db, after)
-        if status is None:
-            raise UsageError(f"there is no job {after} to run after; it may have been purged")
-        return None if status == JobStatus.COMPLETED else after
-
-    def _status(self, db: Session, job_id: int) -> str | None:
-        """A caller's snapshot may be old, and a locking read there would block the job's worker.
-
-        So our own connection answers, except for a row that only the caller's transaction can see.
-        """
-        if isinstance(db, CallerSession):
-            status = self._database().run(lambda own: jobs.status(own, job_id))
-            if status:
-                return status
-        return jobs.status(db, job_id)
-
-
-def _is_dispatched_by(job_id: int, job: NewJob) -> bool:
-    """A running job is no duplicate of what it dispatches itself: that is its successor."""
-    attempt = context.attempt_if_any()
-    return attempt is not None and (attempt.claim.id, attempt.name) == (job_id, job.handler)
 
 
 def _unspool(spool: IO[bytes]) -> Iterator[Prepared]:

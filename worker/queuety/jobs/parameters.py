@@ -18,7 +18,10 @@ from queuety.wording import shortened
 Arguments = dict[str, Any]
 
 
-_DISPATCH_OPTIONS = ("delay", "at", "queue", "priority", "unique", "after", "connection", "tags", "metadata")
+_DISPATCH_OPTIONS = (
+    *("delay", "at", "queue", "priority", "unique", "after", "connection", "tags", "metadata"),
+    *("expires", "debounce", "debounce_max", "order_key"),
+)
 
 
 class Parameters:

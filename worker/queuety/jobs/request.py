@@ -4,19 +4,23 @@ import copy
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self, TypedDict
+from uuid import UUID
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.jobs import celery, labels, unique
+from queuety.jobs import celery, labels, scheduling, unique
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Definition, Seconds
+from queuety.jobs.parameters import Arguments
+from queuety.jobs.scheduling import Scheduling
 from queuety.models import Limits, NewJob, Priority
 
-Prepared = tuple[str, str | None, tuple[str, ...]]  # payload text, group, unique keys
+Prepared = tuple[str, str | None, tuple[str, ...], str | None]  # payload text, group, unique keys, order key
 
 _NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
+_INSTEAD = celery.OPTIONS | {"fair": "fair is an option of the job, so write @app.job(fair=True)"}
 
 
 class DispatchOptions(TypedDict, total=False):
@@ -27,7 +31,7 @@ class DispatchOptions(TypedDict, total=False):
     delay: Seconds | None
     at: datetime | None
     max_attempts: int | None
-    unique: bool | None
+    unique: bool | str | UUID | None
     after: int | None
     concurrency_group: str | None
     concurrency_limit: int | None
@@ -35,6 +39,10 @@ class DispatchOptions(TypedDict, total=False):
     connection: Any
     tags: str | Sequence[str] | None
     metadata: Mapping[str, object] | None
+    expires: Seconds | datetime | None
+    debounce: Seconds | None
+    debounce_max: Seconds | None
+    order_key: str | int | UUID | None
 
 
 class DispatchRequest:
@@ -42,7 +50,7 @@ class DispatchRequest:
 
     def __init__(self, handler: str, definition: Definition | None, options: DispatchOptions) -> None:
         checks.known_options(
-            "dispatch option", options, DispatchOptions.__annotations__, _NOT_AN_OPTION, celery.OPTIONS
+            "dispatch option", options, DispatchOptions.__annotations__, _NOT_AN_OPTION, _INSTEAD
         )
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         if "delay" in given and "at" in given:
@@ -50,7 +58,9 @@ class DispatchRequest:
         if isinstance(given.get("delay"), datetime):
             raise UsageError("delay must be a length of time; for a datetime use at=")
         self.connection = given.get("connection")
-        self.unique = bool(given.get("unique"))
+        self._rules = rules = (definition.scheduling if definition else Scheduling()).given(given)
+        self.unique = bool(rules.unique)
+        self.ordered = rules.order_key is not None
         self.metadata = given.get("metadata", {})
         self._definition = definition
         own = NewJob(checks.handler(handler), "")
@@ -72,17 +82,21 @@ class DispatchRequest:
             queue=checks.queue(given.get("queue", own.queue)),
             priority=checks.priority(given.get("priority", own.priority)),
             max_attempts=checks.max_attempts(given.get("max_attempts", own.max_attempts)),
-            delay=checks.delay("delay", given.get("delay", 0)),
+            delay=checks.delay("delay", given.get("delay", rules.debounce or 0)),
             at=checks.moment("at", given["at"]) if "at" in given else None,
             tags=labels.tags(given["tags"]) if "tags" in given else (),
             metadata=labels.encode_metadata(given["metadata"]) if "metadata" in given else None,
             after=checks.whole("after (a job id)", given["after"], 2**63) if "after" in given else None,
+            expires=rules.expires,
+            debounce_max=rules.longest_debounce,
             limits=Limits(
                 None if group is None else checks.group(group),
                 own.limits.limit if limit is None else checks.concurrency_limit(limit),
                 checks.cost_units(given.get("cost_units", own.limits.cost)),
             ),
         )
+        job = self._template
+        rules.check_with(delay=job.delay if "delay" in given else None, at=job.at, after=job.after)
 
     @property
     def after(self) -> int | None:
@@ -91,7 +105,7 @@ class DispatchRequest:
     @property
     def atomic(self) -> bool:
         """Whether one job takes several statements."""
-        return self.unique or bool(self._template.tags)
+        return self.unique or self.ordered or bool(self._template.tags or self._template.expires)
 
     def labelled(self) -> labels.Metadata:
         """A copy of the metadata, for the app's hooks to add to."""
@@ -105,24 +119,38 @@ class DispatchRequest:
     def prepare(self, payload: Mapping[str, object]) -> Prepared:
         """Check a payload as the worker will read it."""
         text = payloads.encode(payload)
-        group = self._template.limits.group
+        group, arguments, order_key = self._template.limits.group, {}, self._rules.order_key
         if self._definition:
             arguments = self._definition.parameters.checked(payload, payloads.decode(text))
             if self._computes_group:
                 group = self._definition.group_for(arguments)
-        if not self.unique:
-            return text, group, ()
-        return text, group, unique.keys(self._template.handler, payloads.decode(text), self._definition)
+        return (
+            text,
+            group,
+            self._unique_keys(text, arguments) if self.unique else (),
+            scheduling.key_for("order_key", order_key, arguments) if order_key else None,
+        )
+
+    def _unique_keys(self, text: str, arguments: Arguments) -> tuple[str, ...]:
+        handler, key = self._template.handler, self._rules.unique
+        if isinstance(key, bool):
+            return unique.keys(handler, payloads.decode(text), self._definition)
+        if (name := scheduling.key_for("unique", key, arguments)) is not None:
+            return unique.named_keys(handler, name, self._definition)
+        if self._rules.debounce is not None:
+            raise UsageError(f"debounce needs a key, and the function in unique= of {handler} returned None")
+        return ()
 
     def recurring_row(self, payload: Mapping[str, object]) -> NewJob:
-        if self.unique or self.after or self.connection is not None:
+        own_unique = self._definition.scheduling.unique if self._definition else False
+        if (self.unique and self._rules.unique != own_unique) or self.after or self.connection is not None:
             raise UsageError('a scheduled job takes no unique, after or connection; see overlap="skip"')
         if self._template.at:
             raise UsageError("a scheduled job takes no at=; its schedule says when it is due")
         return self.row(self.prepare(payload), None)
 
     def row(self, prepared: Prepared, after: int | None) -> NewJob:
-        text, group, keys = prepared
+        text, group, keys, order_key = prepared
         job, limits = self._template, self._template.limits
         if group != limits.group:
             limits = replace(limits, group=group)
@@ -141,4 +169,7 @@ class DispatchRequest:
             at=job.at,
             tags=job.tags,
             metadata=job.metadata,
+            expires=job.expires,
+            order_key=order_key,
+            debounce_max=job.debounce_max,
         )

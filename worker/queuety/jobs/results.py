@@ -139,7 +139,7 @@ def _outcome(job_id: int, ending: Ending | None) -> str | Exception | None:
     if ending.status == JobStatus.COMPLETED:
         return ending.result
     if ending.status == JobStatus.CANCELLED:
-        return JobCancelled(f"job {job_id} was cancelled")
+        return JobCancelled(f"job {job_id} was cancelled{f': {ending.error}' if ending.error else ''}")
     return JobFailed(f"job {job_id} was buried: {ending.error}")
 
 

@@ -21,5 +21,10 @@ def keys(handler: str, payload: Payload, definition: Definition | None) -> tuple
     return tuple(dict.fromkeys(found))
 
 
-def _key(handler: str, payload: Payload) -> str:
+def named_keys(handler: str, key: str, definition: Definition | None) -> tuple[str, ...]:
+    """For `unique="key"`. No payload is a string, so these never equal the others."""
+    return tuple(_key(name, key) for name in (definition.names if definition else (handler,)))
+
+
+def _key(handler: str, payload: Payload | str) -> str:
     return hashlib.sha256(json.dumps([fold(handler), payload], sort_keys=True).encode()).hexdigest()

@@ -65,6 +65,7 @@ class Admission:
         self.refusals: set[Reason] = set()
         self.reopens_in = math.inf  # the soonest that a closed handler's lanes open
         self.busy_gates: dict[str, str] = {}  # those that another transaction holds, by folded name
+        self.met_expired = False
         self._met_unknown = False
         self._db = db
         self._types = types
@@ -75,7 +76,7 @@ class Admission:
 
     @property
     def has_passed_over(self) -> bool:
-        return bool(self.refusals or self.busy_gates or self._met_unknown)
+        return bool(self.refusals or self.busy_gates or self._met_unknown or self.met_expired)
 
     def open_type(self, queue: str, handler: str, group: str | None) -> JobType | None:
         """The job of a lane, unless it is unknown here, or closed, or has been refused."""
@@ -85,6 +86,11 @@ class Admission:
             self._note(closure.reason, closure.seconds_left)
             return None
         return None if kind in self._refused else kind
+
+    def takes_turns(self, head: Head) -> bool:
+        """Whether this row's job is a fair one that may start here."""
+        kind = self._types.get(fold(head.handler))
+        return bool(kind and kind.definition.fair and self.open_type(head.queue, head.handler, None))
 
     def room(self, head: Head) -> float:
         """How many jobs of this row's lane seem to be able to start. It takes no lock."""
@@ -106,7 +112,7 @@ class Admission:
         rooms: dict[tuple[str, Limits], float] = {}
         passed = Counter[str | None]()
         worthy = []
-        for head in heads:
+        for head in filter(self._is_live, heads):
             if (lane := (head.handler, head.limits)) not in rooms:
                 rooms[lane] = self.room(head)
             if passed[head.limits.group or head.handler] < rooms[lane]:
@@ -125,7 +131,7 @@ class Admission:
         wanted = {}
         for row in rows:
             head = row.head
-            if kind := self.open_type(head.queue, head.handler, head.limits.group):
+            if self._is_live(head) and (kind := self.open_type(head.queue, head.handler, head.limits.group)):
                 wanted[head.id] = kind, row, kind.limits_of(head)
         shared = self._count(heads[0].queue, list(wanted.values()), patient)
         grants = []
@@ -152,6 +158,10 @@ class Admission:
         """For a worker that has found nothing else to do."""
         gates.hold(self._db, next(iter(self.busy_gates.values())))
         self.busy_gates.clear()
+
+    def _is_live(self, head: Head) -> bool:
+        self.met_expired |= head.expired
+        return not head.expired
 
     def _gates(self, kind: JobType, head: Head, limits: Limits) -> list[str]:
         own = self.concurrency.gates_of(head.queue, limits)
@@ -186,7 +196,7 @@ class Admission:
         if kind in self._refused or (self.busy_gates and not self._holds(kind, head, limits)):
             return None
         gated = bool(self.concurrency.gates_of(head.queue, limits))
-        if gated and (reason := self.concurrency.refusal(head, limits)):
+        if gated and (reason := self.concurrency.refusal(head, limits, fair=kind.definition.fair)):
             self._note(reason)
             return None
         if not fits_company(row.max_neighbours, self.company):

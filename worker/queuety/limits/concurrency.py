@@ -6,6 +6,7 @@ from queuety.models import Budgets, Limits, Reason, Usage, fold
 from queuety.policy import admission
 from queuety.policy.admission import Shared
 from queuety.storage import gates
+from queuety.storage.gates import FirstInLine
 from queuety.storage.lanes import Head
 from queuety.storage.session import Session
 
@@ -22,12 +23,19 @@ class ConcurrencyLimiter:
         self._jobs: dict[str, int] = {}
         self._cost: dict[str, int] = {}
         self._queue_cost = 0
-        self._turns: dict[str, tuple[int, int, int]] = {}
+        self._turns: dict[str, FirstInLine] = {}
 
     def gates_of(self, queue: str, limits: Limits) -> list[str]:
         """The same for every row of a lane."""
         found = [gates.for_queue(queue)] if fold(queue) in self._budgets.queues else []
         return [*found, gates.for_group(limits.group)] if limits.group else found
+
+    def limits_nothing(self, queue: str, limits: Limits) -> bool:
+        """Whether any number of this lane's jobs may run at once."""
+        budgets = self._budgets
+        return not (
+            limits.limit or fold(queue) in budgets.queues or fold(limits.group or "") in budgets.groups
+        )
 
     def shut(self, queue: str, limits: Limits) -> Reason | None:
         """Why a gate of this job has refused an earlier one."""
@@ -58,7 +66,7 @@ class ConcurrencyLimiter:
             budgeted.append(gates.for_queue(fold(queue)))
         self._turns = gates.turns(self._db, budgeted) if budgeted else {}
 
-    def refusal(self, job: Head, limits: Limits) -> Reason | None:
+    def refusal(self, job: Head, limits: Limits, *, fair: bool) -> Reason | None:
         """The exact answer, for a job whose queue and group have been counted."""
         if reason := self.shut(job.queue, limits):
             return reason
@@ -76,7 +84,7 @@ class ConcurrencyLimiter:
                 continue
             # The turn is kept in the database, for workers that cannot see this job from where they look.
             turn = self._turns.get(gate)
-            if turn and (job.priority, *turn[1:]) < (turn[0], *job.position):
+            if turn and _goes_first(turn, job, limits, fair=fair):
                 return Reason.BUDGET
             if exhausted is shared:
                 gates.wait_for_turn(self._db, gate, job.id)
@@ -90,8 +98,17 @@ class ConcurrencyLimiter:
             self._jobs[group] += 1
             self._cost[group] += limits.cost
         if self._turns:
-            self._turns = {gate: turn for gate, turn in self._turns.items() if turn[2] != job.id}
+            self._turns = {gate: turn for gate, turn in self._turns.items() if turn.id != job.id}
 
     def _refuse(self, gate: str, reason: Reason) -> Reason:
         self._shut[gate] = reason
         return reason
+
+
+def _goes_first(waiting: FirstInLine, job: Head, limits: Limits, *, fair: bool) -> bool:
+    """Age gives no right among fair jobs. One only stands back for a dearer job, which it could starve."""
+    if waiting.priority != job.priority:
+        return waiting.priority > job.priority
+    if fair:
+        return waiting.id != job.id and waiting.cost > limits.cost
+    return waiting.position < job.position

@@ -7,6 +7,7 @@ import time
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.maintenance.batches import BatchBreaker
 from queuety.maintenance.crashes import CrashHandler
+from queuety.maintenance.expiry import Expirer
 from queuety.maintenance.heartbeat import Heartbeat
 from queuety.maintenance.orphans import OrphanReturner
 from queuety.maintenance.pool_sizing import PoolSizer
@@ -16,7 +17,7 @@ from queuety.maintenance.recovery import Recoverer
 from queuety.maintenance.retention import cleaners
 from queuety.maintenance.schedules import Scheduler
 from queuety.maintenance.services import Service
-from queuety.maintenance.waiters import DependantReleaser, LockReleaser
+from queuety.maintenance.waiters import DependantReleaser, LockReleaser, OrderKeyReleaser
 from queuety.storage import gates, migrations, workers
 from queuety.storage.outage import Outage
 from queuety.storage.php import site as php_site
@@ -123,7 +124,14 @@ class Maintainer:
 def _services(context: WorkerContext) -> tuple[list[Service], list[Service]]:
     """Those that run before the first claim, and those that run from then on."""
     options = context.options
-    enabling = [ProfileReader(context), DependantReleaser(context), LockReleaser(context)]
+    order_keys = OrderKeyReleaser(context)
+    enabling = [
+        ProfileReader(context),
+        Expirer(context),
+        DependantReleaser(context),
+        LockReleaser(context),
+        order_keys,
+    ]
     recoverer, scheduler = Recoverer(context), Scheduler(context)
     if options.mode is Mode.ONCE:
         return enabling, enabling
@@ -133,4 +141,4 @@ def _services(context: WorkerContext) -> tuple[list[Service], list[Service]]:
         return [recoverer, *enabling, scheduler, *cleaners(context)], continual
     opening = [recoverer, *enabling, scheduler]
     sizing = [PoolSizer(context)] if options.least < options.most else []
-    return opening, [*opening, *cleaners(context), *sizing, QueueWatcher(context)]
+    return opening, [*opening, *cleaners(context), *sizing, QueueWatcher(context, order_keys)]

@@ -3,6 +3,7 @@
 import time
 
 from queuety.maintenance.services import Service
+from queuety.maintenance.waiters import OrderKeyReleaser
 from queuety.models import fold
 from queuety.policy.backoff import rest_after, watch_pause
 from queuety.storage import workers
@@ -17,8 +18,9 @@ _COUNT_POOLS_SECONDS = 5
 class QueueWatcher(Service):
     interval = 0.025
 
-    def __init__(self, context: WorkerContext) -> None:
+    def __init__(self, context: WorkerContext, order_keys: OrderKeyReleaser) -> None:
         self._context = context
+        self._order_keys = order_keys
         self._queues = QueueScanner(context)
         self._served = set(map(fold, context.options.queues))
         self._last: Readiness | None = None
@@ -32,6 +34,9 @@ class QueueWatcher(Service):
             shared.flags.quiet_until, self._last, self._active_at = 0, None, began
             return
         found = self._context.database.run(self._read)
+        if found.has_marked_waiters:
+            self._order_keys.release_marked()
+            found = self._context.database.run(self._read)
         now = time.monotonic()
         if any(found.ready):
             # What is ready may be blocked. Workers then poll ever more slowly, until something changes.

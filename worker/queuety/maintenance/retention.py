@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from queuety.maintenance.services import Service
 from queuety.models import fold
-from queuety.storage import abandoned, retention, schedules
+from queuety.storage import abandoned, retention, schedules, turns
 from queuety.storage.retention import Sweeper
 from queuety.worker.context import WorkerContext
 from queuety.workflows import progress
@@ -30,6 +30,7 @@ def cleaners(context: WorkerContext) -> list[Service]:
         Cleaner(Sweeper(database, retention.orphaned_tags).step, _DAY),
         Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
+        Cleaner(lambda: database.run(turns.forget_old), _DAY),
         Cleaner(Sweeper(database, progress.fail_broken_runs).step),
     ]
     # An app with no jobs has lost none.

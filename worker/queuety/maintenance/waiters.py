@@ -1,8 +1,8 @@
-"""Moving on the jobs that wait for another job or for a lock, where no settlement has done so."""
+"""Moving on the jobs that wait for another job, a lock or an order key, where no settlement has done so."""
 
 from queuety.maintenance.services import Service
 from queuety.settlement import cancel_dependants
-from queuety.storage import dependants, locks
+from queuety.storage import dependants, locks, order_keys
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 
@@ -37,3 +37,26 @@ class LockReleaser(Service):
             return locks.wake_forgotten(db, self._after)
 
         self._after = self._database.transact(release)
+
+
+class OrderKeyReleaser(Service):
+    interval = 0.5
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._database = context.database
+        self._after_id = 0
+        self._after_key: int | None = None
+
+    def step(self) -> bool:
+        more = self.release_marked()
+        keys, self._after_key = self._database.run(lambda db: order_keys.stalled(db, self._after_key))
+        if keys:
+            self._database.transact(lambda db: order_keys.advance(db, keys))
+        return more or (bool(keys) and self._after_key is not None)
+
+    def release_marked(self) -> bool:
+        """For jobs that were dispatched in a caller's transaction. Returns whether there is another page."""
+        if waiters := self._database.run(lambda db: order_keys.marked(db, self._after_id)):
+            self._database.transact(lambda db: order_keys.advance_marked(db, waiters))
+        self._after_id = max(waiters) if len(waiters) == order_keys.PAGE else 0
+        return bool(self._after_id)

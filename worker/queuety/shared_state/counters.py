@@ -8,7 +8,7 @@ from operator import add
 
 from queuety.models import Outcome, Reason
 
-OUTCOMES = (Outcome.COMPLETED, Outcome.SKIPPED, Outcome.FAILED, Outcome.BURIED, Outcome.CANCELLED)
+OUTCOMES = tuple(outcome for outcome in Outcome if outcome is not Outcome.DEFERRED)
 REASONS = tuple(Reason)
 BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 

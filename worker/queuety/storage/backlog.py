@@ -1,12 +1,15 @@
 """Readings of the backlog, by lane, at a cost that does not grow with it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from queuety.errors import SchemaError
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
-from queuety.storage import dependants, gates, history, lane_counts, lanes, published, schedules
+from queuety.storage import dependants, gates, history, lane_counts, lanes, order_keys, published, schedules
+from queuety.storage.lane_counts import LaneCounter, Stretch
 from queuety.storage.lanes import Position
+from queuety.storage.server_errors import Denied
 from queuety.storage.session import PRECISELY_NOW, Session, later
 from queuety.storage.statuses import PROCESSING
 
@@ -17,6 +20,8 @@ _EXACT = 500
 _PAGE_ROWS = 200
 _MOST_PAGES = 50
 _NEWEST = 32
+
+_Key = tuple[int, str, str]  # of a lane in one queue
 
 
 class BacklogReader:
@@ -38,15 +43,23 @@ class BacklogReader:
         self._stale_timeout = stale_timeout
         self._profiles: dict[str, tuple[float, Profile]] = {}
         self._cursors: dict[tuple[str, int], Lane | None] = {}
+        self._sifted_to: dict[tuple[str, _Key], Position] = {}  # in lanes that begin with many expired rows
         self._dependants_below: int | None = None
+        self._marked_after = 0
+        self._keys_after: int | None = None
 
     def read(self, db: Session) -> Backlog:
-        ready = tuple(lane for queue in self._served for lane in self._lanes(db, queue))
+        try:
+            ready = self._ready(LaneCounter(db, version_1=False))
+            in_order = self._next_in_order(db)
+        except SchemaError:
+            ready, in_order = self._ready(LaneCounter(db, version_1=True)), []
+        served = set(map(fold, self._served))
+        ready += tuple(lane for lane in in_order or () if lane.ready and fold(lane.queue) in served)
         claimed = running(db, self._stale_timeout)
         overdue, below = dependants.overdue(db, self._dependants_below)
         if not overdue:
             self._dependants_below = below
-        served = set(map(fold, self._served))
         closures = gates.closures(db) if ready else Closures()
         return Backlog(
             queues=self._served,
@@ -57,6 +70,7 @@ class BacklogReader:
             paces=gates.paces(db) if ready else {},
             profiles=self._profiles_of(db, {fold(lane.handler) for lane in ready}),
             chores_due=bool(overdue)
+            or in_order is None
             or self._recovers(db, [job for job in claimed if job.abandoned and fold(job.queue) in served]),
             schedules_due=schedules.due_in(db, self._served),
         )
@@ -68,41 +82,70 @@ class BacklogReader:
         known = published.handlers(db)
         return not known or any(fold(job.handler) in known for job in abandoned)
 
-    def _lanes(self, db: Session, queue: str) -> list[Lane]:
-        front = lane_counts.front(db, queue, _EXACT, php_workers=self._php_workers)
+    def _next_in_order(self, db: Session) -> list[Lane] | None:
+        """It stays on a page of keys until none of them waits for a worker."""
+        try:
+            marked = order_keys.marked(db, self._marked_after)
+            stalled, following = order_keys.stalled(db, self._keys_after, lane_counts.EXPIRED_HOLDER)
+        except Denied:  # a login that was set up before there were order keys
+            return []
+        keys = {*marked.values(), *stalled}
+        found = lane_counts.next_in_order(db, keys) if keys else []
+        served = set(map(fold, self._served))
+        if found is not None and not any(lane.ready and fold(lane.queue) in served for lane in found):
+            self._marked_after = max(marked) if len(marked) == order_keys.PAGE else 0
+            self._keys_after = following
+        return found
+
+    def _ready(self, counter: LaneCounter) -> tuple[Lane, ...]:
+        sifted_to, self._sifted_to = self._sifted_to, {}
+        return tuple(
+            lane for queue in self._served for lane in self._lanes(counter, queue, sifted_to) if lane.ready
+        )
+
+    def _lanes(
+        self, counter: LaneCounter, queue: str, sifted_to: Mapping[tuple[str, _Key], Position]
+    ) -> list[Lane]:
+        front = counter.front(queue, _EXACT, php_workers=self._php_workers)
         found = {_key(priority, lane): lane for priority, lane in front.lanes}
-        if sum(lane.ready for _, lane in front.lanes) < _EXACT:
+        if front.rows < _EXACT:
             return list(found.values())
         walked: dict[_Key, Lane] = {}
-        cut: list[_Key] = []
+        cut: dict[_Key, bool] = {}  # whether it has expired rows
         unseen: dict[_Key, Lane] = {}
         # The front holds all the ready rows of each priority above its last.
         for priority in range(min(front.starts), min(Priority) - 1, -1):
-            for lane, whole in self._walk(db, queue, priority, front.starts.get(priority)):
-                walked[key := _key(priority, lane)] = lane
+            for stretch, whole in self._walk(counter, queue, priority, front.starts.get(priority)):
+                walked[key := _key(priority, stretch.lane)] = stretch.lane
                 if not whole:
-                    cut.append(key)
-            if self._cursors[queue, priority]:
-                for head in lanes.newest(db, queue, priority, _NEWEST):
-                    lane = Lane(queue, head.handler, 1, 0, True, head.limits, head.checked)
-                    unseen[_key(priority, lane)] = lane
+                    cut[key] = stretch.lane.ready < stretch.due
+            if self._cursors[queue, priority] or any(cut.values()):
+                unseen |= {_key(priority, lane): lane for lane in counter.newest(queue, priority, _NEWEST)}
         share = max(CAP // max(len(cut), 1), _PAGE_ROWS)
-        for key in cut:
+        for key, has_expired_rows in cut.items():
             start = front.starts.get(priority := key[0])
-            walked[key] = lane_counts.recounted(db, walked[key], priority, start=start, cap=share)
-        return list((unseen | found | walked).values())
+            if not has_expired_rows:
+                walked[key] = counter.recounted(walked[key], priority, start=start, cap=share)
+                continue
+            # Each reading goes further past the expired rows, and stays where it has found others.
+            start = sifted_to.get((queue, key), start)
+            walked[key], last = counter.sifted(walked[key], priority, start=start, cap=share)
+            if onwards := start if walked[key].ready else last:
+                self._sifted_to[queue, key] = onwards
+        counted = {key: lane for key, lane in (found | walked).items() if lane.ready}
+        return list((unseen | counted).values())
 
     def _walk(
-        self, db: Session, queue: str, priority: int, start: Position | None
-    ) -> Iterator[tuple[Lane, bool]]:
-        """Each lane with ready rows, and whether the page held all of them."""
+        self, counter: LaneCounter, queue: str, priority: int, start: Position | None
+    ) -> Iterator[tuple[Stretch, bool]]:
+        """Each lane with rows that are due, and whether the page held all of them."""
         cursor = self._cursors.get((queue, priority))
         for _ in range(_MOST_PAGES):
-            page = lane_counts.page(db, queue, priority, start=start, after=cursor, count=_PAGE_ROWS)
+            page = counter.page(queue, priority, start=start, after=cursor, count=_PAGE_ROWS)
             full = sum(stretch.rows for stretch in page) == _PAGE_ROWS
             for stretch in page:
-                if ready := stretch.lane.ready:
-                    yield stretch.lane, not (full and stretch is page[-1] and ready == stretch.rows)
+                if stretch.due:
+                    yield stretch, not (full and stretch is page[-1] and stretch.due == stretch.rows)
             cursor = page[-1].lane if full else None
             if cursor is None:
                 break
@@ -114,9 +157,6 @@ class BacklogReader:
         fresh = history.profiles(db, handlers - self._profiles.keys(), self._profile_window)
         self._profiles |= {name: (now + self._profile_ttl, profile) for name, profile in fresh.items()}
         return {name: profile for name, (_, profile) in self._profiles.items()}
-
-
-_Key = tuple[int, str, str]
 
 
 def _key(priority: int, lane: Lane) -> _Key:

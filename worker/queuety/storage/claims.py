@@ -97,6 +97,7 @@ class Held(Struct, frozen=True):
     watched: bool  # some webhook is registered
     may_be_awaited: bool
     may_have_locks: bool
+    order_key: str | None  # in hex
 
 
 def lock_next(db: Session, queue: str, count: int, start: Start | None) -> list[Candidate]:
@@ -187,7 +188,8 @@ def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
         "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
         f" batch_id, (SELECT 1 FROM {db.tables.webhooks} LIMIT 1),"
         f" (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on {span} LIMIT 1),"
-        f" (SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {span} LIMIT 1)"
+        f" (SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {span} LIMIT 1),"
+        " HEX(order_key)"
     )
     rows = db.rows(
         f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
@@ -220,10 +222,11 @@ def bury(db: Session, ids: Collection[int], message: str) -> None:
     )
 
 
-def cancel(db: Session, ids: Collection[int]) -> None:
+def cancel(db: Session, ids: Collection[int], reason: str | None) -> None:
     db.defer(
         f"UPDATE {db.tables.jobs} SET status = {FAILED}, completed_at = {NOW}, failed_at = {NOW},"
-        f" error_message = NULL, {_UNCLAIMED} WHERE id IN ({id_list(ids)})"
+        f" error_message = %s, expires_at = NULL, {_UNCLAIMED} WHERE id IN ({id_list(ids)})",
+        (reason,),
     )
 
 

@@ -5,10 +5,11 @@ All of it is JSON in the job's row, and so goes with that. Tags are also in a ta
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from queuety.errors import SchemaError
 from queuety.storage.claims import MAX_READ_BYTES, OURS
-from queuety.storage.session import Session, by_ids, id_list, marks
+from queuety.storage.session import Session, by_ids, id_list, in_utc, marks
 from queuety.storage.statuses import PENDING, PROCESSING, STATUS
 
 _BYTES_PER_UPDATE = 256 * 1024
@@ -21,6 +22,9 @@ class Details:
     metadata: str | None = None
     progress: str | None = None
     result: str | None = None
+    expires_at: datetime | None = None
+    order_key: str | None = None
+    debounce_until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +37,14 @@ class Ending:
 def read(db: Session, ids: Collection[int], *, brief: bool) -> dict[int, Details]:
     """`brief` leaves out the payload and the result."""
     payload, result = ("NULL", "NULL") if brief else (f"LEFT(payload, {MAX_READ_BYTES})", "result")
+    scheduling = "expires_at, CONVERT(order_key USING utf8mb4), debounce_until"
 
     def select(more: str) -> dict[int, Details]:
         rows = db.rows(f"SELECT id, {payload}{more} FROM {by_ids(db.tables.jobs, ids)}")
-        return {job_id: Details(*rest) for job_id, *rest in rows}
+        return {job_id: Details(*map(in_utc, rest)) for job_id, *rest in rows}
 
     try:
-        return select(f", tags, metadata, progress, {result}") if ids else {}
+        return select(f", tags, metadata, progress, {result}, {scheduling}") if ids else {}
     except SchemaError:  # tables of version 1
         return select("")
 

@@ -5,6 +5,7 @@ Groups, budgets, rates, throttles and locks all pass through here, which makes t
 
 import hashlib
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from queuety.models import Closure, Closures, Pace, Reason, Usage, fold
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, later, marks, seconds_between
@@ -12,6 +13,16 @@ from queuety.storage.statuses import PENDING, PROCESSING
 
 _TURN_SECONDS = 5
 _TOUCH = f"touched_at = IF(touched_at < {NOW} - INTERVAL 30 SECOND, {NOW}, touched_at)"
+
+
+@dataclass(frozen=True, slots=True)
+class FirstInLine:
+    """A job that waits for room in a budget."""
+
+    id: int
+    priority: int
+    position: tuple[int, int]
+    cost: int
 
 
 def for_group(group: str) -> str:
@@ -169,15 +180,18 @@ def usages(db: Session, queue: str, groups: Sequence[str]) -> list[Usage]:
     return [found.get(number, idle) for number in range(1, len(groups) + 1)]
 
 
-def turns(db: Session, gates: Sequence[str]) -> dict[str, tuple[int, int, int]]:
-    """For each of the gates where a job waits for its turn, that job's priority and position."""
+def turns(db: Session, gates: Sequence[str]) -> dict[str, FirstInLine]:
+    """For each of the gates where a job waits for its turn."""
     rows = db.rows(
-        f"SELECT FIELD(g.name, {marks(gates)}), j.priority, j.available_at + 0, j.id FROM {db.tables.gates} g"
-        f" STRAIGHT_JOIN {db.tables.jobs} j ON j.id = g.turn_job"
+        f"SELECT FIELD(g.name, {marks(gates)}), j.priority, j.available_at + 0, j.id, j.cost_units"
+        f" FROM {db.tables.gates} g STRAIGHT_JOIN {db.tables.jobs} j ON j.id = g.turn_job"
         f" WHERE g.name IN ({marks(gates)}) AND g.turn_until > {PRECISELY_NOW} AND j.status = {PENDING}",
         [*gates, *gates],
     )
-    return {gates[n - 1]: (priority, int(ready_at), job_id) for n, priority, ready_at, job_id in rows}
+    return {
+        gates[n - 1]: FirstInLine(job_id, priority, (int(ready_at), job_id), cost)
+        for n, priority, ready_at, job_id, cost in rows
+    }
 
 
 def wait_for_turn(db: Session, gate: str, job_id: int) -> None:

@@ -17,8 +17,12 @@ _EVENTS = {
     Outcome.BURIED: "buried",
     Outcome.DEFERRED: "retried",
     Outcome.CANCELLED: "debug",  # and so is this, under the one event that nothing counts
+    Outcome.EXPIRED: "debug",
 }
-_CONTEXTS = {Outcome.SKIPPED: """'{"skipped": true}'""", Outcome.CANCELLED: """'{"cancelled": true}'"""}
+_CONTEXTS = {
+    outcome: f"""'{{"{outcome}": true}}'"""
+    for outcome in (Outcome.SKIPPED, Outcome.CANCELLED, Outcome.EXPIRED)
+}
 
 
 class Entry(Struct, frozen=True):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from queuety.models import PHP_INTERNAL_PREFIX, Limits
+from queuety.storage.expiries import has_expired
 from queuety.storage.session import NOW, PRECISELY_NOW, Args, Session, packed, unpack
 from queuety.storage.statuses import COMPLETED, PENDING
 
@@ -23,8 +24,11 @@ NOT_PHPS_OWN = f"workflow_id IS NULL AND LEFT(handler, {len(PHP_INTERNAL_PREFIX)
 
 HEAD = (
     "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked,"
-    " j.run_alone OR j.run_id IS NOT NULL OR j.attempts + 1 >= j.max_attempts, j.available_at + 0"
+    " j.run_alone OR j.run_id IS NOT NULL OR j.attempts + 1 >= j.max_attempts, j.available_at + 0,"
+    f" {has_expired()}, j.debounce_until <= {PRECISELY_NOW}"
 )
+
+_MOST_HANDLERS = 200
 
 # A place in the order of one priority: `available_at` as the number YYYYMMDDhhmmss, and an id.
 Position = tuple[int, int]
@@ -80,12 +84,16 @@ class Head(Struct, frozen=True):
     checked: bool
     alone: bool  # not to be claimed in a batch
     ready_at: int
+    expired: bool = False  # it is never claimed, and maintenance is about to cancel it
+    past_debounce_max: bool | None = None  # None for a job that is not debounced
 
     @classmethod
     def of(cls, queue: str, row: Sequence[Any]) -> "Head":
-        job_id, priority, handler, group, limit, cost, checked, alone, ready_at = row[:9]
-        limits = Limits(group, limit, cost)
-        return cls(queue, job_id, priority, handler, limits, bool(checked), bool(alone), int(ready_at))
+        job_id, priority, handler, group, limit, cost, checked, alone, ready_at, expired, past = row[:11]
+        return cls(
+            *(queue, job_id, priority, handler, Limits(group, limit, cost), bool(checked), bool(alone)),
+            *(int(ready_at), bool(expired), None if past is None else bool(past)),
+        )
 
     @property
     def position(self) -> Position:
@@ -94,11 +102,12 @@ class Head(Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    """The place just past a lane, or past all the lanes of a handler."""
+    """The place just past a lane, or past or before all the lanes of a handler."""
 
     handler: str
     group: str | None = None
     whole_handler: bool = False
+    before_handler: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +117,7 @@ class Stretch:
     head: Head
     rows: int
     ready: int
+    is_cut: bool = False  # the page ends with it, so the lane may have more
 
 
 def first(db: Session, queue: str, count: int, start: Start | None = None) -> list[Head]:
@@ -121,7 +131,11 @@ def first(db: Session, queue: str, count: int, start: Start | None = None) -> li
 
 
 def front_of(db: Session, lane: Head, condition: str, count: int) -> tuple[str, Args]:
-    """A FROM clause, with all that follows it, for the first ready rows of this row's lane and priority."""
+    """A FROM clause, with all that follows it, for the first ready rows of this row's lane and priority.
+
+    If this row has expired, so may a million behind it. The lane is then read from its end.
+    """
+    order = "available_at DESC, id DESC" if lane.expired else "available_at, id"
     return (
         f"FROM {db.tables.jobs} j FORCE INDEX (idx_lane)"
         f" WHERE queue = %s AND status = {PENDING} AND priority = {lane.priority:d} AND handler = %s"
@@ -129,7 +143,7 @@ def front_of(db: Session, lane: Head, condition: str, count: int) -> tuple[str, 
         # The index also takes "é" for "e".
         " AND LOWER(handler) = LOWER(%s) COLLATE utf8mb4_bin"
         # Naming the group here too would make the server sort.
-        f" ORDER BY available_at, id LIMIT {count:d}",
+        f" ORDER BY {order} LIMIT {count:d}",
         (lane.queue, lane.handler, lane.limits.group, lane.handler),
     )
 
@@ -173,13 +187,44 @@ def page(db: Session, queue: str, priority: int, after: Cursor | None, count: in
         " ORDER BY j.handler, j.concurrency_group",
         (queue, *args),
     )
-    return [Stretch(Head.of(queue, row), row[9], int(row[10])) for row in rows]
+    full = sum(row[-2] for row in rows) == count
+    return [Stretch(Head.of(queue, row), row[-2], int(row[-1]), full and row is rows[-1]) for row in rows]
+
+
+def handlers(db: Session, queue: str, priority: int) -> list[str]:
+    """Those that have pending rows, by one index seek each.
+
+    From the end, since a lane starts with the dead entries of jobs that have run.
+    """
+    found: list[str] = []
+    while len(found) < _MOST_HANDLERS and (
+        rows := db.rows(
+            f"SELECT handler, attempts FROM {db.tables.jobs} FORCE INDEX (idx_lane) WHERE queue = %s"
+            f" AND status = {PENDING} AND priority = {priority:d} {'AND handler < %s' if found else ''}"
+            " ORDER BY handler DESC LIMIT 1",
+            (queue, *found[-1:]),
+        )
+    ):
+        found.append(rows[0][0])
+    return found
+
+
+def first_ids(db: Session, queue: str, count: int) -> list[int]:
+    """As `first`, and also in tables of version 1."""
+    rows = db.rows(
+        f"SELECT id FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
+        f" WHERE queue = %s AND {READY} AND {startable(db)} ORDER BY {IN_ORDER} LIMIT {count:d}",
+        (queue,),
+    )
+    return [job_id for (job_id,) in rows]
 
 
 def past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
     # Spelt with OR: the server scans for a row comparison.
     if cursor is None:
         return "", ()
+    if cursor.before_handler:
+        return "AND handler >= %s", (cursor.handler,)
     if cursor.whole_handler:
         return "AND handler > %s", (cursor.handler,)
     if cursor.group is None:

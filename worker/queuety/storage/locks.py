@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from queuety.models import JobStatus, fold
 from queuety.storage import gates
 from queuety.storage.claims import OURS
+from queuety.storage.dependants import PARKED
 from queuety.storage.lock_keys import LockKey
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, marks
 from queuety.storage.statuses import PENDING
@@ -185,12 +186,14 @@ def _wake_oldest(db: Session, stored: str) -> None:
             f"DELETE FROM {db.tables.lock_waiters} WHERE lock_key = %s AND job_id = %s", (stored, job_id)
         )
         if status == JobStatus.PENDING:
-            db.execute(
-                f"UPDATE {db.tables.jobs} SET available_at = LEAST(available_at, {NOW}), not_before = NULL"
-                f" WHERE id = %s AND status = {PENDING}",
-                (job_id,),
-            )
-            return
+            # A debounced dispatch may hold the row. The job then comes back by its own delay.
+            waits = f"id = {job_id:d} AND status = {PENDING} AND available_at < {PARKED}"
+            if db.rows(f"SELECT 1 FROM {db.tables.jobs} WHERE {waits} FOR UPDATE SKIP LOCKED"):
+                db.execute(
+                    f"UPDATE {db.tables.jobs} SET available_at = LEAST(available_at, {NOW}),"
+                    f" not_before = NULL WHERE {waits}"
+                )
+                return
 
 
 def stop_waiting(db: Session, waiters: Sequence[tuple[Holder, int]]) -> None:

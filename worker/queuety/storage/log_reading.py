@@ -6,12 +6,13 @@ from datetime import datetime
 
 from queuety.storage.session import Args, Session, all_given, id_list, in_utc
 
-OUTCOMES = ("completed", "skipped", "failed", "buried", "retried", "cancelled")
+OUTCOMES = ("completed", "skipped", "failed", "buried", "retried", "cancelled", "expired")
 MOST_ROWS_SUMMED = 1_000_000
 
 _OUTCOME = (
     "CASE WHEN event = 'completed' AND context LIKE '%%\"skipped\"%%' THEN 'skipped'"
-    " WHEN event = 'debug' AND context LIKE '%%\"cancelled\"%%' THEN 'cancelled' ELSE event END"
+    " WHEN event = 'debug' AND context LIKE '%%\"cancelled\"%%' THEN 'cancelled'"
+    " WHEN event = 'debug' AND context LIKE '%%\"expired\"%%' THEN 'expired' ELSE event END"
 )
 
 

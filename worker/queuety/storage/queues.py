@@ -35,6 +35,7 @@ def paused(db: Session) -> frozenset[str]:
 class Readiness:
     ready: list[bool]  # for each queue, whether it has a row that is due
     last_id: int  # of all jobs: it rises with a dispatch
+    has_marked_waiters: bool  # some job with an order key may be due for its turn
 
 
 def collation(db: Session) -> str:
@@ -50,14 +51,15 @@ def readiness(db: Session, served: Sequence[str], collated: str) -> Readiness:
         f"(SELECT available_at {pending} AND priority = {priority} ORDER BY available_at LIMIT 1) <= {NOW}"
         for priority in range(4)
     )
-    numbers, last_id = db.rows(
-        f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs})"
+    numbers, last_id, marked = db.rows(
+        f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs}),"
+        f" (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_marked) WHERE marked = 1 LIMIT 1)"
         f" FROM JSON_TABLE(%s, '$[*]' COLUMNS (n FOR ORDINALITY, name VARCHAR(64) {collated} PATH '$')) q"
         f" WHERE IF((SELECT 1 {pending} LIMIT 1), {due}, FALSE)",
         (json.dumps(served),),
     )[0]
     ready = set(unpack(numbers or "[]"))
-    return Readiness([n in ready for n in range(1, len(served) + 1)], last_id or 0)
+    return Readiness([n in ready for n in range(1, len(served) + 1)], last_id or 0, bool(marked))
 
 
 def pause_handler(db: Session, handler: str, queue: str | None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from queuety.models import fold
-from queuety.storage import published, tags, workflows
+from queuety.storage import jobs, published, tags, workflows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
@@ -202,5 +202,5 @@ def _delete(db: Session, table: str, ids: Collection[int], condition: str = "TRU
     if not (ids := [row[0] for row in free]):
         return 0
     if table == db.tables.jobs:
-        tags.remove(db, ids)
+        return jobs.delete(db, ids)
     return db.execute(f"DELETE j FROM {by_ids(table, ids)}")

@@ -33,6 +33,12 @@ def pass_time(db: Session, seconds: float, *, signal_timeouts: bool) -> None:
         f" WHERE status = {PENDING} AND available_at < {PARKED}"
         f" AND {'TRUE' if signal_timeouts else _NO_SIGNAL_TIMEOUT}"
     )
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET expires_at = expires_at {ago}, debounce_until = debounce_until {ago},"
+        f" not_before = IF(available_at = {PARKED}, not_before {ago}, not_before) WHERE status = {PENDING}"
+    )
+    db.execute(f"UPDATE {db.tables.expiries} SET due_at = due_at {ago}")
+    db.execute(f"UPDATE {db.tables.order_keys} SET held_until = held_until {ago}")
     db.execute(f"UPDATE {db.tables.gates} SET closed_until = closed_until {ago}")
     db.execute(f"UPDATE {db.tables.rate_starts} SET expires_at = expires_at {ago}")
     db.execute(f"UPDATE {db.tables.locks} SET expires_at = {whole_second(f'(expires_at {ago})')}")

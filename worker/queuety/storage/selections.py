@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from queuety.models import JobStatus
+from queuety.storage.dependants import PARKED_AT
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import Args, Row, Session, all_given, id_list, in_utc
 from queuety.storage.statuses import BURIED, COMPLETED, FAILED, IS_CANCELLED, PROCESSING, STATUS
@@ -93,8 +94,8 @@ class JobRow:
 
     @property
     def parked(self) -> bool:
-        """Until the job that it runs after has completed."""
-        return bool(self.after and self.available_at.year == 9999)
+        """Until the job that it runs after has completed, or its order key gives it the turn."""
+        return self.available_at == PARKED_AT
 
 
 def latest(db: Session, selection: Selection, count: int, before: int | None = None) -> list[JobRow]:

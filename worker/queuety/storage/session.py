@@ -24,6 +24,16 @@ def later(seconds: float) -> str:
     return f"({PRECISELY_NOW} + INTERVAL {micros(seconds):d} MICROSECOND)"
 
 
+def timestamp(moment: datetime) -> str:
+    """SQL for a moment in UTC."""
+    return f"TIMESTAMP '{moment:%Y-%m-%d %H:%M:%S.%f}'"
+
+
+def binary(text: str | None) -> str:
+    """SQL for the bytes of a text, which survive a caller's connection in any character set."""
+    return "NULL" if text is None else f"X'{text.encode().hex()}'"
+
+
 def whole_second(moment: str) -> str:
     """Rounded down: left to itself MySQL would round to the nearest, and MariaDB down."""
     return f"({moment} - INTERVAL MICROSECOND({moment}) MICROSECOND)"
@@ -100,6 +110,10 @@ class Tables:
     flow_signals: str
     timetable: str
     job_tags: str
+    expiries: str
+    order_keys: str
+    order_waiters: str
+    turns: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -12,3 +12,6 @@ BURIED = f"'{JobStatus.BURIED}'"
 # either program claims that, counts it as buried, retries it in bulk or starts the jobs that wait for it.
 IS_CANCELLED = f"(status = {FAILED} AND completed_at IS NOT NULL)"
 STATUS = f"IF({IS_CANCELLED}, '{JobStatus.CANCELLED}', status)"
+
+# A job that is cancelled or buried while it runs is told within a second, and killed five seconds later.
+STOPPING_SECONDS = 8

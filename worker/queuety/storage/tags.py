@@ -2,15 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
-from queuety.errors import SchemaError
-from queuety.storage.session import Row, Session, by_ids
+from queuety.storage.session import Row, Session, binary, by_ids
 
 _PAGE = 500
 
 
 def add(db: Session, job_ids: Sequence[int], tags: Sequence[str]) -> None:
-    # As hex, so that a tag survives a caller's connection in any character set.
-    values = [f"(X'{tag.encode().hex()}',{job_id:d})" for job_id in job_ids for tag in tags]
+    values = [f"({binary(tag)},{job_id:d})" for job_id in job_ids for tag in tags]
     for start in range(0, len(values), _PAGE):
         db.execute(
             f"INSERT INTO {db.tables.job_tags} (tag, job_id) VALUES {','.join(values[start : start + _PAGE])}"
@@ -18,10 +16,7 @@ def add(db: Session, job_ids: Sequence[int], tags: Sequence[str]) -> None:
 
 
 def remove(db: Session, job_ids: Collection[int]) -> int:
-    try:
-        return db.execute(f"DELETE j FROM {by_ids(db.tables.job_tags, job_ids, 'job_id', 'idx_job')}")
-    except SchemaError:  # tables of version 1
-        return 0
+    return db.execute(f"DELETE j FROM {by_ids(db.tables.job_tags, job_ids, 'job_id', 'idx_job')}")
 
 
 def orphans(db: Session, start: Row | None) -> tuple[set[int], Row | None]:

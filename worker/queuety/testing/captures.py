@@ -27,6 +27,8 @@ class Dispatched:
     after: int | None = None
     tags: tuple[str, ...] = ()
     metadata: Payload = field(default_factory=dict)
+    expires: float | datetime | None = None  # seconds, or a moment in UTC
+    order_key: str | None = None
 
 
 class Captured:
@@ -88,25 +90,27 @@ class _Recorder:
 
     def record_job(self, job: NewJob) -> int:
         jobs = self._captured.jobs
-        job_id = len(jobs) + 1
-        if earlier := next((self._unique[key] for key in job.unique_keys if key in self._unique), None):
+        earlier = next((self._unique[key] for key in job.unique_keys if key in self._unique), None)
+        if earlier and job.debounce_max is None:
             return earlier
+        job_id = earlier or len(jobs) + 1
         self._unique |= dict.fromkeys(job.unique_keys, job_id)
-        payload = payloads.decode(job.payload)
         delay = max(0, (job.at - datetime.now(UTC)).total_seconds()) if job.at else job.delay
-        jobs.append(
+        # A debounced dispatch takes the place of the one before it.
+        jobs[job_id - 1 : job_id] = [
             Dispatched(
-                job_id,
-                job.handler,
-                payload,
-                job.queue,
-                job.priority,
-                delay,
-                job.after,
-                job.tags,
-                payloads.decode(job.metadata or "{}"),
+                *(
+                    job_id,
+                    job.handler,
+                    payloads.decode(job.payload),
+                    job.queue,
+                    job.priority,
+                    delay,
+                    job.after,
+                ),
+                *(job.tags, payloads.decode(job.metadata or "{}"), job.expires, job.order_key),
             )
-        )
+        ]
         return job_id
 
     def record_run(self, workflow: str, state: str) -> int:

@@ -7,10 +7,13 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+from queuety import checks
 from queuety.app import Queuety
 from queuety.errors import NotFound, QueuetyError, UsageError
+from queuety.jobs.definition import Seconds
+from queuety.jobs.insertion import Inserter
 from queuety.models import JobStatus, fold
-from queuety.storage import jobs, migrations, queue_counts, scratch, selections
+from queuety.storage import migrations, queue_counts, scratch, selections
 from queuety.storage.address import Address
 from queuety.storage.database import Database
 from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
@@ -72,6 +75,11 @@ class Sandbox:
         rows = self._database.run(lambda db: selections.latest(db, selection, 2**31))
         return sorted(rows, key=lambda row: row.id)
 
+    def pass_time(self, seconds: Seconds) -> None:
+        """Bring each delay, debounce and expiry this much nearer, and run nothing."""
+        length = checks.seconds("the time to pass", seconds)
+        self._database.transact(lambda db: scratch.pass_time(db, length, signal_timeouts=True))
+
     def share_database(self) -> str:
         """The URL of the queue's database, for the code under test to connect to.
 
@@ -86,7 +94,7 @@ class Sandbox:
             raise NotFound(
                 f"there is no schedule {name}; this app has: {', '.join(self._schedules) or 'none'}"
             )
-        return self._database.run(lambda db: jobs.insert(db, schedule.make_job()))
+        return self._database.transact(lambda db: Inserter().insert(db, schedule.make_job()))
 
     def _work(self, names: list[str], concurrency: int) -> int:
         return self._app.worker(concurrency=concurrency).flush(names or "default")

@@ -28,7 +28,6 @@ def job_type(number: int, job: Definition, registry: Registry) -> JobType:
     gated = _gated_layers(job, registry)
     # A subclass with a `handle` of its own may let a job by without asking.
     certain = takewhile(lambda layer: type(layer).handle is Gated.handle, gated)
-    computed = job.computes_group or job.computes_middleware
     is_async = inspect.iscoroutinefunction(
         getattr(job.target, "handle", None) if job.is_class else job.target
     )
@@ -37,7 +36,7 @@ def job_type(number: int, job: Definition, registry: Registry) -> JobType:
         number,
         job,
         rules=tuple(layer.rule(job.name) for layer in certain),
-        may_batch=not (gated or computed),
+        may_batch=not (gated or job.computes_middleware),
         is_async=is_async,
         needs_thread=wrapped or job.is_step or not is_async,
     )
@@ -53,9 +52,8 @@ def _gated_layers(job: Definition, registry: Registry) -> list[Gated]:
 
 
 def _handler(job: Definition, registry: Registry) -> Handler:
-    return Handler(
-        job.name, job.limits, tuple(layer.pace for layer in _gated_layers(job, registry) if layer.pace)
-    )
+    paces = tuple(layer.pace for layer in _gated_layers(job, registry) if layer.pace)
+    return Handler(job.name, job.limits, paces, job.fair)
 
 
 def _time_limit(job: Definition, registry: Registry, settings: Settings) -> float:

@@ -14,11 +14,13 @@ from queuety.limits.admission import Admission, Grant, JobType, claim_of
 from queuety.models import Claim, Reason, fold
 from queuety.policy.backoff import retry_delay
 from queuety.policy.batching import batch_size
-from queuety.storage import claims
+from queuety.storage import claims, debounces
 from queuety.storage.claims import Among, Candidate, Terms
 from queuety.storage.lanes import Head, Start
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
+
+SPARE_ROWS = 31  # to read beyond the wanted ones: other workers may have locked some
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +78,9 @@ class Claimer:
     def claim_locked(self, rows: Sequence[Candidate], *, patient: bool) -> bool:
         """Returns whether they were all claimed. If `patient`, it waits for a gate that they all share."""
         heads = [row.head for row in rows]
-        if any(self._batch_size(head, None) > 1 for head in {head.handler: head for head in heads}.values()):
-            return False
+        for head in {head.handler: head for head in heads}.values():
+            if self._batch_size(head, None) > 1 or self._admission.takes_turns(head):
+                return False
         return not rows or self._claim_each(rows, heads, patient=patient) == len(rows)
 
     def claim(self, heads: Sequence[Head], ready: int | None = None, start: Start | None = None) -> None:
@@ -95,23 +98,24 @@ class Claimer:
                 heads = heads[self._claim_singles(singles) :]
             else:
                 self._claim_batch(first := heads[0], sizes[lane], start)
-                heads = [h for h in heads if (h.handler, h.priority) != (first.handler, first.priority)]
+                heads = [head for head in heads if _lane_of(head) != _lane_of(first)]
 
     def _batch_size(self, head: Head, ready: int | None) -> int:
-        """Limited jobs go alone. So do those that have a free slot each."""
+        """Jobs go alone if they have a limit, a free slot each, or a group without being fair."""
         kind = self._context.types.get(fold(head.handler))
-        if head.alone or head.limits.group or not kind or not kind.may_batch or self.isolating:
+        if head.alone or not kind or not kind.may_batch or self.isolating:
             return 1
-        if not head.checked and kind.definition.max_attempts == 1:
+        limits, job = kind.limits_of(head), kind.definition
+        if (limits.group or job.computes_group) and not (job.fair and head.limits.group):
+            return 1
+        if not head.checked and job.max_attempts == 1:
             return 1
         profile = self._context.shared.profile(kind.number)
         mean, vacancy = profile.mean_seconds if profile else None, self.vacancy
         size = batch_size(
             mean, vacancy.batch - len(self.work), ready=ready, children=self._context.options.most
         )
-        if size <= vacancy.free_slots or self._admission.concurrency.gates_of(
-            head.queue, kind.limits_of(head)
-        ):
+        if size <= vacancy.free_slots or not self._admission.concurrency.limits_nothing(head.queue, limits):
             return 1
         return size
 
@@ -121,12 +125,23 @@ class Claimer:
         if len(rows) == self.wanted:
             locked = {row.head.id for row in rows}
             heads = heads[: max(n for n, head in enumerate(heads, 1) if head.id in locked)]
+        if overdue := {head.id for head in heads if head.past_debounce_max}:
+            debounces.ask_for(self._db, overdue.difference(row.head.id for row in rows))
         self._claim_each(rows, heads)
         return len(heads)
 
+    def _unless_being_replaced(self, rows: Sequence[Candidate]) -> Sequence[Candidate]:
+        if not (debounced := [row.head for row in rows if row.head.past_debounce_max is not None]):
+            return rows
+        busy = debounces.being_replaced(self._db, [head.id for head in debounced])
+        debounces.ask_for(
+            self._db, [head.id for head in debounced if head.past_debounce_max and head.id in busy]
+        )
+        return [row for row in rows if row.head.id not in busy]
+
     def _claim_each(self, rows: Sequence[Candidate], heads: Sequence[Head], *, patient: bool = False) -> int:
         alike: dict[tuple[int, Terms], list[Claim]] = defaultdict(list)
-        grants = self._admission.admit(rows, heads, patient=patient)
+        grants = self._admission.admit(self._unless_being_replaced(rows), heads, patient=patient)
         for grant in grants:
             terms = self._terms(grant)
             alike[grant.claim.attempt, terms].append(grant.claim)
@@ -139,6 +154,8 @@ class Claimer:
 
     def _claim_batch(self, lane: Head, size: int, start: Start | None) -> None:
         position = start.position if start and start.priority == lane.priority else None
+        if self._admission.met_expired:
+            position = lane.position  # past those
         rows = claims.lock_batch(self._db, lane, size, self.among, position)
         batch = list(takewhile(lambda row: _alike(row, rows[0]), rows))
         kind = self._context.types[fold(lane.handler)]
@@ -161,6 +178,10 @@ class Claimer:
             retry_delay(runtime.backoff or job.backoff or self._context.settings.retry_backoff, row.attempt),
             job.has_failed_hook,
         )
+
+
+def _lane_of(head: Head) -> tuple[str, int, str | None]:
+    return head.handler, head.priority, head.limits.group
 
 
 def _max_attempts(row: Candidate, kind: JobType) -> int:

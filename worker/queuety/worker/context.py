@@ -78,7 +78,8 @@ class WorkerContext:
         )
         self.database.problems = self.shared.problems
         self.flags = self.shared.flags
-        series = len(options.queues) * len(self.jobs)
+        self.other_series = len(options.queues) * len(self.jobs)  # of queues and jobs that it does not serve
+        series = self.other_series + 1
         self.counters = [Counters(series) for _ in self.shared.workers]
         self.maintenance_counters = Counters(series)
 
@@ -94,5 +95,7 @@ class WorkerContext:
 
     def labels(self, series: int) -> tuple[str, str]:
         """The queue and the job's name."""
+        if series == self.other_series:
+            return "", ""
         queue_number, job_number = divmod(series, len(self.jobs))
         return self.options.queues[queue_number], self.jobs[job_number].name

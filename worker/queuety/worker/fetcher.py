@@ -9,9 +9,10 @@ from queuety.limits.admission import Admission
 from queuety.limits.resources import ResourceAdmission
 from queuety.models import Reason
 from queuety.shared_state.workers import TOKEN_BITS, WorkerState
+from queuety.storage import order_keys
 from queuety.storage.session import Session
 from queuety.worker.claimer import Claimer, Vacancy, Work
-from queuety.worker.context import WorkerContext
+from queuety.worker.context import Mode, WorkerContext
 from queuety.worker.queue_scanner import QueueScanner
 from queuety.worker.queue_search import QueueMemory, QueueSearch
 
@@ -52,10 +53,20 @@ class Fetcher:
         if admission.busy_gates and not (claimer.work or claimer.done):
             admission.wait_for_gate()
             fetched = self._search(db, admission, claimer)
+        if context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
+            fetched = self._search_order_keys(db, admission, claimer) or fetched
         self._resources.end()
         if fetched.work or fetched.unfinished_for is None:
             for queue in self._queues.values():
                 queue.lanes.start_over()
+        return fetched
+
+    def _search_order_keys(self, db: Session, admission: Admission, claimer: Claimer) -> Fetched | None:
+        """A flush must not end before maintenance has seen what was dispatched in a caller's transaction."""
+        fetched, seen = None, dict[int, int]()
+        while not claimer.work and (waiters := order_keys.marked(db)) != seen:
+            if order_keys.advance_marked(db, seen := waiters):
+                fetched = self._search(db, admission, claimer)
         return fetched
 
     def _search(self, db: Session, admission: Admission, claimer: Claimer) -> Fetched:

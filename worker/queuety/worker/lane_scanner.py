@@ -8,10 +8,11 @@ from queuety.storage import lanes
 from queuety.storage.lanes import Cursor, Head, Stretch
 from queuety.storage.session import Session
 
+PAGES = 12  # in one fetch
+
 _LEAST_PAGE_ROWS = 32
 _MOST_PAGE_ROWS = 2048
 _PAGE_ROWS_A_JOB = 16
-_PAGES = 12
 _PAGES_BEFORE_NEWEST = 2
 _NEWEST = 32
 _TRUST_FACTOR = 9  # so full scans take a tenth of the time
@@ -23,6 +24,10 @@ class _FullScan:
 
     cursor: Cursor | None = None
     seconds: float = 0
+
+
+def page_rows(wanted: int) -> int:
+    return min(max(wanted * _PAGE_ROWS_A_JOB, _LEAST_PAGE_ROWS), _MOST_PAGE_ROWS)
 
 
 class LaneScanner:
@@ -40,8 +45,8 @@ class LaneScanner:
         self, db: Session, queue: str, priority: int, wanted: int, closed: Callable[[str], bool]
     ) -> Iterator[list[Stretch]]:
         """The next lanes with ready rows. All lanes of a `closed` handler are passed in one step."""
-        rows = min(max(wanted * _PAGE_ROWS_A_JOB, _LEAST_PAGE_ROWS), _MOST_PAGE_ROWS)
-        for number in range(_PAGES):
+        rows = page_rows(wanted)
+        for number in range(PAGES):
             if number == _PAGES_BEFORE_NEWEST:
                 # What has just arrived is the likeliest to be open, and should not wait for a whole lap.
                 yield [Stretch(head, 1, 1) for head in lanes.newest(db, queue, priority, _NEWEST)]
@@ -62,7 +67,7 @@ class LaneScanner:
         """All lanes in large pages, until `is_blocked`. If the caller stops early, it starts anew."""
         scan, began = self._full_scans.pop(priority, _FullScan()), time.monotonic()
         cursor = scan.cursor
-        for _ in range(_PAGES):
+        for _ in range(PAGES):
             page = lanes.page(db, queue, priority, cursor, _MOST_PAGE_ROWS)
             yield [stretch for stretch in page if stretch.ready]
             if sum(stretch.rows for stretch in page) < _MOST_PAGE_ROWS:

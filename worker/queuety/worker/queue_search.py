@@ -5,12 +5,13 @@
 3. If the window has too few of those, go from lane to lane, which reads no blocked backlog.
 
 Jobs of a lower priority or a later queue wait until the third way has seen every lane.
+Where the window shows a `fair` job, the lanes of its priority take turns first: see round_robin.py.
 """
 
 import time
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import islice
+from itertools import groupby, islice
 
 from queuety.limits.admission import Admission
 from queuety.models import Reason
@@ -18,10 +19,10 @@ from queuety.storage import claims, lanes
 from queuety.storage.lanes import Head, Stretch
 from queuety.storage.session import Session
 from queuety.worker.bookmark import Bookmark
-from queuety.worker.claimer import Claimer
+from queuety.worker.claimer import SPARE_ROWS, Claimer
 from queuety.worker.lane_scanner import LaneScanner
+from queuety.worker.round_robin import PendingHandlers, RoundRobin
 
-_SPARE_ROWS = 31  # beyond the wanted ones: other workers may have locked some
 # A worker that has work goes by what it last found among the blocked lanes for this long.
 _TRUST_SECONDS = 0.1
 
@@ -40,6 +41,7 @@ class QueueMemory:
 
     name: str
     lanes: LaneScanner = field(default_factory=LaneScanner)
+    handlers: PendingHandlers = field(default_factory=PendingHandlers)
     front: Front = Front.MIXED
     front_read_at: float = 0
     lapped_in_vain_at: float = 0
@@ -106,17 +108,22 @@ class QueueSearch:
 
     def _claim_by_window(self) -> None:
         queue, claimer, before = self._queue, self._claimer, self.claimed
-        size = claimer.wanted + _SPARE_ROWS
+        size = claimer.wanted + SPARE_ROWS
         window = self._read_window(size)
         short = len(window) < size  # then nothing else is ready
-        claimer.claim(window, len(window) if short else None, self._bookmark.start)
+        if fair := any(map(self._admission.takes_turns, {h.handler: h for h in window}.values())):
+            self._claim_fairly(window)
+        else:
+            claimer.claim(window, len(window) if short else None, self._bookmark.start)
         from_front = self.claimed
         self.exhausted = short and from_front - before >= len(window)
         if not (short or claimer.done or claimer.isolating):
             self._claim_by_lanes(window[-1].priority)
 
         singly = from_front > 0 and len(claimer.work[-1].claims) == 1
-        if singly and not self._admission.has_passed_over:
+        if fair:
+            queue.front = Front.MIXED
+        elif singly and not self._admission.has_passed_over:
             queue.front = Front.OPEN
         elif (
             (singly or queue.front is Front.AT_LIMIT)
@@ -128,9 +135,26 @@ class QueueSearch:
         else:
             queue.front = Front.MIXED
 
+    def _claim_fairly(self, window: list[Head]) -> None:
+        """Other jobs that are older than every fair one still go first."""
+        db, claimer, start = self._db, self._claimer, self._bookmark.start
+        for priority, alike in groupby(window, lambda head: head.priority):
+            heads = list(alike)
+            older = next((n for n, head in enumerate(heads) if self._admission.takes_turns(head)), len(heads))
+            claimer.claim(heads[:older], start=start)
+            if heads[older:] and not claimer.done:
+                handlers = self._queue.handlers.of(db, self._queue.name, priority)
+                round_robin = RoundRobin(db, heads[older], start, self._admission, claimer)
+                round_robin.run([*handlers, *(head.handler for head in heads)])
+                # It reads only so many lanes, and no slot stays empty for fairness.
+                claimed = {claim.id for work in claimer.work for claim in work.claims}
+                claimer.claim([head for head in heads[older:] if head.id not in claimed], start=start)
+
     def _at_limit(self, window: list[Head]) -> bool:
         """Whether one group or budget, and nothing else, holds these rows back."""
         admission = self._admission
+        if admission.met_expired:
+            return False
         limited = admission.has_passed_over and admission.refusals <= {Reason.CONCURRENCY, Reason.BUDGET}
         return limited and len({(head.handler, head.limits.group) for head in window}) == 1
 
@@ -172,7 +196,7 @@ class QueueSearch:
         claimer = self._claimer
         claimer.claim([stretch.head for stretch in page])
         if not claimer.done:
-            most = claimer.wanted + _SPARE_ROWS
+            most = claimer.wanted + SPARE_ROWS
             rooms = ((each.head, self._admission.room(each.head)) for each in page if each.ready > 1)
             counts = ((head, int(min(room, most))) for head, room in rooms if room > 0)
             claimer.claim(lanes.fronts(self._db, dict(islice(counts, most)), claimer.among))

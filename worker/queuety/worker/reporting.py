@@ -27,6 +27,8 @@ def report(context: WorkerContext, committed: Iterable[Settled], counters: Count
         if result.reason:
             counters.count_deferral(result.reason)
         series = context.series(job.queue, job.handler)
+        if series is None and settled.outcome is Outcome.EXPIRED:
+            series = context.other_series
         if series is not None and settled.outcome is not Outcome.DEFERRED:
             counters.count_outcome(series, settled.outcome, result.seconds)
         if record := _record(settled):
@@ -47,6 +49,8 @@ def _record(settled: Settled) -> logging.LogRecord | None:
         news = f"{fate}: {failure.kind}: {failure.message}"
     elif settled.outcome is Outcome.DEFERRED:
         level, news = logging.DEBUG, f"deferred ({result.reason or 'not started'})"
+    elif settled.outcome is Outcome.EXPIRED:
+        level, news = logging.INFO, "expired before it started"
     else:
         level, news = logging.INFO, f"{settled.outcome} in {(result.seconds or 0) * 1000:.1f} ms"
     if not log.isEnabledFor(level):

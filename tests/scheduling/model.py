@@ -1,0 +1,84 @@
+"""The queue as the manual describes it, in lists. Time passes only when it is told to."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Job:
+    id: int
+    handler: str
+    value: int
+    fails: int  # so many of its first attempts
+    priority: int
+    due: float
+    expires: float | None
+    unique: str | None
+    latest: float | None  # of a debounced job
+    order_key: str | None
+    after: "Job | None"
+    attempts: int = 0
+    status: str = "pending"
+
+
+class Model:
+    def __init__(self, max_attempts, backoff):
+        self.now = 0
+        self.jobs = []
+        self._max_attempts = max_attempts
+        self._backoff = backoff
+
+    def dispatch(self, job_id, handler, value, fails, options):
+        """Returns the id that the dispatch should have given. `job_id` is the one that it has."""
+        get, now = options.get, self.now
+        expires = now + get("expires") if "expires" in options else None
+        same = [j for j in self.jobs if get("unique") and (j.handler, j.unique) == (handler, get("unique"))]
+        if same and (job := same[-1]).status == "pending" and not self._has_expired(job):
+            if "debounce" not in options:
+                return job.id
+            if job.latest is not None and job.order_key == get("order_key"):
+                job.value, job.fails, job.attempts, job.expires = value, fails, 0, expires
+                job.due = max(job.due, min(now + get("debounce"), job.latest))
+                return job.id
+        job_id = max(job_id, self.jobs[-1].id + 1 if self.jobs else 1)
+        self.jobs.append(
+            Job(
+                *(job_id, handler, value, fails, get("priority", 0), now + get("delay", get("debounce", 0))),
+                *(expires, get("unique"), now + get("debounce_max") if "debounce" in options else None),
+                *(get("order_key"), self.job(get("after")) if "after" in options else None),
+            )
+        )
+        return job_id
+
+    def job(self, job_id):
+        return next(job for job in self.jobs if job.id == job_id)
+
+    def end(self, job, status):
+        if job.status == "pending":
+            job.status = status
+
+    def ready(self):
+        """The jobs that may start now."""
+        for job in self.jobs:
+            if self._has_expired(job) or (job.after and job.after.status == "cancelled"):
+                self.end(job, "cancelled")
+        pending = [job for job in self.jobs if job.status == "pending"]
+        first_of = {job.order_key: job for job in reversed(pending)}
+        return [
+            job
+            for job in pending
+            if job.due <= self.now
+            and (job.order_key is None or first_of[job.order_key] is job)
+            and (job.after is None or job.after.status == "completed")
+        ]
+
+    def run(self, job):
+        job.attempts += 1
+        if job.attempts > job.fails:
+            job.status = "completed"
+        elif job.attempts == self._max_attempts:
+            job.status = "buried"
+        else:
+            job.due = self.now + self._backoff
+
+    def _has_expired(self, job):
+        return job.expires is not None and job.expires <= self.now and not job.attempts

@@ -1,0 +1,139 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from queuety.storage import unique_keys
+from tests.harness.waiting import eventually
+
+
+@pytest.fixture
+def edit(note):
+    return note.options(unique="k", debounce=100)
+
+
+def test_each_dispatch_replaces_the_payload_and_puts_the_start_off_up_to_the_most(
+    app, edit, flush, ran, sql, pass_time
+):
+    job_id = edit.options(debounce_max=250).dispatch("first")
+    assert "It is debounced" in app.jobs.explain(job_id)
+    waits = []
+    for number in range(4):
+        pass_time(70)
+        assert edit.options(metadata={"edit": number}).dispatch(f"edit {number}") == job_id
+        waits.append(sql.due_in(job_id))
+    assert waits == pytest.approx([100, 100, 40, -30], abs=5)
+    assert app.jobs.get(job_id).metadata == {"edit": 3}
+    flush()
+    assert ran == ["edit 3"]
+
+
+def test_the_most_is_ten_times_the_debounce(edit, sql, pass_time):
+    job_id = edit.dispatch()
+    pass_time(950)
+    edit.dispatch()
+    assert sql.due_in(job_id) == pytest.approx(50, abs=5)
+
+
+def test_a_dispatch_that_finds_the_job_running_makes_a_new_one(app, flush, ran):
+    @app.job(unique="k", debounce=0)
+    def reindex(version: int) -> None:
+        if version == 1:
+            with ThreadPoolExecutor() as elsewhere:
+                list(elsewhere.map(reindex.dispatch, [2]))
+            reindex.dispatch(3)
+        ran.append(version)
+
+    reindex.dispatch(1)
+    flush()
+    assert ran == [1, 3]
+
+
+def test_a_new_payload_for_a_job_that_has_failed_gets_all_attempts(app, note, flush, ran, pass_time):
+    edit = note.options(unique="k", debounce=0, max_attempts=2)
+    job_id = edit.dispatch("bad", fail=True)
+    flush()
+    assert edit.dispatch("good") == job_id
+    assert (app.jobs.get(job_id).attempts, app.jobs.get(job_id).error) == (0, None)
+    pass_time(3601)
+    flush()
+    assert ran == ["bad", "good"]
+
+
+def test_each_dispatch_renews_the_expiry(app, edit, flush, ran, pass_time):
+    for text in ("first", "second", "third"):
+        edit.options(expires=150).dispatch(text)
+        pass_time(90)
+        flush()
+    pass_time(20)
+    flush()
+    assert ran == ["third"]
+
+
+def test_dispatch_many_keeps_the_last_payload_of_each_key(app, flush, ran, caller):
+    job = app.job(lambda key, n: ran.append((key, n)), name="job", unique=lambda key: key, debounce=0)
+    app.dispatch_many(job, [{"key": n % 2, "n": n} for n in range(4)])
+    app.dispatch_many(job, [{"key": n % 3, "n": n} for n in range(4, 9)], connection=(connection := caller()))
+    connection.commit()
+    flush()
+    assert ran == [(0, 6), (1, 7), (2, 8)]
+
+
+def test_a_replacement_counts_only_once_it_is_committed_and_holds_up_no_worker(note, flush, ran, caller):
+    edit = note.options(unique="k", debounce=0)
+    edit.dispatch("kept")
+    note.dispatch("other")
+    edit.options(connection=(connection := caller())).dispatch("rolled back")
+    flush()
+    assert ran == ["other"]
+    connection.rollback()
+    flush()
+    assert ran == ["other", "kept"]
+
+
+def test_a_caller_with_an_old_snapshot_leaves_a_running_job_alone(site, sql, caller):
+    first = site.dispatch("task", {"until": "go"}, unique="k", debounce=0)
+    (connection := caller()).query("SELECT * FROM queuety_jobs")
+    site.pool(1)
+    site.await_notes("start")
+
+    assert site.dispatch("task", {"tag": "last"}, unique="k", debounce=0, connection=connection) != first
+
+    site.release()
+    eventually(lambda: sql.state(first) == ("completed", 1))
+    connection.commit()
+    site.await_notes("end", tag="last")
+
+
+def test_a_job_that_dispatches_keep_from_starting_is_left_to_the_worker(app, note, flush, ran, sql, database):
+    edit = note.options(unique="k", debounce=0)
+    first = edit.dispatch("first")
+
+    def dispatch_under_way(db):
+        unique_keys.lock(db, [sql.job(first)["payload_hash"]])
+        flush()
+
+    database.transact(dispatch_under_way)
+    assert ran == []
+    assert edit.dispatch("second") != first
+    flush()
+    assert ran == ["first", "second"]
+
+
+def test_many_dispatchers_on_one_key_get_no_error_and_the_last_payload_runs(site, sql):
+    site.pool(2)
+    options = {"unique": "k", "debounce": 0.01, "order_key": "k"}
+
+    def dispatch(number):
+        with sql.connect() as connection:
+            for _ in range(25):
+                site.dispatch(
+                    "task", {"tag": number}, connection=connection if number % 2 else None, **options
+                )
+                connection.commit()
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(dispatch, range(6)))
+    site.dispatch("task", {"tag": "last"}, **options)
+    eventually(lambda: sql.count("status <> 'completed'") == 0)
+    assert site.notes("end")[-1]["tag"] == "last"
+    assert site.most_at_once() == 1

@@ -1,0 +1,74 @@
+"""Replacing the payload of a job that waits.
+
+That locks the job's row, maybe in a caller's long transaction, so it must never strike a job that runs.
+A dispatch holds the job's unique key while it looks and replaces, and a claim takes the same key, or passes
+the job by. A worker that is passed by too long asks for the job, and dispatches then leave it alone.
+"""
+
+from collections.abc import Collection
+
+from queuety.models import NewJob
+from queuety.storage import expiries, gates
+from queuety.storage.dependants import PARKED
+from queuety.storage.session import Session, binary, by_ids, later, whole_second
+from queuety.storage.statuses import PENDING
+
+_ASKED = "debounce:"
+
+
+def is_replaceable(db: Session, job_id: int, job: NewJob) -> bool | None:
+    """None if this session sees no such job."""
+    rows = db.rows(
+        f"SELECT {_waits(job)} AND NOT EXISTS (SELECT 1 FROM {db.tables.gates} WHERE name = %s)"
+        f" FROM {db.tables.jobs} j WHERE id = {job_id:d}",
+        (f"{_ASKED}{job_id:d}",),
+    )
+    return bool(rows[0][0]) if rows else None
+
+
+def replace(db: Session, job_id: int, job: NewJob) -> bool:
+    """Returns whether the job was still waiting. The new payload gets all attempts."""
+    if not db.rows(f"SELECT 1 FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {_waits(job)} FOR UPDATE"):
+        return False
+    put_off = f"LEAST({later(job.delay)}, debounce_until)"
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET payload = %s, metadata = %s, concurrency_group = %s,"
+        f" checked = {job.checked:d}, attempts = 0, error_message = NULL, progress = NULL,"
+        f" expires_at = {expiries.moment(job)},"
+        # Each assignment sees those before it.
+        f" not_before = GREATEST({put_off}, COALESCE(not_before, {put_off})),"
+        f" available_at = IF(available_at = {PARKED}, available_at,"
+        f"  GREATEST(available_at, {whole_second('not_before')})) WHERE id = {job_id:d}",
+        (job.payload, job.metadata, job.limits.group),
+    )
+    expiries.watch(db, {job_id: job})
+    return True
+
+
+def being_replaced(db: Session, ids: Collection[int]) -> set[int]:
+    """Those of these locked jobs whose keys a dispatch holds. The keys of the others are ours from now on."""
+    keys: dict[str, int] = dict(
+        db.rows(
+            f"SELECT k.hash, j.id FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.unique_keys} k"
+            " ON k.hash = CONVERT(j.payload_hash USING ascii) WHERE k.job_id = j.id"
+        )
+    )
+    ours = keys and db.rows(
+        f"SELECT hash FROM {db.tables.unique_keys} FORCE INDEX (PRIMARY)"
+        " WHERE hash IN %s FOR UPDATE SKIP LOCKED",
+        (tuple(keys),),
+    )
+    return set(keys.values()) - {keys[key] for (key,) in ours or ()}
+
+
+def ask_for(db: Session, ids: Collection[int]) -> None:
+    """Have the next dispatch make a new job, so that a stream of them cannot keep these from starting."""
+    if ids:
+        gates.try_hold(db, [f"{_ASKED}{job_id:d}" for job_id in ids])
+
+
+def _waits(job: NewJob) -> str:
+    return (
+        f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {expiries.has_expired()}"
+        f" AND order_key <=> {binary(job.order_key)}"
+    )

@@ -1,0 +1,89 @@
+"""The jobs that may expire, by time. A table of their own spares the other jobs an index."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from queuety.models import NewJob
+from queuety.storage.session import PRECISELY_NOW, Session, by_ids, later, timestamp
+from queuety.storage.statuses import PENDING, PROCESSING
+
+PAGE = 1000
+
+_RECHECK_SECONDS = 2
+
+
+def has_expired(job: str = "j") -> str:
+    """SQL for a pending row, which is never NULL. An attempt that was handed back counts as none."""
+    return f"({job}.expires_at <= {PRECISELY_NOW} AND {job}.attempts = 0) IS TRUE"
+
+
+def moment(job: NewJob) -> str:
+    """SQL for its `expires_at`."""
+    if (expires := job.expires) is None:
+        return "NULL"
+    return timestamp(expires) if isinstance(expires, datetime) else later(expires)
+
+
+def watch(db: Session, jobs: Mapping[int, NewJob]) -> None:
+    """Those of the jobs, by id, that expire."""
+    rows = [f"({job_id:d},{moment(job)})" for job_id, job in jobs.items() if job.expires]
+    if rows:
+        db.execute(
+            f"INSERT INTO {db.tables.expiries} (job_id, due_at) VALUES {','.join(rows)}"
+            " ON DUPLICATE KEY UPDATE due_at = VALUES(due_at)"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Due:
+    job_id: int
+    queue: str | None  # None if the job is gone
+    long_ago: bool
+
+
+def due(db: Session, long_ago: float) -> list[Due]:
+    """A page of the jobs whose time has come, whatever has become of them."""
+    rows = db.rows(
+        f"SELECT e.job_id, j.queue, e.due_at <= {later(-long_ago)}"
+        f" FROM {db.tables.expiries} e FORCE INDEX (idx_due)"
+        f" LEFT JOIN {db.tables.jobs} j ON j.id = e.job_id"
+        f" WHERE e.due_at <= {PRECISELY_NOW} ORDER BY e.due_at LIMIT {PAGE}"
+    )
+    return [Due(job_id, queue, bool(old)) for job_id, queue, old in rows]
+
+
+def lock_expired(db: Session, ids: Collection[int]) -> list[int]:
+    """Those of the `due` jobs that have expired. It stops watching the others, unless they yet may."""
+    watched = db.rows(
+        f"SELECT job_id FROM {by_ids(db.tables.expiries, ids, 'job_id')}"
+        f" WHERE due_at <= {PRECISELY_NOW} FOR UPDATE SKIP LOCKED"
+    )
+    if not (ids := {job_id for (job_id,) in watched}):
+        return []
+    locked = db.rows(
+        f"SELECT id, status = {PENDING} AND {has_expired()}, status <> {PENDING} OR attempts > 0"
+        f" FROM {by_ids(db.tables.jobs, ids)} WHERE status <> {PROCESSING} FOR UPDATE SKIP LOCKED"
+    )
+    expired = [job_id for job_id, is_expired, _ in locked if is_expired]
+    # A job that a person retries, with whichever release, has no attempts again. It must not look expired.
+    lift(db, [job_id for job_id, _, has_started in locked if has_started])
+    # A running job may yet be handed back, and a row that is locked may be anything.
+    undecided = db.rows(f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE expires_at IS NOT NULL")
+    if again := {job_id for (job_id,) in undecided}.difference(expired):
+        db.defer(
+            f"UPDATE {by_ids(db.tables.expiries, again, 'job_id')} SET due_at = {later(_RECHECK_SECONDS)}"
+        )
+    forget(db, ids - again)
+    return expired
+
+
+def lift(db: Session, ids: Collection[int]) -> None:
+    """These jobs, which this transaction has locked, expire no more."""
+    if ids:
+        db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET expires_at = NULL")
+
+
+def forget(db: Session, ids: Collection[int]) -> None:
+    if ids:
+        db.defer(f"DELETE j FROM {by_ids(db.tables.expiries, ids, 'job_id')}")

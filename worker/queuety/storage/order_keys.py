@@ -1,0 +1,204 @@
+"""Order keys. One job of a key has its turn, and the others wait with an `available_at` that no claim reads.
+
+A dispatch only adds a waiter, which takes no lock that another wants. All else is done on connections of
+ours, under the lock of the key's row. So a caller's open transaction holds up no worker and no dispatch.
+"""
+
+import hashlib
+from collections.abc import Collection, Mapping
+
+from queuety.storage.dependants import PARKED
+from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, later, whole_second
+from queuety.storage.statuses import PENDING, PROCESSING, STOPPING_SECONDS
+
+PAGE = 500
+
+_UNFINISHED = f"IN ({PENDING}, {PROCESSING})"
+
+
+def hashed(key: str) -> int:
+    """A number, since the server finds a list of those without touching the rows beside them."""
+    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8]) >> 1
+
+
+def hashed_from_hex(key: str) -> int:
+    return hashed(bytes.fromhex(key).decode())
+
+
+def add_waiters(db: Session, keys: Mapping[int, str], marked: set[int]) -> None:
+    """For new jobs, by id. The first of each key is marked for `advance_marked`, and noted in `marked`."""
+    rows = []
+    for job_id, key in zip(keys, map(hashed, keys.values()), strict=True):
+        rows.append(f"({job_id:d},{key:d},{key not in marked:d})")
+        marked.add(key)
+    if rows:
+        db.execute(f"INSERT INTO {db.tables.order_waiters} (job_id, hash, marked) VALUES {','.join(rows)}")
+
+
+def is_free() -> str:
+    """SQL on a key's row `j` and its job `holder`: whether the next job may have its turn."""
+    return f"COALESCE(holder.status NOT {_UNFINISHED}, 1) AND COALESCE(j.held_until <= {PRECISELY_NOW}, 1)"
+
+
+def first_waiter(db: Session, key: str) -> str:
+    """SQL for the id of the next job of a key."""
+    return (
+        f"(SELECT job_id FROM {db.tables.order_waiters} FORCE INDEX (idx_key)"
+        f" WHERE hash = {key} ORDER BY job_id LIMIT 1)"
+    )
+
+
+def advance(db: Session, keys: Collection[int]) -> int:
+    """Give each of these keys that is free to its next job. Returns how many jobs got their turn."""
+    _lock(db, keys)
+    return _advance(db, keys)
+
+
+def leave(db: Session, keys: Mapping[int, int]) -> None:
+    """For jobs that this transaction has ended or deleted, each with its key."""
+    if keys:
+        _lock(db, keys.values())
+        _remove_waiters(db, keys)
+        _advance(db, set(keys.values()))
+
+
+def marked(db: Session, after_id: int = 0) -> dict[int, int]:
+    """A page of the waiters whose keys nobody has looked at since they came, each with its key."""
+    rows = db.rows(
+        f"SELECT job_id, hash FROM {db.tables.order_waiters} FORCE INDEX (idx_marked)"
+        f" WHERE marked = 1 AND job_id > {after_id:d} ORDER BY job_id LIMIT {PAGE}"
+    )
+    return dict(rows)
+
+
+def advance_marked(db: Session, waiters: Mapping[int, int]) -> int:
+    """`advance` for what `marked` has returned."""
+    if not waiters:
+        return 0
+    _lock(db, waiters.values())
+    _mark(db, waiters, False)
+    return _advance(db, set(waiters.values()))
+
+
+def stalled(db: Session, after: int | None, also: str = "FALSE") -> tuple[list[int], int | None]:
+    """Of a page of keys, those that are free, or of whose `holder` the SQL `also` is true.
+
+    That is when an older release or another program has ended or deleted the job. Also returns the `after`
+    of the next page, or None after the last.
+    """
+    rows = db.rows(
+        f"SELECT j.hash, {is_free()} OR {also} FROM {db.tables.order_keys} j FORCE INDEX (PRIMARY)"
+        f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
+        f" WHERE j.hash >= {0 if after is None else after + 1:d} ORDER BY j.hash LIMIT {PAGE}"
+    )
+    return [key for key, free in rows if free], rows[-1][0] if len(rows) == PAGE else None
+
+
+def of_jobs(db: Session, ids: Collection[int], condition: str = "TRUE") -> dict[int, int]:
+    """The keys of those of these jobs that have one."""
+    rows = ids and db.rows(
+        f"SELECT id, HEX(order_key) FROM {by_ids(db.tables.jobs, ids)}"
+        f" WHERE order_key IS NOT NULL AND {condition}"
+    )
+    return {job_id: hashed_from_hex(key) for job_id, key in rows or ()}
+
+
+def hold_while_stopping(db: Session, ids: Collection[int]) -> None:
+    """For jobs that are about to be ended from outside. The next must not start while one still runs."""
+    if keys := of_jobs(db, ids, f"status = {PROCESSING}").values():
+        _lock(db, keys)
+        _update_keys(db, keys, f"held_until = {later(STOPPING_SECONDS)}")
+
+
+def note_stopped(db: Session, ids: Collection[int]) -> None:
+    """These jobs, whose claims had been ended from outside, run no more."""
+    if keys := set(of_jobs(db, ids).values()):
+        _lock(db, keys)
+        _update_keys(db, keys, "held_until = NULL")
+        _advance(db, keys)
+
+
+def rejoin(db: Session, keys: Mapping[int, int]) -> None:
+    """Put jobs that had ended, and that this transaction has made pending, back among the waiters."""
+    if not keys:
+        return
+    _lock(db, keys.values())
+    _update_keys(db, keys.values(), f"job_id = IF(job_id IN ({id_list(keys)}), NULL, job_id)")
+    db.defer(f"UPDATE {by_ids(db.tables.jobs, keys)} SET not_before = NULL, available_at = {PARKED}")
+    rows = ",".join(f"({job_id:d},{key:d},0)" for job_id, key in keys.items())
+    db.defer(f"INSERT IGNORE INTO {db.tables.order_waiters} (job_id, hash, marked) VALUES {rows}")
+    _advance(db, set(keys.values()))
+
+
+def ahead_of(db: Session, job_id: int, key: str, cap: int) -> tuple[int | None, int]:
+    """The job that has the key's turn, and how many others wait before this one, up to `cap`."""
+    ((holder, others),) = db.rows(
+        f"SELECT (SELECT job_id FROM {db.tables.order_keys} WHERE hash = {hashed(key):d}),"
+        f" (SELECT COUNT(*) FROM (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_key)"
+        f"  WHERE hash = {hashed(key):d} AND job_id < {job_id:d} LIMIT {cap:d}) earlier)"
+    )
+    return holder, others
+
+
+def _advance(db: Session, keys: Collection[int]) -> int:
+    rows = db.rows(
+        f"SELECT wanted, {first_waiter(db, 'wanted')} FROM {by_ids(db.tables.order_keys, keys, 'hash')}"
+        f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id WHERE {is_free()}"
+    )
+    if done := [key for key, job_id in rows if job_id is None]:
+        db.defer(f"DELETE j FROM {by_ids(db.tables.order_keys, done, 'hash')}")
+    if not (next_up := {job_id: key for key, job_id in rows if job_id is not None}):
+        return 0
+    # A debounced dispatch, or a person who cancels the job, may hold its row.
+    locked = db.rows(
+        f"SELECT id FROM {by_ids(db.tables.jobs, next_up)} WHERE status {_UNFINISHED} FOR UPDATE SKIP LOCKED"
+    )
+    if turns := {job_id: next_up.pop(job_id) for (job_id,) in locked}:
+        _give_turns(db, turns)
+    for key in next_up.values():
+        _pass_over_the_ended(db, key)
+    return len(turns)
+
+
+def _give_turns(db: Session, keys: Mapping[int, int]) -> None:
+    db.defer(
+        f"UPDATE {by_ids(db.tables.jobs, keys)}"
+        f" SET available_at = GREATEST({NOW}, COALESCE({whole_second('not_before')}, {NOW}))"
+        f" WHERE available_at = {PARKED}"
+    )
+    _remove_waiters(db, keys)
+    holders = f"ELT(FIELD(hash, {id_list(keys.values())}), {id_list(keys)})"
+    _update_keys(db, keys.values(), f"job_id = {holders}, held_until = NULL")
+
+
+def _pass_over_the_ended(db: Session, key: int) -> None:
+    """Drop the waiters that another program has ended or deleted, and have the key looked at again."""
+    rows = db.rows(
+        f"SELECT w.job_id, j.status {_UNFINISHED} FROM {db.tables.order_waiters} w FORCE INDEX (idx_key)"
+        f" LEFT JOIN {db.tables.jobs} j ON j.id = w.job_id"
+        f" WHERE w.hash = {key:d} ORDER BY w.job_id LIMIT {PAGE}"
+    )
+    kept = next((job_id for job_id, unfinished in rows if unfinished), None)
+    if kept is None and len(rows) == PAGE:
+        kept = rows[-1][0]  # to carry the mark
+    _remove_waiters(db, [job_id for job_id, unfinished in rows if not unfinished and job_id != kept])
+    if kept is not None:
+        _mark(db, [kept], True)
+
+
+def _lock(db: Session, keys: Collection[int]) -> None:
+    rows = ",".join(f"({key:d})" for key in sorted(set(keys)))
+    db.defer(f"INSERT INTO {db.tables.order_keys} (hash) VALUES {rows} ON DUPLICATE KEY UPDATE hash = hash")
+
+
+def _update_keys(db: Session, keys: Collection[int], assignments: str) -> None:
+    db.defer(f"UPDATE {by_ids(db.tables.order_keys, set(keys), 'hash')} SET {assignments}")
+
+
+def _mark(db: Session, ids: Collection[int], value: bool) -> None:
+    db.defer(f"UPDATE {by_ids(db.tables.order_waiters, ids, 'job_id')} SET marked = {value:d}")
+
+
+def _remove_waiters(db: Session, ids: Collection[int]) -> None:
+    if ids:
+        db.defer(f"DELETE j FROM {by_ids(db.tables.order_waiters, ids, 'job_id')}")
