@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Self
 
 from chaos.latches import Latches
@@ -16,6 +17,7 @@ _THREADS = 8
 _DELAY_SECONDS = 2
 _STOP_SECONDS = 1.2  # a running job hears of it with the next heartbeat
 _LIMITED_JOBS = 4  # more than a group or a lock lets run
+_FOLLOWERS = 2
 # The jobs ahead teach the pool that this handler is quick, so that it claims the rest in batches.
 _BATCH_JOBS, _HELD_JOB = 30, 24
 
@@ -54,6 +56,8 @@ class Canceller:
             parent = job = self._dispatch(recall, latches)
             for _ in range(recall.dependants):
                 parent = self._producer.place_for_ids(Order("answer", after=parent))[0]
+            if recall.order_key:
+                self._producer.place(Order("ordered", _FOLLOWERS, order_key=recall.order_key))
             if recall.moment is Moment.RUNNING:
                 until(latches.keys, "the job that is to be cancelled starts")
             elif recall.moment in (Moment.CLAIMED, Moment.ENDING):
@@ -78,7 +82,7 @@ class Canceller:
             Moment.RUNNING: Order(handler, arguments=held, urgent=True),
             Moment.ENDING: Order(handler, arguments={"seconds": 0.1}, urgent=True),
         }[recall.moment]
-        return self._producer.place_for_ids(order)[-1]
+        return self._producer.place_for_ids(replace(order, order_key=recall.order_key))[-1]
 
     def _has_left_the_queue(self, job: int) -> bool:
         try:

@@ -21,7 +21,7 @@ def await_backlog(ledger: Ledger, most: int) -> None:
 
 def await_rest(ledger: Ledger) -> None:
     await_backlog(ledger, 0)
-    until(lambda: not ledger.leftovers(), "every lock and claim is gone")
+    until(lambda: not ledger.leftovers(), "every lock, claim and order key is gone")
 
 
 def gather(

@@ -55,6 +55,12 @@ def _add_jobs(app: Queuety, journal: Journal) -> None:
         app.job(function, name=name, concurrency_group="budgeted", cost_units=cost)
     app.job(work, name="rated", middleware=[RateLimited(terms.RATE_STARTS, terms.RATE_SECONDS)])
     app.job(wait, name="locked", middleware=lock)
+    for name in ("ordered", "ordered_expiring"):  # the dispatch gives the key and the expiry
+        app.job(work, name=name)
+    app.job(wait, name="ordered_async", priority=Priority.HIGH)  # no priority may overtake within a key
+    app.job(work, name="expiring", priority=Priority.HIGH)  # or nearly all would expire in the backlog
+    app.job(work, name="debounced", max_attempts=terms.MANY_ATTEMPTS)
+    app.job(work, name="fair", fair=True, concurrency_group=lambda key: f"tenant {key % terms.TENANTS}")
 
 
 def _add_late_jobs(app: Queuety, journal: Journal) -> None:

@@ -24,6 +24,10 @@ _SCHEMA = (
     "CREATE TABLE chaos_ended (id SERIAL, job BIGINT, token BIGINT UNSIGNED, ending VARCHAR(16), at DOUBLE)",
     "CREATE TABLE chaos_cancelled (id SERIAL, job BIGINT, at DOUBLE)",
     "CREATE TABLE chaos_renewals (id SERIAL, pool VARCHAR(320), at DOUBLE)",
+    "CREATE TABLE chaos_replaced (id SERIAL, job BIGINT, at DOUBLE)",
+    "CREATE TRIGGER chaos_replacements AFTER UPDATE ON queuety_jobs FOR EACH ROW"
+    " IF OLD.debounce_until IS NOT NULL AND OLD.status = 'pending' AND NEW.payload <> OLD.payload THEN"
+    f" INSERT INTO chaos_replaced VALUES (NULL, NEW.id, {_NOW}); END IF",
     "CREATE TRIGGER chaos_renewals AFTER UPDATE ON queuety_workers FOR EACH ROW"
     " IF NEW.lease_until > OLD.lease_until THEN"
     f" INSERT INTO chaos_renewals VALUES (NULL, NEW.pod, {_NOW}); END IF",
@@ -54,6 +58,8 @@ _LEFTOVERS = (
     "SELECT CONCAT('the lock ', lock_key) FROM queuety_locks",
     "SELECT CONCAT('the wait of job ', job_id, ' for a lock') FROM queuety_lock_waiters",
     "SELECT CONCAT('the wait of workflow ', run_id, ' for job ', job_id) FROM queuety_flow_parts",
+    "SELECT CONCAT('the order key ', hash) FROM queuety_order_keys",
+    "SELECT CONCAT('the wait of job ', job_id, ' for its order key') FROM queuety_order_waiters",
 )
 
 
@@ -97,13 +103,23 @@ class Ledger:
 
     def jobs(self) -> list[JobRow]:
         cancelled: dict[int, float] = dict(self._sql("SELECT job, MIN(at) FROM chaos_cancelled GROUP BY job"))
+        replaced: dict[int, float] = dict(self._sql("SELECT job, MAX(at) FROM chaos_replaced GROUP BY job"))
+        expired = {
+            job
+            for (job,) in self._sql(
+                "SELECT job_id FROM queuety_logs WHERE JSON_EXTRACT(context, '$.expired') IS NOT NULL"
+            )
+        }
         rows = self._sql(
             f"SELECT id, payload, result, IF({_IS_CANCELLED.format(row='j')}, 'cancelled', status),"
             " attempts, max_attempts FROM queuety_jobs j"
         )
         return [
             JobRow(
-                job, json.loads(payload).get("key"), status, attempts, most, _text(result), cancelled.get(job)
+                *(job, json.loads(payload).get("key"), status, attempts, most, _text(result)),
+                cancelled_at=cancelled.get(job),
+                expired=job in expired,
+                replaced_at=replaced.get(job),
             )
             for job, payload, result, status, attempts, most in rows
         ]

@@ -40,10 +40,13 @@ class Order:
     after: int | None = None
     tagged: bool = False
     arguments_for: int | None = None  # the position of the one job that gets them, if not all do
+    order_key: str | None = None
+    debounce_key: str | None = None
+    expires: float | None = None
 
     @property
     def jobs(self) -> int:
-        """How many it adds to the queue."""
+        """How many it adds to the queue, if no debounced one replaces another."""
         if self.route is Route.ROLL_BACK:
             return 0
         return sum(map(len, terms.STAGES)) if self.handler == WORKFLOW else self.count
@@ -67,6 +70,7 @@ class Recall:
     moment: Moment
     handler: str
     dependants: int = 0  # each waits for the one before
+    order_key: str | None = None  # other jobs of this key wait behind it
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +92,9 @@ class _Ingredient:
     counts: tuple[int, ...]
     seconds: tuple[float, ...] = (0,)
     failures: tuple[int, ...] = (0,)
+    expires: tuple[float | None, ...] = (None,)
+    ordered: bool = False
+    debounced: bool = False
 
 
 # Limited jobs come in bursts, so that they press against their limits.
@@ -105,6 +112,12 @@ _MIX = (
     _Ingredient("dear", 2, (3,), seconds=(0.05,)),
     _Ingredient("rated", 2, (12,)),
     _Ingredient("locked", 4, (6,), seconds=(0.01, 0.05), failures=(0, 0, 1)),
+    _Ingredient("ordered", 8, (1, 1, 5), seconds=(0, 0.02), failures=(0, 0, 0, 0, 1, 3), ordered=True),
+    _Ingredient("ordered_async", 4, (1, 5), seconds=(0, 0.02), failures=(0, 0, 0, 1), ordered=True),
+    _Ingredient("ordered_expiring", 2, (1, 3), seconds=(0.02,), expires=(0.1, 1), ordered=True),
+    _Ingredient("debounced", 16, (1, 1, 3), seconds=(0, 0.1), failures=(0, 0, 1), debounced=True),
+    _Ingredient("expiring", 5, (1, 10), seconds=(0, 0.1), failures=(0, 0, 1), expires=(0.02, 0.3, 1, 4)),
+    _Ingredient("fair", 5, (1, 30), seconds=(0, 0, 0.02), failures=(0, 0, 0, 1)),
     _Ingredient("answer", 8, (1, 20, 60), failures=(0, 0, 0, 1)),
     _Ingredient("answer_async", 2, (1, 20), seconds=(0, 0.05), failures=(0, 0, 1)),
     _Ingredient("answer_slow", 3, (1, 3), seconds=(0.1, 0.3), failures=(0, 0, 1)),
@@ -123,6 +136,7 @@ _RECALLED = {
     Moment.ENDING: ("answer_slow", "answer_async"),
 }
 _JOBS_PER_RECALL = 75
+_SHARED_KEY = "shared"  # the one order key that lasts for the whole run, and that several threads dispatch to
 
 
 def draw(seed: int, jobs: int, rounds: int, faults: Sequence[FaultKind] = FAULTS) -> list[Act]:
@@ -145,19 +159,33 @@ def _recalls(chance: random.Random, count: int) -> list[Recall]:
     drawn = []
     for moment in itertools.islice(itertools.cycle(Moment), count):
         handler = chance.choice(_RECALLED[moment])
-        drawn.append(Recall(moment, handler, chance.choice((0, 2)) if handler in terms.ANSWERS else 0))
+        dependants = chance.choice((0, 2)) if handler in terms.ANSWERS else 0
+        key = _SHARED_KEY if moment is Moment.WAITING else _new_key(chance)
+        ordered = moment is not Moment.CLAIMED and chance.choice((True, False))  # a key's jobs share no batch
+        drawn.append(Recall(moment, handler, dependants, key if ordered else None))
     chance.shuffle(drawn)
     return drawn
+
+
+def _new_key(chance: random.Random) -> str:
+    return f"{chance.getrandbits(48):x}"
 
 
 def orders(chance: random.Random, jobs: int) -> list[Order]:
     """For exactly this many jobs. Every ingredient is among them, if there is room."""
     drawn = []
     owed = list(reversed(_MIX))
+    # New keys for each load, so that each fault meets the last update of some.
+    keys = [_new_key(chance) for _ in range(2)]
     while jobs:
         kind = owed.pop(0) if owed else chance.choices(_MIX, [each.weight for each in _MIX])[0]
         arguments = {"seconds": chance.choice(kind.seconds), "failures": chance.choice(kind.failures)}
-        order = Order(kind.handler, min(chance.choice(kind.counts), jobs), arguments, chance.choice(_ROUTES))
+        order = Order(
+            *(kind.handler, min(chance.choice(kind.counts), jobs), arguments, chance.choice(_ROUTES)),
+            order_key=chance.choice((*keys, _SHARED_KEY)) if kind.ordered else None,
+            debounce_key=chance.choice(keys) if kind.debounced else None,
+            expires=chance.choice(kind.expires),
+        )
         if order.route is Route.ROLL_BACK:
             owed.append(kind)
         if order.jobs <= jobs:

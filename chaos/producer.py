@@ -9,6 +9,7 @@ from typing import Any
 
 import pymysql
 
+from chaos import terms
 from chaos.jobs import Workload
 from chaos.journal import Journal
 from chaos.plan import WORKFLOW, Order, Route
@@ -60,6 +61,7 @@ class Producer:
         with self._keys_lock:
             keys = range(self._next_key, self._next_key + order.count)
             self._next_key = keys.stop
+        began = time.time()
         try:
             if order.route is Route.OWN_CONNECTION:
                 self._dispatch(order, keys, None)
@@ -71,7 +73,18 @@ class Producer:
             answered = True
         fate = Fate.COMMITTED if answered else Fate.IN_DOUBT
         fate = Fate.ROLLED_BACK if order.route is Route.ROLL_BACK else fate
-        self.dispatches.append(Dispatch(keys, fate, order.after))
+        self.dispatches.append(
+            Dispatch(
+                keys,
+                fate,
+                order.after,
+                began,
+                time.time(),
+                order.order_key,
+                order.debounce_key,
+                order.expires,
+            )
+        )
         return keys if answered else None
 
     def _dispatch_in_transaction(self, order: Order, keys: range) -> None:
@@ -102,7 +115,12 @@ class Producer:
             "delay": order.delay,
             "after": order.after,
             "tags": str(keys) if order.tagged else None,
+            "order_key": order.order_key,
+            "expires": order.expires,
         }
+        if order.debounce_key:
+            options["unique"] = order.debounce_key
+            options["debounce"], options["debounce_max"] = terms.DEBOUNCE_SECONDS, terms.DEBOUNCE_MAX_SECONDS
         if order.handler == WORKFLOW:
             self._workload.workflow.dispatch({"key": keys[0]}, connection=connection)
         elif len(payloads) == 1:

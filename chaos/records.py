@@ -3,6 +3,7 @@
 A key is the run's own name for a job or workflow. Unlike an id, it exists before the dispatch does.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -22,6 +23,16 @@ class Dispatch:
     keys: range
     fate: Fate
     after: int | None = None  # the id of the job that these wait for
+    began: float = 0
+    returned: float = 0
+    order_key: str | None = None
+    debounce_key: str | None = None
+    expires: float | None = None  # seconds from some moment between `began` and `returned`
+
+    @property
+    def committed_by(self) -> float:
+        """A commit whose answer was lost may take effect after the caller has got its error."""
+        return self.returned if self.fate is Fate.COMMITTED else math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +122,8 @@ class JobRow:
     max_attempts: int
     result: str | None = None
     cancelled_at: float | None = None  # when the server first wrote that, just before the commit
+    expired: bool = False  # the log gives that as the reason why it is cancelled
+    replaced_at: float | None = None  # when a debounced dispatch last gave it a new payload
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
 """A run and its verdict, as text."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chaos.checker import Report
-from chaos.records import Evidence
+from chaos.records import Dispatch, Evidence, Fate
 
 _MOST_VIOLATIONS = 20
 _ANSWERS = {True: "True", False: "False", None: "an error"}
@@ -24,12 +24,22 @@ def render(evidence: Evidence, report: Report) -> str:
         "Results": _counts(Counter(_size(job.result) for job in evidence.jobs if job.result)),
         "Cancel calls": _counts(Counter(_ANSWERS[call.answer] for call in evidence.cancels)),
         "Cancelled": _counts(report.cancelled),
+        "Ordered jobs": _counts(_endings(evidence, [each for each in evidence.dispatches if each.order_key])),
+        "Debounced": _counts(_endings(evidence, [each for each in evidence.dispatches if each.debounce_key])),
+        "Expiring jobs": _counts(_endings(evidence, [each for each in evidence.dispatches if each.expires])),
         "Limits reached": ", ".join(f"{peak.name} {peak.reached} of {peak.limit}" for peak in report.peaks),
         "Violations": _counts(Counter(violation.rule for violation in report.violations)),
     }
     lines = [f"{title:16}{text}" for title, text in rows.items()]
     lines += (f"  {each.rule}: {each.detail}" for each in report.violations[:_MOST_VIOLATIONS])
     return "\n".join(lines)
+
+
+def _endings(evidence: Evidence, dispatches: Sequence[Dispatch]) -> Counter[str]:
+    """What became of those that were committed."""
+    ending = {job.key: "expired" if job.expired else job.status for job in evidence.jobs}
+    keys = (key for each in dispatches if each.fate is Fate.COMMITTED for key in each.keys)
+    return Counter(ending.get(key, "replaced") for key in keys)
 
 
 def _size(result: str) -> str:

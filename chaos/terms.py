@@ -17,6 +17,11 @@ COSTS = {"cheap": 1, "dear": 3}  # these handlers share the budget
 RATE_STARTS, RATE_SECONDS = 5, 0.25
 LOCKS = 2  # a locked job takes the lock numbered `key % LOCKS`
 
+STOPPING_SECONDS = 8  # how long an order key waits for a cancelled job to stop
+DEBOUNCE_SECONDS, DEBOUNCE_MAX_SECONDS = 0.15, 0.5
+LATE_START_SECONDS = 2  # from a claim to its run; a machine that stands still for less is no stall
+TENANTS = 4  # a fair job is in the group numbered `key % TENANTS`
+
 ITEMS = (0, 1, 2)
 # The workflow, as the handler and item of each step of each stage.
 STAGES: tuple[tuple[tuple[str, int | None], ...], ...] = (

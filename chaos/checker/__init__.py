@@ -4,7 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chaos.checker import attempts, cancels, delivery, limits, logs, restarts, results, slots, workflows
+from chaos.checker import (
+    attempts,
+    cancels,
+    debounce,
+    delivery,
+    expiry,
+    limits,
+    logs,
+    order,
+    restarts,
+    results,
+    slots,
+    workflows,
+)
 from chaos.checker.findings import Rule, Violation
 from chaos.checker.processes import Processes
 from chaos.records import Evidence
@@ -36,6 +49,9 @@ def check(evidence: Evidence) -> Report:
         *workflows.violations(evidence),
         *results.violations(evidence),
         *cancelling.violations,
+        *order.violations(evidence, processes),
+        *debounce.violations(evidence),
+        *expiry.violations(evidence, processes),
         *(Violation(Rule.LEFTOVERS, f"{what} is left behind") for what in evidence.leftovers),
     ]
     running = [len(death.running) for death in processes.deaths]

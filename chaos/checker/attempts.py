@@ -4,6 +4,7 @@ A fault explains only what it struck: a claim that its victim held while it last
 database explains anything, and neither does SIGTERM, or another job that hangs.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -96,7 +97,13 @@ class Audit:
                 self._flag(Rule.FENCING, f"job {claim.job} is in no batch, and shares its claim's token")
 
     def _recount(self, evidence: Evidence) -> None:
-        used = Counter(claim.job for claim in evidence.claims if claim.ending is not Ending.REFUNDED)
+        """A debounced job's new payload gets all attempts."""
+        since = {job.id: job.replaced_at for job in evidence.jobs if job.replaced_at}
+        used = Counter(
+            claim.job
+            for claim in evidence.claims
+            if claim.ending is not Ending.REFUNDED and claim.taken >= since.get(claim.job, -math.inf)
+        )
         for job in evidence.jobs:
             if job.attempts != used[job.id]:
                 self._flag(

@@ -32,7 +32,9 @@ class Audit:
             if job.id in cancelled or job.id in self._calls or job.key in self._orphans
             for flaw in (*self._of_answers(job), *self._of_sequel(job))
         ]
-        self.found = Counter(self._found_as(job) for job in evidence.jobs if job.id in cancelled)
+        self.found = Counter(
+            self._found_as(job) for job in evidence.jobs if job.id in cancelled and not job.expired
+        )
 
     def _of_answers(self, job: JobRow) -> Iterator[str]:
         calls = self._calls[job.id]
@@ -43,7 +45,7 @@ class Audit:
         if any(call.answer is not None and call.returned < ended for call in calls):
             yield f"had not ended when cancel returned, but only at {ended:.3f}"
         may_have_won = any(call.answer is not False and call.asked <= ended for call in calls)
-        if job.status == "cancelled" and not may_have_won and job.key not in self._orphans:
+        if job.status == "cancelled" and not (may_have_won or job.expired or job.key in self._orphans):
             yield "is cancelled, and no call of cancel returned True or lost its answer"
 
     def _of_sequel(self, job: JobRow) -> Iterator[str]:

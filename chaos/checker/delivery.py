@@ -17,6 +17,8 @@ def _of_dispatches(evidence: Evidence) -> Iterator[str]:
     stored.update(workflow.key for workflow in evidence.workflows)
     ran = {run.key for run in evidence.runs}
     for dispatch in evidence.dispatches:
+        if dispatch.debounce_key:  # a later one may take its row, so the debounce rule judges it
+            continue
         keys = dispatch.keys
         # One in doubt may have gone either way, but as a whole.
         committed = dispatch.fate is Fate.COMMITTED or (dispatch.fate is Fate.IN_DOUBT and keys[0] in stored)

@@ -16,6 +16,9 @@ class Rule(StrEnum):
     WORKFLOWS = "workflows"
     RESULTS = "results"
     CANCELS = "cancels"
+    ORDER = "order"
+    DEBOUNCE = "debounce"
+    EXPIRY = "expiry"
     LEFTOVERS = "leftovers"
 
 

@@ -29,6 +29,9 @@ class Processes:
         for run in sorted(self.claim_of, key=lambda run: run.started):
             self.runs_in[self.of(run)].append(run)
             self.runs_of_job[run.job].append(run)
+        self.claims_of_job: defaultdict[int, list[Claim]] = defaultdict(list)
+        for each in sorted(evidence.claims, key=lambda claim: claim.taken):
+            self.claims_of_job[each.job].append(each)
         self._last_alive = {each: max(run.last_alive for run in runs) for each, runs in self.runs_in.items()}
         self._losses = [fault for fault in evidence.faults if fault.kind in _LOSSES_OF_A_POOL]
 

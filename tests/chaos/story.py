@@ -19,7 +19,12 @@ class Story:
         self.claims, self.runs, self.faults, self.logs = [], [], [], []
         self.max_attempts, self.results, self.cancelled_at, self.parents = {}, {}, {}, {}
         self.cancels = []
+        self.dispatches, self.expired, self.replaced_at = {}, set(), {}
         self._tokens = itertools.count(1)
+
+    def dispatch(self, key, began, returned, fate=Fate.COMMITTED, *, count=1, **options):
+        dispatch = Dispatch(range(key, key + count), fate, began=began, returned=returned, **options)
+        self.dispatches.update(dict.fromkeys(dispatch.keys, dispatch))
 
     def claim(self, job, taken, ended, ending=Ending.COMPLETED, *, handler="quick", pool="a", batched=False):
         self.claims.append(Claim(job, next(self._tokens), handler, pool, batched, taken, ended, ending))
@@ -46,8 +51,9 @@ class Story:
 
     def check(self, **replaced):
         ids = sorted({claim.job for claim in self.claims} | self.cancelled_at.keys())
+        plain = {job: Dispatch(range(job, job + 1), Fate.COMMITTED, self.parents.get(job)) for job in ids}
         evidence = Evidence(
-            dispatches=[Dispatch(range(job, job + 1), Fate.COMMITTED, self.parents.get(job)) for job in ids],
+            dispatches=list(dict.fromkeys((plain | self.dispatches).values())),
             faults=self.faults,
             runs=self.runs,
             claims=self.claims,
@@ -70,4 +76,6 @@ class Story:
             max_attempts=self.max_attempts.get(job, 3),
             result=self.results.get(job),
             cancelled_at=self.cancelled_at.get(job),
+            expired=job in self.expired,
+            replaced_at=self.replaced_at.get(job),
         )
