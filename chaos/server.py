@@ -85,8 +85,8 @@ class Server:
             yield
 
     def claims_held_up(self, group: str) -> int:
-        """By the brake, or behind it at the group's gate."""
+        """By the brake, or behind it at the group's gate, whose row the held claim may have just made."""
         return self.sql.count(
             "information_schema.processlist WHERE state = 'User lock' OR info LIKE %s",
-            f"INSERT INTO `queuety_gates`%group:{group}%",
+            f"INSERT %INTO `queuety_gates`%group:{group}%",
         )
