@@ -42,12 +42,12 @@ def compare(lab: Lab, shapes: Sequence[Shape], pools: Sequence[int]) -> dict[tup
             if shape.uncommitted:
                 resources.enter_context(site.uncommitted(shape.rows, shape.uncommitted))
         with ThreadPoolExecutor() as threads:  # one fill keeps only one of the server's cores busy
-            backlogs = dict(zip(shapes, threads.map(_Backlog, sites, shapes), strict=True))
+            backlogs = dict(zip(shapes, threads.map(Backlog, sites, shapes), strict=True))
         cases = [(shape, workers) for workers in pools for shape in shapes]
         return alternate(cases, lambda case: backlogs[case[0]].speed(case[1]), lab.options.rounds)
 
 
-class _Backlog:
+class Backlog:
     """Filled once, and topped up after each measurement."""
 
     def __init__(self, site: Site, shape: Shape) -> None:

@@ -8,6 +8,7 @@ from enum import Enum
 
 class Bound(Enum):
     AT_LEAST = "at least", operator.ge
+    EXACTLY = "exactly", operator.eq
     OVER = "over", operator.gt
     AT_MOST = "at most", operator.le
     UNDER = "under", operator.lt

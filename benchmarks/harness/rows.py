@@ -52,11 +52,11 @@ class Rows:
             f" available_at, reserved_at, completed_at, payload, queue, checked{columns})"
             f" SELECT {self.handler}, {self.group}, {self.limit}, {self.status}, {self.available_at},"
             f" {self.reserved_at}, {self.completed_at}, {self.payload}, {self.queue}, 1{values}"
-            f" FROM {_sequence(db, numbers)}"
+            f" FROM {sequence(db, numbers)}"
         )
 
 
-def _sequence(db: Session, numbers: range) -> str:
+def sequence(db: Session, numbers: range) -> str:
     if "MariaDB" in db.rows("SELECT VERSION()")[0][0]:
         return f"seq_{numbers[0]}_to_{numbers[-1]}"
     return f"JSON_TABLE('{list(numbers)}', '$[*]' COLUMNS (seq BIGINT PATH '$')) AS numbers"

@@ -20,6 +20,7 @@ Arguments = Sequence[object]  # what follows `python -m`
 
 OURS = "benchmarks.apps.ours"
 TALKING = "benchmarks.apps.talking"
+SCHEDULING = "benchmarks.apps.scheduling"
 
 URL = "QUEUETY_DATABASE_URL"
 CONCURRENCY = "QUEUETY_WORKER_CONCURRENCY"
@@ -76,7 +77,7 @@ class Site(Stage):
 
     def add(self, rows: Rows, count: int = 1) -> range:
         """Returns the numbers by which the journal will know these jobs."""
-        numbers = self._take_numbers(count)
+        numbers = self.take_numbers(count)
         rows.insert(self.db, numbers)
         return numbers
 
@@ -85,7 +86,7 @@ class Site(Stage):
         """Rows of another connection's transaction, which stays open and is then rolled back."""
         with self.other_connection() as db:
             db.execute("BEGIN")
-            rows.insert(db, self._take_numbers(count))
+            rows.insert(db, self.take_numbers(count))
             yield
             db.execute("ROLLBACK")
 
@@ -109,7 +110,7 @@ class Site(Stage):
         if not jobs == completed == logged:
             raise BrokenRun(f"{jobs:,} jobs ran, but {completed:,} are completed and {logged:,} logged")
 
-    def _take_numbers(self, count: int) -> range:
+    def take_numbers(self, count: int) -> range:
         numbers = range(self._next_number, self._next_number + count)
         self._next_number = numbers.stop
         return numbers

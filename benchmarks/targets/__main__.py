@@ -19,8 +19,11 @@ from benchmarks.targets import (
     claim,
     compute,
     crash,
+    debounce,
     dispatch,
     drain,
+    expired,
+    fair,
     group,
     handlers,
     idle,
@@ -33,6 +36,8 @@ from benchmarks.targets import (
     metrics,
     middleware,
     million,
+    one_key,
+    ordered,
     permits,
     progress,
     queues,
@@ -61,6 +66,7 @@ SCENARIOS = {
         *(waiting, limited, remote, lanes, calls, permits, slots, crash, compute),
         *(wake, metrics, queues, uncommitted),
         *(results, round_trip, waiters, progress),
+        *(debounce, ordered, one_key, fair, expired),
         *(bulk, snapshot, lookup, upgrade, million, soak),
     )
 }
