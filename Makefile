@@ -14,7 +14,7 @@ BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/
 # The tests mostly wait on other processes, so there are more runners than cores.
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 SQL_TESTS := tests/storage tests/admin tests/jobs tests/middleware tests/workflows/test_runs.py tests/schedules \
-	tests/scheduling tests/wordpress \
+	tests/scheduling tests/batches tests/checkpoints/test_saving.py tests/wordpress \
 	tests/cli/test_queries.py tests/cli/test_actions.py tests/testing tests/worker/test_life_of_a_job.py \
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
 # Between them, these use every dependency.

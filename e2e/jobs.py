@@ -50,6 +50,21 @@ def hold(megabytes: int = 0) -> None:
         del block
 
 
+@app.job(max_attempts=1, timeout=0)
+def sync() -> None:
+    """Takes one step after another, until the test releases it."""
+    job = current_job()
+    with recorded() as cursor:
+        while not cursor.execute("SELECT 1 FROM released WHERE job = %s", (job.id,)):
+            step = job.saved or 0
+            cursor.execute(
+                "INSERT INTO steps (job, step, pod) VALUES (%s, %s, %s)",
+                (job.id, step, os.environ["HOSTNAME"]),
+            )
+            time.sleep(0.2)
+            job.checkpoint(step + 1)
+
+
 @app.job
 def compute() -> None:
     """Uses all the CPU that it gets, until the test releases it."""

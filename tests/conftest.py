@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from queuety import Queuety
-from queuety.storage import migrations
+from queuety.policy.scaling import demand
+from queuety.storage import migrations, scratch
+from queuety.storage.backlog import BacklogReader
 from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
 from tests.harness.schema import Schema
 from tests.harness.site import Site
@@ -92,3 +94,35 @@ def site(tmp_path, sql):
     site = Site(tmp_path, sql.url)
     yield site
     site.close()
+
+
+@pytest.fixture
+def flush(app):
+    return lambda **options: app.worker(**options).flush()
+
+
+@pytest.fixture
+def slots(database):
+    """What the operator would ask for at its next reading."""
+    reader = BacklogReader(["default"])
+    return lambda: demand(database.run(reader.read), None, 30).slots
+
+
+@pytest.fixture
+def caller(sql):
+    """Opens transactions of the app's own."""
+    opened = []
+
+    def begin():
+        opened.append(sql.connect())
+        opened[-1].begin()
+        return opened[-1]
+
+    yield begin
+    for connection in opened:
+        connection.close()
+
+
+@pytest.fixture
+def pass_time(database):
+    return lambda seconds: database.transact(lambda db: scratch.pass_time(db, seconds, signal_timeouts=True))

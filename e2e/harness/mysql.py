@@ -109,6 +109,7 @@ class Database:
             " started DATETIME(3) DEFAULT NOW(3), finished BOOL DEFAULT FALSE, signalled BOOL DEFAULT FALSE)"
         )
         self.sql("CREATE TABLE released (job BIGINT)")
+        self.sql("CREATE TABLE steps (id SERIAL, job BIGINT, step INT, pod VARCHAR(253))")
 
     def use_new_login(self, user):
         self.user, self.password = user, secrets.token_hex(12)

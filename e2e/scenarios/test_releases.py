@@ -33,6 +33,41 @@ def test_a_rollout_lets_running_jobs_finish_and_warns_of_those_that_may_not(pool
     assert [(run["pod"], run["finished"]) for run in pool.database.runs()] == [(old, True)]
 
 
+def test_a_job_that_checkpoints_goes_through_two_rollouts_and_a_scale_in_and_repeats_no_step(pool):
+    def pods_so_far():
+        return list(
+            dict.fromkeys(row["pod"] for row in pool.database.sql("SELECT pod FROM steps ORDER BY id"))
+        )
+
+    pool.create(minReplicas=1, maxReplicas=1, workersPerPod=3).settle(1)
+    job = pool.app.dispatch("sync", {})
+    until(pods_so_far)
+    for release in (1, 2):
+        pool.change(env=[{"name": "RELEASE", "value": str(release)}])
+        until(lambda: len(pods_so_far()) == release + 1)  # noqa: B023
+        pool.settle(1)
+
+    # The other pod gets more jobs, so the scale-in picks this job's.
+    first = pods_so_far()[-1]
+    pool.change(minReplicas=2, maxReplicas=2)
+    pool.settle(2)
+    held = pool.hold(5)
+    pool.database.release(
+        *[each for each in held if held[each] == first], max(held, key=lambda j: held[j] != first)
+    )
+    until(lambda: pool.database.count("processing") == 3)
+    pool.change(minReplicas=1, maxReplicas=1)
+    pool.settle(1)
+    until(lambda: len(pods_so_far()) == 4)
+    assert pool.pods() == {pods_so_far()[-1]}
+
+    pool.database.release(job, *held)
+    pool.drained()
+    steps = [row["step"] for row in pool.database.sql("SELECT step FROM steps ORDER BY id")]
+    assert steps == list(range(len(steps)))
+    assert (pool.database.job(job)["status"], pool.database.job(job)["attempts"]) == ("completed", 1)
+
+
 def test_a_pod_that_is_deleted_while_it_imports_the_app_stops_at_once(pool):
     pool.create(minReplicas=1, env=[{"name": "IMPORT_SECONDS", "value": "3600"}])
     (pod,) = until(lambda: [p for p in pool.pod_objects() if p["status"]["phase"] == "Running"])

@@ -86,6 +86,18 @@ def test_a_newer_pool_passes_order_keys_on_and_cancels_expired_jobs_for_released
     assert [(note["tag"], note["package"]) for note in ended] == [(str(n), release.package) for n in range(4)]
 
 
+def test_a_newer_pool_finishes_a_batch_whose_members_released_workers_have_run(release, site, sql):
+    batch = site.producer.batch("b", on_success="callback")
+    batch.add_many("free", [{"tag": str(n)} for n in range(20)], queue="old")
+    batch_id = batch.dispatch()
+    site.pool(1, "--queue=old", wrapper=release.wrapper, **SETTINGS)
+    eventually(lambda: sql.count("status = 'completed'") == 20)
+
+    site.run("flush", "--queue=new", **SETTINGS)
+
+    assert (site.producer.batches.get(batch_id).completed, sql.count("handler = 'callback'")) == (20, 1)
+
+
 def test_pools_that_share_no_tables_break_every_one_of_these_promises(release, site, sql):
     site.pool(2, "--queue=both", wrapper=release.wrapper, **SETTINGS)
     site.pool(2, "--queue=both", "--migrate", table_prefix="apart_", **SETTINGS)

@@ -43,7 +43,15 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
     for number in range(2):
         producer.dispatch("job", {"number": number}, order_key="k", expires=60, unique="k", debounce=0)
 
-    assert worker.worker().flush("default") == 5
+    batch = producer.batch("b", on_finish="other")
+    batch.add("job")
+    producer.batches.add(batch_id := batch.dispatch(), "job")
+
+    assert worker.worker().flush("default") == 7
+    assert (producer.batches.get(batch_id).status, producer.batches.results(batch_id)) == (
+        "completed",
+        [None] * 2,
+    )
 
     steps = [app.step(lambda state: {"done": True}, name="step") for app in (producer, worker)]
     run = producer.workflow("w").wait_for_signal("go", timeout=60).then(steps[0]).dispatch()
@@ -61,6 +69,8 @@ def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
 
     with closing(Database(Address.parse(login(sql, "operator")), "queuety_").connect()) as db:
         assert [lane.handler for lane in reader.read(db).backlog.lanes] == ["job", "ordered"]
+        sql.insert("job_batches", name="b", handler="job", queue="default", created_at="2020-01-01")
+        assert reader.read(db).backlog.chores_due
         assert reader.census(db, []).unserved == {"default": 1}
         workers.stamp(db)
         sql.rows("UPDATE queuety_witness SET stamped_at = '2020-01-01'")

@@ -15,7 +15,7 @@ HANDLERS = {
     "plain": {},
     "fair": {"fair": True, "concurrency_group": lambda value: value % 3},
     "limited": {"fair": True, "concurrency_group": lambda value: value % 2, "concurrency_limit": 1},
-    "wrapped": {"middleware": [RateLimited(10_000, 1), WithoutOverlapping("one")]},
+    "wrapped": {"middleware": [RateLimited(10_000, 1), WithoutOverlapping("one", when_blocked="defer")]},
 }
 
 

@@ -310,7 +310,7 @@ def test_mistakes_are_refused_where_they_are_written(app, sql, step):
         (flow.dispatch, "is empty"),
         (flow.parallel, "needs steps"),
         (lambda: flow.then(lambda state: None), "give it @app.step"),
-        (lambda: flow.then(app.job(lambda: None, name="job")), "give it @app.step"),
+        (lambda: flow.then("unknown"), "give it @app.step"),
         (lambda: flow.delay("soon"), "length of time"),
         (lambda: app.step(lambda: None, name="b"), "must take the state"),
         (lambda: app.dispatch("a", {}), "is a workflow step"),

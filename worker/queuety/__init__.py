@@ -1,7 +1,9 @@
 """Queuety: a job queue on the MySQL that you already run."""
 
+from queuety.admin.batches import BatchInfo
 from queuety.admin.job_info import JobInfo
 from queuety.app import Queuety
+from queuety.batches.builder import Batch
 from queuety.errors import (
     Bury,
     DatabaseError,
@@ -27,6 +29,8 @@ from queuety.workflows.control import WorkflowRun
 __version__ = "0.1.0"
 
 __all__ = [
+    "Batch",
+    "BatchInfo",
     "Bury",
     "CurrentJob",
     "DatabaseError",

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, ove
 from zoneinfo import ZoneInfo
 
 from queuety import webhooks
+from queuety.admin.batches import Batches
 from queuety.admin.jobs import Jobs
 from queuety.admin.queues import Queues
+from queuety.batches.builder import Batch
 from queuety.errors import UsageError
 from queuety.jobs.definition import Definition, JobOptions, Middleware, Seconds
 from queuety.jobs.dispatch import Dispatcher
@@ -25,7 +27,7 @@ from queuety.storage.session import Tables
 from queuety.workflows.builder import Workflow
 from queuety.workflows.control import Workflows
 from queuety.workflows.plan import State
-from queuety.workflows.step import Step, StepDefinition, timer
+from queuety.workflows.step import JobAsStep, Step, StepDefinition, timer
 
 if TYPE_CHECKING:
     from queuety.supervisor.inline import Worker
@@ -83,6 +85,7 @@ class Queuety:
         self._dispatcher = Dispatcher(self._registry, lambda: self._database, tables, connection)
         self.workflows = Workflows(lambda: self._database)
         self.jobs = Jobs(lambda: self._database, self._registry, self._catalog, self._dispatcher.results)
+        self.batches = Batches(lambda: self._database, self._request, self._dispatcher)
         self.queues = Queues(
             lambda: self._database, self._registry, self._catalog, self._settings.stale_timeout
         )
@@ -98,6 +101,7 @@ class Queuety:
         if target is None:
             return lambda target: self.job(target, **options)
         definition = Definition(target, options)
+        definition.as_step = JobAsStep(definition)
         self._registry.add(definition)
         return target if definition.is_class else Job(target, definition, self._dispatcher, {})
 
@@ -118,6 +122,10 @@ class Queuety:
     def workflow(self, name: str, *, max_cost_units: int | None = None) -> Workflow:
         """Begin a plan of steps. A run fails rather than let their `cost_units` pass `max_cost_units`."""
         return Workflow(name, max_cost_units, self._registry, self._dispatcher)
+
+    def batch(self, name: str, *, on_success: object = None, on_finish: object = None) -> Batch:
+        """Begin a batch of jobs. The callbacks are jobs that take `batch_id`, given as for `dispatch`."""
+        return Batch(name, on_success, on_finish, self._request, self._dispatcher)
 
     def dispatch(
         self, job: object, payload: Mapping[str, object] | None = None, **options: Unpack[DispatchOptions]

@@ -37,9 +37,17 @@ def tag(value: object) -> str:
 
 
 def job_id(value: object) -> int:
+    return _id("a job's id", value)
+
+
+def batch_id(value: object) -> int:
+    return _id("a batch's id", value)
+
+
+def _id(what: str, value: object) -> int:
     """Also as text, as it comes from a URL."""
     is_digits = isinstance(value, str) and value.strip().isdecimal() and len(value) < 30
-    return whole("a job's id", int(str(value)) if is_digits else value, 2**64 - 1, 0)
+    return whole(what, int(str(value)) if is_digits else value, 2**64 - 1, 0)
 
 
 def queue(value: object) -> str:

@@ -16,6 +16,8 @@ MAX_CONCURRENCY = 1000
 MAX_BATCH = 256
 MAX_BATCHED_BYTES = 16 * 1024  # a job with a larger payload is claimed alone
 
+CHECKPOINT = ""  # the name that a checkpoint is saved under, beside those of the steps done once
+
 INTERNAL_PREFIX = "queuety:"
 PHP_INTERNAL_PREFIX = "__queuety_"
 
@@ -81,6 +83,7 @@ class Reason(StrEnum):
     ISOLATION = "isolation"  # it was running when its worker crashed, and needs a worker with few other jobs
     TIME = "time"
     REQUESTED = "requested"
+    CHECKPOINT = "checkpoint"  # it was handed back at one
     PAUSED = "paused"  # its handler is
     RECEIVER = "receiver"  # a webhook's receiver is failing or slow
     NEWER_RELEASE = "newer_release"  # one that this release does not know
@@ -144,6 +147,7 @@ class NewJob(Struct, frozen=True):
     expires: float | datetime | None = None  # seconds from now, or a moment in UTC
     order_key: str | None = None
     debounce_max: float | None = None  # for a debounced job, whose `delay` each dispatch renews
+    batch_id: int | None = None
 
 
 class Claim(Struct, frozen=True):
@@ -161,6 +165,9 @@ class Claim(Struct, frozen=True):
     batched: bool = False
     max_neighbours: int | None = None  # set since a crash: how many other jobs may run in its worker
     metadata: str | None = None
+    run_id: int | None = None  # the workflow run that it is a step of
+    batch_id: int | None = None  # the batch that it is a member of
+    checkpoints: Mapping[str, str] | None = None  # what earlier attempts have saved, as JSON by name
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,11 +63,12 @@ class Operations:
             (retention.completed_jobs, older_than, self.settings.retention_days),
             (retention.cancelled_jobs, older_than, self.settings.retention_days),
             (retention.finished_runs, older_than, self.settings.retention_days),
+            (retention.finished_batches, older_than, self.settings.retention_days),
             (retention.logs, logs_older_than, self.settings.log_retention_days),
         ):
             sweeper = retention.Sweeper(self._app._database, sweep(days * _DAY if age is None else age, None))
             deleted.append(0 if age is None and not days else sweeper.finish())
-        completed, cancelled, runs, log_rows = deleted
+        completed, cancelled, runs, _, log_rows = deleted
         return Purged(completed + cancelled, runs, log_rows)
 
     @contextmanager

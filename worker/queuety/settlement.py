@@ -8,11 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from queuety import webhooks
+from queuety.batches import progress as batch_progress
 from queuety.jobs import failed_hook
 from queuety.models import Failure, Outcome, Result
 from queuety.storage import (
     abandoned,
     cancellation,
+    checkpoints,
     claims,
     dependants,
     details,
@@ -22,6 +24,7 @@ from queuety.storage import (
     locks,
     order_keys,
 )
+from queuety.storage.batch_members import State
 from queuety.storage.claims import Held
 from queuety.storage.php import batches as php_batches
 from queuety.storage.server_errors import TooLarge
@@ -30,6 +33,13 @@ from queuety.workflows import progress
 
 _MOST_PAGES_OF_DEPENDANTS = 50
 _EXPIRED = "it had not started when it expired"
+_MEMBER_STATES = {
+    Outcome.COMPLETED: State.COMPLETED,
+    Outcome.SKIPPED: State.COMPLETED,
+    Outcome.BURIED: State.BURIED,
+    Outcome.CANCELLED: State.CANCELLED,
+    Outcome.EXPIRED: State.CANCELLED,
+}
 _NO_CAUSE = Failure("JobFailed", "the attempt failed")
 
 
@@ -38,6 +48,7 @@ class Settled(Struct, frozen=True):
     result: Result
     outcome: Outcome  # the result's, or BURIED for a failure with no attempt left
     hook_job: int | None = None  # the internal job that will call `failed()`
+    finished_batch: str | None = None  # the status of the batch whose last member it was
 
 
 def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> list[Settled]:
@@ -93,6 +104,9 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> list[S
         claims.complete(db, completed)
         if any(each.job.may_be_awaited for each in settled):
             dependants.release(db, completed)
+        checkpoints.remove(
+            db, [each.job.id for each in settled if each.job.has_checkpoints and each.outcome.succeeded]
+        )
     for outcome, reason in ((Outcome.CANCELLED, None), (Outcome.EXPIRED, _EXPIRED)):
         if cancelled := [each.job.id for each in settled if each.outcome is outcome]:
             claims.cancel(db, cancelled, reason)
@@ -106,10 +120,10 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> list[S
     if any(each.job.may_have_locks for each in settled):
         locks.release(db, [each.job.id for each in settled])
     _pass_order_keys_on(db, settled, results)
-    _count_in_batches(db, settled)
+    _count_in_php_batches(db, settled)
     for each in settled:
         _advance_run(db, each)
-    return settled
+    return _count_in_batches(db, settled)
 
 
 def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
@@ -135,7 +149,8 @@ def _insert_hook(db: Session, job: Held, failure: Failure, delay: float) -> int:
     """A burial must always fit. Where the server would not take the payload again, the hook goes without."""
 
     def insert(payload: str) -> int:
-        return jobs.insert(db, failed_hook.new_job(job.handler, job.queue, payload, failure, delay))
+        hook = failed_hook.new_job(job.handler, job.queue, payload, failure, delay, is_step=bool(job.run_id))
+        return jobs.insert(db, hook)
 
     try:
         return insert(jobs.payload(db, job.id))
@@ -198,11 +213,22 @@ def _pass_order_keys_on(db: Session, settled: Sequence[Settled], results: Sequen
         order_keys.note_stopped(db, {each.job_id for each in results} - {each.job.id for each in settled})
 
 
-def _count_in_batches(db: Session, settled: Sequence[Settled]) -> None:
+def _count_in_batches(db: Session, settled: list[Settled]) -> list[Settled]:
+    members = {
+        each.job.id: (each.job.batch_id, _MEMBER_STATES[each.outcome])
+        for each in settled
+        if each.job.batch_id and each.outcome.ends_the_job
+    }
+    if not (members and (finished := batch_progress.members_ended(db, members))):
+        return settled
+    return [replace(each, finished_batch=finished.pop(each.job.batch_id or 0, None)) for each in settled]
+
+
+def _count_in_php_batches(db: Session, settled: Sequence[Settled]) -> None:
     ended: dict[int, dict[int, bool]] = defaultdict(dict)
     for each in settled:
-        if each.job.batch_id and each.outcome.ends_the_job:
-            ended[each.job.batch_id][each.job.id] = each.outcome.succeeded
+        if each.job.php_batch_id and each.outcome.ends_the_job:
+            ended[each.job.php_batch_id][each.job.id] = each.outcome.succeeded
     for batch_id in sorted(ended):
         php_batches.count_in_batch(db, batch_id, ended[batch_id])
 

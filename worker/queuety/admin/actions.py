@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from queuety.batches import progress as batch_progress
 from queuety.errors import Bury
 from queuety.jobs.registry import Registry
 from queuety.models import Failure, JobStatus, Outcome, Result
 from queuety.settlement import settle
-from queuety.storage import abandoned, jobs, order_keys, selections, workflow_parts, workflows
+from queuety.storage import abandoned, batch_members, jobs, order_keys, selections, workflow_parts, workflows
+from queuety.storage.batch_members import State
 from queuety.storage.database import Database
 from queuety.storage.php import batches as php_batches
 from queuety.storage.selections import JobRow, Selection
@@ -43,7 +45,9 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
                 continue
             runs.add(row.run_id)
         wanted.append(row.id)
+    members = batch_members.of_jobs(db, [row.id for row in rows if row.status != JobStatus.PENDING])
     jobs.revive(db, wanted)
+    batch_progress.members_retried(db, members)
     for run_id in sorted(runs):
         if run := workflows.get(db, run_id, lock=True):
             progress.Progress(db, run).resume()
@@ -70,12 +74,14 @@ def burial(reason: str, registry: Registry) -> Action:
 
 def delete(db: Session, rows: Sequence[JobRow]) -> int:
     """A run or a batch that was waiting for a job counts it as failed."""
-    ordered = order_keys.of_jobs(db, [row.id for row in rows if row.status == JobStatus.PENDING])
+    pending = [row.id for row in rows if row.status == JobStatus.PENDING]
+    ordered, members = order_keys.of_jobs(db, pending), batch_members.of_jobs(db, pending)
     jobs.delete(db, [row.id for row in rows])
     order_keys.leave(db, ordered)
+    batch_progress.members_ended(db, {job_id: (members[job_id], State.CANCELLED) for job_id in members})
     for row in rows:
         if row.run_id and row.status == JobStatus.PENDING:
             progress.step_lost(db, row.run_id, row.id, "was deleted")
-        if row.batch_id and row.status == JobStatus.PENDING:
-            php_batches.count_in_batch(db, row.batch_id, {row.id: False})
+        if row.php_batch_id and row.status == JobStatus.PENDING:
+            php_batches.count_in_batch(db, row.php_batch_id, {row.id: False})
     return len(rows)

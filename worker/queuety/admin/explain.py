@@ -38,6 +38,8 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
         or _limited(db, job, fleet)
         or _in_line(db, job, fleet)
     )
+    if more.has_checkpoints:
+        return f"{why} It goes on from what it has saved."
     return why if left is None else f"{why} It expires in {span(left)}."
 
 

@@ -18,7 +18,13 @@ OUTCOMES = log_reading.OUTCOMES
 
 
 def of_jobs(
-    db: Session, queue: Queues, handler: str | None, status: str | None, tag: str | None, since: Since
+    db: Session,
+    queue: Queues,
+    handler: str | None,
+    status: str | None,
+    tag: str | None,
+    since: Since,
+    batch: int | None,
 ) -> Selection:
     return Selection(
         queues=queues(queue),
@@ -26,6 +32,7 @@ def of_jobs(
         statuses=() if status is None else (_one_of("status", status, STATUSES),),
         since=moment(db, since),
         tag=None if tag is None else checks.tag(tag),
+        batch_id=None if batch is None else checks.batch_id(batch),
     )
 
 

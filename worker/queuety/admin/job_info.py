@@ -1,6 +1,6 @@
 """A job as an app sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,8 +10,8 @@ import msgspec
 from queuety.errors import PayloadError
 from queuety.jobs import payload as payloads
 from queuety.jobs.progress import Progress
-from queuety.models import JobStatus
-from queuety.storage import details, log_reading
+from queuety.models import CHECKPOINT, JobStatus
+from queuety.storage import checkpoints, details, log_reading
 from queuety.storage.details import Details
 from queuety.storage.selections import JobRow
 from queuety.storage.session import Session
@@ -44,20 +44,29 @@ class JobInfo:
     cost_units: int
     after: int | None
     run_id: int | None  # the workflow run that it is a step of
-    batch_id: int | None  # PHP Queuety's
+    batch_id: int | None  # the batch that it is a member of
+    php_batch_id: int | None
     worker: str | None
     expires_at: datetime | None  # while it may still expire
     order_key: str | None
+    # Until it has completed: its last checkpoint, and the values of its steps done once.
+    saved: Any
+    once: dict[str, Any]
 
 
 def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list[JobInfo]:
     """The details are read last, so a job that shows as completed has its result."""
     classes = log_reading.error_classes(db, [row.id for row in rows if row.error is not None])
     found = details.read(db, [row.id for row in rows], brief=brief)
-    return [_info(row, found[row.id], classes.get(row.id)) for row in rows if row.id in found]
+    saved = checkpoints.read(db, [job_id for job_id in found if found[job_id].has_checkpoints and not brief])
+    return [
+        _info(row, found[row.id], classes.get(row.id), saved.get(row.id, {}))
+        for row in rows
+        if row.id in found
+    ]
 
 
-def _info(row: JobRow, more: Details, error_class: str | None) -> JobInfo:
+def _info(row: JobRow, more: Details, error_class: str | None, saved: Mapping[str, str]) -> JobInfo:
     completed = row.status == JobStatus.COMPLETED
     own: dict[str, Any] = {
         "status": JobStatus.BURIED.value if row.status == JobStatus.FAILED else row.status,
@@ -69,6 +78,9 @@ def _info(row: JobRow, more: Details, error_class: str | None) -> JobInfo:
         "metadata": msgspec.json.decode(more.metadata or "{}"),
         "expires_at": more.expires_at if row.status == JobStatus.PENDING and not row.attempts else None,
         "order_key": more.order_key,
+        "batch_id": more.batch_id,
+        "saved": msgspec.json.decode(saved.get(CHECKPOINT, "null")),
+        "once": {name: msgspec.json.decode(text) for name, text in saved.items() if name != CHECKPOINT},
     }
     return JobInfo(**{name: getattr(row, name) for name in JobInfo.__slots__ if name not in own}, **own)
 

@@ -61,6 +61,7 @@ class Jobs:
         handler: str | None = None,
         status: str | None = None,
         tag: str | None = None,
+        batch: int | None = None,
         since: filters.Since = None,
         limit: int = 50,
         before: int | None = None,
@@ -76,7 +77,7 @@ class Jobs:
         queue = filters.queues(queue) or None
 
         def read(db: Session) -> builtins.list[JobInfo]:
-            selection = filters.of_jobs(db, queue, handler, status, tag, since)
+            selection = filters.of_jobs(db, queue, handler, status, tag, since, batch)
             return job_info.of_rows(db, selections.latest(db, selection, count, cursor), brief=brief)
 
         return self._database().run(read)
@@ -119,6 +120,7 @@ class Jobs:
         handler: str | None = None,
         status: str | None = None,
         tag: str | None = None,
+        batch: int | None = None,
         since: filters.Since = None,
         reason: str = "buried by hand",
     ) -> BulkAction:
@@ -127,7 +129,7 @@ class Jobs:
 
         def survey(db: Session) -> tuple[Selection, int]:
             return bulk.survey(
-                db, action, replace(filters.of_jobs(db, queue, handler, status, tag, since), ids=named)
+                db, action, replace(filters.of_jobs(db, queue, handler, status, tag, since, batch), ids=named)
             )
 
         selection, count = self._database().run(survey)

@@ -9,6 +9,7 @@ import click
 from queuety import __version__, settings
 from queuety.cli import (
     actions,
+    batches,
     completion,
     database,
     jobs,
@@ -44,7 +45,7 @@ for command in (
     *(jobs.dispatch, queues.pause, queues.resume, completion.completion),
     *(status.status, top.top, queries.list_jobs, queries.inspect, queries.log, queries.metrics),
     *(actions.retry, actions.retry_buried, actions.cancel, actions.bury, actions.delete),
-    *(workflows.workflow, schedules.schedule, webhooks.webhook),
+    *(batches.batch, workflows.workflow, schedules.schedule, webhooks.webhook),
 ):
     queuety.add_command(command)
 

@@ -1,9 +1,11 @@
 """The commands that read jobs and their log: list, inspect, log and metrics."""
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
+from queuety import JobInfo
 from queuety.admin import filters
 from queuety.admin.jobs import LogRow
 from queuety.cli import output
@@ -23,7 +25,7 @@ from queuety.models import JobStatus, Priority
 
 _PAYLOAD_SHOWN = 4000
 _ATTEMPTS_SHOWN = 500
-_NOT_LISTED = ("payload", "result")
+_NOT_LISTED = ("payload", "result", "saved", "once")
 
 _queues = queues_option("Only these queues.")
 _handler = handler_option("Only this handler.")
@@ -35,6 +37,7 @@ _handler = handler_option("Only this handler.")
 @_handler
 @click.option("--status", type=click.Choice([*filters.STATUSES, "running"], case_sensitive=False))
 @tag_option
+@click.option("--batch", type=ID, metavar="ID", help="Only members of this batch.")
 @since_option("Only jobs buried since then, or for other jobs dispatched since then.")
 @limit_option
 @format_option
@@ -43,6 +46,7 @@ def list_jobs(
     handler: str | None,
     status: str | None,
     tag: str | None,
+    batch: int | None,
     since: Since | None,
     limit: int,
     form: str,
@@ -56,13 +60,14 @@ def list_jobs(
         handler=handler,
         status=JobStatus.PROCESSING if status == "running" else status,
         tag=tag,
+        batch=batch,
         since=since,
         limit=limit,
         brief=True,
     )
     output.listing(
         form,
-        [{name: value for name, value in asdict(job).items() if name not in _NOT_LISTED} for job in found],
+        [{name: value for name, value in _fields(job).items() if name not in _NOT_LISTED} for job in found],
         "There is no such job.",
         ("ID", "QUEUE", "HANDLER", "STATUS", "ATTEMPTS", "DISPATCHED (UTC)", "ERROR"),
         lambda job: (
@@ -91,7 +96,7 @@ def inspect(id: int, form: str) -> None:
         raise NotFound(f"there is no job {id}; if it has been purged, try `queuety log --job={id}`") from None
     attempts = jobs.log(id, limit=_ATTEMPTS_SHOWN)
     if form == "json":
-        return output.as_json(asdict(job) | {"why": why, "log": attempts})
+        return output.as_json(_fields(job) | {"why": why, "log": attempts})
     output.say(f"Job {job.id}: {job.handler} in {job.queue}, {job.status}")
     output.say(why)
     click.echo()
@@ -104,10 +109,13 @@ def inspect(id: int, form: str) -> None:
         "Order key": job.order_key,
         "Expires": job.expires_at and f"{output.cell(job.expires_at)} UTC",
         "Workflow run": job.run_id,
+        "Batch": job.batch_id,
         "Error": None if attempts else job.error,
         "Tags": ", ".join(job.tags) or None,
         "Metadata": _shown(job.metadata or None),
         "Progress": job.progress,
+        "Checkpoint": _shown(job.saved),
+        "Done once": _shown(job.once or None),
         "Payload": output.brief(job.payload, _PAYLOAD_SHOWN)
         if isinstance(job.payload, str)
         else _shown(job.payload),
@@ -186,6 +194,11 @@ def metrics(queues: tuple[str, ...] | None, handler: str | None, since: Since, f
             f"{m.error_rate:.1%}",
         ),
     )
+
+
+def _fields(job: JobInfo) -> dict[str, Any]:
+    """For a job of PHP Queuety, `batch_id` has always named PHP's batch."""
+    return asdict(job) | {"batch_id": job.batch_id or job.php_batch_id}
 
 
 def _shown(value: object) -> str | None:

@@ -1,17 +1,18 @@
 """The attempt that is running, as the job, its middleware and its log lines see it."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from queuety.errors import UsageError
 from queuety.jobs import payload as payloads
 from queuety.jobs import progress
+from queuety.jobs.checkpoints import Checkpoints, Store
 from queuety.jobs.payload import Payload
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.time_limits import TimeLimits
-from queuety.models import Claim
+from queuety.models import CHECKPOINT, Claim
 from queuety.storage.session import Session
 
 T = TypeVar("T")
@@ -27,10 +28,12 @@ class CurrentJob:
     _stopping: Callable[[], bool] = field(repr=False)
     metadata: Payload = field(default_factory=dict)
     _attempt: "Attempt | None" = field(default=None, repr=False, compare=False)
+    batch_id: int | None = None  # of the batch that it is a member of
+    _checkpoints: Checkpoints | None = field(default=None, repr=False, compare=False)
 
     @property
     def stopping(self) -> bool:
-        """True once the worker drains or the job is cancelled: time to checkpoint."""
+        """True once the worker drains or the job is cancelled."""
         return self._stopping()
 
     def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
@@ -40,6 +43,37 @@ class CurrentJob:
             is_first, now.report = now.report is None, report
             if is_first and now.on_first_report:
                 now.on_first_report(now)
+
+    @property
+    def saved(self) -> Any:
+        """The value of the job's last checkpoint, as plain JSON. None before the first."""
+        return self._kept.value(CHECKPOINT)
+
+    def checkpoint(self, value: object) -> None:
+        """Save how far the job has come, for a later attempt to find in `saved`.
+
+        If the worker drains or its pod retires, the attempt then ends here at no cost, and another goes on.
+        """
+        self._kept.checkpoint(value)
+
+    async def acheckpoint(self, value: object) -> None:
+        await self._kept.acheckpoint(value)
+
+    def once(self, name: str, function: Callable[[], object]) -> Any:
+        """Call the function, unless this job has done so under this name. Returns its value as plain JSON.
+
+        It is called again if the process dies between the call and its record.
+        """
+        return self._kept.once(name, function)
+
+    async def aonce(self, name: str, function: Callable[[], Awaitable[object] | object]) -> Any:
+        return await self._kept.aonce(name, function)
+
+    @property
+    def _kept(self) -> Checkpoints:
+        if self._checkpoints is None:
+            raise UsageError("only the job that current_job() returns has checkpoints")
+        return self._checkpoints
 
 
 class Backend(Protocol):
@@ -66,6 +100,7 @@ class Attempt:
     blame: tuple[BaseException, str] | None = None  # an error, and where outside the job it arose
     report: progress.Report | None = None  # the latest
     on_first_report: Callable[["Attempt"], None] | None = None
+    checkpoint_store: Store | None = None
     has_ended: bool = False
     current: CurrentJob | None = None
 
@@ -111,7 +146,10 @@ def current_job() -> CurrentJob:
     now = attempt()
     if now.current is None:
         claim, metadata = now.claim, payloads.decode(now.claim.metadata or "{}")
+        store = now.checkpoint_store
+        checkpoints = Checkpoints(claim, store, now.time_limits) if store else None
         now.current = CurrentJob(
-            claim.id, claim.handler, claim.queue, claim.attempt, now.payload, now.stopping, metadata, now
+            *(claim.id, claim.handler, claim.queue, claim.attempt, now.payload, now.stopping, metadata, now),
+            *(claim.batch_id, checkpoints),
         )
     return now.current

@@ -76,6 +76,7 @@ class Definition:
         checks.known_options("job option", options, JobOptions.__annotations__, instead=celery.OPTIONS)
         _require_runnable(target)
         self.target = target
+        self.as_step = self  # the app puts in how the job runs as a step of a workflow
         self.built_in = built_in
         self.is_class = inspect.isclass(target)
         if "name" not in options and not hasattr(target, "__name__"):

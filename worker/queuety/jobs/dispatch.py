@@ -23,7 +23,7 @@ from queuety.storage.session import Session, Tables
 
 T = TypeVar("T")
 
-_SPOOL_BYTES = 16 * 1024 * 1024
+SPOOL_BYTES = 16 * 1024 * 1024
 
 
 class Recorder(Protocol):
@@ -32,6 +32,8 @@ class Recorder(Protocol):
     def record_job(self, job: NewJob) -> int: ...
 
     def record_run(self, workflow: str, state: str) -> int: ...
+
+    def record_batch(self, name: str) -> int: ...
 
 
 class Dispatcher:
@@ -46,7 +48,7 @@ class Dispatcher:
         self._database = database  # a callable, because a caller's connection needs no URL
         self._tables = tables
         self._connection = connection
-        self._inserter = Inserter(database)
+        self.inserter = Inserter(database)
         self.results = Results(database)
         self.recorder: Recorder | None = None
         self.joins_callers = True  # false while a test has put the tables where no caller's connection leads
@@ -113,10 +115,11 @@ class Dispatcher:
             return self.recorder.record_job(request.row(prepared, request.after))
         if request.unique:
             self._database()  # it is needed only for a duplicate: fail alike the first time
-        inserter = self._inserter
         return self.write(
             connection,
-            lambda db: inserter.insert(db, request.row(prepared, inserter.awaited(db, request.after))),
+            lambda db: self.inserter.insert(
+                db, request.row(prepared, self.inserter.awaited(db, request.after))
+            ),
             atomic=request.atomic,
         )
 
@@ -124,7 +127,7 @@ class Dispatcher:
         self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]], connection: Any
     ) -> int:
         """All payloads are checked, and spooled to bound memory, before the first is written."""
-        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:
             count = 0
             for count, payload in enumerate(payloads, 1):
                 try:
@@ -133,9 +136,9 @@ class Dispatcher:
                     raise PayloadError(f"payload {count}: {error}; nothing was dispatched") from None
 
             def insert_all(db: Session) -> None:
-                after = self._inserter.awaited(db, request.after)
+                after = self.inserter.awaited(db, request.after)
                 rows = (request.row(prepared, after) for prepared in _unspool(spool))
-                self._inserter.insert_many(db, rows, unique=request.unique, ordered=request.ordered)
+                self.inserter.insert_many(db, rows, unique=request.unique, ordered=request.ordered)
 
             if self.recorder:
                 for prepared in _unspool(spool):

@@ -20,15 +20,22 @@ def handler_for(handler: str) -> str:
     return f"{INTERNAL_PREFIX}failed:{hashlib.sha256(fold(handler).encode()).hexdigest()}"
 
 
-def new_job(handler: str, queue: str, job_payload: str, failure: Failure, delay: float) -> NewJob:
-    arguments = {"job_payload": job_payload, "kind": failure.kind, "message": failure.message}
+def new_job(
+    handler: str, queue: str, job_payload: str, failure: Failure, delay: float, *, is_step: bool
+) -> NewJob:
+    arguments = {
+        "job_payload": job_payload,
+        "kind": failure.kind,
+        "message": failure.message,
+        "is_step": is_step,
+    }
     return NewJob(handler_for(handler), json.dumps(arguments), queue, Priority.HIGH, delay=delay)
 
 
 def as_job(definition: Definition) -> Definition:
-    def run_failed_hook(job_payload: str, kind: str, message: str) -> None:
+    def run_failed_hook(job_payload: str, kind: str, message: str, is_step: bool = False) -> None:
         error = JobTimeout(message) if kind == JobTimeout.__name__ else JobFailed(f"{kind}: {message}")
-        call(definition, job_payload, error)
+        call(definition.as_step if is_step else definition, job_payload, error)
 
     name, *aliases = map(handler_for, definition.names)
     return Definition(run_failed_hook, {"name": name, "aliases": aliases, "queue": definition.queue})

@@ -25,7 +25,7 @@ class Inserter:
     def insert(self, db: Session, job: NewJob) -> int:
         job_id = self._insert(db, job)
         if job.order_key:
-            _take_turns(db, job_id)
+            take_turns(db, job_id)
         return job_id
 
     def insert_many(self, db: Session, new: Iterable[NewJob], *, unique: bool, ordered: bool) -> None:
@@ -34,7 +34,7 @@ class Inserter:
         else:
             first_id = jobs.insert_many(db, new)
         if ordered and first_id:
-            _take_turns(db, first_id)
+            take_turns(db, first_id)
 
     def awaited(self, db: Session, after: int | None) -> int | None:
         """The job to wait for, unless it has completed already."""
@@ -48,7 +48,7 @@ class Inserter:
     def _insert(self, db: Session, job: NewJob) -> int:
         if not job.unique_keys:
             return jobs.insert(db, job)
-        locking = self._past_the_snapshot(db)
+        locking = self.past_the_snapshot(db)
         for earlier in sorted(unique_keys.lock(locking, job.unique_keys)):
             if job.debounce_max is None:
                 if self._is_duplicate_of(db, earlier, job):
@@ -69,7 +69,8 @@ class Inserter:
     def _is_replaceable(self, db: Session, earlier: int, job: NewJob) -> bool:
         return bool(self._latest(db, lambda db: debounces.is_replaceable(db, earlier, job)))
 
-    def _past_the_snapshot(self, db: Session) -> Session:
+    def past_the_snapshot(self, db: Session) -> Session:
+        """The session, in a form that may lock rows which are newer than its snapshot."""
         if not isinstance(db, CallerSession):
             return db
         if self._may_isolate_snapshots is None:
@@ -85,7 +86,7 @@ class Inserter:
         return read(db) if found is None else found
 
 
-def _take_turns(db: Session, first_id: int) -> None:
+def take_turns(db: Session, first_id: int) -> None:
     """That takes the keys' locks, so for a caller's transaction maintenance does it after the commit."""
     if not isinstance(db, CallerSession):
         order_keys.advance_marked(db, order_keys.marked(db, first_id - 1))

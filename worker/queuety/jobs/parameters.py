@@ -56,6 +56,14 @@ class Parameters:
         except AttributeError as error:
             raise self._misfit(f"it must keep its argument `{error.name}` as an attribute") from None
 
+    def taken_from(self, values: Payload) -> Payload:
+        """Those of the values that the job takes. The others are not even looked at."""
+        return (
+            dict(values)
+            if self._takes_any
+            else {name: values[name] for name in self._named if name in values}
+        )
+
     def convert(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
         """The job's arguments, with the defaults that its signature shows."""
         arguments = {}

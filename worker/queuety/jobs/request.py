@@ -149,6 +149,16 @@ class DispatchRequest:
             raise UsageError("a scheduled job takes no at=; its schedule says when it is due")
         return self.row(self.prepare(payload), None)
 
+    def step_row(self) -> NewJob:
+        """The options of a job that is a step of a workflow."""
+        job = self._template
+        if self.atomic or job.delay or job.at or job.after or job.metadata or self.connection is not None:
+            raise UsageError(
+                f"its run says when step {job.handler} starts; give it no unique, debounce, order_key,"
+                " expires, delay, at, after, tags, metadata or connection"
+            )
+        return job
+
     def row(self, prepared: Prepared, after: int | None) -> NewJob:
         text, group, keys, order_key = prepared
         job, limits = self._template, self._template.limits

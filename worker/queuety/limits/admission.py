@@ -242,5 +242,5 @@ def claim_of(row: Candidate, token: int, limits: Limits, *, batched: bool = Fals
     head = row.head
     return Claim(
         *(head.id, token, head.queue, head.handler, row.payload, row.attempt, head.checked, limits.group),
-        *(row.waited, batched, row.max_neighbours, row.metadata),
+        *(row.waited, batched, row.max_neighbours, row.metadata, row.run_id, row.batch_id),
     )

@@ -5,6 +5,7 @@ import threading
 import time
 
 from queuety.errors import DatabaseError, DatabaseUnavailable
+from queuety.maintenance.batch_finisher import BatchFinisher
 from queuety.maintenance.batches import BatchBreaker
 from queuety.maintenance.crashes import CrashHandler
 from queuety.maintenance.expiry import Expirer
@@ -131,6 +132,7 @@ def _services(context: WorkerContext) -> tuple[list[Service], list[Service]]:
         DependantReleaser(context),
         LockReleaser(context),
         order_keys,
+        BatchFinisher(context),
     ]
     recoverer, scheduler = Recoverer(context), Scheduler(context)
     if options.mode is Mode.ONCE:

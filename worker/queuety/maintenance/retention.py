@@ -28,6 +28,7 @@ def cleaners(context: WorkerContext) -> list[Service]:
         Cleaner(Sweeper(database, retention.lapsed_limits).step, 5),
         Cleaner(Sweeper(database, retention.unique_keys).step),
         Cleaner(Sweeper(database, retention.orphaned_tags).step, _DAY),
+        Cleaner(Sweeper(database, retention.orphaned_checkpoints).step, _DAY),
         Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
         Cleaner(lambda: database.run(turns.forget_old), _DAY),
@@ -39,6 +40,7 @@ def cleaners(context: WorkerContext) -> list[Service]:
         (retention.completed_jobs, settings.retention_days),
         (retention.cancelled_jobs, settings.retention_days),
         (retention.finished_runs, settings.retention_days),
+        (retention.finished_batches, settings.retention_days),
         (retention.logs, settings.log_retention_days),
     ):
         if age := days * _DAY:

@@ -10,6 +10,7 @@ from queuety.models import Outcome, Reason
 
 OUTCOMES = tuple(outcome for outcome in Outcome if outcome is not Outcome.DEFERRED)
 REASONS = tuple(Reason)
+BATCH_STATUSES = ("completed", "failed", "cancelled")
 BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
 
 _HISTOGRAM = len(BUCKETS) + 2  # the buckets, one for all beyond them, and the sum
@@ -18,7 +19,9 @@ _DURATION = _OUTCOMES + len(OUTCOMES)
 _WAIT = _DURATION + _HISTOGRAM
 _SERIES = _WAIT + _HISTOGRAM
 _RUNS = len(REASONS)
-_IN_USE = _RUNS + 1
+_CHECKPOINTS = _RUNS + 1
+_BATCHES = _CHECKPOINTS + 1
+_IN_USE = _BATCHES + len(BATCH_STATUSES)
 _HEADER = _IN_USE + 1
 
 
@@ -51,6 +54,12 @@ class Counters:
     def count_deferral(self, reason: Reason) -> None:
         self._values[REASONS.index(reason)] += 1
 
+    def count_checkpoints(self, number: int) -> None:
+        self._values[_CHECKPOINTS] += number
+
+    def count_batch(self, status: str) -> None:
+        self._values[_BATCHES + BATCH_STATUSES.index(status)] += 1
+
     def count_outcome(self, series: int, outcome: Outcome, seconds: float | None) -> None:
         start = self._start(series)
         self._values[start + _OUTCOMES + OUTCOMES.index(outcome)] += 1
@@ -81,6 +90,15 @@ class Counters:
     def deferrals(sets: Sequence["Counters"]) -> Iterator[tuple[Reason, float]]:
         for index, reason in enumerate(REASONS):
             yield reason, sum(each._values[index] for each in sets)
+
+    @staticmethod
+    def checkpoints(sets: Sequence["Counters"]) -> float:
+        return sum(each._values[_CHECKPOINTS] for each in sets)
+
+    @staticmethod
+    def batches(sets: Sequence["Counters"]) -> Iterator[tuple[str, float]]:
+        for index, status in enumerate(BATCH_STATUSES, _BATCHES):
+            yield status, sum(each._values[index] for each in sets)
 
     @staticmethod
     def totals(sets: Iterable["Counters"]) -> dict[int, Totals]:

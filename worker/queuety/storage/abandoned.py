@@ -4,10 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from queuety.storage import published, workers
-from queuety.storage.claims import OURS
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import PRECISELY_NOW, Session, id_list, later
-from queuety.storage.statuses import PROCESSING
+from queuety.storage.statuses import OURS, PROCESSING
 
 PAGE = 200
 

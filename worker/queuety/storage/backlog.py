@@ -6,7 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from queuety.errors import SchemaError
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
-from queuety.storage import dependants, gates, history, lane_counts, lanes, order_keys, published, schedules
+from queuety.storage import (
+    batches,
+    dependants,
+    gates,
+    history,
+    lane_counts,
+    lanes,
+    order_keys,
+    published,
+    schedules,
+)
 from queuety.storage.lane_counts import LaneCounter, Stretch
 from queuety.storage.lanes import Position
 from queuety.storage.server_errors import Denied
@@ -45,6 +55,7 @@ class BacklogReader:
         self._cursors: dict[tuple[str, int], Lane | None] = {}
         self._sifted_to: dict[tuple[str, _Key], Position] = {}  # in lanes that begin with many expired rows
         self._dependants_below: int | None = None
+        self._batches_after = 0
         self._marked_after = 0
         self._keys_after: int | None = None
 
@@ -71,6 +82,7 @@ class BacklogReader:
             profiles=self._profiles_of(db, {fold(lane.handler) for lane in ready}),
             chores_due=bool(overdue)
             or in_order is None
+            or self._has_stalled_batch(db)
             or self._recovers(db, [job for job in claimed if job.abandoned and fold(job.queue) in served]),
             schedules_due=schedules.due_in(db, self._served),
         )
@@ -81,6 +93,16 @@ class BacklogReader:
             return bool(abandoned)
         known = published.handlers(db)
         return not known or any(fold(job.handler) in known for job in abandoned)
+
+    def _has_stalled_batch(self, db: Session) -> bool:
+        try:
+            stalled, following = batches.stalled(db, self._batches_after)
+        except (SchemaError, Denied):  # tables or a login from before there were batches
+            return False
+        if set(map(fold, self._served)).isdisjoint(map(fold, stalled.values())):
+            self._batches_after = following
+            return False
+        return True
 
     def _next_in_order(self, db: Session) -> list[Lane] | None:
         """It stays on a page of keys until none of them waits for a worker."""

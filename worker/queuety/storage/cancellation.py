@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-from queuety.storage.claims import OURS
 from queuety.storage.session import Session, by_ids, id_list, later
-from queuety.storage.statuses import PENDING
+from queuety.storage.statuses import OURS, PENDING
 
 _PAGE = 500
 _JUST_NOW_SECONDS = 30

@@ -32,9 +32,7 @@ from queuety.storage.session import (
     seconds_between,
     unpack,
 )
-from queuety.storage.statuses import BURIED, COMPLETED, FAILED, PENDING, PROCESSING
-
-OURS = f"status = {PROCESSING} AND claim_attempt = attempts"
+from queuety.storage.statuses import BURIED, COMPLETED, FAILED, OURS, PENDING, PROCESSING
 
 # Other programs are not bound by our limit at dispatch. Past this a payload is not even fetched.
 MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
@@ -46,7 +44,10 @@ def _payload_within(size: int) -> str:
 
 _PAYLOAD = _payload_within(MAX_READ_BYTES)
 _WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
-_CANDIDATE = packed(f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata")
+_CANDIDATE = packed(
+    f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata,"
+    " run_id, member_of, has_checkpoints"
+)
 _UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
 _PENDING_AGAIN = f"status = {PENDING}, reserved_at = NULL, claimed_by = NULL, {_UNCLAIMED}"
 
@@ -69,6 +70,9 @@ class Candidate(Struct, frozen=True):
     waited: float
     payload: str | None
     metadata: str | None
+    run_id: int | None
+    batch_id: int | None
+    has_checkpoints: bool
 
 
 class Terms(Struct, frozen=True):
@@ -92,12 +96,14 @@ class Held(Struct, frozen=True):
     retry_delay: float
     has_failed_hook: bool
     run_id: int | None
-    batch_id: int | None  # PHP Queuety's
+    php_batch_id: int | None
     # Found in the same query, to spare the usual job three more.
     watched: bool  # some webhook is registered
     may_be_awaited: bool
     may_have_locks: bool
     order_key: str | None  # in hex
+    batch_id: int | None
+    has_checkpoints: bool
 
 
 def lock_next(db: Session, queue: str, count: int, start: Start | None) -> list[Candidate]:
@@ -149,16 +155,13 @@ def lock_batch(db: Session, lane: Head, count: int, among: Among, start: Positio
 def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
-        *head, attempt, max_attempts, max_neighbours, waited, metadata = unpack(columns)
+        *head, attempt, most, neighbours, waited, metadata, run_id, batch_id, has_checkpoints = unpack(
+            columns
+        )
         found.append(
             Candidate(
-                Head.of(queue, head),
-                attempt,
-                max_attempts,
-                max_neighbours,
-                max(waited or 0, 0),
-                payload,
-                metadata,
+                *(Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, metadata),
+                *(run_id, batch_id, has_checkpoints),
             )
         )
     return found
@@ -189,7 +192,7 @@ def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
         f" batch_id, (SELECT 1 FROM {db.tables.webhooks} LIMIT 1),"
         f" (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on {span} LIMIT 1),"
         f" (SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {span} LIMIT 1),"
-        " HEX(order_key)"
+        " HEX(order_key), member_of, has_checkpoints"
     )
     rows = db.rows(
         f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"

@@ -70,5 +70,5 @@ def ask_for(db: Session, ids: Collection[int]) -> None:
 def _waits(job: NewJob) -> str:
     return (
         f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {expiries.has_expired()}"
-        f" AND order_key <=> {binary(job.order_key)}"
+        f" AND NOT has_checkpoints AND order_key <=> {binary(job.order_key)}"
     )

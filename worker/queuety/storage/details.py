@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queuety.errors import SchemaError
-from queuety.storage.claims import MAX_READ_BYTES, OURS
+from queuety.storage.claims import MAX_READ_BYTES
 from queuety.storage.session import Session, by_ids, id_list, in_utc, marks
-from queuety.storage.statuses import PENDING, PROCESSING, STATUS
+from queuety.storage.statuses import OURS, PENDING, PROCESSING, STATUS
 
 _BYTES_PER_UPDATE = 256 * 1024
 
@@ -25,6 +25,8 @@ class Details:
     expires_at: datetime | None = None
     order_key: str | None = None
     debounce_until: datetime | None = None
+    batch_id: int | None = None
+    has_checkpoints: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +39,14 @@ class Ending:
 def read(db: Session, ids: Collection[int], *, brief: bool) -> dict[int, Details]:
     """`brief` leaves out the payload and the result."""
     payload, result = ("NULL", "NULL") if brief else (f"LEFT(payload, {MAX_READ_BYTES})", "result")
-    scheduling = "expires_at, CONVERT(order_key USING utf8mb4), debounce_until"
+    others = "expires_at, CONVERT(order_key USING utf8mb4), debounce_until, member_of, has_checkpoints"
 
     def select(more: str) -> dict[int, Details]:
         rows = db.rows(f"SELECT id, {payload}{more} FROM {by_ids(db.tables.jobs, ids)}")
         return {job_id: Details(*map(in_utc, rest)) for job_id, *rest in rows}
 
     try:
-        return select(f", tags, metadata, progress, {result}, {scheduling}") if ids else {}
+        return select(f", tags, metadata, progress, {result}, {others}") if ids else {}
     except SchemaError:  # tables of version 1
         return select("")
 

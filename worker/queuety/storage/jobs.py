@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from queuety.errors import SchemaError
 from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, JobStatus, Limits, NewJob
-from queuety.storage import expiries, order_keys, tags
+from queuety.storage import batch_members, checkpoints, expiries, order_keys, tags
 from queuety.storage.dependants import PARKED
 from queuety.storage.session import (
     NOW,
@@ -29,12 +29,12 @@ _MOST_KEYS_REMEMBERED = 50_000
 _STOPPED_AT = (
     f"IF({IS_CANCELLED} AND claimed_by IS NOT NULL, completed_at + INTERVAL {STOPPING_SECONDS} SECOND, {NOW})"
 )
-_V2_COLUMNS = ", tags, metadata, expires_at, order_key, debounce_until"
+_V2_COLUMNS = ", tags, metadata, expires_at, order_key, debounce_until, member_of"
 
 
 def is_indexed(job: NewJob) -> bool:
     """Whether it has rows in other tables too, and so needs a transaction."""
-    return bool(job.tags or job.expires or job.order_key)
+    return bool(job.tags or job.expires or job.order_key or job.batch_id)
 
 
 def insert(db: Session, job: NewJob) -> int:
@@ -64,6 +64,7 @@ def _insert_chunk(db: Session, jobs: Sequence[NewJob], keys: set[int]) -> int:
 def _index(db: Session, jobs: dict[int, NewJob], keys: set[int]) -> None:
     tags.add(db, list(jobs), next(iter(jobs.values())).tags)
     expiries.watch(db, jobs)
+    batch_members.add(db, {job_id: job.batch_id for job_id, job in jobs.items() if job.batch_id})
     order_keys.add_waiters(db, {job_id: job.order_key for job_id, job in jobs.items() if job.order_key}, keys)
 
 
@@ -121,12 +122,12 @@ def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
 
 
 def _needs_v2(job: NewJob) -> bool:
-    return bool(job.tags or job.metadata or job.expires or job.order_key or job.debounce_max is not None)
+    return is_indexed(job) or bool(job.metadata) or job.debounce_max is not None
 
 
 def _v2_values(job: NewJob) -> str:
     debounce_until = "NULL" if job.debounce_max is None else later(job.debounce_max)
-    return f",%s,%s,{expiries.moment(job)},{binary(job.order_key)},{debounce_until}"
+    return f",%s,%s,{expiries.moment(job)},{binary(job.order_key)},{debounce_until},{job.batch_id or 'NULL'}"
 
 
 def _labels(job: NewJob) -> tuple[str, str]:
@@ -185,16 +186,18 @@ def withdraw(db: Session, ids: Collection[int]) -> None:
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE id IN ({id_list(ids)}) AND status = {PENDING} FOR UPDATE SKIP LOCKED"
     )
-    delete(db, [job_id for (job_id,) in pending or ()])
+    if pending:  # a producer's login may do this, and has no right to the other tables
+        db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, (job_id for (job_id,) in pending))}")
 
 
 def delete(db: Session, ids: Collection[int]) -> int:
-    """With their rows in the tables that find jobs by tag and by expiry."""
+    """With their rows in the tables of tags, expiries and checkpoints."""
     if not ids:
         return 0
     with suppress(SchemaError):  # tables of version 1
         tags.remove(db, ids)
         expiries.forget(db, ids)
+        checkpoints.remove(db, ids)
     return db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, ids)}")
 
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 from queuety.models import JobStatus, fold
 from queuety.storage import gates
-from queuety.storage.claims import OURS
 from queuety.storage.dependants import PARKED
 from queuety.storage.lock_keys import LockKey
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, marks
-from queuety.storage.statuses import PENDING
+from queuety.storage.statuses import OURS, PENDING
 
 _PAGE = 500
 # Expiry has whole seconds, and a holder may live for up to a second after its last renewal.

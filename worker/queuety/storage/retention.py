@@ -3,14 +3,16 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from queuety.errors import SchemaError
 from queuety.models import fold
-from queuety.storage import jobs, published, tags, workflows
+from queuety.storage import batch_members, batches, checkpoints, jobs, published, tags, workflows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
 from queuety.storage.statuses import COMPLETED, FAILED, IS_CANCELLED, PENDING, PROCESSING
 
 _PAGE = 500
+_BATCHES_PAGE = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,7 @@ def _ended_jobs(status: str, age: float, handlers: Collection[str] | None, queue
             start or (),
         )
         expired = _expired(rows, handlers) + _orphaned(db, rows, handlers, queues)
+        expired = list(set(expired) - batch_members.still_needed(db, expired, age))
         deleted = _delete(db, db.tables.jobs, expired, f"status = {status} AND completed_at IS NOT NULL")
         return Page(deleted, (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
@@ -116,6 +119,35 @@ def finished_runs(age: float, handlers: Collection[str] | None, queues: Collecti
     return sweep
 
 
+def finished_batches(age: float, handlers: Collection[str] | None, queues: Collection[str] = ()) -> Sweep:
+    """One with a buried member stays as long as that job does. A large one takes many steps."""
+
+    def sweep(db: Session, start: Row | None) -> Page:
+        past = "AND (finished_at > %s OR finished_at = %s AND id >= %s)" if start else ""
+        try:
+            rows = db.rows(
+                f"SELECT id, handler, TRUE, finished_at, queue FROM {db.tables.job_batches}"
+                f" FORCE INDEX (idx_finished) WHERE finished_at < {later(-age)} {past}"
+                f" ORDER BY finished_at, id LIMIT {_BATCHES_PAGE}",
+                start or (),
+            )
+        except SchemaError:  # tables of version 1
+            return Page(0, None)
+        expired, deleted = {*_expired(rows, handlers), *_orphaned(db, rows, handlers, queues)}, 0
+        for batch_id, _, _, finished_at, _ in rows:
+            batch = batches.try_lock(db, batch_id) if batch_id in expired else None
+            if batch and batch.finished_at and not batch_members.has_buried_job(db, batch_id):
+                if batch_members.remove_page(db, batch_id):
+                    return Page(deleted, (finished_at, finished_at, batch_id))
+                batches.delete(db, batch_id)
+                deleted += 1
+        return Page(
+            deleted, (rows[-1][3], rows[-1][3], rows[-1][0] + 1) if len(rows) == _BATCHES_PAGE else None
+        )
+
+    return sweep
+
+
 def unique_keys(db: Session, start: Row | None) -> Page:
     """Keys whose job has ended. One that a dispatch holds is passed over."""
     rows = db.rows(
@@ -139,8 +171,24 @@ def unique_keys(db: Session, start: Row | None) -> Page:
 
 def orphaned_tags(db: Session, start: Row | None) -> Page:
     """Those of jobs that PHP Queuety or an older release has deleted."""
-    job_ids, following = tags.orphans(db, start)
+    job_ids, following = _of_deleted_jobs(db, f"{db.tables.job_tags} t FORCE INDEX (idx_job)", start)
     return Page(tags.remove(db, job_ids) if job_ids else 0, following)
+
+
+def orphaned_checkpoints(db: Session, start: Row | None) -> Page:
+    job_ids, following = _of_deleted_jobs(db, f"{db.tables.checkpoints} t FORCE INDEX (PRIMARY)", start)
+    checkpoints.remove(db, job_ids)
+    return Page(len(job_ids), following)
+
+
+def _of_deleted_jobs(db: Session, table: str, start: Row | None) -> tuple[set[int], Row | None]:
+    """The jobs that a page of the table `t` names and that are gone, and where the next page starts."""
+    rows = db.rows(
+        f"SELECT t.job_id, j.id FROM {table} LEFT JOIN {db.tables.jobs} j ON j.id = t.job_id"
+        f" WHERE t.job_id > %s ORDER BY t.job_id LIMIT {_PAGE}",
+        start or (0,),
+    )
+    return {job_id for job_id, found in rows if not found}, rows[-1][:1] if len(rows) == _PAGE else None
 
 
 def lapsed_limits(db: Session, _start: Row | None) -> Page:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from queuety.models import JobStatus
+from queuety.storage.batch_members import State
 from queuety.storage.dependants import PARKED_AT
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import Args, Row, Session, all_given, id_list, in_utc
@@ -23,7 +24,7 @@ _COLUMNS = (
     " COALESCE(IF(not_before < available_at + INTERVAL 1 SECOND, GREATEST(not_before, available_at), NULL),"
     "  available_at),"
     f" reserved_at, IF(status = {COMPLETED}, completed_at, failed_at), error_message, concurrency_group,"
-    " concurrency_limit, cost_units, checked, depends_on, run_id, batch_id,"
+    " concurrency_limit, cost_units, checked, depends_on, run_id, {jobs}.batch_id,"
     f" IF(status = {PROCESSING} AND claim_attempt = attempts, claimed_by, NULL),"
     f" NOT ({NOT_PHPS_OWN}), has_failed_hook"
 )
@@ -38,6 +39,7 @@ class Selection:
     since: datetime | None = None  # buried since, or for any other job dispatched since
     up_to_id: int | None = None
     tag: str | None = None
+    batch_id: int | None = None
 
     def where(self) -> tuple[str, Args]:
         tests = {
@@ -46,6 +48,7 @@ class Selection:
             "handler = %s": self.handler,
             f"IF(status = {BURIED}, COALESCE(failed_at, created_at), created_at) >= %s": self.since,
             "id <= %s": self.up_to_id,
+            "member_of = %s": self.batch_id,
         }
         where, args = all_given(tests | {"tag = %s": self.tag and self.tag.encode()})
         statuses = " OR ".join(
@@ -55,10 +58,19 @@ class Selection:
 
     def source(self, db: Session, index: str = "PRIMARY") -> tuple[str, str]:
         """A FROM clause, and the id as the column that its rows are in the order of."""
-        if self.tag is None:
+        jobs = f"STRAIGHT_JOIN {db.tables.jobs} FORCE INDEX (PRIMARY) ON id = job_id"
+        if self.tag is not None:
+            return f"{db.tables.job_tags} FORCE INDEX (PRIMARY) {jobs}", "job_id"
+        if self.batch_id is None:
             return f"{db.tables.jobs} FORCE INDEX ({index})", "id"
-        tagged = f"{db.tables.job_tags} FORCE INDEX (PRIMARY)"
-        return f"{tagged} STRAIGHT_JOIN {db.tables.jobs} FORCE INDEX (PRIMARY) ON id = job_id", "job_id"
+        members, of_batch = f"{db.tables.batch_members} m", f"{jobs} AND m.batch_id = {self.batch_id:d}"
+        if len(states := set(map(State.of, self.statuses))) == 1:
+            return f"{members} FORCE INDEX (idx_state) {of_batch} AND state = {states.pop():d}", "job_id"
+        return f"{members} FORCE INDEX (PRIMARY) {of_batch}", "job_id"
+
+    @property
+    def has_own_index(self) -> bool:
+        return self.tag is not None or self.batch_id is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +93,7 @@ class JobRow:
     checked: bool
     after: int | None
     run_id: int | None
-    batch_id: int | None
+    php_batch_id: int | None
     worker: str | None
     phps_own: bool
     has_failed_hook: bool
@@ -102,7 +114,7 @@ def latest(db: Session, selection: Selection, count: int, before: int | None = N
     """`before` is the last job of the page before."""
     where, args = selection.where()
     # Within a status this index is in the order of ids, or for completed jobs in that of completion.
-    by_status = len(selection.statuses) == 1 and not selection.ids and selection.tag is None
+    by_status = len(selection.statuses) == 1 and not (selection.ids or selection.has_own_index)
     source, key = selection.source(db, "idx_status_completed" if by_status else "PRIMARY")
     by_completion = by_status and selection.statuses[0] in (JobStatus.COMPLETED, JobStatus.CANCELLED)
     if before is not None and by_completion and (moment := _completed_at(db, before)):
@@ -111,7 +123,7 @@ def latest(db: Session, selection: Selection, count: int, before: int | None = N
     elif before is not None:
         where += f" AND {key} < {before:d}"
     rows = db.rows(
-        f"SELECT {_COLUMNS} FROM {source} WHERE {where}"
+        f"SELECT {_COLUMNS.format(jobs=db.tables.jobs)} FROM {source} WHERE {where}"
         f" ORDER BY {'completed_at DESC, ' * by_status}{key} DESC LIMIT {count:d}",
         args,
     )
@@ -126,7 +138,7 @@ def _completed_at(db: Session, job_id: int) -> object:
 def count(db: Session, selection: Selection) -> tuple[int, int | None]:
     """How many there are that we may change, and the highest of their ids."""
     where, args = selection.where()
-    source = db.tables.jobs if selection.tag is None else selection.source(db)[0]
+    source = selection.source(db)[0] if selection.has_own_index else db.tables.jobs
     ((number, highest),) = db.rows(
         f"SELECT COUNT(*), MAX(id) FROM {source} WHERE {where} AND {NOT_PHPS_OWN}", args
     )
@@ -149,7 +161,7 @@ def lock_page(db: Session, selection: Selection, after_id: int) -> tuple[list[Jo
         return [], None
     where, args = replace(selection, tag=None).where()  # a job's tags never change
     rows = db.rows(
-        f"SELECT {_COLUMNS} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f"SELECT {_COLUMNS.format(jobs=db.tables.jobs)} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE {where} AND id IN ({id_list(ids)}) FOR UPDATE",
         args,
     )

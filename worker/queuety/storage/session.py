@@ -114,6 +114,10 @@ class Tables:
     order_keys: str
     order_waiters: str
     turns: str
+    job_batches: str
+    batch_members: str
+    batch_counts: str
+    checkpoints: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

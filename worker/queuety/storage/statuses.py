@@ -13,5 +13,8 @@ BURIED = f"'{JobStatus.BURIED}'"
 IS_CANCELLED = f"(status = {FAILED} AND completed_at IS NOT NULL)"
 STATUS = f"IF({IS_CANCELLED}, '{JobStatus.CANCELLED}', status)"
 
+# A claimed row is ours only while the attempt that we recorded is its own.
+OURS = f"status = {PROCESSING} AND claim_attempt = attempts"
+
 # A job that is cancelled or buried while it runs is told within a second, and killed five seconds later.
 STOPPING_SECONDS = 8

@@ -35,6 +35,15 @@ class WorkerMetrics(Collector):
             deferrals.add_metric([reason], count)
         yield deferrals
 
+        batches = CounterMetricFamily(
+            "queuety_batches", "Batches that this pool has finished.", labels=["status"]
+        )
+        for status, count in Counters.batches(sets):
+            batches.add_metric([status], count)
+        yield batches
+        saved = Counters.checkpoints(sets)
+        yield CounterMetricFamily("queuety_checkpoints", "Checkpoints and steps done once, as saved.", saved)
+
         workers = GaugeMetricFamily("queuety_workers", "Worker processes in this pool.", labels=["state"])
         states = Counter(map(_state, shared.having(Status.LIVE)))
         for state in ("busy", "idle", "waiting", "leaving"):

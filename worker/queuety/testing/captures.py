@@ -16,7 +16,7 @@ from queuety.workflows.builder import Workflow
 
 @dataclass(frozen=True, slots=True)
 class Dispatched:
-    """A job, or a run of a workflow, whose payload is then its first state."""
+    """A job, a batch, or a run of a workflow, whose payload is then its first state."""
 
     id: int
     name: str
@@ -29,12 +29,14 @@ class Dispatched:
     metadata: Payload = field(default_factory=dict)
     expires: float | datetime | None = None  # seconds, or a moment in UTC
     order_key: str | None = None
+    batch_id: int | None = None
 
 
 class Captured:
     def __init__(self, app: Queuety) -> None:
         self.jobs: list[Dispatched] = []
         self.runs: list[Dispatched] = []
+        self.batches: list[Dispatched] = []  # their members are among the jobs
         self._app = app
 
     def of(self, job: object, /, **arguments: object) -> list[Dispatched]:
@@ -108,7 +110,7 @@ class _Recorder:
                     delay,
                     job.after,
                 ),
-                *(job.tags, payloads.decode(job.metadata or "{}"), job.expires, job.order_key),
+                *(job.tags, payloads.decode(job.metadata or "{}"), job.expires, job.order_key, job.batch_id),
             )
         ]
         return job_id
@@ -117,6 +119,11 @@ class _Recorder:
         runs = self._captured.runs
         runs.append(Dispatched(len(runs) + 1, workflow, payloads.decode(state)))
         return len(runs)
+
+    def record_batch(self, name: str) -> int:
+        batches = self._captured.batches
+        batches.append(Dispatched(len(batches) + 1, name, {}))
+        return len(batches)
 
 
 @contextmanager

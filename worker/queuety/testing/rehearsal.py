@@ -13,12 +13,14 @@ from queuety.app import Queuety
 from queuety.errors import UsageError
 from queuety.jobs import context, labels
 from queuety.jobs import payload as payloads
+from queuety.jobs.checkpoints import HandedBack, is_only
 from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.middleware import pipeline
 from queuety.middleware.gated import Gated
 from queuety.models import Claim
 from queuety.testing.captures import Captured, _Recorder
+from queuety.testing.checkpoints import Checkpoints, MemoryStore, stored
 from queuety.worker import callers_loop
 from queuety.worker.event_loop import EventLoop, TaskScope
 
@@ -32,6 +34,18 @@ class Ran:
     returned: object
     skipped: bool  # a middleware did not call the job
     progress: Progress | None = None  # the last that it reported
+    handed_back: bool = False  # it was `stopping`, and ended at a checkpoint
+
+
+@dataclass(frozen=True, slots=True)
+class _Setting:
+    """What the job finds in `current_job()`."""
+
+    attempt: int
+    stopping: Stopping
+    metadata: Mapping[str, object] | None
+    batch_id: int | None
+    checkpoints: Checkpoints
 
 
 def run(
@@ -42,19 +56,20 @@ def run(
     attempt: int = 1,
     stopping: Stopping = False,
     metadata: Mapping[str, object] | None = None,
+    batch_id: int | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Ran:
     """Run a job, given as for `dispatch`, or a step with this state. Whatever it raises is raised here.
 
     The payload goes through JSON, as in a worker. No other job runs, so rates, throttles and locks let it by.
     What it dispatches is captured, and never stored. `stopping` is what `current_job().stopping` says, or a
-    function that is asked each time.
+    function that is asked each time. The job starts from its `checkpoints`, and saves to them.
     """
+    setting = _Setting(attempt, stopping, metadata, batch_id, checkpoints or Checkpoints())
     with borrowed_alarm(), callers_loop.suspended(), closing(EventLoop()) as loop, _storing_nothing(app):
         limits = TimeLimits(lambda _: None, by_alarm=True)
         finish = partial(loop.finish, TaskScope(), limits.lock)
-        return contextvars.copy_context().run(
-            _run, app, job, payload, attempt, stopping, metadata, limits, finish
-        )
+        return contextvars.copy_context().run(_run, app, job, payload, setting, limits, finish)
 
 
 async def arun(
@@ -65,11 +80,14 @@ async def arun(
     attempt: int = 1,
     stopping: Stopping = False,
     metadata: Mapping[str, object] | None = None,
+    batch_id: int | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Ran:
     """As `run`, but an async job runs on the caller's event loop, so it can use the test's async fixtures.
 
     Middleware and plain jobs run in a thread, where a time limit is only found out when they return.
     """
+    setting = _Setting(attempt, stopping, metadata, batch_id, checkpoints or Checkpoints())
     loop, scope, limits = asyncio.get_running_loop(), TaskScope(), TimeLimits(lambda _: None, by_alarm=False)
 
     def finish(value: object) -> object:
@@ -82,9 +100,7 @@ async def arun(
         return scope.task is not None
 
     with _storing_nothing(app):
-        running = loop.create_task(
-            asyncio.to_thread(_run, app, job, payload, attempt, stopping, metadata, limits, finish)
-        )
+        running = loop.create_task(asyncio.to_thread(_run, app, job, payload, setting, limits, finish))
         try:
             while not running.done():
                 await asyncio.wait([running], timeout=_LOOK_SECONDS)
@@ -101,9 +117,7 @@ def _run(
     app: Queuety,
     job: object,
     payload: Mapping[str, object] | None,
-    attempt: int,
-    stopping: Stopping,
-    metadata: Mapping[str, object] | None,
+    setting: _Setting,
     limits: TimeLimits,
     finish: Callable[[object], object],
 ) -> Ran:
@@ -119,23 +133,30 @@ def _run(
         definition.queue,
         definition.name,
         text,
-        attempt,
+        setting.attempt,
         True,
         definition.group_for(arguments),
         0,
-        metadata=labels.encode_metadata(metadata or {}),
+        metadata=labels.encode_metadata(setting.metadata or {}),
+        batch_id=setting.batch_id,
+        checkpoints=stored(setting.checkpoints),
     )
     outer = app._registry.middleware_around(definition)
     own_limit = definition.timeout is not None
     seconds = definition.timeout or 0 if own_limit else app._settings.max_execution_time
-    is_stopping = stopping if callable(stopping) else partial(bool, stopping)
-    context.enter(now := context.Attempt(claim, definition.name, None, limits, finish, is_stopping, plain))
-    with limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING):
-        pipeline.run(now, definition, arguments, outer, without=Gated)
-    definition.output(plain, now.returned)  # raises for what may not be stored
-    return Ran(
-        now.returned, skipped=now.began is None, progress=Progress(*now.report) if now.report else None
-    )
+    is_stopping = setting.stopping if callable(setting.stopping) else partial(bool, setting.stopping)
+    now = context.Attempt(claim, definition.name, None, limits, finish, is_stopping, plain)
+    now.checkpoint_store = MemoryStore(setting.checkpoints, is_stopping)
+    context.enter(now)
+    handed_back = False
+    try:
+        with limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING):
+            pipeline.run(now, definition, arguments, outer, without=Gated)
+        definition.output(plain, now.returned)  # raises for what may not be stored
+    except BaseException as error:
+        if not (handed_back := is_only(error, HandedBack)):
+            raise
+    return Ran(now.returned, now.began is None, Progress(*now.report) if now.report else None, handed_back)
 
 
 class _SharedRecorder(_Recorder):

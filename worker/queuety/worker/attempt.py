@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.errors import Bury, Defer, JobCancelled, JobTimeout, PayloadError, Retry, Unstorable, UsageError
 from queuety.jobs import context, failed_hook, payload, php
+from queuety.jobs.checkpoints import HandedBack, is_only
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.parameters import Arguments
@@ -180,6 +181,9 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
 
 def _judge(attempt: Attempt, error: BaseException) -> Result:
     deferred = Result(attempt.claim.id, attempt.claim.token, Outcome.DEFERRED)
+    if is_only(error, HandedBack):
+        cause = Failure("Checkpoint", "its worker is leaving, and another goes on from its checkpoint")
+        return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)
     if isinstance(error, Needless):
         return replace(deferred, outcome=Outcome.SKIPPED)
     if isinstance(error, Batched):
@@ -199,7 +203,7 @@ def _judge(attempt: Attempt, error: BaseException) -> Result:
             error = nonsense
     if isinstance(error, JobCancelled):
         return replace(deferred, outcome=Outcome.CANCELLED)
-    if isinstance(error, Interrupted):
+    if is_only(error, Interrupted):
         return replace(deferred, failure=Failure("Shutdown", "the worker was told to stop"))
     if isinstance(error, _Unreadable):
         return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))

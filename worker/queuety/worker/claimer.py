@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from queuety.jobs import php
 from queuety.jobs.permits import Permit, Rule
@@ -14,7 +15,7 @@ from queuety.limits.admission import Admission, Grant, JobType, claim_of
 from queuety.models import Claim, Reason, fold
 from queuety.policy.backoff import retry_delay
 from queuety.policy.batching import batch_size
-from queuety.storage import claims, debounces
+from queuety.storage import checkpoints, claims, debounces
 from queuety.storage.claims import Among, Candidate, Terms
 from queuety.storage.lanes import Head, Start
 from queuety.storage.session import Session
@@ -142,10 +143,13 @@ class Claimer:
     def _claim_each(self, rows: Sequence[Candidate], heads: Sequence[Head], *, patient: bool = False) -> int:
         alike: dict[tuple[int, Terms], list[Claim]] = defaultdict(list)
         grants = self._admission.admit(self._unless_being_replaced(rows), heads, patient=patient)
+        saved = checkpoints.read(self._db, [grant.claim.id for grant in grants if grant.row.has_checkpoints])
         for grant in grants:
-            terms = self._terms(grant)
-            alike[grant.claim.attempt, terms].append(grant.claim)
-            self.work.append(Work(grant.type, (grant.claim,), grant.permits, terms.max_attempts))
+            terms, claim = self._terms(grant), grant.claim
+            if claim.id in saved:
+                claim = replace(claim, checkpoints=saved[claim.id])
+            alike[claim.attempt, terms].append(claim)
+            self.work.append(Work(grant.type, (claim,), grant.permits, terms.max_attempts))
             self.last = grant.row.head
         for (_, terms), taken in alike.items():
             claims.take(self._db, taken, terms, self._context.identity.name)

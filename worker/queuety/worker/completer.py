@@ -7,7 +7,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from queuety.errors import NewerRelease
+from queuety.batches import progress
+from queuety.errors import DatabaseError, NewerRelease
 from queuety.limits import rates
 from queuety.models import Failure, Outcome, Reason, Result
 from queuety.settlement import Settled, settle
@@ -16,6 +17,7 @@ from queuety.storage import jobs
 from queuety.storage.database import Database
 from queuety.storage.server_errors import Rejected
 from queuety.storage.session import Session
+from queuety.worker.claimer import Work
 from queuety.worker.context import WorkerContext
 from queuety.worker.reporting import report
 from queuety.worker.slots import Assignment
@@ -95,6 +97,23 @@ class Completer:
             assignment.results, assignment.rate_uses = [], []
             assignment.settled = assignment.called_hook = None
         return saved
+
+    def finish_batches(self, settled: Sequence[Settled], work: Sequence[Work]) -> bool:
+        """Look again at batches whose last members another worker may have settled at the same time.
+
+        One of which this worker has just claimed more is not done. Returns whether it has finished any.
+        """
+        ended = {each.job.batch_id for each in settled if each.job.batch_id and each.outcome.ends_the_job}
+        if ended:
+            ended -= {each.job.batch_id for each in settled if each.finished_batch}
+            ended -= {claim.batch_id for each in work for claim in each.claims}
+        finished = {}
+        if ended:
+            with suppress(DatabaseError):  # maintenance does it then
+                finished = self._context.database.transact(lambda db: progress.finish_if_done(db, ended))
+        for status in finished.values():
+            self._counters.count_batch(status)
+        return bool(finished)
 
     def report(self) -> None:
         settled, self._unreported = self._unreported, []

@@ -36,7 +36,9 @@ def work(context: WorkerContext, place: int) -> None:
         state.started_up = True
         memory = ProcessMemory()
         progress_writer = stack.enter_context(closing(ProgressWriter(database)))
-        runner = SlotRunner(context, place, database, loop, memory, progress_writer)
+        runner = stack.enter_context(
+            closing(SlotRunner(context, place, database, loop, memory, progress_writer))
+        )
         completer = Completer(context, context.counters[place], database)
         executor = Executor(runner)
         if isinstance(loop, ThreadedEventLoop):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from queuety.models import Outcome
+from queuety.models import Outcome, Reason
 from queuety.settlement import Settled
 from queuety.shared_state.counters import Counters
 from queuety.worker.context import WorkerContext
@@ -31,6 +31,8 @@ def report(context: WorkerContext, committed: Iterable[Settled], counters: Count
             series = context.other_series
         if series is not None and settled.outcome is not Outcome.DEFERRED:
             counters.count_outcome(series, settled.outcome, result.seconds)
+        if settled.finished_batch:
+            counters.count_batch(settled.finished_batch)
         if record := _record(settled):
             records.append(record)
     for record in records:
@@ -40,7 +42,9 @@ def report(context: WorkerContext, committed: Iterable[Settled], counters: Count
 
 def _record(settled: Settled) -> logging.LogRecord | None:
     job, result = settled.job, settled.result
-    if failure := result.failure:
+    if result.reason is Reason.CHECKPOINT:
+        level, news = logging.INFO, "handed back at its checkpoint"
+    elif failure := result.failure:
         level, fate = {
             Outcome.FAILED: (logging.WARNING, f"failed, and runs again in {round(job.retry_delay, 3):g} s"),
             Outcome.BURIED: (logging.ERROR, "buried"),
@@ -55,7 +59,7 @@ def _record(settled: Settled) -> logging.LogRecord | None:
         level, news = logging.INFO, f"{settled.outcome} in {(result.seconds or 0) * 1000:.1f} ms"
     if not log.isEnabledFor(level):
         return None
-    trace = failure and failure.trace
+    trace = result.failure and result.failure.trace
     # The message has all of it too, for an app's own handlers, which know nothing of the fields.
     message = f"job {job.id} ({job.handler}, attempt {job.attempt}) {news}" + (f"\n{trace}" if trace else "")
     record = log.makeRecord(

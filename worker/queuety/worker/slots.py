@@ -30,6 +30,7 @@ from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Slot, WorkerState
 from queuety.storage.claims import tokens
 from queuety.storage.database import Database
 from queuety.worker.attempt import AttemptRunner, Ending, Threads
+from queuety.worker.checkpoint_writer import CheckpointWriter
 from queuety.worker.claimer import Work
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import EventLoop, TaskScope
@@ -75,7 +76,7 @@ class Assignment:
     def needs_thread(self) -> bool:
         kind, (claim, *others) = self.work.type, self.work.claims
         unusual = RUNTIME_KEY in (claim.payload or "") or (kind.definition.computes_group and not claim.group)
-        return bool(kind.needs_thread or others or self.hook or unusual)
+        return bool(kind.needs_thread or others or self.hook or claim.run_id or unusual)
 
     def publish(self) -> None:
         slot, claims = self.slot, self.work.claims
@@ -117,6 +118,7 @@ class SlotRunner:
         self._loop = loop
         self._memory = memory
         self._progress_writer = progress_writer
+        self._checkpoint_writer = CheckpointWriter(database, self._counters, self._wants_jobs_back)
         self._attempts = AttemptRunner(context)
         self._by_alarm = context.options.concurrency == 1
         if self._by_alarm and threading.current_thread() is threading.main_thread():
@@ -127,11 +129,15 @@ class SlotRunner:
     def told_to_stop(self) -> bool:
         return bool(self._flags.draining or self._worker.leaving)
 
+    def close(self) -> None:
+        self._checkpoint_writer.close()
+
+    def _wants_jobs_back(self) -> bool:
+        return self.told_to_stop() or bool(self._flags.retiring)
+
     def may_start(self) -> bool:
         """Without a fresh lease a claim could be recovered, or may have been already."""
-        return (
-            not (self.told_to_stop() or self._flags.retiring) and time.monotonic() < self._flags.lease_until
-        )
+        return not self._wants_jobs_back() and time.monotonic() < self._flags.lease_until
 
     def overgrown(self) -> bool:
         most = self._context.settings.worker_max_memory * MB * self._context.options.recycles
@@ -144,13 +150,22 @@ class SlotRunner:
         if hook := assignment.hook:
             attempt, _ = self._attempt(assignment, hook.claim)
             assignment.slot.in_hook = True
-            self.variables.copy().run(self._attempts.call_failed_hook, attempt, job, hook.error)
+            self.variables.copy().run(
+                self._attempts.call_failed_hook,
+                attempt,
+                job.as_step if hook.claim.run_id else job,
+                hook.error,
+            )
             assignment.slot.in_hook = False
             assignment.current, assignment.hook, assignment.called_hook = None, None, hook.stand_in
         while claim := self._begin(assignment):
             attempt, scope = self._attempt(assignment, claim)
             ending = self.variables.copy().run(
-                self._attempts.run, attempt, job, scope, assignment.threads_before
+                self._attempts.run,
+                attempt,
+                job.as_step if claim.run_id else job,
+                scope,
+                assignment.threads_before,
             )
             if not self._end(assignment, attempt, ending):
                 break
@@ -210,6 +225,7 @@ class SlotRunner:
             stopping=lambda: self.told_to_stop() or slot.claim_lost,
             permits=assignment.work.permits,
             on_first_report=self._progress_writer.watch,
+            checkpoint_store=self._checkpoint_writer,
         )
         assignment.current = attempt, scope, threading.get_ident()
         return attempt, scope
@@ -234,7 +250,7 @@ class SlotRunner:
             assignment.kept_bytes = kept.write(entry, assignment.kept_bytes, output, result.progress)
         slot.finished = assignment.position = assignment.position + 1
 
-        if result.reason in (None, Reason.REQUESTED):
+        if result.reason in (None, Reason.REQUESTED, Reason.CHECKPOINT):
             assignment.jobs_run += 1
             if claim.max_neighbours is not None and not result.outcome.succeeded:
                 result = replace(result, cleared=True)  # it has run, and crashed nothing

@@ -1,6 +1,7 @@
 """A worker's loop. In each turn one transaction saves all that has finished and fills the free slots."""
 
 import time
+from dataclasses import replace
 
 from queuety.errors import DatabaseError, NewerRelease
 from queuety.limits.cpu import CpuAdmission
@@ -136,6 +137,8 @@ class Worker:
             settled = self._completer.persist()
         else:
             self._outage.end()
+        if self._completer.finish_batches(settled, fetched.work if fetched else ()) and fetched:
+            fetched = replace(fetched, more=True, unfinished_for=0)  # their callbacks are ready
         return self._start(self._completer.committed(settled), fetched)
 
     def _start(self, saved: list[Assignment], fetched: Fetched | None) -> list[Assignment]:

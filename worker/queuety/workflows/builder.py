@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from msgspec.structs import replace
 
@@ -13,12 +13,13 @@ from queuety.jobs import bridge, labels
 from queuety.jobs import payload as payloads
 from queuety.jobs.definition import Seconds
 from queuety.jobs.dispatch import Dispatcher
+from queuety.jobs.function import Job
 from queuety.jobs.registry import Registry
 from queuety.workflows import plan, progress
 from queuety.workflows.plan import MAX_STATE_BYTES, MAX_STEPS, Call, ForEach, Stage, Steps, Wait
 from queuety.workflows.step import Step
 
-AnyStep = Step[Any] | type | str
+AnyStep = Step[Any] | Job[..., Any] | type | str
 
 
 class Workflow:
@@ -42,13 +43,28 @@ class Workflow:
             raise UsageError("parallel() needs steps; name at least one")
         return self._with(Steps(tuple(map(self._call, steps))))
 
-    def for_each(self, key: str, step: AnyStep, *, into: str | None = None) -> Self:
+    def for_each(
+        self,
+        key: str,
+        step: AnyStep,
+        *,
+        into: str | None = None,
+        on_error: Literal["fail", "continue"] = "fail",
+        errors_into: str | None = None,
+    ) -> Self:
         """Run the step for each item of `state[key]`, which it gets as `state["item"]`.
 
-        What the steps return becomes the list `state[into]`, in the items' order.
+        What the steps return becomes the list `state[into]`, in the items' order. With
+        `on_error="continue"` a buried item has None there, and an entry in the list `state[errors_into]`.
         """
         into = None if into is None else checks.name("into", into, 255)
-        return self._with(ForEach(checks.name("the key of for_each", key, 255), self._call(step), into))
+        errors_into = None if errors_into is None else checks.name("errors_into", errors_into, 255)
+        if on_error not in ("fail", "continue"):
+            raise UsageError(f'on_error must be "fail" or "continue", not {on_error!r}')
+        if errors_into and (on_error == "fail" or errors_into == into):
+            raise UsageError('errors_into needs on_error="continue", and another name than into')
+        key = checks.name("the key of for_each", key, 255)
+        return self._with(ForEach(key, self._call(step), into, on_error == "continue", errors_into))
 
     def delay(self, seconds: Seconds) -> Self:
         return self._with(Wait(None, checks.delay("delay", seconds)))
@@ -125,11 +141,22 @@ class Workflow:
             found = next((each for each in self._registry.own if each.target is step), None)
         else:
             found = self._registry.find(step if isinstance(step, str) else getattr(step, "name", ""))
-        if found is None or not found.is_step:
-            raise UsageError(f"{getattr(step, '__name__', step)!r} is no step of this app; give it @app.step")
-        return Call(
-            found.name, found.queue, found.priority, found.max_attempts, found.limits, found.has_failed_hook
-        )
+        if found is None or found.built_in:
+            name = getattr(step, "__name__", step)
+            raise UsageError(f"{name!r} is no step or job of this app; give it @app.step or @app.job")
+        if found.is_step:
+            return Call(
+                found.name,
+                found.queue,
+                found.priority,
+                found.max_attempts,
+                found.limits,
+                found.has_failed_hook,
+            )
+        job = (
+            step._request if isinstance(step, Job) else self._dispatcher.request(found.name, {})
+        ).step_row()
+        return Call(job.handler, job.queue, job.priority, job.max_attempts, job.limits, job.has_failed_hook)
 
 
 def _first_queue(stages: tuple[Stage, ...]) -> str:

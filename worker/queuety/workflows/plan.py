@@ -60,10 +60,12 @@ class Steps(msgspec.Struct, frozen=True, tag="steps"):
         return " + ".join(call.handler for call in self.calls)
 
 
-class ForEach(msgspec.Struct, frozen=True, tag="for_each"):
+class ForEach(msgspec.Struct, frozen=True, tag="for_each", omit_defaults=True):
     key: str
     call: Call
     into: str | None
+    continues: bool = False  # past an item that is buried, cancelled or deleted
+    errors_into: str | None = None
 
     def jobs(self, run_id: int, state: State) -> list[NewJob]:
         items = state.get(self.key)
@@ -81,13 +83,21 @@ class ForEach(msgspec.Struct, frozen=True, tag="for_each"):
         return self.call.limits.cost * parts
 
     def merge(self, state: State, outputs: Sequence[State]) -> State:
-        return state | {self.into: [output.get("result") for output in outputs]} if self.into else state
+        merged: State = {self.into: [output.get("result") for output in outputs]} if self.into else {}
+        if self.errors_into:
+            merged[self.errors_into] = [
+                {"index": index, "item": item, **output}
+                for index, (item, output) in enumerate(zip(state[self.key], outputs, strict=True))
+                if "error" in output
+            ]
+        return state | merged
 
     def part_name(self, number: int) -> str:
         return f"step {self.call.handler} for item {number}"
 
     def __str__(self) -> str:
-        return f"{self.call.handler} for each of {self.key}" + (f", into {self.into}" if self.into else "")
+        into = f", into {self.into}" if self.into else ""
+        return f"{self.call.handler} for each of {self.key}{into}{', going on past errors' * self.continues}"
 
 
 class Wait(msgspec.Struct, frozen=True, tag="wait"):

@@ -13,11 +13,13 @@ from queuety.storage.retention import Page
 from queuety.storage.session import Row, Session
 from queuety.storage.workflow_parts import Part
 from queuety.storage.workflows import Run, Status
+from queuety.wording import shortened
 from queuety.workflows import plan
 from queuety.workflows.plan import MAX_STATE_BYTES, ForEach, Stage, State, Wait
 
 NEWER_RUN_SECONDS = 30  # for so long a step of a run that this release cannot read is left to other workers
 
+_MOST_ERROR_CHARACTERS = 500
 _TOO_LARGE = (
     f"the state has passed the limit of {MAX_STATE_BYTES:,} bytes; store data elsewhere and pass its id"
 )
@@ -56,7 +58,17 @@ def step_lost(db: Session, run_id: int, job_id: int, fate: str) -> None:
     if run and run.status.active and (number := workflow_parts.awaited(db, run_id, job_id)) is not None:
         with suppress(NewerRelease):  # that release finds the run broken, and fails it
             progress = Progress(db, run)
-            progress.fail(f"{progress.stage.part_name(number)} {fate}", job_id, number)
+            if isinstance(stage := progress.stage, ForEach) and stage.continues:
+                progress.take_output(job_id, _error_output(run, job_id, fate))
+            else:
+                progress.fail(f"{stage.part_name(number)} {fate}", job_id, number)
+
+
+def _error_output(run: Run, job_id: int, fate: str) -> str:
+    """Once many items have failed, their errors are cut short, so that they cannot fill the state."""
+    most = _MOST_ERROR_CHARACTERS if run.output_bytes < MAX_STATE_BYTES // 8 else 40
+    error = fate.removeprefix("was buried: ").removeprefix("was ")
+    return payloads.dump({"job_id": job_id, "error": shortened(error, most)})
 
 
 def fail_broken_runs(db: Session, start: Row | None) -> Page:

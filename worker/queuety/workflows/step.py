@@ -1,24 +1,24 @@
-"""A step: a job whose one argument is its run's state, and whose return value is kept."""
+"""A step: a job that takes its run's state, or its arguments from that, and whose return value is kept."""
 
 import functools
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from queuety.errors import Bury, NewerRelease, PayloadError, UsageError
-from queuety.jobs import context
+from queuety.errors import Bury, PayloadError, UsageError
 from queuety.jobs import payload as payloads
-from queuety.jobs.definition import Definition, JobOptions, Needless
+from queuety.jobs.definition import Definition, JobOptions
 from queuety.jobs.parameters import Arguments, Parameters, signature
 from queuety.jobs.payload import Payload
-from queuety.middleware.gated import Blocked
-from queuety.models import Reason
 from queuety.storage import workflows
-from queuety.storage.session import Session
-from queuety.workflows import progress, step_options
+from queuety.workflows import step_options
 from queuety.workflows.plan import MAX_STATE_BYTES, State
+from queuety.workflows.step_input import StepInput
 
 R = TypeVar("R")
+
+log = logging.getLogger("queuety")
 
 
 class Step(Generic[R]):
@@ -38,34 +38,17 @@ class Step(Generic[R]):
 
 class StepDefinition(Definition):
     is_step = True
-    _last_input: tuple[object, str] | None = None
 
     def __init__(self, target: Callable[..., Any], options: JobOptions, *, built_in: bool = False) -> None:
         if inspect.isclass(target):
             options = step_options.with_those_of_class(target, options)
         super().__init__(target, options, built_in=built_in)
+        self._input = StepInput()
 
     def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
         if not isinstance(run_id := payload.get("run"), int):
             raise PayloadError(f"{self.name} is a workflow step; dispatch a workflow that has it")
-        attempt = context.attempt()
-        item = {key: payload[key] for key in ("item", "index") if key in payload}
-
-        def read(db: Session) -> str:
-            if (stage := progress.live_stage(db, run_id)) is None:
-                raise Needless
-            if not item:
-                return workflows.step_input(db, run_id)
-            # All items of a stage get the same input, so a worker fetches it once.
-            place, kept = (attempt.backend, run_id, stage), self._last_input
-            if kept is None or kept[0] != place:
-                kept = self._last_input = place, workflows.step_input(db, run_id)
-            return kept[1]
-
-        try:
-            return {"state": payloads.decode(attempt.transact(read)) | item}
-        except NewerRelease:
-            raise Blocked(Reason.NEWER_RELEASE, progress.NEWER_RUN_SECONDS) from None
+        return {"state": self._input.read(run_id, payload)}
 
     def build(self, arguments: Arguments) -> Any:
         return self.target() if self.is_class else super().build(arguments)
@@ -74,15 +57,9 @@ class StepDefinition(Definition):
         return job.handle(arguments["state"]) if self.is_class else self.target(job.state)
 
     def output(self, payload: Payload, returned: object) -> str:
-        """What cannot be kept buries the step: running it again would only repeat its effects."""
-        if "index" in payload:
-            returned = {"result": returned}
-        elif not isinstance(returned, Mapping | None):
+        if "index" not in payload and not isinstance(returned, Mapping | None):
             raise Bury(f"the step returned a {type(returned).__name__}; return a dict, or None")
-        try:
-            return payloads.encode(returned or {}, "returned state", MAX_STATE_BYTES)
-        except PayloadError as error:
-            raise Bury(str(error)) from None
+        return _output({"result": returned} if "index" in payload else returned or {})
 
     def _parameters(self) -> Parameters:
         try:
@@ -97,6 +74,45 @@ class StepDefinition(Definition):
 
     def _with_defaults(self, arguments: Arguments) -> Arguments:
         return arguments
+
+
+class JobAsStep(Definition):
+    """An ordinary job in a workflow. It takes its arguments from the state, by name."""
+
+    def __init__(self, job: Definition) -> None:
+        vars(self).update(vars(job))
+        self._input = StepInput()
+
+    def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
+        state = self._input.read(payload["run"], payload)
+        if isinstance(item := payload.get("item"), dict):
+            state.update(item)
+        try:
+            return self.parameters.convert(self.parameters.taken_from(state), ignore_unknown=True)
+        except PayloadError as error:
+            raise PayloadError(f"{error}; as a step it takes its arguments from the run's state") from None
+
+    def output(self, payload: Payload, returned: object) -> str:
+        """What is no dict goes into the state under the job's name."""
+        if "index" in payload:
+            returned = {"result": returned}
+        elif not isinstance(returned, Mapping | None):
+            returned = {self.name: returned}
+        try:
+            return _output(returned or {})
+        except Bury as error:
+            if self.returns:
+                raise
+            log.warning("what %s returned is left out of its run's state: %s", self.name, error)
+            return "{}"
+
+
+def _output(returned: object) -> str:
+    """What cannot be kept buries the step: running it again would only repeat its effects."""
+    try:
+        return payloads.encode(returned, "returned state", MAX_STATE_BYTES)
+    except PayloadError as error:
+        raise Bury(str(error)) from None
 
 
 def timer() -> Definition:

@@ -1,9 +1,9 @@
-"""Version 2: many jobs in a worker, what an app and its jobs tell each other, and which job runs when.
+"""Version 2: many jobs in a worker, results, order and expiry, batches and checkpoints.
 
 Each column may be left out, so older workers run on beside it.
 """
 
-from queuety.storage.migrations.table import Table
+from queuety.storage.migrations.table import ID, Table
 
 _ID = "BIGINT UNSIGNED NOT NULL"
 
@@ -21,6 +21,8 @@ STEPS = (
             "expires_at": "DATETIME(6)",
             "order_key": "VARBINARY(764)",
             "debounce_until": "DATETIME(6)",  # no dispatch puts it off beyond this
+            "member_of": "BIGINT UNSIGNED",  # its batch; `batch_id` is PHP Queuety's
+            "has_checkpoints": "TINYINT(1) NOT NULL DEFAULT 0",
         },
     ),
     Table(
@@ -57,6 +59,42 @@ STEPS = (
             "taken_at": "DATETIME(6) NOT NULL",
         },
         primary_key="queue, priority, handler",
+    ),
+    # PHP Queuety has taken the name batches.
+    Table(
+        "job_batches",
+        {
+            "id": ID,
+            "name": "VARCHAR(191) NOT NULL",
+            "handler": "VARCHAR(255) NOT NULL",
+            "queue": "VARCHAR(64) NOT NULL",
+            "created_at": "DATETIME NOT NULL",
+            "finished_at": "DATETIME",
+            "cancelled": "TINYINT(1) NOT NULL DEFAULT 0",
+            "on_success": "TEXT",
+            "on_finish": "TEXT",
+            "success_job": "BIGINT UNSIGNED",
+            "finish_job": "BIGINT UNSIGNED",
+        },
+        {"idx_finished": "finished_at, id", "idx_name": "name, id"},
+    ),
+    Table(
+        "batch_members",
+        {"batch_id": _ID, "job_id": _ID, "state": "TINYINT NOT NULL DEFAULT 0"},
+        {"idx_state": "batch_id, state, job_id"},
+        primary_key="batch_id, job_id",
+    ),
+    # Only the sum of a batch's rows has a meaning.
+    Table(
+        "batch_counts",
+        {"batch_id": _ID, "shard": "SMALLINT NOT NULL"}
+        | dict.fromkeys(("pending", "completed", "buried", "cancelled"), "BIGINT NOT NULL"),
+        primary_key="batch_id, shard",
+    ),
+    Table(
+        "checkpoints",
+        {"job_id": _ID, "name": "VARBINARY(764) NOT NULL", "value": "MEDIUMTEXT NOT NULL"},
+        primary_key="job_id, name",
     ),
     Table(
         "workers",

@@ -1,0 +1,225 @@
+"""`app.batches`: looking at batches, adding to them and steering them."""
+
+import asyncio
+import builtins
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any, Unpack
+
+import msgspec
+
+from queuety import checks
+from queuety.admin import actions, cancelling
+from queuety.batches import progress
+from queuety.batches.builder import Payload, Requester
+from queuety.batches.members import Members
+from queuety.batches.progress import Status
+from queuety.errors import NotFound, QueuetyError, UsageError
+from queuety.jobs import bridge
+from queuety.jobs.dispatch import Dispatcher
+from queuety.jobs.request import DispatchOptions, DispatchRequest
+from queuety.models import UNFINISHED, JobStatus
+from queuety.storage import batch_members, batches
+from queuety.storage.batch_members import State
+from queuety.storage.batches import BatchRow
+from queuety.storage.database import Database
+from queuety.storage.selections import Selection
+from queuety.storage.session import Session
+
+_RETRIED = {State.BURIED: (JobStatus.BURIED, JobStatus.FAILED), State.CANCELLED: (JobStatus.CANCELLED,)}
+
+
+@dataclass(frozen=True, slots=True)
+class BatchInfo:
+    """A batch at one moment. Its times are in UTC."""
+
+    id: int
+    name: str
+    status: str  # running, completed, failed or cancelled
+    total: int
+    pending: int  # with those that are running
+    completed: int
+    buried: int
+    cancelled: int  # with those that have expired or been deleted
+    created_at: datetime
+    finished_at: datetime | None
+    # The ids of the callbacks, once they have been dispatched.
+    success_job: int | None
+    finish_job: int | None
+
+
+class Batches:
+    """Each method that takes an id raises `NotFound` for one that is unknown, purged or not yet committed."""
+
+    def __init__(self, database: Callable[[], Database], request: Requester, dispatcher: Dispatcher) -> None:
+        self._database = database
+        self._request = request
+        self._dispatcher = dispatcher
+
+    def get(self, batch_id: int) -> BatchInfo:
+        return self._database().run(lambda db: _infos(db, [_require(db, batch_id)])[0])
+
+    async def aget(self, batch_id: int) -> BatchInfo:
+        return await asyncio.to_thread(self.get, batch_id)
+
+    def list(
+        self, *, name: str | None = None, limit: int = 50, before: int | None = None
+    ) -> builtins.list[BatchInfo]:
+        """The newest first. For the next page, give the last batch's id as `before`."""
+        only = None if name is None else checks.name("the batch's name", name, 191)
+        count, cursor = (
+            checks.whole("limit", limit, 2**31),
+            None if before is None else checks.batch_id(before),
+        )
+        return self._database().run(lambda db: _infos(db, batches.latest(db, only, count, cursor)))
+
+    def results(self, batch_id: int) -> builtins.list[Any]:
+        """Those of the members that have completed, as plain JSON, in the order that they were added.
+
+        A member that stores no result gives None.
+        """
+        database, found = self._database(), []
+        batch_id, after = database.run(lambda db: _require(db, batch_id)).id, 0
+        while True:
+            page, after = database.run(partial(batch_members.completed, batch_id=batch_id, after_id=after))
+            for job_id, is_there, result in page:
+                if not is_there:
+                    raise NotFound(f"job {job_id} of batch {batch_id} has been deleted, with its result")
+                found.append(msgspec.json.decode(result or "null"))
+            if not after:
+                return found
+
+    def add(
+        self,
+        batch_id: int | None,
+        job: object,
+        payload: Payload | None = None,
+        **options: Unpack[DispatchOptions],
+    ) -> int:
+        """Add a job to a batch that has not finished, and return the job's id."""
+        request, arguments = self._request(job, payload, options)
+        with self._adding(batch_id, request, [arguments], many=False) as add:
+            return add(self._dispatcher.connection(request.connection))
+
+    async def aadd(
+        self,
+        batch_id: int | None,
+        job: object,
+        payload: Payload | None = None,
+        **options: Unpack[DispatchOptions],
+    ) -> int:
+        request, arguments = self._request(job, payload, options)
+        with self._adding(batch_id, request, [arguments], many=False) as add:
+            return await bridge.run(add, self._dispatcher.connection(request.connection))
+
+    def add_many(
+        self,
+        batch_id: int | None,
+        job: object,
+        payloads: Iterable[Payload],
+        **options: Unpack[DispatchOptions],
+    ) -> int:
+        """Add a job for each payload, all or none, and return how many there were."""
+        request, _ = self._request(job, {}, options)
+        with self._adding(batch_id, request, payloads, many=True) as add:
+            return add(self._dispatcher.connection(request.connection))
+
+    def cancel(self, batch_id: int) -> int:
+        """Cancel the members that wait or run, and take no more. Returns how many it has cancelled."""
+        database = self._database()
+        batch_id = database.run(lambda db: _require(db, batch_id)).id
+        database.transact(lambda db: batches.mark_cancelled(db, batch_id))
+        cancelled = cancelling.cancel(database, Selection(statuses=UNFINISHED, batch_id=batch_id))
+        self._catch_up(batch_id, [State.PENDING])
+        return cancelled
+
+    def retry(self, batch_id: int) -> int:
+        """Run the buried and cancelled members again. Returns how many they are."""
+        database = self._database()
+        batch_id = database.run(lambda db: _require(db, batch_id)).id
+        self._catch_up(batch_id, _RETRIED)
+        selections = (Selection(statuses=statuses, batch_id=batch_id) for statuses in _RETRIED.values())
+        return sum(actions.apply(database, selection, actions.retry) for selection in selections)
+
+    def _catch_up(self, batch_id: int, states: Iterable[State]) -> None:
+        database = self._database()
+        for state in states:
+            after = None
+            while after != 0:
+                step = partial(progress.catch_up, batch_id=batch_id, state=state, after_id=after or 0)
+                _, after = database.transact(step)
+        database.transact(lambda db: progress.finish_if_done(db, [batch_id]))
+
+    @contextmanager
+    def _adding(
+        self, given_id: int | None, request: DispatchRequest, payloads: Iterable[Payload], *, many: bool
+    ) -> Iterator[Callable[[Any], int]]:
+        """Check the jobs, and yield what stores them on a connection."""
+        if given_id is None:
+            raise UsageError("the batch's id is None, as current_job().batch_id is in a job of no batch")
+        batch_id, dispatcher = checks.batch_id(given_id), self._dispatcher
+        with closing(Members()) as members, dispatcher.hooked(request.labelled()) as metadata:
+            members.add(request.with_metadata(metadata), payloads, numbered=many)
+
+            def store(db: Session) -> int:
+                _require_open(
+                    batches.keep_open(dispatcher.inserter.past_the_snapshot(db), batch_id), batch_id
+                )
+                return members.insert(db, dispatcher.inserter, batch_id, {})
+
+            def add(connection: Any) -> int:
+                if dispatcher.recorder:
+                    first_id = members.record(dispatcher.recorder, batch_id, {})
+                else:
+                    first_id = dispatcher.write(connection, store, atomic=True)
+                metadata.id = None if many else first_id
+                return members.count if many else first_id
+
+            yield add
+
+
+def _infos(db: Session, rows: list[BatchRow]) -> list[BatchInfo]:
+    counts = batches.counts(db, [row.id for row in rows])
+    return [_info(row, counts[row.id]) for row in rows]
+
+
+def _info(row: BatchRow, counts: Counter[State]) -> BatchInfo:
+    runs = row.finished_at is None or counts[State.PENDING]
+    return BatchInfo(
+        id=row.id,
+        name=row.name,
+        status=(Status.RUNNING if runs else Status.once_finished(row, counts)).value,
+        total=counts.total(),
+        pending=counts[State.PENDING],
+        completed=counts[State.COMPLETED],
+        buried=counts[State.BURIED],
+        cancelled=counts[State.CANCELLED],
+        created_at=row.created_at,
+        finished_at=None if runs else row.finished_at,
+        success_job=row.success_job,
+        finish_job=row.finish_job,
+    )
+
+
+def _require(db: Session, batch_id: int) -> BatchRow:
+    if row := batches.get(db, checks.batch_id(batch_id)):
+        return row
+    raise _no_such_batch(batch_id)
+
+
+def _require_open(row: BatchRow | None, batch_id: int) -> None:
+    if row is None:
+        raise _no_such_batch(batch_id)
+    if row.cancelled or row.finished_at:
+        raise QueuetyError(
+            f"batch {batch_id} has {'been cancelled' if row.cancelled else 'finished'}, so nothing was added;"
+            " add from a member while it runs, or dispatch a new batch"
+        )
+
+
+def _no_such_batch(batch_id: int) -> NotFound:
+    return NotFound(f"there is no batch {batch_id}; it may have been purged, or not be committed yet")

@@ -1,0 +1,130 @@
+"""Putting a batch together, and dispatching it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Unpack
+
+from msgspec.structs import replace
+
+from queuety import checks
+from queuety.batches import progress
+from queuety.batches.members import Members, require_plain, with_metadata
+from queuety.errors import PayloadError, UsageError
+from queuety.jobs import bridge
+from queuety.jobs.dispatch import Dispatcher
+from queuety.jobs.labels import Metadata
+from queuety.jobs.request import DispatchOptions, DispatchRequest
+from queuety.models import NewJob
+from queuety.storage import batches
+from queuety.storage.session import Session
+from queuety.storage.workflows import TIMER
+
+Payload = Mapping[str, object]
+# A job as it is given to `dispatch`, with a payload and options; and what that comes to.
+Requester = Callable[[object, Payload | None, DispatchOptions], tuple[DispatchRequest, Payload]]
+
+
+class Batch:
+    """Nothing is stored until `dispatch`."""
+
+    def __init__(
+        self, name: str, on_success: object, on_finish: object, request: Requester, dispatcher: Dispatcher
+    ) -> None:
+        self.name = checks.name("the batch's name", name, 191)
+        self._request = request
+        self._dispatcher = dispatcher
+        self._callbacks = self._callback("on_success", on_success), self._callback("on_finish", on_finish)
+        self._members = Members()
+        self._id: int | None = None
+
+    def add(self, job: object, payload: Payload | None = None, **options: Unpack[DispatchOptions]) -> None:
+        """Add a job, given as for `app.dispatch`. It is checked at once."""
+        request, arguments = self._member(job, payload, options)
+        self._members.add(request, [arguments], numbered=False)
+
+    def add_many(self, job: object, payloads: Iterable[Payload], **options: Unpack[DispatchOptions]) -> int:
+        """Add a job for each payload, all or none, and return how many there were."""
+        return self._members.add(self._member(job, {}, options)[0], payloads, numbered=True)
+
+    def dispatch(self, *, connection: Any = None) -> int:
+        """Store the batch and all of its members, or nothing. Returns the batch's id."""
+        with self._starting() as start:
+            return start(self._dispatcher.connection(connection))
+
+    async def adispatch(self, *, connection: Any = None) -> int:
+        """`dispatch`, for async code and async connections."""
+        with self._starting() as start:
+            return await bridge.run(start, self._dispatcher.connection(connection))
+
+    def __repr__(self) -> str:
+        return f"<batch {self.name}>"
+
+    def _member(
+        self, job: object, payload: Payload | None, options: DispatchOptions
+    ) -> tuple[DispatchRequest, Payload]:
+        self._require_new()
+        request, arguments = self._request(job, payload, options)
+        if request.connection is not None:
+            raise UsageError("a batch is stored all at once; give connection= to its dispatch()")
+        return request, arguments
+
+    def _callback(self, option: str, job: object) -> DispatchRequest | None:
+        if job is None:
+            return None
+        request, _ = self._request(job, {}, {})
+        require_plain(request, option)
+        if request.after or request.connection is not None:
+            raise UsageError(f"{option} follows its batch, and takes no after= or connection=")
+        try:
+            _callback_row(request, 1, {})
+        except PayloadError as error:
+            raise UsageError(f"{option} must be a job that needs only `batch_id`: {error}") from None
+        return request
+
+    def _require_new(self) -> None:
+        if self._id is not None:
+            raise UsageError(
+                f"the batch {self.name} has been dispatched; use app.batches.add({self._id}, job)"
+            )
+
+    @contextmanager
+    def _starting(self) -> Iterator[Callable[[Any], int]]:
+        self._require_new()
+        dispatcher, owner = self._dispatcher, self._owner()
+        with dispatcher.hooked(Metadata({}, self.name, owner.queue)) as metadata:
+
+            def start(connection: Any) -> int:
+                if recorder := dispatcher.recorder:
+                    batch_id = recorder.record_batch(self.name)
+                    self._members.record(recorder, batch_id, metadata)
+                else:
+                    batch_id = dispatcher.write(connection, lambda db: self._store(db, metadata), atomic=True)
+                self._id = metadata.id = batch_id
+                self._members.close()
+                return batch_id
+
+            yield start
+
+    def _owner(self) -> NewJob:
+        """A job that tells whose batch it is. Every app has the timer."""
+        callbacks = (_callback_row(each, 1, {}) for each in self._callbacks)
+        return self._members.first or next(filter(None, callbacks), NewJob(TIMER, ""))
+
+    def _store(self, db: Session, metadata: Payload) -> int:
+        """This may be a caller's transaction, so it touches no row but those that it inserts."""
+        owner = self._owner()
+        batch_id = batches.create(db, self.name, owner.handler, owner.queue)
+        on_success, on_finish = (_callback_row(each, batch_id, metadata) for each in self._callbacks)
+        batches.set_callbacks(db, batch_id, progress.encode(on_success), progress.encode(on_finish))
+        self._members.insert(db, self._dispatcher.inserter, batch_id, metadata)
+        if not self._members.count and (batch := batches.get(db, batch_id)):
+            progress.finish(db, batch, Counter())
+        return batch_id
+
+
+def _callback_row(request: DispatchRequest | None, batch_id: int, metadata: Payload) -> NewJob | None:
+    if request is None:
+        return None
+    job = request.row(request.prepare({"batch_id": batch_id}), None)
+    return replace(job, metadata=with_metadata(metadata, job.metadata))

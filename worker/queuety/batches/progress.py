@@ -1,0 +1,104 @@
+"""Counting a batch's members and finishing it, inside the transaction of whatever caused that."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from enum import StrEnum
+
+import msgspec
+
+from queuety.errors import NewerRelease
+from queuety.jobs.insertion import Inserter
+from queuety.models import NewJob
+from queuety.storage import batch_members, batches
+from queuety.storage.batch_members import State
+from queuety.storage.batches import BatchRow
+from queuety.storage.session import Session
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"  # all of its members have
+    FAILED = "failed"  # none is left to run, and some were buried or cancelled
+    CANCELLED = "cancelled"
+
+    @classmethod
+    def once_finished(cls, batch: BatchRow, counts: Counter[State]) -> "Status":
+        if counts[State.COMPLETED] == counts.total():
+            return cls.COMPLETED
+        return cls.CANCELLED if batch.cancelled else cls.FAILED
+
+
+def members_ended(db: Session, members: Mapping[int, tuple[int, State]]) -> dict[int, Status]:
+    """For jobs by id, each with its batch and its new state. Returns the batches that this finishes."""
+    by_batch: dict[int, dict[int, State]] = defaultdict(dict)
+    for job_id, (batch_id, state) in members.items():
+        by_batch[batch_id][job_id] = state
+    for batch_id in sorted(by_batch):
+        _count(db, batch_id, by_batch[batch_id])
+    return finish_if_done(db, by_batch)
+
+
+def members_retried(db: Session, batch_ids: Mapping[int, int]) -> None:
+    """For jobs that this transaction has made pending again, by id."""
+    for batch_id in sorted(set(batch_ids.values())):
+        batches.reopen(db, batch_id)  # first: its lock keeps the batch from finishing meanwhile
+        _count(db, batch_id, {job_id: State.PENDING for job_id in batch_ids if batch_ids[job_id] == batch_id})
+
+
+def catch_up(db: Session, batch_id: int, state: State = State.PENDING, after_id: int = 0) -> tuple[int, int]:
+    """Count a page of what an older release or another program has done to the members in a state.
+
+    Returns how many that was, and the `after_id` of the next page, or 0.
+    """
+    found, following = batch_members.miscounted(db, batch_id, state, after_id)
+    if State.PENDING in found.values():
+        batches.reopen(db, batch_id)
+    if found:
+        _count(db, batch_id, found)
+    return len(found), following
+
+
+def finish_if_done(db: Session, batch_ids: Collection[int]) -> dict[int, Status]:
+    """Returns those that it has finished.
+
+    Two transactions that end the last members do not see each other's. So each worker asks again after its
+    commit, and maintenance asks for those that could not.
+    """
+    finished = {}
+    for batch_id, counts in sorted(batches.counts(db, batch_ids).items()):
+        if not counts[State.PENDING] and (batch := batches.try_lock(db, batch_id)):
+            with suppress(NewerRelease):  # that release finishes it
+                if status := finish(db, batch, batches.counts(db, [batch_id])[batch_id]):
+                    finished[batch_id] = status
+    return finished
+
+
+def finish(db: Session, batch: BatchRow, counts: Counter[State]) -> Status | None:
+    """For a batch that this transaction has locked. Each callback is dispatched once, whatever is retried."""
+    status = Status.once_finished(batch, counts)
+    on_success = batch.on_success if status is Status.COMPLETED and not batch.success_job else None
+    if counts[State.PENDING] or (batch.finished_at and not on_success):
+        return None
+    callbacks = [_decode(batch, text) for text in (on_success, None if batch.finish_job else batch.on_finish)]
+    success_job, finish_job = (Inserter().insert(db, job) if job else None for job in callbacks)
+    batches.finish(db, batch.id, batch.success_job or success_job, batch.finish_job or finish_job)
+    return status
+
+
+def encode(callback: NewJob | None) -> str | None:
+    """In ASCII, for a caller's connection."""
+    return json.dumps(msgspec.to_builtins(callback)) if callback else None
+
+
+def _decode(batch: BatchRow, text: str | None) -> NewJob | None:
+    try:
+        return msgspec.json.decode(text, type=NewJob) if text else None
+    except msgspec.DecodeError:
+        raise NewerRelease(f"a callback of batch {batch.id}") from None
+
+
+def _count(db: Session, batch_id: int, states: Mapping[int, State]) -> None:
+    if changes := batch_members.move(db, batch_id, states):
+        batches.add_to_counts(db, batch_id, changes)

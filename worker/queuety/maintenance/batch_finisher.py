@@ -1,0 +1,25 @@
+"""Finishing the batches that no settlement has finished, and counting what older releases did not."""
+
+from functools import partial
+
+from queuety.batches import progress
+from queuety.maintenance.services import Service
+from queuety.storage import batches
+from queuety.worker.context import WorkerContext
+
+
+class BatchFinisher(Service):
+    interval = 0.5
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._after = 0
+
+    def step(self) -> bool:
+        database = self._context.database
+        stalled, self._after = database.run(lambda db: batches.stalled(db, self._after))
+        counted = [database.transact(partial(progress.catch_up, batch_id=each))[0] for each in stalled]
+        if stalled:
+            for status in database.transact(lambda db: progress.finish_if_done(db, stalled)).values():
+                self._context.maintenance_counters.count_batch(status)
+        return any(counted)

@@ -1,0 +1,38 @@
+"""A job's checkpoints in a test, kept in memory from one run of it to the next."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from queuety.jobs import payload as payloads
+from queuety.jobs.checkpoints import MAX_BYTES
+from queuety.models import CHECKPOINT, Claim
+
+
+@dataclass(slots=True)
+class Checkpoints:
+    saved: Any = None  # the last checkpoint
+    once: dict[str, Any] = field(default_factory=dict)  # the value of each step that is done
+
+
+def stored(checkpoints: Checkpoints) -> dict[str, str]:
+    values = {CHECKPOINT: checkpoints.saved, **checkpoints.once}
+    return {name: payloads.encode_value(value, "checkpoint", MAX_BYTES) for name, value in values.items()}
+
+
+class MemoryStore:
+    def __init__(self, checkpoints: Checkpoints, wants_jobs_back: Callable[[], bool]) -> None:
+        self.wants_jobs_back = wants_jobs_back
+        self._checkpoints = checkpoints
+
+    def save(self, claim: Claim, name: str, text: str) -> Future[None]:
+        if name == CHECKPOINT:
+            self._checkpoints.saved = msgspec.json.decode(text)
+        else:
+            self._checkpoints.once[name] = msgspec.json.decode(text)
+        done: Future[None] = Future()
+        done.set_result(None)
+        return done
