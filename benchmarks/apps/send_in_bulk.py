@@ -1,17 +1,10 @@
 """Dispatches COUNT jobs with PADDING more bytes each in one call. Prints jobs a second, and peak memory."""
 
-import re
 import sys
 import time
-from pathlib import Path
 
 from benchmarks.apps.ours import app, noop, send
-
-
-def peak_megabytes() -> float:
-    """Not from getrusage, whose peak includes that of the parent."""
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(kilobytes) / 1024
+from benchmarks.harness.memory import peak_megabytes
 
 
 def main(count: int, padding: int) -> None:

@@ -24,3 +24,5 @@ UNREACHED = {
     "million_a_second": RateLimited(1_000_000, 1),
     "million_an_hour": RateLimited(1_000_000, 3600),
 }
+
+CALLBACK_NUMBER = -1  # by which the journal knows the callback of a batch

@@ -14,8 +14,10 @@ from pathlib import Path
 from benchmarks.harness import report, servers
 from benchmarks.harness.lab import Lab, Options
 from benchmarks.targets import (
+    batch,
     bulk,
     calls,
+    checkpoint,
     claim,
     compute,
     crash,
@@ -24,6 +26,7 @@ from benchmarks.targets import (
     drain,
     expired,
     fair,
+    for_each,
     group,
     handlers,
     idle,
@@ -67,7 +70,8 @@ SCENARIOS = {
         *(wake, metrics, queues, uncommitted),
         *(results, round_trip, waiters, progress),
         *(debounce, ordered, one_key, fair, expired),
-        *(bulk, snapshot, lookup, upgrade, million, soak),
+        *(checkpoint, for_each),
+        *(bulk, snapshot, lookup, upgrade, batch, million, soak),
     )
 }
 

@@ -1,0 +1,39 @@
+"""Our app, with a batch's callback, jobs that checkpoint, and a for_each. The release cannot load these."""
+
+import time
+
+from benchmarks.apps.ours import app, journal
+from benchmarks.apps.terms import CALLBACK_NUMBER
+from queuety import current_job
+from queuety.workflows.plan import State
+
+__all__ = ["app", "each_item", "finished"]
+
+
+@app.job
+def finished(batch_id: int) -> None:
+    journal.note(CALLBACK_NUMBER)
+
+
+@app.job
+def pages(number: int, count: int) -> None:
+    started = time.monotonic()
+    for page in range(count):
+        current_job().checkpoint(page)
+    journal.note(number, started)
+
+
+@app.job
+async def async_pages(number: int, count: int) -> None:
+    started = time.monotonic()
+    for page in range(count):
+        await current_job().acheckpoint(page)
+    journal.note(number, started)
+
+
+@app.step
+def item(state: State) -> None:
+    journal.note(state["item"])
+
+
+each_item = app.workflow("each item").for_each("items", item)
