@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from queuety import NotFound, PayloadError, QueuetyError, UsageError, current_job, testing
+from queuety.storage import batches
 
 
 def test_members_keep_their_options_and_results_come_in_the_order_of_adding(app, new_batch, double, flush):
@@ -122,3 +123,34 @@ def test_a_test_captures_batches_and_runs_a_member(app, new_batch, double):
         testing.run(app, grow, batch_id=batch_id)
     assert [each.name for each in captured.batches] == ["import é😀"]
     assert [(each.payload, each.batch_id) for each in captured.jobs] == [({"n": n}, batch_id) for n in (1, 2)]
+
+
+def test_callers_who_add_wait_neither_for_each_other_nor_for_a_retry_or_a_cancel(
+    app, dispatch, double, caller, flush, broken, sql, monkeypatch
+):
+    broken.add(0)
+    batch_id, callers = dispatch(1, order_key="k"), [caller() for _ in range(66)]
+    for connection in callers:
+        connection.query("SET innodb_lock_wait_timeout = 1")
+        app.batches.add(batch_id, double, {"n": 1}, connection=connection)
+    flush()
+    assert (app.batches.retry(batch_id), app.batches.cancel(batch_id)) == (1, 1)
+
+    for connection in callers:
+        connection.commit()
+    monkeypatch.setattr(batches.secrets, "randbelow", lambda most: 0)
+    flush()
+    found = app.batches.get(batch_id)
+    assert (found.status, found.total, found.completed) == ("cancelled", 67, 66)
+    assert not sql.rows("SELECT 1 FROM queuety_batch_counts WHERE shard >= 64")
+
+
+def test_a_refused_addition_leaves_no_lock_and_a_rolled_back_batch_can_be_dispatched_again(
+    app, new_batch, double, caller
+):
+    with pytest.raises(NotFound):
+        app.batches.add(99, double, connection=caller())
+    (batch := new_batch()).add(double)
+    batch.dispatch(connection=(connection := caller()))
+    connection.rollback()
+    assert app.batches.get(batch.dispatch()).total == 1

@@ -94,6 +94,26 @@ def test_an_attempt_that_lost_its_claim_saves_nothing_and_stops(app, flush, sql,
     assert (went_on, app.jobs.get(job_id).saved, app.jobs.get(job_id).once) == ([], "in time", {})
 
 
+def test_tasks_that_come_to_one_step_call_it_once_and_a_bad_value_in_one_buries_the_job(app, flush):
+    calls, in_hook = [], []
+
+    def failed(error):
+        with pytest.raises(UsageError, match=r"failed\(\) has none"):
+            current_job().once("token", lambda: calls.append("hook"))
+        in_hook.append(True)
+
+    @app.job(failed=failed)
+    async def job() -> None:
+        once = current_job().aonce
+        await asyncio.gather(*(once("token", lambda: calls.append("token")) for _ in range(3)))
+        async with asyncio.TaskGroup() as group:
+            group.create_task(once("bad", object))
+
+    job_id = job.dispatch()
+    flush()
+    assert (calls, in_hook, app.jobs.get(job_id).status) == (["token"], [True], "buried")
+
+
 def test_a_cancelled_job_learns_of_it_at_its_checkpoint(app, flush, sql):
     raised = []
 

@@ -35,9 +35,12 @@ class Model:
         if same and (job := same[-1]).status == "pending" and not self._has_expired(job):
             if "debounce" not in options:
                 return job.id
-            if job.latest is not None and job.order_key == get("order_key"):
+            behind = [j for j in self.jobs if j.id > job.id and j.status == "pending" and j.order_key]
+            is_last = job.order_key not in {each.order_key for each in behind}
+            if job.latest is not None and job.order_key == get("order_key") and is_last:
+                job.latest = now + get("debounce_max") if job.attempts else job.latest
                 job.value, job.fails, job.attempts, job.expires = value, fails, 0, expires
-                job.due = max(job.due, min(now + get("debounce"), job.latest))
+                job.due = min(now + get("debounce"), job.latest)
                 return job.id
         job_id = max(job_id, self.jobs[-1].id + 1 if self.jobs else 1)
         self.jobs.append(

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from queuety.schedules import Ticker
 from queuety.storage import unique_keys
 from tests.harness.waiting import eventually
 
@@ -48,13 +49,12 @@ def test_a_dispatch_that_finds_the_job_running_makes_a_new_one(app, flush, ran):
     assert ran == [1, 3]
 
 
-def test_a_new_payload_for_a_job_that_has_failed_gets_all_attempts(app, note, flush, ran, pass_time):
+def test_a_new_payload_for_a_job_that_has_failed_gets_all_attempts_and_no_backoff(app, note, flush, ran):
     edit = note.options(unique="k", debounce=0, max_attempts=2)
     job_id = edit.dispatch("bad", fail=True)
     flush()
     assert edit.dispatch("good") == job_id
     assert (app.jobs.get(job_id).attempts, app.jobs.get(job_id).error) == (0, None)
-    pass_time(3601)
     flush()
     assert ran == ["bad", "good"]
 
@@ -137,3 +137,72 @@ def test_many_dispatchers_on_one_key_get_no_error_and_the_last_payload_runs(site
     eventually(lambda: sql.count("status <> 'completed'") == 0)
     assert site.notes("end")[-1]["tag"] == "last"
     assert site.most_at_once() == 1
+
+
+def test_an_update_does_not_overtake_later_jobs_of_its_order_key(note, flush, ran, caller):
+    for connection in (None, caller()):
+        event = note.options(order_key="k", connection=connection)
+        edit = event.options(unique="k", debounce=0)
+        for job, text in ((edit, "set 1"), (event, "delete"), (edit, "set 2"), (edit, "set 3")):
+            job.dispatch(text)
+        if connection:
+            connection.commit()
+        flush()
+    assert ran == ["set 1", "delete", "set 3"] * 2
+
+
+def waiting_for_locks(sql):
+    return sql.value(
+        "SELECT COUNT(*) FROM information_schema.processlist"
+        " WHERE db = %s AND id <> CONNECTION_ID() AND info IS NOT NULL",
+        sql.name,
+    )
+
+
+def test_callers_who_wait_for_a_new_key_that_is_rolled_back_do_not_deadlock(edit, caller, sql):
+    def dispatch(connection):
+        job_id = edit.options(connection=connection).dispatch()
+        connection.commit()
+        return job_id
+
+    edit.options(connection=(first := caller())).dispatch()
+    with ThreadPoolExecutor() as threads:
+        ids = threads.map(dispatch, [caller(), caller()])
+        eventually(lambda: waiting_for_locks(sql) == 2)
+        first.rollback()
+        assert len(set(ids)) == 1
+
+
+def test_bulk_dispatches_in_any_order_do_not_deadlock(app, caller, sql):
+    job = app.job(lambda key: None, name="job", unique=lambda key: key, debounce=100)
+
+    def dispatch(connection, step):
+        app.dispatch_many(job, [{"key": key} for key in range(30)[::step]], connection=connection)
+        connection.commit()
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(dispatch, [caller() for _ in range(4)], [1, -1] * 2))
+    assert sql.count() == 30
+
+
+def test_a_schedule_does_not_wait_for_a_callers_key(app, caller, sql):
+    job = app.job(lambda: None, name="job", unique="k", debounce=0)
+    app.schedule(job, every=3600)
+    (ticker := Ticker(sql.database, app._registry.schedules.values())).tick()
+    sql.rows("UPDATE queuety_timetable SET next_at = '2020-01-01'")
+    job.options(connection=(connection := caller())).dispatch()
+    ticker.tick()
+    connection.rollback()
+    assert sql.count() == 0
+    ticker.tick()
+    assert sql.count() == 1
+
+
+def test_a_bulk_action_holds_no_row_while_it_waits_for_a_replacement(app, note, edit, caller, sql):
+    other, debounced = note.dispatch(), edit.dispatch()
+    edit.options(connection=(connection := caller())).dispatch()
+    with ThreadPoolExecutor() as threads:
+        cancelled = threads.submit(app.jobs.bulk("cancel", [other, debounced]).apply)
+        eventually(lambda: app.jobs.get(other).status == "cancelled", timeout=8)
+        connection.commit()
+        assert cancelled.result() == 2

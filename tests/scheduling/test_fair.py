@@ -72,10 +72,10 @@ def test_a_budget_is_shared_in_turn(make_app, define, ran):
 
 def test_many_lanes_that_are_not_due_hide_no_tenant(app, define, flush, ran):
     work = define(app)
-    app.dispatch_many(work, ({"tenant": f"later {n}"} for n in range(1000)), delay=3600)
+    app.dispatch_many(work, ({"tenant": f"later {n}"} for n in range(3000)), delay=3600)
     backlog(app, work, big=40, small=1)
     flush()
-    assert ran.index(("small", 0)) < 8
+    assert ran.index(("small", 0)) == 1
 
 
 def test_a_tenant_alone_gets_every_slot_and_a_newcomer_the_next_free_one(site, sql):

@@ -13,6 +13,7 @@ REFUSED = [
     ({"expires": "soon"}, "expires must be a length of time"),
     ({"expires": 60, "delay": 60}, "expire before it is due"),
     ({"expires": 60, "at": SOON}, "expire before it is due"),
+    ({"expires": SOON, "delay": 10**6}, "expire before it is due"),
     ({"expires": SOON, "at": SOON}, "expire before it is due"),
     ({"expires": 5, "unique": "k", "debounce": 10}, "expire before it is due"),
     ({"unique": ""}, "unique key must be a non-empty string"),

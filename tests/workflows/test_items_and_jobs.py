@@ -110,6 +110,21 @@ def test_a_worker_decodes_a_large_state_once_and_no_item_sees_anothers_changes(a
     assert app.workflows.get(runs[1]).state["seen"] == [[9, 1], [9, 2], [9, 3]]
 
 
+def test_a_job_gets_its_own_copy_of_a_large_state_and_each_failed_item_its_hook(app, flush):
+    seen = []
+
+    @app.job(max_attempts=1, failed=lambda error, item: seen.append(item))
+    def job(item: int, config: dict) -> None:
+        config["tags"].append(item)
+        seen.append(config["tags"])
+        raise RuntimeError
+
+    flow = app.workflow("w").for_each("items", job, on_error="continue")
+    flow.dispatch({"items": [1, 2], "config": {"tags": []}, "blob": "x" * 50_000})
+    flush()
+    assert seen == [[1], 1, [2], 2]
+
+
 def test_a_lazy_copy_hands_out_nothing_that_is_shared():
     shared = {"text": "a", "rows": [{"cells": [1]}]}
     before = copy.deepcopy(shared)

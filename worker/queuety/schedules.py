@@ -15,7 +15,7 @@ from queuety.jobs.insertion import Inserter
 from queuety.jobs.schedule import Overlap, Schedule
 from queuety.models import UNFINISHED, NewJob
 from queuety.policy.recurrence import Recurrence
-from queuety.storage import jobs, schedules
+from queuety.storage import jobs, schedules, unique_keys
 from queuety.storage.database import Database
 from queuety.storage.schedules import Entry
 from queuety.storage.session import Session, utc_now
@@ -101,6 +101,8 @@ def _fire(db: Session, schedule: Schedule, content: Content) -> None:
     for entry in entries:
         if entry.version != schedule.version or entry.paused or entry.next_at > now:
             continue
+        if not unique_keys.are_free(db, content.job.unique_keys):
+            return  # a caller's open transaction has one, so the next tick tries again
         schedules.move(db, entry, schedule.recurrence.next_after(now, entry.next_at))
         if entry.last_at and entry.last_at >= entry.next_at:
             return  # another version has made the job for this time

@@ -22,17 +22,21 @@ Action = Callable[[Session, Sequence[JobRow]], int]
 
 
 def apply(database: Database, selection: Selection, action: Action) -> int:
-    """Returns how many jobs it changed."""
+    """Returns how many jobs it changed.
 
-    def one_page(db: Session, after_id: int) -> tuple[int, int | None]:
-        rows, following = selections.lock_page(db, selection, after_id)
-        return action(db, rows) if rows else 0, following
+    A row that another transaction holds gets one of its own, so that no worker waits meanwhile for the rest.
+    """
+
+    def change(db: Session, ids: Sequence[int]) -> tuple[int, set[int]]:
+        rows = selections.lock(db, selection, ids)
+        return action(db, rows) if rows else 0, set(ids).difference(row.id for row in rows)
 
     changed = 0
     start: int | None = 0
     while start is not None:
-        more, start = database.transact(partial(one_page, after_id=start))
-        changed += more
+        ids, start = database.run(partial(selections.page, selection=selection, after_id=start))
+        more, passed_by = database.transact(partial(change, ids=ids)) if ids else (0, set())
+        changed += more + sum(database.transact(partial(change, ids=[each]))[0] for each in sorted(passed_by))
     return changed
 
 
@@ -46,8 +50,8 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
             runs.add(row.run_id)
         wanted.append(row.id)
     members = batch_members.of_jobs(db, [row.id for row in rows if row.status != JobStatus.PENDING])
+    batch_progress.members_retried(db, members)  # first: it may wait, and `revive` locks order keys
     jobs.revive(db, wanted)
-    batch_progress.members_retried(db, members)
     for run_id in sorted(runs):
         if run := workflows.get(db, run_id, lock=True):
             progress.Progress(db, run).resume()

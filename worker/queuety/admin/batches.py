@@ -131,10 +131,13 @@ class Batches:
     def cancel(self, batch_id: int) -> int:
         """Cancel the members that wait or run, and take no more. Returns how many it has cancelled."""
         database = self._database()
-        batch_id = database.run(lambda db: _require(db, batch_id)).id
-        database.transact(lambda db: batches.mark_cancelled(db, batch_id))
-        cancelled = cancelling.cancel(database, Selection(statuses=UNFINISHED, batch_id=batch_id))
-        self._catch_up(batch_id, [State.PENDING])
+        batch = database.run(lambda db: _require(db, batch_id))
+        if not batch.finished_at:
+            database.transact(lambda db: batches.mark_cancelled(db, batch.id))
+        selection = Selection(statuses=UNFINISHED, batch_id=batch.id)
+        # Twice, for what members were adding just then.
+        cancelled = sum(cancelling.cancel(database, selection) for _ in range(2))
+        self._catch_up(batch.id, [State.PENDING])
         return cancelled
 
     def retry(self, batch_id: int) -> int:
@@ -166,10 +169,11 @@ class Batches:
             members.add(request.with_metadata(metadata), payloads, numbered=many)
 
             def store(db: Session) -> int:
-                _require_open(
-                    batches.keep_open(dispatcher.inserter.past_the_snapshot(db), batch_id), batch_id
-                )
-                return members.insert(db, dispatcher.inserter, batch_id, {})
+                inserter = dispatcher.inserter
+                # First with no lock: one on a missing row would keep others from making batches.
+                _require_open(inserter.latest(db, lambda db: batches.get(db, batch_id)), batch_id)
+                _require_open(batches.keep_open(inserter.past_the_snapshot(db), batch_id), batch_id)
+                return members.insert(db, inserter, batch_id, {})
 
             def add(connection: Any) -> int:
                 if dispatcher.recorder:

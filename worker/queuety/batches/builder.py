@@ -37,6 +37,7 @@ class Batch:
         self._callbacks = self._callback("on_success", on_success), self._callback("on_finish", on_finish)
         self._members = Members()
         self._id: int | None = None
+        self._is_committed = False
 
     def add(self, job: object, payload: Payload | None = None, **options: Unpack[DispatchOptions]) -> None:
         """Add a job, given as for `app.dispatch`. It is checked at once."""
@@ -48,7 +49,10 @@ class Batch:
         return self._members.add(self._member(job, {}, options)[0], payloads, numbered=True)
 
     def dispatch(self, *, connection: Any = None) -> int:
-        """Store the batch and all of its members, or nothing. Returns the batch's id."""
+        """Store the batch and all of its members, or nothing. Returns the batch's id.
+
+        After a rollback of the transaction that it was dispatched in, it can be dispatched again.
+        """
         with self._starting() as start:
             return start(self._dispatcher.connection(connection))
 
@@ -90,7 +94,8 @@ class Batch:
 
     @contextmanager
     def _starting(self) -> Iterator[Callable[[Any], int]]:
-        self._require_new()
+        if self._is_committed:
+            self._require_new()
         dispatcher, owner = self._dispatcher, self._owner()
         with dispatcher.hooked(Metadata({}, self.name, owner.queue)) as metadata:
 
@@ -101,7 +106,9 @@ class Batch:
                 else:
                     batch_id = dispatcher.write(connection, lambda db: self._store(db, metadata), atomic=True)
                 self._id = metadata.id = batch_id
-                self._members.close()
+                if connection is None:
+                    self._is_committed = True
+                    self._members.close()
                 return batch_id
 
             yield start

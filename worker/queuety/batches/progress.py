@@ -41,7 +41,7 @@ def members_ended(db: Session, members: Mapping[int, tuple[int, State]]) -> dict
 
 
 def members_retried(db: Session, batch_ids: Mapping[int, int]) -> None:
-    """For jobs that this transaction has made pending again, by id."""
+    """For jobs that this transaction makes pending again, by id."""
     for batch_id in sorted(set(batch_ids.values())):
         batches.reopen(db, batch_id)  # first: its lock keeps the batch from finishing meanwhile
         _count(db, batch_id, {job_id: State.PENDING for job_id in batch_ids if batch_ids[job_id] == batch_id})

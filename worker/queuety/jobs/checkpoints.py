@@ -46,6 +46,9 @@ class Checkpoints:
         self._values = dict(claim.checkpoints or {})
         self._once_bytes = sum(len(name) + len(text) for name, text in self._values.items() if name)
         self._lock = threading.Lock()
+        # By step, for a job whose threads or tasks come to one at the same time.
+        self._thread_locks: dict[str, threading.RLock] = {}
+        self._task_locks: dict[str, asyncio.Lock] = {}
 
     def value(self, name: str) -> Any:
         """Each call gives a copy, as a later attempt would get it."""
@@ -60,20 +63,21 @@ class Checkpoints:
         self._leave_if_wanted()
 
     def once(self, name: str, function: Callable[[], object]) -> Any:
-        if (name := _step_name(name, function)) not in self._values:
-            if inspect.isawaitable(value := function()):
-                if inspect.iscoroutine(value):
-                    value.close()
-                raise UsageError(f"the function of step {name} is async; use `await job.aonce(...)`")
-            self._save(name, self._step_value(name, value))
+        with self._thread_locks.setdefault(name := _step_name(name, function), threading.RLock()):
+            if name not in self._values:
+                if inspect.isawaitable(value := function()):
+                    if inspect.iscoroutine(value):
+                        value.close()
+                    raise UsageError(f"the function of step {name} is async; use `await job.aonce(...)`")
+                self._save(name, self._step_value(name, value))
         return self.value(name)
 
     async def aonce(self, name: str, function: Callable[[], Awaitable[object] | object]) -> Any:
-        if (name := _step_name(name, function)) not in self._values:
-            value = function()
-            await self._asave(
-                name, self._step_value(name, await value if inspect.isawaitable(value) else value)
-            )
+        async with self._task_locks.setdefault(name := _step_name(name, function), asyncio.Lock()):
+            if name not in self._values:
+                if inspect.isawaitable(value := function()):
+                    value = await value
+                await self._asave(name, self._step_value(name, value))
         return self.value(name)
 
     def _step_value(self, name: str, value: object) -> str:

@@ -71,8 +71,10 @@ class CurrentJob:
 
     @property
     def _kept(self) -> Checkpoints:
-        if self._checkpoints is None:
-            raise UsageError("only the job that current_job() returns has checkpoints")
+        if self._checkpoints is None or (self._attempt and self._attempt.in_failed_hook):
+            raise UsageError(
+                "only a running job has checkpoints, and failed() has none; catch the error in the job"
+            )
         return self._checkpoints
 
 
@@ -101,6 +103,7 @@ class Attempt:
     report: progress.Report | None = None  # the latest
     on_first_report: Callable[["Attempt"], None] | None = None
     checkpoint_store: Store | None = None
+    in_failed_hook: bool = False
     has_ended: bool = False
     current: CurrentJob | None = None
 

@@ -137,8 +137,12 @@ class Dispatcher:
 
             def insert_all(db: Session) -> None:
                 after = self.inserter.awaited(db, request.after)
-                rows = (request.row(prepared, after) for prepared in _unspool(spool))
-                self.inserter.insert_many(db, rows, unique=request.unique, ordered=request.ordered)
+                self.inserter.insert_many(
+                    db,
+                    lambda: (request.row(prepared, after) for prepared in _unspool(spool)),
+                    unique=request.unique,
+                    ordered=request.ordered,
+                )
 
             if self.recorder:
                 for prepared in _unspool(spool):

@@ -48,7 +48,9 @@ def call(definition: Definition, job_payload: str | None, error: BaseException) 
         given = php.without_reserved_keys(payload.decode(job_payload or ""))
         return definition.arguments(given, ignore_unknown=True)
 
+    attempt = context.attempt()
+    attempt.in_failed_hook = True
     try:
-        context.attempt().finish(definition.call_failed(arguments, error))
+        attempt.finish(definition.call_failed(arguments, error))
     except Exception:
         log.exception("failed() of %s raised an error", definition.name)

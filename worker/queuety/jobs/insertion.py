@@ -1,6 +1,7 @@
 """Storing checked jobs: as new rows, or as the job that has their unique key."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
 from typing import TypeVar
 
 from queuety.errors import UsageError
@@ -13,6 +14,8 @@ from queuety.storage.session import Session
 
 T = TypeVar("T")
 
+_MOST_SORTED = 50_000
+
 
 class Inserter:
     """Each method works on a connection of ours or of the caller's."""
@@ -23,16 +26,24 @@ class Inserter:
         self._may_isolate_snapshots: bool | None = None  # the server is asked once
 
     def insert(self, db: Session, job: NewJob) -> int:
+        if job.unique_keys:
+            self._create_keys(db, job.unique_keys)
         job_id = self._insert(db, job)
         if job.order_key:
             take_turns(db, job_id)
         return job_id
 
-    def insert_many(self, db: Session, new: Iterable[NewJob], *, unique: bool, ordered: bool) -> None:
+    def insert_many(
+        self, db: Session, new: Callable[[], Iterable[NewJob]], *, unique: bool, ordered: bool
+    ) -> None:
         if unique:
-            first_id = min((self._insert(db, job) for job in new), default=None)
+            # All at once and in one order, so that two such dispatches never wait for each other.
+            keys = {key for job in islice(new(), _MOST_SORTED) for key in job.unique_keys}
+            self._create_keys(db, keys)
+            unique_keys.hold(self.past_the_snapshot(db), keys)
+            first_id = min((self._insert(db, job) for job in new()), default=None)
         else:
-            first_id = jobs.insert_many(db, new)
+            first_id = jobs.insert_many(db, new())
         if ordered and first_id:
             take_turns(db, first_id)
 
@@ -40,7 +51,7 @@ class Inserter:
         """The job to wait for, unless it has completed already."""
         if after is None:
             return None
-        status = jobs.status(db, after) or self._latest(db, lambda db: jobs.status(db, after))
+        status = jobs.status(db, after) or self.latest(db, lambda db: jobs.status(db, after))
         if status is None:
             raise UsageError(f"there is no job {after} to run after; it may have been purged")
         return None if status == JobStatus.COMPLETED else after
@@ -59,15 +70,19 @@ class Inserter:
         unique_keys.assign(locking, job.unique_keys, job_id)
         return job_id
 
+    def _create_keys(self, db: Session, keys: Collection[str]) -> None:
+        if isinstance(db, CallerSession) and self._database:
+            self._database().run(lambda own: unique_keys.create(own, keys))
+
     def _is_duplicate_of(self, db: Session, earlier: int, job: NewJob) -> bool:
         """A running job is no duplicate of what it dispatches itself: that is its successor."""
         attempt = context.attempt_if_any()
         if attempt is not None and (attempt.claim.id, attempt.name) == (earlier, job.handler):
             return False
-        return self._latest(db, lambda db: jobs.status_unless_expired(db, earlier)) in UNFINISHED
+        return self.latest(db, lambda db: jobs.status_unless_expired(db, earlier)) in UNFINISHED
 
     def _is_replaceable(self, db: Session, earlier: int, job: NewJob) -> bool:
-        return bool(self._latest(db, lambda db: debounces.is_replaceable(db, earlier, job)))
+        return bool(self.latest(db, lambda db: debounces.is_replaceable(db, earlier, job)))
 
     def past_the_snapshot(self, db: Session) -> Session:
         """The session, in a form that may lock rows which are newer than its snapshot."""
@@ -77,7 +92,7 @@ class Inserter:
             self._may_isolate_snapshots = db.may_isolate_snapshots()
         return db.without_snapshot_isolation() if self._may_isolate_snapshots else db
 
-    def _latest(self, db: Session, read: Callable[[Session], T | None]) -> T | None:
+    def latest(self, db: Session, read: Callable[[Session], T | None]) -> T | None:
         """A caller's snapshot may be old, and a locking read there would block the job's worker.
 
         So our own connection answers, except for a row that only the caller's transaction can see.

@@ -56,11 +56,13 @@ class Scheduling:
             )
         if after is not None and self.debounce is not None:
             raise UsageError("a debounced job takes no after=, since each dispatch could name another job")
-        if isinstance(self.expires, datetime):
-            too_late = at is not None and at >= self.expires and at > datetime.now(UTC)
+        now, expires = datetime.now(UTC), self.expires
+        due_in = (at - now).total_seconds() if at else delay or 0
+        if isinstance(expires, datetime):
+            # One that has just passed is no mistake: the job is stored, and expires.
+            too_late = due_in > 0 and due_in >= (expires - now).total_seconds()
         else:
-            due_in = (at - datetime.now(UTC)).total_seconds() if at else delay or self.debounce or 0
-            too_late = self.expires is not None and due_in >= self.expires
+            too_late = expires is not None and (due_in or self.debounce or 0) >= expires
         if too_late:
             raise UsageError(
                 "the job would expire before it is due; expires= counts from the dispatch, so make it later"

@@ -28,7 +28,6 @@ PAGE = 200
 
 _SHARDS = 64
 _COUNTS = tuple(state.name.lower() for state in State)
-_COLUMNS = "id, name, created_at, finished_at, cancelled, on_success, on_finish, success_job, finish_job"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +64,6 @@ def get(db: Session, batch_id: int) -> BatchRow | None:
     return _one(db, batch_id, "")
 
 
-def lock(db: Session, batch_id: int) -> BatchRow | None:
-    return _one(db, batch_id, "FOR UPDATE")
-
-
 def try_lock(db: Session, batch_id: int) -> BatchRow | None:
     """None also while members are being added, maybe in a caller's long transaction."""
     return _one(db, batch_id, "FOR UPDATE SKIP LOCKED")
@@ -83,7 +78,7 @@ def latest(db: Session, name: str | None, count: int, before: int | None) -> lis
     where, args = all_given({"name = %s": name, "id < %s": before})
     index = "idx_name" if name else "PRIMARY"
     rows = db.rows(
-        f"SELECT {_COLUMNS} FROM {db.tables.job_batches} FORCE INDEX ({index}) WHERE {where}"
+        f"SELECT {_columns(db)} FROM {db.tables.job_batches} b FORCE INDEX ({index}) WHERE {where}"
         f" ORDER BY id DESC LIMIT {count:d}",
         args,
     )
@@ -99,15 +94,15 @@ def finish(db: Session, batch_id: int, success_job: int | None, finish_job: int 
 
 
 def reopen(db: Session, batch_id: int) -> None:
-    db.execute(
-        f"UPDATE {db.tables.job_batches} SET finished_at = NULL, cancelled = 0 WHERE id = {batch_id:d}"
-    )
+    """It cannot finish until this transaction has ended. That waits for nobody who adds members."""
+    if (batch := keep_open(db, batch_id)) and batch.finished_at:
+        db.execute(f"UPDATE {db.tables.job_batches} SET finished_at = NULL WHERE id = {batch_id:d}")
+    if batch and batch.cancelled:
+        db.execute(f"{delete_by_key(db.tables.batch_cancels)} WHERE batch_id = {batch_id:d}")
 
 
 def mark_cancelled(db: Session, batch_id: int) -> None:
-    db.execute(
-        f"UPDATE {db.tables.job_batches} SET cancelled = 1 WHERE id = {batch_id:d} AND finished_at IS NULL"
-    )
+    db.execute(f"INSERT IGNORE INTO {db.tables.batch_cancels} (batch_id) VALUES ({batch_id:d})")
 
 
 def counts(db: Session, batch_ids: Collection[int]) -> dict[int, Counter[State]]:
@@ -120,14 +115,28 @@ def counts(db: Session, batch_ids: Collection[int]) -> dict[int, Counter[State]]
 
 
 def add_to_counts(db: Session, batch_id: int, changes: Counter[State], *, by_caller: bool = False) -> None:
-    """Callers have rows of their own, which no worker waits for."""
-    shard = f"{_SHARDS} + MOD(CONNECTION_ID(), {_SHARDS})" if by_caller else secrets.randbelow(_SHARDS)
+    """Each connection of a caller has a row of its own, which nobody waits for."""
+    shard = f"{_SHARDS} + CONNECTION_ID()" if by_caller else secrets.randbelow(_SHARDS)
+    if shard == 0:  # so now and then
+        changes = _with_callers_rows(db, batch_id, changes)
     amounts = dict(zip(_COUNTS, (changes[state] for state in State), strict=True))
     db.defer(
         f"INSERT INTO {db.tables.batch_counts} (batch_id, shard, {', '.join(amounts)})"
         f" VALUES ({batch_id:d}, {shard}, {id_list(amounts.values())}) ON DUPLICATE KEY UPDATE"
         f" {', '.join(f'{column} = {column} + {amount:d}' for column, amount in amounts.items())}"
     )
+
+
+def _with_callers_rows(db: Session, batch_id: int, changes: Counter[State]) -> Counter[State]:
+    """Take over the rows that no caller holds, so that a batch never has many."""
+    rows = db.rows(
+        f"SELECT shard, pending FROM {db.tables.batch_counts} FORCE INDEX (PRIMARY)"
+        f" WHERE batch_id = {batch_id:d} AND shard >= {_SHARDS} FOR UPDATE SKIP LOCKED"
+    )
+    if rows:
+        theirs = by_ids(db.tables.batch_counts, (shard for shard, _ in rows), "shard")
+        db.defer(f"DELETE j FROM {theirs} AND j.batch_id = {batch_id:d}")
+    return Counter({**changes, State.PENDING: changes[State.PENDING] + sum(added for _, added in rows)})
 
 
 def stalled(db: Session, after: int) -> tuple[dict[int, str], int]:
@@ -152,12 +161,18 @@ def stalled(db: Session, after: int) -> tuple[dict[int, str], int]:
 
 def delete(db: Session, batch_id: int) -> None:
     """Its members must be gone."""
-    db.execute(f"{delete_by_key(db.tables.batch_counts)} WHERE batch_id = {batch_id:d}")
+    for table in (db.tables.batch_counts, db.tables.batch_cancels):
+        db.execute(f"{delete_by_key(table)} WHERE batch_id = {batch_id:d}")
     db.execute(f"{delete_by_key(db.tables.job_batches)} WHERE id = {batch_id:d}")
 
 
+def _columns(db: Session) -> str:
+    cancelled = f"EXISTS (SELECT 1 FROM {db.tables.batch_cancels} WHERE batch_id = b.id)"
+    return f"id, name, created_at, finished_at, {cancelled}, on_success, on_finish, success_job, finish_job"
+
+
 def _one(db: Session, batch_id: int, locking: str) -> BatchRow | None:
-    rows = db.rows(f"SELECT {_COLUMNS} FROM {db.tables.job_batches} WHERE id = {batch_id:d} {locking}")
+    rows = db.rows(f"SELECT {_columns(db)} FROM {db.tables.job_batches} b WHERE id = {batch_id:d} {locking}")
     return _of(rows[0]) if rows else None
 
 

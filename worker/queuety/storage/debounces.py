@@ -8,7 +8,7 @@ the job by. A worker that is passed by too long asks for the job, and dispatches
 from collections.abc import Collection
 
 from queuety.models import NewJob
-from queuety.storage import expiries, gates
+from queuety.storage import expiries, gates, order_keys
 from queuety.storage.dependants import PARKED
 from queuety.storage.session import Session, binary, by_ids, later, whole_second
 from queuety.storage.statuses import PENDING
@@ -19,7 +19,7 @@ _ASKED = "debounce:"
 def is_replaceable(db: Session, job_id: int, job: NewJob) -> bool | None:
     """None if this session sees no such job."""
     rows = db.rows(
-        f"SELECT {_waits(job)} AND NOT EXISTS (SELECT 1 FROM {db.tables.gates} WHERE name = %s)"
+        f"SELECT {_waits(db, job_id, job)} AND NOT EXISTS (SELECT 1 FROM {db.tables.gates} WHERE name = %s)"
         f" FROM {db.tables.jobs} j WHERE id = {job_id:d}",
         (f"{_ASKED}{job_id:d}",),
     )
@@ -27,18 +27,19 @@ def is_replaceable(db: Session, job_id: int, job: NewJob) -> bool | None:
 
 
 def replace(db: Session, job_id: int, job: NewJob) -> bool:
-    """Returns whether the job was still waiting. The new payload gets all attempts."""
-    if not db.rows(f"SELECT 1 FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {_waits(job)} FOR UPDATE"):
+    """Returns whether the job was still waiting. After a failed attempt it starts over."""
+    waits = _waits(db, job_id, job)
+    if not db.rows(f"SELECT 1 FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {waits} FOR UPDATE"):
         return False
-    put_off = f"LEAST({later(job.delay)}, debounce_until)"
     db.execute(
         f"UPDATE {db.tables.jobs} SET payload = %s, metadata = %s, concurrency_group = %s,"
-        f" checked = {job.checked:d}, attempts = 0, error_message = NULL, progress = NULL,"
+        f" checked = {job.checked:d}, error_message = NULL, progress = NULL,"
         f" expires_at = {expiries.moment(job)},"
         # Each assignment sees those before it.
-        f" not_before = GREATEST({put_off}, COALESCE(not_before, {put_off})),"
-        f" available_at = IF(available_at = {PARKED}, available_at,"
-        f"  GREATEST(available_at, {whole_second('not_before')})) WHERE id = {job_id:d}",
+        f" debounce_until = IF(attempts, {later(job.debounce_max or 0)}, debounce_until), attempts = 0,"
+        f" not_before = LEAST({later(job.delay)}, debounce_until),"
+        f" available_at = IF(available_at = {PARKED}, available_at, {whole_second('not_before')})"
+        f" WHERE id = {job_id:d}",
         (job.payload, job.metadata, job.limits.group),
     )
     expiries.watch(db, {job_id: job})
@@ -67,8 +68,15 @@ def ask_for(db: Session, ids: Collection[int]) -> None:
         gates.try_hold(db, [f"{_ASKED}{job_id:d}" for job_id in ids])
 
 
-def _waits(job: NewJob) -> str:
+def _waits(db: Session, job_id: int, job: NewJob) -> str:
+    """An update must not overtake the jobs that its order key has got since."""
+    is_last = "TRUE"
+    if job.order_key:
+        is_last = (
+            f"NOT EXISTS (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_key)"
+            f" WHERE hash = {order_keys.hashed(job.order_key):d} AND job_id > {job_id:d})"
+        )
     return (
         f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {expiries.has_expired()}"
-        f" AND NOT has_checkpoints AND order_key <=> {binary(job.order_key)}"
+        f" AND NOT has_checkpoints AND order_key <=> {binary(job.order_key)} AND {is_last}"
     )

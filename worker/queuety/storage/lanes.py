@@ -29,6 +29,7 @@ HEAD = (
 )
 
 _MOST_HANDLERS = 200
+_MOST_PASSED = 2000
 
 # A place in the order of one priority: `available_at` as the number YYYYMMDDhhmmss, and an id.
 Position = tuple[int, int]
@@ -102,12 +103,12 @@ class Head(Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Cursor:
-    """The place just past a lane, or past or before all the lanes of a handler."""
+    """The place just past a lane, or past all the lanes of a handler. If `before`, the place before them."""
 
     handler: str
     group: str | None = None
     whole_handler: bool = False
-    before_handler: bool = False
+    before: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,6 +192,20 @@ def page(db: Session, queue: str, priority: int, after: Cursor | None, count: in
     return [Stretch(Head.of(queue, row), row[-2], int(row[-1]), full and row is rows[-1]) for row in rows]
 
 
+def next_ready(db: Session, queue: str, priority: int, after: Cursor) -> Cursor | None:
+    """Passes over many of a handler's lanes that have no ready row, in the index alone. None at its end."""
+    ((ready, last, rows),) = db.rows(
+        f"SELECT MIN(IF(available_at <= {NOW}, concurrency_group, NULL)), MAX(concurrency_group), COUNT(*)"
+        f" FROM (SELECT concurrency_group, available_at FROM {db.tables.jobs} FORCE INDEX (idx_lane)"
+        f" WHERE queue = %s AND status = {PENDING} AND priority = {priority:d} AND handler = %s"
+        f" AND concurrency_group > %s LIMIT {_MOST_PASSED}) pending",
+        (queue, after.handler, after.group or ""),
+    )
+    if ready is not None:
+        return Cursor(after.handler, ready, before=True)
+    return Cursor(after.handler, last) if rows == _MOST_PASSED else None
+
+
 def handlers(db: Session, queue: str, priority: int) -> list[str]:
     """Those that have pending rows, by one index seek each.
 
@@ -223,13 +238,12 @@ def past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
     # Spelt with OR: the server scans for a row comparison.
     if cursor is None:
         return "", ()
-    if cursor.before_handler:
-        return "AND handler >= %s", (cursor.handler,)
+    past = ">=" if cursor.before else ">"
     if cursor.whole_handler:
-        return "AND handler > %s", (cursor.handler,)
+        return f"AND handler {past} %s", (cursor.handler,)
     if cursor.group is None:
         return "AND (handler > %s OR handler = %s AND concurrency_group IS NOT NULL)", (cursor.handler,) * 2
     return (
-        "AND (handler > %s OR handler = %s AND concurrency_group > %s)",
+        f"AND (handler > %s OR handler = %s AND concurrency_group {past} %s)",
         (cursor.handler, cursor.handler, cursor.group),
     )

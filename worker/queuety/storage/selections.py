@@ -1,5 +1,6 @@
 """Jobs as a person picks them: by id, or by queue, handler, status and time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -145,7 +146,7 @@ def count(db: Session, selection: Selection) -> tuple[int, int | None]:
     return number, highest
 
 
-def lock_page(db: Session, selection: Selection, after_id: int) -> tuple[list[JobRow], int | None]:
+def page(db: Session, selection: Selection, after_id: int) -> tuple[list[int], int | None]:
     """The next jobs that we may change, and the `after_id` of the page that follows.
 
     They are found with no lock, so that this never waits for a dispatch that is not yet committed.
@@ -157,12 +158,16 @@ def lock_page(db: Session, selection: Selection, after_id: int) -> tuple[list[Jo
         f" ORDER BY {key} LIMIT {_PAGE}",
         args,
     )
-    if not (ids := [job_id for (job_id,) in found]):
-        return [], None
+    ids = [job_id for (job_id,) in found]
+    return ids, ids[-1] if len(ids) == _PAGE else None
+
+
+def lock(db: Session, selection: Selection, ids: Sequence[int]) -> list[JobRow]:
+    """Those of a page that still match. It waits for one row, but of several skips the locked."""
     where, args = replace(selection, tag=None).where()  # a job's tags never change
     rows = db.rows(
         f"SELECT {_COLUMNS.format(jobs=db.tables.jobs)} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
-        f" WHERE {where} AND id IN ({id_list(ids)}) FOR UPDATE",
+        f" WHERE {where} AND id IN ({id_list(ids)}) FOR UPDATE {'SKIP LOCKED' * (len(ids) > 1)}",
         args,
     )
-    return [JobRow.of(row) for row in rows], ids[-1] if len(ids) == _PAGE else None
+    return [JobRow.of(row) for row in rows]

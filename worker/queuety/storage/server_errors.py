@@ -51,7 +51,7 @@ _TABLE: tuple[tuple[type[DatabaseError], tuple[int, ...], str], ...] = (
     (DatabaseUnavailable, (1053, 1077, 1079, 1080, 1184, 1317, 1927, 3169, 4031), _UNREACHABLE),  # ended
     (DatabaseUnavailable, (9001, 9002), _UNREACHABLE),  # ProxySQL has no server
     (DatabaseUnavailable, (1050, 1060, 1061), "another process is migrating {address} ({text}); try again"),
-    (Withheld, (1205,), "a lock in {address} was held too long; look for an open transaction"),
+    (Withheld, (1205, 3572), "a lock in {address} was held too long; look for an open transaction"),
     (Withheld, (1290, 1792, 1836, 1874), "{address} is read-only; point the database URL at the primary"),
     # A Galera node out of step, a commit that the cluster did not take, offline_mode.
     (Withheld, (1047, 1180, 3032, 3100), "{address} is not ready ({text}); check the state of its cluster"),

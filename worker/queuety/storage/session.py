@@ -117,6 +117,7 @@ class Tables:
     job_batches: str
     batch_members: str
     batch_counts: str
+    batch_cancels: str
     checkpoints: str
 
     @classmethod

@@ -207,7 +207,7 @@ def _judge(attempt: Attempt, error: BaseException) -> Result:
         return replace(deferred, failure=Failure("Shutdown", "the worker was told to stop"))
     if isinstance(error, _Unreadable):
         return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))
-    if isinstance(error, Bury | Unstorable):
+    if isinstance(error, Bury) or is_only(error, Unstorable):
         return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(error))
     place = attempt.blame[1] if attempt.blame and attempt.blame[0] is error else ""
     return replace(deferred, outcome=Outcome.FAILED, failure=Failure.of(error, context=place))

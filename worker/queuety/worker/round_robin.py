@@ -88,9 +88,10 @@ class RoundRobin:
     def _pages(self, handler: str, last: Turn | None) -> Iterator[list[Stretch]]:
         """The handler's lanes after the one that went last, and then from the first up to that one."""
         rows, seen = page_rows(self._claimer.wanted), set[str]()
-        from_first = Cursor(handler, before_handler=True)
+        from_first = Cursor(handler, whole_handler=True, before=True)
+        cursor: Cursor | None
         for cursor in (Cursor(handler, last.group), from_first) if last else (from_first,):
-            while True:
+            while cursor:
                 found = lanes.page(self._db, self._queue, self._priority, cursor, rows)
                 page = [each for each in found if fold(each.head.handler) == handler]
                 fresh = [each for each in page if fold(each.head.limits.group or "") not in seen]
@@ -100,6 +101,8 @@ class RoundRobin:
                 if len(fresh) < len(found) or not (found and found[-1].is_cut):
                     break
                 cursor = Cursor(handler, found[-1].head.limits.group)
+                if not any(each.ready for each in found):
+                    cursor = lanes.next_ready(self._db, self._queue, self._priority, cursor)
 
     def _share_out(self) -> None:
         claimer = self._claimer

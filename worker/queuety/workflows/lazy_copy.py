@@ -3,13 +3,15 @@
 from collections.abc import ItemsView, Iterator, ValuesView
 from typing import Any
 
+import msgspec
+
 from queuety.workflows.plan import State
 
 _MISSING: Any = object()
 
 
 class LazyCopy(dict[str, Any]):
-    """Behaves as a deep copy of a dict. Each list and dict in it is copied when it is first handed out."""
+    """Behaves as a deep copy of a dict. Each value is copied when it is first handed out."""
 
     __slots__ = ("_shared",)
 
@@ -58,6 +60,4 @@ class LazyCopy(dict[str, Any]):
 
 
 def _copy(value: object) -> object:
-    if type(value) is dict:
-        return LazyCopy(value)
-    return [_copy(each) for each in value] if type(value) is list else value
+    return msgspec.json.decode(msgspec.json.encode(value)) if isinstance(value, dict | list) else value

@@ -29,9 +29,9 @@ class StepInput:
         item: State = {key: payload[key] for key in ("item", "index") if key in payload}
 
         def read(db: Session) -> str | State:
-            if (stage := progress.live_stage(db, run_id)) is None:
+            if (stage := progress.live_stage(db, run_id)) is None and not attempt.in_failed_hook:
                 raise Needless
-            if not item:
+            if stage is None or attempt.in_failed_hook or not item:
                 return workflows.step_input(db, run_id)
             if (found := self._kept.get(place := (attempt.backend, run_id, stage))) is None:
                 text = workflows.step_input(db, run_id)

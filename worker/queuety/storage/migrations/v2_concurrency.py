@@ -70,7 +70,6 @@ STEPS = (
             "queue": "VARCHAR(64) NOT NULL",
             "created_at": "DATETIME NOT NULL",
             "finished_at": "DATETIME",
-            "cancelled": "TINYINT(1) NOT NULL DEFAULT 0",
             "on_success": "TEXT",
             "on_finish": "TEXT",
             "success_job": "BIGINT UNSIGNED",
@@ -87,10 +86,12 @@ STEPS = (
     # Only the sum of a batch's rows has a meaning.
     Table(
         "batch_counts",
-        {"batch_id": _ID, "shard": "SMALLINT NOT NULL"}
+        {"batch_id": _ID, "shard": _ID}
         | dict.fromkeys(("pending", "completed", "buried", "cancelled"), "BIGINT NOT NULL"),
         primary_key="batch_id, shard",
     ),
+    # Apart from the batch's row, which a caller who adds members may hold.
+    Table("batch_cancels", {"batch_id": _ID}, primary_key="batch_id"),
     Table(
         "checkpoints",
         {"job_id": _ID, "name": "VARBINARY(764) NOT NULL", "value": "MEDIUMTEXT NOT NULL"},
