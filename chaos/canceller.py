@@ -73,7 +73,9 @@ class Canceller:
         """Each of these jobs ends by itself, since one whose dispatch was in doubt is never cancelled."""
         handler, held = recall.handler, {"directory": latches.directory}
         if recall.moment is Moment.CLAIMED:
-            batch = Order(handler, _BATCH_JOBS, held, urgent=True, arguments_for=_HELD_JOB)
+            batch = Order(
+                handler, _BATCH_JOBS, held, urgent=True, arguments_for=_HELD_JOB, batched=recall.batched
+            )
             return self._producer.place_for_ids(batch)[_HELD_JOB + 1]
         order = {
             Moment.WAITING: Order(handler, arguments={"seconds": 0.05}),
@@ -82,7 +84,9 @@ class Canceller:
             Moment.RUNNING: Order(handler, arguments=held, urgent=True),
             Moment.ENDING: Order(handler, arguments={"seconds": 0.1}, urgent=True),
         }[recall.moment]
-        return self._producer.place_for_ids(replace(order, order_key=recall.order_key))[-1]
+        return self._producer.place_for_ids(
+            replace(order, order_key=recall.order_key, batched=recall.batched)
+        )[-1]
 
     def _has_left_the_queue(self, job: int) -> bool:
         try:

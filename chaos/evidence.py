@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from chaos import journal
 from chaos.journal import Journal
 from chaos.ledger import Ledger
-from chaos.records import Cancel, Dispatch, Evidence, Fault
+from chaos.records import BatchCall, Cancel, Dispatch, Evidence, Fault
 from chaos.waiting import until
 
 
@@ -21,7 +21,11 @@ def await_backlog(ledger: Ledger, most: int) -> None:
 
 def await_rest(ledger: Ledger) -> None:
     await_backlog(ledger, 0)
-    until(lambda: not ledger.leftovers(), "every lock, claim and order key is gone")
+    # In this order: a batch that finishes after its last member still dispatches its callbacks.
+    until(
+        lambda: not ledger.leftovers() and not ledger.unfinished(),
+        "every lock, claim and order key is gone, and every batch has finished",
+    )
 
 
 def gather(
@@ -31,6 +35,7 @@ def gather(
     faults: Sequence[Fault],
     concurrency: Mapping[str, int] | None = None,
     cancels: Sequence[Cancel] = (),
+    batch_calls: Sequence[BatchCall] = (),
 ) -> Evidence:
     return Evidence(
         dispatches=dispatches,
@@ -45,4 +50,9 @@ def gather(
         cancels=cancels,
         failed_calls=journal.failed_calls(account),
         renewals=ledger.renewals(),
+        batches=ledger.batches(),
+        callbacks=ledger.callbacks(),
+        batch_calls=batch_calls,
+        steps=journal.steps(account),
+        writes=ledger.writes(),
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from chaos import terms
+from chaos import long_jobs, terms
 from chaos.culprits import NEIGHBOURS
 from chaos.latches import Latches
 from chaos.ledger import Ledger
@@ -23,6 +23,7 @@ from chaos.waiting import until
 
 _CONTENDER = "contender"
 _VOLLEYS, _VOLLEY_SECONDS = 10, 0.05
+_PAGE_SECONDS = 0.05
 
 
 class Saboteur:
@@ -147,10 +148,16 @@ class Saboteur:
         )
 
     def _terminate_pool(self, act: Act) -> None:
+        """It runs jobs that would go on for ever, so it can drain only by handing them back."""
         pool = self._pools.living[act.choice % len(self._pools.living)]
-        with self._noting(act, pool):
-            pool.terminate()
-            self._pools.replace(pool)
+        with Latches() as latches:
+            arguments = {"directory": latches.directory, "seconds": _PAGE_SECONDS}
+            orders = (Order(handler, arguments=arguments, queue=pool.own_queue) for handler in long_jobs.HELD)
+            keys = {key for order in orders for key in self._producer.place(order)}
+            until(lambda: keys <= latches.keys(), "the jobs that checkpoint start")
+            with self._noting(act, pool):
+                pool.terminate()
+                self._pools.replace(pool)
 
     def _delay_claims(self, act: Act) -> None:
         """Two workers go for a group's one place at the same time, which only the group's lock survives."""

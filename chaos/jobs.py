@@ -5,10 +5,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from chaos import answers, culprits, terms
+from chaos import answers, culprits, long_jobs, terms
 from chaos.journal import Journal, fail_at_first, recording
+from chaos.members import BatchJobs
 from queuety import Priority, Queuety, current_job
 from queuety.middleware import RateLimited, WithoutOverlapping
+from queuety.worker.attempt import Interrupted
 from queuety.workflows.builder import Workflow
 from queuety.workflows.plan import State
 
@@ -27,6 +29,8 @@ class Workload:
         _add_targets(self.app, journal)
         culprits.add_jobs(self.app, journal)
         answers.add_jobs(self.app, journal)
+        long_jobs.add_jobs(self.app, journal)
+        self.batch_jobs = BatchJobs(self.app, journal)
         self.workflow = _add_workflow(self.app, journal)
 
 
@@ -91,11 +95,19 @@ def _add_targets(app: Queuety, journal: Journal) -> None:
 
     @app.job(priority=Priority.URGENT, max_attempts=terms.MANY_ATTEMPTS, store_result=True)
     def straggler(key: int, directory: str) -> str:
-        """Each run makes a file named for its process, and lasts until that file or the directory goes."""
+        """Each run makes a file named for its process, and lasts until that file or the directory goes.
+
+        It saves a checkpoint before and after, and returns a result even if the second is refused.
+        """
         with recording(journal, key) as run, suppress(FileNotFoundError):
+            diary = long_jobs.Diary(journal, run)
+            with diary.next_checkpoint() as value:
+                current_job().checkpoint(value)
             (latch := Path(directory, str(run.pid))).touch()
             while latch.exists():
                 time.sleep(0.02)
+            with suppress(Interrupted), diary.next_checkpoint() as value:
+                current_job().checkpoint(value)
         return terms.result(run.handler, run.job, run.token)
 
 

@@ -10,12 +10,14 @@ from typing import Protocol
 
 import msgspec
 
-from chaos.records import Run
+from chaos.records import Run, Step
 from chaos.sql import Sql
 from queuety import current_job
 from queuety.jobs import context
+from queuety.jobs.checkpoints import HandedBack
 
-_FAILED_CALL = b"failed "  # then a key. Every other entry is a run.
+_FAILED_CALL = b"failed "  # then a key
+_STEP = b"step "  # then its JSON. Every other entry is a run.
 
 
 class PlannedFailure(Exception):
@@ -75,6 +77,7 @@ def recording(journal: Journal, key: int, item: int | None = None) -> Iterator[R
     claim = context.attempt().claim
     run = Run(key, claim.id, claim.token, claim.handler, os.getpid(), time.time(), item=item)
     raised = interrupted = True
+    handed_back = False
     try:
         journal.append(msgspec.json.encode(run))
         yield run
@@ -82,8 +85,13 @@ def recording(journal: Journal, key: int, item: int | None = None) -> Iterator[R
     except PlannedFailure:
         interrupted = False
         raise
+    except HandedBack:
+        handed_back = True
+        raise
     finally:
-        ended = replace(run, ended=time.time(), raised=raised, interrupted=interrupted)
+        ended = replace(
+            run, ended=time.time(), raised=raised, interrupted=interrupted, handed_back=handed_back
+        )
         journal.append(msgspec.json.encode(ended))
 
 
@@ -102,8 +110,17 @@ def failed_calls(journal: Journal) -> set[int]:
     }
 
 
+def note_step(journal: Journal, step: Step) -> None:
+    journal.append(_STEP + msgspec.json.encode(step))
+
+
+def steps(journal: Journal) -> list[Step]:
+    decode = msgspec.json.Decoder(Step).decode
+    return [decode(each.removeprefix(_STEP)) for each in journal.entries() if each.startswith(_STEP)]
+
+
 def runs(journal: Journal) -> list[Run]:
     decode = msgspec.json.Decoder(Run).decode
-    entries = (decode(each) for each in journal.entries() if not each.startswith(_FAILED_CALL))
+    entries = (decode(each) for each in journal.entries() if not each.startswith((_FAILED_CALL, _STEP)))
     latest = {(run.job, run.token, run.pid, run.started): run for run in entries}
     return sorted(latest.values(), key=lambda run: run.started)

@@ -1,13 +1,14 @@
-"""What the server saw: every claim that was committed, and the rows as they were left.
+"""What the server saw: every committed claim, callback and checkpoint, and the rows as they were left.
 
-Triggers keep the list of claims, so it is exact through any crash and owes nothing to the workers' logs.
+Triggers keep those lists, so they are exact through any crash and owe nothing to the workers' logs.
 """
 
 import json
 import math
 from collections import defaultdict
 
-from chaos.records import Claim, Ending, JobRow, LogRow, WorkflowRow
+from chaos import terms
+from chaos.records import BatchRow, Callback, Change, Claim, Ending, JobRow, LogRow, WorkflowRow, Write
 from chaos.sql import Sql
 from queuety.storage import migrations
 
@@ -16,6 +17,9 @@ _NOW = "UNIX_TIMESTAMP(SYSDATE(6))"  # NOW() would be the statement's start, bef
 _IS_CANCELLED = "{row}.status = 'failed' AND {row}.completed_at IS NOT NULL"
 # A worker's claim counts an attempt. A cancel puts a token of its own on the row, and counts none.
 _TAKEN_OVER = "(NEW.claim_token IS NOT NULL AND NEW.attempts = OLD.attempts)"
+_HAS_ENDED = "({row}.status NOT IN ('pending', 'processing'))"
+_STATUS = f"IF({_IS_CANCELLED}, 'cancelled', {{row}}.status)"
+_COUNTED = ("pending", "completed", "buried", "cancelled")
 
 _SCHEMA = (
     "CREATE TABLE chaos_pools (worker VARCHAR(64) PRIMARY KEY, pool VARCHAR(320))",
@@ -50,6 +54,23 @@ _SCHEMA = (
                 (NULL, NEW.id, NEW.claim_token, NEW.handler, NEW.claimed_by, NEW.claim_batched, {_NOW});
         END IF;
     END IF""",
+    "CREATE TABLE chaos_members (id SERIAL, job BIGINT, status VARCHAR(16), at DOUBLE)",
+    "CREATE TABLE chaos_callbacks (id SERIAL, payload TEXT, handler VARCHAR(255), job BIGINT, at DOUBLE)",
+    "CREATE TABLE chaos_writes (id SERIAL, job BIGINT, name VARCHAR(191), value TEXT, at DOUBLE)",
+    f"""CREATE TRIGGER chaos_batches AFTER INSERT ON queuety_jobs FOR EACH ROW
+    IF NEW.member_of IS NOT NULL THEN
+        INSERT INTO chaos_members VALUES (NULL, NEW.id, 'pending', {_NOW});
+    ELSEIF NEW.handler IN ('{terms.ON_SUCCESS}', '{terms.ON_FINISH}') THEN
+        INSERT INTO chaos_callbacks VALUES (NULL, NEW.payload, NEW.handler, NEW.id, {_NOW});
+    END IF""",
+    "CREATE TRIGGER chaos_members AFTER UPDATE ON queuety_jobs FOR EACH ROW IF NEW.member_of IS NOT NULL"
+    f" AND {_HAS_ENDED.format(row='OLD')} <> {_HAS_ENDED.format(row='NEW')} THEN"
+    f" INSERT INTO chaos_members VALUES (NULL, NEW.id, {_STATUS.format(row='NEW')}, {_NOW}); END IF",
+    *(
+        f"CREATE TRIGGER chaos_writes_by_{event} AFTER {event} ON queuety_checkpoints FOR EACH ROW"
+        f" INSERT INTO chaos_writes VALUES (NULL, NEW.job_id, NEW.name, NEW.value, {_NOW})"
+        for event in ("insert", "update")
+    ),
 )
 
 _LEFTOVERS = (
@@ -60,6 +81,9 @@ _LEFTOVERS = (
     "SELECT CONCAT('the wait of workflow ', run_id, ' for job ', job_id) FROM queuety_flow_parts",
     "SELECT CONCAT('the order key ', hash) FROM queuety_order_keys",
     "SELECT CONCAT('the wait of job ', job_id, ' for its order key') FROM queuety_order_waiters",
+    "SELECT CONCAT('the unfinished batch ', id) FROM queuety_job_batches WHERE finished_at IS NULL",
+    "SELECT CONCAT('a checkpoint of the completed job ', id) FROM queuety_checkpoints"
+    " JOIN queuety_jobs ON id = job_id WHERE status = 'completed'",
 )
 
 
@@ -110,9 +134,12 @@ class Ledger:
                 "SELECT job_id FROM queuety_logs WHERE JSON_EXTRACT(context, '$.expired') IS NOT NULL"
             )
         }
+        histories = defaultdict(list)
+        for job, status, at in self._sql("SELECT job, status, at FROM chaos_members ORDER BY id"):
+            histories[job].append(Change(status, at))
         rows = self._sql(
-            f"SELECT id, payload, result, IF({_IS_CANCELLED.format(row='j')}, 'cancelled', status),"
-            " attempts, max_attempts FROM queuety_jobs j"
+            f"SELECT id, payload, result, {_STATUS.format(row='j')},"
+            " attempts, max_attempts, member_of FROM queuety_jobs j"
         )
         return [
             JobRow(
@@ -120,9 +147,31 @@ class Ledger:
                 cancelled_at=cancelled.get(job),
                 expired=job in expired,
                 replaced_at=replaced.get(job),
+                batch=batch,
+                history=tuple(histories.get(job, ())),
             )
-            for job, payload, result, status, attempts, most in rows
+            for job, payload, result, status, attempts, most, batch in rows
         ]
+
+    def batches(self) -> list[BatchRow]:
+        rows = self._sql(
+            f"SELECT id, name, {', '.join(f'SUM(c.{status})' for status in _COUNTED)}"
+            " FROM queuety_job_batches LEFT JOIN queuety_batch_counts c ON batch_id = id GROUP BY id, name"
+        )
+        return [
+            BatchRow(
+                batch, int(name), {status: int(n) for status, n in zip(_COUNTED, sums, strict=True) if n}
+            )
+            for batch, name, *sums in rows
+        ]
+
+    def callbacks(self) -> list[Callback]:
+        rows = self._sql("SELECT payload, handler, job, at FROM chaos_callbacks")
+        return [Callback(json.loads(payload)["batch_id"], *rest) for payload, *rest in rows]
+
+    def writes(self) -> list[Write]:
+        rows = self._sql("SELECT job, name, value, at FROM chaos_writes ORDER BY id")
+        return [Write(job, name, json.loads(value), at) for job, name, value, at in rows]
 
     def renewals(self) -> dict[str, list[float]]:
         found = defaultdict(list)

@@ -43,10 +43,11 @@ class Order:
     order_key: str | None = None
     debounce_key: str | None = None
     expires: float | None = None
+    batched: bool = False  # the jobs are the members of a new batch
 
     @property
     def jobs(self) -> int:
-        """How many it adds to the queue, if no debounced one replaces another."""
+        """How many it adds to the queue, if no debounced one replaces another. Batches add some more."""
         if self.route is Route.ROLL_BACK:
             return 0
         return sum(map(len, terms.STAGES)) if self.handler == WORKFLOW else self.count
@@ -71,6 +72,15 @@ class Recall:
     handler: str
     dependants: int = 0  # each waits for the one before
     order_key: str | None = None  # other jobs of this key wait behind it
+    batched: bool = False
+
+
+class Turn(Enum):
+    """What is done to a batch that is dispatched in order to be steered."""
+
+    RETRY_FINISHED = auto()
+    RETRY_RUNNING = auto()  # once a member is buried, so the retry races the batch's end
+    CANCEL = auto()  # while its members add members
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +93,7 @@ class Act:
     outage_seconds: float
     choice: int  # picks the victim
     recalls: Sequence[Recall] = ()
+    turns: Sequence[Turn] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +106,7 @@ class _Ingredient:
     expires: tuple[float | None, ...] = (None,)
     ordered: bool = False
     debounced: bool = False
+    batched: float = 0.15  # the share of its dispatches that make a batch
 
 
 # Limited jobs come in bursts, so that they press against their limits.
@@ -115,7 +127,7 @@ _MIX = (
     _Ingredient("ordered", 8, (1, 1, 5), seconds=(0, 0.02), failures=(0, 0, 0, 0, 1, 3), ordered=True),
     _Ingredient("ordered_async", 4, (1, 5), seconds=(0, 0.02), failures=(0, 0, 0, 1), ordered=True),
     _Ingredient("ordered_expiring", 2, (1, 3), seconds=(0.02,), expires=(0.1, 1), ordered=True),
-    _Ingredient("debounced", 16, (1, 1, 3), seconds=(0, 0.1), failures=(0, 0, 1), debounced=True),
+    _Ingredient("debounced", 16, (1, 1, 3), seconds=(0, 0.1), failures=(0, 0, 1), debounced=True, batched=0),
     _Ingredient("expiring", 5, (1, 10), seconds=(0, 0.1), failures=(0, 0, 1), expires=(0.02, 0.3, 1, 4)),
     _Ingredient("fair", 5, (1, 30), seconds=(0, 0, 0.02), failures=(0, 0, 0, 1)),
     _Ingredient("answer", 8, (1, 20, 60), failures=(0, 0, 0, 1)),
@@ -123,7 +135,11 @@ _MIX = (
     _Ingredient("answer_slow", 3, (1, 3), seconds=(0.1, 0.3), failures=(0, 0, 1)),
     _Ingredient("answer_medium", 2, (12,)),
     _Ingredient("answer_large", 2, (1, 6), failures=(0, 0, 1)),
-    _Ingredient(WORKFLOW, 10, (1,)),
+    _Ingredient("adding", 3, (1, 4), seconds=(0, 0.05), failures=(0, 0, 1, 3), batched=1),
+    _Ingredient("paged", 2, (1, 3), seconds=(0, 0.05), failures=(0, 1, 2)),
+    _Ingredient("paged_async", 2, (1, 8), seconds=(0, 0.05), failures=(0, 1, 2)),
+    _Ingredient("paged_once", 1, (1,), seconds=(0.05,), failures=(0, 0, 1)),
+    _Ingredient(WORKFLOW, 10, (1,), batched=0),
 )
 _ROUTES = (*[Route.OWN_CONNECTION] * 4, Route.COMMIT, Route.COMMIT, Route.ROLL_BACK)
 
@@ -136,6 +152,7 @@ _RECALLED = {
     Moment.ENDING: ("answer_slow", "answer_async"),
 }
 _JOBS_PER_RECALL = 75
+_JOBS_PER_TURN = 300
 _SHARED_KEY = "shared"  # the one order key that lasts for the whole run, and that several threads dispatch to
 
 
@@ -150,7 +167,9 @@ def draw(seed: int, jobs: int, rounds: int, faults: Sequence[FaultKind] = FAULTS
             load = orders(chance, share + (len(acts) < extra))
             cut = int(len(load) * chance.uniform(0.2, 0.6))
             choice, recalls = chance.getrandbits(32), _recalls(chance, share // _JOBS_PER_RECALL)
-            acts.append(Act(fault, load[:cut], load[cut:], lengths.get(fault, 0), choice, recalls))
+            turns = list(itertools.islice(itertools.cycle(Turn), share // _JOBS_PER_TURN))
+            chance.shuffle(turns)
+            acts.append(Act(fault, load[:cut], load[cut:], lengths.get(fault, 0), choice, recalls, turns))
     return acts
 
 
@@ -162,7 +181,7 @@ def _recalls(chance: random.Random, count: int) -> list[Recall]:
         dependants = chance.choice((0, 2)) if handler in terms.ANSWERS else 0
         key = _SHARED_KEY if moment is Moment.WAITING else _new_key(chance)
         ordered = moment is not Moment.CLAIMED and chance.choice((True, False))  # a key's jobs share no batch
-        drawn.append(Recall(moment, handler, dependants, key if ordered else None))
+        drawn.append(Recall(moment, handler, dependants, key if ordered else None, chance.random() < 1 / 3))
     chance.shuffle(drawn)
     return drawn
 
@@ -185,6 +204,7 @@ def orders(chance: random.Random, jobs: int) -> list[Order]:
             order_key=chance.choice((*keys, _SHARED_KEY)) if kind.ordered else None,
             debounce_key=chance.choice(keys) if kind.debounced else None,
             expires=chance.choice(kind.expires),
+            batched=chance.random() < kind.batched,
         )
         if order.route is Route.ROLL_BACK:
             owed.append(kind)

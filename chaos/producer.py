@@ -83,6 +83,7 @@ class Producer:
                 order.order_key,
                 order.debounce_key,
                 order.expires,
+                order.batched,
             )
         )
         return keys if answered else None
@@ -109,7 +110,6 @@ class Producer:
         given = keys if order.arguments_for is None else [keys[order.arguments_for]]
         payloads = [{"key": key, **(order.arguments if key in given else {})} for key in keys]
         options: DispatchOptions = {
-            "connection": connection,
             "queue": order.queue,
             "priority": Priority.URGENT if order.urgent else None,
             "delay": order.delay,
@@ -118,11 +118,17 @@ class Producer:
             "order_key": order.order_key,
             "expires": order.expires,
         }
+        if not order.batched:
+            options["connection"] = connection
         if order.debounce_key:
             options["unique"] = order.debounce_key
             options["debounce"], options["debounce_max"] = terms.DEBOUNCE_SECONDS, terms.DEBOUNCE_MAX_SECONDS
         if order.handler == WORKFLOW:
             self._workload.workflow.dispatch({"key": keys[0]}, connection=connection)
+        elif order.batched:
+            batch = self._workload.batch_jobs.new_batch(keys[0])
+            batch.add_many(order.handler, payloads, **options)
+            batch.dispatch(connection=connection)
         elif len(payloads) == 1:
             self.app.dispatch(order.handler, payloads[0], **options)
         else:

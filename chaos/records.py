@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+CHECKPOINT = ""  # in place of the name of a step done once
+
 
 class Fate(StrEnum):
     COMMITTED = "committed"
@@ -28,6 +30,7 @@ class Dispatch:
     order_key: str | None = None
     debounce_key: str | None = None
     expires: float | None = None  # seconds from some moment between `began` and `returned`
+    batched: bool = False  # the jobs are the members of a new batch
 
     @property
     def committed_by(self) -> float:
@@ -43,6 +46,21 @@ class Cancel:
     asked: float
     returned: float
     answer: bool | None  # None if the caller got an error
+
+
+class BatchAction(StrEnum):
+    RETRY = "retry"
+    CANCEL = "cancel"
+
+
+@dataclass(frozen=True, slots=True)
+class BatchCall:
+    """One call of `app.batches.retry` or `cancel`, whether or not it was answered."""
+
+    batch: int
+    action: BatchAction
+    asked: float
+    returned: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +79,38 @@ class Run:
     interrupted: bool = False  # what it raised was not its own planned failure
     seen: float | None = None  # a sign of life from one that does not end
     crashed: bool = False  # it killed its process just after `seen`
+    handed_back: bool = False  # it was ended at a checkpoint
 
     @property
     def last_alive(self) -> float:
         return self.ended or self.seen or self.started
+
+
+class StepKind(StrEnum):
+    FOUND = "found"  # the checkpoint from which a run starts
+    OFFERED = "offered"  # a checkpoint is about to be saved, or the function of a `once` is called
+    CONFIRMED = "confirmed"  # `checkpoint` or `once` has returned
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What a run told the journal of a checkpoint or a `once`."""
+
+    job: int
+    token: int
+    kind: StepKind
+    name: str
+    value: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """A committed checkpoint or record of a `once`, as the server saw it."""
+
+    job: int
+    name: str
+    value: str
+    at: float
 
 
 class Ending(StrEnum):
@@ -114,9 +160,17 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
+class Change:
+    """A member is added, ends or is retried. The server notes it just before the commit."""
+
+    status: str  # pending, until it has ended
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
 class JobRow:
     id: int
-    key: int | None  # None for a workflow step
+    key: int | None  # None for a workflow step, a callback, and a member that another added
     status: str
     attempts: int
     max_attempts: int
@@ -124,6 +178,30 @@ class JobRow:
     cancelled_at: float | None = None  # when the server first wrote that, just before the commit
     expired: bool = False  # the log gives that as the reason why it is cancelled
     replaced_at: float | None = None  # when a debounced dispatch last gave it a new payload
+    batch: int | None = None
+    history: Sequence[Change] = ()  # of a member
+
+    @property
+    def retried_at(self) -> float | None:
+        """When it was last made pending again after it had ended."""
+        return max((change.at for change in self.history[1:] if change.status == "pending"), default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class BatchRow:
+    id: int
+    key: int  # of its first member
+    counts: Mapping[str, int]  # by status
+
+
+@dataclass(frozen=True, slots=True)
+class Callback:
+    """A committed dispatch of a batch's callback, as the server saw it."""
+
+    batch: int
+    handler: str
+    job: int
+    at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,3 +232,8 @@ class Evidence:
     cancels: Sequence[Cancel] = ()
     failed_calls: Collection[int] = ()  # keys
     renewals: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of its lease, by pool
+    batches: Sequence[BatchRow] = ()
+    callbacks: Sequence[Callback] = ()
+    batch_calls: Sequence[BatchCall] = ()
+    steps: Sequence[Step] = ()  # those of each run are in order
+    writes: Sequence[Write] = ()

@@ -48,7 +48,7 @@ class Server:
         MariaDB parses a table's triggers for each new handle. With connections killed just after a restart,
         it has been seen to keep a handle whose parse had failed, and to refuse writes with a syntax error.
         """
-        for table in ("queuety_jobs", "queuety_workers"):
+        for table in ("queuety_jobs", "queuety_workers", "queuety_checkpoints"):
             self.sql(f"SELECT 1 FROM {', '.join(f'{table} t{n}' for n in range(_HANDLES))} WHERE FALSE")
 
     @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chaos.checker import Report
-from chaos.records import Dispatch, Evidence, Fate
+from chaos.records import CHECKPOINT, BatchRow, Dispatch, Evidence, Fate, StepKind
 
 _MOST_VIOLATIONS = 20
 _ANSWERS = {True: "True", False: "False", None: "an error"}
@@ -27,6 +27,12 @@ def render(evidence: Evidence, report: Report) -> str:
         "Ordered jobs": _counts(_endings(evidence, [each for each in evidence.dispatches if each.order_key])),
         "Debounced": _counts(_endings(evidence, [each for each in evidence.dispatches if each.debounce_key])),
         "Expiring jobs": _counts(_endings(evidence, [each for each in evidence.dispatches if each.expires])),
+        "Batches": _counts(Counter(_outcome(batch) for batch in evidence.batches)),
+        "Callbacks": _counts(Counter(callback.handler for callback in evidence.callbacks)),
+        "Batch calls": _counts(Counter(call.action for call in evidence.batch_calls)),
+        "Retried members": _counts(Counter(job.status for job in evidence.jobs if job.retried_at)),
+        "Checkpoints": _counts(_saves(evidence, once=False)),
+        "Once steps": _counts(_saves(evidence, once=True)),
         "Limits reached": ", ".join(f"{peak.name} {peak.reached} of {peak.limit}" for peak in report.peaks),
         "Violations": _counts(Counter(violation.rule for violation in report.violations)),
     }
@@ -40,6 +46,20 @@ def _endings(evidence: Evidence, dispatches: Sequence[Dispatch]) -> Counter[str]
     ending = {job.key: "expired" if job.expired else job.status for job in evidence.jobs}
     keys = (key for each in dispatches if each.fate is Fate.COMMITTED for key in each.keys)
     return Counter(ending.get(key, "replaced") for key in keys)
+
+
+def _outcome(batch: BatchRow) -> str:
+    return "completed" if batch.counts.keys() == {"completed"} else "failed or cancelled"
+
+
+def _saves(evidence: Evidence, *, once: bool) -> Counter[str]:
+    """What became of the values that jobs offered."""
+    written = {(write.job, write.name, write.value) for write in evidence.writes}
+    return Counter(
+        "saved" if (step.job, step.name, step.value) in written else "refused or cut short"
+        for step in evidence.steps
+        if step.kind is StepKind.OFFERED and (step.name != CHECKPOINT) is once
+    )
 
 
 def _size(result: str) -> str:

@@ -22,6 +22,8 @@ DEBOUNCE_SECONDS, DEBOUNCE_MAX_SECONDS = 0.15, 0.5
 LATE_START_SECONDS = 2  # from a claim to its run; a machine that stands still for less is no stall
 TENANTS = 4  # a fair job is in the group numbered `key % TENANTS`
 
+ON_SUCCESS, ON_FINISH = "on_success", "on_finish"  # the handlers of every batch's callbacks
+
 ITEMS = (0, 1, 2)
 # The workflow, as the handler and item of each step of each stage.
 STAGES: tuple[tuple[tuple[str, int | None], ...], ...] = (

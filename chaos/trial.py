@@ -17,6 +17,7 @@ from chaos.producer import Producer
 from chaos.records import Evidence
 from chaos.server import Server
 from chaos.stalls import StallWatch
+from chaos.steerer import Steerer
 from chaos.waiting import Stuck
 
 log = logging.getLogger("chaos")
@@ -43,21 +44,23 @@ def conduct(acts: Sequence[Act], directory: Path, app: str = "chaos.app:app") ->
         producer = Producer(server.url, journal)
         pools = Pools(server, app, entries, directory)
         saboteur = Saboteur(server, pools, producer, ledger)
-        with pools, StallWatch() as watch, Canceller(producer) as canceller:
+        with pools, StallWatch() as watch, Canceller(producer) as canceller, Steerer(producer) as steerer:
             try:
                 pools.await_heartbeats()
                 for number, act in enumerate(acts, 1):
                     log.info("%d of %d: %s", number, len(acts), act.fault)
                     canceller.begin(act.recalls, _BEFORE_SECONDS + _DURING_SECONDS)
+                    steerer.begin(act.turns, _BEFORE_SECONDS + _DURING_SECONDS)
                     _play(act, producer, saboteur)
                     evidence.await_backlog(ledger, _MOST_BACKLOG)
                 canceller.finish()
+                steerer.finish()
                 evidence.await_rest(ledger)
             except Stuck as error:
                 stuck = str(error)
         faults = saboteur.faults + watch.stalls
         found = evidence.gather(
-            ledger, journal, producer.dispatches, faults, pools.concurrency, canceller.cancels
+            ledger, journal, producer.dispatches, faults, pools.concurrency, canceller.cancels, steerer.calls
         )
         return Trial(found, stuck)
 

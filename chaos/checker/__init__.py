@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from chaos.checker import (
     attempts,
+    batches,
     cancels,
+    checkpoints,
     debounce,
     delivery,
     expiry,
@@ -52,6 +54,8 @@ def check(evidence: Evidence) -> Report:
         *order.violations(evidence, processes),
         *debounce.violations(evidence),
         *expiry.violations(evidence, processes),
+        *batches.violations(evidence, processes),
+        *checkpoints.violations(evidence, processes),
         *(Violation(Rule.LEFTOVERS, f"{what} is left behind") for what in evidence.leftovers),
     ]
     running = [len(death.running) for death in processes.deaths]

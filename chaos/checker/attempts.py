@@ -15,6 +15,7 @@ from chaos.records import Claim, Ending, Evidence, Run
 
 FAILURE = "the job's failure"
 TIME_LIMIT = "its time limit"
+HAND_BACK = "a hand-back at a checkpoint"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,8 @@ class Audit:
                 self.spent[cause] += 1
             else:
                 self._flag(Rule.ATTEMPTS, f"{about} lost an attempt to no failure and no fault")
+        elif claim.ending is Ending.REFUNDED and run and run.handed_back and ended:
+            cause = HAND_BACK  # the checkpoints rule holds that the next run repeats no step
         elif claim.ending is Ending.REFUNDED and run:
             deaths = self._processes.deaths_of(claim, run)
             faults = [*self._processes.pool_losses(claim), *(death.fault for death in deaths)]
@@ -97,8 +100,8 @@ class Audit:
                 self._flag(Rule.FENCING, f"job {claim.job} is in no batch, and shares its claim's token")
 
     def _recount(self, evidence: Evidence) -> None:
-        """A debounced job's new payload gets all attempts."""
-        since = {job.id: job.replaced_at for job in evidence.jobs if job.replaced_at}
+        """A debounced job's new payload gets all attempts, and so does a member that is retried."""
+        since = {job.id: at for job in evidence.jobs if (at := job.replaced_at or job.retried_at)}
         used = Counter(
             claim.job
             for claim in evidence.claims

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from chaos import terms
 from chaos.checker.findings import Rule, Violation
-from chaos.records import Cancel, Claim, Ending, Evidence, FaultKind, JobRow, Run
+from chaos.records import BatchAction, Cancel, Claim, Ending, Evidence, FaultKind, JobRow, Run
 
 _FREEZES = (FaultKind.FREEZE_POOL, FaultKind.STALL)
 
@@ -45,6 +45,10 @@ class Audit:
         if any(call.answer is not None and call.returned < ended for call in calls):
             yield f"had not ended when cancel returned, but only at {ended:.3f}"
         may_have_won = any(call.answer is not False and call.asked <= ended for call in calls)
+        may_have_won |= any(
+            (call.batch, call.action) == (job.batch, BatchAction.CANCEL) and call.asked <= ended
+            for call in self._evidence.batch_calls
+        )
         if job.status == "cancelled" and not (may_have_won or job.expired or job.key in self._orphans):
             yield "is cancelled, and no call of cancel returned True or lost its answer"
 

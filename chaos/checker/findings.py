@@ -19,6 +19,8 @@ class Rule(StrEnum):
     ORDER = "order"
     DEBOUNCE = "debounce"
     EXPIRY = "expiry"
+    BATCHES = "batches"
+    CHECKPOINTS = "checkpoints"
     LEFTOVERS = "leftovers"
 
 

@@ -1,4 +1,4 @@
-"""No job starts again while it still runs, and one with a single attempt never starts again."""
+"""No job starts while it still runs, and one with a single attempt starts again only after a hand-back."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -10,8 +10,9 @@ from chaos.records import Evidence
 
 def violations(evidence: Evidence, processes: Processes) -> Iterator[Violation]:
     for job in evidence.jobs:
-        if job.max_attempts == 1 and (starts := len(processes.runs_of_job.get(job.id, ()))) > 1:
-            yield Violation(Rule.RESTARTS, f"job {job.id} has one attempt, and started {starts} times")
+        own = processes.runs_of_job.get(job.id, [])
+        if job.max_attempts == 1 and not all(run.handed_back for run in own[:-1]):
+            yield Violation(Rule.RESTARTS, f"job {job.id} has one attempt, and started {len(own)} times")
     for job_id, runs in processes.runs_of_job.items():
         for first, second in pairwise(runs):
             overlap = first.token != second.token and second.started < first.last_alive

@@ -20,6 +20,7 @@ class Story:
         self.max_attempts, self.results, self.cancelled_at, self.parents = {}, {}, {}, {}
         self.cancels = []
         self.dispatches, self.expired, self.replaced_at = {}, set(), {}
+        self.batch_of, self.histories, self.steps, self.writes = {}, {}, [], []
         self._tokens = itertools.count(1)
 
     def dispatch(self, key, began, returned, fate=Fate.COMMITTED, *, count=1, **options):
@@ -60,6 +61,8 @@ class Story:
             jobs=[self._row(job) for job in ids],
             logs=self.logs,
             cancels=self.cancels,
+            steps=self.steps,
+            writes=self.writes,
             concurrency={"a": 16, "b": 16},
         )
         return checker.check(replace(evidence, **replaced))
@@ -70,7 +73,7 @@ class Story:
     def _row(self, job):
         endings = [claim.ending for claim in self.claims if claim.job == job]
         status = "completed" if Ending.COMPLETED in endings else "buried"
-        return JobRow(
+        row = JobRow(
             *(job, job, "cancelled" if job in self.cancelled_at else status),
             attempts=len(endings) - endings.count(Ending.REFUNDED),
             max_attempts=self.max_attempts.get(job, 3),
@@ -78,4 +81,10 @@ class Story:
             cancelled_at=self.cancelled_at.get(job),
             expired=job in self.expired,
             replaced_at=self.replaced_at.get(job),
+            batch=self.batch_of.get(job),
+            history=self.histories.get(job, ()),
         )
+        if row.retried_at is None:
+            return row
+        before_retry = sum(claim.job == job and claim.taken < row.retried_at for claim in self.claims)
+        return replace(row, attempts=row.attempts - before_retry)

@@ -25,6 +25,14 @@ def test_a_build_with_fencing_off_is_caught(tmp_path):
     assert any(v.rule is Rule.RESULTS and v.detail.startswith(f"job {straggler} ") for v in violations)
 
 
+def test_a_build_that_saves_the_checkpoint_of_a_lost_claim_is_caught(tmp_path):
+    evidence, violations = verdict("unfenced_checkpoints", FaultKind.FREEZE_POOL, tmp_path)
+    (straggler,) = {run.job for run in evidence.runs if run.handler == "straggler"}
+    assert any(
+        v.rule is Rule.CHECKPOINTS and v.detail.startswith(f"job {straggler} saved") for v in violations
+    )
+
+
 def test_a_build_without_the_group_lock_is_caught(tmp_path):
     _, violations = verdict("unlocked", FaultKind.DELAY_CLAIMS, tmp_path)
     assert any(v.rule is Rule.LIMITS and v.detail.startswith("contender reached 2 of 1") for v in violations)

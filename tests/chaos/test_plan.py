@@ -28,16 +28,22 @@ def test_every_fault_meets_every_kind_of_job():
     kinds = {"quick", "slow", "failing", "grouped", "cheap", "dear", "rated", "locked", plan.WORKFLOW}
     kinds |= {"quick_async", "slow_async", "once", "late", "late_async", *terms.ANSWERS}
     kinds |= {"ordered", "ordered_async", "ordered_expiring", "debounced", "expiring", "fair"}
+    kinds |= {"adding", "paged", "paged_async", "paged_once"}
     for act in plan.draw(1, 5000, 1):
         assert {order.handler for order in orders([act]) if order.jobs} == kinds
 
 
-@pytest.mark.parametrize("option", ["order_key", "debounce_key", "expires"])
+@pytest.mark.parametrize("option", ["order_key", "debounce_key", "expires", "batched"])
 def test_each_option_is_dispatched_singly_and_in_bulk_by_every_route(option):
     ways = {
         (order.route, order.count > 1) for order in orders(plan.draw(1, 10_000, 1)) if getattr(order, option)
     }
     assert ways == {(route, bulk) for route in plan.Route for bulk in (False, True)}
+
+
+def test_every_fault_meets_each_way_to_steer_a_batch():
+    for act in plan.draw(1, 10_000, 1):
+        assert set(act.turns) == set(plan.Turn)
 
 
 def test_every_fault_meets_a_cancel_at_every_moment():

@@ -1,0 +1,22 @@
+"""A checkpoint is saved, whoever holds the job's claim by then."""
+
+from collections.abc import Mapping
+
+from chaos.app import app
+from queuety.storage import checkpoints, claims
+from queuety.storage.checkpoints import Key
+from queuety.storage.session import Session
+
+__all__ = ["app"]
+
+_save = checkpoints.save
+
+
+def _save_for_anyone(db: Session, values: Mapping[Key, str]) -> tuple[set[Key], set[int]]:
+    tokens = claims.tokens(db, {key.job_id for key in values})
+    forged = {key: key._replace(token=tokens.get(key.job_id, key.token)) for key in values}
+    saved, cancelled = _save(db, {forged[key]: text for key, text in values.items()})
+    return {key for key in values if forged[key] in saved}, cancelled
+
+
+checkpoints.save = _save_for_anyone
