@@ -59,10 +59,21 @@ def empty_schema(server):
     schema.disconnect()
 
 
+@pytest.fixture(scope="session")
+def migrated():
+    """For each server, the statements that copy a migrated database. That takes a third of the time."""
+    return {}
+
+
 @pytest.fixture
-def sql(empty_schema):
+def sql(empty_schema, migrated):
     """A migrated database."""
-    migrations.migrate(empty_schema.database, take_over=False)
+    if statements := migrated.get(empty_schema.server):
+        for statement in statements:
+            empty_schema.rows(statement)
+    else:
+        migrations.migrate(empty_schema.database, take_over=False)
+        migrated[empty_schema.server] = empty_schema.dump()
     return empty_schema
 
 

@@ -84,6 +84,14 @@ class Schema:
             " WHERE status = 'pending'"
         )
 
+    def dump(self):
+        """The tables, and of the rows only the versions applied."""
+        tables = [
+            self.rows(f"SHOW CREATE TABLE {name}")[0]["Create Table"] for name in self.column("SHOW TABLES")
+        ]
+        versions = ",".join(f"({n}, NOW())" for n in self.column("SELECT version FROM queuety_migrations"))
+        return [*tables, f"INSERT INTO queuety_migrations VALUES {versions}"]
+
     def disconnect(self):
         if self._connection:
             self._connection.close()
