@@ -11,7 +11,7 @@ from e2e.harness.kube import Namespace
 from e2e.harness.release import Release
 from e2e.harness.site import Site
 from e2e.harness.waiting import until
-from queuety_operator.spec import ScalingSpec
+from queuety_operator.planning.spec import ScalingSpec
 
 
 def now(pool):
@@ -57,7 +57,7 @@ def burst(site, jobs, start_seconds):
     pool.delete()
 
     trace = Trace("burst", ((0.5, duration),) * jobs)
-    simulated = World(trace, setup).play(Operator(setup, ScalingSpec(1, grace, 30)))
+    simulated = World(trace, setup).play(Operator(setup, ScalingSpec(1, 30, grace)))
     print(f"burst of {jobs} jobs of {duration} s, with simulated pods that start in {start_seconds:.1f} s:")
     print(
         f"  cluster     p95 wait {statistics.quantiles(waits, n=20)[-1]:.1f} s, {pod_seconds:.0f} pod-seconds"

@@ -5,8 +5,8 @@ tests:
   - name: an old backlog
     interval: 1m
     input_series:
-      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="bad"}', values: 0+60x30}
-      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="good"}', values: 30x30}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="bad"}', values: 0+60x30}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="good"}', values: 30x30}
     alert_rule_test:
       - {alertname: QueuetyBacklogOld, eval_time: 12m}
       - alertname: QueuetyBacklogOld
@@ -51,13 +51,13 @@ tests:
     input_series:
       - {series: 'queuety_pool_desired_replicas{namespace="shop",pool="bad"}', values: 5x20}
       - {series: 'queuety_pool_max_replicas{namespace="shop",pool="bad"}', values: 5x20}
-      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="bad"}', values: 90x20}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="bad"}', values: 90x20}
       - {series: 'queuety_pool_desired_replicas{namespace="shop",pool="good"}', values: 5x20}
       - {series: 'queuety_pool_max_replicas{namespace="shop",pool="good"}', values: 5x20}
-      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="good"}', values: 1x20}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="good"}', values: 1x20}
       - {series: 'queuety_pool_desired_replicas{namespace="shop",pool="limited"}', values: 1x20}
       - {series: 'queuety_pool_max_replicas{namespace="shop",pool="limited"}', values: 5x20}
-      - {series: 'queuety_pool_oldest_job_age_seconds{namespace="shop",pool="limited"}', values: 90x20}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="limited"}', values: 90x20}
     alert_rule_test:
       - {alertname: QueuetyPoolAtMaximum, eval_time: 10m}
       - alertname: QueuetyPoolAtMaximum
@@ -82,6 +82,37 @@ tests:
               summary: shop/bad has jobs that its image cannot run.
               description: queuety status names the handlers. Deploy an image that has them.
 
+  - name: a pool that is not Ready, but not twice for its database
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_condition{namespace="shop",pool="bad",condition="Ready",reason="PodsFailing"}', values: 0x15}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="good",condition="Ready"}', values: 1 0 0 1x12}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="down",condition="Ready"}', values: 0x15}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="down",condition="DatabaseReachable"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: QueuetyPoolNotReady, eval_time: 5m}
+      - alertname: QueuetyPoolNotReady
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: shop/bad is not Ready.
+              description: Its Ready condition names the cause, such as a release whose pods do not start.
+
+  - name: nothing for a suspended pool
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_suspended{namespace="shop",pool="good"}', values: 1x30}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="good"}', values: 9000x30}
+      - {series: 'queuety_pool_desired_replicas{namespace="shop",pool="good"}', values: 1x30}
+      - {series: 'queuety_pool_max_replicas{namespace="shop",pool="good"}', values: 1x30}
+      - {series: 'queuety_pool_buried_jobs{namespace="shop",pool="good"}', values: 1x30}
+      - {series: 'queuety_pool_unknown_jobs{namespace="shop",pool="good"}', values: 1x30}
+      - {series: 'queuety_pool_database_up{namespace="shop",pool="good"}', values: 0x30}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="good",condition="Ready"}', values: 0x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{pool="good"}', eval_time: 25m, exp_samples: []}
+
   - name: a queue that no pool serves
     interval: 1m
     input_series:
@@ -96,10 +127,11 @@ tests:
               summary: No pool serves queue emials, which has ready jobs.
               description: It is in the database of shop/bad. Add it to a pool's queues.
 
-  - name: an absent operator, but not one without pools
+  - name: an absent operator, or a standby that does not take over
     interval: 1m
     input_series:
-      - {series: queuety_operator_pools, values: 0x10 stale}
+      - {series: 'queuety_operator_leader{pod="leader"}', values: 1x10 stale}
+      - {series: 'queuety_operator_leader{pod="standby"}', values: 0x20}
     alert_rule_test:
       - {alertname: QueuetyOperatorAbsent, eval_time: 10m}
       - alertname: QueuetyOperatorAbsent
@@ -107,7 +139,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No Queuety operator is being scraped.
+              summary: No Queuety operator is being scraped, or none leads.
               description: Pools keep their size without it, so one at zero does not wake.
 
   - name: an operator that does not reconcile

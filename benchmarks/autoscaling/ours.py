@@ -6,9 +6,9 @@ from queuety.models import Catalog, Handler, Limits, Profile
 from queuety.policy.scaling import Backlog, Lane, Running
 from queuety.storage.backlog import CAP
 from queuety.storage.workers import Identity, Load, Worker
-from queuety_operator import objects, retirement, sizing
-from queuety_operator.readings import Reading
-from queuety_operator.spec import DatabaseSpec, Pool, PoolName, PoolSpec, ScalingSpec
+from queuety_operator.planning import objects, retirement, sizing
+from queuety_operator.planning.observation import Reading
+from queuety_operator.planning.spec import DatabaseSpec, Pool, PoolName, PoolSpec, ScalingSpec
 
 QUEUE, HANDLER, GROUP = "default", "job", "group"
 DEFAULTS = ScalingSpec(interval_seconds=1, idle_grace_seconds=60, target_latency_seconds=30)

@@ -9,6 +9,16 @@ imagePullSecrets: []
 # With some, the operator gets a Role in each and nothing cluster-wide.
 watchNamespaces: []
 
+# Whether the operator may read nodes, which a pool's protectJobs needs. That is a cluster-wide right.
+# Unset, it may unless watchNamespaces is set.
+readNodes: null
+
+# With 2, one operator acts and the other stands by.
+replicaCount: 1
+
+nameOverride: ""
+fullnameOverride: ""
+
 crds:
   # Install and upgrade the QueuetyPool definition. Uninstalling never removes it.
   install: true
@@ -18,10 +28,12 @@ logLevel: info
 resources:
   requests: {cpu: 50m, memory: 192Mi}
   limits: {memory: 512Mi}
+env: []
 podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
 affinity: {}
+topologySpreadConstraints: []
 tolerations: []
 priorityClassName: ""
 

@@ -50,7 +50,7 @@ def test_an_idle_pool_causes_no_write_and_no_warning(shop, operator):
     assert passes_without_a_write(10)
     assert set(shop.status()) == {
         *("replicas", "readyReplicas", "desiredReplicas", "backlog", "running"),
-        *("reason", "observedGeneration", "conditions"),
+        *("reason", "observedGeneration", "conditions", "updatedReplicas", "startSeconds", "secretVersions"),
     }
     pool = shop.namespace.get("queuetypools", "shop")
     assert pool["metadata"]["generation"] == 1

@@ -13,6 +13,7 @@ from e2e.harness.waiting import until
 GROUPS = {
     "deployments": "/apis/apps/v1",
     "horizontalpodautoscalers": "/apis/autoscaling/v2",
+    "leases": "/apis/coordination.k8s.io/v1",
     "queuetypools": "/apis/queuety.io/v1alpha1",
 }
 

@@ -99,6 +99,15 @@ class Pool:
         query = f"fieldSelector=involvedObject.kind=QueuetyPool,involvedObject.name={self.name}"
         return self.namespace.list("events", query)
 
+    def messages(self, reason):
+        return [event["message"] for event in self.events() if event["reason"] == reason]
+
+    def await_release(self, seconds=90):
+        """As the manual says."""
+        self.namespace.kubectl(
+            "wait", f"qp/{self.name}", "--for=condition=Progressing=False", f"--timeout={seconds}s"
+        )
+
     def settle(self, size):
         """Waits until the pool is Ready at this size and wants no other."""
 
@@ -108,7 +117,7 @@ class Pool:
             return (
                 status.get("observedGeneration") == pool["metadata"]["generation"]
                 and {status[count] for count in ("replicas", "readyReplicas", "desiredReplicas")} == {size}
-                and all(condition["status"] == "True" for condition in status["conditions"])
+                and all(c["status"] == str(c["type"] != "Progressing") for c in status["conditions"])
                 and len(self.pods()) == size
             )
 

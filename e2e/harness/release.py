@@ -1,5 +1,7 @@
 """The operator, installed from the chart as a user would."""
 
+import psutil
+
 from e2e.harness.processes import run
 from e2e.harness.waiting import until
 
@@ -16,9 +18,9 @@ class Release:
         until(lambda: namespace.api.get("/apis/queuety.io/v1alpha1"))
         return cls(namespace, f"watchNamespaces={{{namespace.name}}}", "crds.install=false")
 
-    def install(self, *settings):
+    def install(self, *settings, chart="charts/queuety"):
         values = [f"--set={setting}" for setting in (*self._settings, *settings)]
-        self._helm("upgrade", "--install", "queuety", "charts/queuety", "--wait", *values)
+        self._helm("upgrade", "--install", "queuety", chart, "--wait", *values)
         return self
 
     def uninstall(self):
@@ -39,6 +41,19 @@ class Release:
     def pod(self):
         (pod,) = self._pods()
         return pod
+
+    def leader(self):
+        """The name of the pod that holds the Lease."""
+        return self.namespace.get("leases", "queuety").get("spec", {}).get("holderIdentity")
+
+    def process_of(self, pod):
+        """To signal it as no request to the cluster can."""
+        (process,) = (
+            each
+            for each in psutil.process_iter(["cmdline", "environ"])
+            if "serve" in (each.info["cmdline"] or ()) and (each.info["environ"] or {}).get("HOSTNAME") == pod
+        )
+        return process
 
     def incarnation(self):
         """Changes with any restart."""

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from datetime import datetime, timedelta
 
 from e2e.harness.pools import settings
 from e2e.harness.processes import ROOT, CommandFailed, run
@@ -106,3 +107,18 @@ def test_the_cronjob_works_a_queue_off_with_no_pool(pool):
     pool.namespace.kubectl("create", "job", "now", "--from=cronjob/shop-flush")
     until(lambda: pool.database.count("completed") == 3)
     pool.namespace.kubectl("delete", "cronjob", "shop-flush")
+
+
+def test_a_pod_is_started_ahead_of_a_delayed_job_by_the_time_that_pods_take(pool):
+    pool.create(env=[{"name": "IMPORT_SECONDS", "value": "4"}], protectJobs=True)
+    until(lambda: "startSeconds" in pool.status() and not pool.pod_objects() and pool.replicas() == 0)
+    assert (start := pool.status()["startSeconds"]) >= 4
+    assert pool.condition("JobsProtected")["reason"] == "NodesUnreadable"
+
+    job = pool.app.dispatch("work", {}, delay=start + 5)
+    throughout(1, lambda: pool.replicas() == 0)
+    (pod,) = until(pool.pod_objects)
+
+    created = datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+    assert pool.app.jobs.get(job).available_at - created >= timedelta(seconds=4)
+    pool.drained()

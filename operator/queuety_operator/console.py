@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from queuety.errors import UsageError
-from queuety_operator import credentials
-from queuety_operator.addresses import locate
-from queuety_operator.cluster import Cluster
-from queuety_operator.spec import Pool, PoolName
+from queuety_operator.database import credentials
+from queuety_operator.database.addresses import locate
+from queuety_operator.kube.cluster import Cluster
+from queuety_operator.planning.spec import Pool, PoolName
 
 
 async def environment(name: PoolName, *, as_operator: bool) -> dict[str, str]:

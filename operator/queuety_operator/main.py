@@ -13,8 +13,8 @@ from kubernetes.aio.config.config_exception import ConfigException
 from queuety import __version__
 from queuety.errors import QueuetyError
 from queuety_operator import console, server
-from queuety_operator.cluster import ApiError
-from queuety_operator.spec import PoolName
+from queuety_operator.kube.cluster import ApiError
+from queuety_operator.planning.spec import PoolName
 
 T = TypeVar("T")
 
@@ -29,11 +29,18 @@ def main() -> None:
 @click.option("--namespace", "namespaces", multiple=True, help="Serve only this namespace. May be repeated.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8080, help="For /metrics and /healthz.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
-def serve(namespaces: tuple[str, ...], port: int, log_level: str) -> None:
+@click.option(
+    "--lease", metavar="NAMESPACE/NAME", help="Act only while holding this Lease, and else stand by."
+)
+@click.option("--read-nodes", is_flag=True, help="It may read nodes, which protectJobs needs.")
+def serve(
+    namespaces: tuple[str, ...], port: int, log_level: str, lease: str | None, read_nodes: bool
+) -> None:
     """Run and size the pods of every QueuetyPool."""
+    place = None if lease is None else _qualified(lease, "the Lease", "NAME")
     logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)  # it notes every watch event
-    _complete(server.serve(namespaces, port))
+    _complete(server.serve(namespaces, port, lease=place, reads_nodes=read_nodes))
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -42,10 +49,15 @@ def serve(namespaces: tuple[str, ...], port: int, log_level: str) -> None:
 @click.argument("command", nargs=-1, required=True)
 def run(as_operator: bool, pool: str, command: tuple[str, ...]) -> None:
     """Run a queuety COMMAND, such as status or recover, on a pool's database."""
-    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9][a-z0-9.-]*", pool):
-        raise click.BadParameter("write it as NAMESPACE/POOL, such as default/shop", param_hint="the pool")
-    variables = _complete(console.environment(PoolName(*pool.split("/")), as_operator=as_operator))
+    name = PoolName(*_qualified(pool, "the pool", "POOL"))
+    variables = _complete(console.environment(name, as_operator=as_operator))
     os.execvpe("queuety", ["queuety", *command], os.environ | variables)
+
+
+def _qualified(text: str, what: str, word: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9][a-z0-9.-]*)", text)):
+        raise click.BadParameter(f"write it as NAMESPACE/{word}, such as default/shop", param_hint=what)
+    return found[1], found[2]
 
 
 def _complete(work: Coroutine[Any, Any, T]) -> T:

@@ -6,18 +6,22 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from queuety.models import fold
-from queuety_operator.tasks import PoolTask, PoolTasks
+from queuety_operator.controller.tasks import PoolTask, PoolTasks
+from queuety_operator.planning import status
 
 _LABELS = ("namespace", "pool")
 _GAUGES = {
     "ready_jobs": "Jobs that are due, whether or not they can run now. A lower bound past the cap.",
     "oldest_job_age_seconds": "How long the oldest due job has waited, paused and unknown ones aside.",
+    "wait_for_worker_seconds": "The longest wait of a job that lacks a worker, and that no limit holds.",
     "buried_jobs": "Buried jobs in the pool's queues.",
     "unknown_jobs": "Due jobs whose handler the pool's image does not have.",
     "needed_slots": "Slots for the running jobs, and to start the ready ones within the target latency.",
     "replicas": "Pods that exist and are not terminating.",
     "desired_replicas": "The size that the pool is heading for.",
     "max_replicas": "The pool's maxReplicas.",
+    "suspended": "Whether the pool is suspended.",
+    "start_seconds": "How long its pods take to start.",
     "database_up": "Whether the pool's database can be read.",
     "last_reconcile_timestamp_seconds": "When the operator last finished a pass over the pool.",
 }
@@ -40,26 +44,36 @@ class PoolCollector(Collector):
         passes = CounterMetricFamily(
             "queuety_pool_reconciles", "Finished passes over the pool.", labels=_LABELS
         )
+        conditions = GaugeMetricFamily(
+            "queuety_pool_condition",
+            "Whether each condition of the pool holds.",
+            labels=(*_LABELS, "condition", "reason"),
+        )
         tasks = list(self._tasks)
         for task in tasks:
             for name, value in _figures(task):
                 gauges[name].add_metric(task.pool.id, value)
             for queue, count in task.census.unserved.items() if task.census else ():
                 unserved.add_metric((*task.pool.id, queue), count)
+            for each in task.conditions:
+                conditions.add_metric((*task.pool.id, each["type"], each["reason"]), each["status"] == "True")
             passes.add_metric(task.pool.id, task.passes)
         yield GaugeMetricFamily("queuety_operator_pools", "Pools that the operator serves.", len(tasks))
-        yield from (*gauges.values(), unserved, passes)
+        yield from (*gauges.values(), unserved, conditions, passes)
 
 
 def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
     """What is not known is left out: zero would say that all is well."""
     yield "max_replicas", task.pool.spec.max_replicas
+    yield "suspended", task.pool.spec.suspend
     yield "last_reconcile_timestamp_seconds", task.reconciled_at
     if not (report := task.reconciler.report):
         return
     yield "replicas", report.deployment.pods if report.deployment else 0
     yield "desired_replicas", report.size.pods
     yield "database_up", report.fault is None
+    if report.start_seconds is not None:
+        yield "start_seconds", report.start_seconds
     if not (report.reading and (need := report.size.demand)):
         return
     backlog = report.reading.backlog
@@ -70,6 +84,7 @@ def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
     )
     yield "ready_jobs", sum(lane.ready for lane in backlog.lanes)
     yield "oldest_job_age_seconds", max((lane.oldest_seconds for lane in waiting), default=0)
+    yield "wait_for_worker_seconds", status.wait_for_worker(report, need)
     yield "unknown_jobs", sum(need.unknown.values())
     yield "needed_slots", need.slots
     if task.census:

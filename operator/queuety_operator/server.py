@@ -1,28 +1,36 @@
 """The running operator: kopf's watches, which feed the pools' tasks, and the HTTP endpoints."""
 
+import asyncio
+import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, cast
 
 import kopf
 from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
-from queuety_operator.cluster import COMPONENT, Cluster
-from queuety_operator.failures import Pauses
-from queuety_operator.manifests import POOL_LABEL, USER_ID
+from queuety_operator.controller.election import Election
+from queuety_operator.controller.failures import Pauses
+from queuety_operator.controller.tasks import PoolTasks
+from queuety_operator.kube.cluster import COMPONENT, Cluster
 from queuety_operator.metrics import PoolCollector
-from queuety_operator.spec import API_VERSION, PLURAL
-from queuety_operator.tasks import PoolTasks
+from queuety_operator.planning.manifests import POOL_LABEL, USER_ID
+from queuety_operator.planning.spec import API_VERSION, PLURAL
 
 
-async def serve(namespaces: Sequence[str], port: int) -> None:
-    """Runs until SIGTERM. With no namespaces, it serves all."""
+async def serve(
+    namespaces: Sequence[str], port: int, *, lease: tuple[str, str] | None, reads_nodes: bool
+) -> None:
+    """Runs until SIGTERM. With no namespaces, it serves all. With a `lease`, it acts only as its holder."""
     async with Cluster.connect() as cluster:
         # Without its definition or its Role, kopf would watch nothing and look healthy.
         await cluster.check_access(namespaces)
-        tasks = PoolTasks(cluster, None if await cluster.assigns_user_ids() else USER_ID)
-        async with _endpoints(tasks, port):
+        election = Election(cluster, *lease, socket.gethostname()) if lease else None
+        tasks = PoolTasks(
+            cluster, None if await cluster.assigns_user_ids() else USER_ID, reads_nodes=reads_nodes
+        )
+        async with _endpoints(tasks, port), _leading(tasks, election):
             await kopf.operator(
                 registry=_handlers(tasks),
                 settings=_settings(),
@@ -32,6 +40,16 @@ async def serve(namespaces: Sequence[str], port: int) -> None:
                 # Or kopf looks up the user's name, and an assigned user id has none.
                 identity=cast(Any, COMPONENT),
             )
+
+
+@asynccontextmanager
+async def _leading(tasks: PoolTasks, election: Election | None) -> AsyncIterator[None]:
+    async with asyncio.TaskGroup() as group:  # so that a fault in the election ends the process
+        running = group.create_task(election.run(tasks.set_lead)) if election else None
+        yield
+        if election and running:
+            running.cancel()
+            await election.resign()
 
 
 def _handlers(tasks: PoolTasks) -> kopf.OperatorRegistry:
@@ -49,8 +67,7 @@ def _handlers(tasks: PoolTasks) -> kopf.OperatorRegistry:
 
     @kopf.on.cleanup(registry=registry)
     async def stop(**_: Any) -> None:
-        for task in list(tasks):
-            tasks.forget(task, deleted=False)
+        tasks.set_lead(False)
 
     return registry
 
@@ -73,6 +90,9 @@ def _settings() -> kopf.OperatorSettings:
 async def _endpoints(tasks: PoolTasks, port: int) -> AsyncIterator[None]:
     registry = CollectorRegistry()
     registry.register(PoolCollector(tasks))
+    Gauge(
+        "queuety_operator_leader", "Whether this operator is the one that acts.", registry=registry
+    ).set_function(lambda: tasks.leads)
     ProcessCollector(registry=registry)
 
     async def metrics(_: web.Request) -> web.Response:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from queuety.storage import migrations
-from queuety_operator.readings import Reader
+from queuety_operator.database.readings import Reader
 from tests.compatibility.release import CURRENT
 from tests.harness.schema import Schema
 from tests.harness.site import Site

@@ -7,9 +7,9 @@ import yaml
 from queuety.models import Catalog, Handler
 from queuety.policy.scaling import Backlog, Lane, Running
 from queuety.storage.workers import Identity, Load, Worker
-from queuety_operator.objects import Deployment
-from queuety_operator.readings import Reading
-from queuety_operator.spec import Pool
+from queuety_operator.planning.objects import Deployment
+from queuety_operator.planning.observation import Reading
+from queuety_operator.planning.spec import Pool
 
 CRD = yaml.safe_load((Path(__file__).parents[2] / "crds/queuetypools.yaml").read_text())
 SCHEMA = CRD["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]

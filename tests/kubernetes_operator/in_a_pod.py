@@ -5,7 +5,7 @@ import pwd
 from kubernetes.aio.config import incluster_config as for_requests
 from kubernetes.config import incluster_config as for_watches
 
-from queuety_operator import addresses
+from queuety_operator.database import addresses
 from queuety_operator.main import main
 
 for config in (for_requests, for_watches):

@@ -2,9 +2,10 @@ import pytest
 
 from queuety.errors import SettingsError
 from queuety.storage.address import Address, SslMode
-from queuety_operator import addresses, console, credentials
-from queuety_operator.credentials import Login
-from queuety_operator.objects import Secret
+from queuety_operator import console
+from queuety_operator.database import addresses, credentials
+from queuety_operator.database.credentials import Login
+from queuety_operator.planning.objects import Secret
 from tests.kubernetes_operator.builders import pool
 
 URL = "mysql://shop:hunter2@mysql/shop"

@@ -12,7 +12,7 @@ from queuety.models import Catalog
 from queuety.storage import migrations, workers
 from queuety.storage.address import Address
 from queuety.storage.database import Database
-from queuety_operator.readings import Reader
+from queuety_operator.database.readings import Reader
 from tests.kubernetes_operator.builders import pool
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()

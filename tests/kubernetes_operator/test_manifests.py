@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from queuety.settings import Settings, misspelt
-from queuety_operator import manifests
-from queuety_operator.spec import DatabaseSpec, PoolSpec, ScalingSpec
+from queuety_operator.planning import manifests
+from queuety_operator.planning.spec import DatabaseSpec, PoolSpec, ScalingSpec
 from tests.kubernetes_operator.builders import SCHEMA, pool
 
 

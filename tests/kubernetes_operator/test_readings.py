@@ -7,9 +7,9 @@ from queuety.models import Catalog, Handler
 from queuety.settings import Settings
 from queuety.storage import migrations, workers
 from queuety.worker import catalog
-from queuety_operator import sizing, status
-from queuety_operator.manifests import template_key
-from queuety_operator.readings import Reader
+from queuety_operator.database.readings import Reader
+from queuety_operator.planning import sizing, status
+from queuety_operator.planning.manifests import template_key
 from tests.kubernetes_operator.builders import pool
 
 

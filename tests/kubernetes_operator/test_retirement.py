@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from queuety.policy.scaling import Backlog, Running
 from queuety.storage.workers import new_name
-from queuety_operator.objects import Pod
-from queuety_operator.retirement import Step, foreign_step, step
+from queuety_operator.planning.objects import Pod
+from queuety_operator.planning.retirement import Step, foreign_step, step
 from tests.kubernetes_operator.builders import deployment, reading, slotted, worker
 
 PODS = [Pod(name) for name in "abc"]

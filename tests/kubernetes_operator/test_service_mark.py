@@ -6,8 +6,8 @@ from queuety.models import Catalog
 from queuety.storage import migrations, workers
 from queuety.storage.address import Address
 from queuety.storage.database import Database
-from queuety_operator.manifests import template_key
-from queuety_operator.service_mark import ServiceMark
+from queuety_operator.controller.service_mark import ServiceMark
+from queuety_operator.planning.manifests import template_key
 from tests.kubernetes_operator.builders import pool
 from tests.kubernetes_operator.test_grants import login
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from queuety.models import Catalog, Closure, Closures, Reason
-from queuety_operator import sizing
-from queuety_operator.readings import Cause, Fault
+from queuety_operator.planning import sizing
+from queuety_operator.planning.observation import Cause, Fault
 from tests.kubernetes_operator.builders import pool, reading, slotted, worker
 
 

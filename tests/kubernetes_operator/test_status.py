@@ -3,11 +3,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety.models import Catalog
-from queuety_operator import status
-from queuety_operator.objects import Pod
-from queuety_operator.readings import Cause, Fault
-from queuety_operator.sizing import Size
-from queuety_operator.status import Report
+from queuety_operator.planning import status
+from queuety_operator.planning.objects import Pod
+from queuety_operator.planning.observation import Cause, Fault
+from queuety_operator.planning.sizing import Size
+from queuety_operator.planning.status import Report
 from tests.kubernetes_operator.builders import SCHEMA, deployment, pool, reading
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

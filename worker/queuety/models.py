@@ -83,6 +83,7 @@ class Reason(StrEnum):
     ISOLATION = "isolation"  # it was running when its worker crashed, and needs a worker with few other jobs
     TIME = "time"
     REQUESTED = "requested"
+    PROTECTION = "protection"  # it may outlast a drain, and its pod can still be evicted
     CHECKPOINT = "checkpoint"  # it was handed back at one
     PAUSED = "paused"  # its handler is
     RECEIVER = "receiver"  # a webhook's receiver is failing or slow

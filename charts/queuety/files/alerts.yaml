@@ -2,7 +2,9 @@ groups:
   - name: queuety
     rules:
       - alert: QueuetyBacklogOld
-        expr: max by (namespace, pool) (queuety_pool_oldest_job_age_seconds) > 600
+        expr: >-
+          max by (namespace, pool) (queuety_pool_wait_for_worker_seconds) > 600
+          unless on (namespace, pool) queuety_pool_suspended == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -10,7 +12,9 @@ groups:
           description: "kubectl get queuetypool gives the reason for the pool's size."
 
       - alert: QueuetyJobsBuried
-        expr: max by (namespace, pool) (queuety_pool_buried_jobs) > 0
+        expr: >-
+          max by (namespace, pool) (queuety_pool_buried_jobs) > 0
+          unless on (namespace, pool) queuety_pool_suspended == 1
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -18,7 +22,9 @@ groups:
           description: "They have no attempt left. Find the cause, then retry or delete them."
 
       - alert: QueuetyDatabaseUnreachable
-        expr: max by (namespace, pool) (queuety_pool_database_up) == 0
+        expr: >-
+          max by (namespace, pool) (queuety_pool_database_up) == 0
+          unless on (namespace, pool) queuety_pool_suspended == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -29,15 +35,29 @@ groups:
         expr: >-
           max by (namespace, pool) (queuety_pool_desired_replicas)
           >= max by (namespace, pool) (queuety_pool_max_replicas)
-          and max by (namespace, pool) (queuety_pool_oldest_job_age_seconds) > 60
+          and max by (namespace, pool) (queuety_pool_wait_for_worker_seconds) > 60
+          unless on (namespace, pool) queuety_pool_suspended == 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} is at its maximum and jobs still wait."
           description: "Raise maxReplicas or workersPerPod, or concurrency if the jobs mostly wait."
 
+      - alert: QueuetyPoolNotReady
+        expr: >-
+          max by (namespace, pool) (queuety_pool_condition{condition="Ready"}) == 0
+          unless on (namespace, pool) queuety_pool_condition{condition="DatabaseReachable"} == 0
+          unless on (namespace, pool) queuety_pool_suspended == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} is not Ready."
+          description: "Its Ready condition names the cause, such as a release whose pods do not start."
+
       - alert: QueuetyUnknownHandler
-        expr: max by (namespace, pool) (queuety_pool_unknown_jobs) > 0
+        expr: >-
+          max by (namespace, pool) (queuety_pool_unknown_jobs) > 0
+          unless on (namespace, pool) queuety_pool_suspended == 1
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -53,11 +73,11 @@ groups:
           description: "It is in the database of {{ $labels.namespace }}/{{ $labels.pool }}. Add it to a pool's queues."
 
       - alert: QueuetyOperatorAbsent
-        expr: absent(queuety_operator_pools)
+        expr: absent(queuety_operator_leader == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "No Queuety operator is being scraped."
+          summary: "No Queuety operator is being scraped, or none leads."
           description: "Pools keep their size without it, so one at zero does not wake."
 
       - alert: QueuetyOperatorNotReconciling

@@ -63,6 +63,9 @@ spec:
                     has(self.imagePullSecrets) || has(self.serviceAccountName) || has(self.resources) ||
                     has(self.env) || has(self.envFrom) || has(self.template))
                   message: with targetRef only replicas are set; describe the pods in that Deployment
+                - rule: "!has(self.targetRef) || !has(self.protectJobs) || !self.protectJobs"
+                  message: protectJobs needs pods that the pool owns, so it does not go with targetRef
+                  fieldPath: .protectJobs
                 - rule: >-
                     !has(self.concurrency) || !has(self.env) ||
                     self.env.all(variable, variable.name != 'QUEUETY_WORKER_CONCURRENCY')
@@ -231,9 +234,10 @@ spec:
                       minimum: 0.25
                       maximum: 300
                     idleGraceSeconds:
-                      description: The pool keeps the pods for the highest demand seen in this time.
+                      description: >-
+                        The pool keeps the pods for the highest demand seen in this time. Unset, it
+                        follows from how long its pods take to start.
                       type: number
-                      default: 60
                       minimum: 0
                       maximum: 86400
                     targetLatencySeconds:
@@ -252,6 +256,11 @@ spec:
                   default: 300
                   minimum: 1
                   maximum: 604800
+                protectJobs:
+                  description: >-
+                    Refuse the eviction of a pod while it runs a job that may outlast drainSeconds, and
+                    replace the pods of a node that is cordoned or about to be removed.
+                  type: boolean
                 suspend:
                   description: Retire every pod and stay at zero, whatever minReplicas says.
                   type: boolean
@@ -310,6 +319,7 @@ spec:
               properties:
                 replicas: {description: The pods that exist and are not terminating., type: integer}
                 readyReplicas: {description: The pods that are Ready., type: integer}
+                updatedReplicas: {description: The pods that have the current template., type: integer}
                 desiredReplicas: {description: The size that the pool is heading for., type: integer}
                 backlog:
                   description: >-
@@ -320,9 +330,18 @@ spec:
                   description: The jobs that run now. Absent while the database cannot be read.
                   type: integer
                 reason: {description: Why the pool has this size., type: string}
+                startSeconds:
+                  description: How long a pod takes from its creation until it is Ready; the slowest of the last five.
+                  type: integer
+                secretVersions:
+                  description: >-
+                    The resourceVersion of each database Secret, by name, as of the last time that no pod
+                    had an older login.
+                  type: object
+                  additionalProperties: {type: string}
                 observedGeneration: {description: The generation that this status is about., type: integer}
                 conditions:
-                  description: Ready and DatabaseReachable.
+                  description: Ready, DatabaseReachable, Progressing, and with protectJobs JobsProtected.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

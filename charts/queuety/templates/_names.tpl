@@ -1,6 +1,16 @@
 {{- define "queuety.name" -}}
-{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
-{{- $name | trunc 63 | trimSuffix "-" -}}
+{{- $chart := .Values.nameOverride | default .Chart.Name -}}
+{{- $name := contains $chart .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $chart) -}}
+{{- .Values.fullnameOverride | default $name | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- /* Each of these two is empty for no. A value may be missing after an upgrade with --reuse-values. */ -}}
+{{- define "queuety.readsNodes" -}}
+{{- if kindIs "bool" .Values.readNodes | ternary .Values.readNodes (empty .Values.watchNamespaces) }}yes{{ end -}}
+{{- end -}}
+
+{{- define "queuety.elects" -}}
+{{- if gt (.Values.replicaCount | default 1 | int) 1 }}yes{{ end -}}
 {{- end -}}
 
 {{- define "queuety.selector" -}}

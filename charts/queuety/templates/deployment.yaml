@@ -3,8 +3,8 @@ kind: Deployment
 metadata:
   {{- include "queuety.metadata" . | nindent 2 }}
 spec:
-  # There is no leader election, so two operators must never overlap.
-  replicas: 1
+  replicas: {{ .Values.replicaCount | default 1 }}
+  # A single operator holds no Lease, so it must never overlap with another.
   strategy:
     type: Recreate
   selector:
@@ -32,6 +32,21 @@ spec:
       {{- end }}
       {{- with .Values.affinity }}
       affinity: {{ toJson . }}
+      {{- else }}
+      {{- if and (include "queuety.elects" $) (not $.Values.topologySpreadConstraints) }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "queuety.selector" $ | nindent 20 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
       {{- end }}
       {{- with .Values.tolerations }}
       tolerations: {{ toJson . }}
@@ -52,6 +67,15 @@ spec:
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}
             {{- end }}
+            {{- if include "queuety.elects" . }}
+            - --lease={{ .Release.Namespace }}/{{ include "queuety.name" . }}
+            {{- end }}
+            {{- if include "queuety.readsNodes" . }}
+            - --read-nodes
+            {{- end }}
+          {{- with .Values.env }}
+          env: {{ toJson . }}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
           startupProbe:

@@ -8,7 +8,7 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, watch, create, patch]
-# To set the deletion cost of retired pods.
+# To set the deletion cost of retired pods, and to mark protected ones.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, patch]
@@ -23,6 +23,47 @@
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
   verbs: [list]
+{{- if include "queuety.readsNodes" . }}
+# For protectJobs.
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [create, patch]
+{{- end }}
+{{- end -}}
+
+{{- /* A role with its binding, from the chart's context, a name, a namespace or none, and the rules. */ -}}
+{{- define "queuety.grant" }}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ .name | quote }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "queuety.labels" .chart | nindent 4 }}
+rules:
+  {{- .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name | quote }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "queuety.labels" .chart | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "queuety.name" .chart }}
+    namespace: {{ .chart.Release.Namespace | quote }}
 {{- end -}}
 
 apiVersion: v1
@@ -30,36 +71,14 @@ kind: ServiceAccount
 metadata:
   {{- include "queuety.metadata" . | nindent 2 }}
 {{- $name := printf "%s:%s" .Release.Namespace (include "queuety.name" .) }}
-{{- range $namespace := .Values.watchNamespaces | default (list "") }}
-{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}
-metadata:
-  name: {{ $name | quote }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "queuety.labels" $ | nindent 4 }}
-rules:
-  {{- include "queuety.rules" $ | nindent 2 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: {{ $name | quote }}
-  {{- with $namespace }}
-  namespace: {{ quote . }}
-  {{- end }}
-  labels:
-    {{- include "queuety.labels" $ | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ $name | quote }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "queuety.name" $ }}
-    namespace: {{ $.Release.Namespace | quote }}
+{{- range .Values.watchNamespaces | default (list "") }}
+{{- include "queuety.grant" (dict "chart" $ "name" $name "namespace" . "rules" (include "queuety.rules" $)) }}
+{{- end }}
+{{- if include "queuety.readsNodes" . }}
+{{- $rules := `- {apiGroups: [""], resources: [nodes], verbs: [get]}` }}
+{{- include "queuety.grant" (dict "chart" . "name" (print $name ":nodes") "rules" $rules) }}
+{{- end }}
+{{- if include "queuety.elects" . }}
+{{- $rules := printf "- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%q], verbs: [get, patch]}" (include "queuety.name" .) }}
+{{- include "queuety.grant" (dict "chart" . "name" (print $name ":lease") "namespace" .Release.Namespace "rules" $rules) }}
 {{- end }}

@@ -84,7 +84,8 @@ def _remarks(queue: QueueStatus, *, workers_can_run: bool) -> Iterator[str]:
     name = queue.queue
     if queue.ready and not queue.served and not queue.paused and workers_can_run:
         if queue.php_idle_seconds is None:
-            yield f"{name}: no worker serves it; start `queuety work --queue={shlex.quote(name)}`"
+            work = f"`queuety work --queue={shlex.quote(name)}`"
+            yield f"{name}: no worker serves it; start {work}, or add it to a QueuetyPool's queues"
         else:
             idle = span(queue.php_idle_seconds)
             yield f"{name}: PHP Queuety served it, and has started no job for {idle}; check its workers"

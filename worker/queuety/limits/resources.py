@@ -1,7 +1,7 @@
 """Admission by what this worker and its container have left: memory and time."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from queuety.limits.memory import ProcessMemory, SystemMemory
 from queuety.models import Profile, Reason
@@ -25,7 +25,9 @@ class ResourceAdmission:
         *,
         recycles: bool,
         time_box: TimeBox | None,
+        long_jobs: Container[int] = (),
     ) -> None:
+        self._long_jobs = long_jobs
         self._settings = settings
         self._shared = shared
         self._worker = worker
@@ -52,6 +54,11 @@ class ResourceAdmission:
 
     def refusal(self, job: int) -> Reason | None:
         """Why one more of this job may not start here now. If it may, its memory is reserved until `end`."""
+        if job in self._long_jobs:
+            # Shown before the flag is read, so that the protection never ends unnoticed.
+            self._worker.claims_long_job, self._shared.flags.met_long_job_at = True, time.monotonic()
+            if not self._shared.flags.protected:
+                return Reason.PROTECTION
         if not self._settings.resource_admission:
             return None
         profile = self._shared.profile(job)

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import suppress
 
+from queuety.maintenance.protection import ProtectionKeeper
 from queuety.models import Outcome, Result
 from queuety.settlement import settle
 from queuety.shared_state.workers import Slot, Status, WorkerState
@@ -14,7 +15,7 @@ from queuety.storage.connection import Timeouts
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 
-_RETIRING_SECONDS = 0.1  # between looks at whether the last job has ended
+_LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one waits for protection
 
 
 class Heartbeat:
@@ -24,6 +25,7 @@ class Heartbeat:
         self._flags = context.flags
         self._seconds = context.settings.worker_lease
         self._database = context.database.with_timeouts(Timeouts.within_lease(self._seconds))
+        self._protection = ProtectionKeeper(context) if context.protects else None
         self._retired = False
         self._has_published = True  # an earlier maintainer of this pool may have
         self._stopped = threading.Event()
@@ -34,9 +36,10 @@ class Heartbeat:
         interval = min(self._seconds / 4, 1)
         due = time.monotonic() + interval
         while not self._stopped.wait(
-            min(due - time.monotonic(), _RETIRING_SECONDS if self._flags.retiring else 1)
+            min(due - time.monotonic(), _LOOK_SECONDS if self._flags.retiring or self._protection else 1)
         ):
-            if time.monotonic() >= due or self._has_retired() != self._retired:
+            awaited = self._protection and self._protection.is_awaited
+            if time.monotonic() >= due or self._has_retired() != self._retired or awaited:
                 due = time.monotonic() + interval
                 try:
                     self.beat()
@@ -95,6 +98,8 @@ class Heartbeat:
         self._flags.retiring = workers.renew(db, self._identity, load, self._seconds, retired=retired)
         self._retired = retired
         self._flags.lease_until = asked_at + self._seconds
+        if self._protection:
+            self._protection.renew(db)
         if (current := self._shared.problems.current()) or self._has_published:
             problems.publish(db, self._identity.name, current)
             self._has_published = bool(current)

@@ -1,7 +1,7 @@
 """The scaling rule, shared by the operator and by local pools."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -48,6 +48,8 @@ class Backlog:
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     chores_due: bool = False  # only a worker can move things on: recovery, or a release of dependants
     schedules_due: frozenset[str] = frozenset()  # their versions
+    upcoming: tuple[Lane, ...] = ()  # jobs that fall due soon
+    upcoming_seconds: float = 0  # over so long a time
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +82,10 @@ class Demand:
     blocked: Mapping[Reason, int]
     unknown: Mapping[str, int]  # by handler
     schedule_due: bool = False
+    chore_due: bool = False  # it needs a worker with no ready job: for a schedule, or to move jobs on
+    oldest_unlimited_seconds: float = 0  # of the jobs that no limit holds back
+    ready_slots: Mapping[tuple[str, str], float] = field(default_factory=dict)  # by folded queue and handler
+    is_shared: bool = False  # `slots` is only this pool's part
 
 
 def demand(
@@ -103,7 +109,8 @@ def demand(
     room = _Room(backlog, catalog, target_seconds)
     blocked: Counter[Reason] = Counter()
     unknown: Counter[str] = Counter()
-    wanted = oldest = 0.0
+    wanted: dict[tuple[str, str], float] = defaultdict(float)
+    oldest = oldest_unlimited = 0.0
     runnable = paused = 0
     overdue = False
     for lane in backlog.lanes:
@@ -119,11 +126,12 @@ def demand(
             if reason and not share:
                 blocked[reason] += lane.ready
                 continue
-            wanted += share
+            wanted[fold(lane.queue), fold(lane.handler)] += share
             runnable += lane.ready
             oldest = max(oldest, lane.oldest_seconds)
+            oldest_unlimited = max(oldest_unlimited, 0 if reason else lane.oldest_seconds)
             overdue |= lane.capped and not reason and lane.oldest_seconds > target_seconds
-    slots = running + math.ceil(round(wanted, 6))
+    slots = running + math.ceil(round(sum(wanted.values()), 6))
     schedule_due = bool(catalog and catalog.schedules & backlog.schedules_due)
     return Demand(
         slots=max(slots, int(bool(runnable) or backlog.chores_due or schedule_due)),
@@ -136,7 +144,16 @@ def demand(
         blocked=blocked,
         unknown=unknown,
         schedule_due=schedule_due,
+        chore_due=backlog.chores_due or schedule_due,
+        oldest_unlimited_seconds=oldest_unlimited,
+        ready_slots=wanted,
     )
+
+
+def demand_ahead(backlog: Backlog, catalog: Catalog | None, target_seconds: float) -> Demand:
+    """That of the upcoming jobs alone. They get the slots of those that run now, and come over time."""
+    ahead = replace(backlog, lanes=backlog.upcoming, running=(), chores_due=False, schedules_due=frozenset())
+    return demand(ahead, catalog, max(target_seconds, backlog.upcoming_seconds))
 
 
 class _Room:

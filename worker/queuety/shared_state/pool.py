@@ -20,6 +20,7 @@ class PoolFlags(ctypes.Structure):
         ("open", c_bool),  # start-up is done
         ("lease_until", c_double),
         ("retiring", c_bool),
+        ("protected", c_bool),  # its pod is shielded from eviction, so long jobs may start
         ("wanted", c_int),
         ("quiet_until", c_double),  # no queue has a ready job, and a wake-up comes if that changes
         ("fatal", c_char * 2000),
@@ -32,6 +33,7 @@ class PoolFlags(ctypes.Structure):
         # Written by any process.
         ("ready", c_bool),
         ("has_started_a_job", c_bool),
+        ("met_long_job_at", c_double),
         ("readiness_until", c_double),  # until then the queues' `ready` is recent enough
     )
 

@@ -136,6 +136,7 @@ class WorkerState(ctypes.Structure):
         ("started_up", c_bool),
         ("alarm_pid", c_int),  # its own, if SIGALRM reaches its job
         ("claiming", c_bool),
+        ("claims_long_job", c_bool),
         ("fetch_id", c_uint64),  # that of the tokens being claimed, which may be committed already
         ("busy", c_int),  # slots, until their results are saved
         ("slots_used", c_int),  # slots[slots_used:] have never had a claim

@@ -7,6 +7,7 @@ from queuety.errors import SchemaError
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
 from queuety.storage import (
+    backlog_probe,
     batches,
     dependants,
     gates,
@@ -30,6 +31,7 @@ _EXACT = 500
 _PAGE_ROWS = 200
 _MOST_PAGES = 50
 _NEWEST = 32
+_MOST_UPCOMING = 2000
 
 _Key = tuple[int, str, str]  # of a lane in one queue
 
@@ -59,32 +61,39 @@ class BacklogReader:
         self._marked_after = 0
         self._keys_after: int | None = None
 
-    def read(self, db: Session) -> Backlog:
+    def read(self, db: Session, lead: float = 0) -> Backlog:
+        """`lead` is how many seconds it looks ahead, for delayed jobs and schedules."""
+        present = backlog_probe.read(db, self._served, lead)
         try:
-            ready = self._ready(LaneCounter(db, version_1=False))
-            in_order = self._next_in_order(db)
+            ready = self._ready(counter := LaneCounter(db, version_1=False))
+            in_order = self._next_in_order(db) if present.order_keys else []
         except SchemaError:
-            ready, in_order = self._ready(LaneCounter(db, version_1=True)), []
+            ready, in_order = self._ready(counter := LaneCounter(db, version_1=True)), []
         served = set(map(fold, self._served))
         ready += tuple(lane for lane in in_order or () if lane.ready and fold(lane.queue) in served)
+        ahead = self._served if lead and present.upcoming else ()
+        upcoming = [each for queue in ahead for each in counter.upcoming(queue, lead, _MOST_UPCOMING)]
+        every_lane = (*ready, *(lane for lane, _ in upcoming))
         claimed = running(db, self._stale_timeout)
-        overdue, below = dependants.overdue(db, self._dependants_below)
+        overdue, below = dependants.overdue(db, self._dependants_below) if present.dependants else ({}, None)
         if not overdue:
             self._dependants_below = below
-        closures = gates.closures(db) if ready else Closures()
+        closures = gates.closures(db) if every_lane else Closures()
         return Backlog(
             queues=self._served,
             lanes=ready,
             running=claimed,
             paused=closures.paused_queues,
             closures=closures,
-            paces=gates.paces(db) if ready else {},
-            profiles=self._profiles_of(db, {fold(lane.handler) for lane in ready}),
+            paces=gates.paces(db) if every_lane else {},
+            profiles=self._profiles_of(db, {fold(lane.handler) for lane in every_lane}),
             chores_due=bool(overdue)
             or in_order is None
-            or self._has_stalled_batch(db)
+            or (present.batches and self._has_stalled_batch(db))
             or self._recovers(db, [job for job in claimed if job.abandoned and fold(job.queue) in served]),
-            schedules_due=schedules.due_in(db, self._served),
+            schedules_due=schedules.due_in(db, self._served, lead) if present.schedules else frozenset(),
+            upcoming=tuple(lane for lane, _ in upcoming),
+            upcoming_seconds=max((seconds for _, seconds in upcoming), default=0),
         )
 
     def _recovers(self, db: Session, abandoned: list[Running]) -> bool:

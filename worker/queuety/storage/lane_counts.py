@@ -14,16 +14,16 @@ from queuety.storage import lanes, order_keys
 from queuety.storage.expiries import has_expired
 from queuety.storage.lanes import Cursor, Position, at_or_after
 from queuety.storage.php import site as php_site
-from queuety.storage.session import NOW, PRECISELY_NOW, Args, Row, Session, by_ids, seconds_between
+from queuety.storage.session import NOW, PRECISELY_NOW, Args, Row, Session, by_ids, later, seconds_between
 from queuety.storage.statuses import PENDING
 
 EXPIRED_HOLDER = f"holder.status = {PENDING} AND {has_expired('holder')}"
 
 _COLUMNS = "id, priority, handler, concurrency_group, concurrency_limit, cost_units, checked, available_at"
+_OF_LANE = "handler, concurrency_group, MAX(concurrency_limit), MAX(cost_units), MIN(checked)"
 # An expired row is read and not counted, so that a million of them cost no more than other rows.
 _LANE = (
-    "handler, concurrency_group, MAX(concurrency_limit), MAX(cost_units), MIN(checked),"
-    f" SUM(available_at <= {NOW} AND NOT expired),"
+    f"{_OF_LANE}, SUM(available_at <= {NOW} AND NOT expired),"
     f" {seconds_between('MIN(IF(expired, NULL, available_at))', PRECISELY_NOW)}"
 )
 _POSITION = "CONCAT(available_at + 0, LPAD(id, 20, '0'))"
@@ -100,6 +100,18 @@ class LaneCounter:
         )
         return [replace(_lane(queue, row), capped=True) for row in rows]
 
+    def upcoming(self, queue: str, lead: float, count: int) -> list[tuple[Lane, float]]:
+        """The rows that fall due within `lead` seconds, each lane with the time that they span."""
+        rows = self.db.rows(
+            f"SELECT {seconds_between('MIN(available_at)', 'MAX(available_at)')}, {_OF_LANE},"
+            f" SUM(NOT expired), 0 FROM ("
+            f" SELECT {self._columns} FROM {self.db.tables.jobs} j FORCE INDEX (idx_order)"
+            f" WHERE queue = %s AND {is_upcoming(lead)} AND workflow_id IS NULL LIMIT {count:d}"
+            ") upcoming GROUP BY handler, concurrency_group",
+            (queue,),
+        )
+        return [(_lane(queue, row[1:]), float(row[0])) for row in rows]
+
     def recounted(self, lane: Lane, priority: int, *, start: Position | None, cap: int) -> Lane:
         """The lane with all its ready rows, counted no further than `cap`, from the index alone."""
         rows, args = self._of_lane(lane, priority, start, cap)
@@ -127,6 +139,11 @@ class LaneCounter:
             f" AND concurrency_group <=> %s AND available_at <= {NOW}{at_or_after(start)} LIMIT {cap:d}",
             (lane.queue, lane.handler, lane.limits.group),
         )
+
+
+def is_upcoming(lead: float) -> str:
+    soon = f"available_at > {NOW} AND available_at <= {later(lead)}"
+    return f"status = {PENDING} AND priority IN (3, 2, 1, 0) AND {soon}"
 
 
 def next_in_order(db: Session, keys: Collection[int]) -> list[Lane] | None:

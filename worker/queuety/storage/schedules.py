@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.storage.session import NOW, PRECISELY_NOW, Row, Session, in_utc
+from queuety.storage.session import NOW, PRECISELY_NOW, Row, Session, in_utc, later
 
 # A row that no worker has moved on for this long is in nobody's code.
 _ABANDONED_DAYS = 40
@@ -60,10 +60,10 @@ def dueness(db: Session, versions: Collection[str]) -> dict[str, bool]:
     return {version: bool(due) for version, due in rows}
 
 
-def due_in(db: Session, queues: Collection[str]) -> frozenset[str]:
-    """The versions that are due, of those whose jobs go to these queues."""
+def due_in(db: Session, queues: Collection[str], lead: float) -> frozenset[str]:
+    """The versions that are due within `lead` seconds, of those whose jobs go to these queues."""
     rows = db.rows(
-        f"SELECT version FROM {db.tables.timetable} WHERE next_at <= {PRECISELY_NOW} AND NOT paused"
+        f"SELECT version FROM {db.tables.timetable} WHERE next_at <= {later(lead)} AND NOT paused"
         " AND queue IN %s",
         (tuple(queues),),
     )

@@ -37,6 +37,8 @@ class Worker:
     load: Load
     retiring: bool
     retired: bool  # it has seen the mark, holds no job and will claim none
+    wants_protection: bool | None = None  # from eviction; None if it never asks
+    protected: bool = False
 
 
 def new_name(host: str) -> str:
@@ -72,15 +74,18 @@ def leave(db: Session, name: str) -> None:
 
 def living(db: Session) -> list[Worker]:
     try:
-        return _living(db, "concurrency, COALESCE(busy_slots, busy), short_of_cpu, held_slots")
+        return _living(
+            db,
+            "concurrency, COALESCE(busy_slots, busy), short_of_cpu, held_slots, wants_protection, protected",
+        )
     except SchemaError:  # the operator also reads tables of version 1
-        return _living(db, "1, busy, 0, 0")
+        return _living(db, "1, busy, 0, 0, NULL, 0")
 
 
-def _living(db: Session, slots: str) -> list[Worker]:
+def _living(db: Session, newer_columns: str) -> list[Worker]:
     rows = db.rows(
         f"SELECT name, queues, pool, pod, template, retiring_until > {PRECISELY_NOW}, retired,"
-        f" children, busy, short_of_memory, draining, {slots} FROM {db.tables.workers}"
+        f" children, busy, short_of_memory, draining, {newer_columns} FROM {db.tables.workers}"
         f" WHERE lease_until > {PRECISELY_NOW} ORDER BY name"
     )
     return [
@@ -89,8 +94,10 @@ def _living(db: Session, slots: str) -> list[Worker]:
             replace(Load(*load), draining=bool(load[3])),
             retiring=bool(retiring),
             retired=bool(retiring and retired),
+            wants_protection=None if wants is None else bool(wants),
+            protected=bool(protected),
         )
-        for name, queues, pool, pod, template, retiring, retired, *load in rows
+        for name, queues, pool, pod, template, retiring, retired, *load, wants, protected in rows
     ]
 
 
@@ -111,6 +118,24 @@ def unretire(db: Session, names: Collection[str]) -> None:
             f"UPDATE {db.tables.workers} SET retiring_until = NULL, retired = 0 WHERE name IN %s",
             (tuple(names),),
         )
+
+
+def ask_for_protection(db: Session, name: str, *, wanted: bool) -> bool:
+    """Returns whether the operator has granted it. A grant ends as soon as it is no longer wanted."""
+    db.execute(
+        f"UPDATE {db.tables.workers} SET wants_protection = %s, protected = protected AND %s WHERE name = %s",
+        (wanted, wanted, name),
+    )
+    return wanted and bool(
+        db.rows(f"SELECT 1 FROM {db.tables.workers} WHERE name = %s AND protected", (name,))
+    )
+
+
+def grant_protection(db: Session, names: Collection[str]) -> None:
+    db.execute(
+        f"UPDATE {db.tables.workers} SET protected = wants_protection IS TRUE WHERE name IN %s",
+        (tuple(names),),
+    )
 
 
 def stamp(db: Session) -> None:

@@ -24,6 +24,10 @@ def of(registry: Registry, settings: Settings, queues: tuple[str, ...]) -> Catal
     )
 
 
+def may_outlast_a_drain(job: Definition, registry: Registry, settings: Settings) -> bool:
+    return not 0 < _time_limit(job, registry, settings) <= settings.worker_shutdown_timeout
+
+
 def job_type(number: int, job: Definition, registry: Registry) -> JobType:
     gated = _gated_layers(job, registry)
     # A subclass with a `handle` of its own may let a job by without asking.

@@ -67,6 +67,12 @@ class WorkerContext:
         self.jobs = tuple(registry.definitions)
         types = [catalog.job_type(number, job, registry) for number, job in enumerate(self.jobs)]
         self.types = {fold(name): kind for kind in types for name in kind.definition.names}
+        self.protects = settings.protect_jobs and options.mode is Mode.SERVE
+        self.long_jobs = frozenset(  # by number; they start only while the pod is protected
+            kind.number
+            for kind in types
+            if self.protects and catalog.may_outlast_a_drain(kind.definition, registry, settings)
+        )
         self._queue_numbers = {fold(queue): n for n, queue in enumerate(options.queues)}
         self.shared = SharedState(
             # A dead worker keeps its place until its claims are settled, and its replacement does not wait.

@@ -46,7 +46,13 @@ class Worker:
         self._executor = executor
         self._memory = memory
         self._resources = ResourceAdmission(
-            settings, context.shared, state, memory, recycles=options.recycles, time_box=context.time_box
+            settings,
+            context.shared,
+            state,
+            memory,
+            recycles=options.recycles,
+            time_box=context.time_box,
+            long_jobs=context.long_jobs,
         )
         self._cpu = CpuAdmission(options.concurrency, enabled=settings.resource_admission)
         self._fetcher = Fetcher(context, state, self._resources)
@@ -66,7 +72,7 @@ class Worker:
             starting = []
             if self._completer.unsaved or (vacancy and not self._polling.seconds_left):
                 starting = self._exchange(vacancy)
-            self._state.claiming, self._state.fetch_id = False, 0
+            self._state.claiming, self._state.claims_long_job, self._state.fetch_id = False, False, 0
             self._executor.start(starting, self._completer.report)
             if not starting:
                 self._wait(vacancy)

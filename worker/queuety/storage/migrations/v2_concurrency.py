@@ -105,6 +105,8 @@ STEPS = (
             "short_of_cpu": "INT UNSIGNED NOT NULL DEFAULT 0",
             "held_slots": "INT UNSIGNED NOT NULL DEFAULT 0",
             "problems": "TEXT",  # errors that need a person, one on each line
+            "wants_protection": "TINYINT(1)",  # NULL for a worker that never asks
+            "protected": "TINYINT(1) NOT NULL DEFAULT 0",
         },
     ),
     # Until when the operator would start a pod with this catalog. NULL if none has said so.

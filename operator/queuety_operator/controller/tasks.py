@@ -7,16 +7,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from queuety.models import fold
 from queuety.storage import workers
-from queuety_operator.cache import RESYNC_SECONDS, Timer
-from queuety_operator.cluster import ApiError, Cluster
-from queuety_operator.failures import Failures
-from queuety_operator.publisher import Publisher
-from queuety_operator.readings import Census, Fault
-from queuety_operator.reconcile import Reconciler
-from queuety_operator.service_mark import ServiceMark
-from queuety_operator.spec import Pool, PoolName
-from queuety_operator.status import Problem
+from queuety_operator.controller.cache import RESYNC_SECONDS, Nodes, Timer
+from queuety_operator.controller.failures import Failures
+from queuety_operator.controller.publisher import Publisher
+from queuety_operator.controller.reconcile import Neighbours, Reconciler
+from queuety_operator.controller.service_mark import ServiceMark
+from queuety_operator.kube.cluster import ApiError, Cluster, NotLeading
+from queuety_operator.planning.observation import Census, Fault, Problem
+from queuety_operator.planning.spec import Pool, PoolName
+from queuety_operator.planning.status import abandoned
 
 WITNESS_SECONDS = 1.0
 CENSUS_SECONDS = 10.0
@@ -28,42 +29,70 @@ STUCK_SECONDS = 600.0
 
 
 class PoolTasks:
-    """All the pools that this operator serves."""
+    """All the pools that this operator serves. A standby only keeps track of them."""
 
-    def __init__(self, cluster: Cluster, user_id: int | None) -> None:
+    def __init__(self, cluster: Cluster, user_id: int | None, *, reads_nodes: bool) -> None:
         """`user_id` is what pods run as, or None where the cluster assigns one."""
         self.cluster = cluster
         self.user_id = user_id
+        self.nodes = Nodes(cluster) if reads_nodes else None
+        self.leads = cluster.leads
+        self._bodies: dict[PoolName, Mapping[str, Any]] = {}
         self._tasks: dict[PoolName, PoolTask] = {}
 
     def __iter__(self) -> Iterator["PoolTask"]:
         return iter(self._tasks.values())
 
+    def set_lead(self, leads: bool) -> None:
+        self.leads = leads
+        for task in list(self):
+            self._tasks.pop(task.pool.id).cancel(deleted=False)
+        for body in list(self._bodies.values()):
+            self.seen(body)
+
     def seen(self, body: Mapping[str, Any], *, deleted: bool = False) -> None:
         pool = Pool.parse(body)
         task = self._tasks.get(pool.id)
-        gone = deleted or "deletionTimestamp" in body["metadata"]
-        if task and task.pool.uid == pool.uid:
-            if gone:
-                self.forget(task, deleted=True)
-            elif pool.generation > task.pool.generation:
-                task.pool = pool
-                task.wake()
-        elif not gone:
-            if task:
-                self.forget(task, deleted=True)
+        if deleted or "deletionTimestamp" in body["metadata"]:
+            self.forget(pool)
+            return
+        if task and task.pool.uid != pool.uid:
+            self.forget(task.pool)
+        self._bodies[pool.id] = body
+        if pool.id not in self._tasks and self.leads:
             self._tasks[pool.id] = PoolTask(self, pool, dict(body.get("status", {})))
+        elif task and task.pool.uid == pool.uid and pool.generation > task.pool.generation:
+            task.change(pool)
 
-    def forget(self, task: "PoolTask", *, deleted: bool) -> None:
-        del self._tasks[task.pool.id]
-        task.cancel(deleted=deleted)
+    def forget(self, pool: Pool) -> None:
+        """It has been deleted. Another of its name may have come since."""
+        if (body := self._bodies.get(pool.id)) and body["metadata"]["uid"] == pool.uid:
+            del self._bodies[pool.id]
+            if task := self._tasks.pop(pool.id, None):
+                task.cancel(deleted=True)
 
     def deployment_changed(self, namespace: str, name: str) -> None:
         for task in self._scaling(namespace, name):
             task.reconciler.workload.changed()
             task.wake()
 
-    def rival(self, pool: Pool) -> Problem | None:
+    def neighbours(self, task: "PoolTask") -> Neighbours:
+        place = task.reconciler.database.place
+        others = [
+            (theirs == place, other.reconciler.plan)
+            for other in self
+            if other is not task
+            and place
+            and (theirs := other.reconciler.database.place)
+            and theirs[:2] == place[:2]
+        ]
+        return Neighbours(
+            self._rival(task.pool),
+            tuple(plan.offer for same_tables, plan in others if same_tables and plan.offer),
+            sum(plan.reserved_connections for _, plan in others),
+        )
+
+    def _rival(self, pool: Pool) -> Problem | None:
         """Of several pools aimed at one Deployment, its owner scales it, or else the oldest."""
         pools = [task.pool for task in self._scaling(pool.id.namespace, pool.deployment_name)]
         first = min(pools, key=lambda other: (not other.owns_pods, other.created, other.id))
@@ -93,7 +122,8 @@ class PoolTask:
         self._publisher = Publisher(tasks.cluster, pool, status)
         self._mark = ServiceMark(pool.id)
         self.pool = pool
-        self.reconciler = Reconciler(tasks.cluster, pool, self._publisher, tasks.user_id)
+        self.reconciler = Reconciler(tasks.cluster, pool, status, self._publisher, tasks.user_id, tasks.nodes)
+        self._dropped_queues: set[str] = set()  # folded; until it has warned of them
         self.census: Census | None = None
         self.passes = 0
         self.reconciled_at = time.time()  # from the start, so that a pool that never succeeds alerts too
@@ -103,6 +133,17 @@ class PoolTask:
     def alive(self) -> bool:
         turning = time.monotonic() - self._turned_at < STUCK_SECONDS
         return turning and not any(loop.done() for loop in self._loops)
+
+    @property
+    def conditions(self) -> list[dict[str, Any]]:
+        return self._publisher.conditions
+
+    def change(self, pool: Pool) -> None:
+        self._dropped_queues = {*self._dropped_queues, *map(fold, self.pool.spec.queues)}.difference(
+            map(fold, pool.spec.queues)
+        )
+        self.pool = pool
+        self.wake()
 
     def wake(self) -> None:
         self._woken.set()
@@ -129,11 +170,16 @@ class PoolTask:
                 if not await self._still_exists():
                     return 0
                 self._resync.restart()
-            report = await self.reconciler.reconcile(self.pool, self._tasks.rival(self.pool), afresh=afresh)
+            report = await self.reconciler.reconcile(
+                self.pool, partial(self._tasks.neighbours, self), afresh=afresh
+            )
             self._failures.clear()
             if await self._write_status(lambda: self._publisher.publish(report)):
                 self.passes += 1
                 self.reconciled_at = time.time()
+        except NotLeading:
+            self._resync.expire()
+            return BUSY_SECONDS  # the election is about to end this task
         except Exception as error:  # one pool's failure must end neither its task nor any other
             self._resync.expire()
             if problem := self._failures.note(error):
@@ -141,6 +187,7 @@ class PoolTask:
             return 0
         interval = self.pool.spec.scaling.interval_seconds
         at_rest = report.deployment and report.deployment.replicas == report.size.pods
+        at_rest = at_rest and not (report.release.pending or (report.protects and report.size.pods))
         return interval if at_rest and not self._status_failures.pause else min(interval, BUSY_SECONDS)
 
     async def _write_status(self, write: Callable[[], Awaitable[None]]) -> bool:
@@ -149,6 +196,8 @@ class PoolTask:
             return False
         try:
             await write()
+        except NotLeading:
+            return False
         except ApiError as error:
             self._resync.expire()  # the pool may be gone
             self._status_failures.note(error)
@@ -160,7 +209,7 @@ class PoolTask:
         if body := await self._tasks.cluster.pool(self.pool.id):
             self._tasks.seen(body)
         else:
-            self._tasks.forget(self, deleted=True)
+            self._tasks.forget(self.pool)
         return self in self._tasks
 
     async def _attend(self) -> None:
@@ -168,18 +217,29 @@ class PoolTask:
         census = Timer(CENSUS_SECONDS)
         while True:
             await asyncio.sleep(WITNESS_SECONDS)
-            sharing = self._tasks.sharing_tables(self)
-            first = sharing[:1] == [self]
-            if first:
-                await self.reconciler.query(workers.stamp)
-            if sharing and (report := self.reconciler.report) and self._mark.due(report):
-                await self.reconciler.query(partial(self._mark.renew, pool=report.pool))
-            if sharing and census.due:
-                census.restart()
-                await self._take_census(
-                    [q for task in sharing for q in task.pool.spec.queues] if first else None
-                )
+            with suppress(NotLeading):
+                await self._do_chores(census)
 
-    async def _take_census(self, served: list[str] | None) -> None:
-        found = await self.reconciler.query(lambda db: self.reconciler.reader.census(db, served))
-        self.census = None if isinstance(found, Fault) else found
+    async def _do_chores(self, census: Timer) -> None:
+        if not (sharing := self._tasks.sharing_tables(self)):
+            return
+        if first := sharing[0] is self:
+            await self.reconciler.query(workers.stamp)
+        if (report := self.reconciler.report) and self._mark.due(report):
+            await self.reconciler.query(partial(self._mark.renew, pool=report.pool))
+        if census.due:
+            census.restart()
+            await self._take_census([q for task in sharing for q in task.pool.spec.queues], first=first)
+
+    async def _take_census(self, served: list[str], *, first: bool) -> None:
+        """The first pool of a database reports the queues that none serves."""
+        wanted = served if first or self._dropped_queues else None
+        found = await self.reconciler.query(lambda db: self.reconciler.reader.census(db, wanted))
+        if isinstance(found, Fault):
+            self.census = None
+            return
+        self.census = found if first else Census(found.buried)
+        for queue, ready in found.unserved.items():
+            if fold(queue) in self._dropped_queues:
+                self._dropped_queues.remove(fold(queue))
+                await self._publisher.announce(self.pool, abandoned(queue, ready))

@@ -1,14 +1,16 @@
 """A pool's database logins, from the Secrets that it names."""
 
 import hashlib
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from queuety.errors import SettingsError
 from queuety.settings import Settings
 from queuety.storage.address import Address, SslMode
-from queuety_operator.objects import Secret
-from queuety_operator.spec import DatabaseSpec, SecretKey
+from queuety_operator.planning.objects import Secret
+from queuety_operator.planning.spec import DatabaseSpec, SecretKey
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,12 +33,20 @@ class Login:
             raise SettingsError("the operator does not open the file that ssl_ca names; use caSecretRef")
         return address
 
+    def masked(self, text: str) -> str:
+        """Without this password, and without the login of any URL."""
+        with suppress(SettingsError):
+            if password := self.address().password:
+                text = text.replace(password, "***")
+        return re.sub(r"://\S*@", "://***@", text)
+
 
 @dataclass(frozen=True)
 class Credentials:
     workers: Login
     operator: Login
     digest: str = field(repr=False)  # changes when the pods' login does
+    versions: Mapping[str, str]  # of the Secrets, by name
 
 
 def secret_names(database: DatabaseSpec) -> set[str]:
@@ -58,6 +68,7 @@ def resolve(database: DatabaseSpec, secrets: Mapping[str, Secret | None]) -> Cre
         workers=workers,
         operator=Login(own_url, ca=ca) if own_url else workers,
         digest=hashlib.sha256(salted.encode()).hexdigest()[:16],
+        versions={name: secret.version for name, secret in secrets.items() if secret},
     )
 
 

@@ -3,12 +3,13 @@
 import logging
 from datetime import UTC, datetime
 
-from queuety_operator import status
-from queuety_operator.cache import Timer
-from queuety_operator.cluster import ApiError, Cluster, Event
-from queuety_operator.failures import Failures
-from queuety_operator.spec import Json, Pool
-from queuety_operator.status import Problem, Report
+from queuety_operator.controller.cache import Timer
+from queuety_operator.controller.failures import Failures
+from queuety_operator.kube.cluster import ApiError, Cluster
+from queuety_operator.planning import status
+from queuety_operator.planning.observation import Event, Problem
+from queuety_operator.planning.spec import Json, Pool
+from queuety_operator.planning.status import Report
 
 log = logging.getLogger("queuety.operator")
 
@@ -23,6 +24,11 @@ class Publisher:
         self._figures = Timer(FIGURES_SECONDS)
         self._drain_warning: Event | None = None
         self._event_failures = Failures(pool.id, "Posting Events")
+
+    @property
+    def conditions(self) -> list[Json]:
+        """As they were last written."""
+        return list(self._written.get("conditions", ()))
 
     async def publish(self, report: Report) -> None:
         pool = report.pool
@@ -50,7 +56,7 @@ class Publisher:
         old = self._written
         if self._in_doubt or status.differs(new, old, in_figures=self._figures.due):
             self._in_doubt = True
-            await self._cluster.write_status(pool, new)
+            await self._cluster.write_status(pool, status.patch(new, old))
             self._written, self._in_doubt = new, False
             self._figures.restart()
             for warning in status.warnings(new, old):

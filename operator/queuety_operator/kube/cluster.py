@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
 
@@ -12,15 +13,19 @@ import aiohttp
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.config.incluster_config import load_incluster_config
 
-from queuety_operator.manifests import POOL_LABEL
-from queuety_operator.objects import DELETION_COST, Deployment, Pod, Secret
-from queuety_operator.spec import API_VERSION, KIND, PLURAL, Json, Pool, PoolName
+from queuety_operator.planning import manifests
+from queuety_operator.planning.manifests import POOL_LABEL
+from queuety_operator.planning.objects import Deployment, Node, Pod, Secret
+from queuety_operator.planning.observation import Event
+from queuety_operator.planning.spec import API_VERSION, KIND, PLURAL, Json, Pool, PoolName
+from queuety_operator.planning.status import timestamp
 
 COMPONENT = "queuety-operator"
 TIMEOUT_SECONDS = 10.0
 _PAGE = 500
 _APPLY = "application/apply-patch+yaml"
 _MERGE = "application/merge-patch+json"
+_AS_OWNER = {"fieldManager": COMPONENT, "force": "true"}
 
 
 class ApiError(Exception):
@@ -37,17 +42,23 @@ class ApiError(Exception):
         return self.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
 
 
-@dataclass(frozen=True)
-class Event:
-    reason: str
-    message: str
-    warning: bool = False
-    once: bool = False  # for this generation of the pool, even across restarts
+class NotLeading(Exception):
+    """This operator's Lease has run out, so another may be writing."""
 
 
 class Cluster:
     def __init__(self, client: ApiClient) -> None:
         self._client = client
+        self.leads_until = math.inf  # on the monotonic clock; an election lowers it
+
+    @property
+    def leads(self) -> bool:
+        return time.monotonic() < self.leads_until
+
+    def require_lead(self) -> None:
+        """Called last before each write, here or to a database."""
+        if not self.leads:
+            raise NotLeading
 
     @classmethod
     @asynccontextmanager
@@ -107,8 +118,9 @@ class Cluster:
     async def apply(self, pool: Pool, manifest: Json, over: Deployment | None) -> Deployment:
         if over:
             manifest = manifest | {"metadata": manifest["metadata"] | {"resourceVersion": over.version}}
-        query = {"fieldManager": COMPONENT, "force": "true"}
-        return Deployment.parse(await self._request("PATCH", _deployment_path(pool), manifest, _APPLY, query))
+        return Deployment.parse(
+            await self._write("PATCH", _deployment_path(pool), manifest, _APPLY, _AS_OWNER)
+        )
 
     async def scale(self, pool: Pool, deployment: Deployment, replicas: int) -> Deployment:
         patch: Json = {"spec": {"replicas": replicas}}
@@ -116,19 +128,35 @@ class Cluster:
             # Shrinking is safe only in the state that it was planned for. Growing always is.
             patch["metadata"] = {"resourceVersion": deployment.version}
         path, query = _deployment_path(pool), {"fieldManager": COMPONENT}
-        scaled = Deployment.parse(await self._request("PATCH", path, patch, _MERGE, query))
+        scaled = Deployment.parse(await self._write("PATCH", path, patch, _MERGE, query))
         if scaled.replicas != replicas:
             raise ApiError(
                 f"PATCH {path}", f"a webhook changed replicas from {replicas} to {scaled.replicas}"
             )
         return scaled
 
-    async def set_deletion_cost(self, pool: Pool, pod: str, cost: str | None) -> None:
-        patch = {"metadata": {"annotations": {DELETION_COST: cost}}}
-        await self._request("PATCH", f"/api/v1/namespaces/{pool.id.namespace}/pods/{pod}", patch, _MERGE)
+    async def apply_budget(self, pool: Pool) -> None:
+        budgets = f"/apis/policy/v1/namespaces/{pool.id.namespace}/poddisruptionbudgets"
+        path = f"{budgets}/{manifests.budget_name(pool)}"
+        await self._write("PATCH", path, manifests.disruption_budget(pool), _APPLY, _AS_OWNER)
+
+    async def patch_pod(self, pool: Pool, pod: str, metadata: Json) -> Pod:
+        path = f"/api/v1/namespaces/{pool.id.namespace}/pods/{pod}"
+        return Pod.parse(await self._write("PATCH", path, {"metadata": metadata}, _MERGE), datetime.now(UTC))
+
+    async def node(self, name: str) -> Node:
+        return Node.parse(await self._find(f"/api/v1/nodes/{name}") or {})
+
+    async def lease(self, path: str) -> Json:
+        return await self._request("GET", path)
+
+    async def update_lease(self, path: str, read: Json, spec: Json) -> None:
+        """It fails if anyone has changed the Lease since it was read."""
+        patch = {"metadata": {"resourceVersion": read["metadata"]["resourceVersion"]}, "spec": spec}
+        await self._request("PATCH", path, patch, _MERGE, {"fieldManager": COMPONENT})
 
     async def write_status(self, pool: Pool, status: Json) -> None:
-        await self._request("PATCH", f"{_pool_path(pool.id)}/status", {"status": status}, _MERGE)
+        await self._write("PATCH", f"{_pool_path(pool.id)}/status", {"status": status}, _MERGE)
 
     async def post(self, pool: Pool, event: Event) -> None:
         now = datetime.now(UTC)
@@ -145,7 +173,7 @@ class Cluster:
             "lastTimestamp": timestamp(now),
         }
         try:
-            await self._request("POST", f"/api/v1/namespaces/{pool.id.namespace}/events", body)
+            await self._write("POST", f"/api/v1/namespaces/{pool.id.namespace}/events", body)
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
@@ -157,6 +185,17 @@ class Cluster:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
+
+    async def _write(
+        self,
+        method: str,
+        path: str,
+        body: Json,
+        content_type: str = "application/json",
+        query: Mapping[str, str] | None = None,
+    ) -> Json:
+        self.require_lead()
+        return await self._request(method, path, body, content_type, query)
 
     async def _request(
         self,
@@ -188,10 +227,6 @@ class Cluster:
         except ValueError:
             raise ApiError(f"{method} {path}", "the answer is not JSON", response.status) from None
         return answer
-
-
-def timestamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _complaint(data: bytes) -> str:

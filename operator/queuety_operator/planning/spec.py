@@ -39,8 +39,8 @@ class DatabaseSpec(Shape, frozen=True):
 
 class ScalingSpec(Shape, frozen=True):
     interval_seconds: float
-    idle_grace_seconds: float
     target_latency_seconds: float
+    idle_grace_seconds: float | None = None
 
 
 class PoolSpec(Shape, frozen=True):
@@ -52,6 +52,7 @@ class PoolSpec(Shape, frozen=True):
     scaling: ScalingSpec
     drain_seconds: int
     suspend: bool
+    protect_jobs: bool = False
     concurrency: int | None = None
     stale_timeout_seconds: int | None = None
     target_ref: Reference | None = None

@@ -1,13 +1,16 @@
-"""Builds the Deployment of a pool. Pure: the same pool always gives the same manifest."""
+"""The objects of a pool, and the marks on its pods. The same pool always gives the same manifests."""
 
 import hashlib
 import json
 from typing import Any
 
-from queuety_operator.spec import API_VERSION, GROUP, KIND, Json, Pool, SecretKey
+from queuety_operator.planning.spec import API_VERSION, GROUP, KIND, Json, Pool, SecretKey
 
 POOL_LABEL = f"{GROUP}/pool"
 CREDENTIALS_ANNOTATION = f"{GROUP}/credentials"
+PROTECTED_LABEL = f"{GROUP}/protected"
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+TEMPLATE_VARIABLE = "QUEUETY_POD_TEMPLATE"
 CONTAINER = "worker"
 METRICS_PORT = 9464
 # Fixed, so that an image whose USER is root or a name meets runAsNonRoot.
@@ -19,42 +22,77 @@ CA_FILE = "ca.crt"
 # After the drain, the supervisor still has to stop its jobs and hand them back.
 HAND_BACK_SECONDS = 15
 
+_AUTOSCALERS_MARKS = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+_LOCAL_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+# More than any pool has, so that the budget allows no eviction, whatever else its Deployment does.
+_ALL_PODS = 1_000_000
 
-def deployment(pool: Pool, *, replicas: int, credentials: str, user_id: int | None = USER_ID) -> Json:
+
+def deployment(
+    pool: Pool,
+    *,
+    replicas: int,
+    credentials: str,
+    user_id: int | None = USER_ID,
+    protects: bool = False,
+    max_unavailable: int = 0,
+) -> Json:
     """`credentials` is a digest of the pods' Secrets: a new one rolls the pods."""
-    identity = {"name": CONTAINER, "env": [_value("QUEUETY_POD_TEMPLATE", template_key(pool))]}
-    template = overlay(
-        _pod_template(pool, user_id),
-        {
-            "metadata": {"annotations": {CREDENTIALS_ANNOTATION: credentials}},
-            "spec": {"containers": [identity]},
-        },
-    )
-    owner = {
-        "apiVersion": API_VERSION,
-        "kind": KIND,
-        "name": pool.id.name,
-        "uid": pool.uid,
-        "controller": True,
+    template = _pod_template(pool, user_id)
+    env, annotations = [_value(TEMPLATE_VARIABLE, template_key(pool))], {CREDENTIALS_ANNOTATION: credentials}
+    if protects:
+        env.append(_value("QUEUETY_PROTECT_JOBS", "true"))
+        # Or the cluster autoscaler would keep the node of an idle pod, for the sake of its /tmp.
+        annotations[_LOCAL_VOLUMES] = template["metadata"].get("annotations", {}).get(_LOCAL_VOLUMES, "tmp")
+    ours = {
+        "metadata": {"annotations": annotations},
+        "spec": {"containers": [{"name": CONTAINER, "env": env}]},
     }
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": {
-            "name": pool.id.name,
-            "namespace": pool.id.namespace,
-            "labels": _labels(pool),
-            "ownerReferences": [owner],
-        },
+        "metadata": _metadata(pool),
         "spec": {
             "replicas": replicas,
             "revisionHistoryLimit": 2,
             "selector": {"matchLabels": {POOL_LABEL: pool.id.name}},
             # No old pod goes before a new one is Ready, so a broken release replaces nothing.
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
-            "template": template,
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxUnavailable": max_unavailable, "maxSurge": "25%"},
+            },
+            "template": overlay(template, ours),
         },
     }
+
+
+def disruption_budget(pool: Pool) -> Json:
+    selector = {"matchLabels": {POOL_LABEL: pool.id.name, PROTECTED_LABEL: "true"}}
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": _metadata(pool) | {"name": budget_name(pool)},
+        "spec": {"minAvailable": _ALL_PODS, "selector": selector},
+    }
+
+
+def budget_name(pool: Pool) -> str:
+    return f"{pool.id.name}-queuety-jobs"
+
+
+def protection(pool: Pool, *, on: bool) -> Json:
+    """A patch of a pod's metadata. A mark that the pool's own template sets comes back as that has it."""
+    own = _pod_template(pool, USER_ID)["metadata"].get("annotations", {})
+    marks = {name: value if on else own.get(name) for name, value in _AUTOSCALERS_MARKS.items()}
+    return {"labels": {PROTECTED_LABEL: "true" if on else None}, "annotations": marks}
+
+
+def deletion_cost(cost: str | None) -> Json:
+    """A patch of a pod's metadata."""
+    return {"annotations": {DELETION_COST: cost}}
 
 
 def template_key(pool: Pool) -> str:
@@ -85,6 +123,22 @@ def _is_named_list(value: Any) -> bool:
 def _by_name(items: list[Json]) -> dict[tuple[str, str], Json]:
     # One volume may be mounted twice, so a mount is told apart by its path as well.
     return {(item["name"], str(item.get("mountPath"))): item for item in items}
+
+
+def _metadata(pool: Pool) -> Json:
+    owner = {
+        "apiVersion": API_VERSION,
+        "kind": KIND,
+        "name": pool.id.name,
+        "uid": pool.uid,
+        "controller": True,
+    }
+    return {
+        "name": pool.id.name,
+        "namespace": pool.id.namespace,
+        "labels": _labels(pool),
+        "ownerReferences": [owner],
+    }
 
 
 def _labels(pool: Pool) -> dict[str, str]:

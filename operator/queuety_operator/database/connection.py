@@ -9,9 +9,9 @@ from queuety.errors import QueuetyError
 from queuety.storage.connection import Timeouts
 from queuety.storage.database import Database
 from queuety.storage.session import Session
-from queuety_operator.addresses import locate
-from queuety_operator.credentials import Login
-from queuety_operator.readings import Fault
+from queuety_operator.database.addresses import locate
+from queuety_operator.database.credentials import Login
+from queuety_operator.planning.observation import Fault
 
 T = TypeVar("T")
 
@@ -33,7 +33,8 @@ class Place(NamedTuple):
 
 
 class PoolDatabase:
-    def __init__(self, namespace: str) -> None:
+    def __init__(self, namespace: str, require_lead: Callable[[], None]) -> None:
+        self._require_lead = require_lead
         self._namespace = namespace
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="database")
         self._open: tuple[Target, Database] | None = None
@@ -55,13 +56,17 @@ class PoolDatabase:
     def _run(self, target: Target, work: Callable[[Session], T]) -> T | Fault:
         try:
             database = self._connect(target)
-            done = database.run(work)
+            done = database.run(lambda db: self._if_leading(db, work))
         except QueuetyError as error:
             self._disconnect()  # after a failover the name may lead elsewhere
             return Fault.of(error)
         address = database.address
         self.place = Place(address.via, address.port, address.database, database.prefix)
         return done
+
+    def _if_leading(self, db: Session, work: Callable[[Session], T]) -> T:
+        self._require_lead()
+        return work(db)
 
     def _connect(self, target: Target) -> Database:
         if self._open is None or self._open[0] != target:

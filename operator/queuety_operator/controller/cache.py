@@ -4,23 +4,28 @@ Watches only say that something changed. Everything is also read on a timer, so 
 silent, or missed a deletion, delays the operator and never misleads it.
 """
 
+import asyncio
 import math
 import random
 import time
+from collections.abc import Collection
+from dataclasses import asdict
 from http import HTTPStatus
 
 from queuety.errors import SettingsError
-from queuety_operator import credentials, manifests
-from queuety_operator.cluster import ApiError, Cluster
-from queuety_operator.credentials import Credentials
-from queuety_operator.objects import Deployment
-from queuety_operator.readings import Fault
-from queuety_operator.spec import Json, Pool
-from queuety_operator.status import Problem
+from queuety_operator.database import credentials
+from queuety_operator.database.credentials import Credentials
+from queuety_operator.kube.cluster import ApiError, Cluster
+from queuety_operator.planning import manifests
+from queuety_operator.planning.objects import Deployment, Node
+from queuety_operator.planning.observation import Fault, Problem
+from queuety_operator.planning.plan import Rollout
+from queuety_operator.planning.spec import Pool
 
 RESYNC_SECONDS = 30.0
 SECRET_RETRY_SECONDS = 3.0
 UNWATCHED_SECONDS = 3.0
+NODE_SECONDS = 2.0
 # Server-side apply answers 500 to a field that the schema does not have.
 _REJECTED = (
     HTTPStatus.BAD_REQUEST,
@@ -69,6 +74,23 @@ class Logins:
         return self._known
 
 
+class Nodes:
+    """For all pools. Only the nodes of protected pools' pods are read, so no right to list them is needed."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._known: dict[str, tuple[float, Node]] = {}
+
+    async def get(self, names: Collection[str]) -> dict[str, Node]:
+        now = time.monotonic()
+        self._known = {name: kept for name, kept in self._known.items() if now - kept[0] < NODE_SECONDS}
+        found = {name: self._known[name][1] for name in names if name in self._known}
+        stale = [name for name in names if name not in found]
+        read = dict(zip(stale, await asyncio.gather(*map(self._cluster.node, stale)), strict=True))
+        self._known |= {name: (now, node) for name, node in read.items()}
+        return found | read
+
+
 class Workload:
     """The pool's Deployment as last seen, and the writes to it."""
 
@@ -78,7 +100,8 @@ class Workload:
         self._stale = True
         self._poll = Timer(UNWATCHED_SECONDS)
         self._autoscaler: str | None = None
-        self._applied: tuple[int, str, int | None] | None = None
+        self._applied: tuple[int, Rollout, int | None] | None = None
+        self._has_budget = False
         self.deployment: Deployment | None = None
         self.rejection: Problem | None = None
 
@@ -96,6 +119,8 @@ class Workload:
         # A second autoscaler shows itself by changing the Deployment.
         if afresh or _generation(before) != _generation(self.deployment):
             self._autoscaler = await self._cluster.autoscaler(pool)
+        if afresh:
+            self._has_budget = False
         if afresh and self.rejection:
             self._applied = None
 
@@ -115,15 +140,21 @@ class Workload:
         message = f"The HorizontalPodAutoscaler {self._autoscaler} also scales this Deployment; delete it."
         return Problem("Conflict", message)
 
-    async def apply(self, pool: Pool, *, digest: str, replicas_if_new: int) -> None:
-        """Writes only if the pool, its credentials or the Deployment changed since the last write."""
-        before = self.deployment
-        if self._applied == (pool.generation, digest, _generation(before)):
-            return
+    async def apply_budget(self, pool: Pool) -> None:
+        if not self._has_budget:
+            await self._cluster.apply_budget(pool)
+            self._has_budget = True
+
+    async def apply(self, pool: Pool, rollout: Rollout, *, replicas_if_new: int) -> bool:
+        """Writes only if the pool, the rollout or the Deployment changed since the last write.
+
+        Returns whether it has taken back what somebody else had changed.
+        """
+        before, applied = self.deployment, self._applied
+        if applied == (pool.generation, rollout, _generation(before)):
+            return False
         replicas = before.replicas if before else replicas_if_new
-        manifest: Json = manifests.deployment(
-            pool, replicas=replicas, credentials=digest, user_id=self._user_id
-        )
+        manifest = manifests.deployment(pool, replicas=replicas, user_id=self._user_id, **asdict(rollout))
         try:
             self.deployment = await self._cluster.apply(pool, manifest, before)
             self.rejection = None
@@ -131,7 +162,12 @@ class Workload:
             if error.status not in _REJECTED:
                 raise
             self.rejection = Problem("DeploymentRejected", str(error))
-        self._applied = (pool.generation, digest, _generation(self.deployment))
+        self._applied = (pool.generation, rollout, _generation(self.deployment))
+        return (
+            applied is not None
+            and applied[:2] == self._applied[:2]
+            and _generation(before) != self._applied[2]
+        )
 
     async def scale(self, pool: Pool, deployment: Deployment, replicas: int) -> None:
         self.deployment = await self._cluster.scale(pool, deployment, replicas)

@@ -1,13 +1,28 @@
 """The few facts about Kubernetes objects that the operator decides by."""
 
 import base64
+import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from queuety_operator.manifests import CREDENTIALS_ANNOTATION
-from queuety_operator.spec import Json
+from queuety_operator.planning.manifests import (
+    CREDENTIALS_ANNOTATION,
+    DELETION_COST,
+    PROTECTED_LABEL,
+    TEMPLATE_VARIABLE,
+)
+from queuety_operator.planning.spec import Json
 
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+CHEAPEST = "-1000000"  # as a pod's deletion cost
+
+_CORDON = "node.kubernetes.io/unschedulable"
+_REMOVAL_TAINTS = (
+    "ToBeDeletedByClusterAutoscaler",
+    *("karpenter.sh/disrupted", "karpenter.sh/disruption"),
+    "cloud.google.com/impending-node-termination",
+)
+# As `queuety work` says it. The rest of a container's message is its log, and may hold anything.
+_IMPORT_ERROR = re.compile(r"^error: (cannot import the app .{1,400}?)(?:\\n|$)", re.MULTILINE)
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 # Past these a pod is taken to be stuck, and no longer holds up a scale-in.
 _POD_START = timedelta(minutes=2)
@@ -34,6 +49,8 @@ class Deployment:
     updated: int  # of the current template
     observed: bool  # whether those three counts are about this generation
     failure: str | None  # why pods cannot be created
+    template: str | None = None  # the key of its pod template
+    max_unavailable: int = 0
 
     @classmethod
     def parse(cls, body: Json) -> "Deployment":
@@ -48,6 +65,7 @@ class Deployment:
             for condition in status.get("conditions", ())
             if condition["type"] == "ReplicaFailure" and condition["status"] == "True"
         )
+        unavailable = spec.get("strategy", {}).get("rollingUpdate", {}).get("maxUnavailable")
         return cls(
             name=metadata["name"],
             version=metadata["resourceVersion"],
@@ -60,11 +78,17 @@ class Deployment:
             updated=status.get("updatedReplicas", 0),
             observed=status.get("observedGeneration", 0) >= metadata["generation"],
             failure=next(failures, None),
+            template=_template_key(spec["template"]),
+            max_unavailable=unavailable if isinstance(unavailable, int) else 0,
         )
 
     @property
     def rolling_out(self) -> bool:
         return self.updated < self.pods
+
+    @property
+    def lacks_quota(self) -> bool:
+        return "exceeded quota" in (self.failure or "")
 
     @property
     def settled(self) -> bool:
@@ -79,6 +103,16 @@ class Pod:
     terminating: bool = False
     deletion_cost: str | None = None
     trouble: str | None = None  # why it does not start, as Kubernetes' one word for it
+    error: str | None = None  # what its app raised at import
+    ended: bool = False  # none of its processes runs, or ever will
+    created: str = ""
+    start_seconds: int | None = None  # from its creation until it was last Ready
+    revision: str | None = None  # that of its ReplicaSet
+    template: str | None = None
+    credentials: str | None = None
+    protected: bool = False
+    node: str | None = None
+    tolerated: frozenset[str | None] = frozenset()  # the keys of taints; None for all
 
     @classmethod
     def parse(cls, body: Json, now: datetime) -> "Pod":
@@ -86,15 +120,72 @@ class Pod:
         conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
         ready = conditions.get("Ready", {}).get("status") == "True"
         trouble = None if ready else _trouble(status, conditions)
+        ended = status.get("phase") in ("Failed", "Succeeded")
+        labels, annotations, spec = (
+            metadata.get("labels", {}),
+            metadata.get("annotations", {}),
+            body.get("spec", {}),
+        )
         return cls(
             name=metadata["name"],
             ready=ready,
             starting=not ready and _is_starting(body, trouble, now),
-            # An evicted pod lingers as Failed, and is no replica either.
-            terminating="deletionTimestamp" in metadata or status.get("phase") in ("Failed", "Succeeded"),
-            deletion_cost=metadata.get("annotations", {}).get(DELETION_COST),
+            terminating="deletionTimestamp" in metadata or ended,  # an evicted pod lingers, and is no replica
+            deletion_cost=annotations.get(DELETION_COST),
             trouble=trouble,
+            error=_import_error(status) if trouble else None,
+            ended=ended,
+            created=metadata["creationTimestamp"],
+            start_seconds=_start_seconds(metadata, status, conditions["Ready"]) if ready else None,
+            revision=labels.get("pod-template-hash"),
+            template=_template_key(body),
+            credentials=annotations.get(CREDENTIALS_ANNOTATION),
+            protected=PROTECTED_LABEL in labels,
+            node=spec.get("nodeName"),
+            tolerated=frozenset(
+                each.get("key") or None
+                for each in spec.get("tolerations", ())
+                if each.get("effect") in (None, "", "NoSchedule")
+            ),
         )
+
+    def tolerates(self, taint: str) -> bool:
+        return not self.tolerated.isdisjoint((taint, None))
+
+
+@dataclass(frozen=True)
+class Node:
+    removal_taints: frozenset[str] = frozenset()  # a cordon is one
+
+    @classmethod
+    def parse(cls, body: Json) -> "Node":
+        spec = body.get("spec", {})
+        taints = {taint["key"] for taint in spec.get("taints", ())}.intersection(_REMOVAL_TAINTS)
+        return cls(frozenset(taints | {_CORDON} if spec.get("unschedulable") else taints))
+
+
+def _template_key(pod: Json) -> str | None:
+    variables = (
+        each for container in pod.get("spec", {}).get("containers", ()) for each in container.get("env", ())
+    )
+    return next((each.get("value") for each in variables if each["name"] == TEMPLATE_VARIABLE), None)
+
+
+def _start_seconds(metadata: Json, status: Json, ready: Json) -> int | None:
+    if any(container.get("restartCount") for container in status.get("containerStatuses", ())):
+        return None
+    created, became_ready = map(
+        datetime.fromisoformat, (metadata["creationTimestamp"], ready["lastTransitionTime"])
+    )
+    return int((became_ready - created).total_seconds())
+
+
+def _import_error(status: Json) -> str | None:
+    for container in status.get("containerStatuses", ()):
+        for state in (container.get("state", {}), container.get("lastState", {})):
+            if found := _IMPORT_ERROR.search(state.get("terminated", {}).get("message", "")):
+                return found[1]
+    return None
 
 
 def _is_starting(body: Json, trouble: str | None, now: datetime) -> bool:
@@ -107,7 +198,6 @@ def _is_starting(body: Json, trouble: str | None, now: datetime) -> bool:
 
 
 def _trouble(status: Json, conditions: dict[str, Json]) -> str | None:
-    """Never a container's message: that is its log, and may hold anything."""
     if conditions.get("PodScheduled", {}).get("reason") == "Unschedulable":
         return "Unschedulable"
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
@@ -124,8 +214,9 @@ def _trouble(status: Json, conditions: dict[str, Json]) -> str | None:
 class Secret:
     uid: str
     data: dict[str, bytes] = field(repr=False)
+    version: str = ""
 
     @classmethod
     def parse(cls, body: Json) -> "Secret":
         data = {key: base64.b64decode(value) for key, value in body.get("data", {}).items()}
-        return cls(body["metadata"]["uid"], data)
+        return cls(body["metadata"]["uid"], data, body["metadata"]["resourceVersion"])

@@ -1,4 +1,4 @@
-"""How many pods a pool should have, and why. Pure: time and memory come in as arguments."""
+"""How many pods a pool should have, and why."""
 
 import math
 from collections import Counter
@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from queuety import wording
 from queuety.models import fold
-from queuety.policy.scaling import Demand, Load, Peaks, demand, without_running, workers_wanted
+from queuety.policy.scaling import Demand, Load, Peaks, demand, demand_ahead, without_running, workers_wanted
 from queuety.storage.workers import Worker
-from queuety_operator.readings import Cause, Fault, Reading
-from queuety_operator.spec import Pool, PoolSpec
+from queuety_operator.planning import patience, sharing
+from queuety_operator.planning.observation import Cause, Fault, Offer, Reading
+from queuety_operator.planning.spec import Pool, PoolSpec
 
 FIRST_LOOK_PAUSE = 300.0
 LONGEST_LOOK_PAUSE = 6 * 3600.0
@@ -43,6 +44,7 @@ class Size:
     demand: Demand | None = None  # None while the database cannot be read
     peaks: Peaks | None = None  # None when there is no unbroken record of demand
     lookout: Lookout = field(default_factory=Lookout)
+    needed: int = 0  # the pods for the present demand, before any bound
 
 
 def hold(pool: Pool, fault: Fault, replicas: int | None) -> Size:
@@ -55,13 +57,25 @@ def hold(pool: Pool, fault: Fault, replicas: int | None) -> Size:
     return Size(replicas, "The database cannot be read, so the size stays as it is.")
 
 
-def size(pool: Pool, reading: Reading, last: Size | None, *, replicas: int, ready: int, now: float) -> Size:
-    spec = pool.spec
+def size(
+    pool: Pool,
+    reading: Reading,
+    last: Size | None,
+    *,
+    replicas: int,
+    ready: int,
+    now: float,
+    start_seconds: float | None = None,
+    offer: Offer | None = None,
+    peers: Sequence[Offer] = (),
+) -> Size:
+    spec, target = pool.spec, pool.spec.scaling.target_latency_seconds
     # A terminating pod is no replica, so its jobs are no demand for one.
     staying = [worker for worker in reading.workers if not worker.load.draining]
     claiming = [worker for worker in staying if not worker.retiring]
     own = {worker.identity.name for worker in staying} if pool.owns_pods else None
-    need = demand(reading.backlog, reading.catalog, spec.scaling.target_latency_seconds, own=own)
+    need = demand(reading.backlog, reading.catalog, target, own=own)
+    need = sharing.own_part(need, offer, peers)
     if spec.suspend:
         return Size(0, "The pool is suspended.", need, Peaks())
 
@@ -69,7 +83,7 @@ def size(pool: Pool, reading: Reading, last: Size | None, *, replicas: int, read
     kept = max(replicas - len({worker.identity.pod for worker in staying if worker.retiring}), 0)
     peaks = last.peaks if last and last.peaks else Peaks().after(now, kept, 0)
     loads = [*(worker.load for worker in claiming), *reading.foreign_loads]
-    concurrency = reading.concurrency or spec.concurrency or 1
+    concurrency = reading.concurrency_of(pool)
     workers = workers_wanted(
         without_running(need, _beyond_their_slots(staying, reading)),
         loads,
@@ -82,15 +96,28 @@ def size(pool: Pool, reading: Reading, last: Size | None, *, replicas: int, read
     looking = not reading.published or lookout.due <= now
 
     needed = math.ceil(workers / spec.workers_per_pod)
-    wanted = min(max(needed, int(looking)), spec.max_replicas)
-    peaks = peaks.after(now, wanted, spec.scaling.idle_grace_seconds)
+    soon = sharing.own_part(demand_ahead(reading.backlog, reading.catalog, target), offer, peers)
+    ahead = math.ceil(soon.slots / concurrency / spec.workers_per_pod)
+    wanted = min(max(needed, ahead, int(looking)), spec.max_replicas)
+    peaks = peaks.after(now, wanted, patience.idle_grace(spec.scaling, start_seconds))
     pods = max(min(peaks.highest, spec.max_replicas), spec.min_replicas)
     if looking and not needed and pods == 1:
         reason = "One pod runs to report which jobs its image knows."
+    elif ahead > needed:
+        work = f"Pods start ahead of {wording.count(soon.runnable, 'delayed job')}"
+        reason = f"{work}{_bound(spec, ahead, pods)}."
     else:
         capacity = _capacity(spec, need, workers, concurrency, loads)
         reason = f"{_work(need, capacity, reading)}{_bound(spec, needed, pods)}."
-    return Size(pods, reason, need, peaks, lookout)
+    return Size(pods, reason, need, peaks, lookout, needed)
+
+
+def free_slots(pool: Pool, reading: Reading, need: Demand) -> int:
+    """Those that it would have at its maximum size."""
+    spec, held = pool.spec, sum(worker.load.held_slots for worker in reading.workers)
+    return max(
+        spec.max_replicas * spec.workers_per_pod * reading.concurrency_of(pool) - need.running - held, 0
+    )
 
 
 def _beyond_their_slots(pods: Sequence[Worker], reading: Reading) -> int:
@@ -128,9 +155,11 @@ def _capacity(spec: PoolSpec, need: Demand, workers: int, concurrency: int, load
 def _work(need: Demand, capacity: str, reading: Reading) -> str:
     if need.running or need.runnable:
         ready = f"{need.runnable}{'+' if need.capped and need.runnable else ''}"
-        text = f"{need.running} running and {ready} ready jobs need {capacity}"
+        text = (
+            f"{need.running} running and {ready} ready jobs need {capacity}{' of this pool' * need.is_shared}"
+        )
     elif need.schedule_due:
-        text = "A schedule is due"
+        text = "A schedule is due, or soon will be"
     elif reading.backlog.chores_due:
         text = "Jobs wait for a worker to recover or release them"
     else:

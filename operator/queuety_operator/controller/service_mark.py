@@ -7,10 +7,10 @@ from queuety.errors import SchemaError
 from queuety.storage import workers
 from queuety.storage.server_errors import Denied
 from queuety.storage.session import Session
-from queuety_operator.cache import Timer
-from queuety_operator.manifests import template_key
-from queuety_operator.spec import Pool, PoolName
-from queuety_operator.status import Report
+from queuety_operator.controller.cache import Timer
+from queuety_operator.planning.manifests import template_key
+from queuety_operator.planning.spec import Pool, PoolName
+from queuety_operator.planning.status import Report
 
 log = logging.getLogger("queuety.operator")
 

@@ -1,17 +1,17 @@
-"""The next step towards a size, such that Kubernetes signals no pod that has a job. Pure.
+"""The next step towards a size, such that Kubernetes signals no pod that has a job.
 
 A ReplicaSet that shrinks deletes pods that are not Ready first, and then the cheapest. So a pod is
 retired in the database, confirms that it is idle, and only then is made cheap and counted out.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from queuety import wording
 from queuety.models import fold
 from queuety.storage.workers import is_on_host
-from queuety_operator.objects import Deployment, Pod
-from queuety_operator.readings import Reading
+from queuety_operator.planning.objects import Deployment, Pod
+from queuety_operator.planning.observation import Reading
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Step:
     retiring: frozenset[str] = frozenset()  # pods; every other one works
     leaving: frozenset[str] = frozenset()  # those of them that the lower `replicas` is to remove
     waiting: str | None = None  # what the rest of a scale-in waits for
+    displaced: int = 0  # of the replicas, so many are on nodes that are to go
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,32 @@ class _Candidate:
         return self.pod.ready, self.full, self.jobs, not self.retiring, self.pod.name
 
 
-def step(desired: int, deployment: Deployment, pods: Sequence[Pod], reading: Reading) -> Step:
-    replicas = deployment.replicas
+def least_busy(pods: Sequence[Pod], reading: Reading) -> tuple[str, bool]:
+    """The pod to retire first, and whether it can be removed already."""
+    first = min((_Candidate.of(pod, reading) for pod in pods), key=lambda candidate: candidate.rank)
+    return first.pod.name, first.removable
+
+
+def step(
+    desired: int,
+    deployment: Deployment,
+    pods: Sequence[Pod],
+    reading: Reading,
+    displaced: frozenset[str] = frozenset(),
+) -> Step:
+    """The `displaced` pods are retired at once. Each stays until it is idle, and its successor is Ready."""
     live = sorted((_Candidate.of(pod, reading) for pod in pods if not pod.terminating), key=lambda c: c.rank)
+    others = [candidate for candidate in live if candidate.pod.name not in displaced]
+    replaced = len(others) >= desired and all(candidate.pod.ready for candidate in others)
+    going = [c for c in live if c.pod.name in displaced and c.removable and replaced]
+    staying = [c for c in live if c.pod.name in displaced and c not in going]
+    made = _step(desired + len(staying), deployment, [*going, *others, *staying])
+    return replace(made, retiring=made.retiring | _names([*going, *staying]), displaced=len(staying))
+
+
+def _step(desired: int, deployment: Deployment, live: Sequence[_Candidate]) -> Step:
+    """`live` has the pods in the order in which they should go."""
+    replicas = deployment.replicas
     if len(live) > replicas and not deployment.rolling_out:
         # The last removal is under way: a pod that went back to work now would be signalled.
         marked = _names([candidate for candidate in live if candidate.retiring])
@@ -68,7 +92,8 @@ def step(desired: int, deployment: Deployment, pods: Sequence[Pod], reading: Rea
 
     surplus = max(len(live) - desired, 0)
     unready = [candidate for candidate in live if not candidate.pod.ready]
-    chosen = live[: max(surplus, len(unready))] if surplus else []
+    in_order = [*unready, *(candidate for candidate in live if candidate.pod.ready)]
+    chosen = in_order[: max(surplus, len(unready))] if surplus else []
     # Kubernetes takes these before the cheapest, so all of them have to be idle.
     taken_first = live if deployment.rolling_out else unready
     if surplus and not (deployment.observed and all(candidate.removable for candidate in taken_first)):

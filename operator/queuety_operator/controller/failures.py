@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from http import HTTPStatus
 
-from queuety_operator.cluster import ApiError
-from queuety_operator.spec import PoolName
-from queuety_operator.status import Problem
+from queuety_operator.kube.cluster import ApiError
+from queuety_operator.planning.observation import Problem
+from queuety_operator.planning.spec import PoolName
 
 log = logging.getLogger("queuety.operator")
 

@@ -1,62 +1,18 @@
 """What the operator learns from a pool's database, and the queries' order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from enum import StrEnum
 
 from queuety.checks import MAX_SECONDS
-from queuety.errors import DatabaseUnavailable, QueuetyError, SchemaError, SettingsError
 from queuety.models import Catalog, fold
-from queuety.policy.scaling import Backlog, Load
+from queuety.policy.scaling import Load
 from queuety.settings import Settings
 from queuety.storage import backlog, queue_counts, workers
 from queuety.storage.session import Session
 from queuety.storage.workers import Worker
-from queuety_operator.manifests import template_key
-from queuety_operator.spec import Pool, PoolSpec
-
-
-@dataclass(frozen=True)
-class Reading:
-    backlog: Backlog
-    workers: tuple[Worker, ...] = ()  # the pool's own, while their leases last
-    catalog: Catalog | None = None  # None with targetRef, where every handler counts as known
-    published: bool = True  # whether the catalog is that of the current pod template
-    concurrency: int | None = None  # as the pool's workers report it
-    foreign_loads: tuple[Load, ...] = ()  # with targetRef: of the workers on its queues that no pool owns
-
-
-@dataclass(frozen=True)
-class Census:
-    """Figures for metrics alone, and so taken less often."""
-
-    buried: int
-    unserved: Mapping[str, int] = field(default_factory=dict)
-
-
-class Cause(StrEnum):
-    SETTINGS = "BadSettings"
-    UNREACHABLE = "Unreachable"
-    REFUSED = "Refused"
-    TABLES = "TablesMissing"
-
-
-@dataclass(frozen=True)
-class Fault:
-    cause: Cause
-    message: str
-
-    @classmethod
-    def of(cls, error: QueuetyError) -> "Fault":
-        match error:
-            case SettingsError():
-                return cls(Cause.SETTINGS, str(error))
-            case SchemaError():
-                return cls(Cause.TABLES, str(error))
-            case DatabaseUnavailable():
-                return cls(Cause.UNREACHABLE, str(error))
-        return cls(Cause.REFUSED, str(error))
+from queuety_operator.planning.manifests import template_key
+from queuety_operator.planning.observation import Census, Reading
+from queuety_operator.planning.spec import Pool, PoolSpec
 
 
 class Reader:
@@ -72,10 +28,10 @@ class Reader:
         )
         self._concurrency: int | None = None  # kept for the time at zero pods
 
-    def read(self, db: Session) -> Reading:
+    def read(self, db: Session, lead: float = 0) -> Reading:
         # Workers first: one that had retired by then cannot hold a job that the second query misses.
         living = workers.living(db)
-        jobs = self._backlog.read(db)
+        jobs = self._backlog.read(db, lead)
         if not self.pool.owns_pods:
             return Reading(jobs, foreign_loads=self._foreign_loads(living))
         own = tuple(worker for worker in living if worker.identity.pool == str(self.pool.id))

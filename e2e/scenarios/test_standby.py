@@ -1,0 +1,40 @@
+"""Two operators, of which one acts. With a drain of one second, any signal to a job would show."""
+
+import pytest
+
+from e2e.harness.release import Release
+from e2e.harness.waiting import throughout, until
+from e2e.scenarios.test_scale_in import two_busy_pods_one_retiring
+
+
+@pytest.mark.long
+def test_the_standby_finishes_the_scale_in_of_a_leader_that_is_killed_or_frozen(own_site):
+    namespace = own_site.namespace
+    operator = Release.for_own_namespace(namespace).install("replicaCount=2")
+    pool = own_site.pool("shop")
+    jobs, last = two_busy_pods_one_retiring(pool)
+
+    operator.process_of(killed := operator.leader()).kill()
+    namespace.kubectl("delete", "pod", killed, "--wait=false")
+    pool.database.release(last)
+    pool.settle(1)
+    assert operator.leader() != killed
+    operator.wait()
+
+    (process := operator.process_of(frozen := operator.leader())).suspend()
+    try:
+        until(lambda: operator.leader() != frozen)
+        pool.change(maxReplicas=2)
+        jobs |= pool.hold(1)
+        pool.settle(2)
+        told = namespace.kubectl("logs", frozen)
+        generation = namespace.get("deployments", pool.name)["metadata"]["generation"]
+    finally:
+        process.resume()  # it still knows of a maximum of one pod
+    until(lambda: "has lost the lead" in namespace.kubectl("logs", frozen))
+    throughout(2, lambda: namespace.get("deployments", pool.name)["metadata"]["generation"] == generation)
+    assert len(namespace.kubectl("logs", frozen).removeprefix(told).splitlines()) == 1
+
+    pool.database.release(*jobs)
+    pool.drained()
+    pool.assert_undisturbed()

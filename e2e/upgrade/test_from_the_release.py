@@ -1,0 +1,35 @@
+"""From the released chart, operator and worker to today's, under load."""
+
+import os
+
+from e2e.harness.kube import Namespace
+from e2e.harness.processes import run
+from e2e.harness.release import Release
+from e2e.harness.waiting import until
+
+
+def test_upgrading_the_chart_interrupts_no_job_and_touches_no_pod(site):
+    operator = Release(Namespace.create(site.namespace.api, "queuety"))
+    operator.install("image.tag=released", chart=f"{os.environ['E2E_STATE']}/released/charts/queuety")
+    pool = site.pool("released").create(
+        image="queuety-operator:released", minReplicas=2, maxReplicas=3, drainSeconds=1
+    )
+    pool.settle(2).change(maxReplicas=2)
+    jobs = pool.hold(1)
+    pool.dispatch("work", 40, seconds=0.3)
+    pods, template = pool.pods(), pool.namespace.get("deployments", pool.name)["spec"]["template"]
+
+    operator.install("replicaCount=2")
+    until(lambda: pool.condition("Progressing")["reason"] == "Finished")
+    assert (pool.pods(), pool.namespace.get("deployments", pool.name)["spec"]["template"]) == (pods, template)
+    assert pool.database.sql("SELECT MAX(version) AS version FROM queuety_migrations") == [{"version": 1}]
+
+    pool.change(minReplicas=0)
+    pool.settle(1)
+    pool.database.release(*jobs)
+    pool.drained()
+    pool.assert_undisturbed()
+
+    pool.delete()
+    operator.uninstall()
+    run("kubectl", "delete", "crd", "queuetypools.queuety.io")

@@ -1,0 +1,121 @@
+"""All that one turn over a pool has seen: of its database, of the cluster, and of the pools beside it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from queuety.errors import DatabaseUnavailable, QueuetyError, SchemaError, SettingsError
+from queuety.models import Catalog
+from queuety.policy.scaling import Backlog, Load
+from queuety.storage.server_load import Connections
+from queuety.storage.workers import Worker
+from queuety_operator.planning.objects import Deployment, Node, Pod
+from queuety_operator.planning.spec import Pool
+
+
+@dataclass(frozen=True)
+class Reading:
+    backlog: Backlog
+    workers: tuple[Worker, ...] = ()  # the pool's own, while their leases last
+    catalog: Catalog | None = None  # None with targetRef, where every handler counts as known
+    published: bool = True  # whether the catalog is that of the current pod template
+    concurrency: int | None = None  # as the pool's workers report it
+    foreign_loads: tuple[Load, ...] = ()  # with targetRef: of the workers on its queues that no pool owns
+
+    def concurrency_of(self, pool: Pool) -> int:
+        return self.concurrency or pool.spec.concurrency or 1
+
+
+@dataclass(frozen=True)
+class Census:
+    """Figures for metrics alone, and so taken less often."""
+
+    buried: int
+    unserved: Mapping[str, int] = field(default_factory=dict)
+
+
+class Cause(StrEnum):
+    SETTINGS = "BadSettings"
+    UNREACHABLE = "Unreachable"
+    REFUSED = "Refused"
+    TABLES = "TablesMissing"
+
+
+@dataclass(frozen=True)
+class Fault:
+    cause: Cause
+    message: str
+
+    @classmethod
+    def of(cls, error: QueuetyError) -> "Fault":
+        match error:
+            case SettingsError():
+                return cls(Cause.SETTINGS, str(error))
+            case SchemaError():
+                return cls(Cause.TABLES, str(error))
+            case DatabaseUnavailable():
+                return cls(Cause.UNREACHABLE, str(error))
+        return cls(Cause.REFUSED, str(error))
+
+
+@dataclass(frozen=True)
+class Problem:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Event:
+    reason: str
+    message: str
+    warning: bool = False
+    once: bool = False  # for this generation of the pool, even across restarts
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What may be shown of the Secrets that hold a pool's logins."""
+
+    digest: str = field(repr=False)  # changes when the pods' login does
+    versions: Mapping[str, str] = field(default_factory=dict)  # by name
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a pool can take on, as the pools that share its tables see it."""
+
+    rank: tuple[str, str]  # the same order for all of them
+    queues: frozenset[str]  # folded
+    handlers: frozenset[str] | None  # folded; None for all
+    free_slots: int  # at its maximum size
+
+
+@dataclass(frozen=True)
+class Observation:
+    pool: Pool
+    now: float  # on the monotonic clock
+    found: Reading | Fault
+    deployment: Deployment | None = None
+    secrets: Secrets | None = None  # None if they cannot be read
+    foreign: Problem | None = None  # why the Deployment is not this pool's to write at all
+    contested: Problem | None = None  # who else scales it
+    rejection: Problem | None = None  # why the API server has refused it
+    peers: tuple[Offer, ...] = ()
+    reserved_connections: int = 0  # for the starting pods of other pools on its server
+    reads_nodes: bool = False
+    # These are dear to read, and so None unless a plan has asked for them.
+    pods: tuple[Pod, ...] | None = None
+    nodes: Mapping[str, Node] | None = None
+    connections: Connections | None = None
+
+    @property
+    def reading(self) -> Reading | None:
+        return self.found if isinstance(self.found, Reading) else None
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.found if isinstance(self.found, Fault) else None
+
+    @property
+    def protects(self) -> bool:
+        return self.pool.spec.protect_jobs and self.reads_nodes

@@ -1,0 +1,93 @@
+"""Whether a release or a rotation has finished, and making room for one that a quota holds up."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from queuety import wording
+from queuety_operator.planning import retirement
+from queuety_operator.planning.manifests import template_key
+from queuety_operator.planning.objects import CHEAPEST, Deployment, Pod
+from queuety_operator.planning.observation import Observation, Problem, Reading
+from queuety_operator.planning.retirement import Step
+
+_Version = tuple[str, str]  # of the pod template, and of the login
+
+
+@dataclass(frozen=True)
+class Release:
+    pending: Problem | None = None  # what it waits for
+    finished: _Version | None = None  # the last that all pods had
+    secret_versions: Mapping[str, str] = field(default_factory=dict)  # those that it has served since
+
+
+def is_finished(seen: Observation, last: Release) -> bool:
+    """Then no pod need be looked at. A pool that only wakes or grows is not in a release."""
+    deployment = seen.deployment
+    return deployment is not None and last.finished == _wanted(seen) and not deployment.rolling_out
+
+
+def progress(seen: Observation, last: Release) -> Release:
+    if seen.pool.owns_pods and not is_finished(seen, last) and (pending := _pending(seen)):
+        return replace(last, pending=pending, finished=None)
+    versions = seen.secrets.versions if seen.secrets and seen.reading else last.secret_versions
+    return Release(None, _wanted(seen), versions)
+
+
+def failing(pods: Sequence[Pod]) -> Problem | None:
+    for pod in sorted(
+        (pod for pod in pods if pod.trouble and not pod.terminating), key=lambda p: (not p.error, p.name)
+    ):
+        cause = f"{pod.trouble} ({pod.error})" if pod.error else pod.trouble
+        return Problem("PodsFailing", f"Pod {pod.name} does not start: {cause}.")
+    return None
+
+
+def make_room(step: Step, deployment: Deployment, pods: Sequence[Pod], reading: Reading) -> tuple[Step, int]:
+    """The step, and the Deployment's `maxUnavailable`.
+
+    An old pod is retired and made the cheapest, as in a scale-in. Then one pod fewer may be available.
+    """
+    allowed = deployment.max_unavailable
+    if not deployment.rolling_out or step.leaving or step.replicas < deployment.replicas:
+        return step, allowed * deployment.rolling_out
+    live = [pod for pod in pods if not pod.terminating]
+    cheap = frozenset(pod.name for pod in live if pod.deletion_cost == CHEAPEST)
+    if allowed and cheap and deployment.ready > deployment.replicas - allowed:  # it is about to go
+        return Step(deployment.replicas, step.retiring | cheap, cheap), allowed
+    # Further room is made only for a release that has been seen to work.
+    may = not allowed or (deployment.updated and deployment.ready == deployment.pods)
+    is_freeing = any(pod.terminating and not pod.ended for pod in pods)
+    if not (live and may and deployment.lacks_quota and deployment.observed) or is_freeing:
+        return step, allowed
+    oldest = min(live, key=lambda pod: pod.created)
+    name, is_idle = retirement.least_busy([pod for pod in live if pod.revision == oldest.revision], reading)
+    chosen = frozenset([name])
+    waiting = Step(deployment.replicas, step.retiring | chosen, chosen if is_idle else frozenset())
+    return waiting, deployment.replicas - deployment.ready + 1 if is_idle and name in cheap else allowed
+
+
+def _wanted(seen: Observation) -> _Version:
+    in_use = (seen.deployment and seen.deployment.credentials) or ""
+    return template_key(seen.pool), seen.secrets.digest if seen.secrets else in_use
+
+
+def _pending(seen: Observation) -> Problem | None:
+    deployment, reading, pods, wanted = seen.deployment, seen.reading, seen.pods or (), _wanted(seen)
+    if problem := seen.foreign or seen.rejection or failing(pods):
+        return problem
+    if deployment and deployment.failure:
+        return Problem("PodsRefused", deployment.failure)
+    if deployment and seen.fault and (deployment.credentials != wanted[1] or not pods):
+        return Problem(seen.fault.cause, seen.fault.message)
+    if not (deployment and deployment.observed and (deployment.template, deployment.credentials) == wanted):
+        return Problem("RollingOut", "The Deployment is being updated.")
+    if deployment.rolling_out:
+        return Problem(
+            "RollingOut", f"{deployment.updated} of {deployment.replicas} pods are of this release."
+        )
+    if old := [pod for pod in pods if (pod.template, pod.credentials) != wanted and not pod.ended]:
+        return Problem("OldPodsDraining", f"Jobs may still run in {wording.count(len(old), 'old pod')}.")
+    has_worked = deployment.ready or (not deployment.replicas and reading and reading.published)
+    return (
+        None if has_worked or seen.pool.spec.suspend else Problem("RollingOut", "No pod of it is Ready yet.")
+    )

@@ -1,0 +1,239 @@
+"""Turns what one pass saw and decided into the pool's status and Events."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from queuety import wording
+from queuety.policy.scaling import Demand
+from queuety_operator.planning import releases
+from queuety_operator.planning.objects import Deployment, Pod
+from queuety_operator.planning.observation import Cause, Event, Fault, Observation, Problem, Reading
+from queuety_operator.planning.patience import StartTimes
+from queuety_operator.planning.plan import Plan
+from queuety_operator.planning.releases import Release
+from queuety_operator.planning.retirement import Step
+from queuety_operator.planning.sizing import Size
+from queuety_operator.planning.spec import Json, Pool
+
+_LONGEST_MESSAGE = 1000
+# These change with every job, and are written less often than the rest.
+_FIGURES = ("backlog", "running", "reason")
+# Every new or waking pool passes through these.
+_ORDINARY = ("Starting", Cause.TABLES)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The outcome of one pass."""
+
+    pool: Pool
+    size: Size
+    deployment: Deployment | None = None
+    pods: tuple[Pod, ...] = ()
+    reading: Reading | None = None
+    fault: Fault | None = None
+    problem: Problem | None = None  # with the Deployment
+    waiting: str | None = None
+    release: Release = field(default_factory=Release)
+    start_seconds: int | None = None
+    protects: bool = False
+
+    @classmethod
+    def of(
+        cls, seen: Observation, plan: Plan, deployment: Deployment | None, fault: Fault | None
+    ) -> "Report":
+        """The `deployment` and the `fault` are from after the plan was acted on."""
+        assert plan.size
+        return cls(
+            *(
+                seen.pool,
+                plan.size,
+                deployment,
+                seen.pods or (),
+                seen.reading,
+                fault or seen.fault,
+                plan.problem,
+            ),
+            *(
+                plan.step.waiting if plan.step else None,
+                plan.release,
+                plan.start_times.seconds,
+                seen.protects,
+            ),
+        )
+
+
+def remembered(stored: Json) -> Plan:
+    """What an earlier operator has found out about a pool, from its status."""
+    start = stored.get("startSeconds")
+    return Plan(
+        release=Release(secret_versions=stored.get("secretVersions", {})),
+        start_times=StartTimes((start,) if start else ()),
+    )
+
+
+def status(report: Report, previous: Json, now: datetime) -> Json:
+    """A field that is None is to be removed."""
+    deployment, size = report.deployment, report.size
+    return {
+        "replicas": deployment.pods if deployment else 0,
+        "readyReplicas": deployment.ready if deployment else 0,
+        "updatedReplicas": deployment.updated if deployment else 0,
+        "desiredReplicas": size.pods,
+        "backlog": sum(lane.ready for lane in report.reading.backlog.lanes) if report.reading else None,
+        "running": size.demand.running if size.demand else None,
+        "reason": _reason(report),
+        "startSeconds": report.start_seconds,
+        "secretVersions": dict(report.release.secret_versions) or None,
+        "observedGeneration": report.pool.generation,
+        "conditions": [_condition(*each, report.pool, previous, now) for each in conditions(report)],
+    }
+
+
+def conditions(report: Report) -> Iterator[tuple[str, Problem, bool]]:
+    """Each with its cause, and whether it holds."""
+    database = Problem(report.fault.cause, report.fault.message) if report.fault else None
+    unready, pending = _unready(report, database), report.release.pending
+    yield "Ready", unready or Problem("Ready", "The pool follows its queues."), not unready
+    yield "DatabaseReachable", database or Problem("Connected", "The database can be read."), not database
+    yield (
+        "Progressing",
+        pending or Problem("Finished", "No pod has an older release or login."),
+        bool(pending),
+    )
+    if report.protects:
+        yield "JobsProtected", Problem("Protected", "A pod that runs a long job cannot be evicted."), True
+    elif report.pool.spec.protect_jobs:
+        cure = "Protection is off, since the operator may not read nodes; set readNodes in its chart."
+        yield "JobsProtected", Problem("NodesUnreadable", cure), False
+
+
+def wait_for_worker(report: Report, need: Demand) -> float:
+    """A limit is to blame for a wait only while the pool has all the pods that the limit lets it use."""
+    has_enough = report.deployment and report.deployment.ready >= report.size.needed
+    return need.oldest_unlimited_seconds if has_enough else need.oldest_seconds
+
+
+def patch(new: Json, old: Json) -> Json:
+    """A merge patch keeps each key that it does not name."""
+    if versions := new.get("secretVersions"):
+        return new | {"secretVersions": dict.fromkeys(old.get("secretVersions") or ()) | versions}
+    return new
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def stalled(pool: Pool, problem: Problem, previous: Json, now: datetime) -> Json:
+    """After passes that did not finish. All but the cause stays as it was last seen."""
+    others = [old for old in previous.get("conditions", ()) if old["type"] != "Ready"]
+    return previous | {
+        "reason": "The operator cannot follow this pool; its Ready condition says why.",
+        "observedGeneration": pool.generation,
+        "conditions": [_condition("Ready", problem, False, pool, previous, now), *others],
+    }
+
+
+def differs(new: Json, old: Json, *, in_figures: bool) -> bool:
+    return any(value != old.get(key) for key, value in new.items() if in_figures or key not in _FIGURES)
+
+
+def warnings(new: Json, old: Json) -> list[Event]:
+    """One for each new cause of a false condition."""
+    known = {condition["reason"] for condition in old.get("conditions", ()) if _is_bad(condition)}
+    causes = {c["reason"]: c["message"] for c in new["conditions"] if _is_bad(c)}
+    return [
+        Event(reason, message, warning=True)
+        for reason, message in causes.items()
+        if reason not in known and reason not in _ORDINARY
+    ]
+
+
+def resized(before: int, after: int, size: Size, step: Step | None = None) -> Event:
+    reason = "ScaledOut" if after > before else "ScaledIn"
+    message = f"From {before} to {wording.count(after, 'pod')}. {size.reason}"
+    if step and step.displaced:
+        message += f" It replaces {wording.count(step.displaced, 'pod')} on nodes that are to go."
+    return Event(reason, message)
+
+
+def of_update(
+    pool: Pool, before: Deployment | None, after: Deployment | None, size: Size, *, undone: bool
+) -> Iterator[Event]:
+    """`undone` says that the update has taken back somebody else's change."""
+    if after and not before and size.pods:
+        yield resized(0, size.pods, size)
+    if not (before and after):
+        return
+    if undone:
+        cure = f"to change or roll back its pods, change the pool {pool.id.name} itself"
+        yield Event("DeploymentRestored", f"A change to the Deployment was taken back; {cure}.", warning=True)
+    elif before.credentials and before.credentials != after.credentials:
+        yield Event("LoginChanged", "The database's Secrets have changed and work, so the pods are replaced.")
+    elif after.max_unavailable > before.max_unavailable:
+        yield Event(
+            "MakingRoom", "A quota refuses the new pods, so an idle old one goes first.", warning=True
+        )
+
+
+def abandoned(queue: str, ready: int) -> Event:
+    jobs = f"The queue {queue} has {wording.count(ready, 'ready job')}{' or more' * (ready > 1)}"
+    return Event(
+        "QueueUnserved", f"{jobs}, and no pool serves it any more; put it back in queues.", warning=True
+    )
+
+
+def short_drain(pool: Pool, reading: Reading | None) -> Event | None:
+    if not (reading and reading.catalog and reading.published):
+        return None
+    limit, drain = reading.catalog.longest_time_limit, pool.spec.drain_seconds
+    if limit is not None and limit <= drain:
+        return None
+    length = "with no time limit" if limit is None else f"for {limit:g} s"
+    cause = "rollout" if pool.spec.protect_jobs else "rollout or eviction"
+    message = f"A job may run {length}, but drainSeconds is {drain}: a {cause} can restart it."
+    return Event("DrainTooShort", message, warning=True, once=True)
+
+
+def _is_bad(condition: Json) -> bool:
+    return bool(condition["status"] == "False" and condition["type"] != "Progressing")
+
+
+def _condition(kind: str, cause: Problem, holds: bool, pool: Pool, previous: Json, now: datetime) -> Json:
+    since = {
+        (old["type"], old["status"]): old["lastTransitionTime"] for old in previous.get("conditions", ())
+    }
+    return {
+        "type": kind,
+        "status": str(holds),
+        "reason": str(cause.reason),
+        "message": cause.message[:_LONGEST_MESSAGE],
+        "observedGeneration": pool.generation,
+        "lastTransitionTime": since.get((kind, str(holds)), timestamp(now)),
+    }
+
+
+def _reason(report: Report) -> str:
+    if not report.waiting:
+        return report.size.reason
+    return f"{report.size.reason.removesuffix('.')}; shrinking to {report.size.pods} once {report.waiting}."
+
+
+def _unready(report: Report, database: Problem | None) -> Problem | None:
+    deployment = report.deployment
+    if report.problem or deployment is None:
+        return report.problem or Problem("Starting", "The Deployment is being created.")
+    if report.pool.spec.suspend and not deployment.replicas:
+        return None
+    if deployment.failure:
+        return Problem("PodsRefused", deployment.failure)
+    # Pods that cannot start are the cause of missing tables. Any other fault may be the cause of such pods.
+    if database and database.reason != Cause.TABLES:
+        return database
+    if failing := releases.failing(report.pods):
+        return failing
+    if not database and deployment.replicas and not deployment.ready:
+        return Problem("Starting", "No pod is Ready yet.")
+    return database
