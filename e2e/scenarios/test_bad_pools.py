@@ -29,6 +29,9 @@ REFUSED = [
     ({"concurrency": 5, "env": settings(WORKER_CONCURRENCY=9)}, "remove that variable from env"),
     ({"staleTimeoutSeconds": 0}, "staleTimeoutSeconds"),
     ({"staleTimeoutSeconds": 5, "env": settings(STALE_TIMEOUT=9)}, "remove that variable from env"),
+    ({"protectJobs": "yes"}, "protectJobs"),
+    ({"protectJobs": True, "image": None, "targetRef": {"name": "php"}}, "does not go with targetRef"),
+    ({"scaling": {"idleGraceSeconds": -1}}, "idleGraceSeconds"),
     ({"env": settings(DATABASE_URL=URL)}, "the operator sets this variable"),
 ]
 

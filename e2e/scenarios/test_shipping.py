@@ -1,4 +1,4 @@
-"""A pool says truthfully whether a release or a rotation has finished, and none gets stuck or repeats a job."""
+"""A pool says whether a release or a rotation has finished, and none gets stuck or repeats a job."""
 
 import pytest
 

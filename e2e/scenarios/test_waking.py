@@ -112,7 +112,8 @@ def test_the_cronjob_works_a_queue_off_with_no_pool(pool):
 def test_a_pod_is_started_ahead_of_a_delayed_job_by_the_time_that_pods_take(pool):
     pool.create(env=[{"name": "IMPORT_SECONDS", "value": "4"}], protectJobs=True)
     until(lambda: "startSeconds" in pool.status() and not pool.pod_objects() and pool.replicas() == 0)
-    assert (start := pool.status()["startSeconds"]) >= 4
+    start = pool.status()["startSeconds"]
+    assert start >= 4
     assert pool.condition("JobsProtected")["reason"] == "NodesUnreadable"
 
     job = pool.app.dispatch("work", {}, delay=start + 5)

@@ -6,9 +6,12 @@ import yaml
 
 from queuety.models import Catalog, Handler
 from queuety.policy.scaling import Backlog, Lane, Running
+from queuety.storage.server_load import Connections
 from queuety.storage.workers import Identity, Load, Worker
-from queuety_operator.planning.objects import Deployment
-from queuety_operator.planning.observation import Reading
+from queuety_operator.planning.manifests import template_key
+from queuety_operator.planning.objects import Deployment, Pod
+from queuety_operator.planning.observation import Observation, Reading, Secrets
+from queuety_operator.planning.plan import Plan, plan
 from queuety_operator.planning.spec import Pool
 
 CRD = yaml.safe_load((Path(__file__).parents[2] / "crds/queuetypools.yaml").read_text())
@@ -57,4 +60,28 @@ def reading(*workers, ready=0, handler="job", catalog=CATALOG, published=True, *
 
 def deployment(replicas, **fields):
     counts = dict.fromkeys(("replicas", "pods", "ready", "updated"), replicas)
-    return Deployment("shop", "1", 1, None, None, **counts | {"observed": True, "failure": None} | fields)
+    return Deployment(
+        "shop", "1", 1, None, **counts | {"credentials": None, "observed": True, "failure": None} | fields
+    )
+
+
+def current(spec, replicas, **fields):
+    """A Deployment that has the pool's template and login."""
+    return deployment(replicas, **{"template": template_key(spec), "credentials": "digest"} | fields)
+
+
+def pod(spec, name, **fields):
+    return Pod(name, template=template_key(spec), credentials="digest", **fields)
+
+
+def observation(spec, found, replicas, *, pods=None, deployment=None):
+    """With all that a plan may ask for."""
+    return Observation(
+        *(spec, 0, found, current(spec, replicas, **deployment or {}), Secrets("digest", {"db": "1"})),
+        pods=tuple(pod(spec, name) for name in "abcdefghij"[:replicas]) if pods is None else tuple(pods),
+        connections=Connections(0, 1000),
+    )
+
+
+def turn(seen, last=None):
+    return plan(seen, last or Plan())

@@ -1,23 +1,27 @@
 """The operator's process, on a real database and a stand-in for the API server."""
 
 import base64
+import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from queuety.models import Catalog, Handler
 from queuety.storage import workers
+from queuety_operator.controller import election
 from tests.cli.test_status import run_on
-from tests.harness.waiting import eventually
+from tests.harness.waiting import eventually, throughout
 from tests.kubernetes_operator.api_server import TOKEN, ApiServer
 from tests.kubernetes_operator.builders import SCHEMA, with_defaults
 
 
 class Cluster:
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         self.api = ApiServer(folder, groups=["security.openshift.io/v1"])
         self._log = folder / "log"
         (folder / "token").write_text(TOKEN)
@@ -26,7 +30,14 @@ class Cluster:
         host, api_port = self.api.server_address
         with self._log.open("w") as log:
             self.operator = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("in_a_pod.py"), "serve", f"--port={port}"],
+                [
+                    sys.executable,
+                    "-P",
+                    Path(__file__).with_name("in_a_pod.py"),
+                    "serve",
+                    f"--port={port}",
+                    *options,
+                ],
                 env={"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": str(api_port)},
                 cwd=folder,
                 stderr=log,
@@ -57,9 +68,9 @@ class Cluster:
         return next(iter(status.get("conditions", ())), {"reason": None})
 
 
-@pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("operator"))
+@contextmanager
+def started(folder, *options):
+    cluster = Cluster(folder, *options)
     try:
         # On a fresh install it first has to compile the Kubernetes client.
         eventually(lambda: len(cluster.api.watches) == 2 or cluster.operator.poll() is not None, timeout=90)
@@ -69,6 +80,12 @@ def running(tmp_path_factory):
         cluster.operator.kill()
         cluster.operator.wait()
         cluster.api.close()
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with started(tmp_path_factory.mktemp("operator")) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -138,3 +155,36 @@ def test_answers_that_never_end_are_backed_off_from_and_told_until_they_do(clust
 
     api.answers.clear()
     eventually(lambda: {cluster.ready(name)["reason"] for name in (*stopping, "mute")} == {"Ready"})
+
+
+def test_a_standby_and_a_leader_that_was_frozen_past_its_lease_write_nothing(tmp_path, sql):
+    def hold(holder):
+        api.put("leases", {"metadata": {"name": "queuety"}, "spec": {"holderIdentity": holder}})
+
+    def writes():
+        return api.count("(PATCH|POST) .*"), sql.rows("SELECT * FROM queuety_witness")
+
+    with started(tmp_path, "--lease=store/queuety") as cluster:
+        api = cluster.api
+        hold("another")
+        cluster.create("shop", sql.url, minReplicas=1)
+        eventually(lambda: api.count("GET .*/leases/queuety") >= 3)
+        assert writes() == (0, [])
+
+        hold(None)
+        eventually(lambda: cluster.deployment("shop") and writes()[1])
+        cluster.operator.send_signal(signal.SIGSTOP)
+        time.sleep(election.LEAD_SECONDS)
+        hold("another")
+        api.delete("deployments", "shop")
+        before = writes()
+        cluster.operator.send_signal(signal.SIGCONT)
+
+        eventually(lambda: "has lost the lead" in cluster.log())
+        throughout(1.5, lambda: writes() == before)
+
+        hold(None)
+        eventually(lambda: cluster.deployment("shop"))
+        cluster.operator.terminate()
+        assert cluster.operator.wait(30) == 0
+        assert api.objects["leases"]["queuety"]["spec"]["holderIdentity"] is None

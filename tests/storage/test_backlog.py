@@ -119,3 +119,14 @@ def test_a_large_backlog_is_counted_in_every_priority(sql, database, at):
     sql.insert(handler="a", priority=2, available_at="2021-01-01")
 
     assert counts(read(database)) == {("p3", None): 100, ("p2", None): 700, ("a", None): 1, ("p0", None): 900}
+
+
+def test_it_looks_ahead_only_as_far_as_it_is_asked_to(app, database):
+    app.dispatch_many("job", [{}] * 3, delay=100)
+    app.dispatch("job", delay=150)
+    app.dispatch("job", delay=100, queue="other")
+    reader = BacklogReader(["default"])
+    found = [database.run(lambda db, lead=lead: reader.read(db, lead)) for lead in (0, 50, 120, 200)]
+    assert [sum(lane.ready for lane in each.upcoming) for each in found] == [0, 0, 3, 4]
+    assert not any(each.lanes for each in found)
+    assert found[-1].upcoming_seconds >= 49
