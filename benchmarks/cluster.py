@@ -1,12 +1,14 @@
-"""The operator on the test cluster: e2e/run with python -m benchmarks.cluster [wake] [burst] [pools]"""
+"""The operator on the test cluster: e2e/run with python -m benchmarks.cluster [PART...]"""
 
 import argparse
 import statistics
 import time
+from datetime import timedelta
 
 from benchmarks.autoscaling.ours import Operator
 from benchmarks.autoscaling.traces import Trace
 from benchmarks.autoscaling.world import Setup, World
+from e2e.harness.drains import drain_under_a_job
 from e2e.harness.kube import Namespace
 from e2e.harness.release import Release
 from e2e.harness.site import Site
@@ -104,9 +106,62 @@ def pools(site, operator, count, seconds):
     print(f"  API writes: {site.namespace.api.writes() - writes:.0f}")
 
 
+def drains(site, rounds):
+    """Each begins as a job does that is far longer than drainSeconds."""
+    pool = site.pool("drains").create(minReplicas=1, maxReplicas=1, drainSeconds=1, protectJobs=True)
+    seconds = [drain_under_a_job(pool, lambda _, n=n: time.sleep(3 + n / 2)) for n in range(rounds)]
+    pool.drained()
+    pool.assert_undisturbed()
+    pool.delete()
+    print(
+        f"{rounds} drains interrupted no job, and ended {statistics.median(seconds):.1f} s after it in the median,"
+        f" {max(seconds):.1f} s at worst (target: 15 s)"
+    )
+
+
+def ahead(site):
+    """A delayed job and a schedule at zero pods, with pods that take 15 s to start."""
+    slow = [{"name": "IMPORT_SECONDS", "value": "13"}]
+    scaling = {"intervalSeconds": 1}
+    pool = at_zero(
+        site.pool("ahead").create(env=[*slow, {"name": "SCHEDULED", "value": "1"}], scaling=scaling)
+    )
+    start = pool.status()["startSeconds"]
+    for kind in ("delayed job", "schedule"):
+        due, runs = now(at_zero(pool)) + timedelta(seconds=start + 6), len(pool.database.runs())
+        if kind == "schedule":
+            pool.database.sql(
+                "UPDATE queuety_timetable SET next_at = UTC_TIMESTAMP(3) + INTERVAL %s SECOND", start + 6
+            )
+        else:
+            pool.app.dispatch("work", {}, delay=start + 6)
+        late = until(lambda runs=runs: pool.database.runs()[runs:])[0]["started"] - due
+        print(f"a {kind}, with pods that start in {start} s: {late.total_seconds():.1f} s late (target: 3 s)")
+    pool.delete()
+
+
+def failover(site, operator, rounds):
+    """From the leader's death, with a job waiting at zero pods, until the standby has scaled."""
+    operator.install("replicaCount=2")
+    pool, seconds = site.pool("failover").create(scaling={"intervalSeconds": 1}), []
+    for _ in range(rounds):
+        at_zero(pool)
+        operator.wait()
+        operator.process_of(leader := operator.leader()).kill()
+        killed_at = time.monotonic()
+        operator.namespace.kubectl("delete", "pod", leader, "--wait=false")
+        pool.dispatch("work", 1)
+        until(pool.replicas)
+        seconds.append(time.monotonic() - killed_at)
+        pool.drained()
+    pool.delete()
+    operator.install()
+    print(f"{rounds} leaders killed: the standby scaled after {max(seconds):.1f} s at worst (target: 20 s)")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["wake", "burst", "pools"])
+    parser.add_argument("parts", nargs="*", default=["wake", "burst", "drains", "ahead", "failover", "pools"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=300)
     parser.add_argument("--pools", type=int, default=100)
@@ -119,6 +174,12 @@ def main():
             start_seconds = wake(site, arguments.rounds) - 0.5
             if "burst" in arguments.parts:
                 burst(site, arguments.jobs, start_seconds)
+        if "drains" in arguments.parts:
+            drains(site, 10)
+        if "ahead" in arguments.parts:
+            ahead(site)
+        if "failover" in arguments.parts:
+            failover(site, operator, 2)
         if "pools" in arguments.parts:
             pools(site, operator, arguments.pools, arguments.idle_seconds)
 
