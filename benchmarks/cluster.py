@@ -114,7 +114,7 @@ def drains(site, rounds):
     pool.assert_undisturbed()
     pool.delete()
     print(
-        f"{rounds} drains interrupted no job, and ended {statistics.median(seconds):.1f} s after it in the median,"
+        f"{rounds} drains interrupted no job, and ended a median {statistics.median(seconds):.1f} s after it,"
         f" {max(seconds):.1f} s at worst (target: 15 s)"
     )
 
