@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from queuety import wording
 from queuety.models import fold
@@ -45,6 +46,7 @@ class Size:
     peaks: Peaks | None = None  # None when there is no unbroken record of demand
     lookout: Lookout = field(default_factory=Lookout)
     needed: int = 0  # the pods for the present demand, before any bound
+    trend: patience.Trend | None = None  # None unless its pods are slow to start
 
 
 def hold(pool: Pool, fault: Fault, replicas: int | None) -> Size:
@@ -84,32 +86,55 @@ def size(
     peaks = last.peaks if last and last.peaks else Peaks().after(now, kept, 0)
     loads = [*(worker.load for worker in claiming), *reading.foreign_loads]
     concurrency = reading.concurrency_of(pool)
-    workers = workers_wanted(
-        without_running(need, _beyond_their_slots(staying, reading)),
-        loads,
+    workers_for = partial(
+        workers_wanted,
+        pods=loads,
         concurrency=concurrency,
         asked=min(peaks.highest, spec.max_replicas) * spec.workers_per_pod,
         started=sum(w.load.children for w in claiming) if pool.owns_pods else ready * spec.workers_per_pod,
     )
+    present = without_running(need, _beyond_their_slots(staying, reading))
+    workers = workers_for(present)
     unknown = frozenset(need.unknown if reading.published else ())
     lookout = (last.lookout if last else Lookout()).after(now, unknown, pod_is_up=bool(claiming))
     looking = not reading.published or lookout.due <= now
 
     needed = math.ceil(workers / spec.workers_per_pod)
+    trend, with_spare = None, needed
+    if slow := patience.slow_start(spec.scaling, start_seconds):
+        before = (last and last.trend) or patience.Trend.level(now, need.running)
+        trend = before.after(now, need.running, slow)
+        if need.slots and trend.spare_slots:
+            risen = replace(present, slots=present.slots + trend.spare_slots)
+            with_spare = math.ceil(workers_for(risen) / spec.workers_per_pod)
+    # A slow pod would come too late for such a backlog, and then sit out its grace.
+    waits = (
+        bool(slow and claiming)
+        and with_spare > replicas
+        and patience.clears_in_time(spec.scaling, reading.backlog, need)
+    )
+    if waits:
+        needed, with_spare = min(needed, replicas), replicas
     soon = sharing.own_part(demand_ahead(reading.backlog, reading.catalog, target), offer, peers)
     ahead = math.ceil(soon.slots / concurrency / spec.workers_per_pod)
-    wanted = min(max(needed, ahead, int(looking)), spec.max_replicas)
+    wanted = min(max(with_spare, ahead, int(looking)), spec.max_replicas)
     peaks = peaks.after(now, wanted, patience.idle_grace(spec.scaling, start_seconds))
     pods = max(min(peaks.highest, spec.max_replicas), spec.min_replicas)
     if looking and not needed and pods == 1:
         reason = "One pod runs to report which jobs its image knows."
-    elif ahead > needed:
+    elif ahead > with_spare:
         work = f"Pods start ahead of {wording.count(soon.runnable, 'delayed job')}"
         reason = f"{work}{_bound(spec, ahead, pods)}."
     else:
         capacity = _capacity(spec, need, workers, concurrency, loads)
-        reason = f"{_work(need, capacity, reading)}{_bound(spec, needed, pods)}."
-    return Size(pods, reason, need, peaks, lookout, needed)
+        if waits and workers > pods * spec.workers_per_pod:
+            bound = ", but the present pods will start them in time"
+        elif needed < pods <= with_spare:
+            bound = f", and the rising load adds {wording.count(pods - needed, 'spare pod')}"
+        else:
+            bound = _bound(spec, needed, pods)
+        reason = f"{_work(need, capacity, reading)}{bound}."
+    return Size(pods, reason, need, peaks, lookout, needed, trend)
 
 
 def free_slots(pool: Pool, reading: Reading, need: Demand) -> int:
