@@ -67,8 +67,8 @@ def test_a_set_grace_is_obeyed(grace, start):
     assert patience.idle_grace(ScalingSpec(1, 30, grace), start) == grace
 
 
-@pytest.mark.parametrize(("per_second", "spare"), [(0.05, 4), (0, 0), (-0.05, 0)])
-def test_the_spare_slots_are_what_the_load_gains_while_a_pod_starts(per_second, spare):
+@pytest.mark.parametrize(("per_second", "spare"), [(0.06, 3), (0, 0), (-0.06, 0)])
+def test_the_spare_slots_are_two_thirds_of_what_the_load_gains_while_a_pod_starts(per_second, spare):
     trend = Trend.level(0, 100)
     for now in range(1, 1000):
         trend = trend.after(now, round(100 + per_second * now), SLOW)
@@ -83,7 +83,7 @@ def after_a_rise(**options):
 
 
 def test_slow_pods_are_started_ahead_of_a_rising_load():
-    assert after_a_rise(start=SLOW).reason.endswith("need 40 workers, and the rising load adds 3 spare pods.")
+    assert after_a_rise(start=SLOW).reason.endswith("need 40 workers, and the rising load adds 2 spare pods.")
 
 
 @pytest.mark.parametrize("options", [{"start": QUICK}, {"start": None}, {"start": SLOW, "grace": 90}])

@@ -14,6 +14,7 @@ _LONGEST_START = 900  # beyond this a pod was stuck, and not slow
 _LEAD_MARGIN_SECONDS = 1  # a pod's times have whole seconds
 _SHORT_GRACE = 5
 _LONG_GRACE = 60
+_SPARE_SHARE = 2 / 3  # of a rise, since some of it is chance
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Trend:
 
     @property
     def spare_slots(self) -> int:
-        return max(math.floor(self.recent - self.earlier), 0)
+        return max(math.floor(_SPARE_SHARE * (self.recent - self.earlier)), 0)
 
 
 def clears_in_time(scaling: ScalingSpec, backlog: Backlog, need: Demand) -> bool:
