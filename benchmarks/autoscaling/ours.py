@@ -1,4 +1,7 @@
-"""The operator's own `sizing.size` and `retirement.step`, given readings of the simulated world."""
+"""The operator's own sizing, retirement and start times, given readings of the simulated world.
+
+`plan.plan` adds releases, node drains and the connection ceiling, none of which happens here.
+"""
 
 import statistics
 
@@ -6,14 +9,12 @@ from queuety.models import Catalog, Handler, Limits, Profile
 from queuety.policy.scaling import Backlog, Lane, Running
 from queuety.storage.backlog import CAP
 from queuety.storage.workers import Identity, Load, Worker
-from queuety_operator.planning import objects, retirement, sizing
+from queuety_operator.planning import objects, patience, retirement, sizing
 from queuety_operator.planning.observation import Reading
 from queuety_operator.planning.spec import DatabaseSpec, Pool, PoolName, PoolSpec, ScalingSpec
 
-QUEUE, HANDLER, GROUP = "default", "job", "group"
-DEFAULTS = ScalingSpec(interval_seconds=1, idle_grace_seconds=60, target_latency_seconds=30)
-# As patient as the least patient tuning of KEDA.
-THRIFTY = ScalingSpec(interval_seconds=1, idle_grace_seconds=15, target_latency_seconds=30)
+QUEUE, HANDLER, GROUP, SCHEDULE = "default", "job", "group", "hourly"
+DEFAULTS = ScalingSpec(interval_seconds=1, target_latency_seconds=30)
 PROFILE_TTL, PROFILE_WINDOW = 30, 3600
 # One heartbeat to see the mark, and one to confirm it.
 CONFIRM_SECONDS = 2
@@ -25,15 +26,39 @@ class Operator:
         spec = PoolSpec(database, (QUEUE,), 0, setup.max_pods, setup.workers_per_pod, scaling, 300, False)
         self._pool = Pool(PoolName("simulation", "pool"), "uid", 1, "", spec)
         self._size = None
+        # A new pool has started one pod already, to learn its image's jobs.
+        self._start_times = patience.StartTimes((max(int(setup.start_seconds), 1),))
         self._profile = (0, {})
         self._idle_since = {}
 
     def act(self, world):
-        reading, count = self._read(world), len(world.pods)
+        start_seconds = self._start_times.seconds
+        schedule_due = world.schedule_due_in(patience.lead_seconds(self._pool.spec.scaling, start_seconds))
+        if self._size and not (world.pods or world.ready or schedule_due):
+            return  # it would stay at zero, and most of a trickle is spent so
+        reading, count = self._read(world, schedule_due), len(world.pods)
         ready = sum(pod.started for pod in world.pods)
-        self._size = sizing.size(self._pool, reading, self._size, replicas=count, ready=ready, now=world.now)
+        self._size = sizing.size(
+            self._pool,
+            reading,
+            self._size,
+            replicas=count,
+            ready=ready,
+            now=world.now,
+            start_seconds=start_seconds,
+        )
+        pods = []
+        # As in the operator, a pool at rest lists no pods.
+        if self._size.pods < count or ready < count or self._start_times.starting:
+            took = int(world.setup.start_seconds)
+            pods = [
+                objects.Pod(
+                    pod.name, pod.started, not pod.started, start_seconds=took if pod.started else None
+                )
+                for pod in world.pods
+            ]
+            self._start_times = self._start_times.after(pods)
         deployment = objects.Deployment("pool", "1", 1, None, None, count, count, ready, count, True, None)
-        pods = [objects.Pod(pod.name, ready=pod.started, starting=not pod.started) for pod in world.pods]
         step = retirement.step(self._size.pods, deployment, pods, reading)
         for pod in world.pods:
             pod.retiring = pod.started and pod.name in step.retiring
@@ -42,7 +67,7 @@ class Operator:
         }
         world.resize(step.replicas, step.leaving)
 
-    def _read(self, world):
+    def _read(self, world, schedule_due):
         limits = Limits(GROUP, world.trace.limit) if world.trace.limit else Limits()
         lanes = ()
         if waiting := len(world.ready):
@@ -63,8 +88,15 @@ class Operator:
             )
             for pod in started
         )
-        backlog = Backlog((QUEUE,), lanes, running, profiles=self._profiles(world) if lanes else {})
-        return Reading(backlog, workers, Catalog({HANDLER: Handler(HANDLER, limits)}))
+        backlog = Backlog(
+            (QUEUE,),
+            lanes,
+            running,
+            profiles=self._profiles(world) if lanes else {},
+            schedules_due=frozenset([SCHEDULE] if schedule_due else []),
+        )
+        catalog = Catalog({HANDLER: Handler(HANDLER, limits)}, schedules=frozenset([SCHEDULE]))
+        return Reading(backlog, workers, catalog)
 
     def _profiles(self, world):
         """As the backlog reader keeps them. A trace starts with no history."""

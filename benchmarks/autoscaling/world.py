@@ -21,6 +21,7 @@ class Setup:
 @dataclass(frozen=True)
 class Score:
     p95_wait: float
+    mean_wait: float
     pod_seconds: float
     signalled: int  # jobs that were running when their pod was told to stop
 
@@ -59,7 +60,11 @@ class World:
         while second < end:
             second = self._tick(second, autoscaler)
         assert not self.pods and len(self._waits) == len(self.trace.jobs)
-        return Score(statistics.quantiles(self._waits, n=20)[-1], self._pod_seconds, self._signalled)
+        p95, mean = statistics.quantiles(self._waits, n=20)[-1], statistics.fmean(self._waits)
+        return Score(p95, mean, self._pod_seconds, self._signalled)
+
+    def schedule_due_in(self, seconds):
+        return self.trace.scheduled and bool(self._arrivals) and self._arrivals[0][0] <= self.now + seconds
 
     def resize(self, replicas, leaving=()):
         """As a ReplicaSet does: pods that are not Ready go first, then the cheap, then the newest."""
