@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from queuety import wording
 from queuety.models import fold
@@ -12,6 +11,7 @@ from queuety.policy.scaling import Demand, Load, Peaks, demand, demand_ahead, wi
 from queuety.storage.workers import Worker
 from queuety_operator.planning import patience, sharing
 from queuety_operator.planning.observation import Cause, Fault, Offer, Reading
+from queuety_operator.planning.patience import Trend
 from queuety_operator.planning.spec import Pool, PoolSpec
 
 FIRST_LOOK_PAUSE = 300.0
@@ -46,7 +46,7 @@ class Size:
     peaks: Peaks | None = None  # None when there is no unbroken record of demand
     lookout: Lookout = field(default_factory=Lookout)
     needed: int = 0  # the pods for the present demand, before any bound
-    trend: patience.Trend | None = None  # None unless its pods are slow to start
+    trend: Trend | None = None  # None unless its pods are slow to start
 
 
 def hold(pool: Pool, fault: Fault, replicas: int | None) -> Size:
@@ -76,65 +76,107 @@ def size(
     staying = [worker for worker in reading.workers if not worker.load.draining]
     claiming = [worker for worker in staying if not worker.retiring]
     own = {worker.identity.name for worker in staying} if pool.owns_pods else None
-    need = demand(reading.backlog, reading.catalog, target, own=own)
-    need = sharing.own_part(need, offer, peers)
+    need = sharing.own_part(demand(reading.backlog, reading.catalog, target, own=own), offer, peers)
     if spec.suspend:
         return Size(0, "The pool is suspended.", need, Peaks())
 
     # With no record, the present size counts as just wanted, less the pods that were on their way out.
     kept = max(replicas - len({worker.identity.pod for worker in staying if worker.retiring}), 0)
     peaks = last.peaks if last and last.peaks else Peaks().after(now, kept, 0)
-    loads = [*(worker.load for worker in claiming), *reading.foreign_loads]
-    concurrency = reading.concurrency_of(pool)
-    workers_for = partial(
-        workers_wanted,
-        pods=loads,
-        concurrency=concurrency,
+    capacity = _Capacity(
+        spec,
+        [*(worker.load for worker in claiming), *reading.foreign_loads],
+        reading.concurrency_of(pool),
         asked=min(peaks.highest, spec.max_replicas) * spec.workers_per_pod,
         started=sum(w.load.children for w in claiming) if pool.owns_pods else ready * spec.workers_per_pod,
     )
     present = without_running(need, _beyond_their_slots(staying, reading))
-    workers = workers_for(present)
+    needed = capacity.pods_for(present)
+    wish = _Wish(needed, _work(need, capacity.describe(need, present), reading))
+
+    trend = None
+    if slow := patience.slow_start(spec.scaling, start_seconds):
+        trend = ((last and last.trend) or Trend.level(now, need.running)).after(now, need.running, slow)
+        risen = replace(present, slots=present.slots + trend.spare_slots) if need.slots else present
+        # A slow pod would come too late for such a backlog, and then sit out its grace.
+        in_time = claiming and patience.clears_in_time(spec.scaling, reading.backlog, need)
+        wish = wish.for_slow_pods(capacity.pods_for(risen), replicas if in_time else None)
+        needed = min(needed, wish.pods)
+
+    soon = sharing.own_part(demand_ahead(reading.backlog, reading.catalog, target), offer, peers)
+    if (ahead := math.ceil(soon.slots / capacity.concurrency / spec.workers_per_pod)) > wish.pods:
+        wish = _Wish(ahead, f"Pods start ahead of {wording.count(soon.runnable, 'delayed job')}")
+
     unknown = frozenset(need.unknown if reading.published else ())
     lookout = (last.lookout if last else Lookout()).after(now, unknown, pod_is_up=bool(claiming))
     looking = not reading.published or lookout.due <= now
-
-    needed = math.ceil(workers / spec.workers_per_pod)
-    trend, with_spare = None, needed
-    if slow := patience.slow_start(spec.scaling, start_seconds):
-        before = (last and last.trend) or patience.Trend.level(now, need.running)
-        trend = before.after(now, need.running, slow)
-        if need.slots and trend.spare_slots:
-            risen = replace(present, slots=present.slots + trend.spare_slots)
-            with_spare = math.ceil(workers_for(risen) / spec.workers_per_pod)
-    # A slow pod would come too late for such a backlog, and then sit out its grace.
-    waits = (
-        bool(slow and claiming)
-        and with_spare > replicas
-        and patience.clears_in_time(spec.scaling, reading.backlog, need)
-    )
-    if waits:
-        needed, with_spare = min(needed, replicas), replicas
-    soon = sharing.own_part(demand_ahead(reading.backlog, reading.catalog, target), offer, peers)
-    ahead = math.ceil(soon.slots / concurrency / spec.workers_per_pod)
-    wanted = min(max(with_spare, ahead, int(looking)), spec.max_replicas)
+    wanted = min(max(wish.pods, int(looking)), spec.max_replicas)
     peaks = peaks.after(now, wanted, patience.idle_grace(spec.scaling, start_seconds))
     pods = max(min(peaks.highest, spec.max_replicas), spec.min_replicas)
     if looking and not needed and pods == 1:
         reason = "One pod runs to report which jobs its image knows."
-    elif ahead > with_spare:
-        work = f"Pods start ahead of {wording.count(soon.runnable, 'delayed job')}"
-        reason = f"{work}{_bound(spec, ahead, pods)}."
     else:
-        capacity = _capacity(spec, need, workers, concurrency, loads)
-        if waits and workers > pods * spec.workers_per_pod:
-            bound = ", but the present pods will start them in time"
-        elif needed < pods <= with_spare:
-            bound = f", and the rising load adds {wording.count(pods - needed, 'spare pod')}"
-        else:
-            bound = _bound(spec, needed, pods)
-        reason = f"{_work(need, capacity, reading)}{bound}."
+        reason = f"{wish.cause}{_bound(spec, wish.pods, pods)}."
     return Size(pods, reason, need, peaks, lookout, needed, trend)
+
+
+@dataclass(frozen=True)
+class _Wish:
+    """A number of pods, before the bounds and the idle grace."""
+
+    pods: int
+    cause: str
+
+    def for_slow_pods(self, with_spare: int, enough: int | None) -> "_Wish":
+        """`enough` is a size that will start the ready jobs in time."""
+        if enough is not None and self.pods > enough:
+            return _Wish(enough, f"{self.cause}, but the present pods will start them in time")
+        if (spare := min(with_spare, with_spare if enough is None else enough) - self.pods) > 0:
+            return _Wish(
+                self.pods + spare,
+                f"{self.cause}, and the rising load adds {wording.count(spare, 'spare pod')}",
+            )
+        return self
+
+
+@dataclass(frozen=True)
+class _Capacity:
+    """Turns slots into workers and pods, by what the pool's present workers manage."""
+
+    spec: PoolSpec
+    loads: Sequence[Load]
+    concurrency: int
+    # In workers.
+    asked: int
+    started: int
+
+    def workers_for(self, need: Demand) -> int:
+        return workers_wanted(
+            need, self.loads, concurrency=self.concurrency, asked=self.asked, started=self.started
+        )
+
+    def pods_for(self, need: Demand) -> int:
+        return math.ceil(self.workers_for(need) / self.spec.workers_per_pod)
+
+    def describe(self, need: Demand, present: Demand) -> str:
+        spec, loads, concurrency, workers = self.spec, self.loads, self.concurrency, self.workers_for(present)
+        text = wording.count(workers, "worker")
+        if concurrency > 1:
+            text = f"{wording.count(need.slots, 'slot')} in {text}"
+            shortages = {
+                "CPU": sum(load.short_of_cpu for load in loads),
+                "memory": sum(load.short_of_memory for load in loads),
+            }
+            causes = [
+                f"{wording.count(count, 'worker')} {'is' if count == 1 else 'are'} short of {resource}"
+                for resource, count in shortages.items()
+                if count
+            ]
+            if causes and workers > math.ceil(need.slots / concurrency):
+                text += f", because {' and '.join(causes)}"
+        if spec.concurrency not in (None, concurrency):
+            text += f" (the image runs with concurrency {concurrency}, not {spec.concurrency})"
+        return text
 
 
 def free_slots(pool: Pool, reading: Reading, need: Demand) -> int:
@@ -155,26 +197,6 @@ def _beyond_their_slots(pods: Sequence[Worker], reading: Reading) -> int:
     return sum(
         max(running[pod.identity.name] - pod.load.slots, 0) for pod in pods if pod.load.concurrency > 1
     )
-
-
-def _capacity(spec: PoolSpec, need: Demand, workers: int, concurrency: int, loads: Sequence[Load]) -> str:
-    text = wording.count(workers, "worker")
-    if concurrency > 1:
-        text = f"{wording.count(need.slots, 'slot')} in {text}"
-        shortages = {
-            "CPU": sum(load.short_of_cpu for load in loads),
-            "memory": sum(load.short_of_memory for load in loads),
-        }
-        causes = [
-            f"{wording.count(count, 'worker')} {'is' if count == 1 else 'are'} short of {resource}"
-            for resource, count in shortages.items()
-            if count
-        ]
-        if causes and workers > math.ceil(need.slots / concurrency):
-            text += f", because {' and '.join(causes)}"
-    if spec.concurrency not in (None, concurrency):
-        text += f" (the image runs with concurrency {concurrency}, not {spec.concurrency})"
-    return text
 
 
 def _work(need: Demand, capacity: str, reading: Reading) -> str:
