@@ -50,7 +50,7 @@ def hold(megabytes: int = 0) -> None:
         del block
 
 
-@app.job(max_attempts=1, timeout=0)
+@app.job(max_attempts=1)
 def sync() -> None:
     """Takes one step after another, until the test releases it."""
     job = current_job()

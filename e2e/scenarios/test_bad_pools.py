@@ -70,7 +70,7 @@ def test_the_api_server_fills_in_the_defaults(site, operator):
         "minReplicas": 1,
         "maxReplicas": 10,
         "workersPerPod": 1,
-        "scaling": {"intervalSeconds": 1, "idleGraceSeconds": 60, "targetLatencySeconds": 30},
+        "scaling": {"intervalSeconds": 1, "targetLatencySeconds": 30},
         "drainSeconds": 300,
         "suspend": False,
     }
