@@ -98,6 +98,8 @@ def test_the_start_time_is_measured_and_outlasts_the_operator():
     assert plan(replace(seen, pods=None), starting) is Missing.PODS
     assert turn(seen, starting).start_times.seconds == 17
     assert turn(seen, status.remembered({"startSeconds": 40})).start_times.seconds == 40
+    outage = turn(replace(seen, found=Fault(Cause.UNREACHABLE, "down")), starting)
+    assert turn(seen, outage).start_times.seconds is None
     assert turn(seen, Plan()).start_times.seconds is None
 
 

@@ -83,10 +83,11 @@ def test_a_worker_starts_a_long_job_once_it_is_protected_and_short_ones_at_once(
 
     site.define("app.job(lambda: (note('start'), wait_for()), name='long', timeout=0)")
     running = site.pool(2, protect_jobs=True)
-    site.dispatch("long")
+    long = site.dispatch("long")
     site.dispatch("task")
     eventually(wants)
     site.await_notes("end", handler="task")
+    eventually(lambda: "once the operator has protected its pod" in site.producer.jobs.explain(long))
     assert not site.notes(handler="long")
 
     sql.database.run(lambda db: workers.grant_protection(db, sql.column("SELECT name FROM queuety_workers")))

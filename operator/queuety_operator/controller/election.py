@@ -22,6 +22,8 @@ LEAD_SECONDS = 8
 RENEW_SECONDS = 2
 LOOK_SECONDS = 1
 
+_REQUEST_SECONDS = 4
+
 
 class Election:
     def __init__(self, cluster: Cluster, namespace: str, name: str, identity: str) -> None:
@@ -36,18 +38,13 @@ class Election:
         """Until it is cancelled. `on_change` is told whenever this operator gains or loses the lead."""
         leads = False
         while True:
+            # A leader that has been frozen first ends its tasks, since all that they know is stale.
+            if self._cluster.leads or not leads:
+                await self._ask()
             if leads != self._cluster.leads:
                 on_change(leads := not leads)
                 log.info("This operator %s.", "leads" if leads else "has lost the lead, and stands by")
-            await asyncio.sleep(RENEW_SECONDS if leads else LOOK_SECONDS * bool(self._seen or self._error))
-            if leads and not self._cluster.leads:
-                continue  # it has been frozen, and all that its tasks know is stale
-            try:
-                async with asyncio.timeout(RENEW_SECONDS):
-                    await self._try_to_lead()
-                self._error = None
-            except (ApiError, TimeoutError) as error:
-                self._note(error)
+            await asyncio.sleep(RENEW_SECONDS if leads else LOOK_SECONDS)
 
     async def resign(self) -> None:
         """So that a standby need not wait. The pools' tasks must have ended."""
@@ -59,6 +56,14 @@ class Election:
                     await self._cluster.update_lease(self._path, lease, {"holderIdentity": None})
             except ApiError as error:
                 self._note(error)
+
+    async def _ask(self) -> None:
+        try:
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                await self._try_to_lead()
+            self._error = None
+        except (ApiError, TimeoutError) as error:
+            self._note(error)
 
     async def _try_to_lead(self) -> None:
         asked_at, lease = time.monotonic(), await self._cluster.lease(self._path)

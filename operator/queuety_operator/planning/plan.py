@@ -59,7 +59,7 @@ def plan(seen: Observation, last: Plan) -> Plan | Missing:
         size,
         rollout=_rollout(seen) if pool.owns_pods and not seen.foreign else None,
         release=releases.progress(seen, last.release),
-        start_times=last.start_times if seen.pods is None else last.start_times.after(seen.pods),
+        start_times=_start_times(seen, last.start_times),
         problem=seen.foreign or seen.contested or seen.rejection,
     )
     if seen.reading and seen.pods is not None:
@@ -112,6 +112,12 @@ def _pods_matter(seen: Observation, deployment: Deployment, size: Size, last: Pl
         or (seen.protects and deployment.pods > 0)
         or any(worker.retiring for worker in (seen.reading.workers if seen.reading else ()))
     )
+
+
+def _start_times(seen: Observation, last: StartTimes) -> StartTimes:
+    if seen.fault and seen.fault.cause is not Cause.TABLES:
+        return StartTimes(last.samples)  # a pod that waits for the database is not slow
+    return last if seen.pods is None else last.after(seen.pods)
 
 
 def _rollout(seen: Observation) -> Rollout:

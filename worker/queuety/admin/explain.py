@@ -157,6 +157,8 @@ def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:
             "Its worker crashed with several jobs running. To find the one that crashed it, this job waits"
             f" for a worker that runs {others}."
         )
+    if any(worker.wants_protection and not worker.protected and not worker.load.busy for worker in serving):
+        return "It is ready. A long job starts once the operator has protected its pod, within 5 s."
     if any(worker.load.short_of_memory for worker in serving):
         return "It is ready, and its workers are waiting for memory to come free."
     if _handler(job, fleet).fair:

@@ -12,5 +12,6 @@ class Connections:
 
 
 def connections(db: Session) -> Connections:
-    ((_, in_use),) = db.rows("SHOW GLOBAL STATUS LIKE 'Threads_connected'")
-    return Connections(int(in_use), int(db.rows("SELECT @@max_connections")[0][0]))
+    """A proxy may not tell how many are in use. That must not keep a pool from growing."""
+    in_use = sum(int(value) for _, value in db.rows("SHOW GLOBAL STATUS LIKE 'Threads_connected'"))
+    return Connections(in_use, int(db.rows("SELECT @@max_connections")[0][0]))
