@@ -2,7 +2,7 @@ import pytest
 
 from queuety.models import Limits
 from queuety.policy.scaling import demand
-from queuety.storage import queue_counts, queues, workers
+from queuety.storage import cancellation, queue_counts, queues, workers
 from queuety.storage.backlog import CAP, BacklogReader
 
 DIGITS = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
@@ -130,3 +130,16 @@ def test_it_looks_ahead_only_as_far_as_it_is_asked_to(app, database):
     assert [sum(lane.ready for lane in each.upcoming) for each in found] == [0, 0, 3, 4]
     assert not any(each.lanes for each in found)
     assert found[-1].upcoming_seconds >= 49
+
+
+def test_a_long_list_of_ids_is_looked_up_and_not_scanned_for(app, database, sql):
+    def entries_read(db):
+        return sum(int(value) for _, value in db.rows("SHOW SESSION STATUS LIKE 'Handler_read%'"))
+
+    def cost(db):
+        before = entries_read(db)
+        cancellation.lock_dependants(db, range(1, 1001))
+        return entries_read(db) - before
+
+    app.dispatch_many("job", [{}] * 10_000)
+    assert database.transact(cost) < 3000

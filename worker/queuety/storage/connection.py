@@ -139,6 +139,8 @@ class OwnSession:
         self._most_bytes = packet - _PACKET_OVERHEAD
         self._most_characters = min(self._most_bytes // 4, _MOST_SHARED_CHARACTERS)
         if "MariaDB" in version:
+            # It would make a subquery of a list of 1,000 ids, and may then scan the whole index.
+            self.execute("SET SESSION in_predicate_conversion_threshold = 0")
             # With it, an UPDATE that scans waits for each row of a caller's open transaction.
             with suppress(UnknownSetting):
                 self.execute("SET SESSION innodb_snapshot_isolation = 0")

@@ -8,7 +8,7 @@ from queuety.models import NewJob
 from queuety.storage.session import PRECISELY_NOW, Session, by_ids, later, timestamp
 from queuety.storage.statuses import PENDING, PROCESSING
 
-PAGE = 1000
+PAGE = 500
 
 _RECHECK_SECONDS = 2
 
