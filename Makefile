@@ -13,7 +13,8 @@ ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
 # The tests mostly wait on other processes, so there are more runners than cores.
 PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
-SQL_TESTS := tests/storage tests/admin tests/jobs tests/middleware tests/workflows/test_runs.py tests/schedules \
+JOB_TESTS := $(addprefix tests/jobs/test_,dispatch.py async_dispatch.py callers_connection.py unique.py)
+SQL_TESTS := tests/storage tests/admin $(JOB_TESTS) tests/middleware tests/workflows/test_runs.py tests/schedules \
 	tests/scheduling tests/batches tests/checkpoints/test_saving.py tests/wordpress \
 	tests/cli/test_queries.py tests/cli/test_actions.py tests/testing tests/worker/test_life_of_a_job.py \
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
