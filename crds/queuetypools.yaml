@@ -291,8 +291,8 @@ spec:
                       - rule: >-
                           !(self.name in ['QUEUETY_DATABASE_URL', 'QUEUETY_DATABASE_PASSWORD',
                           'QUEUETY_DATABASE_CA', 'QUEUETY_TABLE_PREFIX', 'QUEUETY_WORKER_SHUTDOWN_TIMEOUT',
-                          'QUEUETY_POOL', 'QUEUETY_POD', 'QUEUETY_POD_TEMPLATE'])
-                        message: the operator sets this variable; use database or drainSeconds instead
+                          'QUEUETY_POOL', 'QUEUETY_POD', 'QUEUETY_POD_TEMPLATE', 'QUEUETY_PROTECT_JOBS'])
+                        message: the operator sets this variable; use database, drainSeconds or protectJobs instead
                     properties:
                       name: {description: The variable's name., type: string, minLength: 1, maxLength: 253}
                       value: {description: Its value., type: string}

@@ -99,6 +99,21 @@ tests:
               summary: shop/bad is not Ready.
               description: Its Ready condition names the cause, such as a release whose pods do not start.
 
+  - name: a release that hangs, but not one whose old pods finish long jobs
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_condition{namespace="shop",pool="bad",condition="Progressing",reason="RollingOut"}', values: 1x35}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="good",condition="Progressing",reason="OldPodsDraining"}', values: 1x35}
+    alert_rule_test:
+      - {alertname: QueuetyReleaseStuck, eval_time: 20m}
+      - alertname: QueuetyReleaseStuck
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: A release of shop/bad has not finished in 30 minutes.
+              description: Its new pods do not become Ready. kubectl describe pod says what they wait for.
+
   - name: nothing for a suspended pool
     interval: 1m
     input_series:

@@ -80,6 +80,24 @@ def test_a_pool_takes_no_part_that_it_cannot_run():
     assert turn(replace(seen, peers=(elsewhere,)), turn(seen)).size.pods == 8
 
 
+def test_a_job_that_another_pool_leaves_waiting_is_taken_after_all():
+    def pods(waited):
+        found = reading()
+        found = replace(found, backlog=replace(found.backlog, lanes=(Lane("default", "job", 1, waited),)))
+        seen, older = (
+            observation(pool(scaling=EAGER), found, 0),
+            Offer(("", "a"), frozenset(["default"]), None, 10),
+        )
+        return turn(replace(seen, peers=(older,)), turn(seen)).size.pods
+
+    assert (pods(29), pods(31)) == (0, 1)
+
+
+def test_delayed_jobs_get_pods_beside_running_jobs_that_may_be_long():
+    found = reading(worker("a", busy=4), upcoming=(Lane("default", "job", 4),))
+    assert turn(observation(pool(workersPerPod=4), found, 1)).size.pods == 2
+
+
 def test_delayed_jobs_start_pods_ahead_but_use_the_slots_of_those_before_them():
     def pods(seconds, *workers):
         soon = {"upcoming": (Lane("default", "job", 90),), "upcoming_seconds": seconds}

@@ -4,6 +4,7 @@ import pytest
 
 from queuety.models import Catalog
 from queuety.storage import workers
+from queuety.storage.server_load import Connections
 from queuety_operator.planning import manifests
 from queuety_operator.planning.objects import Node
 from tests.harness.waiting import eventually, throughout
@@ -54,6 +55,19 @@ def test_a_pod_on_a_node_that_goes_is_retired_replaced_and_then_removed():
     # Kubernetes would take the one that is not Ready.
     assert step(reading(idle), old, replace(new, ready=False, trouble="Unschedulable")) == (2, {"old"}, set())
     assert step(reading(idle, worker("new")), old, new) == (1, {"old"}, {"old"})
+
+
+def test_replacing_pods_never_passes_the_connection_ceiling():
+    spec = pool(protectJobs=True, maxReplicas=20)
+    pods = [pod(spec, name, node="cordoned" if name in "ab" else "fine") for name in "abcd"]
+    seen = observation(spec, reading(*(worker(name, busy=1) for name in "abcd"), ready=500), 4, pods=pods)
+    full = replace(seen, nodes=NODES, reads_nodes=True, connections=Connections(135, 151))
+    assert turn(full).step.replicas == 4
+
+
+def test_turning_protection_on_is_a_release():
+    assert plan(reading(), pod(SHOP, "a")).release.pending
+    assert not plan(reading(), pod(SHOP, "a"), reads_nodes=False).release.pending
 
 
 def test_a_pod_that_tolerates_the_cordon_stays_or_its_successors_would_never_end():

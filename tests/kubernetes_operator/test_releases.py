@@ -31,6 +31,23 @@ def test_a_release_is_finished_once_a_new_pod_works_and_no_old_one_is_left():
     assert pending(NEW, replace(OLD, terminating=True, ended=True)) is None
     assert pending(OLD, replace(NEW, ready=False, trouble="ImagePullBackOff"), updated=1) == "PodsFailing"
     assert pending(OLD, **QUOTA) == "PodsRefused"
+    assert pending(NEW, failure=QUOTA["failure"]) is None
+    assert pending(NEW, replace(NEW, ready=False, trouble="Unschedulable"), ready=1) is None
+
+
+def test_a_login_that_the_operator_cannot_try_is_tried_by_a_pod():
+    own = pool(
+        database={"url": "mysql://shop@mysql/shop", "operatorUrlSecretRef": {"name": "db", "key": "ops"}}
+    )
+    before = turn(observation(own, reading(), 0))
+
+    def rotated(*pods):
+        seen = observation(own, reading(), len(pods), pods=pods, deployment={"credentials": "next"})
+        made = turn(replace(seen, secrets=Secrets("next", {"db": "2"})), before)
+        return made.size.pods, made.release.secret_versions
+
+    assert rotated() == (1, {"db": "1"})
+    assert rotated(replace(pod(own, "a"), credentials="next"))[1] == {"db": "2"}
 
 
 def test_at_zero_pods_a_release_is_finished_only_when_its_image_has_run():

@@ -84,7 +84,7 @@ def started(folder, *options):
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    with started(tmp_path_factory.mktemp("operator")) as cluster:
+    with started(tmp_path_factory.mktemp("operator"), "--read-nodes") as cluster:
         yield cluster
 
 
@@ -101,6 +101,17 @@ def test_on_openshift_pods_leave_their_user_id_to_the_cluster(cluster, sql):
     cluster.create("assigned", sql.url)
     pod = eventually(lambda: cluster.deployment("assigned"))["template"]["spec"]
     assert pod["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+
+
+def test_a_pool_whose_disruption_budget_is_refused_says_so_and_scales(cluster, sql):
+    def reasons():
+        conditions = cluster.api.objects["queuetypools"]["bare"].get("status", {}).get("conditions", ())
+        return {each["type"]: each["reason"] for each in conditions}
+
+    cluster.api.answers["PATCH .*/poddisruptionbudgets/.*"] = 403
+    cluster.create("bare", sql.url, protectJobs=True)
+    eventually(lambda: reasons().get("JobsProtected") == "BudgetRejected")
+    assert cluster.deployment("bare")["replicas"] == 1
 
 
 def test_others_deployments_are_never_sent_and_yet_a_target_is_followed(cluster, sql):

@@ -28,7 +28,8 @@ def test_a_queue_that_php_serves_needs_no_python_worker(cli, sql):
 
     remarks = [line for line in cli("status").splitlines() if ": " in line]
     assert remarks == [
-        "python: no worker serves it; start `queuety work --queue=python`",
+        "python: no worker serves it; "
+        "start `queuety work --queue=python`, or add it to a QueuetyPool's queues",
         "stalled: PHP Queuety served it, and has started no job for 3h; check its workers",
     ]
     assert [queue["served"] for queue in cli("status", "--format=json")["queues"]] == [False, True, False]

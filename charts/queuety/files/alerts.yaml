@@ -54,6 +54,16 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} is not Ready."
           description: "Its Ready condition names the cause, such as a release whose pods do not start."
 
+      - alert: QueuetyReleaseStuck
+        expr: >-
+          max by (namespace, pool) (queuety_pool_condition{condition="Progressing", reason="RollingOut"}) == 1
+          unless on (namespace, pool) queuety_pool_suspended == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "A release of {{ $labels.namespace }}/{{ $labels.pool }} has not finished in 30 minutes."
+          description: "Its new pods do not become Ready. kubectl describe pod says what they wait for."
+
       - alert: QueuetyUnknownHandler
         expr: >-
           max by (namespace, pool) (queuety_pool_unknown_jobs) > 0

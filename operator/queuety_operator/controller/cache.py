@@ -101,9 +101,10 @@ class Workload:
         self._poll = Timer(UNWATCHED_SECONDS)
         self._autoscaler: str | None = None
         self._applied: tuple[int, Rollout, int | None] | None = None
-        self._has_budget = False
+        self._has_applied_budget = False
         self.deployment: Deployment | None = None
         self.rejection: Problem | None = None
+        self.budget_rejection: Problem | None = None
 
     def changed(self) -> None:
         self._stale = True
@@ -120,7 +121,7 @@ class Workload:
         if afresh or _generation(before) != _generation(self.deployment):
             self._autoscaler = await self._cluster.autoscaler(pool)
         if afresh:
-            self._has_budget = False
+            self._has_applied_budget = False
         if afresh and self.rejection:
             self._applied = None
 
@@ -141,9 +142,17 @@ class Workload:
         return Problem("Conflict", message)
 
     async def apply_budget(self, pool: Pool) -> None:
-        if not self._has_budget:
+        """A pool whose budget is refused goes on without one."""
+        if self._has_applied_budget:
+            return
+        try:
             await self._cluster.apply_budget(pool)
-            self._has_budget = True
+            self.budget_rejection = None
+        except ApiError as error:
+            if error.status not in _REJECTED:
+                raise
+            self.budget_rejection = Problem("BudgetRejected", str(error))
+        self._has_applied_budget = True
 
     async def apply(self, pool: Pool, rollout: Rollout, *, replicas_if_new: int) -> bool:
         """Writes only if the pool, the rollout or the Deployment changed since the last write.

@@ -67,7 +67,8 @@ class Reconciler:
             seen = replace(seen, deployment=workload.deployment, rejection=workload.rejection, pods=None)
             seen = await self._plan(seen, neighbours)
         fault = await self._act(seen)
-        self.report = Report.of(seen, self.plan, self.workload.deployment, fault)
+        report = Report.of(seen, self.plan, self.workload.deployment, fault)
+        self.report = replace(report, budget_rejection=self.workload.budget_rejection)
         return self.report
 
     async def query(self, work: Callable[[Session], T]) -> T | Fault:

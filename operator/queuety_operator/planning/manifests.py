@@ -11,6 +11,7 @@ CREDENTIALS_ANNOTATION = f"{GROUP}/credentials"
 PROTECTED_LABEL = f"{GROUP}/protected"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 TEMPLATE_VARIABLE = "QUEUETY_POD_TEMPLATE"
+PROTECTION_VARIABLE = "QUEUETY_PROTECT_JOBS"
 CONTAINER = "worker"
 METRICS_PORT = 9464
 # Fixed, so that an image whose USER is root or a name meets runAsNonRoot.
@@ -44,7 +45,7 @@ def deployment(
     template = _pod_template(pool, user_id)
     env, annotations = [_value(TEMPLATE_VARIABLE, template_key(pool))], {CREDENTIALS_ANNOTATION: credentials}
     if protects:
-        env.append(_value("QUEUETY_PROTECT_JOBS", "true"))
+        env.append(_value(PROTECTION_VARIABLE, "true"))
         # Or the cluster autoscaler would keep the node of an idle pod, for the sake of its /tmp.
         annotations[_LOCAL_VOLUMES] = template["metadata"].get("annotations", {}).get(_LOCAL_VOLUMES, "tmp")
     ours = {
@@ -99,6 +100,11 @@ def template_key(pool: Pool) -> str:
     """The key under which this pool's current pods publish their catalog."""
     text = json.dumps([pool.uid, _pod_template(pool, USER_ID)], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def release_key(template: str, *, protects: bool) -> str:
+    """What tells the pods of one release from those of another, their login aside."""
+    return f"{template} protected" if protects else template
 
 
 def overlay(base: Any, over: Any) -> Any:

@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from queuety_operator.planning import manifests
 from queuety_operator.planning.manifests import (
     CREDENTIALS_ANNOTATION,
     DELETION_COST,
     PROTECTED_LABEL,
-    TEMPLATE_VARIABLE,
 )
 from queuety_operator.planning.spec import Json
 
@@ -49,7 +49,7 @@ class Deployment:
     updated: int  # of the current template
     observed: bool  # whether those three counts are about this generation
     failure: str | None  # why pods cannot be created
-    template: str | None = None  # the key of its pod template
+    template: str | None = None  # the release key of its pod template
     max_unavailable: int = 0
 
     @classmethod
@@ -78,7 +78,7 @@ class Deployment:
             updated=status.get("updatedReplicas", 0),
             observed=status.get("observedGeneration", 0) >= metadata["generation"],
             failure=next(failures, None),
-            template=_template_key(spec["template"]),
+            template=_release_key(spec["template"]),
             max_unavailable=unavailable if isinstance(unavailable, int) else 0,
         )
 
@@ -138,7 +138,7 @@ class Pod:
             created=metadata["creationTimestamp"],
             start_seconds=_start_seconds(metadata, status, conditions["Ready"]) if ready else None,
             revision=labels.get("pod-template-hash"),
-            template=_template_key(body),
+            template=_release_key(body),
             credentials=annotations.get(CREDENTIALS_ANNOTATION),
             protected=PROTECTED_LABEL in labels,
             node=spec.get("nodeName"),
@@ -164,11 +164,13 @@ class Node:
         return cls(frozenset(taints | {_CORDON} if spec.get("unschedulable") else taints))
 
 
-def _template_key(pod: Json) -> str | None:
-    variables = (
-        each for container in pod.get("spec", {}).get("containers", ()) for each in container.get("env", ())
+def _release_key(pod: Json) -> str | None:
+    containers = pod.get("spec", {}).get("containers", ())
+    env = {each["name"]: each.get("value") for container in containers for each in container.get("env", ())}
+    template = env.get(manifests.TEMPLATE_VARIABLE)
+    return (
+        manifests.release_key(template, protects=manifests.PROTECTION_VARIABLE in env) if template else None
     )
-    return next((each.get("value") for each in variables if each["name"] == TEMPLATE_VARIABLE), None)
 
 
 def _start_seconds(metadata: Json, status: Json, ready: Json) -> int | None:

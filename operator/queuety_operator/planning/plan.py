@@ -47,14 +47,14 @@ class Plan:
 
 def plan(seen: Observation, last: Plan) -> Plan | Missing:
     pool, deployment = seen.pool, seen.deployment
+    has_pods = pool.owns_pods and deployment is not None and not seen.foreign
+    if has_pods and seen.protects and deployment and deployment.pods and seen.nodes is None:
+        return Missing.PODS if seen.pods is None else Missing.NODES
     size = _size(seen, last)
     if isinstance(size, Missing):
         return size
-    if pool.owns_pods and deployment and not seen.foreign:
-        if seen.pods is None and _pods_matter(seen, deployment, size, last):
-            return Missing.PODS
-        if seen.protects and seen.pods and seen.nodes is None:
-            return Missing.NODES
+    if has_pods and deployment and seen.pods is None and _pods_matter(seen, deployment, size, last):
+        return Missing.PODS
     made = Plan(
         size,
         rollout=_rollout(seen) if pool.owns_pods and not seen.foreign else None,
@@ -89,18 +89,26 @@ def _size(seen: Observation, last: Plan) -> Size | Missing:
         offer=last.offer,
         peers=seen.peers,
     )
-    if size.pods <= replicas:
+    if not size.pods and releases.needs_trial(seen, last.release):
+        size = replace(size, pods=1, reason="One pod runs to try the new login.")
+    # A pod that is to leave its node is among the replicas, and its successor needs connections too.
+    kept = max(replicas - len(_displaced(seen)), 0)
+    if size.pods <= kept:
         return size
     if (connections := seen.connections) is None:
         return Missing.CONNECTIONS
     of_pod = sharing.connections_of_pod(pool.spec, reading.concurrency_of(pool))
     reserved = seen.reserved_connections + max(replicas - ready, 0) * of_pod
-    if size.pods <= (most := replicas + sharing.room_for_pods(connections, reserved, of_pod)):
+    if size.pods <= (most := kept + sharing.room_for_pods(connections, reserved, of_pod)):
         return size
     ceiling = f"another pod would leave the database under a tenth of its {connections.most} connections"
     return replace(
         size, pods=most, reason=f"{size.reason.removesuffix('.')}; it stays at {most}, since {ceiling}."
     )
+
+
+def _displaced(seen: Observation) -> frozenset[str]:
+    return protection.displaced([pod for pod in seen.pods or () if not pod.terminating], seen.nodes or {})
 
 
 def _pods_matter(seen: Observation, deployment: Deployment, size: Size, last: Plan) -> bool:
@@ -109,7 +117,6 @@ def _pods_matter(seen: Observation, deployment: Deployment, size: Size, last: Pl
         or not deployment.settled
         or not releases.is_finished(seen, last.release)
         or bool(last.start_times.starting)
-        or (seen.protects and deployment.pods > 0)
         or any(worker.retiring for worker in (seen.reading.workers if seen.reading else ()))
     )
 
@@ -136,7 +143,7 @@ def _with_step(made: Plan, seen: Observation, deployment: Deployment, size: Size
         return replace(made, step=Step(size.pods))
     if made.rollout is None:
         return replace(made, step=retirement.foreign_step(size.pods, deployment, reading))
-    step = retirement.step(size.pods, deployment, pods, reading, protection.displaced(pods, seen.nodes or {}))
+    step = retirement.step(size.pods, deployment, pods, reading, _displaced(seen))
     step, max_unavailable = releases.make_room(step, deployment, pods, reading)
     return replace(made, step=step, rollout=replace(made.rollout, max_unavailable=max_unavailable))
 

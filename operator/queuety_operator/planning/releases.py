@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from queuety import wording
 from queuety_operator.planning import retirement
-from queuety_operator.planning.manifests import template_key
+from queuety_operator.planning.manifests import release_key, template_key
 from queuety_operator.planning.objects import CHEAPEST, Deployment, Pod
 from queuety_operator.planning.observation import Observation, Problem, Reading
 from queuety_operator.planning.retirement import Step
+
+_DRAINING = "OldPodsDraining"
 
 _Version = tuple[str, str]  # of the pod template, and of the login
 
@@ -26,8 +28,16 @@ def is_finished(seen: Observation, last: Release) -> bool:
     return deployment is not None and last.finished == _wanted(seen) and not deployment.rolling_out
 
 
+def needs_trial(seen: Observation, last: Release) -> bool:
+    """Where the operator has a login of its own, only a pod can show that the pods' new one works."""
+    spec = seen.pool.spec
+    has_changed = seen.secrets and last.secret_versions and seen.secrets.versions != last.secret_versions
+    untried = has_changed and spec.database.operator_url_secret_ref and not is_finished(seen, last)
+    return bool(untried and seen.pool.owns_pods and not spec.suspend)
+
+
 def progress(seen: Observation, last: Release) -> Release:
-    if seen.pool.owns_pods and not is_finished(seen, last) and (pending := _pending(seen)):
+    if seen.pool.owns_pods and not is_finished(seen, last) and (pending := _pending(seen, last)):
         return replace(last, pending=pending, finished=None)
     versions = seen.secrets.versions if seen.secrets and seen.reading else last.secret_versions
     return Release(None, _wanted(seen), versions)
@@ -68,26 +78,38 @@ def make_room(step: Step, deployment: Deployment, pods: Sequence[Pod], reading: 
 
 def _wanted(seen: Observation) -> _Version:
     in_use = (seen.deployment and seen.deployment.credentials) or ""
-    return template_key(seen.pool), seen.secrets.digest if seen.secrets else in_use
+    return release_key(
+        template_key(seen.pool), protects=seen.protects
+    ), seen.secrets.digest if seen.secrets else in_use
 
 
-def _pending(seen: Observation) -> Problem | None:
-    deployment, reading, pods, wanted = seen.deployment, seen.reading, seen.pods or (), _wanted(seen)
-    if problem := seen.foreign or seen.rejection or failing(pods):
+def _pending(seen: Observation, last: Release) -> Problem | None:
+    """Pods that fail or are refused matter only while they hold a release up."""
+    if problem := seen.foreign or seen.rejection:
+        return problem
+    if (stage := _stage(seen, last)) is None or stage.reason == _DRAINING:
+        return stage
+    deployment, pods = seen.deployment, seen.pods or ()
+    if problem := failing(pods):
         return problem
     if deployment and deployment.failure:
         return Problem("PodsRefused", deployment.failure)
-    if deployment and seen.fault and (deployment.credentials != wanted[1] or not pods):
+    if deployment and seen.fault and (deployment.credentials != _wanted(seen)[1] or not pods):
         return Problem(seen.fault.cause, seen.fault.message)
+    return stage
+
+
+def _stage(seen: Observation, last: Release) -> Problem | None:
+    deployment, reading, wanted = seen.deployment, seen.reading, _wanted(seen)
     if not (deployment and deployment.observed and (deployment.template, deployment.credentials) == wanted):
         return Problem("RollingOut", "The Deployment is being updated.")
     if deployment.rolling_out:
         return Problem(
             "RollingOut", f"{deployment.updated} of {deployment.replicas} pods are of this release."
         )
-    if old := [pod for pod in pods if (pod.template, pod.credentials) != wanted and not pod.ended]:
-        return Problem("OldPodsDraining", f"Jobs may still run in {wording.count(len(old), 'old pod')}.")
-    has_worked = deployment.ready or (not deployment.replicas and reading and reading.published)
-    return (
-        None if has_worked or seen.pool.spec.suspend else Problem("RollingOut", "No pod of it is Ready yet.")
-    )
+    is_known = not deployment.replicas and reading and reading.published and not needs_trial(seen, last)
+    if not (deployment.ready or is_known or seen.pool.spec.suspend):
+        return Problem("RollingOut", "No pod of it is Ready yet.")
+    if old := [pod for pod in seen.pods or () if (pod.template, pod.credentials) != wanted and not pod.ended]:
+        return Problem(_DRAINING, f"Jobs may still run in {wording.count(len(old), 'old pod')}.")
+    return None

@@ -16,12 +16,13 @@ _OF_WORKER = 2  # its own, and one for what its job dispatches
 _OF_CONCURRENT_WORKER = 4
 
 
-def own_part(need: Demand, own: Offer | None, peers: Sequence[Offer]) -> Demand:
+def own_part(need: Demand, own: Offer | None, peers: Sequence[Offer], patience: float) -> Demand:
     """Each pool works out the same division, by free slots. Less than one slot goes to the first alone.
 
-    A pool that has no offer is left out by the others, and asks for all, so that it goes on trying.
+    A pool that has no offer is left out by the others, and asks for all, so that it goes on trying. So does
+    each pool once a job has waited longer than `patience` seconds, since another may not be doing its part.
     """
-    if own is None or not peers:
+    if own is None or not peers or need.oldest_seconds > patience:
         return need
     offers, by_takers = (
         sorted((own, *peers), key=lambda offer: offer.rank),

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from queuety import wording
 from queuety.models import fold
@@ -16,6 +17,8 @@ from queuety_operator.planning.spec import Pool, PoolSpec
 
 FIRST_LOOK_PAUSE = 300.0
 LONGEST_LOOK_PAUSE = 6 * 3600.0
+
+_LEAST_PATIENCE = 30  # with another pool on the same queue
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,10 @@ def size(
     staying = [worker for worker in reading.workers if not worker.load.draining]
     claiming = [worker for worker in staying if not worker.retiring]
     own = {worker.identity.name for worker in staying} if pool.owns_pods else None
-    need = sharing.own_part(demand(reading.backlog, reading.catalog, target, own=own), offer, peers)
+    own_part = partial(
+        sharing.own_part, own=offer, peers=peers, patience=max(target, _LEAST_PATIENCE) + (start_seconds or 0)
+    )
+    need = own_part(demand(reading.backlog, reading.catalog, target, own=own))
     if spec.suspend:
         return Size(0, "The pool is suspended.", need, Peaks())
 
@@ -103,8 +109,9 @@ def size(
         wish = wish.for_slow_pods(capacity.pods_for(risen), replicas if in_time else None)
         needed = min(needed, wish.pods)
 
-    soon = sharing.own_part(demand_ahead(reading.backlog, reading.catalog, target), offer, peers)
-    if (ahead := math.ceil(soon.slots / capacity.concurrency / spec.workers_per_pod)) > wish.pods:
+    soon = own_part(demand_ahead(reading.backlog, reading.catalog, target, own=own))
+    ahead = math.ceil(soon.slots / capacity.concurrency / spec.workers_per_pod)
+    if soon.runnable and ahead > wish.pods:
         wish = _Wish(ahead, f"Pods start ahead of {wording.count(soon.runnable, 'delayed job')}")
 
     unknown = frozenset(need.unknown if reading.published else ())

@@ -38,6 +38,7 @@ class Report:
     release: Release = field(default_factory=Release)
     start_seconds: int | None = None
     protects: bool = False
+    budget_rejection: Problem | None = None
 
     @classmethod
     def of(
@@ -102,7 +103,9 @@ def conditions(report: Report) -> Iterator[tuple[str, Problem, bool]]:
         pending or Problem("Finished", "No pod has an older release or login."),
         bool(pending),
     )
-    if report.protects:
+    if report.protects and report.budget_rejection:
+        yield "JobsProtected", report.budget_rejection, False
+    elif report.protects:
         yield "JobsProtected", Problem("Protected", "A pod that runs a long job cannot be evicted."), True
     elif report.pool.spec.protect_jobs:
         cure = "Protection is off, since the operator may not read nodes; set readNodes in its chart."
@@ -171,7 +174,7 @@ def of_update(
         cure = f"to change or roll back its pods, change the pool {pool.id.name} itself"
         yield Event("DeploymentRestored", f"A change to the Deployment was taken back; {cure}.", warning=True)
     elif before.credentials and before.credentials != after.credentials:
-        yield Event("LoginChanged", "The database's Secrets have changed and work, so the pods are replaced.")
+        yield Event("LoginChanged", "The database's Secrets have changed, so the pods are replaced.")
     elif after.max_unavailable > before.max_unavailable:
         yield Event(
             "MakingRoom", "A quota refuses the new pods, so an idle old one goes first.", warning=True

@@ -150,10 +150,24 @@ def demand(
     )
 
 
-def demand_ahead(backlog: Backlog, catalog: Catalog | None, target_seconds: float) -> Demand:
-    """That of the upcoming jobs alone. They get the slots of those that run now, and come over time."""
-    ahead = replace(backlog, lanes=backlog.upcoming, running=(), chores_due=False, schedules_due=frozenset())
-    return demand(ahead, catalog, max(target_seconds, backlog.upcoming_seconds))
+def demand_ahead(
+    backlog: Backlog,
+    catalog: Catalog | None,
+    target_seconds: float,
+    *,
+    own: Container[str | None] | None = None,
+) -> Demand:
+    """That of the upcoming jobs. They come over time, and get the slots of the quick jobs that run now."""
+    seconds = max(target_seconds, backlog.upcoming_seconds)
+    staying = tuple(
+        job
+        for job in backlog.running
+        if not (profile := backlog.profiles.get(fold(job.handler))) or profile.mean_seconds > seconds
+    )
+    ahead = replace(
+        backlog, lanes=backlog.upcoming, running=staying, chores_due=False, schedules_due=frozenset()
+    )
+    return demand(ahead, catalog, seconds, own=own)
 
 
 class _Room:

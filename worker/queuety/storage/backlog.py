@@ -75,6 +75,8 @@ class BacklogReader:
         upcoming = [each for queue in ahead for each in counter.upcoming(queue, lead, _MOST_UPCOMING)]
         every_lane = (*ready, *(lane for lane, _ in upcoming))
         claimed = running(db, self._stale_timeout)
+        handlers = {fold(lane.handler) for lane in every_lane}
+        handlers.update(fold(job.handler) for job in claimed if upcoming and fold(job.queue) in served)
         overdue, below = dependants.overdue(db, self._dependants_below) if present.dependants else ({}, None)
         if not overdue:
             self._dependants_below = below
@@ -86,7 +88,7 @@ class BacklogReader:
             paused=closures.paused_queues,
             closures=closures,
             paces=gates.paces(db) if every_lane else {},
-            profiles=self._profiles_of(db, {fold(lane.handler) for lane in every_lane}),
+            profiles=self._profiles_of(db, handlers),
             chores_due=bool(overdue)
             or in_order is None
             or (present.batches and self._has_stalled_batch(db))
