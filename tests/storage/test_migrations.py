@@ -33,7 +33,8 @@ def test_many_at_once_apply_each_version_once(empty_schema):
     assert sorted(version for run in runs for version in run) == list(range(1, migrations.VERSION + 1))
 
 
-def test_cut_off_after_every_statement_it_still_ends_in_the_same_tables(sql, monkeypatch):
+def test_cut_off_after_every_statement_it_still_ends_in_the_same_tables(empty_schema, monkeypatch):
+    migrations.migrate(empty_schema.database, take_over=False)
     execute, cuts = OwnSession.execute, []
 
     def cut_after_each_change(self, statement, args=()):
@@ -44,12 +45,12 @@ def test_cut_off_after_every_statement_it_still_ends_in_the_same_tables(sql, mon
         return done
 
     monkeypatch.setattr(OwnSession, "execute", cut_after_each_change)
-    with closing(Database(sql.address, "cut_")) as database:
+    with closing(Database(empty_schema.address, "cut_")) as database:
         while database.run(migrations.version) < migrations.VERSION:
             with pytest.raises(KeyboardInterrupt):
                 migrations.migrate(database, take_over=False)
     assert len(cuts) > 10
-    assert shape(sql, "cut_") == shape(sql, "queuety_")
+    assert shape(empty_schema, "cut_") == shape(empty_schema, "queuety_")
 
 
 def test_phps_tables_are_taken_over_only_on_request_and_keep_their_rows(empty_schema):
