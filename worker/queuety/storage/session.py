@@ -119,6 +119,11 @@ class Tables:
     batch_counts: str
     batch_cancels: str
     checkpoints: str
+    pool_reports: str
+    log_position: str
+    minute_sums: str
+    error_groups: str
+    burials: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -1,11 +1,12 @@
-"""Version 2: many jobs in a worker, results, order and expiry, batches and checkpoints.
+"""Version 2: many jobs in a worker, results, order and expiry, batches, checkpoints and the dashboard.
 
 Each column may be left out, so older workers run on beside it.
 """
 
 from queuety.storage.migrations.table import ID, Table
 
-_ID = "BIGINT UNSIGNED NOT NULL"
+_ID = _COUNT = "BIGINT UNSIGNED NOT NULL"
+_FINGERPRINT = "CHAR(16) CHARACTER SET ascii NOT NULL"
 
 STEPS = (
     Table(
@@ -107,10 +108,52 @@ STEPS = (
             "problems": "TEXT",  # errors that need a person, one on each line
             "wants_protection": "TINYINT(1)",  # NULL for a worker that never asks
             "protected": "TINYINT(1) NOT NULL DEFAULT 0",
+            "memory_bytes": "BIGINT UNSIGNED",
+            "memory_limit_bytes": "BIGINT UNSIGNED",
+            "size_reason": "TEXT",  # why it has this many worker processes
         },
     ),
     # Until when the operator would start a pod with this catalog. NULL if none has said so.
     Table("catalogs", {"served_until": "DATETIME(6)"}),
     # A gate's starts are numbered, so that a check subtracts two positions and counts no rows.
     Table("rate_starts", {"position": "BIGINT UNSIGNED"}, {"idx_position": "gate, position"}),
+    # What the operator says of each pool, as JSON.
+    Table(
+        "pool_reports",
+        {"pool": "VARCHAR(320) NOT NULL", "content": "TEXT NOT NULL", "reported_at": "DATETIME(6) NOT NULL"},
+        primary_key="pool",
+    ),
+    Table("logs", {"wait_ms": "INT UNSIGNED"}),
+    # The tables below are drawn from the log, up to this row of it.
+    Table("log_position", {"id": "TINYINT NOT NULL", "log_id": _ID}),
+    Table(
+        "minute_sums",
+        {"queue": "VARCHAR(64) NOT NULL", "minute": "DATETIME NOT NULL"}
+        | dict.fromkeys(("completed", "failed", "buried", "waits", "wait_ms", "longest_wait_ms"), _COUNT),
+        {"idx_minute": "minute"},
+        primary_key="queue, minute",
+    ),
+    Table(
+        "error_groups",
+        {
+            "fingerprint": _FINGERPRINT,
+            "handler": "VARCHAR(255) NOT NULL",
+            "error_class": "VARCHAR(255) NOT NULL",
+            "failures": _COUNT,
+            "first_at": "DATETIME NOT NULL",
+            "last_at": "DATETIME NOT NULL",
+            "place": "TEXT",
+            "message": "TEXT NOT NULL",
+            "job_id": "BIGINT UNSIGNED",
+        },
+        {"idx_last": "last_at, fingerprint"},
+        primary_key="fingerprint",
+    ),
+    # The error that each job was last buried for.
+    Table(
+        "burials",
+        {"job_id": _ID, "fingerprint": _FINGERPRINT},
+        {"idx_error": "fingerprint, job_id"},
+        primary_key="job_id",
+    ),
 )
