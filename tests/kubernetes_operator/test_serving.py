@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from queuety.admin.pools import Pools
 from queuety.models import Catalog, Handler
 from queuety.storage import workers
 from queuety_operator.controller import election
@@ -18,6 +19,7 @@ from tests.cli.test_status import run_on
 from tests.harness.waiting import eventually, throughout
 from tests.kubernetes_operator.api_server import TOKEN, ApiServer
 from tests.kubernetes_operator.builders import SCHEMA, with_defaults
+from tests.kubernetes_operator.test_grants import login
 
 
 class Cluster:
@@ -63,9 +65,15 @@ class Cluster:
     def deployment(self, name):
         return self.api.objects["deployments"].get(name, {}).get("spec", {})
 
+    def status(self, name):
+        return self.api.objects["queuetypools"][name].get("status", {})
+
     def ready(self, name):
-        status = self.api.objects["queuetypools"][name].get("status", {})
-        return next(iter(status.get("conditions", ())), {"reason": None})
+        return next(iter(self.status(name).get("conditions", ())), {"reason": None})
+
+
+def reported(sql, name):
+    return next((pool for pool in Pools(lambda: sql.database).list() if pool.name == f"store/{name}"), None)
 
 
 @contextmanager
@@ -139,6 +147,39 @@ def test_status_says_that_a_deleted_pools_queue_is_unserved(cluster, sql):
     eventually(lambda: "leaving: no worker serves it" in run_on(sql.url, "status"))
 
 
+def test_a_pool_is_reported_at_zero_and_as_it_grows_until_it_is_deleted(cluster, sql):
+    cluster.deploy("php", 0)
+    cluster.create("told", login(sql, "operator"), targetRef={"name": "php"}, minReplicas=0)
+    idle = eventually(lambda: reported(sql, "told"))
+    assert (idle.queues, idle.size, idle.wanted, idle.problem) == (("told",), 0, 0, None)
+    assert idle.reason == cluster.status("told")["reason"] == "No job is ready."
+
+    sql.insert(handler="job", queue="told")
+    eventually(lambda: reported(sql, "told").size == 1)
+    assert reported(sql, "told").reason == "0 running and 1 ready jobs need 1 worker."
+
+    cluster.api.delete("queuetypools", "told")
+    eventually(lambda: not sql.rows("SELECT 1 FROM queuety_pool_reports"))
+
+
+def test_a_pool_that_the_operator_cannot_follow_is_reported_with_the_cause(cluster, sql):
+    cluster.api.answers["PATCH .*/(deployments/stuck|queuetypools/stuck/status)"] = 404
+    cluster.create("stuck", sql.url)
+    assert "/stuck failed with 404" in eventually(lambda: reported(sql, "stuck")).problem
+
+
+def test_a_pool_scales_without_the_grant_for_its_report(cluster, sql):
+    url = login(sql, "operator")
+    sql.rows(f"REVOKE ALL ON queuety_pool_reports FROM operator_{sql.name}")
+    cluster.deploy("denied", 0)
+    cluster.create("quiet", url, targetRef={"name": "denied"}, minReplicas=0)
+    eventually(lambda: "store/quiet: the dashboard will not say" in cluster.log())
+
+    sql.insert(handler="job", queue="quiet")
+    eventually(lambda: cluster.deployment("denied")["replicas"] == 1)
+    assert cluster.ready("quiet")["reason"] == "Ready"
+
+
 def test_answers_that_never_end_are_backed_off_from_and_told_until_they_do(cluster, sql):
     api = cluster.api
     stopping = {
@@ -173,17 +214,18 @@ def test_a_standby_and_a_leader_that_was_frozen_past_its_lease_write_nothing(tmp
         api.put("leases", {"metadata": {"name": "queuety"}, "spec": {"holderIdentity": holder}})
 
     def writes():
-        return api.count("(PATCH|POST) .*"), sql.rows("SELECT * FROM queuety_witness")
+        rows = [sql.rows(f"SELECT * FROM queuety_{table}") for table in ("witness", "pool_reports")]
+        return api.count("(PATCH|POST) .*"), *rows
 
     with started(tmp_path, "--lease=store/queuety") as cluster:
         api = cluster.api
         hold("another")
         cluster.create("shop", sql.url, minReplicas=1)
         eventually(lambda: api.count("GET .*/leases/queuety") >= 3)
-        assert writes() == (0, [])
+        assert writes() == (0, [], [])
 
         hold(None)
-        eventually(lambda: cluster.deployment("shop") and writes()[1])
+        eventually(lambda: cluster.deployment("shop") and all(writes()))
         cluster.operator.send_signal(signal.SIGSTOP)
         time.sleep(election.LEAD_SECONDS)
         hold("another")

@@ -3,6 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
+from queuety.storage.pool_reports import PoolReport
 from queuety_operator.controller.cache import Timer
 from queuety_operator.controller.failures import Failures
 from queuety_operator.kube.cluster import ApiError, Cluster
@@ -18,6 +19,7 @@ FIGURES_SECONDS = 3.0
 
 class Publisher:
     def __init__(self, cluster: Cluster, pool: Pool, written: Json) -> None:
+        self.summary: PoolReport | None = None  # of the latest status, whether or not it could be written
         self._cluster = cluster
         self._written = written
         self._in_doubt = False  # a write that failed may still have been stored
@@ -53,7 +55,7 @@ class Publisher:
             self._event_failures.clear()
 
     async def _write(self, pool: Pool, new: Json) -> None:
-        old = self._written
+        old, self.summary = self._written, status.summary(pool, new)
         if self._in_doubt or status.differs(new, old, in_figures=self._figures.due):
             self._in_doubt = True
             await self._cluster.write_status(pool, status.patch(new, old))

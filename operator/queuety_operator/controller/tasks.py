@@ -9,10 +9,12 @@ from typing import Any
 
 from queuety.models import fold
 from queuety.storage import workers
+from queuety.storage.session import Session
 from queuety_operator.controller.cache import RESYNC_SECONDS, Nodes, Timer
 from queuety_operator.controller.failures import Failures
 from queuety_operator.controller.publisher import Publisher
 from queuety_operator.controller.reconcile import Neighbours, Reconciler
+from queuety_operator.controller.reporter import Reporter
 from queuety_operator.controller.service_mark import ServiceMark
 from queuety_operator.kube.cluster import ApiError, Cluster, NotLeading
 from queuety_operator.planning.observation import Census, Fault, Problem
@@ -121,6 +123,7 @@ class PoolTask:
         self._status_failures = Failures(pool.id, "Writing the status")
         self._publisher = Publisher(tasks.cluster, pool, status)
         self._mark = ServiceMark(pool.id)
+        self._reporter = Reporter(pool.id)
         self.pool = pool
         self.reconciler = Reconciler(tasks.cluster, pool, status, self._publisher, tasks.user_id, tasks.nodes)
         self._dropped_queues: set[str] = set()  # folded; until it has warned of them
@@ -151,7 +154,11 @@ class PoolTask:
     def cancel(self, *, deleted: bool) -> None:
         for loop in self._loops:
             loop.cancel()
-        self.reconciler.database.close(self._mark.withdraw if deleted else None)
+        self.reconciler.database.close(self._withdraw if deleted else None)
+
+    def _withdraw(self, db: Session) -> None:
+        self._mark.withdraw(db)
+        self._reporter.withdraw(db)
 
     async def _reconcile(self) -> None:
         while True:
@@ -227,6 +234,8 @@ class PoolTask:
             await self.reconciler.query(workers.stamp)
         if (report := self.reconciler.report) and self._mark.due(report):
             await self.reconciler.query(partial(self._mark.renew, pool=report.pool))
+        if (summary := self._publisher.summary) and self._reporter.due(summary):
+            await self.reconciler.query(partial(self._reporter.publish, report=summary))
         if census.due:
             census.restart()
             await self._take_census([q for task in sharing for q in task.pool.spec.queues], first=first)

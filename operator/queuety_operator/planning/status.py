@@ -6,6 +6,7 @@ from datetime import datetime
 
 from queuety import wording
 from queuety.policy.scaling import Demand
+from queuety.storage.pool_reports import PoolReport
 from queuety_operator.planning import releases
 from queuety_operator.planning.objects import Deployment, Pod
 from queuety_operator.planning.observation import Cause, Event, Fault, Observation, Problem, Reading
@@ -137,6 +138,19 @@ def stalled(pool: Pool, problem: Problem, previous: Json, now: datetime) -> Json
         "observedGeneration": pool.generation,
         "conditions": [_condition("Ready", problem, False, pool, previous, now), *others],
     }
+
+
+def summary(pool: Pool, status: Json) -> PoolReport:
+    """For the pool's database. Its only text is the status's, which has no password."""
+    problems = (c["message"] for c in status["conditions"] if _is_bad(c) and c["reason"] not in _ORDINARY)
+    return PoolReport(
+        queues=tuple(pool.spec.queues),
+        replicas=status.get("replicas", 0),
+        desired=status.get("desiredReplicas"),
+        reason=status["reason"],
+        problem=next(problems, None),
+        suspended=pool.spec.suspend,
+    )
 
 
 def differs(new: Json, old: Json, *, in_figures: bool) -> bool:

@@ -6,8 +6,11 @@ import threading
 import time
 from contextlib import suppress
 
+from queuety.limits.memory import SystemMemory
+from queuety.maintenance.memory_meter import MemoryMeter
 from queuety.maintenance.protection import ProtectionKeeper
 from queuety.models import Outcome, Result
+from queuety.policy import size_reason
 from queuety.settlement import settle
 from queuety.shared_state.workers import Slot, Status, WorkerState
 from queuety.storage import cancellation, claims, locks, problems, workers
@@ -21,11 +24,13 @@ _LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one w
 class Heartbeat:
     def __init__(self, context: WorkerContext) -> None:
         self._identity = context.identity
+        self._options = context.options
         self._shared = context.shared
         self._flags = context.flags
         self._seconds = context.settings.worker_lease
         self._database = context.database.with_timeouts(Timeouts.within_lease(self._seconds))
         self._protection = ProtectionKeeper(context) if context.protects else None
+        self._memory = MemoryMeter(context, SystemMemory())
         self._retired = False
         self._has_published = True  # an earlier maintainer of this pool may have
         self._stopped = threading.Event()
@@ -43,6 +48,7 @@ class Heartbeat:
                 due = time.monotonic() + interval
                 try:
                     self.beat()
+                    self._memory.measure_if_due()  # for the next beat, so that this one did not wait
                 except Exception as error:
                     time.sleep(min(outage.note(error, "the heartbeat"), interval))
                 else:
@@ -95,7 +101,9 @@ class Heartbeat:
     def _renew(self, db: Session) -> None:
         asked_at, retired = time.monotonic(), self._has_retired()
         load = self._shared.load(self._shared.staying())
-        self._flags.retiring = workers.renew(db, self._identity, load, self._seconds, retired=retired)
+        self._flags.retiring = workers.renew(
+            db, self._identity, load, self._seconds, retired=retired, vitals=self._vitals()
+        )
         self._retired = retired
         self._flags.lease_until = asked_at + self._seconds
         if self._protection:
@@ -104,6 +112,14 @@ class Heartbeat:
             problems.publish(db, self._identity.name, current)
             self._has_published = bool(current)
         workers.stamp(db)
+
+    def _vitals(self) -> workers.Vitals:
+        options = self._options
+        if options.least < options.most:
+            reason = self._flags.size_reason.decode() or None
+        else:
+            reason = size_reason.fixed(options.most, supervised=options.supervised)
+        return workers.Vitals(self._memory.used, self._memory.limit, reason)
 
     def _has_retired(self) -> bool:
         return bool(self._flags.retiring) and all(

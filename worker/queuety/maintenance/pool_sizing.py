@@ -3,7 +3,7 @@
 import time
 
 from queuety.maintenance.services import Service
-from queuety.policy import scaling
+from queuety.policy import scaling, size_reason
 from queuety.storage.backlog import BacklogReader
 from queuety.worker.context import WorkerContext
 
@@ -30,3 +30,11 @@ class PoolSizer(Service):
         size = min(max(wanted, context.options.least), context.options.most)
         self._peaks = self._peaks.after(time.monotonic(), size, settings.worker_pool_idle_grace)
         context.flags.wanted = self._peaks.highest
+        context.flags.size_reason = size_reason.adaptive(
+            need,
+            wanted=wanted,
+            size=self._peaks.highest,
+            least=context.options.least,
+            most=context.options.most,
+            lacks_memory=bool(context.flags.lacks_memory_to_grow or (load.short_of_memory and need.runnable)),
+        ).encode()

@@ -22,6 +22,7 @@ class PoolFlags(ctypes.Structure):
         ("retiring", c_bool),
         ("protected", c_bool),  # its pod is shielded from eviction, so long jobs may start
         ("wanted", c_int),
+        ("size_reason", c_char * 200),  # why an adaptive pool wants that many
         ("quiet_until", c_double),  # no queue has a ready job, and a wake-up comes if that changes
         ("fatal", c_char * 2000),
         ("chore_errors", c_int64),
@@ -30,6 +31,7 @@ class PoolFlags(ctypes.Structure):
         ("interrupting", c_bool),  # stop the running jobs now, where there is no process to kill
         ("closing", c_bool),  # the workers are gone, and the maintainer should finish
         ("room_for_leaver", c_bool),  # a worker that resigns now is replaced at once
+        ("lacks_memory_to_grow", c_bool),
         # Written by any process.
         ("ready", c_bool),
         ("has_started_a_job", c_bool),

@@ -156,6 +156,7 @@ class WorkerState(ctypes.Structure):
         ("reserved", c_int64),  # memory that its jobs are expected to take
         ("unprofiled_until", c_double),  # until then a job with no profile may take WORKER_MAX_MEMORY
         # Written by the supervisor.
+        ("pid", c_int),
         ("leaving", c_bool),
         ("stuck", c_bool),  # it has a job that will not stop
         ("grown", c_int64),  # over `rss_at_rest`, with its subprocesses

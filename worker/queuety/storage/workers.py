@@ -41,8 +41,22 @@ class Worker:
     protected: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Vitals:
+    """What a worker tells people. Nothing is decided by it, and released workers leave it out."""
+
+    memory_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    size_reason: str | None = None  # why it has this many worker processes
+
+
 def new_name(host: str) -> str:
     return f"{host[:_HOST_CHARACTERS]}:{secrets.token_hex(8)}"
+
+
+def host_of(worker: str) -> str:
+    """A long name comes back cut short."""
+    return worker.rpartition(":")[0] or worker
 
 
 def is_on_host(worker: str, host: str) -> bool:
@@ -50,9 +64,11 @@ def is_on_host(worker: str, host: str) -> bool:
     return worker.startswith(f"{host[:_HOST_CHARACTERS]}:")
 
 
-def renew(db: Session, who: Identity, load: Load, lease: float, *, retired: bool) -> bool:
+def renew(
+    db: Session, who: Identity, load: Load, lease: float, *, retired: bool, vitals: Vitals | None = None
+) -> bool:
     """Extend the lease, and return whether the operator wants this worker to retire."""
-    figures = asdict(load)
+    figures = asdict(load) | (asdict(vitals) if vitals else {})
     retiring = f"COALESCE(retiring_until > {PRECISELY_NOW}, 0)"
     row = (who.name, who.pool, who.pod, who.template, ",".join(who.queues), lease, *figures.values())
     db.execute(
@@ -72,21 +88,23 @@ def leave(db: Session, name: str) -> None:
     db.execute(f"DELETE FROM {db.tables.catalogs} WHERE template = %s", (name,))
 
 
-def living(db: Session) -> list[Worker]:
+def living(db: Session, most: int | None = None) -> list[Worker]:
     try:
         return _living(
             db,
             "concurrency, COALESCE(busy_slots, busy), short_of_cpu, held_slots, wants_protection, protected",
+            most,
         )
     except SchemaError:  # the operator also reads tables of version 1
-        return _living(db, "1, busy, 0, 0, NULL, 0")
+        return _living(db, "1, busy, 0, 0, NULL, 0", most)
 
 
-def _living(db: Session, newer_columns: str) -> list[Worker]:
+def _living(db: Session, newer_columns: str, most: int | None) -> list[Worker]:
+    limit = "" if most is None else f" LIMIT {most:d}"
     rows = db.rows(
         f"SELECT name, queues, pool, pod, template, retiring_until > {PRECISELY_NOW}, retired,"
         f" children, busy, short_of_memory, draining, {newer_columns} FROM {db.tables.workers}"
-        f" WHERE lease_until > {PRECISELY_NOW} ORDER BY name"
+        f" WHERE lease_until > {PRECISELY_NOW} ORDER BY name{limit}"
     )
     return [
         Worker(

@@ -56,9 +56,10 @@ class Children:
             return
         current = [child for child in self.living.values() if not child.state.replaced]
         staying = [child for child in current if not child.state.leaving]
-        wanted = max(flags.wanted, options.least)
+        wanted = asked = max(flags.wanted, options.least)
         if wanted > self._size:
             wanted = min(wanted, self._size + self._affordable(staying))
+        flags.lacks_memory_to_grow = wanted < asked
         if wanted != self._size:
             log.info("the pool goes from %d to %d workers", self._size, wanted)
             self._size = wanted
@@ -124,4 +125,5 @@ class Children:
             self._next_start = time.monotonic() + 1
             state.clear()
         else:
+            state.pid = pid
             self.living[pid] = Child(pid, state, time.monotonic())
