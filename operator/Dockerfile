@@ -4,10 +4,11 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS build
 WORKDIR /src
 RUN python -m venv /opt/queuety
-# Dependencies first, so that a change to the source keeps this layer.
+# Dependencies first, so that a change to the source keeps this layer. The chart runs the dashboard from here too.
 COPY pyproject.toml ./
 RUN python -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-        print(*p["dependencies"], *p["optional-dependencies"]["operator"], sep="\n")' > requirements.txt \
+        extras = p["optional-dependencies"]; \
+        print(*p["dependencies"], *extras["operator"], *extras["web"], sep="\n")' > requirements.txt \
     && /opt/queuety/bin/pip install --no-cache-dir -r requirements.txt
 COPY . .
 RUN /opt/queuety/bin/pip install --no-cache-dir --no-deps .

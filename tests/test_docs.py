@@ -108,3 +108,5 @@ def test_the_pools_fields_and_the_charts_values_are_those_of_their_schemas():
     values = yaml.safe_load((ROOT / "charts/queuety/values.yaml").read_text())
     chart = names(values, lambda name, value: name in ("image", "crds") and value)
     assert set(chart) == {name.removesuffix(".*") for name in documented("Chart")}
+    web = names(values["web"], lambda name, value: name in ("database", "service", "ingress") and value)
+    assert set(web) == documented("Dashboard")

@@ -37,11 +37,45 @@ topologySpreadConstraints: []
 tolerations: []
 priorityClassName: ""
 
-# Pods always carry prometheus.io/* scrape annotations. The first three below need the
-# Prometheus Operator's definitions.
+# The operator's and the workers' pods always carry prometheus.io/* scrape annotations. The first
+# three below need the Prometheus Operator's definitions.
 monitoring:
   serviceMonitor: false  # scrape the operator
   podMonitor: false      # scrape worker pods
   rules: false           # files/alerts.yaml as a PrometheusRule
   dashboard: false       # files/dashboard.json as a ConfigMap for Grafana's sidecar
   labels: {}             # added to all four, for your Prometheus to select them by
+
+# The web dashboard for one database, from the operator's image.
+# Each ...SecretRef is {name, key} of a Secret in the release's namespace.
+web:
+  enabled: false
+  replicaCount: 1
+  # At least one of these two is required.
+  passwordSecretRef: {}        # the login that may change things
+  viewerPasswordSecretRef: {}  # the login that only reads
+  database:
+    urlSecretRef: {}           # required
+    passwordSecretRef: {}      # overrides the URL's password
+    caSecretRef: {}            # the server's CA in PEM
+    tablePrefix: queuety_
+  service:
+    type: ClusterIP
+    port: 80
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    tlsSecretName: ""
+    annotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  env: []
+  podLabels: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  affinity: {}
+  topologySpreadConstraints: []
+  tolerations: []
+  priorityClassName: ""

@@ -4,6 +4,12 @@
 {{- .Values.fullnameOverride | default $name | trunc 63 | trimSuffix "-" -}}
 {{- end -}}
 
+{{- define "queuety.image" -}}
+{{- /* A values file gives a tag of digits as a float, which would print with an exponent. */ -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) -}}
+{{- end -}}
+
 {{- /* Each of these two is empty for no. A value may be missing after an upgrade with --reuse-values. */ -}}
 {{- define "queuety.readsNodes" -}}
 {{- if kindIs "bool" .Values.readNodes | ternary .Values.readNodes (empty .Values.watchNamespaces) }}yes{{ end -}}
@@ -18,11 +24,15 @@ app.kubernetes.io/name: queuety-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
-{{- define "queuety.labels" -}}
-{{ include "queuety.selector" . }}
+{{- define "queuety.releaseLabels" -}}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{- define "queuety.labels" -}}
+{{ include "queuety.selector" . }}
+{{ include "queuety.releaseLabels" . }}
 {{- end -}}
 
 {{- define "queuety.metadata" -}}

@@ -56,9 +56,7 @@ spec:
       {{- end }}
       containers:
         - name: operator
-          {{- /* A values file gives a tag of digits as a float, which would print with an exponent. */}}
-          {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
-          image: {{ printf "%s:%v" .Values.image.repository (kindIs "string" $tag | ternary $tag (int64 $tag)) | quote }}
+          image: {{ include "queuety.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
