@@ -55,4 +55,5 @@ def gather(
         batch_calls=batch_calls,
         steps=journal.steps(account),
         writes=ledger.writes(),
+        sums=ledger.sums(),
     )

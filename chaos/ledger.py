@@ -73,6 +73,14 @@ _SCHEMA = (
     ),
 )
 
+_OF_ALL_QUEUES = "FROM queuety_minute_sums WHERE queue = ''"
+# Each has where it is summed, and its events in the log.
+_SUMS = {
+    "completed attempts": (f"SUM(completed) {_OF_ALL_QUEUES}", "'completed'"),
+    "failed attempts": (f"SUM(failed + buried) {_OF_ALL_QUEUES}", "'failed', 'buried'"),
+    "grouped failures": ("SUM(failures) FROM queuety_error_groups", "'failed', 'buried'"),
+}
+
 _LEFTOVERS = (
     "SELECT CONCAT('the claim of job ', id) FROM queuety_jobs"
     " WHERE status = 'processing' OR claim_token IS NOT NULL",
@@ -189,6 +197,16 @@ class Ledger:
         )
         states = ((status, json.loads(state)) for status, state in rows)
         return [WorkflowRow(state["key"], status, state) for status, state in states]
+
+    def sums(self) -> dict[str, tuple[int, int]]:
+        found = {}
+        for what, (summed, events) in _SUMS.items():
+            ((in_sums, in_log),) = self._sql(
+                f"SELECT (SELECT {summed}), COUNT(*) FROM queuety_logs"
+                f" WHERE event IN ({events}) AND id <= (SELECT log_id FROM queuety_log_position)"
+            )
+            found[what] = int(in_sums or 0), in_log
+        return found
 
     def leftovers(self) -> list[str]:
         return [what for query in _LEFTOVERS for (what,) in self._sql(query)]

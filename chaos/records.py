@@ -237,3 +237,4 @@ class Evidence:
     batch_calls: Sequence[BatchCall] = ()
     steps: Sequence[Step] = ()  # those of each run are in order
     writes: Sequence[Write] = ()
+    sums: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # as summed, and as in the log

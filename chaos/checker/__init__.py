@@ -18,6 +18,7 @@ from chaos.checker import (
     restarts,
     results,
     slots,
+    sums,
     workflows,
 )
 from chaos.checker.findings import Rule, Violation
@@ -56,6 +57,7 @@ def check(evidence: Evidence) -> Report:
         *expiry.violations(evidence, processes),
         *batches.violations(evidence, processes),
         *checkpoints.violations(evidence, processes),
+        *sums.violations(evidence),
         *(Violation(Rule.LEFTOVERS, f"{what} is left behind") for what in evidence.leftovers),
     ]
     running = [len(death.running) for death in processes.deaths]

@@ -21,6 +21,7 @@ class Rule(StrEnum):
     EXPIRY = "expiry"
     BATCHES = "batches"
     CHECKPOINTS = "checkpoints"
+    SUMS = "sums"
     LEFTOVERS = "leftovers"
 
 

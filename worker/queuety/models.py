@@ -219,6 +219,7 @@ class Result(Struct, frozen=True):
     max_neighbours: int | None = None
     cleared: bool = False
     progress: str | None = None  # the last that it reported, as JSON
+    waited: float | None = None  # from when the job was ready until it was claimed
 
 
 @dataclass(frozen=True, slots=True)
@@ -237,6 +238,7 @@ class Handler:
     limits: Limits = Limits()
     paces: tuple[Pace, ...] = ()  # those known before any job has run
     fair: bool = False
+    rates: Mapping[str, Pace] = field(default_factory=dict)  # by gate, also those that handlers share
 
 
 @dataclass(frozen=True, slots=True)

@@ -260,4 +260,5 @@ def _entry(settled: Settled) -> history.Entry:
         result.seconds,
         result.memory_bytes,
         result.failure,
+        result.waited,
     )

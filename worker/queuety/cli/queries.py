@@ -22,8 +22,10 @@ from queuety.cli.values import (
 )
 from queuety.errors import NotFound
 from queuety.models import JobStatus, Priority
+from queuety.wording import span
 
 _PAYLOAD_SHOWN = 4000
+_WAIT_SHOWN_MS = 60_000
 _ATTEMPTS_SHOWN = 500
 _NOT_LISTED = ("payload", "result", "saved", "once")
 
@@ -213,6 +215,8 @@ def _error(kind: str | None, message: str | None) -> str | None:
 def _show_attempt(row: LogRow) -> None:
     click.echo()
     took = "" if row.duration_ms is None else f" after {row.duration_ms} ms"
+    if row.wait_ms and row.wait_ms >= _WAIT_SHOWN_MS:
+        took += f" (it had waited {span(row.wait_ms / 1000)})"
     error = f": {_error(row.error_class, row.error)}" if row.error else ""
     output.say(f"Attempt {output.cell(row.attempt)} at {output.cell(row.time)} {row.outcome}{took}{error}")
     for line in (row.trace or "").rstrip().split("\n") if row.trace else ():

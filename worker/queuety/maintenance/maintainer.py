@@ -18,6 +18,7 @@ from queuety.maintenance.recovery import Recoverer
 from queuety.maintenance.retention import cleaners
 from queuety.maintenance.schedules import Scheduler
 from queuety.maintenance.services import Service
+from queuety.maintenance.summaries import Summarizer
 from queuety.maintenance.waiters import DependantReleaser, LockReleaser, OrderKeyReleaser
 from queuety.storage import gates, migrations, workers
 from queuety.storage.outage import Outage
@@ -140,7 +141,8 @@ def _services(context: WorkerContext) -> tuple[list[Service], list[Service]]:
     if options.mode is Mode.FLUSH:
         # A flush that went on with the schedules with no time limit might never end.
         continual = [*enabling, scheduler] if options.max_time else enabling
-        return [recoverer, *enabling, scheduler, *cleaners(context)], continual
+        return [recoverer, *enabling, scheduler, Summarizer(context), *cleaners(context)], continual
     opening = [recoverer, *enabling, scheduler]
     sizing = [PoolSizer(context)] if options.least < options.most else []
-    return opening, [*opening, *cleaners(context), *sizing, QueueWatcher(context, order_keys)]
+    tidying = [Summarizer(context), *cleaners(context)]
+    return opening, [*opening, *tidying, *sizing, QueueWatcher(context, order_keys)]

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from queuety.maintenance.services import Service
 from queuety.models import fold
-from queuety.storage import abandoned, retention, schedules, turns
+from queuety.storage import abandoned, error_groups, minute_sums, retention, schedules, turns
 from queuety.storage.retention import Sweeper
 from queuety.worker.context import WorkerContext
 from queuety.workflows import progress
 
-_DAY = 86400
+_HOUR, _DAY = 3600, 86400
 _TIDY_SECONDS = 60
 
 
@@ -33,7 +33,11 @@ def cleaners(context: WorkerContext) -> list[Service]:
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
         Cleaner(lambda: database.run(turns.forget_old), _DAY),
         Cleaner(Sweeper(database, progress.fail_broken_runs).step),
+        Cleaner(lambda: database.run(minute_sums.forget_old), _HOUR),
+        Cleaner(Sweeper(database, error_groups.ended_burials).step, _HOUR),
     ]
+    if age := settings.log_retention_days * _DAY:
+        found.append(Cleaner(Sweeper(database, error_groups.old_groups(age)).step, _HOUR))
     # An app with no jobs has lost none.
     queues = set(map(fold, context.options.queues)) if context.registry.own else set()
     for sweep, days in (

@@ -137,9 +137,17 @@ def closures(db: Session) -> Closures:
 
 
 def paces(db: Session) -> dict[str, list[Pace]]:
-    """By folded handler name. A gate that the handler's latest job did not pass is no longer in its code."""
+    """By folded handler name."""
+    found: dict[str, list[Pace]] = {}
+    for _, handler, pace in paced(db):
+        found.setdefault(fold(handler), []).append(pace)
+    return found
+
+
+def paced(db: Session) -> list[tuple[str, str, Pace]]:
+    """Gates with their handlers. One that the handler's latest job did not pass is no longer in its code."""
     rows = db.rows(
-        f"SELECT g.handler, capacity, window_seconds FROM {db.tables.gates} g"
+        f"SELECT name, g.handler, capacity, window_seconds FROM {db.tables.gates} g"
         " WHERE g.handler IS NOT NULL AND capacity IS NOT NULL"
         " AND touched_at + INTERVAL 1 MINUTE >= COALESCE(("
         "  SELECT created_at - INTERVAL COALESCE(duration_ms, 86400000) DIV 1000 SECOND"
@@ -147,10 +155,7 @@ def paces(db: Session) -> dict[str, list[Pace]]:
         "  WHERE l.handler = g.handler ORDER BY l.id DESC LIMIT 1"
         " ), touched_at)"
     )
-    found: dict[str, list[Pace]] = {}
-    for handler, capacity, window in rows:
-        found.setdefault(fold(handler), []).append(Pace(capacity, window))
-    return found
+    return [(gate, handler, Pace(capacity, window)) for gate, handler, capacity, window in rows]
 
 
 def running_by_group(db: Session) -> dict[str, int]:

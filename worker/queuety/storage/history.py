@@ -34,6 +34,7 @@ class Entry(Struct, frozen=True):
     seconds: float | None
     memory_bytes: int | None
     failure: Failure | None
+    waited: float | None
 
 
 def record(db: Session, entries: Sequence[Entry]) -> None:
@@ -54,7 +55,7 @@ def _insert(db: Session, entries: Sequence[Entry]) -> None:
             args += (failure.kind, failure.message, failure.trace)
     db.defer(
         f"INSERT INTO {db.tables.logs} (queue, handler, error_class, error_message, error_trace, job_id,"
-        " attempt, event, duration_ms, memory_peak_kb, context, created_at)"
+        " attempt, event, duration_ms, wait_ms, memory_peak_kb, context, created_at)"
         f" VALUES {','.join(map(_values, entries))}",
         args,
     )
@@ -63,11 +64,12 @@ def _insert(db: Session, entries: Sequence[Entry]) -> None:
 def _values(entry: Entry) -> str:
     """Only text goes through the driver's escaping, which is most of what a row costs this process."""
     ms = "NULL" if entry.seconds is None else min(round(entry.seconds * 1000), _MOST_UNSIGNED)
+    wait = "NULL" if entry.waited is None else min(round(entry.waited * 1000), _MOST_UNSIGNED)
     kb = "NULL" if entry.memory_bytes is None else min(entry.memory_bytes // 1024, _MOST_UNSIGNED)
     context = _CONTEXTS.get(entry.outcome, "NULL")
     return (
         f"(%s,%s,{'%s,%s,%s' if entry.failure else 'NULL,NULL,NULL'},{entry.job_id:d},{entry.attempt:d},"
-        f"'{_EVENTS[entry.outcome]}',{ms},{kb},{context},{NOW})"
+        f"'{_EVENTS[entry.outcome]}',{ms},{wait},{kb},{context},{NOW})"
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from queuety.errors import SchemaError
+from queuety.storage.bisection import first_id_since, last_id
 from queuety.storage.session import Args, Session, all_given, id_list, in_utc
 
 OUTCOMES = ("completed", "skipped", "failed", "buried", "retried", "cancelled", "expired")
@@ -30,6 +32,7 @@ class LogRow:
     error_class: str | None
     error: str | None
     trace: str | None
+    wait_ms: int | None  # from when the job was ready until a worker claimed it
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +55,21 @@ class LogFilter:
 def latest(db: Session, only: LogFilter, since: datetime | None, count: int) -> list[LogRow]:
     """Oldest first, as a log reads."""
     where, args = only.where()
-    rows = db.rows(
-        f"SELECT id, created_at, job_id, queue, handler, attempt, {_OUTCOME}, duration_ms, memory_peak_kb,"
-        f" error_class, error_message, error_trace FROM {db.tables.logs}"
-        f" WHERE {where} AND id >= %s ORDER BY id DESC LIMIT {count:d}",
-        (*args, _first_id(db, since) if since else 0),
-    )
-    return [LogRow(*map(in_utc, row)) for row in reversed(rows)]
+    first = first_id_since(db, db.tables.logs, since) if since else 0
+
+    def select(wait: str) -> list[LogRow]:
+        rows = db.rows(
+            f"SELECT id, created_at, job_id, queue, handler, attempt, {_OUTCOME}, duration_ms,"
+            f" memory_peak_kb, error_class, error_message, error_trace, {wait} FROM {db.tables.logs}"
+            f" WHERE {where} AND id >= %s ORDER BY id DESC LIMIT {count:d}",
+            (*args, first),
+        )
+        return [LogRow(*map(in_utc, row)) for row in reversed(rows)]
+
+    try:
+        return select("wait_ms")
+    except SchemaError:  # tables of version 1
+        return select("NULL")
 
 
 def error_classes(db: Session, job_ids: Collection[int]) -> dict[int, str]:
@@ -80,8 +91,8 @@ def durations(
 
     That is later than asked if the log has more than MOST_ROWS_SUMMED rows from then on.
     """
-    first = _first_id(db, since)
-    if (bound := _last_id(db) + 1 - MOST_ROWS_SUMMED) > first:
+    first = first_id_since(db, db.tables.logs, since)
+    if (bound := last_id(db, db.tables.logs) + 1 - MOST_ROWS_SUMMED) > first:
         first, since = _row_from(db, bound)
     where, args = only.where()
     rows = db.rows(
@@ -91,20 +102,6 @@ def durations(
         (*args, first),
     )
     return rows, since
-
-
-def _first_id(db: Session, since: datetime) -> int:
-    """By bisection. Ids rise with time, so the job path is spared an index."""
-    low, high = 0, _last_id(db) + 1
-    while low < high:
-        middle = (low + high) // 2
-        found, time = _row_from(db, middle)
-        low, high = (low, middle) if time >= since else (found + 1, high)
-    return low
-
-
-def _last_id(db: Session) -> int:
-    return int(db.rows(f"SELECT COALESCE(MAX(id), 0) FROM {db.tables.logs}")[0][0])
 
 
 def _row_from(db: Session, log_id: int) -> tuple[int, datetime]:

@@ -23,13 +23,13 @@ class AtRest:
     bad_priority: int  # written by another program, and outside what any worker claims
 
 
-def names(db: Session) -> list[str]:
+def names(db: Session, most: int = _MOST_QUEUES) -> list[str]:
     """Every queue that has a row, by one index seek each.
 
     From the end, since a queue's part of the index starts with the dead entries of jobs that have run.
     """
     found: list[str] = []
-    while len(found) < _MOST_QUEUES:
+    while len(found) < most:
         rows = db.rows(
             f"SELECT queue FROM {db.tables.jobs} FORCE INDEX (idx_order)"
             f" {'WHERE queue < %s' if found else ''} ORDER BY queue DESC LIMIT 1",

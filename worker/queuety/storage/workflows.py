@@ -67,13 +67,22 @@ def get(db: Session, run_id: int, *, lock: bool = False) -> Run | None:
     return Run.of(rows[0]) if rows else None
 
 
-def latest(db: Session, name: str | None, status: str | None, count: int) -> list[Run]:
+def latest(db: Session, name: str | None, status: str | None, count: int, ids: range) -> list[Run]:
     rows = db.rows(
         f"SELECT {_COLUMNS} FROM {db.tables.flow_runs} WHERE name = COALESCE(%s, name)"
-        f" AND status = COALESCE(%s, status) ORDER BY id DESC LIMIT {count:d}",
-        (name, status),
+        f" AND status = COALESCE(%s, status) AND id >= %s AND id < %s ORDER BY id DESC LIMIT {count:d}",
+        (name, status, ids.start, ids.stop),
     )
     return [Run.of(row) for row in rows]
+
+
+def id_back_from(db: Session, before: int, count: int) -> int | None:
+    """That of the run which lies so many before this id, if there are so many."""
+    rows = db.rows(
+        f"SELECT id FROM {db.tables.flow_runs} FORCE INDEX (PRIMARY) WHERE id < {before:d}"
+        f" ORDER BY id DESC LIMIT 1 OFFSET {count - 1:d}"
+    )
+    return rows[0][0] if rows else None
 
 
 def save(db: Session, run: Run) -> None:

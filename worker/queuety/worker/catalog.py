@@ -6,9 +6,9 @@ from itertools import takewhile
 from queuety.jobs.definition import Definition
 from queuety.jobs.registry import Registry
 from queuety.limits.admission import JobType
-from queuety.middleware import Timeout
+from queuety.middleware import RateLimited, Timeout
 from queuety.middleware.gated import Gated
-from queuety.models import Catalog, Handler, fold
+from queuety.models import Catalog, Handler, Pace, fold
 from queuety.settings import Settings
 
 
@@ -56,8 +56,13 @@ def _gated_layers(job: Definition, registry: Registry) -> list[Gated]:
 
 
 def _handler(job: Definition, registry: Registry) -> Handler:
-    paces = tuple(layer.pace for layer in _gated_layers(job, registry) if layer.pace)
-    return Handler(job.name, job.limits, paces, job.fair)
+    layers = _gated_layers(job, registry)
+    rates = {
+        layer.rule(job.name).gate: Pace(layer.max, layer.window)
+        for layer in layers
+        if isinstance(layer, RateLimited)
+    }
+    return Handler(job.name, job.limits, tuple(layer.pace for layer in layers if layer.pace), job.fair, rates)
 
 
 def _time_limit(job: Definition, registry: Registry, settings: Settings) -> float:

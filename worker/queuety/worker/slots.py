@@ -236,7 +236,7 @@ class SlotRunner:
         assignment.current = attempt.current = None
         seconds = time.monotonic() - slot.started_at
         memory = max(self._memory.share(self._worker.busy), 0 if claim.batched else slot.growth)
-        result = replace(ending.result, seconds=seconds, memory_bytes=memory)
+        result = replace(ending.result, seconds=seconds, memory_bytes=memory, waited=claim.waited)
         entry = slot.entries[assignment.position]
         entry.outcome, entry.seconds, entry.memory = OUTCOMES.index(result.outcome), seconds, memory
         entry.kept_size = 0
