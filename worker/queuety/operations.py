@@ -1,16 +1,21 @@
-"""What the command line does to an app, beyond `app.jobs`, `app.queues` and `app.workflows`."""
+"""What the command line and the dashboard do to an app, beyond `app.jobs` and its siblings."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
+from queuety.admin.history import History
+from queuety.admin.limits import SharedLimits
+from queuety.admin.pools import Pools
 from queuety.admin.runs import Runs
 from queuety.admin.schedules import Schedules
+from queuety.admin.search import Search
 from queuety.admin.webhooks import Webhooks
 from queuety.app import Queuety
+from queuety.errors import SchemaError
 from queuety.maintenance import recovery
 from queuety.settlement import Settled
-from queuety.storage import migrations, retention
+from queuety.storage import error_groups, migrations, retention
 from queuety.storage.address import DEV_URL_FILE, Address
 from queuety.storage.database import Database
 from queuety.storage.embedded import EmbeddedServer
@@ -40,6 +45,10 @@ class Operations:
         self.schedules = Schedules(lambda: app._database, app._registry)
         self.webhooks = Webhooks(lambda: app._database)
         self.runs = Runs(lambda: app._database)
+        self.search = Search(lambda: app._database)
+        self.history = History(lambda: app._database)
+        self.limits = SharedLimits(lambda: app._database, app._catalog)
+        self.pools = Pools(lambda: app._database)
         self._app = app
 
     @property
@@ -68,8 +77,17 @@ class Operations:
         ):
             sweeper = retention.Sweeper(self._app._database, sweep(days * _DAY if age is None else age, None))
             deleted.append(0 if age is None and not days else sweeper.finish())
+        if logs_older_than is not None:
+            self._purge_errors(logs_older_than)
+        elif days := self.settings.log_retention_days:
+            self._purge_errors(days * _DAY)
         completed, cancelled, runs, _, log_rows = deleted
         return Purged(completed + cancelled, runs, log_rows)
+
+    def _purge_errors(self, age: float) -> None:
+        with suppress(SchemaError):  # tables of version 1
+            for sweep in error_groups.ended_burials, error_groups.old_groups(age):
+                retention.Sweeper(self._app._database, sweep).finish()
 
     @contextmanager
     def private_database(self) -> Iterator[str]:

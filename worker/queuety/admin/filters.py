@@ -1,5 +1,7 @@
 """The filters that a person gives, checked."""
 
+import re
+import reprlib
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
@@ -16,6 +18,9 @@ Since = datetime | timedelta | None
 STATUSES = selections.STATUSES
 OUTCOMES = log_reading.OUTCOMES
 
+# No row lies outside these, and both the server and Python can reckon with them.
+_EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+
 
 def of_jobs(
     db: Session,
@@ -29,7 +34,7 @@ def of_jobs(
     return Selection(
         queues=queues(queue),
         handler=None if handler is None else checks.handler(handler),
-        statuses=() if status is None else (_one_of("status", status, STATUSES),),
+        statuses=() if status is None else (one_of("status", status, STATUSES),),
         since=moment(db, since),
         tag=None if tag is None else checks.tag(tag),
         batch_id=None if batch is None else checks.batch_id(batch),
@@ -41,7 +46,7 @@ def of_log(job_id: int | None, queue: Queues, handler: str | None, outcome: str 
         None if job_id is None else checks.job_id(job_id),
         queues(queue),
         None if handler is None else checks.handler(handler),
-        None if outcome is None else _one_of("outcome", outcome, OUTCOMES),
+        None if outcome is None else one_of("outcome", outcome, OUTCOMES),
     )
 
 
@@ -57,10 +62,16 @@ def moment(db: Session, since: Since) -> datetime | None:
         since = utc_now(db) - timedelta(seconds=checks.seconds("since", since))
     if not isinstance(since, datetime) or since.utcoffset() is None:
         raise UsageError("since must be a timedelta, or a datetime with a time zone")
-    return since.astimezone(UTC).replace(microsecond=0)
+    return min(max(since, _EARLIEST), _LATEST).astimezone(UTC).replace(microsecond=0)
 
 
-def _one_of(what: str, given: str, known: tuple[str, ...]) -> str:
+def fingerprint(given: str) -> str:
+    if not re.fullmatch("[0-9a-f]{16}", given):
+        raise UsageError(f"{reprlib.repr(given)} names no group of errors; pick one from the list of errors")
+    return given
+
+
+def one_of(what: str, given: str, known: tuple[str, ...]) -> str:
     if (word := str(given).strip().lower()) not in known:
         raise UsageError(f"there is no {what} {given!r}; use {', '.join(known)}")
     return word

@@ -1,17 +1,25 @@
 """Looking at workflow runs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from queuety import checks
+from queuety.admin import filters
 from queuety.errors import NewerRelease
 from queuety.storage import workflow_parts, workflows
+from queuety.storage.bisection import last_id
 from queuety.storage.database import Database
+from queuety.storage.session import Session
 from queuety.storage.workflow_parts import Part
 from queuety.storage.workflows import Run, Status
 from queuety.workflows import control, plan
 
 __all__ = ["Part", "RunSummary", "Runs", "Status"]
+
+STATUSES = tuple(status.value for status in Status if status is not Status.UNKNOWN)
+MOST_LOOKED_AT = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,14 +53,59 @@ class RunSummary:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class StageInfo:
+    steps: list[str]  # several run at once
+    has_items: bool = False
+    signal: str | None = None
+
+    @classmethod
+    def of(cls, stage: plan.Stage) -> "StageInfo":
+        if isinstance(stage, plan.Steps):
+            return cls([call.handler for call in stage.calls])
+        if isinstance(stage, plan.ForEach):
+            return cls([str(stage)], has_items=True)
+        return cls([str(stage)], signal=stage.signal)
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage:
+    runs: list[RunSummary]
+    before: int | None  # for the next page; None after the last
+    gave_up: bool  # it stopped there before the page was full
+
+
 class Runs:
     def __init__(self, database: Callable[[], Database]) -> None:
         self._database = database
 
     def latest(self, name: str | None, status: str | None, limit: int) -> list[RunSummary]:
-        return list(
-            map(RunSummary.of, self._database().run(lambda db: workflows.latest(db, name, status, limit)))
-        )
+        runs = self._database().run(lambda db: workflows.latest(db, name, status, limit, range(2**63)))
+        return list(map(RunSummary.of, runs))
+
+    def page(self, name: str | None, status: str | None, limit: int, before: int | None = None) -> RunPage:
+        """As `latest`, but it looks at no more than MOST_LOOKED_AT runs."""
+        only = None if name is None else checks.name("the workflow's name", name, 255)
+        wanted = None if status is None else filters.one_of("status", status, STATUSES)
+
+        def read(db: Session) -> RunPage:
+            top = before or last_id(db, db.tables.flow_runs) + 1
+            lowest = workflows.id_back_from(db, top, MOST_LOOKED_AT) if only or wanted else None
+            runs = list(
+                map(RunSummary.of, workflows.latest(db, only, wanted, limit + 1, range(lowest or 0, top)))
+            )
+            if len(runs) > limit:
+                return RunPage(runs[:limit], runs[limit - 1].id, gave_up=False)
+            return RunPage(runs, lowest, gave_up=bool(lowest))
+
+        return self._database().run(read)
+
+    def stages(self, run_id: int) -> list[StageInfo]:
+        """There are none in the plan of a newer release."""
+        with suppress(NewerRelease):
+            stages = plan.decode(self._database().run(lambda db: control.require(db, run_id)).plan)
+            return list(map(StageInfo.of, stages))
+        return []
 
     def show(self, run_id: int) -> tuple[RunSummary, Sequence[Part], str]:
         """The run, the jobs of its present stage, and its state as JSON."""

@@ -1,5 +1,6 @@
 """Looking at schedules, and steering them."""
 
+import builtins
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -42,6 +43,10 @@ class Schedules:
 
     def list(self) -> list[ScheduleInfo]:
         return self._registered(lambda db: list(_infos(db, self._registry)))
+
+    def stored(self) -> builtins.list[ScheduleInfo]:
+        """As `list`, but it writes nothing, and so has only those that have been registered."""
+        return self._database().run(lambda db: list(_infos(db, self._registry)))
 
     def pause(self, name: str) -> None:
         self._registered(lambda db: schedules.pause(db, name))

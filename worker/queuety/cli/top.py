@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import click
 
+from queuety.admin.remarks import remarks
 from queuety.app import Queuety
 from queuety.cli import output, status
 from queuety.cli.loading import any_app, app_option
@@ -78,7 +79,7 @@ def _screen(app: Queuety, queues: tuple[str, ...] | None) -> list[_Line]:
     return [
         _Line(headline, "bold"),
         *_table(*status.table(found)),
-        *(_Line(output.plain(remark), "yellow") for remark in status.remarks(seen)),
+        *(_Line(output.plain(remark), "yellow") for remark in remarks(seen)),
         *_table(
             ("HANDLER", "PER SECOND", "MEAN MS", "P95 MS", "ERRORS"),
             [

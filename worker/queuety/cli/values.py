@@ -1,17 +1,16 @@
 """Option values as people type them."""
 
 import json
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import click
 
-from queuety import checks
+from queuety import checks, time_parsing
 from queuety.errors import PayloadError, UsageError
 from queuety.jobs import payload as payloads
 from queuety.jobs.payload import Payload
@@ -23,8 +22,6 @@ ID: click.ParamType[Any] = click.IntRange(1, 2**63)
 
 # Room for indentation and for UTF-16; the limit on a payload itself is checked at dispatch.
 _MOST_INPUT_BYTES = 8 * MAX_PAYLOAD_BYTES
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = r"([0-9]*\.?[0-9]+)\s*(ms|s|m|h|d|w)(?:(?:ec(?:ond)?|in(?:ute)?|(?:ou)?r|ay|eek)s?)?\s*"
 
 
 class Duration(click.ParamType[float]):
@@ -33,13 +30,9 @@ class Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip().lower()
-        if re.fullmatch(r"[0-9]*\.?[0-9]+", text):
-            text += "s"
-        if len(text) > 40 or not re.fullmatch(f"(?:{_PART})+", text):
+        if (seconds := time_parsing.seconds(param.opts[0] if param else self.name, str(value))) is None:
             self.fail(f"{value!r} is no length of time; write it like 90, 5m or 1h30m.", param, ctx)
-        total = sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
-        return checks.seconds(param.opts[0] if param else self.name, total)
+        return seconds
 
 
 class Concurrency(click.ParamType[int]):
@@ -55,17 +48,9 @@ class _Moment(click.ParamType[Since]):
     name = "duration|time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Since:
-        text = str(value).strip()
-        with suppress(ValueError, OverflowError):
-            time = datetime.fromisoformat(text.removesuffix(" UTC"))
-            if not text.isdigit():
-                return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-        try:
-            return timedelta(seconds=Duration().convert(text.removesuffix("ago"), param, ctx))
-        except click.BadParameter:
-            self.fail(
-                f"{value!r} is no time; write it like 2h, or in UTC like '2027-01-31 14:00'.", param, ctx
-            )
+        if (moment := time_parsing.moment(param.opts[0] if param else self.name, str(value))) is None:
+            self.fail(f"{value!r} is no time; {time_parsing.MOMENT_EXAMPLES}.", param, ctx)
+        return moment
 
 
 class JsonObject(click.ParamType[Payload]):

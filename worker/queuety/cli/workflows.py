@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import click
 
-from queuety.admin.runs import Part, Status
+from queuety.admin.runs import STATUSES, Part, Status
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option, operations
 from queuety.cli.values import ID, JsonObject, format_option, limit_option
@@ -15,7 +15,6 @@ from queuety.jobs import payload as payloads
 from queuety.jobs.payload import Payload
 
 _MARKS = {Status.FAILED: "!", Status.CANCELLED: "-"}
-_STATUSES = [status.value for status in Status if status is not Status.UNKNOWN]
 _JOBS_NAMED = 5
 
 
@@ -31,7 +30,7 @@ def workflow() -> None:
 @workflow.command("list")
 @app_option
 @click.option("--name", help="Only runs of this workflow.")
-@click.option("--status", type=click.Choice(_STATUSES, case_sensitive=False))
+@click.option("--status", type=click.Choice(STATUSES, case_sensitive=False))
 @limit_option
 @format_option
 def list_runs(name: str | None, status: str | None, limit: int, form: str) -> None:

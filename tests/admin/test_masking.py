@@ -1,0 +1,37 @@
+import pytest
+
+from queuety.admin.masking import MASK, masked, masked_payload
+
+SECRET = (
+    "password Password new_password passwd db_pass apiKey api-key X-Api-Key APIKEY client_secret accessToken"
+)
+SECRET += (
+    " Authorization auth private_key aws_secret_access_key session_id card_number cvv pin OTP Set-Cookie"
+)
+
+
+@pytest.mark.parametrize("key", SECRET.split())
+def test_a_key_that_looks_like_a_secret_is_masked_at_any_depth_with_all_that_it_holds(key):
+    assert masked({"a": [{key: {"b": "hunter2"}}]}) == {"a": [{key: MASK}]}
+
+
+@pytest.mark.parametrize("key", ["author", "passenger", "key", "order_key", "shipping", "account_id", "to"])
+def test_other_keys_show(key):
+    assert masked({key: "text"}) == {key: "text"}
+
+
+def test_passwords_and_tokens_in_urls_are_masked():
+    assert masked(["mysql://shop:p@ss@db/shop", "https://x.test/hook?page=2&access_token=abc#top"]) == [
+        f"mysql://shop:{MASK}@db/shop",
+        f"https://x.test/hook?page=2&access_token={MASK}#top",
+    ]
+
+
+def test_a_payload_that_is_no_json_shows_only_if_nothing_in_it_looks_secret():
+    assert masked_payload("a:1:{}") == "a:1:{}"
+    assert "hunter2" not in masked_payload('{"password": "hunter2"')
+    assert masked_payload('[{"token": "hunter2"}]') == [{"token": MASK}]
+
+
+def test_what_is_nested_too_deep_to_look_through_is_masked():
+    assert "hunter2" not in str(masked_payload("[" * 200 + '{"token": "hunter2"}' + "]" * 200))

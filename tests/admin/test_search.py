@@ -1,0 +1,196 @@
+import json
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from queuety import UsageError
+from queuety.admin import search
+from queuety.admin.search import JobFilter
+from queuety.operations import Operations
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+STATUSES = ("pending", "processing", "completed", "buried", "cancelled")
+
+
+@pytest.fixture
+def finder(app):
+    return Operations(app).search
+
+
+def every_page(finder, only, limit=7):
+    ids, before = [], None
+    while True:
+        page = finder.page(only, limit, before)
+        ids += (found.job.id for found in page.found)
+        if not (before := page.before):
+            return ids
+
+
+def fill(sql, count, **columns):
+    """Each column is SQL, in which `n` counts from 0."""
+    digits = "(" + " UNION ALL ".join(f"SELECT {n} d" for n in range(10)) + ")"
+    places = range(len(str(count - 1)))
+    number = " + ".join(f"{10**place} * t{place}.d" for place in places)
+    columns = {"handler": "'task'", "payload": "'{}'"} | columns
+    sql.rows(
+        f"INSERT INTO queuety_jobs ({', '.join(columns)}) SELECT {', '.join(columns.values())} FROM"
+        f" (SELECT {number} n FROM {', '.join(f'{digits} t{place}' for place in places)}) numbers"
+        f" WHERE n < {count} ORDER BY n"
+    )
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_mix_of_filters_finds_what_a_plain_model_does(sql, finder, monkeypatch, seed):
+    monkeypatch.setattr(search, "MOST_LOOKED_AT", 40)  # so that many searches give up and go on
+    chance, jobs = random.Random(seed), {}
+    for n in range(150):
+        job = {
+            "queue": chance.choice("aab"),
+            "handler": chance.choice(["x", "x", "y"]),
+            "status": chance.choice(STATUSES),
+            "tag": chance.choice(["red", "blue"]),
+            "text": chance.choice(["kettle", "kettle", "teapot"]),
+            "at": START + timedelta(minutes=n),
+        }
+        job_id = sql.insert(
+            queue=job["queue"],
+            handler=job["handler"],
+            status={"cancelled": "failed"}.get(job["status"], job["status"]),
+            completed_at=START if job["status"] in ("completed", "cancelled") or n % 25 == 0 else None,
+            priority=chance.choice([0, 0, 1, 3, 9, -1]),
+            payload=json.dumps({"item": job["text"]}),
+            created_at=job["at"],
+        )
+        sql.insert("job_tags", tag=job["tag"], job_id=job_id)
+        jobs[job_id] = job
+    for _ in range(60):
+        like = chance.choice(list(jobs.values()))
+        names = chance.sample(["queue", "handler", "status", "tag", "text"], chance.randint(0, 3))
+        given = {name: like[name] for name in names}
+        since = chance.choice([None, None, like["at"] - timedelta(minutes=30)])
+        until = chance.choice([None, None, like["at"]])
+        ids = chance.choice([(), (), (), tuple(chance.sample(range(1, 200), 40))])
+        expected = [
+            job_id
+            for job_id, job in reversed(jobs.items())
+            if given.items() <= job.items()
+            and (since or START) <= job["at"] <= (until or job["at"])
+            and job_id in (ids or jobs)
+        ]
+        assert every_page(finder, only := JobFilter(ids, since=since, until=until, **given)) == expected, only
+
+
+@pytest.mark.parametrize(
+    "only",
+    [
+        JobFilter(status="buried"),
+        JobFilter(status="completed"),
+        JobFilter(queue="old"),
+        JobFilter(handler="rare"),
+        JobFilter(queue="default", status="completed"),
+        JobFilter(until=START),
+    ],
+    ids=repr,
+)
+def test_old_jobs_are_found_behind_a_backlog_without_reading_it(app, sql, finder, only):
+    old = {"handler": "rare", "created_at": START}
+    sql.insert(status="buried", queue="old", **old)
+    sql.insert(status="completed", completed_at=START, **old)
+    fill(sql, 3000)
+
+    def reads():
+        rows = app._database.run(lambda db: db.rows("SHOW SESSION STATUS LIKE 'Handler_read%'"))
+        return sum(int(value) for _, value in rows)
+
+    before = reads()
+    page = finder.page(only, 50)
+    assert reads() - before < 500
+    assert {found.job.handler for found in page.found} == {"rare"}
+    assert page.before is None
+
+
+def test_a_search_that_no_index_serves_says_how_far_it_looked_and_goes_on_from_there(
+    sql, finder, monkeypatch
+):
+    monkeypatch.setattr(search, "MOST_LOOKED_AT", 100)
+    wanted = sql.insert(handler="task", payload='{"item": "kettle"}')
+    fill(sql, 150, created_at="'2026-01-01'")
+    page = finder.page(only := JobFilter(text="kettle"), 50)
+    assert (page.found, page.gave_up, page.looked_back_to) == ([], True, START)
+    assert sql.count("id >= %s", page.before) == 100
+    further = finder.page(only, 50, page.before)
+    assert ([found.job.id for found in further.found], further.before) == ([wanted], None)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["Zürich", "ZüRICH", "a/b", "100%", 'say "hi"', '"count": 7', "a, b", "back\\slash", "🙂", "x_y!"],
+)
+def test_text_is_found_as_people_type_it(app, sql, finder, typed):
+    payload = {
+        "count": 7,
+        "texts": ["Zürich", "a/b", "100%", 'say "hi"', "a, b", "back\\slash", "🙂", "x_y!"],
+    }
+    by_python = app.dispatch("task", payload)
+    by_php = sql.insert(
+        handler="task", payload=json.dumps(payload, separators=(",", ":")).replace("/", r"\/")
+    )
+    app.dispatch("task", {"count": 8, "texts": ["Zurich", "100 of", "xzy!", "😀"]})
+    assert every_page(finder, JobFilter(text=typed)) == [by_php, by_python]
+
+
+def test_a_search_does_not_tell_what_a_masked_value_is(app, finder):
+    app.dispatch("task", {"password": "hunter2", "login": {"api_key": {"value": "hunter2"}}})
+    shown = app.dispatch("task", {"password": "other", "name": "hunter2"})
+    assert every_page(finder, JobFilter(text="hunter")) == [shown]
+    assert finder.count("delete", JobFilter(text="hunter")).matched == 1
+
+
+def test_an_action_goes_in_steps_and_spares_what_was_dispatched_after_the_count(app, sql, finder):
+    fill(sql, 2100, status="'buried'")
+    counted = finder.count("delete", only := JobFilter(status="buried"))
+    assert (counted.matched, counted.before) == (2100, None)
+    newer = sql.insert(handler="task", status="buried")
+    changes, before = [], counted.highest_id + 1
+    while before:
+        step = finder.apply("delete", only, before)
+        changes, before = [*changes, step.changed], step.before
+    assert changes == [1000, 1000, 100]
+    assert sql.column("SELECT id FROM queuety_jobs") == [newer]
+
+
+def test_a_retry_of_all_that_match_takes_only_the_buried_unless_others_are_asked_for(app, sql, finder):
+    buried = sql.insert(handler="task", status="buried")
+    delayed, cancelled = app.dispatch("task", delay=600), app.dispatch("task")
+    parked = app.dispatch("task", after=delayed)
+    app.jobs.cancel(cancelled)
+    assert finder.apply("retry", JobFilter(handler="task"), parked + 1).changed == 1
+    assert [app.jobs.get(each).status for each in (buried, cancelled)] == ["pending", "cancelled"]
+    assert sql.due_in(delayed) > 500
+    step = finder.apply("retry", JobFilter(ids=(delayed, cancelled, parked)), parked + 1)
+    assert (step.matched, step.changed) == (3, 2)
+    assert sql.due_in(delayed) <= 0
+
+
+def test_an_action_leaves_running_jobs_and_those_of_php_alone(sql, finder):
+    sql.insert(handler="task", status="processing")
+    sql.insert(handler="task", workflow_id=3)
+    assert finder.count("delete", JobFilter(handler="task")).matched == 0
+    assert finder.count("delete", JobFilter(status="processing")).matched == 0
+    assert finder.apply("delete", JobFilter(handler="task"), 99).changed == 0
+    assert sql.count() == 2
+
+
+@pytest.mark.parametrize(
+    ("only", "cause"),
+    [
+        (JobFilter(text="x" * 201), "past the limit of 200"),
+        (JobFilter(ids=tuple(range(1, 502))), "past the limit of 500"),
+        (JobFilter(error="nonsense"), "names no group of errors"),
+        (JobFilter(since=timedelta(hours=1), until=timedelta(hours=2)), "swap them"),
+    ],
+)
+def test_a_bad_filter_is_refused(finder, only, cause):
+    with pytest.raises(UsageError, match=cause):
+        finder.page(only, 50)

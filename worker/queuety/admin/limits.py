@@ -1,0 +1,114 @@
+"""Each shared limit, budget and rate, and how full it is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from queuety.admin.fleet import Fleet
+from queuety.models import Catalog, Closure, Handler, Pace, Reason, fold
+from queuety.storage import gates, limit_usage
+from queuety.storage.database import Database
+from queuety.storage.limit_usage import InUse
+from queuety.storage.session import Session
+
+_MOST_RATES = 200
+
+
+class Kind(StrEnum):
+    GROUP = "concurrency limit"
+    GROUP_BUDGET = "group budget"
+    QUEUE_BUDGET = "queue budget"
+    RATE = "rate limit"
+    LOCK = "lock"
+
+
+@dataclass(frozen=True, slots=True)
+class LimitUse:
+    kind: Kind
+    name: str  # of the group or the queue, or of the handlers that share it
+    used: int
+    most: int
+    window: float | None = None  # seconds, for a rate
+    capped: bool = False  # the count stopped short
+
+    @property
+    def is_full(self) -> bool:
+        return self.used >= self.most
+
+
+@dataclass(frozen=True, slots=True)
+class LimitsInUse:
+    uses: list[LimitUse]  # the fullest first
+    closures: list[Closure]  # of handlers whose jobs start no more for a while, or until they are resumed
+
+
+class SharedLimits:
+    def __init__(self, database: Callable[[], Database], catalog: Callable[[], Catalog | None]) -> None:
+        self._database = database
+        self._catalog = catalog
+
+    def read(self) -> LimitsInUse:
+        """A group whose name is computed is listed while one of its jobs runs."""
+        return self._database().run(self._read)
+
+    def _read(self, db: Session) -> LimitsInUse:
+        fleet = Fleet.read(db, self._catalog())
+        catalogs = [each for each in (fleet.own, *fleet.published) if each]
+        handlers = {name: handler for each in catalogs for name, handler in each.handlers.items()}
+        running = [_completed(use, handlers) for use in limit_usage.running(db)]
+        uses = [*_groups(running, handlers), *_budgets(running, catalogs), *_paces(db, running, handlers)]
+        uses.sort(key=lambda use: (-use.used / use.most, use.kind, use.name))
+        return LimitsInUse(uses, [each for each in gates.closures(db) if each.reason is not Reason.LOCK])
+
+
+def _completed(use: InUse, handlers: Mapping[str, Handler]) -> InUse:
+    handler = handlers.get(fold(use.handler), Handler(use.handler))
+    return replace(
+        use, handler=handler.name, limits=use.limits.completed_by(handler.limits, checked=use.checked)
+    )
+
+
+def _groups(running: Sequence[InUse], handlers: Mapping[str, Handler]) -> Iterator[LimitUse]:
+    jobs: Counter[str] = Counter()
+    for use in running:
+        jobs[fold(use.limits.group or "")] += use.jobs
+    every = (*(handler.limits for handler in handlers.values()), *(use.limits for use in running))
+    limited = {fold(each.group): (each.group, each.limit) for each in every if each.group and each.limit}
+    return (LimitUse(Kind.GROUP, name, jobs[key], most) for key, (name, most) in limited.items())
+
+
+def _budgets(running: Sequence[InUse], catalogs: Sequence[Catalog]) -> Iterator[LimitUse]:
+    costs: Counter[tuple[Kind, str]] = Counter()
+    for use in running:
+        for key in (Kind.QUEUE_BUDGET, fold(use.queue)), (Kind.GROUP_BUDGET, fold(use.limits.group or "")):
+            costs[key] += use.jobs * use.limits.cost
+    budgets = {
+        (kind, name): most
+        for each in catalogs
+        for kind, named in (
+            (Kind.QUEUE_BUDGET, each.budgets.queues),
+            (Kind.GROUP_BUDGET, each.budgets.groups),
+        )
+        for name, most in named.items()
+    }
+    return (LimitUse(*key, costs[key], most) for key, most in budgets.items())
+
+
+def _paces(db: Session, running: Sequence[InUse], handlers: Mapping[str, Handler]) -> Iterator[LimitUse]:
+    """Those that the jobs' code declares, and those that a job has come upon while it ran."""
+    paces: dict[str, Pace] = {}
+    users: dict[str, set[str]] = defaultdict(set)
+    declared = ((gate, each.name, pace) for each in handlers.values() for gate, pace in each.rates.items())
+    for gate, handler, pace in (*gates.paced(db), *declared):
+        paces[gate] = pace
+        users[gate].add(handler)
+    starts = limit_usage.starts(db, [gate for gate, pace in paces.items() if pace.window][:_MOST_RATES])
+    for gate, pace in paces.items():
+        name = ", ".join(sorted(users[gate]))
+        if not pace.window:
+            jobs = sum(use.jobs for use in running if use.handler in users[gate])
+            yield LimitUse(Kind.LOCK, name, min(jobs, pace.capacity), pace.capacity)
+        elif (used := starts.get(gate)) is not None:
+            capped = used == limit_usage.MOST_STARTS_COUNTED
+            yield LimitUse(Kind.RATE, name, used, pace.capacity, pace.window, capped)
