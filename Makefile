@@ -83,7 +83,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.runs: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q -e '.[web]'
 	@touch $@
 
 .venv/.develops: pyproject.toml | $(BIN)/pip

@@ -1,4 +1,4 @@
-"""Runs the shop's jobs on the embedded database, shows the result, and ends."""
+"""Runs a shop's jobs on the embedded database. On a terminal it goes on until Ctrl-C, with the dashboard."""
 
 import json
 import os
@@ -7,9 +7,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-import shop
+import busy_shop
 
 QUEUETY = [sys.executable, "-m", "queuety"]
 
@@ -29,25 +30,23 @@ def wait_until(dev: subprocess.Popen[bytes], condition: Callable[[], object]) ->
 
 
 def main() -> None:
-    print("Starting `queuety --app shop:app dev`: a private database and a pool of workers.", flush=True)
-    environment = os.environ | {"PYTHONPATH": str(Path(shop.__file__).parent)}
-    with subprocess.Popen([*QUEUETY, "--app", "shop:app", "dev"], env=environment) as dev:
+    command = ["--app", "busy_shop:app", "dev", "--concurrency=10", "--max-workers=2"]
+    print(f"Starting `queuety {' '.join(command)}`: a database, workers and the dashboard.", flush=True)
+    environment = os.environ | {"PYTHONPATH": str(Path(busy_shop.__file__).parent)}
+    # The jobs are many, so only errors are logged. And nobody wants to wait for a demo's jobs at its end.
+    environment |= {"QUEUETY_LOG_LEVEL": "error", "QUEUETY_WORKER_SHUTDOWN_TIMEOUT": "1"}
+    with subprocess.Popen([*QUEUETY, *command], env=environment, stdout=subprocess.DEVNULL) as dev:
         try:
             wait_until(dev, queues)
-            for order_id in range(1, 9):
-                shop.send_receipt.dispatch(order_id=order_id)
-            shop.charge_card.dispatch(order_id=1)  # fails once, on purpose
-            for supplier_id in range(1, 4):
-                shop.app.dispatch(shop.ImportProducts(supplier_id))
-            wait_until(
-                dev,
-                lambda: not any(q["ready"] or q["blocked"] or q["delayed"] or q["running"] for q in queues()),
-            )
-            print(
-                "\nAll 12 jobs have ended; the card was charged at the second attempt. `queuety status`:",
-                flush=True,
-            )
+            busy_shop.start_the_day.dispatch()
+            card = busy_shop.charge_card.dispatch(order_id=1)  # fails once, on purpose
+            wait_until(dev, lambda: busy_shop.app.jobs.get(card).status == "completed")
+            print("\nA card has been charged at the second attempt. `queuety status`:", flush=True)
             subprocess.run([*QUEUETY, "status"], check=True)
+            if sys.stdin.isatty():
+                print("\nOpen the dashboard at the address above. Ctrl-C ends the demo.", flush=True)
+                with suppress(KeyboardInterrupt):
+                    dev.wait()
         finally:
             dev.terminate()
     sys.exit(dev.returncode)

@@ -1,4 +1,7 @@
+import re
 import signal
+
+import httpx
 
 from tests.harness.site import Site, is_running
 from tests.harness.waiting import eventually
@@ -14,6 +17,8 @@ def test_dev_serves_its_directory_keeps_its_data_and_leaves_nothing_running(tmp_
         site.run("dispatch", "task", '--payload={"seconds": 0.5}', app=None)
         site.await_notes("start")
         site.run("dispatch", "task", "--queue=later")
+        dashboard = eventually(lambda: re.search(r"The dashboard is at (\S+)\n", dev.log))[1]
+        assert "later" in httpx.get(f"{dashboard}queues", trust_env=False).text
         family = dev.family()
         dev.process.send_signal(signal.SIGINT)
         assert dev.wait() == 0

@@ -32,3 +32,7 @@ def test_it_installs_migrates_dispatches_and_works(tmp_path, empty_schema, pytes
     run("venv/bin/python", "-c", "import shop; shop.send_receipt.dispatch(order_id=7)")
     assert run("venv/bin/queuety", "--app=shop:app", "flush") == "receipt sent for order 7\nRan 1 job.\n"
     assert list(tmp_path.glob("venv/lib/*/site-packages/queuety/py.typed"))
+    assert list(tmp_path.glob("venv/lib/*/site-packages/queuety/web/static/vendor/htmx.min.js"))
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/flask"))
+    refusal = subprocess.run(["venv/bin/queuety", "web"], cwd=tmp_path, capture_output=True, text=True)
+    assert (refusal.returncode, "its extra `web`" in refusal.stderr) == (1, True)

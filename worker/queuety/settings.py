@@ -67,6 +67,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error", "critical"] = "info"
 
+    web_password: str | None = None
+    web_viewer_password: str | None = None
+
     # Set by the operator on the pods that it makes.
     pool: _Name | None = None
     pod: _Name | None = None
@@ -120,7 +123,7 @@ def _convert(field: msgspec.structs.FieldInfo, source: str, given: object) -> An
     except UsageError as error:
         raise SettingsError(str(error)) from None
     except msgspec.DecodeError as error:
-        shown = "" if field.name.startswith("database_") else f"={reprlib.repr(given)}"
+        shown = "" if field.name.startswith(("database_", "web_")) else f"={reprlib.repr(given)}"
         cure = _CURES.get(field.type, "correct it or unset it")
         cure = "give a number of MB" if field.name.endswith(("_memory", "_mb")) else cure
         cure = (
@@ -130,7 +133,7 @@ def _convert(field: msgspec.structs.FieldInfo, source: str, given: object) -> An
 
 
 def _from_text(field: msgspec.structs.FieldInfo, text: str) -> object:
-    if field.name == "database_password":
+    if field.name.endswith("_password"):
         return text.rstrip("\r\n")
     text = text.strip()
     if field.type == _Budgets:

@@ -18,6 +18,7 @@ from queuety.cli import (
     schedules,
     status,
     top,
+    web,
     webhooks,
     work,
     workflows,
@@ -41,7 +42,7 @@ def queuety() -> None:
 
 for command in (
     *(database.migrate, database.recover, database.purge),
-    *(work.dev, work.work, work.flush),
+    *(work.dev, work.work, work.flush, web.web),
     *(jobs.dispatch, queues.pause, queues.resume, completion.completion),
     *(status.status, top.top, queries.list_jobs, queries.inspect, queries.log, queries.metrics),
     *(actions.retry, actions.retry_buried, actions.cancel, actions.bury, actions.delete),

@@ -8,7 +8,7 @@ import sys
 import click
 
 from queuety.app import Queuety
-from queuety.cli import logs, streams
+from queuety.cli import logs, streams, web
 from queuety.cli.loading import any_app, app_option, named_app, required_app
 from queuety.cli.output import say, warn
 from queuety.cli.progress import Progress
@@ -114,14 +114,18 @@ def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: flo
 @_concurrency
 @_max_time
 @_metrics_port
+@click.option(
+    "--web-port", type=web.PORTS, help=f"That of the dashboard. Default: {web.PORT}, or any free port."
+)
 def dev(
     queues: tuple[str, ...] | None,
     max_workers: int,
     concurrency: int | None,
     max_time: float | None,
     metrics_port: int | None,
+    web_port: int | None,
 ) -> None:
-    """Start a private database under .queuety/, and a pool on it. Ctrl-C stops both.
+    """Start a private database under .queuety/, a pool on it, and the dashboard. Ctrl-C stops them all.
 
     Commands and apps in this directory find that database without a URL.
 
@@ -134,7 +138,7 @@ def dev(
         source = "QUEUETY_DATABASE_URL" if "QUEUETY_DATABASE_URL" in os.environ else "the app's database_url"
         raise UsageError(f"{source} names another database; unset it, or use `queuety work --migrate`")
     logs.configure(host.settings)
-    with host.private_database() as whereabouts:
+    with host.private_database() as whereabouts, web.beside_dev(host.settings, web_port):
         log.info("%s", whereabouts)
         if not named_app():
             log.warning("no app is named, so no job will run; pass --app module:attribute")

@@ -1,0 +1,33 @@
+"""The list of jobs, with its filters in the URL."""
+
+from flask import Blueprint, render_template, request
+
+from queuety.admin import filters
+from queuety.admin.search import COUNTED, Verb, statuses_for
+from queuety.errors import NotFound, UsageError
+from queuety.web import parameters
+from queuety.web.context import dashboard
+
+routes = Blueprint("jobs", __name__)
+
+VERBS: tuple[Verb, ...] = ("retry", "cancel", "delete")
+
+
+@routes.get("/jobs")
+def index() -> tuple[str, int]:
+    operations, given = dashboard().operations, parameters.as_given(request.args)
+    given.pop("whole_batch", None)
+    shown: dict[str, object] = {"given": given, "statuses": filters.STATUSES, "COUNTED": COUNTED}
+    try:
+        only = parameters.job_filter(request.args)
+        error = operations.history.error(only.error) if only.error else None
+        page = operations.search.page(only, parameters.PAGE, parameters.whole(request.args, "before"))
+    except (UsageError, NotFound) as problem:
+        # With the form as it was typed, so that it can be corrected.
+        status = 400 if isinstance(problem, UsageError) else 404
+        return render_template("jobs.html", problem=str(problem), counts={}, **shown), status
+    counts = {} if given.keys() - {"status"} else dashboard().shared("counts", operations.search.counts)
+    verbs = [verb for verb in VERBS if statuses_for(verb, only)]
+    return render_template(
+        "jobs.html", problem=None, page=page, error=error, counts=counts, verbs=verbs, **shown
+    ), 200

@@ -1,0 +1,91 @@
+"""Is all well? What needs attention, and throughput, wait and failures over time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from flask import Blueprint, get_template_attribute, render_template, request, url_for
+from markupsafe import Markup
+
+from queuety.admin import filters
+from queuety.admin.overview import COUNTED, QueueStatus
+from queuety.admin.queues import Overview
+from queuety.admin.remarks import remarks
+from queuety.admin.schedules import ScheduleInfo
+from queuety.web import charts, parameters
+from queuety.web.context import dashboard, now
+from queuety.web.formatting import counted, duration
+
+routes = Blueprint("overview", __name__)
+
+# Each has its label, its steps, and the minutes of one step.
+_PERIODS = {"1h": ("Hour", 60, 1), "6h": ("6 hours", 72, 5), "1d": ("Day", 72, 20), "7d": ("Week", 84, 120)}
+_LONG_WAIT_SECONDS = 300
+_LATE_SUMS_SECONDS = 120
+_MOST_CONCERNS = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Concern:
+    tone: str
+    text: str
+    link: str | None = None
+    url: str | None = None
+
+
+@routes.get("/")
+def index() -> str:
+    period = filters.one_of("period", parameters.text(request.args, "period") or "1h", tuple(_PERIODS))
+    queue = parameters.text(request.args, "queue")
+    seen, schedules = reading(), dashboard().shared("schedules", dashboard().operations.schedules.stored)
+    concerns = list(_concerns(seen, schedules))
+    return render_template(
+        "overview.html",
+        seen=seen,
+        concerns=concerns[:_MOST_CONCERNS],
+        more_concerns=len(concerns[_MOST_CONCERNS:]),
+        charts=dashboard().shared(
+            ("charts", request.script_root, period, queue), lambda: _charts(period, queue)
+        ),
+        periods={name: label for name, (label, *_) in _PERIODS.items()},
+        period=period,
+        queue=queue,
+        held=sum(sum(each.blocked.values()) for each in seen.queues),
+        COUNTED=COUNTED,
+    )
+
+
+def reading() -> Overview:
+    return dashboard().shared("queues", dashboard().app.queues.overview)
+
+
+def _charts(period: str, queue: str | None) -> Markup:
+    _, steps, minutes = _PERIODS[period]
+    series = dashboard().operations.history.series(queue, steps=steps, minutes=minutes)
+    since = series.unsummed_since
+    is_late = since and (now() - since).total_seconds() > _LATE_SUMS_SECONDS
+    draw = get_template_attribute("charts.html", "draw")
+    return Markup(draw(charts.of_attempts(series), since if is_late else None))
+
+
+def _concerns(seen: Overview, schedules: Sequence[ScheduleInfo]) -> Iterator[Concern]:
+    yield from (Concern("bad", remark) for remark in remarks(seen))
+    for schedule in schedules:
+        if schedule.state == "overdue":
+            text = f"The schedule {schedule.name} is overdue; start a worker that has it"
+            yield Concern("bad", text, "See the schedules", url_for("schedules.index"))
+    for queue in seen.queues:
+        yield from _of_queue(queue)
+
+
+def _of_queue(queue: QueueStatus) -> Iterator[Concern]:
+    name, oldest = queue.queue, queue.oldest_wait_seconds
+    if queue.paused:
+        text = f"{name} is paused, with {counted(queue.ready, 'job', queue.capped)} waiting"
+        yield Concern("warn", text, "Resume it on the Queues page", url_for("queues.index"))
+    elif queue.served and oldest > _LONG_WAIT_SECONDS and (queue.ready or queue.blocked):
+        text = f"{name}: a job has been waiting for {duration(oldest)}"
+        yield Concern("warn", text, "See what holds it back", url_for("queues.index"))
+    if queue.buried:
+        jobs = counted(queue.buried, "buried job", queue.buried >= COUNTED)
+        text = f"{name}: {jobs}, which no worker tries again until you retry or delete them"
+        yield Concern("warn", text, "See them", url_for("jobs.index", queue=name, status="buried"))

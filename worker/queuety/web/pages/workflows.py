@@ -1,0 +1,105 @@
+"""Workflow runs, and a drawing of each one's steps."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from flask import Blueprint, render_template, request, url_for
+from werkzeug import Response
+
+from queuety.admin.masking import masked, masked_payload
+from queuety.admin.runs import STATUSES, Part, RunSummary, StageInfo, Status
+from queuety.errors import PayloadError
+from queuety.jobs import payload as payloads
+from queuety.web import parameters
+from queuety.web.context import dashboard
+from queuety.web.replies import changed, unchanged, whole_json
+
+routes = Blueprint("workflows", __name__, url_prefix="/workflows")
+
+_MOST_JOBS_NAMED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    """A step in the drawing."""
+
+    name: str
+    status: str
+    jobs: Sequence[Part] = ()
+    items: Counter[str] = field(default_factory=Counter)  # by status
+
+
+@routes.get("")
+def index() -> str:
+    name, status = parameters.text(request.args, "name"), parameters.text(request.args, "status")
+    page = dashboard().operations.runs.page(
+        name, status, parameters.PAGE, parameters.whole(request.args, "before")
+    )
+    return render_template("workflows.html", page=page, name=name, status=status, statuses=STATUSES)
+
+
+@routes.get("/<int:run_id>")
+def show(run_id: int, problem: str | None = None) -> str:
+    run, parts, state = dashboard().operations.runs.show(run_id)
+    stages = dashboard().operations.runs.stages(run_id)
+    return render_template(
+        "workflow.html",
+        run=run,
+        drawing=[_boxes(run, number, stage, parts) for number, stage in enumerate(stages)],
+        signals=list(dict.fromkeys(stage.signal for stage in stages[run.stage :] if stage.signal)),
+        state=masked_payload(state),
+        problem=problem,
+    )
+
+
+@routes.get("/<int:run_id>/state.json")
+def state(run_id: int) -> Response:
+    return whole_json(masked(dashboard().app.workflows.get(run_id).state))
+
+
+@routes.post("/<int:run_id>/signal")
+def signal(run_id: int) -> Response | tuple[str, int]:
+    name = request.form.get("name", "")
+    try:
+        dashboard().app.workflows.signal(
+            run_id, name, payloads.decode(parameters.text(request.form, "data") or "{}")
+        )
+    except PayloadError as error:
+        return show(run_id, str(error).replace("the payload", "the data")), 400
+    return changed(f"Sent {name} to run {run_id}.", url_for(".show", run_id=run_id))
+
+
+@routes.post("/<int:run_id>/retry")
+def retry(run_id: int) -> Response:
+    workflows, page = dashboard().app.workflows, url_for(".show", run_id=run_id)
+    workflows.retry(run_id)
+    if (run := workflows.get(run_id)).status is Status.FAILED:
+        return unchanged(f"Run {run_id} failed again: {run.error}", page)
+    return changed(f"Run {run_id} goes on.", page)
+
+
+@routes.post("/<int:run_id>/cancel")
+def cancel(run_id: int) -> Response:
+    dashboard().app.workflows.cancel(run_id)
+    return changed(f"Cancelled run {run_id}.", url_for(".show", run_id=run_id))
+
+
+def _boxes(run: RunSummary, number: int, stage: StageInfo, parts: Sequence[Part]) -> list[Box]:
+    if number != run.stage:
+        return [Box(name, "completed" if number < run.stage else "to come") for name in stage.steps]
+    if stage.has_items:
+        left = sorted((part for part in parts if not part.done), key=lambda part: part.job_status or "~")
+        return [Box(stage.steps[0], run.status, left[:_MOST_JOBS_NAMED], Counter(map(_status, parts)))]
+    by_number = {} if run.status is Status.WAITING else {part.number: part for part in parts}
+    return [
+        Box(name, _status(part), [part]) if (part := by_number.get(position)) else Box(name, run.status)
+        for position, name in enumerate(stage.steps)
+    ]
+
+
+def _status(part: Part) -> str:
+    """The column has `failed` for a cancelled job, and a withdrawn job has no row."""
+    if part.job_status is None:
+        return "completed" if part.done else "cancelled"
+    return "cancelled" if part.job_status == "failed" else part.job_status

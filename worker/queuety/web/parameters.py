@@ -1,0 +1,67 @@
+"""What a visitor has put in a URL or a form, checked."""
+
+import re
+import reprlib
+from dataclasses import fields
+
+from werkzeug.datastructures import MultiDict
+
+from queuety import time_parsing
+from queuety.admin import filters
+from queuety.admin.search import JobFilter
+from queuety.errors import UsageError
+
+Given = MultiDict[str, str]
+
+PAGE = 50
+JOB_FILTERS = ("id", *(field.name for field in fields(JobFilter) if field.name != "ids"))
+
+_ID = re.compile(r"#?([0-9]{1,18})")
+
+
+def text(given: Given, name: str) -> str | None:
+    return given.get(name, "").strip() or None
+
+
+def whole(given: Given, name: str) -> int | None:
+    return None if (value := text(given, name)) is None else _whole(name, value)
+
+
+def job_filter(given: Given) -> JobFilter:
+    ids = [word for each in given.getlist("id") for word in re.split(r"[\s,;]+", each) if word]
+    status = text(given, "status")
+    return JobFilter(
+        ids=tuple(dict.fromkeys(_whole("a job's id", word) for word in ids)),
+        status=status and filters.one_of("status", status, filters.STATUSES),
+        queue=text(given, "queue"),
+        handler=text(given, "handler"),
+        tag=text(given, "tag"),
+        batch=whole(given, "batch"),
+        error=text(given, "error"),
+        since=_moment(given, "since"),
+        until=_moment(given, "until"),
+        text=text(given, "text"),
+        whole_batch=bool(text(given, "whole_batch")),
+    )
+
+
+def as_given(given: Given) -> dict[str, str]:
+    """The filters on jobs, to pass on to another page."""
+    found = {name: text(given, name) for name in JOB_FILTERS} | {
+        "id": ",".join(filter(None, given.getlist("id")))
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def _whole(what: str, word: str) -> int:
+    if not (found := _ID.fullmatch(word)):
+        raise UsageError(f"{what} must be a whole number, not {reprlib.repr(word)}")
+    return int(found[1])
+
+
+def _moment(given: Given, name: str) -> filters.Since:
+    if (value := text(given, name)) is None:
+        return None
+    if (moment := time_parsing.moment(name, value)) is None:
+        raise UsageError(f"{reprlib.repr(value)} is no time; {time_parsing.MOMENT_EXAMPLES}")
+    return moment

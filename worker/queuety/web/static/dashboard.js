@@ -1,0 +1,43 @@
+// htmx fetches each page again, and Idiomorph patches it in place. This file keeps what the visitor has
+// typed, ticked or opened through that, and says so when the page can no longer be brought up to date.
+"use strict";
+
+const TICKS = "input[form=chosen]";
+const VISITORS_ATTRIBUTES = ["checked", "open"];
+
+Object.assign(Idiomorph.defaults.callbacks, {
+  beforeNodeMorphed: (node) => !node.hasAttribute?.("data-keep"),
+  beforeAttributeUpdated: (name) => !VISITORS_ATTRIBUTES.includes(name),
+  beforeNodeRemoved: (node) => !holdsSelection(node),
+});
+
+// A ticked row stays when newer jobs push it off the page, and so do the buttons that act on it.
+function holdsSelection(node) {
+  const scope = node.id === "toolbar" ? document : node;
+  return Boolean(scope.querySelector?.(`${TICKS}:checked`));
+}
+
+document.addEventListener("change", ({ target }) => {
+  const ticks = [...document.querySelectorAll(TICKS)];
+  if (target.id === "choose-all") {
+    for (const tick of ticks) tick.checked = target.checked;
+  }
+  const count = ticks.filter((tick) => tick.checked).length;
+  const label = document.getElementById("chosen-count");
+  if (label) label.textContent = count ? `${count} ticked:` : "Ticked jobs:";
+});
+
+// A tab in the background costs the database nothing.
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (document.hidden && event.target.id === "live") event.preventDefault();
+});
+
+document.addEventListener("htmx:afterRequest", ({ detail: { xhr, successful, elt } }) => {
+  const banner = document.getElementById("stale");
+  const problem = new DOMParser().parseFromString(successful ? "" : xhr.responseText, "text/html");
+  const cause = problem.getElementById("problem")?.textContent ?? "The dashboard does not answer.";
+  banner.hidden = successful || cause === document.getElementById("problem")?.textContent;
+  const text =
+    elt.id === "live" ? `This page is out of date, and keeps trying. ${cause}` : `This has stopped. ${cause}`;
+  if (!banner.hidden && banner.textContent !== text) banner.textContent = text;
+});
