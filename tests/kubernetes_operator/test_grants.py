@@ -12,8 +12,11 @@ from queuety.models import Catalog
 from queuety.storage import migrations, workers
 from queuety.storage.address import Address
 from queuety.storage.database import Database
+from queuety.web import create_app
 from queuety_operator.database.readings import Reader
+from tests.harness.shop import stock
 from tests.kubernetes_operator.builders import pool
+from tests.web.conftest import visitor
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()
 
@@ -58,6 +61,27 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
     producer.workflows.signal(run, "go")
     worker.worker().flush("default")
     assert producer.workflows.get(run).state == {"done": True}
+
+
+def test_the_dashboard_acts_with_its_grants_and_shows_every_page_with_select_alone(app, sql):
+    def dashboard():
+        return visitor(create_app(Queuety(database_url=url), authorize=lambda request: "admin"))
+
+    shop, url = stock(app), login(sql, "dashboard")
+    admin = dashboard()
+    admin.act(f"/jobs/{shop.buried[0]}/retry")
+    admin.act(f"/workflows/{shop.waiting_run}/cancel")
+    assert (sql.state(shop.buried[0])[0], app.workflows.get(shop.waiting_run).status) == (
+        "pending",
+        "cancelled",
+    )
+
+    sql.rows(f"REVOKE INSERT, UPDATE, DELETE ON {sql.name}.* FROM dashboard_{sql.name}")
+    reader = dashboard()
+    for page in ("", "queues", "jobs", "errors", "workflows", "batches", "schedules", "workers"):
+        assert "denied" not in reader.read(f"/{page}")
+    for page in (f"jobs/{shop.delayed}", f"workflows/{shop.failed_run}", f"batches/{shop.batch}"):
+        assert "denied" not in reader.read(f"/{page}")
 
 
 def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
