@@ -20,19 +20,20 @@ SQL_TESTS := tests/storage tests/admin $(JOB_TESTS) tests/middleware tests/workf
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
 # Between them, these use every dependency.
 LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_session.py tests/test_settings.py \
+	tests/web/test_serving.py \
 	tests/jobs/test_payload.py tests/policy/test_recurrence.py \
 	'tests/cli/test_terminal.py::test_top_is_live_and_shows_names_as_text[1]' \
 	tests/cli/test_terminal.py::test_flush_shows_progress_on_a_terminal_and_pipes_get_plain_text \
 	tests/cli/test_commands.py::test_from_empty_database_to_finished_job \
 	tests/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
 
-.PHONY: demo test test-mysql test-servers test-stress test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
+.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
 test: .venv/.develops server
-	$(PYTEST) --ignore=tests/packages --ignore=tests/servers -m 'not stress'
+	$(PYTEST) --ignore=tests/packages --ignore=tests/servers --ignore=tests/browser -m 'not stress'
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(SQL_TESTS)
@@ -41,6 +42,10 @@ test-servers: .venv/.develops server $(OTHER_SERVERS)
 	$(PYTEST) tests/servers
 	printf '%s\n' $(OTHER_SERVERS) | xargs -t -P 3 -I {} \
 		$(BIN)/pytest -q -p no:cacheprovider --server={} tests/servers tests/storage/test_claims.py
+
+test-browser: .venv/.develops server
+	@scripts/install-browser
+	$(BIN)/pytest -q -n 2 --dist worksteal tests/browser
 
 test-stress: .venv/.develops server
 	$(BIN)/pytest -q -n 2 --dist worksteal -m stress

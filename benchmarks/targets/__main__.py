@@ -41,6 +41,8 @@ from benchmarks.targets import (
     million,
     one_key,
     ordered,
+    overviews,
+    pages,
     permits,
     progress,
     queues,
@@ -71,7 +73,7 @@ SCENARIOS = {
         *(results, round_trip, waiters, progress),
         *(debounce, ordered, one_key, fair, expired),
         *(checkpoint, for_each),
-        *(bulk, snapshot, lookup, upgrade, batch, million, soak),
+        *(bulk, snapshot, lookup, pages, overviews, upgrade, batch, million, soak),
     )
 }
 

@@ -102,7 +102,7 @@ def test_a_job_shows_why_it_waits_first_and_its_times_both_ways(admin, shop):
 
 def test_a_job_shows_its_progress_result_and_attempts(admin, shop):
     assert f'"download_token": "{MASK}"' in (page := admin.read(f"/jobs/{shop.completed}"))
-    assert "Progress: 40" in page
+    assert "Last reported: 40 of 100" in page
     page = admin.read(f"/jobs/{shop.buried[1]}")
     assert re.search(r"Attempt 1 buried waited .* ConnectionError order 1 was refused .* in charge", page)
 

@@ -1,0 +1,33 @@
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+
+
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
+def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, scheme, width):
+    def check():
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
+        found = Axe().run(page)
+        assert not found.violations_count, f"{page.url}\n{found.generate_report()}"
+
+    long_names = app.dispatch("x" * 255, {"text": "y" * 3000}, queue="q" * 64, tags=["t" * 191])
+    site.pool(1, "--queue=other")
+    page = visit(
+        settings={"web_password": "sesame"}, color_scheme=scheme, viewport={"width": width, "height": 800}
+    )
+    page.goto("/")
+    check()
+    page.get_by_label("Password").fill("sesame")
+    page.keyboard.press("Enter")
+    page.wait_for_url("/")
+    for url in (
+        *("/", "/queues", "/jobs", "/errors", "/workflows", "/batches", "/schedules", "/workers"),
+        *(f"/jobs/{job_id}" for job_id in (shop.buried[0], shop.completed, long_names)),
+        *(
+            f"/workflows/{shop.waiting_run}",
+            f"/batches/{shop.batch}",
+            "/jobs/delete?status=buried",
+            "/jobs/999",
+        ),
+    ):
+        page.goto(url)
+        check()

@@ -1,0 +1,55 @@
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.conftest import refresh_until
+
+
+@pytest.fixture
+def server(new_server):
+    with new_server() as server:
+        yield server
+
+
+def test_a_refresh_keeps_ticks_a_half_typed_filter_and_what_is_open(page, app, shop):
+    page.goto("/jobs")
+    ticked = page.get_by_label(f"Tick job {shop.completed}", exact=True)
+    ticked.check()
+    page.get_by_label("Handler").press_sequentially("expo")
+    app.dispatch_many("newer", [{}] * 60)  # they push the ticked job off the page
+    refresh_until(page, lambda: page.get_by_text("newer").count() == 50)
+    page.keyboard.type("rt")
+    expect(page.get_by_label("Handler")).to_have_value("export")
+    expect(ticked).to_be_checked()
+    page.get_by_role("button", name="Delete the ticked jobs").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Delete 1 job?")
+
+    page.goto(f"/jobs/{shop.buried[0]}")
+    page.get_by_text("Traceback", exact=True).click()
+    app.jobs.retry(shop.buried[0])
+    refresh_until(page, lambda: "pending" in page.get_by_role("heading", level=1).inner_text())
+    expect(page.get_by_role("region", name="Traceback")).to_be_hidden()
+
+
+def test_it_says_when_the_database_or_the_dashboard_is_away_and_resumes_by_itself(visit, app, sql, server):
+    page = visit()
+    alert, other_tab = page.get_by_role("alert"), page.context.new_page()
+    page.goto("/jobs")
+    page.get_by_label("Tag").fill("half")
+    sql.disconnect()
+    server.stop()
+    refresh_until(page, lambda: "out of date" in alert.inner_text() and "127.0.0.1" in alert.inner_text())
+    other_tab.goto("/jobs")
+    expect(other_tab.get_by_role("heading", level=1)).to_have_text("The database does not answer")
+    server.start()
+    app.dispatch("after_the_outage")
+    for tab in page, other_tab:
+        refresh_until(tab, tab.get_by_text("after_the_outage").is_visible)
+    expect(alert).to_have_text("", use_inner_text=True)
+
+    page.web.stop()
+    refresh_until(page, lambda: "The dashboard does not answer" in alert.inner_text())
+    visit(port=urlsplit(page.url).port)
+    refresh_until(page, lambda: not alert.inner_text())
+    expect(page.get_by_label("Tag")).to_have_value("half")
