@@ -16,7 +16,7 @@ PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 JOB_TESTS := $(addprefix tests/jobs/test_,dispatch.py async_dispatch.py callers_connection.py unique.py)
 SQL_TESTS := tests/storage tests/admin $(JOB_TESTS) tests/middleware tests/workflows/test_runs.py tests/schedules \
 	tests/scheduling tests/batches tests/checkpoints/test_saving.py tests/wordpress \
-	tests/cli/test_queries.py tests/cli/test_actions.py tests/testing tests/worker/test_life_of_a_job.py \
+	tests/web/test_pages.py tests/cli/test_queries.py tests/cli/test_actions.py tests/testing tests/worker/test_life_of_a_job.py \
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
 # Between them, these use every dependency.
 LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_session.py tests/test_settings.py \

@@ -194,3 +194,10 @@ def test_an_action_leaves_running_jobs_and_those_of_php_alone(sql, finder):
 def test_a_bad_filter_is_refused(finder, only, cause):
     with pytest.raises(UsageError, match=cause):
         finder.page(only, 50)
+
+
+def test_a_brief_overview_stops_counting_thousands_of_groups_sooner_and_says_so(app, sql):
+    fill(sql, 6000, concurrency_group="n", available_at="'2026-01-01'")
+    ((whole,), (brief,)) = app.queues.overview().queues, app.queues.overview(brief=True).queues
+    assert (whole.ready, whole.capped) == (6000, False)
+    assert (4000 <= brief.ready < 6000, brief.capped) == (True, True)

@@ -174,6 +174,7 @@ def test_the_workers_page_shows_what_a_real_pool_runs_its_memory_and_why_it_has_
 
 def test_open_pages_share_a_reading_and_a_person_who_loads_one_gets_a_new_one(app, admin, monkeypatch):
     monkeypatch.setattr("queuety.web.context._SHARED_SECONDS", 600)
+    monkeypatch.setattr("queuety.web.context._MOST_SECONDS", 600)
     admin.get("/queues")
     app.dispatch("task", queue="newer")
     assert "newer" not in admin.get("/queues", headers={"HX-Request": "true"}).text

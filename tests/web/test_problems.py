@@ -69,6 +69,6 @@ def test_tables_that_are_missing_name_the_command_that_makes_them(empty_schema):
 
 
 def test_a_fault_of_ours_goes_to_the_log_and_not_to_the_page(app, admin, monkeypatch, caplog):
-    monkeypatch.setattr(app.queues, "overview", lambda: 1 / 0)
+    monkeypatch.setattr(app.queues, "overview", lambda brief: 1 / 0)
     assert "ZeroDivisionError" not in admin.read("/", 500)
     assert "ZeroDivisionError" in caplog.text

@@ -51,7 +51,9 @@ class Problem:
     workers: list[str]  # those that report it; none if it keeps any worker from running
 
 
-def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -> list[QueueStatus]:
+def read(
+    db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float, *, brief: bool = False
+) -> list[QueueStatus]:
     closures = gates.closures(db)
     paused = closures.paused_queues
     pauses = [closure for closure in closures if closure.reason is Reason.PAUSED]
@@ -64,7 +66,7 @@ def read(db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float) -
     by_key = dict(sorted({fold(name): name for name in names}.items()))
     if not by_key:
         return []
-    whole = backlog.BacklogReader(list(by_key.values()), stale_timeout=stale_timeout).read(db)
+    whole = backlog.BacklogReader(list(by_key.values()), stale_timeout=stale_timeout, brief=brief).read(db)
     lanes = defaultdict(list)
     for lane in whole.lanes:
         lanes[fold(lane.queue)].append(lane)

@@ -46,13 +46,16 @@ class Queues:
         only = filters.queues(queue)
         return self._database().run(lambda db: overview.read(db, self._fleet(db), only, self._stale_timeout))
 
-    def overview(self, queue: filters.Queues = None) -> Overview:
-        """As `list`, with whatever needs a person."""
+    def overview(self, queue: filters.Queues = None, *, brief: bool = False) -> Overview:
+        """As `list`, with whatever needs a person.
+
+        With `brief` it is quicker where thousands of groups wait, and stops counting them sooner.
+        """
         only = filters.queues(queue)
 
         def read(db: Session) -> Overview:
             fleet = self._fleet(db)
-            found = overview.read(db, fleet, only, self._stale_timeout)
+            found = overview.read(db, fleet, only, self._stale_timeout, brief=brief)
             capacity = Capacity.of({worker for each in found for worker in fleet.serving(each.queue)})
             return Overview(
                 utc_now(db), found, capacity, overview.problems_of(db, found), overview.old_transaction(db)

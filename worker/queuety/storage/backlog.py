@@ -30,6 +30,8 @@ CAP = 10_000
 _EXACT = 500
 _PAGE_ROWS = 200
 _MOST_PAGES = 50
+# A brief reading has so many for all queues. Each walk may take half of what is left, and always a few.
+_BRIEF_PAGES, _LEAST_PAGES = 40, 3
 _NEWEST = 32
 _MOST_UPCOMING = 2000
 
@@ -47,7 +49,10 @@ class BacklogReader:
         profile_window: float = 3600,
         profile_ttl: float = 30,
         stale_timeout: float = 600,
+        brief: bool = False,
     ) -> None:
+        self._brief = brief
+        self._pages_left = _BRIEF_PAGES
         self._served = tuple(served)
         self._php_workers = php_workers
         self._profile_window = profile_window
@@ -131,7 +136,7 @@ class BacklogReader:
         return found
 
     def _ready(self, counter: LaneCounter) -> tuple[Lane, ...]:
-        sifted_to, self._sifted_to = self._sifted_to, {}
+        sifted_to, self._sifted_to, self._pages_left = self._sifted_to, {}, _BRIEF_PAGES
         return tuple(
             lane for queue in self._served for lane in self._lanes(counter, queue, sifted_to) if lane.ready
         )
@@ -173,7 +178,8 @@ class BacklogReader:
     ) -> Iterator[tuple[Stretch, bool]]:
         """Each lane with rows that are due, and whether the page held all of them."""
         cursor = self._cursors.get((queue, priority))
-        for _ in range(_MOST_PAGES):
+        for _ in range(max(self._pages_left // 2, _LEAST_PAGES) if self._brief else _MOST_PAGES):
+            self._pages_left -= 1
             page = counter.page(queue, priority, start=start, after=cursor, count=_PAGE_ROWS)
             full = sum(stretch.rows for stretch in page) == _PAGE_ROWS
             for stretch in page:

@@ -14,7 +14,8 @@ from queuety.operations import Operations
 
 T = TypeVar("T")
 
-_SHARED_SECONDS = 4
+_SHARED_SECONDS, _MOST_SECONDS = 4, 20
+_DEARNESS = 40
 
 
 @dataclass(slots=True)
@@ -44,7 +45,11 @@ class Dashboard:
         is_locked = reading.lock.acquire(timeout=1)
         try:
             if not is_refresh() or reading.until < time.monotonic():
-                reading.value, reading.until = read(), time.monotonic() + _SHARED_SECONDS
+                began = time.monotonic()
+                reading.value = read()
+                # One that was dear lasts longer, which leaves the database to the jobs.
+                lasts = min(_SHARED_SECONDS + (time.monotonic() - began) * _DEARNESS, _MOST_SECONDS)
+                reading.until = time.monotonic() + lasts
             value: T = reading.value
             return value
         finally:

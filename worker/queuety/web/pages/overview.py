@@ -55,7 +55,7 @@ def index() -> str:
 
 
 def reading() -> Overview:
-    return dashboard().shared("queues", dashboard().app.queues.overview)
+    return dashboard().shared("queues", lambda: dashboard().app.queues.overview(brief=True))
 
 
 def _charts(period: str, queue: str | None) -> Markup:
