@@ -27,7 +27,7 @@ LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_ses
 	tests/cli/test_commands.py::test_from_empty_database_to_finished_job \
 	tests/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
 
-.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest lint bench chaos chaos-quick e2e demo-cluster server
+.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest lint bench chaos chaos-mysql chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -71,6 +71,9 @@ bench: .venv/.benchmarks .venv/peers/.installed server $(BENCH_MYSQLD)
 
 chaos: .venv/.runs server
 	$(BIN)/python -m chaos
+
+chaos-mysql: .venv/.runs $(MYSQL)/bin/mysqld
+	$(BIN)/python -m chaos --server=$(MYSQL)/bin/mysqld
 
 chaos-quick: .venv/.runs server
 	$(BIN)/python -m chaos --jobs=10000 --rounds=1

@@ -22,12 +22,17 @@ from chaos import checker, plan, summary, trial
     show_default=True,
     help="Each has every kind of fault once.",
 )
-def main(seed: int, jobs: int, rounds: int) -> None:
+@click.option(
+    "--server",
+    type=click.Path(exists=True, path_type=Path),
+    help="The mysqld or mariadbd to run on. Default: the installed one.",
+)
+def main(seed: int, jobs: int, rounds: int, server: Path | None) -> None:
     """Run mixed jobs under faults, and check Queuety's guarantees."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     started = time.monotonic()
     directory = Path(tempfile.mkdtemp(prefix="queuety-chaos-"))
-    done = trial.conduct(plan.draw(seed, jobs, rounds), directory)
+    done = trial.conduct(plan.draw(seed, jobs, rounds), directory, program=server)
     report = checker.check(done.evidence)
     click.echo(f"\nSeed {seed}, {time.monotonic() - started:.0f} s\n{summary.render(done.evidence, report)}")
     if done.stuck:

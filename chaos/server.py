@@ -8,18 +8,15 @@ from typing import Self
 
 from chaos.sql import Sql
 from queuety.errors import DatabaseError
-from queuety.storage.embedded import EmbeddedServer
+from support import servers
 
-_OPTIONS = (
-    *("--innodb-flush-log-at-trx-commit=1", "--skip-log-bin", "--innodb-file-per-table=0"),
-    "--table-open-cache-instances=1",
-)
+_OPTIONS = ("--skip-log-bin", "--innodb-file-per-table=0", "--table-open-cache-instances=1")
 _HANDLES = 60  # more than the run has connections
 
 
 class Server:
-    def __init__(self, directory: Path) -> None:
-        self._server = EmbeddedServer(directory, _OPTIONS)
+    def __init__(self, directory: Path, program: Path | None) -> None:
+        self._server = servers.durable(directory, *_OPTIONS, program=program)
 
     def __enter__(self) -> Self:
         self._server.start()

@@ -33,12 +33,14 @@ class Trial:
     stuck: str | None  # why it was cut short
 
 
-def conduct(acts: Sequence[Act], directory: Path, app: str = "chaos.app:app") -> Trial:
+def conduct(
+    acts: Sequence[Act], directory: Path, app: str = "chaos.app:app", program: Path | None = None
+) -> Trial:
     """The server's data, the journal and the pools' logs are left in `directory`."""
     (entries := directory / "journal").mkdir()
     journal = FileJournal(entries)
     stuck = None
-    with Server(directory / "server") as server:
+    with Server(directory / "server", program) as server:
         ledger = Ledger(server.sql)
         ledger.create()
         producer = Producer(server.url, journal)

@@ -7,7 +7,7 @@ import pytest
 
 from queuety.admin.pools import PoolInfo, Pools, RunningJob
 from queuety.limits.memory import SystemMemory
-from queuety.storage import abandoned, pool_reports, problems, workers
+from queuety.storage import pool_reports, problems, workers
 from queuety.storage.pool_reports import PoolReport
 from queuety.storage.workers import Identity, Load
 from tests.harness.waiting import eventually
@@ -160,5 +160,5 @@ def test_a_report_that_is_not_renewed_lapses_and_is_later_deleted(sql, database,
         )
     assert [pool.name for pool in pools()] == ["current"]
 
-    database.run(abandoned.forget_dead_workers)
+    database.run(pool_reports.forget_lapsed)
     assert sql.column("SELECT pool FROM queuety_pool_reports ORDER BY pool") == ["current", "lapsed"]

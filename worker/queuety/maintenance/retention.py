@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from queuety.maintenance.services import Service
 from queuety.models import fold
-from queuety.storage import abandoned, error_groups, minute_sums, retention, schedules, turns
+from queuety.storage import abandoned, error_groups, minute_sums, pool_reports, retention, schedules, turns
 from queuety.storage.retention import Sweeper
 from queuety.worker.context import WorkerContext
 from queuety.workflows import progress
@@ -30,6 +30,7 @@ def cleaners(context: WorkerContext) -> list[Service]:
         Cleaner(Sweeper(database, retention.orphaned_tags).step, _DAY),
         Cleaner(Sweeper(database, retention.orphaned_checkpoints).step, _DAY),
         Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
+        Cleaner(lambda: database.run(pool_reports.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
         Cleaner(lambda: database.run(turns.forget_old), _DAY),
         Cleaner(Sweeper(database, progress.fail_broken_runs).step),

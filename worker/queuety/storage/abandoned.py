@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from queuety.storage import pool_reports, published, workers
+from queuety.storage import published, workers
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import PRECISELY_NOW, Session, id_list, later
 from queuety.storage.statuses import OURS, PROCESSING
@@ -100,7 +100,7 @@ def limit_attempts(db: Session, job_id: int, most: int) -> None:
 
 
 def forget_dead_workers(db: Session) -> None:
-    """Drop the rows of workers that have been silent for long and hold no job, and of pools likewise."""
+    """Drop the rows of workers that have been silent for long and hold no job."""
     rows = db.rows(
         f"SELECT name FROM {db.tables.workers} w WHERE lease_until < {later(-600)} AND NOT EXISTS ("
         f" SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
@@ -108,4 +108,3 @@ def forget_dead_workers(db: Session) -> None:
     )
     for (name,) in rows:
         workers.leave(db, name)
-    pool_reports.forget_lapsed(db)

@@ -1,0 +1,1 @@
+"""What the tests, the end-to-end tests, the chaos run and the benchmarks share."""
