@@ -8,6 +8,7 @@ SECRET = (
 SECRET += (
     " Authorization auth private_key aws_secret_access_key session_id card_number cvv pin OTP Set-Cookie"
 )
+SECRET += " ssh_key stripe_key DBPass PINCode"
 
 
 @pytest.mark.parametrize("key", SECRET.split())
@@ -15,7 +16,9 @@ def test_a_key_that_looks_like_a_secret_is_masked_at_any_depth_with_all_that_it_
     assert masked({"a": [{key: {"b": "hunter2"}}]}) == {"a": [{key: MASK}]}
 
 
-@pytest.mark.parametrize("key", ["author", "passenger", "key", "order_key", "shipping", "account_id", "to"])
+@pytest.mark.parametrize(
+    "key", ["author", "passenger", "key", "order_key", "s3_key", "shipping", "account_id", "to"]
+)
 def test_other_keys_show(key):
     assert masked({key: "text"}) == {key: "text"}
 
@@ -25,6 +28,32 @@ def test_passwords_and_tokens_in_urls_are_masked():
         f"mysql://shop:{MASK}@db/shop",
         f"https://x.test/hook?page=2&access_token={MASK}#top",
     ]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "https://hunter2@git.test/x",
+        "mysql://u:a/hunter2@h/d",
+        "https://x.test/?key=hunter2&sig=hunter2",
+        "https://x.test/#access_token=hunter2",
+        "/login?next=/reset?token=hunter2",
+        "user=a&password=hunter2",
+        '{"password": "hunter2"}',
+        [["Authorization", "Bearer hunter2"]],
+        {"name": "DB_PASSWORD", "value": "hunter2"},
+    ],
+)
+def test_secrets_inside_text_and_in_pairs_are_masked(value):
+    assert "hunter2" not in (shown := str(masked({"a": value})))
+    assert MASK in shown
+
+
+@pytest.mark.parametrize(
+    "value", ["https://x.test:8080/@ada?page=2", '{"a": 1}', "a=b", ["reset password", 2]]
+)
+def test_other_text_stays_as_it_is(value):
+    assert masked({"a": value}) == {"a": value}
 
 
 def test_a_payload_that_is_no_json_shows_only_if_nothing_in_it_looks_secret():

@@ -140,6 +140,22 @@ def test_text_is_found_as_people_type_it(app, sql, finder, typed):
     assert every_page(finder, JobFilter(text=typed)) == [by_php, by_python]
 
 
+def test_a_search_stops_among_large_payloads_when_its_time_is_up_and_misses_none(app, finder, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_SECONDS", 0)
+    ids = [app.dispatch("task", {"text": "x" * 20_000 + word}) for word in ("kettle", "teapot", "kettle")]
+    page = finder.page(only := JobFilter(text="kettle"), 50)
+    assert (len(page.found), page.before, page.gave_up) == (1, ids[2], True)
+    assert every_page(finder, only) == [ids[2], ids[0]]
+
+
+def test_a_count_and_its_action_go_by_one_moment(sql, finder):
+    old = {"handler": "task", "status": "buried", "created_at": START - timedelta(hours=2)}
+    counted = sql.insert(failed_at=START, **old)
+    sql.insert(failed_at=START + timedelta(seconds=1), **old)
+    sql.insert(**old | {"created_at": START - timedelta(minutes=59)})
+    assert every_page(finder, JobFilter(until=timedelta(hours=1), as_of=START)) == [counted]
+
+
 def test_a_search_does_not_tell_what_a_masked_value_is(app, finder):
     app.dispatch("task", {"password": "hunter2", "login": {"api_key": {"value": "hunter2"}}})
     shown = app.dispatch("task", {"password": "other", "name": "hunter2"})

@@ -22,6 +22,7 @@ def test_a_refresh_keeps_ticks_a_half_typed_filter_and_what_is_open(page, app, s
     page.keyboard.type("rt")
     expect(page.get_by_label("Handler")).to_have_value("export")
     expect(ticked).to_be_checked()
+    expect(page.locator(f"#job-{shop.completed}").get_by_text("no longer on this page")).to_be_visible()
     page.get_by_role("button", name="Delete the ticked jobs").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("Delete 1 job?")
 
@@ -30,6 +31,14 @@ def test_a_refresh_keeps_ticks_a_half_typed_filter_and_what_is_open(page, app, s
     app.jobs.retry(shop.buried[0])
     refresh_until(page, lambda: "pending" in page.get_by_role("heading", level=1).inner_text())
     expect(page.get_by_role("region", name="Traceback")).to_be_hidden()
+
+
+def test_a_refresh_never_turns_the_button_with_the_focus_into_another(page, app, shop):
+    page.goto(f"/jobs/{shop.delayed}")
+    page.get_by_role("button", name="Run now").focus()
+    app.jobs.retry(shop.delayed)
+    refresh_until(page, lambda: not page.get_by_role("button", name="Run now").count())
+    assert page.evaluate("document.activeElement.tagName") == "BODY"
 
 
 def test_it_says_when_the_database_or_the_dashboard_is_away_and_resumes_by_itself(visit, app, sql, server):

@@ -78,6 +78,7 @@ def test_all_that_match_are_counted_and_changed_in_steps(app, admin, sql, monkey
     [
         ("/jobs/delete", 400, "No job is chosen"),
         ("/jobs/delete?id=&queue=+", 400, "No job is chosen"),
+        ("/jobs/delete?id=,+", 400, "No job is chosen"),
         ("/jobs/delete?chosen=1&status=buried", 400, "No job is ticked"),
         ("/jobs/cancel?batch=1&whole_batch=1&queue=a", 400, "no other filter"),
         ("/jobs/cancel?status=completed", 200, "There is no job to cancel"),
@@ -85,6 +86,16 @@ def test_all_that_match_are_counted_and_changed_in_steps(app, admin, sql, monkey
 )
 def test_an_action_on_nothing_says_so(admin, shop, url, status, said):
     assert said in admin.read(url, status)
+
+
+@pytest.mark.parametrize("buried_at", ["UTC_TIMESTAMP() + INTERVAL 2 SECOND", "'2020-01-01'"])
+def test_older_jobs_that_come_to_match_after_the_count_are_spared(app, admin, sql, buried_at):
+    app.dispatch_many("task", [{}] * 3)
+    counted = sql.insert(handler="task", status="buried", failed_at="2020-01-01")
+    question = admin.get("/jobs/delete?status=buried")
+    sql.rows(f"UPDATE queuety_jobs SET status = 'buried', failed_at = {buried_at} WHERE id < %s", counted)
+    assert "Deleted 1 job." in admin.read(admin.submit(question).location)
+    assert sql.column("SELECT id FROM queuety_jobs ORDER BY id") == [1, 2, 3]
 
 
 def test_a_group_of_errors_is_retried(app, admin, shop):

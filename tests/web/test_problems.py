@@ -1,9 +1,11 @@
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from queuety import Queuety
-from queuety.web import create_app
+from queuety.web import admission, create_app
 from tests.web.conftest import visitor, words
 
 PAGES = ["/", "/queues", "/jobs", "/jobs/1", "/errors", "/schedules", "/workers"]
@@ -60,6 +62,19 @@ def test_with_the_database_away_each_page_says_so_without_its_password_and_tries
             assert f'hx-get="{url}"' in response.text
             assert "hunter2" not in response.text
         assert "hx-get" not in admin.send("/queues/pause", queue="a").text
+
+
+def test_a_silent_database_holds_only_a_few_requests_and_the_others_are_told(app, monkeypatch):
+    monkeypatch.setattr(admission, "_PATIENCE_SECONDS", 0)
+    waiting, answer = threading.Semaphore(0), threading.Event()
+    monkeypatch.setattr(app.batches, "list", lambda **_: waiting.release() or (answer.wait(60) and []))
+    flask = create_app(app, authorize=lambda request: "admin")
+    with ThreadPoolExecutor(admission.MOST_AT_ONCE) as threads:
+        held = [threads.submit(visitor(flask).read, "/batches") for _ in range(admission.MOST_AT_ONCE)]
+        assert all(waiting.acquire(timeout=30) for _ in held)
+        assert "slow or away" in visitor(flask).read("/jobs", 503)
+        answer.set()
+    assert "There are no jobs" in visitor(flask).read("/jobs")
 
 
 def test_tables_that_are_missing_name_the_command_that_makes_them(empty_schema):

@@ -7,39 +7,48 @@ import msgspec
 
 MASK = "••••••"
 
+_HARMLESS_KEYS = (
+    "order|cache|sort|partition|idempotency|unique|primary|foreign|lock|routing|public|object|file|3"
+)
 # The long words count anywhere in a name. The short ones count only whole, so `author` and `passenger` show.
 _SECRET = re.compile(
     r"pass(word|wd|phrase|code)|secret|token|credential|authorization|cookie|signature"
-    r"|(api|access|private|signing|encryption|license|auth)[^a-z]?key|session[^a-z]?(id|key)"
-    r"|(card|account)[^a-z]?(number|no\b)|credit[^a-z]?card"
-    r"|\b(pass|pwd|pw|auth|bearer|jwt|otp|pin|cvv|cvc|ssn|dsn)\b"
+    r"|(api|access|private|auth)key|session ?id|(card|account) ?(number|no\b)|credit ?card"
+    r"|\b(pass|pwd|pw|auth|bearer|jwt|otp|pin|cvv|cvc|ssn|dsn|sig)\b"
+    rf"|\b(?!({_HARMLESS_KEYS}) )\w+ keys?\b"
 )
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|_")
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}@")
-_QUERY_VALUE = re.compile(r"([?&]([\w.-]{1,64})=)[^&#\s]+")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+")
+_URL_LOGIN = re.compile(r"://(?:([^/\s:@]{0,200}:)(?!\d+/)[^\s]{1,500}|[^/\s:@]{1,500})@")
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,64})=(?=[^&#;\s])")
+_VALUE = re.compile(r"[^&#;\s]+")
 _MOST_DEPTH = 64
 _UNREADABLE = "(This text is not JSON, and is hidden because it may hold a secret.)"
 
 
-def looks_secret(name: str) -> bool:
-    return bool(_SECRET.search(_WORD_BREAK.sub(" ", name).lower()))
+def looks_secret(name: object) -> bool:
+    return isinstance(name, str) and bool(_SECRET.search(_WORD_BREAK.sub(" ", name).lower()))
 
 
 def masked(value: Any, depth: int = _MOST_DEPTH) -> Any:
-    """A copy without the values of such keys, and without the passwords and tokens in URLs."""
-    if isinstance(value, str):
-        return _masked_urls(value) if "://" in value else value
-    if not isinstance(value, dict | list):
+    """A copy without the values of such names: as keys, in pairs, and in URLs, forms or JSON inside text."""
+    if not isinstance(value, dict | list | str):
         return value
     if not depth:
         return MASK
+    if isinstance(value, str):
+        return _masked_text(value, depth)
     if isinstance(value, list):
-        return [masked(each, depth - 1) for each in value]
-    return {key: MASK if looks_secret(key) else masked(each, depth - 1) for key, each in value.items()}
+        is_pair = len(value) == 2 and _names_a_secret(value[0])
+        return [value[0], MASK] if is_pair else [masked(each, depth - 1) for each in value]
+    is_pair = _names_a_secret(value.get("name")) or _names_a_secret(value.get("key"))
+    return {
+        key: MASK if looks_secret(key) or (is_pair and key == "value") else masked(each, depth - 1)
+        for key, each in value.items()
+    }
 
 
 def masked_payload(payload: Any) -> Any:
-    """A payload that is a string is the text of a row that holds no JSON object."""
+    """A payload that is a string is the text of a row, which may hold no JSON."""
     if not isinstance(payload, str):
         return masked(payload)
     try:
@@ -48,6 +57,33 @@ def masked_payload(payload: Any) -> Any:
         return _UNREADABLE if looks_secret(payload) else masked(payload)
 
 
-def _masked_urls(text: str) -> str:
-    text = _URL_PASSWORD.sub(rf"\1{MASK}@", text)
-    return _QUERY_VALUE.sub(lambda found: found[1] + MASK if looks_secret(found[2]) else found[0], text)
+def _names_a_secret(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[\w.-]{1,64}", value)) and looks_secret(value)
+
+
+def _masked_text(text: str, depth: int) -> str:
+    if text.startswith(("{", "[")) and (inner := _parsed(text)) is not None:
+        shown = masked(inner, depth - 1)
+        return text if shown == inner else msgspec.json.encode(shown).decode()
+    if "://" in text:
+        text = _URL_LOGIN.sub(lambda found: f"://{found[1] or ''}{MASK}@", text)
+    return _masked_assignments(text) if "=" in text else text
+
+
+def _parsed(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def _masked_assignments(text: str) -> str:
+    """Each name is looked at, also one inside another's value, as in next=/reset?token=..."""
+    pieces: list[str] = []
+    shown_to = 0
+    for found in _ASSIGNMENT.finditer(text):
+        is_secret = found.start() >= shown_to and (found[1].lower() == "key" or looks_secret(found[1]))
+        if is_secret and (value := _VALUE.match(text, found.end())):
+            pieces += (text[shown_to : found.end()], MASK)
+            shown_to = value.end()
+    return "".join([*pieces, text[shown_to:]])

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from queuety import checks
@@ -14,9 +14,9 @@ from queuety.admin.job_info import JobInfo
 from queuety.admin.masking import masked_payload
 from queuety.errors import UsageError
 from queuety.models import JobStatus
-from queuety.storage import batches, job_search, selections
-from queuety.storage.claims import MAX_READ_BYTES
+from queuety.storage import batches, details, job_search, selections
 from queuety.storage.database import Database
+from queuety.storage.details import Details
 from queuety.storage.job_search import Criteria, JobScanner, Stretch
 from queuety.storage.selections import JobRow, Selection
 from queuety.storage.session import Session
@@ -33,7 +33,7 @@ _QUICK_SECONDS = 0.05
 _MOST_CHANGED = 1000
 _PREVIEW_BYTES = 4000
 # A payload may have a megabyte, so a search in them begins with few rows at a time, and never takes many.
-_FEWEST_PAYLOADS, _MOST_PAYLOADS = 8, 2048
+_FEWEST_PAYLOADS, _MOST_PAYLOADS = 8, 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,8 @@ class JobFilter:
     until: filters.Since = None
     text: str | None = None  # in the payload, apart from what is masked
     whole_batch: bool = False  # an action is one on the batch, as `app.batches` has it
+    # When the jobs were counted. Lengths of time count back from then, and what has ended since is left out.
+    as_of: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,11 +105,11 @@ class Search:
         """The next of the jobs that the action would change."""
         return _step(self._changeable(verb, only, MOST_LOOKED_AT, before), 0)
 
-    def apply(self, verb: Verb, only: JobFilter, before: int) -> Step:
+    def apply(self, verb: Verb, only: JobFilter, before: int, most: int = _MOST_CHANGED) -> Step:
         """Change the next of them. Begin just above the highest id that was counted, to spare newer jobs."""
         if verb == "cancel" and only.whole_batch:
             self._database().transact(lambda db: _close(db, checks.batch_id(only.batch)))
-        stretch = self._changeable(verb, only, _MOST_CHANGED, before)
+        stretch = self._changeable(verb, only, min(most, _MOST_CHANGED), before)
         if not stretch.ids:
             return _step(stretch, 0)
         selection = Selection(tuple(stretch.ids), statuses=statuses_for(verb, only))
@@ -147,7 +149,10 @@ def _criteria(db: Session, only: JobFilter) -> Criteria:
         raise UsageError(f"the text to look for is past the limit of {MOST_TEXT} characters; shorten it")
     batch = None if only.batch is None else checks.whole("a batch's id", only.batch, 2**63)
     selection = filters.of_jobs(db, only.queue, only.handler, _status(only), only.tag, None, batch)
-    since, until = filters.moment(db, only.since), filters.moment(db, only.until)
+    since, until = (
+        filters.moment(db, only.as_of - each if only.as_of and isinstance(each, timedelta) else each)
+        for each in (only.since, only.until)
+    )
     if since and until and since > until:
         raise UsageError("the time to begin at is later than the time to end at; swap them")
     return Criteria(
@@ -156,6 +161,7 @@ def _criteria(db: Session, only: JobFilter) -> Criteria:
         since,
         until,
         _as_stored(only.text) if only.text else (),
+        only.as_of,
     )
 
 
@@ -167,9 +173,11 @@ def _scan(db: Session, only: JobFilter, criteria: Criteria, wanted: int, before:
     while True:
         stretch_began = time.monotonic()
         stretch = scanner.next(min(rows, MOST_LOOKED_AT - looked_at), wanted - len(ids))
-        ids += _showing(db, stretch.ids, only.text) if only.text else stretch.ids
+        if only.text:
+            stretch = _showing(db, stretch, only.text, began + _MOST_SECONDS)
+        ids += stretch.ids
         looked_at, now = looked_at + stretch.rows, time.monotonic()
-        is_spent = looked_at >= MOST_LOOKED_AT or now - began > _MOST_SECONDS
+        is_spent = looked_at >= MOST_LOOKED_AT or now >= began + _MOST_SECONDS
         if stretch.before is None or len(ids) == wanted or is_spent:
             return Stretch(ids, looked_at, stretch.before)
         if now - stretch_began < _QUICK_SECONDS:
@@ -188,15 +196,29 @@ def _as_stored(text: str) -> tuple[str, ...]:
     return tuple(sorted(typed | escaped | {each.replace("/", r"\/") for each in escaped}))
 
 
-def _showing(db: Session, ids: Sequence[int], text: str) -> list[int]:
-    """Those that still have the text when masked. Otherwise a search would give a secret away, bit by bit."""
-    typed, stored = {each.lower() for each in _as_typed(text)}, job_search.payloads(db, ids, MAX_READ_BYTES)
+def _showing(db: Session, stretch: Stretch, text: str, deadline: float) -> Stretch:
+    """The jobs that still have the text when masked. Otherwise a search would give a secret away, bit by bit.
 
-    def shows(payload: str | None) -> bool:
+    Large payloads are read one by one, and the stretch ends early if they take the time that is left.
+    """
+    typed, spellings = {each.lower() for each in _as_typed(text)}, [each.lower() for each in _as_stored(text)]
+
+    def shows(payload: str) -> bool:
+        if not any(map(payload.lower().__contains__, spellings)):
+            return False
         shown = json.dumps(masked_payload(payload), ensure_ascii=False, separators=(",", ":")).lower()
-        return payload is not None and any(each in shown for each in typed)
+        return any(each in shown for each in typed)
 
-    return [job_id for job_id in ids if job_id in stored and shows(stored[job_id][1])]
+    ids = []
+    small = job_search.payloads(db, stretch.ids, job_search.MOST_SEARCHED_BYTES)
+    for job_id, (_, payload) in sorted(small.items(), reverse=True):
+        if is_large := payload is None:
+            payload = details.read(db, [job_id], brief=False).get(job_id, Details(None)).payload
+        if shows(payload or ""):
+            ids.append(job_id)
+        if is_large and time.monotonic() >= deadline:
+            return Stretch(ids, stretch.rows, job_id)
+    return replace(stretch, ids=ids)
 
 
 def _found(db: Session, ids: Sequence[int]) -> list[Found]:

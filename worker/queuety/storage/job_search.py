@@ -15,9 +15,11 @@ from queuety.storage.batch_members import State
 from queuety.storage.bisection import first_id_since, last_id
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.selections import STATUSES, Selection
-from queuety.storage.session import Args, Session, all_given, by_ids, id_list
+from queuety.storage.session import NOW, Args, Session, all_given, by_ids, id_list
+from queuety.storage.statuses import PENDING, PROCESSING
 
 COUNTED = 10_000
+MOST_SEARCHED_BYTES = 16 * 1024
 
 _MOST_RANGES = 200
 _LEAST_SHARE, _LEAST_PROBED = 64, 2000
@@ -25,6 +27,11 @@ _PRIORITIES = (*(f"priority = {n}" for n in range(4)), "(priority < 0 OR priorit
 # Dispatches that overlap may get their ids and their times in different orders.
 _OVERLAP = timedelta(seconds=2)
 _STORED_AS = {JobStatus.CANCELLED: JobStatus.FAILED}
+# A time far ahead is that of another program, in another zone.
+_HAS_ENDED_SINCE = (
+    f"(status NOT IN ({PENDING}, {PROCESSING}) AND COALESCE(COALESCE(completed_at, failed_at)"
+    f" BETWEEN %s + INTERVAL 1 SECOND AND {NOW} + INTERVAL 1 MINUTE, FALSE))"
+)
 _HAVE_AN_END = (JobStatus.COMPLETED, JobStatus.CANCELLED)
 
 
@@ -34,7 +41,8 @@ class Criteria:
     error_group: str | None = None
     since: datetime | None = None  # these two are times of dispatch
     until: datetime | None = None
-    texts: tuple[str, ...] = ()  # the payload has one of them
+    texts: tuple[str, ...] = ()  # the payload has one of them, or is too large for the server to search
+    ended_by: datetime | None = None  # leave out those that have ended since
     changeable: bool = False  # leave out PHP Queuety's own
 
 
@@ -196,9 +204,14 @@ def _where(db: Session, criteria: Criteria) -> tuple[str, Args]:
             f"(SELECT fingerprint FROM {db.tables.burials} WHERE job_id = j.id) = %s": criteria.error_group,
             "created_at >= %s": criteria.since,
             "created_at <= %s": criteria.until,
+            f"NOT {_HAS_ENDED_SINCE}": criteria.ended_by,
         }
     )
-    texts = " OR ".join(["payload LIKE %s ESCAPE '!'"] * len(criteria.texts)) or "TRUE"
+    tests = [
+        f"LENGTH(payload) > {MOST_SEARCHED_BYTES}",
+        *["payload LIKE %s ESCAPE '!'"] * len(criteria.texts),
+    ]
+    texts = " OR ".join(tests) if criteria.texts else "TRUE"
     patterns = (
         f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%" for text in criteria.texts
     )

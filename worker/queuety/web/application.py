@@ -8,7 +8,7 @@ from flask import Flask, Response, request
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
-from queuety.web import access, context, csrf, formatting, problems
+from queuety.web import access, admission, context, csrf, formatting, problems
 from queuety.web.access import Access, Authorize
 from queuety.web.pages import (
     batches,
@@ -59,6 +59,7 @@ def build(app: Queuety, admitted: Access) -> Flask:
     problems.install(flask)
     access.install(flask, admitted)
     csrf.install(flask)
+    admission.install(flask)
     flask.after_request(_add_headers)
     for page in overview, queues, jobs, job, bulk, errors, workflows, batches, schedules, workers:
         flask.register_blueprint(page.routes)

@@ -2,11 +2,11 @@
 
 import re
 import reprlib
-from dataclasses import fields
+from datetime import UTC, datetime, timedelta
 
 from werkzeug.datastructures import MultiDict
 
-from queuety import time_parsing
+from queuety import checks, time_parsing
 from queuety.admin import filters
 from queuety.admin.search import JobFilter
 from queuety.errors import UsageError
@@ -14,8 +14,20 @@ from queuety.errors import UsageError
 Given = MultiDict[str, str]
 
 PAGE = 50
-JOB_FILTERS = ("id", *(field.name for field in fields(JobFilter) if field.name != "ids"))
 
+_JOB_FILTERS = (
+    "status",
+    "queue",
+    "handler",
+    "tag",
+    "batch",
+    "error",
+    "since",
+    "until",
+    "text",
+    "whole_batch",
+)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ID = re.compile(r"#?([0-9]{1,18})")
 
 
@@ -27,11 +39,15 @@ def whole(given: Given, name: str) -> int | None:
     return None if (value := text(given, name)) is None else _whole(name, value)
 
 
+def timestamp(given: Given, name: str) -> datetime | None:
+    seconds = whole(given, name)
+    return None if seconds is None else _EPOCH + timedelta(seconds=checks.seconds(name, seconds))
+
+
 def job_filter(given: Given) -> JobFilter:
-    ids = [word for each in given.getlist("id") for word in re.split(r"[\s,;]+", each) if word]
     status = text(given, "status")
     return JobFilter(
-        ids=tuple(dict.fromkeys(_whole("a job's id", word) for word in ids)),
+        ids=tuple(dict.fromkeys(_whole("a job's id", word) for word in _ids(given))),
         status=status and filters.one_of("status", status, filters.STATUSES),
         queue=text(given, "queue"),
         handler=text(given, "handler"),
@@ -47,10 +63,12 @@ def job_filter(given: Given) -> JobFilter:
 
 def as_given(given: Given) -> dict[str, str]:
     """The filters on jobs, to pass on to another page."""
-    found = {name: text(given, name) for name in JOB_FILTERS} | {
-        "id": ",".join(filter(None, given.getlist("id")))
-    }
+    found = {name: text(given, name) for name in _JOB_FILTERS} | {"id": ",".join(_ids(given))}
     return {name: value for name, value in found.items() if value}
+
+
+def _ids(given: Given) -> list[str]:
+    return [word for each in given.getlist("id") for word in re.split(r"[\s,;]+", each) if word]
 
 
 def _whole(what: str, word: str) -> int:

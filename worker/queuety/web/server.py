@@ -11,10 +11,11 @@ from queuety.app import Queuety
 from queuety.errors import QueuetyError, SettingsError
 from queuety.operations import Operations
 from queuety.web.access import LoopbackOnly, Role, is_loopback
+from queuety.web.admission import MOST_AT_ONCE
 from queuety.web.application import MOST_BODY_BYTES, build
 from queuety.web.passwords import ByPassword
 
-_THREADS = 8
+_THREADS = 4 * MOST_AT_ONCE  # the others wait briefly, or need no database
 
 
 def standalone(app: Queuety, host: str) -> Flask:

@@ -4,7 +4,7 @@ Counting and changing both go a step to a request, and the page asks for the nex
 replica can take it, and leaving the page stops it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
@@ -28,6 +28,7 @@ class _Action:
     verb: Verb
     only: JobFilter
     given: dict[str, str]
+    as_of: int  # when the count began, to pass on
 
     @classmethod
     def of(cls, verb: Verb, values: parameters.Given) -> "_Action":
@@ -38,7 +39,8 @@ class _Action:
             raise UsageError("no job is chosen; go back, and tick some jobs or set a filter")
         if only.whole_batch and given.keys() != {"batch", "whole_batch"}:
             raise UsageError("an action on a whole batch takes that batch, and no other filter")
-        return cls(verb, only, given)
+        as_of = parameters.timestamp(values, "as_of") or dashboard().operations.history.now()
+        return cls(verb, replace(only, as_of=as_of.replace(microsecond=0)), given, int(as_of.timestamp()))
 
     @property
     def statuses(self) -> list[str]:
@@ -72,16 +74,17 @@ def count(verb: Verb) -> str:
 def apply(verb: Verb) -> Response | str:
     action, form = _Action.of(verb, request.form), request.form
     total, done, before = (parameters.whole(form, name) or 0 for name in ("total", "done", "before"))
-    if not before:
+    if not before or done >= total:
         raise UsageError("the jobs have not been counted; go back, and choose the action again")
-    step = dashboard().operations.search.apply(verb, action.only, before)
+    step = dashboard().operations.search.apply(verb, action.only, before, total - done)
     changed = step.changed
-    if step.before is None and verb == "cancel" and action.only.whole_batch:
+    is_last = step.before is None or done + changed >= total  # never more than was confirmed
+    if is_last and verb == "cancel" and action.only.whole_batch:
         changed += dashboard().app.batches.cancel(action.only.batch or 0)  # those added since the count
     if changed:
         log_change(f"{_DONE[verb]} {counted(changed, 'job')} below the id {before} that match {action.given}")
     done += changed
-    if step.before:
+    if not is_last:
         return render_template(
             "bulk_apply.html", action=action, word=_DONE[verb], total=total, done=done, before=step.before
         )

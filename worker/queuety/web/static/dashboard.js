@@ -8,7 +8,11 @@ const VISITORS_ATTRIBUTES = ["checked", "open"];
 Object.assign(Idiomorph.defaults.callbacks, {
   beforeNodeMorphed: (node) => !node.hasAttribute?.("data-keep"),
   beforeAttributeUpdated: (name) => !VISITORS_ATTRIBUTES.includes(name),
-  beforeNodeRemoved: (node) => !holdsSelection(node),
+  beforeNodeRemoved: (node) => {
+    if (!holdsSelection(node)) return true;
+    node.classList.add("left-behind");
+    return false;
+  },
 });
 
 // A ticked row stays when newer jobs push it off the page, and so do the buttons that act on it.
@@ -17,15 +21,21 @@ function holdsSelection(node) {
   return Boolean(scope.querySelector?.(`${TICKS}:checked`));
 }
 
-document.addEventListener("change", ({ target }) => {
+function showTicks() {
   const ticks = [...document.querySelectorAll(TICKS)];
-  if (target.id === "choose-all") {
-    for (const tick of ticks) tick.checked = target.checked;
-  }
   const count = ticks.filter((tick) => tick.checked).length;
-  const label = document.getElementById("chosen-count");
+  const [all, label] = ["choose-all", "chosen-count"].map((id) => document.getElementById(id));
+  if (all) Object.assign(all, { checked: count && count === ticks.length, indeterminate: count % ticks.length });
   if (label) label.textContent = count ? `${count} ticked:` : "Ticked jobs:";
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (target.id === "choose-all") {
+    for (const tick of document.querySelectorAll(TICKS)) tick.checked = target.checked;
+  }
+  showTicks();
 });
+document.addEventListener("htmx:afterSettle", showTicks);
 
 // A tab in the background costs the database nothing.
 document.addEventListener("htmx:beforeRequest", (event) => {
