@@ -239,6 +239,23 @@ class Queuety:
             raise UsageError(f"an instance of {definition.name} is its own payload; pass no other")
         return definition.name, definition.parameters.of_instance(job)
 
-    @cached_property
+    @property
     def _database(self) -> Database:
+        return self._find_database()
+
+    @cached_property
+    def _database_of_settings(self) -> Database:
         return Database.from_settings(self._settings)
+
+    # A framework's app overrides the rest.
+
+    _has_frameworks_database = False
+
+    def _find_database(self) -> Database:
+        return self._database_of_settings
+
+    def _on_load(self) -> None:
+        """The command line or the pytest plugin has loaded the app by its name."""
+
+    def _queue_names(self) -> list[str]:
+        return list(dict.fromkeys(job.queue for job in self._registry.own))

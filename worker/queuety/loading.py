@@ -18,9 +18,10 @@ def load(name: str) -> Queuety:
     sys.path.insert(0, str(directory))
     try:
         module = importlib.import_module(module_name)
+        if isinstance(app := getattr(module, attribute or "app", None), Queuety):
+            app._on_load()
     except (Exception, SystemExit) as error:
         raise SettingsError(f"cannot import the app {name}: {_explain(error, module_name)}") from None
-    app = getattr(module, attribute or "app", None)
     if not isinstance(app, Queuety):
         found = [f"{module_name}:{key}" for key, value in vars(module).items() if isinstance(value, Queuety)]
         cure = f"try --app {found[0]}" if found else "name the variable that holds your Queuety()"

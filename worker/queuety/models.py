@@ -178,6 +178,7 @@ class Failure:
     kind: str
     message: str
     trace: str | None = None
+    module: str | None = None  # of the exception's class
 
     @classmethod
     def of(cls, error: BaseException, *, context: str = "") -> Self:
@@ -188,6 +189,7 @@ class Failure:
             _storable(kind, _MAX_KIND),
             _storable(context + (str(report) or kind), _MAX_MESSAGE),
             _storable("".join(report.format()), _MAX_TRACE),
+            _storable(str(type(error).__module__), _MAX_KIND),
         )
 
 

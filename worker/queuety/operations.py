@@ -49,15 +49,16 @@ class Operations:
         self.history = History(lambda: app._database)
         self.limits = SharedLimits(lambda: app._database, app._catalog)
         self.pools = Pools(lambda: app._database)
+        self.has_frameworks_database = app._has_frameworks_database
         self._app = app
 
     @property
     def queues_of_jobs(self) -> list[str]:
-        return list(dict.fromkeys(job.queue for job in self._app._registry.own))
+        return self._app._queue_names()
 
-    def migrate(self) -> Migrated:
+    def migrate(self, *, take_over: bool = True) -> Migrated:
         database = self._app._database
-        applied = migrations.migrate(database, take_over=True)
+        applied = migrations.migrate(database, take_over=take_over)
         return Migrated(
             f"{database.prefix}* in {database.address}", applied, database.run(php_site.zone_warning)
         )

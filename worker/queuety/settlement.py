@@ -149,8 +149,7 @@ def _insert_hook(db: Session, job: Held, failure: Failure, delay: float) -> int:
     """A burial must always fit. Where the server would not take the payload again, the hook goes without."""
 
     def insert(payload: str) -> int:
-        hook = failed_hook.new_job(job.handler, job.queue, payload, failure, delay, is_step=bool(job.run_id))
-        return jobs.insert(db, hook)
+        return jobs.insert(db, failed_hook.new_job(job, payload, failure, delay))
 
     try:
         return insert(jobs.payload(db, job.id))
@@ -261,4 +260,5 @@ def _entry(settled: Settled) -> history.Entry:
         result.memory_bytes,
         result.failure,
         result.waited,
+        job.worker,
     )

@@ -1,5 +1,6 @@
 """The attempt that is running, as the job, its middleware and its log lines see it."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from queuety.errors import UsageError
 from queuety.jobs import payload as payloads
 from queuety.jobs import progress
 from queuety.jobs.checkpoints import Checkpoints, Store
+from queuety.jobs.environment import Environment
 from queuety.jobs.payload import Payload
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.time_limits import TimeLimits
@@ -104,8 +106,17 @@ class Attempt:
     on_first_report: Callable[["Attempt"], None] | None = None
     checkpoint_store: Store | None = None
     in_failed_hook: bool = False
+    buried_id: int = 0  # whose failed() it calls; the claim may be that of an internal job
+    worker: str = ""
+    environment: Environment = field(default_factory=Environment)
     has_ended: bool = False
     current: CurrentJob | None = None
+
+    def complete(self, value: object) -> object:
+        """What the app's code has returned, or its result if that is an awaitable."""
+        if value is None or not inspect.isawaitable(value):
+            return value
+        return self.finish(self.environment.on_loop(value))
 
     def transact(self, work: Callable[[Session], T]) -> T:
         """For middleware. The job's clock stands still meanwhile, so that an outage costs it nothing."""

@@ -9,6 +9,7 @@ from queuety.jobs import context, payload, php
 from queuety.jobs.definition import Definition
 from queuety.jobs.parameters import Arguments
 from queuety.models import INTERNAL_PREFIX, Failure, NewJob, Priority, fold
+from queuety.storage.claims import Held
 
 log = logging.getLogger("queuety")
 
@@ -20,28 +21,29 @@ def handler_for(handler: str) -> str:
     return f"{INTERNAL_PREFIX}failed:{hashlib.sha256(fold(handler).encode()).hexdigest()}"
 
 
-def new_job(
-    handler: str, queue: str, job_payload: str, failure: Failure, delay: float, *, is_step: bool
-) -> NewJob:
+def new_job(job: Held, job_payload: str, failure: Failure, delay: float) -> NewJob:
     arguments = {
         "job_payload": job_payload,
         "kind": failure.kind,
         "message": failure.message,
-        "is_step": is_step,
+        "is_step": bool(job.run_id),
+        "job_id": job.id,
     }
-    return NewJob(handler_for(handler), json.dumps(arguments), queue, Priority.HIGH, delay=delay)
+    return NewJob(handler_for(job.handler), json.dumps(arguments), job.queue, Priority.HIGH, delay=delay)
 
 
 def as_job(definition: Definition) -> Definition:
-    def run_failed_hook(job_payload: str, kind: str, message: str, is_step: bool = False) -> None:
+    def run_failed_hook(
+        job_payload: str, kind: str, message: str, is_step: bool = False, job_id: int = 0
+    ) -> None:
         error = JobTimeout(message) if kind == JobTimeout.__name__ else JobFailed(f"{kind}: {message}")
-        call(definition.as_step if is_step else definition, job_payload, error)
+        call(definition.as_step if is_step else definition, job_id, job_payload, error)
 
     name, *aliases = map(handler_for, definition.names)
     return Definition(run_failed_hook, {"name": name, "aliases": aliases, "queue": definition.queue})
 
 
-def call(definition: Definition, job_payload: str | None, error: BaseException) -> None:
+def call(definition: Definition, job_id: int, job_payload: str | None, error: BaseException) -> None:
     """The job is buried whatever the hook does, so the hook's own error is only logged."""
 
     def arguments() -> Arguments:
@@ -49,8 +51,8 @@ def call(definition: Definition, job_payload: str | None, error: BaseException) 
         return definition.arguments(given, ignore_unknown=True)
 
     attempt = context.attempt()
-    attempt.in_failed_hook = True
+    attempt.in_failed_hook, attempt.buried_id = True, job_id
     try:
-        attempt.finish(definition.call_failed(arguments, error))
+        attempt.complete(definition.call_failed(arguments, error))
     except Exception:
         log.exception("failed() of %s raised an error", definition.name)

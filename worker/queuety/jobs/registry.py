@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from queuety.errors import UsageError
 from queuety.jobs import failed_hook
 from queuety.jobs.definition import Definition, Middleware, middleware_list
+from queuety.jobs.environment import Environment
 from queuety.jobs.labels import Metadata
 from queuety.jobs.schedule import Schedule
 from queuety.models import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, fold
@@ -16,6 +17,7 @@ DispatchHook = Callable[[Metadata], object]
 class Registry:
     def __init__(self, middleware: Iterable[Middleware], built_in: Iterable[Definition]) -> None:
         self._middleware = middleware_list(middleware)
+        self.environment = Environment()
         self.definitions: list[Definition] = []
         self.schedules: dict[str, Schedule] = {}
         self.start_hooks: list[Hook] = []

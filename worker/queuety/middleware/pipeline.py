@@ -29,7 +29,7 @@ def run(
         value = definition.call(job, arguments)
         if attempt.permits and inspect.iscoroutine(value):
             value = _within_rates(attempt, value)
-        attempt.returned = attempt.finish(value)
+        attempt.returned = attempt.complete(value)
         return attempt.returned
 
     job = definition.build(arguments)

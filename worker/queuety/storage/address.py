@@ -34,6 +34,13 @@ class SslMode(StrEnum):
 
 
 @dataclass(frozen=True)
+class ClientCertificate:
+    file: str
+    key_file: str | None = None  # None if the key is in the same file
+    key_password: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
 class Address:
     host: str
     port: int
@@ -45,6 +52,11 @@ class Address:
     ca_text: str | None = field(default=None, repr=False)
     via: str | None = None  # where to connect, if `host` is only the name that the certificate must bear
     cure: str = "check the database URL and that the server is running"
+    # No URL spells these. They come from a framework's settings.
+    socket: str | None = None  # a unix socket, in the place of host and port
+    ca_directory: str | None = None
+    certificate: ClientCertificate | None = None
+    ssl_context: ssl.SSLContext | None = None  # the app's own, in the place of all other settings of TLS
 
     @classmethod
     def parse(cls, url: str) -> Self:
@@ -86,24 +98,41 @@ class Address:
 
     @property
     def mode(self) -> SslMode:
-        return self.ssl_mode or (SslMode.VERIFY_CA if self.ca_file or self.ca_text else SslMode.PREFERRED)
+        return self.ssl_mode or (SslMode.VERIFY_CA if self._has_ca else SslMode.PREFERRED)
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
         """Kept, so that a forked worker does not pay for loading certificates again."""
+        if self.ssl_context:
+            return self.ssl_context
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = self.mode is SslMode.VERIFY_IDENTITY
         if self.mode not in (SslMode.VERIFY_CA, SslMode.VERIFY_IDENTITY):
             context.verify_mode = ssl.CERT_NONE
-        elif self.ca_file or self.ca_text:
+        elif self._has_ca:
             try:
-                context.load_verify_locations(self.ca_file, cadata=self.ca_text)
+                context.load_verify_locations(self.ca_file, self.ca_directory, self.ca_text)
             except (OSError, ValueError, TypeError) as error:
                 source = f"the CA file {self.ca_file}" if self.ca_file else "the CA certificate"
                 raise SettingsError(f"cannot load {source} ({error}); give one in PEM form") from None
         else:
             context.load_default_certs()
+        if own := self.certificate:
+            try:
+                # Given no password, OpenSSL would ask for one on the terminal.
+                context.load_cert_chain(own.file, own.key_file, own.key_password or "")
+            except OSError as error:
+                raise SettingsError(
+                    f"cannot load the client certificate {own.file} ({error});"
+                    " give it and its key in PEM form"
+                ) from None
         return context
 
+    @property
+    def _has_ca(self) -> bool:
+        return bool(self.ca_file or self.ca_directory or self.ca_text)
+
     def __str__(self) -> str:
+        if self.socket:
+            return f"{self.database} on {self.socket}"
         return f"{self.host}:{self.port}/{self.database}"

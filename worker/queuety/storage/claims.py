@@ -104,6 +104,7 @@ class Held(Struct, frozen=True):
     order_key: str | None  # in hex
     batch_id: int | None
     has_checkpoints: bool
+    worker: str | None
 
 
 def lock_next(db: Session, queue: str, count: int, start: Start | None) -> list[Candidate]:
@@ -176,6 +177,7 @@ def take(db: Session, claims: Sequence[Claim], terms: Terms, worker: str) -> Non
     limits = terms.limits
     db.defer(
         f"UPDATE {db.tables.jobs} SET status = {PROCESSING}, reserved_at = {NOW}, claimed_by = %s,"
+        f" claimed_at = {PRECISELY_NOW},"
         f" attempts = {first.attempt:d}, claim_attempt = {first.attempt:d}, claim_token = {token},"
         f" claim_batched = {first.batched:d}, max_attempts = {terms.max_attempts:d}, retry_delay = %s,"
         f" has_failed_hook = {terms.has_failed_hook:d}"
@@ -192,7 +194,7 @@ def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
         f" batch_id, (SELECT 1 FROM {db.tables.webhooks} LIMIT 1),"
         f" (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on {span} LIMIT 1),"
         f" (SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {span} LIMIT 1),"
-        " HEX(order_key), member_of, has_checkpoints"
+        " HEX(order_key), member_of, has_checkpoints, claimed_by"
     )
     rows = db.rows(
         f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"

@@ -48,6 +48,7 @@ class _Connection(pymysql.Connection):
         super().__init__(
             host=address.via or address.host,
             port=address.port,
+            unix_socket=address.socket,
             database=address.database,
             user=address.user,
             password=address.password.encode(errors="surrogateescape"),  # a str would go as Latin-1

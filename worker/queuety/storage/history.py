@@ -1,5 +1,6 @@
 """The log of attempts, and the profiles drawn from it."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -35,6 +36,7 @@ class Entry(Struct, frozen=True):
     memory_bytes: int | None
     failure: Failure | None
     waited: float | None
+    worker: str | None
 
 
 def record(db: Session, entries: Sequence[Entry]) -> None:
@@ -52,7 +54,9 @@ def _insert(db: Session, entries: Sequence[Entry]) -> None:
     for entry in entries:
         args += (entry.queue, entry.handler)
         if failure := entry.failure:
-            args += (failure.kind, failure.message, failure.trace)
+            # The job's row forgets its worker when it is retried, and `error_class` has no module.
+            context = json.dumps({"worker": entry.worker, "error_module": failure.module})
+            args += (failure.kind, failure.message, failure.trace, context)
     db.defer(
         f"INSERT INTO {db.tables.logs} (queue, handler, error_class, error_message, error_trace, job_id,"
         " attempt, event, duration_ms, wait_ms, memory_peak_kb, context, created_at)"
@@ -66,7 +70,7 @@ def _values(entry: Entry) -> str:
     ms = "NULL" if entry.seconds is None else min(round(entry.seconds * 1000), _MOST_UNSIGNED)
     wait = "NULL" if entry.waited is None else min(round(entry.waited * 1000), _MOST_UNSIGNED)
     kb = "NULL" if entry.memory_bytes is None else min(entry.memory_bytes // 1024, _MOST_UNSIGNED)
-    context = _CONTEXTS.get(entry.outcome, "NULL")
+    context = "%s" if entry.failure else _CONTEXTS.get(entry.outcome, "NULL")
     return (
         f"(%s,%s,{'%s,%s,%s' if entry.failure else 'NULL,NULL,NULL'},{entry.job_id:d},{entry.attempt:d},"
         f"'{_EVENTS[entry.outcome]}',{ms},{wait},{kb},{context},{NOW})"

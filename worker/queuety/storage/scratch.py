@@ -1,4 +1,4 @@
-"""For the tables of a test: making time pass in them, and dropping them."""
+"""For the tables of a test: making time pass in them, emptying them and dropping them."""
 
 from dataclasses import astuple
 
@@ -46,6 +46,12 @@ def pass_time(db: Session, seconds: float, *, signal_timeouts: bool) -> None:
 
 def has_tables(db: Session) -> bool:
     return any(exists(db, table) for table in astuple(db.tables))
+
+
+def empty_tables(db: Session) -> None:
+    for table in astuple(db.tables):
+        if table != db.tables.migrations:
+            db.execute(f"DELETE FROM {table}")
 
 
 def drop_tables(db: Session) -> None:

@@ -147,10 +147,14 @@ def _run(
     is_stopping = setting.stopping if callable(setting.stopping) else partial(bool, setting.stopping)
     now = context.Attempt(claim, definition.name, None, limits, finish, is_stopping, plain)
     now.checkpoint_store = MemoryStore(setting.checkpoints, is_stopping)
+    now.environment = app._registry.environment
     context.enter(now)
     handed_back = False
     try:
-        with limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING):
+        with (
+            now.environment.on_thread(),
+            limits.limit(seconds, Source.OPTION if own_limit else Source.SETTING),
+        ):
             pipeline.run(now, definition, arguments, outer, without=Gated)
         definition.output(plain, now.returned)  # raises for what may not be stored
     except BaseException as error:

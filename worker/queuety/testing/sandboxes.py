@@ -136,7 +136,7 @@ def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = Tru
             )
         stack.callback(database.run, scratch.drop_tables)
         migrations.migrate(database, take_over=False)
-        stack.enter_context(patch.dict(vars(app), _database=database))
+        stack.enter_context(patch.object(app, "_find_database", lambda: database))
         stack.enter_context(patch.object(app._dispatcher, "joins_callers", bool(database_url and shared)))
         box = Sandbox(app, database, url)
         stack.enter_context(patch.object(app._registry, "schedules", {}))

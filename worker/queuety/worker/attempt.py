@@ -60,11 +60,12 @@ class AttemptRunner:
     def run(self, attempt: Attempt, job: Definition, scope: TaskScope, threads: Threads) -> Ending:
         began = time.monotonic()
         try:
-            try:
-                context.enter(attempt)
-                ending = Ending(self._run(attempt, job))
-            finally:
-                attempt.time_limits.end()
+            with attempt.environment.on_thread():
+                try:
+                    context.enter(attempt)
+                    ending = Ending(self._run(attempt, job))
+                finally:
+                    attempt.time_limits.end()
         except BaseException as error:  # also SystemExit: a job does not end its worker
             ending = self._failure(attempt, job, error)
         if passed := self._conclude(attempt, ending):
@@ -82,7 +83,8 @@ class AttemptRunner:
                 arguments = _arguments(attempt, job)
                 with self._time_limit(attempt, job.timeout):
                     attempt.began = time.monotonic()
-                    attempt.returned = await scope.run(job.call(job.build(arguments), arguments))  # type: ignore[arg-type]
+                    call: Any = job.call(job.build(arguments), arguments)
+                    attempt.returned = await scope.run(attempt.environment.on_loop(call))
                 ending = Ending(_success(attempt, job))
             finally:
                 attempt.time_limits.end()
@@ -93,10 +95,11 @@ class AttemptRunner:
         return ending
 
     def call_failed_hook(self, attempt: Attempt, job: Definition, error: BaseException) -> None:
-        with suppress(BaseException):  # its own errors are logged, so this is its time limit or an exit
+        # The hook's own errors are logged, so what is suppressed is its time limit or an exit.
+        with suppress(BaseException), attempt.environment.on_thread():
             context.enter(attempt)
             with self._time_limit(attempt, None):
-                failed_hook.call(job, attempt.claim.payload, error)
+                failed_hook.call(job, attempt.claim.id, attempt.claim.payload, error)
         attempt.time_limits.end()
 
     def _run(self, attempt: Attempt, job: Definition) -> Result:

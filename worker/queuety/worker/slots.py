@@ -226,6 +226,8 @@ class SlotRunner:
             permits=assignment.work.permits,
             on_first_report=self._progress_writer.watch,
             checkpoint_store=self._checkpoint_writer,
+            worker=self._context.identity.name,
+            environment=self._context.registry.environment,
         )
         assignment.current = attempt, scope, threading.get_ident()
         return attempt, scope

@@ -24,6 +24,7 @@ STEPS = (
             "debounce_until": "DATETIME(6)",  # no dispatch puts it off beyond this
             "member_of": "BIGINT UNSIGNED",  # its batch; `batch_id` is PHP Queuety's
             "has_checkpoints": "TINYINT(1) NOT NULL DEFAULT 0",
+            "claimed_at": "DATETIME(6)",  # unlike reserved_at, it is not renewed while the job runs
         },
     ),
     Table(
