@@ -37,3 +37,45 @@ def test_dev_serves_its_directory_keeps_its_data_and_leaves_nothing_running(tmp_
 
 def test_dev_refuses_to_ignore_a_url(site):
     assert "QUEUETY_DATABASE_URL names another database" in site.run("dev", expect=2).stderr
+
+
+def test_dev_reloads_outlasts_a_syntax_error_and_lets_running_jobs_finish(tmp_path):
+    site = Site(tmp_path, None)
+    try:
+        site.define("""
+            import pathlib
+
+            @app.job
+            def version():
+                note("version", number=1)
+
+            @app.job(max_attempts=1)
+            def patient():
+                note("began")
+                while not pathlib.Path("go").exists():
+                    time.sleep(0.02)
+                note("finished")
+        """)
+        dev = site.start("dev", "--web-port=0")
+        eventually(lambda: "serves default" in dev.log, 60)
+        (server,) = (process for process in dev.family() if process.name() in ("mariadbd", "mysqld"))
+        site.run("dispatch", "patient")
+        site.await_notes("began")
+
+        source = (module := tmp_path / "site_jobs.py").read_text()
+        module.write_text(f"{source}\ndef broken(")
+        eventually(lambda: "starts again when a file changes" in dev.log)
+        assert "SyntaxError" in dev.log
+        site.run("dispatch", "version", app=None)
+        module.write_text(source.replace("number=1", "number=2"))
+        assert site.await_notes("version")[0]["number"] == 2
+        assert is_running(server.pid)
+
+        dev.process.send_signal(signal.SIGINT)
+        eventually(lambda: dev.log.count("finishing running jobs") == 2)
+        site.release()
+        assert dev.wait() == 0
+        assert [len(site.notes(event)) for event in ("began", "finished")] == [1, 1]
+        assert re.search(r"handler=patient .*attempt=1 completed", dev.log)
+    finally:
+        site.close()

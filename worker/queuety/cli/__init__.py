@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
 import click
@@ -12,6 +13,7 @@ from queuety.cli import (
     batches,
     completion,
     database,
+    dev,
     jobs,
     queries,
     queues,
@@ -42,7 +44,7 @@ def queuety() -> None:
 
 for command in (
     *(database.migrate, database.recover, database.purge),
-    *(work.dev, work.work, work.flush, web.web),
+    *(dev.dev, work.work, work.flush, web.web),
     *(jobs.dispatch, queues.pause, queues.resume, completion.completion),
     *(status.status, top.top, queries.list_jobs, queries.inspect, queries.log, queries.metrics),
     *(actions.retry, actions.retry_buried, actions.cancel, actions.bury, actions.delete),
@@ -51,9 +53,9 @@ for command in (
     queuety.add_command(command)
 
 
-def main() -> NoReturn:
+def main(arguments: Sequence[str] | None = None, name: str = "queuety") -> NoReturn:
     try:
-        sys.exit(queuety.main(prog_name="queuety", standalone_mode=False))
+        sys.exit(queuety.main(arguments, prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(2)

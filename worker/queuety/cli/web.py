@@ -1,19 +1,16 @@
 """The web command, and the dashboard that runs beside `queuety dev`."""
 
 import logging
-import os
 import signal
 import socket
-import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from importlib.util import find_spec
 
 import click
 
-from queuety import lifeline
 from queuety.cli import logs
+from queuety.cli.children import Child
 from queuety.cli.loading import any_app, app_option
 from queuety.errors import QueuetyError
 from queuety.operations import Operations
@@ -50,36 +47,30 @@ def web(host: str, port: int) -> None:
 
 
 @contextmanager
-def beside_dev(settings: Settings, port: int | None) -> Iterator[None]:
-    """In a process of its own, since a pool forks and so must have no threads. It imports no job's code."""
-    if not _is_installed():
+def beside_dev(start: Callable[[], Child]) -> Iterator[None]:
+    if _is_installed():
+        with closing(start()):
+            yield
+    else:
         log.info("%s", _NO_EXTRA)
         yield
-        return
-    read_end, write_end = os.pipe()
+
+
+def without_app(settings: Settings, port: int | None) -> Child:
+    """It imports no job's code, so no change to that concerns it."""
     passed_on = {
         "QUEUETY_APP": "",
         "QUEUETY_TABLE_PREFIX": settings.table_prefix,
         "QUEUETY_WEB_PASSWORD": settings.web_password or "",
         "QUEUETY_WEB_VIEWER_PASSWORD": settings.web_viewer_password or "",
     }
-    with subprocess.Popen(
-        [sys.executable, "-m", "queuety", "web", f"--port={_usual_port() if port is None else port}"],
-        env=os.environ | passed_on,
-        stdin=read_end,
-        start_new_session=True,
-    ) as server:
-        lifeline.tie(read_end, server.pid, signal.SIGTERM)
-        try:
-            yield
-        finally:
-            server.terminate()
-            os.close(read_end)
-            os.close(write_end)
+    return Child(["-m", "queuety", "web", f"--port={port_beside_dev(port)}"], passed_on)
 
 
-def _usual_port() -> int:
-    """Or any other, where that is taken."""
+def port_beside_dev(given: int | None) -> int:
+    """By default the usual one, or any other where that is taken."""
+    if given is not None:
+        return given
     with suppress(OSError), socket.create_server((_LOOPBACK, PORT)):
         return PORT
     return 0

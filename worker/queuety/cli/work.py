@@ -1,15 +1,13 @@
-"""The commands that run jobs: work, flush and dev."""
+"""The commands that run jobs: work and flush."""
 
 import logging
-import os
-import signal
 import sys
 
 import click
 
 from queuety.app import Queuety
-from queuety.cli import logs, streams, web
-from queuety.cli.loading import any_app, app_option, named_app, required_app
+from queuety.cli import logs, streams
+from queuety.cli.loading import app_option, required_app
 from queuety.cli.output import say, warn
 from queuety.cli.progress import Progress
 from queuety.cli.values import Concurrency, Duration, queues_option
@@ -19,19 +17,19 @@ from queuety.operations import Operations
 from queuety.wording import count
 from queuety.worker.context import Mode, WorkerOptions
 
-log = logging.getLogger("queuety")
-
-_WORKERS = click.IntRange(1, 256)
+WORKERS = click.IntRange(1, 256)
 _DEFAULT = ("default",)
 
 _served = queues_option("The queues to serve, in strict order. Default: default.")
-_concurrency = click.option(
+concurrency_option = click.option(
     "--concurrency",
     type=Concurrency(),
     help="Let each worker run up to this many jobs at once. Default: QUEUETY_WORKER_CONCURRENCY, or 1.",
 )
-_max_time = click.option("--max-time", type=Duration(), help="Start no job after this long, and then exit.")
-_metrics_port = click.option(
+max_time_option = click.option(
+    "--max-time", type=Duration(), help="Start no job after this long, and then exit."
+)
+metrics_port_option = click.option(
     "--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics, /healthz and /readyz here."
 )
 
@@ -40,13 +38,13 @@ _metrics_port = click.option(
 @app_option
 @_served
 @click.option("--once", is_flag=True, help="Run at most one job.")
-@click.option("--workers", type=_WORKERS, help="Keep this many workers, and replace those that end.")
-@click.option("--min-workers", type=_WORKERS, help="The smallest size of an adaptive pool. Default: 1.")
-@click.option("--max-workers", type=_WORKERS, help="Size the pool by the backlog, up to this.")
-@_concurrency
-@_max_time
+@click.option("--workers", type=WORKERS, help="Keep this many workers, and replace those that end.")
+@click.option("--min-workers", type=WORKERS, help="The smallest size of an adaptive pool. Default: 1.")
+@click.option("--max-workers", type=WORKERS, help="Size the pool by the backlog, up to this.")
+@concurrency_option
+@max_time_option
 @click.option("--migrate", is_flag=True, help="Create or upgrade the tables first.")
-@_metrics_port
+@metrics_port_option
 def work(
     queues: tuple[str, ...] | None,
     once: bool,
@@ -82,14 +80,14 @@ def work(
         migrate=migrate,
         metrics_port=metrics_port,
     )
-    _supervise(app, options)
+    supervise(app, options)
 
 
 @click.command()
 @app_option
 @_served
-@_concurrency
-@_max_time
+@concurrency_option
+@max_time_option
 def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: float | None) -> None:
     """Run all in its queues that can run now, print how many, and exit.
 
@@ -104,54 +102,7 @@ def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: flo
         replaces_children=True,
         max_time=max_time or None,
     )
-    say(f"Ran {count(_supervise(app, options), 'job')}.")
-
-
-@click.command()
-@app_option
-@queues_option("The queues to serve, in strict order. Default: all that the app's jobs name.")
-@click.option("--max-workers", type=_WORKERS, default=4, show_default=True)
-@_concurrency
-@_max_time
-@_metrics_port
-@click.option(
-    "--web-port", type=web.PORTS, help=f"That of the dashboard. Default: {web.PORT}, or any free port."
-)
-def dev(
-    queues: tuple[str, ...] | None,
-    max_workers: int,
-    concurrency: int | None,
-    max_time: float | None,
-    metrics_port: int | None,
-    web_port: int | None,
-) -> None:
-    """Start a private database under .queuety/, a pool on it, and the dashboard. Ctrl-C stops them all.
-
-    Commands and apps in this directory find that database without a URL.
-
-    Example: queuety --app shop:app dev
-    """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the pool takes over
-    app = any_app()
-    host = Operations(app)
-    if host.settings.database_url:
-        source = "QUEUETY_DATABASE_URL" if "QUEUETY_DATABASE_URL" in os.environ else "the app's database_url"
-        raise UsageError(f"{source} names another database; unset it, or use `queuety work --migrate`")
-    logs.configure(host.settings)
-    with host.private_database() as whereabouts, web.beside_dev(host.settings, web_port):
-        log.info("%s", whereabouts)
-        if not named_app():
-            log.warning("no app is named, so no job will run; pass --app module:attribute")
-        named = dict.fromkeys([*host.queues_of_jobs, *_DEFAULT])
-        options = WorkerOptions(
-            queues or tuple(named),
-            most=max_workers,
-            concurrency=concurrency or host.settings.worker_concurrency,
-            replaces_children=True,
-            max_time=max_time or None,
-            metrics_port=metrics_port,
-        )
-        _supervise(app, options)
+    say(f"Ran {count(supervise(app, options), 'job')}.")
 
 
 def _default_queue(host: Operations) -> tuple[str, ...]:
@@ -161,7 +112,7 @@ def _default_queue(host: Operations) -> tuple[str, ...]:
     return _DEFAULT
 
 
-def _supervise(app: Queuety, options: WorkerOptions) -> int:
+def supervise(app: Queuety, options: WorkerOptions) -> int:
     from queuety.supervisor.loop import Supervisor  # the other commands start sooner without it
 
     streams.prepare_for_jobs()
