@@ -26,8 +26,11 @@ LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_ses
 	tests/cli/test_terminal.py::test_flush_shows_progress_on_a_terminal_and_pipes_get_plain_text \
 	tests/cli/test_commands.py::test_from_empty_database_to_finished_job \
 	tests/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
+# Those in which Django's version or its driver matters most.
+DJANGO_TESTS := $(addprefix tests/django/,test_addresses.py test_connections.py \
+	test_test_runners.py::test_the_suite_passes_in_parallel_and_leaves_the_real_queue_alone)
 
-.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest lint bench chaos chaos-mysql chaos-quick e2e demo-cluster server
+.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest test-django lint bench chaos chaos-mysql chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -56,6 +59,9 @@ test-packages: .venv/.develops server $(NEWEST_PYTHON)
 test-lowest: .venv/lowest/.installed server
 	.venv/lowest/bin/python -m pytest -q -n 3 --dist loadfile $(LOWEST_TESTS)
 
+test-django: .venv/.develops .venv/django-6.0/.installed server
+	$(BIN)/pytest -q -n 2 --django-python=.venv/django-6.0/bin/python $(DJANGO_TESTS)
+
 lint: .venv/.develops $(ACTIONLINT)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -65,7 +71,7 @@ lint: .venv/.develops $(ACTIONLINT)
 	e2e/run lint
 
 # For example: make bench BENCH='drain million --quick'
-bench: .venv/.benchmarks .venv/peers/.installed server $(BENCH_MYSQLD)
+bench: .venv/.benchmarks .venv/peers/.installed .venv/django-peer/.installed server $(BENCH_MYSQLD)
 	@benchmarks/install-redis
 	@$(BIN)/python -m benchmarks.targets $(BENCH_MYSQLD:%=--mysql=%) $(BENCH)
 
@@ -111,9 +117,22 @@ $(BIN)/pip:
 	$(@D)/bin/python -m pip install -q --no-compile -r $(@D)/pins.txt
 	@touch $@
 
+# .venv has Django 5.2, the backport of its Tasks API, and PyMySQL as the driver.
+.venv/django-6.0/.installed: pyproject.toml | $(BIN)/pip $(NEWEST_PYTHON)
+	@scripts/install-client-library
+	$(NEWEST_PYTHON) -m venv --clear --without-pip $(@D)
+	$(BIN)/pip --python=$(@D)/bin/python install -q --no-compile -e '.[web]' 'django==6.0.*' mysqlclient
+	@touch $@
+
 .venv/peers/.installed: benchmarks/apps/peers.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -r $<
+	@touch $@
+
+.venv/django-peer/.installed: benchmarks/apps/django_peer.txt pyproject.toml | $(BIN)/pip
+	@scripts/install-client-library
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -r $< -e .
 	@touch $@
 
 $(TOOLS)/mysql-%/bin/mysqld:

@@ -24,6 +24,7 @@ def pytest_addoption(parser):
         "--server", type=Path, help="the mysqld or mariadbd to test on; default: the installed one"
     )
     parser.addoption("--wheel-python", default=sys.executable, help="the Python to install the wheel in")
+    parser.addoption("--django-python", default=sys.executable, help="the Python for tests/django's projects")
 
 
 @pytest.fixture(autouse=True)

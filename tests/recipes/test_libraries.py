@@ -1,4 +1,4 @@
-"""The recipes for Django, SQLAlchemy, Sentry and OpenTelemetry, on real workers."""
+"""The recipes for SQLAlchemy, Sentry and OpenTelemetry, on real workers."""
 
 import json
 import runpy
@@ -14,31 +14,6 @@ from tests.harness.waiting import eventually
 
 def python(site, *args):
     subprocess.run([sys.executable, *args], cwd=site.directory, env=site.environment(app=None), check=True)
-
-
-def test_djangos_own_tests_pass_and_leave_the_real_queue_alone(site, sql):
-    site.directory /= "django_shop"
-    python(site, "manage.py", "test", "--noinput")
-    assert sql.count() == 0
-
-
-def test_a_pool_finds_djangos_jobs_and_survives_the_loss_of_its_connections(site, sql):
-    def order():
-        python(
-            site, "-c", "import shop.worker, orders.checkout; orders.checkout.place_order('a@example.com')"
-        )
-        eventually(lambda: not sql.count("status <> 'completed'"))
-
-    site.directory /= "django_shop"
-    python(site, "manage.py", "migrate")
-    site.pool(1, app="shop.worker:app")
-    order()
-    mine = "db = DATABASE() AND id <> CONNECTION_ID()"
-    for connection in sql.column(f"SELECT id FROM information_schema.processlist WHERE {mine}"):
-        sql.rows("KILL %s", connection)
-    order()
-    assert sql.column("SELECT confirmed AND invoiced FROM orders_order") == [1, 1]
-    assert sql.column("SELECT attempts FROM queuety_jobs") == [1] * 4
 
 
 def test_a_job_commits_with_a_sqlalchemy_session(site, sql):

@@ -1,7 +1,9 @@
+"""A job, which may have any of Queuety's options."""
+
 from orders.models import Order
-from shop.queue import app
+from queuety.contrib.django import app
 
 
-@app.job(name="orders.notify")  # another Django app has a function called notify too
-def notify(order_id: int) -> None:
+@app.job(max_attempts=5, unique=True)
+def confirm(order_id: int) -> None:
     Order.objects.filter(pk=order_id).update(confirmed=True)

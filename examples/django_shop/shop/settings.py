@@ -1,24 +1,57 @@
-"""Django and Queuety share one database, so a job can commit with the rows that it is about."""
+"""Django and Queuety share one database, so a job commits with the rows that it is about."""
 
 import os
-from urllib.parse import unquote, urlsplit
 
 import pymysql
 
 pymysql.install_as_MySQLdb()  # not needed with mysqlclient
 
-_url = urlsplit(os.environ["QUEUETY_DATABASE_URL"])
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.mysql",
-        "HOST": _url.hostname,
-        "PORT": _url.port,
-        "USER": unquote(_url.username or ""),
-        "PASSWORD": unquote(_url.password or ""),
-        "NAME": _url.path.lstrip("/"),
+        "HOST": os.environ.get("DB_HOST", "127.0.0.1"),
+        "PORT": os.environ.get("DB_PORT", ""),
+        "USER": os.environ.get("DB_USER", "shop"),
+        "PASSWORD": os.environ.get("DB_PASSWORD", ""),
+        "NAME": os.environ.get("DB_NAME", "shop"),
         "CONN_MAX_AGE": 60,
-        "CONN_HEALTH_CHECKS": True,
     }
 }
-INSTALLED_APPS = ["orders", "billing"]
+INSTALLED_APPS = [
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "queuety.contrib.django",
+    "orders",
+    "billing",
+]
+TASKS = {"default": {"BACKEND": "queuety.contrib.django.Backend"}}  # only for Django's own @task
+
+# The rest is for Django's admin, where you sign in for the dashboard.
+DEBUG = True
+SECRET_KEY = "only for this example"
+ROOT_URLCONF = "shop.urls"
+STATIC_URL = "static/"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]

@@ -1,0 +1,113 @@
+"""The project's one Queuety app, on a database of DATABASES."""
+
+import inspect
+import os
+from typing import Any
+
+from queuety.app import Queuety
+from queuety.errors import SettingsError
+from queuety.jobs.definition import middleware_list
+from queuety.storage.database import Database
+
+try:
+    import django
+except ImportError as error:
+    raise ImportError("queuety.contrib.django needs Django 5.2 or later; install it") from error
+
+from django.apps import apps
+from django.conf import ENVIRONMENT_VARIABLE, settings
+from django.core.checks import run_checks
+from django.db import connections
+from django.utils.connection import ConnectionProxy
+from django.utils.module_loading import import_string
+
+from queuety.contrib.django import addresses
+from queuety.contrib.django.configuration import Configuration, tasks_backends, uses_our_backend
+from queuety.contrib.django.orm import OrmEnvironment
+
+_PACKAGE = "queuety.contrib.django"
+_LOGIN = ("ENGINE", "HOST", "PORT", "NAME", "USER", "PASSWORD")
+
+
+class DjangoApp(Queuety):
+    """A mistake in `settings.QUEUETY` is raised on use, so that Django starts and its checks report it."""
+
+    _has_frameworks_database = True
+
+    def __init__(self) -> None:
+        if not (settings.configured or os.environ.get(ENVIRONMENT_VARIABLE)):
+            raise SettingsError(f"Django has no settings; set {ENVIRONMENT_VARIABLE}, as manage.py does")
+        self._mistake: str | None = None
+        try:
+            self._configuration = Configuration.read()
+        except SettingsError as error:
+            self._configuration, self._mistake = Configuration(), str(error)
+        super().__init__(connection=self._callers_connection, **self._configuration.overrides)  # type: ignore[arg-type]
+        self._alias = self._configuration.alias
+        self._databases: dict[tuple[object, ...], Database] = {}
+        self._has_middleware = False
+        self._is_checked = False
+        self._registry.environment = self._orm = OrmEnvironment()
+        self.on_worker_stop(self._orm.close)
+
+    def _add_middleware(self) -> None:
+        """Once Django's models are loaded, since a middleware's module may import them, and this app."""
+        if self._has_middleware:  # a test has changed INSTALLED_APPS
+            return
+        self._has_middleware = True
+        try:
+            layers = middleware_list(map(_middleware, self._configuration.middleware))
+        except (ImportError, TypeError, ValueError) as error:
+            self._mistake = f"in settings.QUEUETY, MIDDLEWARE cannot be loaded: {error}"
+            return
+        for layer in reversed(layers):
+            self._registry.wrap_all(layer)
+
+    def _callers_connection(self) -> Any:
+        """A proxy, which finds the connection of whichever thread runs the statement."""
+        self._find_database()
+        return ConnectionProxy(connections, self._alias)
+
+    def _find_database(self) -> Database:
+        """Looked up each time, because Django's test runner points the alias at another database."""
+        if self._mistake:
+            raise SettingsError(self._mistake)
+        login = tuple(map(connections.settings[self._alias].get, _LOGIN))
+        if login not in self._databases:
+            database = Database(addresses.of_alias(self._alias), self._settings.table_prefix)
+            self._databases.setdefault(login, database)
+        return self._databases[login]
+
+    def _on_load(self) -> None:
+        """Does what manage.py does before a command, so that a worker imports the same code either way."""
+        if not apps.ready:
+            django.setup()
+        if not apps.is_installed(_PACKAGE):
+            raise SettingsError(f'"{_PACKAGE}" is not in INSTALLED_APPS; add it')
+        if not self._is_checked:
+            _require_no_errors()
+            self._is_checked = True
+        if uses_our_backend():
+            from queuety.contrib.django.tasks_api.known_tasks import known_tasks
+
+            known_tasks.add_imported()
+        self._orm.close()  # a pool forks next, and its workers must not share a connection
+
+    def _queue_names(self) -> list[str]:
+        listed = (name for backend in tasks_backends() for name in backend.get("QUEUES", ()))
+        return list(dict.fromkeys([*super()._queue_names(), *listed]))
+
+
+def _middleware(given: object) -> object:
+    found = import_string(given) if isinstance(given, str) else given
+    return found() if inspect.isclass(found) else found
+
+
+def _require_no_errors() -> None:
+    if errors := [each for each in run_checks(databases=[]) if each.is_serious() and not each.is_silenced()]:
+        first, more = errors[0], "; `manage.py check` lists them all" * (len(errors) > 1)
+        subject = f"{first.obj}: " if first.obj else ""
+        raise SettingsError(f"Django's system check {first.id} failed: {subject}{first.msg}{more}")
+
+
+app = DjangoApp()

@@ -1,0 +1,72 @@
+"""The backend that `settings.TASKS` names."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from django.apps import apps
+
+from queuety import checks
+from queuety.contrib.django.project import app
+from queuety.contrib.django.tasks_api import results
+from queuety.contrib.django.tasks_api.api import (
+    BaseTaskBackend,
+    InvalidTask,
+    Status,
+    Task,
+    TaskResult,
+    TaskResultDoesNotExist,
+    signals,
+)
+from queuety.contrib.django.tasks_api.calls import Call, level
+from queuety.contrib.django.tasks_api.known_tasks import known_tasks
+from queuety.errors import UsageError
+
+
+class Backend(BaseTaskBackend):
+    """Enqueues in the current transaction. A task runs once, unless OPTIONS has MAX_ATTEMPTS."""
+
+    supports_defer = True
+    supports_async_task = True
+    supports_get_result = True
+    supports_priority = True
+
+    def validate_task(self, task: Task) -> None:
+        """Django calls this for each task that is defined, which is how a worker comes to know it."""
+        validator = self
+        if not apps.ready:
+            # An unknown queue in a tasks.py would stop every command. The system check reports it instead.
+            validator = copy.copy(self)
+            validator.queues = set()
+        super(Backend, validator).validate_task(task)
+        try:
+            checks.queue(task.queue_name)
+            known_tasks.add(task)
+        except UsageError as error:
+            raise InvalidTask(str(error)) from None
+
+    def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:  # type: ignore[override]
+        self.validate_task(task)
+        call = Call.of(task, self.alias, args, kwargs)
+        job_id = app.dispatch(
+            task.module_path,
+            call.payload(),
+            queue=task.queue_name,
+            priority=level(task.priority),
+            at=call.run_after,
+            max_attempts=self.options.get("MAX_ATTEMPTS", 1),
+        )
+        result = results.History.of(call, datetime.now(UTC)).result(task, job_id, call, Status.READY)
+        signals.task_enqueued.send(type(self), task_result=result)
+        return result
+
+    def get_result(self, result_id: str) -> TaskResult:
+        try:
+            job_id = checks.job_id(result_id)
+        except UsageError:
+            raise TaskResultDoesNotExist(result_id) from None
+        stored = results.read_in_callers_transaction(job_id)
+        if stored is None or (task := known_tasks.find(stored[0].handler)) is None:
+            raise TaskResultDoesNotExist(result_id)
+        return results.of_stored(task, job_id, stored)

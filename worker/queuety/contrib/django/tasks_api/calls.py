@@ -1,0 +1,86 @@
+"""One call of a task, as a job's payload holds it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import msgspec
+from django.conf import settings
+from django.utils import timezone
+
+from queuety.contrib.django.tasks_api.api import Task, normalize_json
+from queuety.errors import PayloadError
+from queuety.jobs.payload import Payload
+from queuety.models import Priority
+
+_URGENT_FROM = 50
+
+
+class Call(msgspec.Struct, frozen=True):
+    """A schedule or another program may leave out any field. The task then has its own options."""
+
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    backend: str | None = None
+    queue_name: str | None = None
+    priority: int | None = None
+    run_after: datetime | None = None
+    enqueued_at: datetime | None = None  # the row has only whole seconds
+
+    @classmethod
+    def of(cls, task: Task, backend: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
+        return cls(
+            *(as_json(args), as_json(kwargs), backend, task.queue_name, int(task.priority)),
+            *(task.run_after and _in_utc(task.run_after), datetime.now(UTC)),
+        )
+
+    @classmethod
+    def from_payload(cls, payload: Payload) -> Self:
+        try:
+            return msgspec.convert(payload, cls)
+        except msgspec.ValidationError as error:
+            raise PayloadError(
+                f'the payload does not fit a task ({error}); write it like {{"args": [], "kwargs": {{}}}}'
+            ) from None
+
+    def payload(self) -> Payload:
+        fields: Payload = msgspec.to_builtins(self)
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def applied_to(self, task: Task) -> Task:
+        options = {
+            "backend": self.backend,
+            "queue_name": self.queue_name,
+            "priority": self.priority,
+            "run_after": for_django(self.run_after),
+        }
+        changes: dict[str, Any] = {
+            name: value for name, value in options.items() if value not in (None, getattr(task, name))
+        }
+        return task.using(**changes) if changes else task
+
+
+def level(priority: float) -> Priority:
+    """Django has 201 priorities, and a queue has four. Its default must go before those below it."""
+    if priority <= 0:
+        return Priority.LOW if priority else Priority.NORMAL
+    return Priority.HIGH if priority < _URGENT_FROM else Priority.URGENT
+
+
+def as_json(value: object) -> Any:
+    """What arrives of a value: a tuple as a list, a key as text. Django's errors say what cannot."""
+    return value if value is None else json.loads(json.dumps(normalize_json(value)))
+
+
+def for_django(moment: datetime | None) -> datetime | None:
+    """Without USE_TZ, a project's times are naive and in its TIME_ZONE."""
+    if moment is None or settings.USE_TZ:
+        return moment
+    return timezone.make_naive(moment, timezone.get_default_timezone())
+
+
+def _in_utc(moment: datetime) -> datetime:
+    if timezone.is_naive(moment):
+        moment = timezone.make_aware(moment, timezone.get_default_timezone())
+    return moment.astimezone(UTC)

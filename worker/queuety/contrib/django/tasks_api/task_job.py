@@ -1,0 +1,113 @@
+"""The job that runs a task, and sends Django's signals for it."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.dispatch import Signal
+
+from queuety.contrib.django.project import app
+from queuety.contrib.django.tasks_api import results
+from queuety.contrib.django.tasks_api.api import Status, Task, TaskContext, TaskResult, signals
+from queuety.contrib.django.tasks_api.calls import Call, as_json, for_django, level
+from queuety.errors import Bury, PayloadError, Unstorable
+from queuety.jobs import context
+from queuety.jobs import payload as payloads
+from queuety.jobs.context import Attempt
+from queuety.jobs.returns import MAX_RESULT_BYTES
+from queuety.storage import attempts
+
+
+class TaskJob:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        app.job(
+            self._run_async if inspect.iscoroutinefunction(task.func) else self._run,
+            name=task.module_path,
+            queue=task.queue_name,
+            priority=level(task.priority),
+            max_attempts=1,  # for a schedule; `enqueue` gives that of its backend
+            store_result=True,
+            failed=self._failed,
+        )
+
+    def _run(self, **payload: Any) -> Any:
+        result = self._running(context.attempt(), payload)
+        sender = type(result.task.get_backend())
+        signals.task_started.send(sender, task_result=result)
+        _succeed(result, self._call(result))
+        signals.task_finished.send_robust(sender, task_result=result)  # the work is done, whatever they raise
+        return result.return_value
+
+    async def _run_async(self, **payload: Any) -> Any:
+        attempt = context.attempt()
+        if self._needs_the_log(attempt):
+            result = await asyncio.to_thread(self._running, attempt, payload)
+        else:
+            result = self._running(attempt, payload)
+        sender = type(result.task.get_backend())
+        await _from_the_loop(signals.task_started, signals.task_started.send, sender, result)
+        _succeed(result, await self._call(result))
+        await _from_the_loop(signals.task_finished, signals.task_finished.send_robust, sender, result)
+        return result.return_value
+
+    def _failed(self, error: BaseException) -> None:
+        """Called once for each burial, also after a crash or by a person's word."""
+        job_id = context.attempt().buried_id
+        if stored := app._database.run(lambda db: results.read(db, job_id)):
+            result = results.of_stored(self.task, job_id, stored)
+            try:
+                raise error
+            except BaseException:  # receivers find it in sys.exc_info()
+                signals.task_finished.send_robust(type(result.task.get_backend()), task_result=result)
+
+    def _needs_the_log(self, attempt: Attempt) -> bool:
+        """A job that a person has retried is at attempt 1 again. Only a context is worth that read."""
+        return attempt.backend is not None and (attempt.claim.attempt > 1 or self.task.takes_context)
+
+    def _running(self, attempt: Attempt, payload: payloads.Payload) -> TaskResult:
+        claim, now = attempt.claim, datetime.now(UTC)
+        try:
+            call = Call.from_payload(payload)
+        except PayloadError as error:
+            raise Bury(str(error)) from None
+        log = (
+            attempt.transact(lambda db: attempts.logged(db, claim.id)) if self._needs_the_log(attempt) else ()
+        )
+        history = results.History.of(call, now - timedelta(seconds=claim.waited), log)
+        history.count_up_to(claim.attempt - 1)
+        history.start(attempt.worker, now)
+        return history.result(self.task, claim.id, call, Status.RUNNING)
+
+    def _call(self, result: TaskResult) -> Any:
+        first = [TaskContext(task_result=result)] if self.task.takes_context else []
+        return self.task.func(*first, *result.args, **result.kwargs)
+
+
+def _succeed(result: TaskResult, returned: object) -> None:
+    """A value that cannot be stored is found before the signal would announce a success."""
+    value = as_json(returned)
+    try:
+        payloads.encode_value(value, "result", MAX_RESULT_BYTES)
+    except PayloadError as error:
+        raise Unstorable(str(error)) from None
+    finished_at = for_django(datetime.now(UTC))
+    for name, changed in {
+        "_return_value": value,
+        "status": Status.SUCCESSFUL,
+        "finished_at": finished_at,
+    }.items():
+        object.__setattr__(result, name, changed)  # as Django's own backends do
+
+
+async def _from_the_loop(
+    signal: Signal, send: Callable[..., object], sender: type, result: TaskResult
+) -> None:
+    """A receiver may use the ORM, and so needs a thread. Django's own only logs."""
+    if len(signal.receivers) > 1:
+        await sync_to_async(send)(sender, task_result=result)
+    else:
+        send(sender, task_result=result)
