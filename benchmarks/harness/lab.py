@@ -14,6 +14,7 @@ from queuety.storage import migrations
 from queuety.storage.embedded import EmbeddedServer
 
 PEERS_PYTHON = ROOT / ".venv/peers/bin/python"
+DJANGO_PYTHON = ROOT / ".venv/django-peer/bin/python"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,11 @@ class Lab:
     def sql_peer(self) -> Iterator[Stage]:
         with scratch_folder() as folder, _schema(self._server(on_mysql=False)) as url:
             yield Stage(folder, PEERS_PYTHON, {"BENCH_URL": url})
+
+    @contextmanager
+    def django_stage(self, variables: Mapping[str, str]) -> Iterator[Stage]:
+        with scratch_folder() as folder, _schema(self._server(on_mysql=False)) as url:
+            yield Stage(folder, DJANGO_PYTHON, {**self.options.settings, **variables, "BENCH_URL": url})
 
     @contextmanager
     def redis_peer(self) -> Iterator[Stage]:

@@ -1,0 +1,1 @@
+"""One Django project, on Queuety or on the database backend of django-tasks."""
