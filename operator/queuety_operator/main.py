@@ -29,10 +29,8 @@ def main() -> None:
 @click.option("--namespace", "namespaces", multiple=True, help="Serve only this namespace. May be repeated.")
 @click.option("--port", type=click.IntRange(1, 65535), default=8080, help="For /metrics and /healthz.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
-@click.option(
-    "--lease", metavar="NAMESPACE/NAME", help="Act only while holding this Lease, and else stand by."
-)
-@click.option("--read-nodes", is_flag=True, help="It may read nodes, which protectJobs needs.")
+@click.option("--lease", metavar="NAMESPACE/NAME", help="Elect a leader through this Lease. Only it acts.")
+@click.option("--read-nodes", is_flag=True, help="Allow reading nodes, which protectJobs needs.")
 def serve(
     namespaces: tuple[str, ...], port: int, log_level: str, lease: str | None, read_nodes: bool
 ) -> None:
@@ -44,7 +42,7 @@ def serve(
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
-@click.option("--as-operator", is_flag=True, help="Log in by operatorUrlSecretRef, not as the pods do.")
+@click.option("--as-operator", is_flag=True, help="Use operatorUrlSecretRef instead of the pods' login.")
 @click.argument("pool", metavar="NAMESPACE/POOL")
 @click.argument("command", nargs=-1, required=True)
 def run(as_operator: bool, pool: str, command: tuple[str, ...]) -> None:

@@ -94,7 +94,7 @@ def test_nothing_is_added_to_a_batch_that_has_ended_or_is_none(app, dispatch, do
         (finished, QueuetyError, "has finished, so nothing was added"),
         (cancelled, QueuetyError, "has been cancelled"),
         (99, NotFound, "no batch 99"),
-        (None, UsageError, "a job of no batch"),
+        (None, UsageError, "set only in a batch's member"),
     ):
         with pytest.raises(kind, match=cause):
             app.batches.add(batch_id, double)

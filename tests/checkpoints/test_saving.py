@@ -31,7 +31,7 @@ def test_a_later_attempt_goes_on_from_the_checkpoint_and_skips_what_was_done_onc
     )
 
     app.jobs.retry(job_id)
-    assert app.jobs.explain(job_id).endswith("It goes on from what it has saved.")
+    assert app.jobs.explain(job_id).endswith("It resumes from what it has saved.")
     flush()
     assert (did[6:], app.jobs.get(job_id).status) == ([[1, "a"], 2, [1, "a"]], "completed")
     assert not sql.rows("SELECT 1 FROM queuety_checkpoints")

@@ -37,7 +37,7 @@ def test_retry_buried_picks_by_queue_handler_and_time_across_pages(cli, app, sql
 def test_a_bulk_loss_asks_first(cli, app, sql, command, done):
     app.dispatch_many("a", [{}] * 450)
     app.dispatch("b"), app.dispatch("c")
-    with pytest.raises(UsageError, match="no job is picked"):
+    with pytest.raises(UsageError, match="no jobs are selected"):
         cli(command, "--yes")
     with pytest.raises(UsageError, match="non-empty"):
         cli(command, "--handler=", "--since=1h", "--yes")
@@ -94,7 +94,7 @@ def test_phps_own_rows_are_left_and_its_batches_are_kept_right(cli, sql):
     batch = sql.insert("batches", total_jobs=2, pending_jobs=2, failed_job_ids="[]", options="[]")
     first, second = (sql.insert(handler="a", batch_id=batch) for _ in range(2))
     step = sql.insert(handler="a", workflow_id=1)
-    with pytest.raises(QueuetyError, match="PHP Queuety's own"):
+    with pytest.raises(QueuetyError, match="belongs to PHP Queuety"):
         cli("delete", step)
     cli("bury", first)
     cli("delete", "--handler=a", "--yes")
@@ -127,7 +127,9 @@ def test_retry_takes_no_job_back_in_line_and_an_id_must_match_the_filters(cli, a
     assert sql.job(first)["available_at"].year == 2020
     with pytest.raises(QueuetyError, match="waits for job 1"):
         cli("retry", app.dispatch("a", after=first))
-    with pytest.raises(QueuetyError, match="job 1 is pending, in default; that is not one to bury here"):
+    with pytest.raises(
+        QueuetyError, match="cannot bury job 1, which is pending in default; check its status"
+    ):
         cli("bury", first, "--queue=other")
 
 
@@ -143,7 +145,7 @@ def test_cancel_takes_ids_and_filters_and_its_jobs_are_not_retried_with_the_buri
     assert [row["job_id"] for row in cli("log", "--outcome=cancelled", "--format=json")] == tagged
     with pytest.raises(QueuetyError, match=f"job {tagged[0]} is cancelled"):
         cli("cancel", one, tagged[0])
-    with pytest.raises(UsageError, match="no job is picked"):
+    with pytest.raises(UsageError, match="no jobs are selected"):
         cli("cancel")
     assert (cli("cancel", one), cli("retry", one)) == ("Cancelled 1 job.\n", "Retried 1 job.\n")
     assert cli("delete", "--status=cancelled", "--yes") == "Deleted 2 jobs.\n"

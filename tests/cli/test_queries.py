@@ -111,7 +111,7 @@ def test_inspect_says_why_a_job_waits_with_no_worker_there(cli, app, sql):
     for job_id, sentence in [
         (done, "It has completed."),
         (waiting, "Its handler is at its rate limit for another 59m."),
-        (failed, "Attempt 1 failed, and it runs again in 9m; `queuety retry 3` makes that now."),
+        (failed, "Attempt 1 failed, and it runs again in 9m; `queuety retry 3` runs it now."),
         (app.dispatch("a", delay=86400 * 3.5), "It is delayed or deferred, and runs in 3d"),
         (app.dispatch("a", after=failed), "It waits for job 3, which is pending."),
         (app.dispatch("a", after=buried), "which is buried; `queuety retry 4`"),

@@ -53,7 +53,7 @@ def test_a_frozen_pools_late_result_is_refused_and_its_job_stopped(site, sql, en
     if ends_while_frozen:
         site.release("go-1")
     frozen.signal_all(signal.SIGCONT)
-    eventually(lambda: "its claim has ended" in frozen.log)
+    eventually(lambda: "this worker no longer owns" in frozen.log)
     if not ends_while_frozen:
         eventually(lambda: not is_running(first["pid"]))
     throughout(0.5, lambda: sql.state(job_id) == ("processing", 2))

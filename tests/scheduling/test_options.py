@@ -23,7 +23,7 @@ REFUSED = [
     ({"order_key": " "}, "order_key must be a non-empty string"),
     ({"order_key": True}, "order_key must be a non-empty string"),
     ({"order_key": "k" * 192}, "192 characters"),
-    ({"order_key": "k", "after": 1}, "order_key takes no after"),
+    ({"order_key": "k", "after": 1}, "order_key cannot be combined with after"),
     ({"debounce": 5}, "debounce needs a key"),
     ({"debounce": -1, "unique": "k"}, "debounce must be a length of time"),
     ({"debounce_max": 5, "unique": "k"}, "add debounce="),
@@ -57,7 +57,7 @@ def test_a_definition_is_refused_at_import(options, cause):
 
 
 def test_a_step_takes_none_of_them():
-    with pytest.raises(UsageError, match="its run says when step step starts"):
+    with pytest.raises(UsageError, match="the workflow decides when step step starts"):
         Queuety().step(lambda state: None, name="step", order_key="k")
 
 

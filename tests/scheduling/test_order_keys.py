@@ -36,7 +36,7 @@ def test_a_retry_keeps_its_place_and_a_burial_lets_the_next_go(app, event, note,
         "It waits for the turn of its order key customer é😀, behind 1 waiting job;"
         f" job {first} has the turn, and is pending."
     )
-    with pytest.raises(QueuetyError, match="waits for the turn of its order key"):
+    with pytest.raises(QueuetyError, match="waits for another job with its order key"):
         app.jobs.bulk("retry", [second])
     app.jobs.retry(second)
     app.jobs.retry(first)

@@ -108,7 +108,9 @@ def test_a_chore_that_raises_is_logged_and_counted_and_the_others_go_on(app, sql
     job = app.job(lambda: None, name="a")
     with serving(app) as shared:
         eventually(lambda: shared.flags.chore_errors > 2)
-        assert shared.unreadiness() == ["the chore LockReleaser raised ZeroDivisionError: division by zero"]
+        assert shared.unreadiness() == [
+            "the maintenance task LockReleaser raised ZeroDivisionError: division by zero"
+        ]
         parent = sql.insert(handler="elsewhere", queue="elsewhere")
         child = job.options(after=parent).dispatch()
         sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", parent)

@@ -89,7 +89,7 @@ def test_a_job_as_a_step_names_what_the_state_lacks_and_its_hook_gets_its_argume
 
 def test_a_job_whose_options_say_when_it_runs_is_no_step(app):
     job = app.job(lambda: None, name="job", unique=True)
-    with pytest.raises(UsageError, match="its run says when step job starts"):
+    with pytest.raises(UsageError, match="the workflow decides when step job starts"):
         app.workflow("w").then(job)
     app.workflow("w").then(job.options(unique=False))
 

@@ -26,7 +26,7 @@ from queuety.models import Priority
 from queuety.workflows.builder import Workflow
 from queuety.workflows.control import WorkflowRun
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",

@@ -4,11 +4,11 @@ from datetime import timedelta
 
 
 class QueuetyError(Exception):
-    """An expected error. Its message is one line that gives the cause and the cure."""
+    """The base class of Queuety's own errors. The message is one line with the cause and the fix."""
 
 
 class UsageError(QueuetyError, ValueError):
-    """An option, name or definition makes no sense."""
+    """An option, name or job definition is not valid."""
 
 
 class SettingsError(UsageError):
@@ -16,7 +16,7 @@ class SettingsError(UsageError):
 
 
 class PayloadError(UsageError):
-    """A payload is not JSON, is past a limit, or does not fit its job."""
+    """A payload is not JSON, is too large, or does not fit its job's arguments."""
 
 
 class Unstorable(UsageError):
@@ -25,11 +25,11 @@ class Unstorable(UsageError):
 
 
 class NotFound(QueuetyError, LookupError):
-    """No job, run, schedule or webhook goes by that id or name."""
+    """No job, batch, workflow run, schedule or webhook has that id or name."""
 
 
 class DatabaseError(QueuetyError):
-    """The database refused something."""
+    """The database refused a statement or a login."""
 
 
 class DatabaseUnavailable(DatabaseError):
@@ -52,7 +52,10 @@ class JobTimeout(Exception):
 
 
 class JobFailed(Exception):
-    """The job was buried. `result` raises it, and `failed()` gets it where the real error is gone."""
+    """The job was buried, and the message has its error.
+
+    `result` raises this. `failed()` gets it when the original exception is gone, as after a crash.
+    """
 
 
 class JobCancelled(Exception):
@@ -72,7 +75,7 @@ class LockHeld(RuntimeError):
 
 
 class Defer(Exception):
-    """Raise in a job or middleware to run it again after `seconds`, at no cost in attempts."""
+    """Raise this in a job or middleware to run the job again after `seconds`. It uses up no attempt."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(seconds)
@@ -80,7 +83,12 @@ class Defer(Exception):
 
 
 class Retry(Exception):
-    """Raise in a job to fail this attempt, and to have the next one `after` so many seconds."""
+    """Raise this in a job to fail the attempt and choose when the next one starts.
+
+    Args:
+        after: The wait, in seconds or as a `timedelta`. The default is the job's backoff.
+        message: The error to record for this attempt.
+    """
 
     def __init__(self, after: float | timedelta | None = None, message: str = "") -> None:
         super().__init__(message or "the job asked to be retried")
@@ -88,7 +96,7 @@ class Retry(Exception):
 
 
 class Bury(Exception):
-    """Raise in a job or middleware to give up on it now, whatever attempts it has left."""
+    """Raise this in a job or middleware to give up on the job now, even if it has attempts left."""
 
     def __init__(self, reason: str = "buried by the job") -> None:
         super().__init__(reason)

@@ -43,7 +43,9 @@ class Election:
                 await self._ask()
             if leads != self._cluster.leads:
                 on_change(leads := not leads)
-                log.info("This operator %s.", "leads" if leads else "has lost the lead, and stands by")
+                log.info(
+                    "This operator %s.", "leads" if leads else "has lost the lead, and is now the standby"
+                )
             await asyncio.sleep(RENEW_SECONDS if leads else LOOK_SECONDS)
 
     async def resign(self) -> None:

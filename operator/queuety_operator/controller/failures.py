@@ -76,7 +76,7 @@ class Failures:
 def _problem(error: Exception) -> Problem:
     if not isinstance(error, ApiError):
         # Not its text, which may hold anything: more people read a pool than the operator's log.
-        return Problem("OperatorFailed", f"The operator met a {type(error).__name__}; its log has more.")
+        return Problem("OperatorFailed", f"The operator raised {type(error).__name__}; see its log.")
     answer = f" with {error.status}" if error.status else ""
     cure = _CURES.get(error.status, "Check the API server and its webhooks.")
     return Problem("ApiFailing", f"{error.request} failed{answer}: {str(error).rstrip('.')}. {cure}")

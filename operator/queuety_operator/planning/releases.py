@@ -105,11 +105,11 @@ def _stage(seen: Observation, last: Release) -> Problem | None:
         return Problem("RollingOut", "The Deployment is being updated.")
     if deployment.rolling_out:
         return Problem(
-            "RollingOut", f"{deployment.updated} of {deployment.replicas} pods are of this release."
+            "RollingOut", f"{deployment.updated} of {deployment.replicas} pods run the new release."
         )
     is_known = not deployment.replicas and reading and reading.published and not needs_trial(seen, last)
     if not (deployment.ready or is_known or seen.pool.spec.suspend):
-        return Problem("RollingOut", "No pod of it is Ready yet.")
+        return Problem("RollingOut", "No pod of the new release is Ready yet.")
     if old := [pod for pod in seen.pods or () if (pod.template, pod.credentials) != wanted and not pod.ended]:
         return Problem(_DRAINING, f"Jobs may still run in {wording.count(len(old), 'old pod')}.")
     return None

@@ -172,7 +172,7 @@ def resized(before: int, after: int, size: Size, step: Step | None = None) -> Ev
     reason = "ScaledOut" if after > before else "ScaledIn"
     message = f"From {before} to {wording.count(after, 'pod')}. {size.reason}"
     if step and step.displaced:
-        message += f" It replaces {wording.count(step.displaced, 'pod')} on nodes that are to go."
+        message += f" It replaces {wording.count(step.displaced, 'pod')} on nodes being removed."
     return Event(reason, message)
 
 
@@ -186,7 +186,7 @@ def of_update(
         return
     if undone:
         cure = f"to change or roll back its pods, change the pool {pool.id.name} itself"
-        yield Event("DeploymentRestored", f"A change to the Deployment was taken back; {cure}.", warning=True)
+        yield Event("DeploymentRestored", f"A change to the Deployment was reverted; {cure}.", warning=True)
     elif before.credentials and before.credentials != after.credentials:
         yield Event("LoginChanged", "The database's Secrets have changed, so the pods are replaced.")
     elif after.max_unavailable > before.max_unavailable:

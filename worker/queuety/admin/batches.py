@@ -35,25 +35,42 @@ _RETRIED = {State.BURIED: (JobStatus.BURIED, JobStatus.FAILED), State.CANCELLED:
 
 @dataclass(frozen=True, slots=True)
 class BatchInfo:
-    """A batch at one moment. Its times are in UTC."""
+    """A snapshot of a batch. Times are in UTC.
+
+    Attributes:
+        id: The id that `Batch.dispatch` returned.
+        name: The batch's name.
+        status: `running`, `completed`, `failed` or `cancelled`.
+        total: The number of members.
+        pending: Members that are waiting or running.
+        completed: Members that have completed.
+        buried: Members that are buried.
+        cancelled: Members that were cancelled, expired, or were deleted while they waited.
+        created_at: When it was dispatched.
+        finished_at: When it finished, or None while it runs.
+        success_job: The id of the `on_success` job, once that is dispatched.
+        finish_job: The id of the `on_finish` job, once that is dispatched.
+    """
 
     id: int
     name: str
-    status: str  # running, completed, failed or cancelled
+    status: str
     total: int
-    pending: int  # with those that are running
+    pending: int
     completed: int
     buried: int
-    cancelled: int  # with those that have expired or been deleted
+    cancelled: int
     created_at: datetime
     finished_at: datetime | None
-    # The ids of the callbacks, once they have been dispatched.
     success_job: int | None
     finish_job: int | None
 
 
 class Batches:
-    """Each method that takes an id raises `NotFound` for one that is unknown, purged or not yet committed."""
+    """`app.batches`: inspect, extend, cancel and retry batches.
+
+    A method that takes an id raises `NotFound` if the batch is unknown, purged or not yet committed.
+    """
 
     def __init__(self, database: Callable[[], Database], request: Requester, dispatcher: Dispatcher) -> None:
         self._database = database
@@ -61,15 +78,17 @@ class Batches:
         self._dispatcher = dispatcher
 
     def get(self, batch_id: int) -> BatchInfo:
+        """Return a batch's status and counts. The time that it takes does not depend on the batch's size."""
         return self._database().run(lambda db: _infos(db, [_require(db, batch_id)])[0])
 
     async def aget(self, batch_id: int) -> BatchInfo:
+        """The async form of `get`."""
         return await asyncio.to_thread(self.get, batch_id)
 
     def list(
         self, *, name: str | None = None, limit: int = 50, before: int | None = None
     ) -> builtins.list[BatchInfo]:
-        """The newest first. For the next page, give the last batch's id as `before`."""
+        """Return batches, newest first. For the next page, pass the last batch's id as `before`."""
         only = None if name is None else checks.name("the batch's name", name, 191)
         count, cursor = (
             checks.whole("limit", limit, 2**31),
@@ -78,9 +97,9 @@ class Batches:
         return self._database().run(lambda db: _infos(db, batches.latest(db, only, count, cursor)))
 
     def results(self, batch_id: int) -> builtins.list[Any]:
-        """Those of the members that have completed, as plain JSON, in the order that they were added.
+        """Return the results of the completed members as plain JSON, in the order they were added.
 
-        A member that stores no result gives None.
+        A member that stores no result gives None. Raises `NotFound` if a completed member has been deleted.
         """
         database, found = self._database(), []
         batch_id, after = database.run(lambda db: _require(db, batch_id)).id, 0
@@ -100,7 +119,11 @@ class Batches:
         payload: Payload | None = None,
         **options: Unpack[DispatchOptions],
     ) -> int:
-        """Add a job to a batch that has not finished, and return the job's id."""
+        """Add a job, given as for `app.dispatch`, to a running batch, and return the job's id.
+
+        A member can always add to `current_job().batch_id`. From elsewhere, this raises `QueuetyError` if the
+        batch has finished or was cancelled.
+        """
         request, arguments = self._request(job, payload, options)
         with self._adding(batch_id, request, [arguments], many=False) as add:
             return add(self._dispatcher.connection(request.connection))
@@ -112,6 +135,7 @@ class Batches:
         payload: Payload | None = None,
         **options: Unpack[DispatchOptions],
     ) -> int:
+        """The async form of `add`."""
         request, arguments = self._request(job, payload, options)
         with self._adding(batch_id, request, [arguments], many=False) as add:
             return await bridge.run(add, self._dispatcher.connection(request.connection))
@@ -123,13 +147,13 @@ class Batches:
         payloads: Iterable[Payload],
         **options: Unpack[DispatchOptions],
     ) -> int:
-        """Add a job for each payload, all or none, and return how many there were."""
+        """Add one job for each payload, all or none, and return the number of payloads."""
         request, _ = self._request(job, {}, options)
         with self._adding(batch_id, request, payloads, many=True) as add:
             return add(self._dispatcher.connection(request.connection))
 
     def cancel(self, batch_id: int) -> int:
-        """Cancel the members that wait or run, and take no more. Returns how many it has cancelled."""
+        """Cancel the waiting and running members, and refuse new ones. Returns how many were cancelled."""
         database = self._database()
         batch = database.run(lambda db: _require(db, batch_id))
         if not batch.finished_at:
@@ -141,7 +165,7 @@ class Batches:
         return cancelled
 
     def retry(self, batch_id: int) -> int:
-        """Run the buried and cancelled members again. Returns how many they are."""
+        """Run the buried and cancelled members again, and return their number."""
         database = self._database()
         batch_id = database.run(lambda db: _require(db, batch_id)).id
         self._catch_up(batch_id, _RETRIED)
@@ -163,7 +187,7 @@ class Batches:
     ) -> Iterator[Callable[[Any], int]]:
         """Check the jobs, and yield what stores them on a connection."""
         if given_id is None:
-            raise UsageError("the batch's id is None, as current_job().batch_id is in a job of no batch")
+            raise UsageError("the batch's id is None; current_job().batch_id is set only in a batch's member")
         batch_id, dispatcher = checks.batch_id(given_id), self._dispatcher
         with closing(Members()) as members, dispatcher.hooked(request.labelled()) as metadata:
             members.add(request.with_metadata(metadata), payloads, numbered=many)

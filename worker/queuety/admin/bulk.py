@@ -23,11 +23,17 @@ STATUSES: dict[str, tuple[JobStatus, ...]] = {
 
 @dataclass(frozen=True, slots=True)
 class BulkAction:
+    """An action that `app.jobs.bulk` has prepared. Jobs dispatched since then are not affected.
+
+    Attributes:
+        count: How many jobs it would change.
+    """
+
     count: int
     _apply: Callable[[], int] = field(repr=False)
 
     def apply(self) -> int:
-        """A page to a transaction. Returns how many jobs it has changed."""
+        """Change the jobs, in one transaction for each page of them, and return how many changed."""
         return self._apply() if self.count else 0
 
 
@@ -36,9 +42,9 @@ def survey(db: Session, verb: str, selection: Selection) -> tuple[Selection, int
     if verb not in STATUSES:
         raise UsageError(f"there is no action {verb!r}; use {', '.join(STATUSES)}")
     if selection == Selection():
-        raise UsageError("no job is picked; give ids, or a queue, handler, status, tag or time")
+        raise UsageError("no jobs are selected; give ids, or a queue, handler, status, tag or time")
     if not set(selection.statuses) <= set(STATUSES[verb]):
-        raise UsageError(f"a job that is {selection.statuses[0]} is not one to {verb}")
+        raise UsageError(f"cannot {verb} a job that is {selection.statuses[0]}")
     selection = replace(selection, statuses=selection.statuses or STATUSES[verb])
     _check_named(db, selection, verb)
     number, highest = selections.count(db, selection)
@@ -53,13 +59,14 @@ def _check_named(db: Session, selection: Selection, verb: str) -> None:
     matching = {row.id for row in selections.latest(db, selection, len(selection.ids))}
     for row in rows:
         if row.phps_own:
-            raise QueuetyError(f"job {row.id} is PHP Queuety's own; {verb} it there")
+            raise QueuetyError(f"job {row.id} belongs to PHP Queuety; {verb} it there")
         if row.id not in matching:
             if row.status == JobStatus.PROCESSING and verb == "delete":
                 raise QueuetyError(f"job {row.id} is running; cancel or bury it first")
             raise QueuetyError(
-                f"job {row.id} is {row.status}, in {row.queue}; that is not one to {verb} here"
+                f"cannot {verb} job {row.id}, which is {row.status} in {row.queue};"
+                " check its status and your filters"
             )
         if verb == "retry" and row.parked and row.status == JobStatus.PENDING:
-            awaited = f"job {row.after}" if row.after else "the turn of its order key"
+            awaited = f"job {row.after}" if row.after else "another job with its order key"
             raise QueuetyError(f"job {row.id} waits for {awaited}; see `queuety inspect {row.id}`")

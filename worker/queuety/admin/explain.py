@@ -21,7 +21,7 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
         return "It has completed."
     if job.status == JobStatus.CANCELLED:
         fate = "expired before it started" if job.error else "was cancelled"
-        return f"It {fate}; `queuety retry {job.id}` runs it after all."
+        return f"It {fate}; `queuety retry {job.id}` runs it anyway."
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
     if job.status == JobStatus.PROCESSING:
@@ -31,7 +31,7 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     more = details.read(db, [job.id], brief=True).get(job.id, Details(None))
     left = (more.expires_at - utc_now(db)).total_seconds() if more.expires_at and not job.attempts else None
     if left is not None and left <= 0:
-        return "It has expired, and never starts; the next worker to look cancels it."
+        return "It has expired and will not start; a worker will cancel it."
     why = (
         _not_ready(db, job, more)
         or _unserved(db, job, fleet)
@@ -39,7 +39,7 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
         or _in_line(db, job, fleet)
     )
     if more.has_checkpoints:
-        return f"{why} It goes on from what it has saved."
+        return f"{why} It resumes from what it has saved."
     return why if left is None else f"{why} It expires in {span(left)}."
 
 
@@ -51,7 +51,7 @@ def _running(job: JobRow, fleet: Fleet) -> str:
         )
     if any(worker.identity.name == job.worker for worker in fleet.living):
         return f"It is running on worker {job.worker}."
-    return f"Its worker {job.worker} is gone; another takes it back shortly, or `queuety recover` does."
+    return f"Its worker {job.worker} is gone; another worker will recover it, or run `queuety recover`."
 
 
 def _not_ready(db: Session, job: JobRow, more: Details) -> str | None:
@@ -63,7 +63,7 @@ def _not_ready(db: Session, job: JobRow, more: Details) -> str | None:
         if parent == JobStatus.CANCELLED:
             return f"It waits for job {job.after}, which was cancelled; a worker cancels this one too."
         if parent is None:
-            return f"It waits for job {job.after}, which is gone; dispatch it anew."
+            return f"It waits for job {job.after}, which is gone; dispatch it again."
         return f"It waits for job {job.after}, which is buried; `queuety retry {job.after}` runs that again."
     if job.parked and more.order_key:
         return _behind_its_key(db, job, more.order_key)
@@ -77,14 +77,14 @@ def _not_ready(db: Session, job: JobRow, more: Details) -> str | None:
         most = (more.debounce_until - job.available_at).total_seconds()
         return (
             f"It is debounced, and runs in {span(left)}; more dispatches put that off by up to {span(most)},"
-            f" and `queuety retry {job.id}` makes it now."
+            f" and `queuety retry {job.id}` runs it now."
         )
     cause = (
         f"Attempt {job.attempts} failed, and it runs again"
         if job.error
         else "It is delayed or deferred, and runs"
     )
-    return f"{cause} in {span(left)}; `queuety retry {job.id}` makes that now."
+    return f"{cause} in {span(left)}; `queuety retry {job.id}` runs it now."
 
 
 def _behind_its_key(db: Session, job: JobRow, key: str) -> str:
@@ -94,7 +94,7 @@ def _behind_its_key(db: Session, job: JobRow, key: str) -> str:
         waits += f", behind {count(others, 'waiting job')}{' or more' * (others == _AHEAD_COUNTED)}"
     if holder and (status := jobs.status(db, holder)) in UNFINISHED:
         return f"{waits}; job {holder} has the turn, and is {status}."
-    return f"{waits}; once no job of the key runs, the next worker to look passes the turn on."
+    return f"{waits}; a worker starts the next job once none with that key is running."
 
 
 def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:
@@ -123,8 +123,8 @@ def _closed(closure: Closure) -> str:
         return "Another job holds its handler's lock."
     cause = {
         Reason.RATE: "Its handler is at its rate limit",
-        Reason.THROTTLE: "Its handler has raised too many exceptions, and rests",
-        Reason.RECEIVER: "Its webhook's receiver is failing or slow, and rests",
+        Reason.THROTTLE: "Its handler has raised too many exceptions, and is throttled",
+        Reason.RECEIVER: "Its webhook's receiver is failing or slow, so deliveries are held",
     }.get(closure.reason, f"Its handler is held by {closure.reason}")
     return f"{cause} for another {span(closure.seconds_left)}."
 

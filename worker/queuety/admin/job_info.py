@@ -19,37 +19,69 @@ from queuety.storage.session import Session
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
-    """A job at one moment. Its times are in UTC, and its payload, result and metadata are plain JSON."""
+    """A snapshot of a job. Times are in UTC, and the payload, result and metadata are plain JSON.
+
+    Attributes:
+        id: The id that `dispatch` returned.
+        queue: The job's queue.
+        handler: The job's name.
+        status: `pending`, `processing`, `completed`, `buried` or `cancelled`.
+        priority: From 0 (`LOW`) to 3 (`URGENT`).
+        attempts: How many attempts it has used.
+        max_attempts: How many it may use.
+        payload: Its arguments as a dict; or the stored text, if another program wrote something else.
+        result: What it returned, if it has completed and has `store_result=True`.
+        error: The error of its last attempt, if that failed; or a note that the job expired.
+        error_class: The name of that error's class.
+        progress: Its last `report`.
+        tags: The tags that it was dispatched with.
+        metadata: The metadata that it was dispatched with.
+        created_at: When it was dispatched.
+        available_at: When it is or was due.
+        reserved_at: When a worker last confirmed that it is running the job.
+        ended_at: When it completed, or was buried or cancelled.
+        concurrency_group: Its group.
+        concurrency_limit: How many jobs of that group may run at once.
+        cost_units: Its cost against a budget.
+        after: The id of the job that it runs after.
+        run_id: The workflow run that it is a step of.
+        batch_id: The batch that it is a member of.
+        php_batch_id: Its batch in PHP Queuety.
+        worker: The worker that claimed it.
+        expires_at: When it expires, as long as it still can.
+        order_key: Its order key.
+        saved: Its last checkpoint, until it completes.
+        once: The values that `once` has saved, by name, until it completes.
+    """
 
     id: int
     queue: str
     handler: str
-    status: str  # pending, processing, completed, buried or cancelled
+    status: str
     priority: int
     attempts: int
     max_attempts: int
-    payload: Any  # a dict; or its text, if another program has written something else
+    payload: Any
     result: Any
-    error: str | None  # of the last attempt, if that failed; or that it has expired
+    error: str | None
     error_class: str | None
     progress: Progress | None
     tags: tuple[str, ...]
     metadata: dict[str, Any]
     created_at: datetime
     available_at: datetime
-    reserved_at: datetime | None  # when a worker last showed that it runs it
+    reserved_at: datetime | None
     ended_at: datetime | None
     concurrency_group: str | None
     concurrency_limit: int | None
     cost_units: int
     after: int | None
-    run_id: int | None  # the workflow run that it is a step of
-    batch_id: int | None  # the batch that it is a member of
+    run_id: int | None
+    batch_id: int | None
     php_batch_id: int | None
     worker: str | None
-    expires_at: datetime | None  # while it may still expire
+    expires_at: datetime | None
     order_key: str | None
-    # Until it has completed: its last checkpoint, and the values of its steps done once.
     saved: Any
     once: dict[str, Any]
 

@@ -32,7 +32,10 @@ _MOST_LISTED = 2**31
 
 
 class Jobs:
-    """Each method that takes an id raises `NotFound` for one that is unknown, purged or not yet committed."""
+    """`app.jobs`: inspect, wait for, cancel and retry jobs. It does not need the jobs' code.
+
+    A method that takes an id raises `NotFound` if the job is unknown, purged or not yet committed.
+    """
 
     def __init__(
         self,
@@ -47,11 +50,13 @@ class Jobs:
         self._results = results
 
     def get(self, job_id: int) -> JobInfo:
+        """Return the current state of a job, with its payload, progress and result."""
         for info in self._database().run(lambda db: job_info.of_rows(db, [_row(db, job_id)])):
             return info
         raise no_such_job(job_id)
 
     async def aget(self, job_id: int) -> JobInfo:
+        """The async form of `get`."""
         return await asyncio.to_thread(self.get, job_id)
 
     def list(
@@ -67,10 +72,19 @@ class Jobs:
         before: int | None = None,
         brief: bool = False,
     ) -> builtins.list[JobInfo]:
-        """The newest first. For the next page, give the last job's id as `before`.
+        """Return the jobs that match all of the filters, newest first.
 
-        `since` picks the jobs that were buried since then, and of the others those dispatched since then.
-        `brief` leaves out payloads and results, which may be large.
+        Args:
+            queue: One or more queues.
+            handler: The job's name.
+            status: `pending`, `processing`, `completed`, `buried` or `cancelled`.
+            tag: A tag that the job was dispatched with.
+            batch: The id of a batch.
+            since: A `timedelta` back from now, or a `datetime` with a time zone. Buried jobs count from
+                their burial, and others from their dispatch.
+            limit: The most jobs to return.
+            before: For the next page, the id of the last job of this one.
+            brief: Leave out payloads and results, which may be large.
         """
         count = checks.whole("limit", limit, _MOST_LISTED)
         cursor = None if before is None else checks.job_id(before)
@@ -83,31 +97,40 @@ class Jobs:
         return self._database().run(read)
 
     def result(self, job_id: int, timeout: Seconds | None = None) -> Any:
-        """Wait for the job, and return its result as plain JSON, or None if it stores none.
+        """Wait for a job, and return its result as plain JSON, or None if it stores no result.
 
-        Raises `JobFailed` if it is buried, `JobCancelled`, or `TimeoutError`.
+        Raises:
+            JobFailed: The job was buried.
+            JobCancelled: The job was cancelled.
+            TimeoutError: `timeout` has passed. The job is not affected.
+            UsageError: It was called inside a job.
         """
         return msgspec.json.decode(self._results.wait(job_id, timeout) or "null")
 
     async def aresult(self, job_id: int, timeout: Seconds | None = None) -> Any:
+        """The async form of `result`."""
         return msgspec.json.decode(await self._results.wait_async(job_id, timeout) or "null")
 
     def cancel(self, job_id: int) -> bool:
-        """True if this call cancelled it, and False if it had ended. Those that run `after` it go with it."""
+        """Cancel a waiting or running job, and the jobs that wait `after` it.
+
+        Returns True if this call cancelled the job, and False if the job had already ended.
+        """
         return self._change("cancel", job_id)
 
     async def acancel(self, job_id: int) -> bool:
+        """The async form of `cancel`."""
         return await asyncio.to_thread(self.cancel, job_id)
 
     def retry(self, job_id: int) -> bool:
-        """Run a buried or cancelled job again with all of its attempts, or a delayed one now.
+        """Run a buried or cancelled job again with all of its attempts, or run a delayed job now.
 
-        False for one that runs or has completed, and for a step that its run no longer needs.
+        Returns False if the job is running or has completed, or is a step that its run no longer needs.
         """
         return self._change("retry", job_id)
 
     def delete(self, job_id: int) -> None:
-        """For good, with its result. A job that runs must be cancelled first."""
+        """Delete a job and its result permanently. Cancel a running job first, or this raises an error."""
         if not self._change("delete", job_id):
             raise QueuetyError(f"job {self.get(job_id).id} is running; cancel it first")
 
@@ -124,7 +147,11 @@ class Jobs:
         since: filters.Since = None,
         reason: str = "buried by hand",
     ) -> BulkAction:
-        """Count the jobs that an action would change. Nothing changes until its `apply()`."""
+        """Prepare to `"cancel"`, `"retry"`, `"bury"` or `"delete"` many jobs.
+
+        Select them by id, or with the filters of `list`. Nothing changes until you call `apply()` on the
+        result. `reason` is the error that `"bury"` records.
+        """
         named, queue = tuple(map(checks.job_id, ids)), filters.queues(queue) or None
 
         def survey(db: Session) -> tuple[Selection, int]:
@@ -136,7 +163,7 @@ class Jobs:
         return BulkAction(count, lambda: self._apply(action, selection, reason))
 
     def explain(self, job_id: int) -> str:
-        """One sentence on where the job stands: for one that waits, why, and what would start it."""
+        """Describe a job's state in one sentence. For a waiting job, say why it waits and what to do."""
         return self._database().run(
             lambda db: explain.explain(db, _row(db, job_id), Fleet.read(db, self._catalog()))
         )
@@ -151,7 +178,7 @@ class Jobs:
         since: filters.Since = None,
         limit: int = 50,
     ) -> builtins.list[LogRow]:
-        """The latest attempts, with the newest last. They outlast their jobs."""
+        """Return the latest attempts that match, newest last. The log is kept after a job is deleted."""
         only, count = (
             filters.of_log(job_id, queue, handler, outcome),
             checks.whole("limit", limit, _MOST_LISTED),
@@ -161,7 +188,7 @@ class Jobs:
     def metrics(
         self, *, queue: filters.Queues = None, handler: str | None = None, since: filters.Since = None
     ) -> builtins.list[HandlerMetrics]:
-        """Each handler's throughput, duration and error rate. The default is the last hour."""
+        """Return each handler's throughput, duration and error rate, by default for the last hour."""
         only = filters.of_log(None, queue, handler, None)
         return self._database().run(
             lambda db: performance.read(
@@ -171,7 +198,7 @@ class Jobs:
 
     def _change(self, verb: Verb, job_id: int) -> bool:
         if (row := self._database().run(lambda db: _row(db, job_id))).phps_own:
-            raise QueuetyError(f"job {row.id} is PHP Queuety's own; {verb} it there")
+            raise QueuetyError(f"job {row.id} belongs to PHP Queuety; {verb} it there")
         return bool(self._apply(verb, Selection((row.id,), statuses=bulk.STATUSES[verb]), ""))
 
     def _apply(self, verb: Verb, selection: Selection, reason: str) -> int:

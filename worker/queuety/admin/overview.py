@@ -18,6 +18,8 @@ COUNTED = backlog.CAP  # counts stop here
 
 @dataclass(frozen=True, slots=True)
 class QueueStatus:
+    """The jobs and workers of one queue, as `queuety status` shows them."""
+
     queue: str
     paused: bool
     ready: int

@@ -14,6 +14,8 @@ from queuety.storage.session import Session, utc_now
 
 @dataclass(frozen=True, slots=True)
 class HandlerMetrics:
+    """One handler's throughput, duration and error rate, as `queuety metrics` shows them."""
+
     handler: str
     completed: int
     failed: int  # attempts, with those that ended in burial

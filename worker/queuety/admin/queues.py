@@ -21,6 +21,8 @@ from queuety.storage.session import Session, utc_now
 
 @dataclass(frozen=True, slots=True)
 class Overview:
+    """The status of some queues, the capacity of their workers, and the problems that need your action."""
+
     at: datetime
     queues: list[QueueStatus]
     capacity: Capacity  # of the workers that serve them
@@ -29,6 +31,8 @@ class Overview:
 
 
 class Queues:
+    """`app.queues`: inspect, pause and resume queues."""
+
     def __init__(
         self,
         database: Callable[[], Database],
@@ -42,14 +46,14 @@ class Queues:
         self._stale_timeout = stale_timeout
 
     def list(self, queue: filters.Queues = None) -> builtins.list[QueueStatus]:
-        """These queues, or else every one that has a job, a worker or a pause, by name."""
+        """Return the status of these queues, or of every queue that has a job, a worker or a pause."""
         only = filters.queues(queue)
         return self._database().run(lambda db: overview.read(db, self._fleet(db), only, self._stale_timeout))
 
     def overview(self, queue: filters.Queues = None, *, brief: bool = False) -> Overview:
-        """As `list`, with whatever needs a person.
+        """Return what `list` does, together with the workers' capacity and any problems.
 
-        With `brief` it is quicker where thousands of groups wait, and stops counting them sooner.
+        `brief` stops counting groups sooner, which is quicker where thousands of them wait.
         """
         only = filters.queues(queue)
 
@@ -64,9 +68,9 @@ class Queues:
         return self._database().run(read)
 
     def pause(self, queue: str | None = None, *, handler: str | None = None) -> builtins.list[str]:
-        """Start no more jobs of a queue, of a handler, or of a handler in a queue.
+        """Pause a queue, a handler, or a handler in one queue. Running jobs finish, and dispatch works.
 
-        Returns those of the two names that no job and no worker has, and that may be misspelt.
+        Returns the given names that no job and no worker has, since they may be misspelt.
         """
         queue, handler = self._names(queue, handler)
         if handler:
@@ -76,7 +80,7 @@ class Queues:
         return self._database().run(lambda db: self._unknown(db, queue, handler))
 
     def resume(self, queue: str | None = None, *, handler: str | None = None) -> bool:
-        """Returns whether it was paused."""
+        """Undo a `pause` with the same arguments. Returns whether there was such a pause."""
         queue, handler = self._names(queue, handler)
         if not handler:
             return self._database().run(lambda db: queues.resume(db, queue or ""))
@@ -88,7 +92,7 @@ class Queues:
 
     def _names(self, queue: str | None, handler: str | None) -> tuple[str | None, str | None]:
         if queue is None and handler is None:
-            raise UsageError("nothing is named; give a queue, a handler, or both")
+            raise UsageError("give a queue, a handler, or both")
         if handler is not None:  # a pause under the job's own name covers its aliases too
             handler = (
                 job.name if (job := self._registry.find(handler := checks.handler(handler))) else handler

@@ -154,7 +154,7 @@ def _criteria(db: Session, only: JobFilter) -> Criteria:
         for each in (only.since, only.until)
     )
     if since and until and since > until:
-        raise UsageError("the time to begin at is later than the time to end at; swap them")
+        raise UsageError("the start time is later than the end time; swap them")
     return Criteria(
         replace(selection, ids=tuple(map(checks.job_id, only.ids))),
         only.error and filters.fingerprint(only.error),

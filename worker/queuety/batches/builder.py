@@ -26,7 +26,10 @@ Requester = Callable[[object, Payload | None, DispatchOptions], tuple[DispatchRe
 
 
 class Batch:
-    """Nothing is stored until `dispatch`."""
+    """Jobs that are counted together, with callbacks at the end. Make one with `app.batch`.
+
+    Nothing is stored until you call `dispatch`.
+    """
 
     def __init__(
         self, name: str, on_success: object, on_finish: object, request: Requester, dispatcher: Dispatcher
@@ -40,24 +43,24 @@ class Batch:
         self._is_committed = False
 
     def add(self, job: object, payload: Payload | None = None, **options: Unpack[DispatchOptions]) -> None:
-        """Add a job, given as for `app.dispatch`. It is checked at once."""
+        """Add a job, given as for `app.dispatch`. Its payload is checked now."""
         request, arguments = self._member(job, payload, options)
         self._members.add(request, [arguments], numbered=False)
 
     def add_many(self, job: object, payloads: Iterable[Payload], **options: Unpack[DispatchOptions]) -> int:
-        """Add a job for each payload, all or none, and return how many there were."""
+        """Add one job for each payload, all or none, and return the number of payloads."""
         return self._members.add(self._member(job, {}, options)[0], payloads, numbered=True)
 
     def dispatch(self, *, connection: Any = None) -> int:
-        """Store the batch and all of its members, or nothing. Returns the batch's id.
+        """Store the batch with all of its members, or nothing, and return the batch's id.
 
-        After a rollback of the transaction that it was dispatched in, it can be dispatched again.
+        With `connection` it joins your transaction. If you roll that back, you can dispatch the batch again.
         """
         with self._starting() as start:
             return start(self._dispatcher.connection(connection))
 
     async def adispatch(self, *, connection: Any = None) -> int:
-        """`dispatch`, for async code and async connections."""
+        """The async form of `dispatch`. It also takes an async connection or session."""
         with self._starting() as start:
             return await bridge.run(start, self._dispatcher.connection(connection))
 
@@ -79,7 +82,7 @@ class Batch:
         request, _ = self._request(job, {}, {})
         require_plain(request, option)
         if request.after or request.connection is not None:
-            raise UsageError(f"{option} follows its batch, and takes no after= or connection=")
+            raise UsageError(f"{option} is dispatched when the batch ends; remove after= and connection=")
         try:
             _callback_row(request, 1, {})
         except PayloadError as error:

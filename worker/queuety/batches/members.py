@@ -86,7 +86,7 @@ class Members:
 def require_plain(request: DispatchRequest, what: str) -> None:
     if request.unique:
         raise UsageError(
-            f"{what} cannot be unique or debounced, since its duplicate may be no part of the batch;"
+            f"{what} cannot be unique or debounced, since the duplicate might be outside the batch;"
             " pass unique=False"
         )
 

@@ -18,7 +18,7 @@ from queuety.wording import count
 def _read_ids(context: click.Context, argument: click.Parameter, given: tuple[str, ...]) -> tuple[int, ...]:
     words = " ".join(given).replace(",", " ").split()
     if given and not words:
-        raise click.BadParameter("there is no id in it.")
+        raise click.BadParameter("it contains no job id.")
     return tuple(ID.convert(word, argument, context) for word in words)
 
 
@@ -27,9 +27,9 @@ _ids = click.argument("ids", nargs=-1, callback=_read_ids)
 
 def _bulk_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--yes", "-y", is_flag=True, help="Do not ask before a loss."),
-        click.option("--dry-run", is_flag=True, help="Only say how many jobs it would change."),
-        since_option("Only jobs buried since then, or for other jobs dispatched since then."),
+        click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation."),
+        click.option("--dry-run", is_flag=True, help="Count the jobs, and change nothing."),
+        since_option("Only jobs dispatched since then. Buried jobs count from their burial."),
         tag_option,
         handler_option("Only jobs of this handler."),
         queues_option("Only jobs in these queues."),
@@ -53,7 +53,7 @@ def retry(ids: tuple[int, ...]) -> None:
 @app_option
 @_bulk_options
 def retry_buried(yes: bool, **options: Any) -> None:
-    """Run all buried jobs again, or those that the options pick.
+    """Run all buried jobs again, or those that match the options.
 
     Example: queuety retry-buried --handler=send_email --since=2h
     """
@@ -65,7 +65,7 @@ def retry_buried(yes: bool, **options: Any) -> None:
 @_ids
 @_bulk_options
 def cancel(ids: tuple[int, ...], **options: Any) -> None:
-    """Cancel waiting or running jobs, and those that run after them. It counts as no failure.
+    """Cancel waiting or running jobs, and the jobs that depend on them. This is not a failure.
 
     Example: queuety cancel --tag=report:7
     """
@@ -75,7 +75,7 @@ def cancel(ids: tuple[int, ...], **options: Any) -> None:
 @click.command()
 @app_option
 @_ids
-@click.option("--reason", default="buried with `queuety bury`", help="What the log and failed() are told.")
+@click.option("--reason", default="buried with `queuety bury`", help="The error for the log and failed().")
 @_bulk_options
 def bury(ids: tuple[int, ...], **options: Any) -> None:
     """Give up on waiting or running jobs. A running one is stopped.
@@ -93,7 +93,7 @@ def bury(ids: tuple[int, ...], **options: Any) -> None:
 )
 @_bulk_options
 def delete(ids: tuple[int, ...], **options: Any) -> None:
-    """Delete jobs for good. To delete one that is running, cancel it first.
+    """Delete jobs permanently. To delete one that is running, cancel it first.
 
     Example: queuety delete --status=buried --handler=send_email --yes
     """
@@ -111,7 +111,7 @@ def _change(
     **options: Any,
 ) -> None:
     if not (ids or queues or any(value is not None for name, value in options.items() if name != "reason")):
-        raise UsageError("no job is picked; give an id, or --queue, --handler, --tag or --since")
+        raise UsageError("no jobs are selected; give an id, or --queue, --handler, --tag or --since")
     action = any_app().jobs.bulk(verb, ids, queue=queues, **options)
     jobs = count(action.count, "job")
     if dry_run:
@@ -121,7 +121,7 @@ def _change(
     changed = action.apply()
     if ids and changed < action.count:
         raise QueuetyError(
-            f"{done.lower()} {changed} of {jobs}; the rest have moved on, or their workflow run has"
+            f"{done.lower()} {changed} of {jobs}; the rest, or their workflow runs, changed meanwhile"
         )
     return say(f"{done} {count(changed, 'job')}.")
 

@@ -21,7 +21,7 @@ _WATCH_SECONDS = 0.5
 @click.group()
 @app_option
 def batch() -> None:
-    """Look at batches, and steer them.
+    """List, show, cancel and retry batches.
 
     Example: queuety batch show 7
     """

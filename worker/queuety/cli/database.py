@@ -32,7 +32,7 @@ def migrate() -> None:
 @click.command()
 @app_option
 def recover() -> None:
-    """Take back the jobs of dead workers. Running workers do this by themselves.
+    """Recover the jobs of dead workers. Running workers do this automatically.
 
     Example: queuety recover
     """

@@ -40,7 +40,7 @@ _handler = handler_option("Only this handler.")
 @click.option("--status", type=click.Choice([*filters.STATUSES, "running"], case_sensitive=False))
 @tag_option
 @click.option("--batch", type=ID, metavar="ID", help="Only members of this batch.")
-@since_option("Only jobs buried since then, or for other jobs dispatched since then.")
+@since_option("Only jobs dispatched since then. Buried jobs count from their burial.")
 @limit_option
 @format_option
 def list_jobs(
@@ -174,7 +174,7 @@ def log(
 @app_option
 @_queues
 @_handler
-@since_option("Sum the attempts since then.", default="1h")
+@since_option("Count the attempts since then.", default="1h")
 @format_option
 def metrics(queues: tuple[str, ...] | None, handler: str | None, since: Since, form: str) -> None:
     """Show each handler's throughput, mean and p95 duration, and error rate.

@@ -19,7 +19,7 @@ _handler = handler_option("Only this handler's jobs: in QUEUE if one is named, o
 @_queue
 @_handler
 def pause(queue: str | None, handler: str | None) -> None:
-    """Start no more jobs of a queue or a handler. Running ones finish, and dispatch goes on.
+    """Pause a queue or a handler. Running jobs finish, and you can still dispatch.
 
     Example: queuety pause emails
     """
@@ -47,4 +47,4 @@ def resume(queue: str | None, handler: str | None) -> None:
 def _described(queue: str | None, handler: str | None) -> str:
     if described := " in ".join(filter(None, (handler, queue))):
         return described
-    raise UsageError("nothing is named; give a queue, --handler, or both")
+    raise UsageError("give a queue, --handler, or both")

@@ -13,7 +13,7 @@ _name = click.argument("name", callback=lambda _, __, value: checks.name("the sc
 @click.group()
 @app_option
 def schedule() -> None:
-    """Look at the schedules that workers or a named app have, and steer them.
+    """List, pause, resume and run the schedules of the workers, or of --app.
 
     Example: queuety schedule list
     """
@@ -40,7 +40,7 @@ def list_schedules(form: str) -> None:
 @app_option
 @_name
 def pause(name: str) -> None:
-    """Make no jobs for a schedule. The pause lasts across deploys.
+    """Pause a schedule. The pause lasts across deploys.
 
     Example: queuety schedule pause nightly_report
     """
@@ -52,7 +52,7 @@ def pause(name: str) -> None:
 @app_option
 @_name
 def resume(name: str) -> None:
-    """Let a paused schedule go on from its next time.
+    """Resume a paused schedule from its next due time.
 
     Example: queuety schedule resume nightly_report
     """
@@ -64,7 +64,7 @@ def resume(name: str) -> None:
 @app_option
 @_name
 def run(name: str) -> None:
-    """Make a schedule's job now, and print its id. Its times stay as they are.
+    """Dispatch a schedule's job now, and print its id. The schedule does not change.
 
     Example: queuety schedule run nightly_report
     """

@@ -19,7 +19,7 @@ _HEADER = ("QUEUE", "READY", "BLOCKED", "DELAYED", "RUNNING", "BURIED", "OLDEST"
 @queues_option("Only these queues.")
 @format_option
 def status(queues: tuple[str, ...] | None, form: str) -> None:
-    """Show what each queue holds. Counts stop at 10,000, and then have a + after them.
+    """Show the jobs and workers of each queue. Larger counts than 10,000 show as 10,000+.
 
     Example: queuety status --format=json
     """

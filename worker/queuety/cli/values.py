@@ -31,7 +31,7 @@ class Duration(click.ParamType[float]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         if (seconds := time_parsing.seconds(param.opts[0] if param else self.name, str(value))) is None:
-            self.fail(f"{value!r} is no length of time; write it like 90, 5m or 1h30m.", param, ctx)
+            self.fail(f"{value!r} is not a duration; write it like 90, 5m or 1h30m.", param, ctx)
         return seconds
 
 
@@ -49,7 +49,7 @@ class _Moment(click.ParamType[Since]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Since:
         if (moment := time_parsing.moment(param.opts[0] if param else self.name, str(value))) is None:
-            self.fail(f"{value!r} is no time; {time_parsing.MOMENT_EXAMPLES}.", param, ctx)
+            self.fail(f"{value!r} is not a time; {time_parsing.MOMENT_EXAMPLES}.", param, ctx)
         return moment
 
 

@@ -12,7 +12,7 @@ from queuety.webhooks import EVENTS
 @click.group()
 @app_option
 def webhook() -> None:
-    """Have events posted to URLs.
+    """Add, list and remove webhooks, which post events to URLs.
 
     Example: queuety webhook add job.buried https://example.com/hooks/queuety
     """

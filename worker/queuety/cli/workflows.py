@@ -21,7 +21,7 @@ _JOBS_NAMED = 5
 @click.group()
 @app_option
 def workflow() -> None:
-    """Look at workflow runs, and steer them.
+    """List, show, signal, retry and cancel workflow runs.
 
     Example: queuety workflow list --status=failed
     """
@@ -89,7 +89,7 @@ def signal(id: int, name: str, data: Payload) -> None:
 @click.argument("id", type=ID)
 @click.option("--max-cost-units", type=ID, metavar="N", help="A new cost budget for the run.")
 def retry(id: int, max_cost_units: int | None) -> None:
-    """Let a failed run go on from the step that failed.
+    """Resume a failed run from the step that failed.
 
     Example: queuety workflow retry 7
     """
@@ -97,14 +97,14 @@ def retry(id: int, max_cost_units: int | None) -> None:
     runs.retry(id, max_cost_units=max_cost_units)
     if (run := runs.get(id)).status is Status.FAILED:
         raise QueuetyError(f"run {id} failed again: {run.error}")
-    output.say(f"Run {id} goes on.")
+    output.say(f"Resumed run {id}.")
 
 
 @workflow.command()
 @app_option
 @click.argument("id", type=ID)
 def cancel(id: int) -> None:
-    """End a run for good. Steps that are running finish.
+    """Cancel a run permanently. Steps that are running finish.
 
     Example: queuety workflow cancel 7
     """

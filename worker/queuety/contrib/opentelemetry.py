@@ -16,7 +16,11 @@ _MOST_BAGGAGE = MAX_METADATA_BYTES // 4
 
 
 def instrument(app: Queuety, tracer_provider: trace.TracerProvider | None = None) -> None:
-    """Give each dispatch a send span, and each attempt a process span under it. Once is enough."""
+    """Trace an app: each dispatch gets a send span, and each attempt a process span under it.
+
+    Call it where the app is defined, so that both producers and workers do. A second call does nothing.
+    The default `tracer_provider` is the global one.
+    """
     if not any(
         isinstance(getattr(hook, "__self__", None), _Tracing) for hook in app._registry.dispatch_hooks
     ):

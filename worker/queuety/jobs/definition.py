@@ -35,12 +35,40 @@ log = logging.getLogger("queuety")
 
 
 class Middleware(Protocol):
-    """Wraps a job. It may act around `call_next(job)`, catch its errors, or not call it: a skip."""
+    """Any object with a plain `handle` method, which wraps plain and async jobs alike."""
 
-    def handle(self, job: Any, call_next: Callable[[Any], Any], /) -> Any: ...
+    def handle(self, job: Any, call_next: Callable[[Any], Any], /) -> Any:
+        """Call `call_next(job)` to run the job, and return its value. Not calling it skips the job."""
 
 
 class JobOptions(TypedDict, total=False):
+    """The keywords of `@app.job` and `@app.step`. A length of time is seconds or a `timedelta`.
+
+    Attributes:
+        name: The name that rows are stored under. The default is that of the function or class.
+        aliases: Former names, so that rows written before a rename still run.
+        queue: The default is `"default"`.
+        priority: A `Priority`, its name, or 0 to 3. The default is `LOW`.
+        max_attempts: How often it may run before it is buried, up to 255. The default is 3.
+        backoff: The wait after a failed attempt. The default is the setting `RETRY_BACKOFF`.
+        timeout: The time limit of an attempt, or 0 for none. The default is `MAX_EXECUTION_TIME`.
+        concurrency_group: The group that the limit applies to, or a function of the job's arguments.
+        concurrency_limit: How many jobs of the group may run at once, across all workers.
+        cost_units: The job's cost against the budgets of its queue and group. The default is 1.
+        middleware: A list of middleware, or a function of the job's arguments that returns one.
+        failed: A function to call with the error when the job is buried.
+        injected: Parameters that a decorator supplies, and that are not in the payload.
+        store_result: Store what the job returns, for `result`.
+        give_up_on: Exception classes that bury the job at once.
+        expires: Cancel the job if it has not started this long after its dispatch, or by this time.
+        unique: Store no duplicate of a waiting or running job. True compares the arguments; a key, or a
+            function of the arguments that returns one, compares that key.
+        debounce: With `unique`, run the last dispatch once no other has come for this long.
+        debounce_max: The longest that `debounce` may delay the job. The default is ten times `debounce`.
+        order_key: Jobs with the same key run one at a time, in dispatch order. It may be a function too.
+        fair: Let the job's groups take turns, instead of running the oldest job first.
+    """
+
     name: str
     aliases: Sequence[str]
     queue: str
@@ -122,7 +150,8 @@ class Definition:
         self.scheduling.check_with(delay=None, at=None, after=None)
         if self.is_step and self.scheduling != Scheduling():
             raise UsageError(
-                f"its run says when step {self.name} starts; remove expires, unique, debounce and order_key"
+                f"the workflow decides when step {self.name} starts;"
+                " remove expires, unique, debounce and order_key"
             )
 
         middleware = options.get("middleware", ())

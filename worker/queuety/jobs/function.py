@@ -17,7 +17,11 @@ T = TypeVar("T")
 
 
 class Job(Generic[P, R]):
-    """Call it to run it here and now, or `dispatch` it to a worker."""
+    """A function under `@app.job`. Call it to run it directly, or `dispatch` it to a worker.
+
+    Attributes:
+        name (str): The name that its rows are stored under.
+    """
 
     def __init__(
         self,
@@ -38,11 +42,14 @@ class Job(Generic[P, R]):
         return self._function(*args, **kwargs)
 
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> int:
-        """Store the job, and return its id."""
+        """Store a call with these arguments for a worker to run, and return the job's id.
+
+        Raises `PayloadError` if an argument does not fit, or would not reach the job unchanged.
+        """
         return self._dispatcher.one(self._request, self._definition.parameters.bind(args, kwargs))
 
     async def adispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> int:
-        """`dispatch`, for async code and async connections."""
+        """The async form of `dispatch`. It also works with an async connection or session."""
         return await self._dispatcher.aone(self._request, self._definition.parameters.bind(args, kwargs))
 
     @overload
@@ -50,9 +57,14 @@ class Job(Generic[P, R]):
     @overload
     def result(self, job_id: int, timeout: Seconds | None = None) -> R: ...
     def result(self, job_id: int, timeout: Seconds | None = None) -> Any:
-        """Wait for the job with this id, and return what it returned.
+        """Wait for a job, and return its result as the annotated type. It needs `store_result=True`.
 
-        Raises `JobFailed` if it is buried, `JobCancelled`, `TimeoutError`, or `NotFound`.
+        Raises:
+            JobFailed: The job was buried.
+            JobCancelled: The job was cancelled.
+            TimeoutError: `timeout` has passed. The job is not affected.
+            NotFound: The id is unknown, purged or not yet committed, or a middleware skipped the job.
+            UsageError: It was called inside a job.
         """
         returns = self._returns()
         return returns.decode(_stored(job_id, self._dispatcher.results.wait(job_id, timeout)))
@@ -64,11 +76,12 @@ class Job(Generic[P, R]):
     @overload
     async def aresult(self, job_id: int, timeout: Seconds | None = None) -> R: ...
     async def aresult(self, job_id: int, timeout: Seconds | None = None) -> Any:
+        """The async form of `result`."""
         returns = self._returns()
         return returns.decode(_stored(job_id, await self._dispatcher.results.wait_async(job_id, timeout)))
 
     def options(self, **options: Unpack[DispatchOptions]) -> "Job[P, R]":
-        """The same job with these dispatch options."""
+        """Return a copy of the job with these `DispatchOptions`, as in `job.options(delay=60).dispatch()`."""
         given = cast(DispatchOptions, {name: value for name, value in options.items() if value is not None})
         if tags := given.get("tags"):
             given["tags"] = labels.tags(tags)  # an iterator can be read only once

@@ -189,7 +189,7 @@ class Parameters:
     def _missing(self, name: str) -> PayloadError:
         cure = ""
         if name in ("self", "cls"):
-            cure = "; a method is a job only once it is bound, and current_job() tells of the job"
+            cure = "; register a bound method, or call current_job() for the running job"
         elif hasattr(self._target, "__wrapped__"):
             cure = f'; if a decorator supplies it, write @app.job(injected=["{name}"])'
         return self._misfit(f"`{name}` is missing{cure}")
@@ -199,7 +199,7 @@ class Parameters:
         if name in self._injected:
             cure = "it is injected, so leave it out"
         elif name in ("countdown", "eta"):
-            cure += f"; to put the job off, {celery.OPTIONS[name]} in .options()"
+            cure += f"; to delay the job, {celery.OPTIONS[name]} in .options()"
         elif name in _DISPATCH_OPTIONS:
             cure += f"; for the dispatch option, write .options({name}=...).dispatch()"
         return self._misfit(f"`{shortened(name, 60)}` is unknown; {cure}")

@@ -19,6 +19,8 @@ Report = tuple[float, float | None, str | None]
 
 @dataclass(frozen=True, slots=True)
 class Progress:
+    """A job's last `report`: `done`, and optionally `total` and `message`."""
+
     done: float
     total: float | None = None
     message: str | None = None

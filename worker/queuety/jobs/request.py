@@ -24,7 +24,29 @@ _INSTEAD = celery.OPTIONS | {"fair": "fair is an option of the job, so write @ap
 
 
 class DispatchOptions(TypedDict, total=False):
-    """None means the same as leaving an option out."""
+    """The keywords of `job.options` and `app.dispatch`. They override the job's own `JobOptions`.
+
+    None is the same as leaving an option out. A length of time is seconds or a `timedelta`.
+
+    Attributes:
+        queue: The queue to put the job in.
+        priority: A `Priority`, its name, or 0 to 3.
+        delay: How long to wait before the job is due.
+        at: When the job is due, with a time zone.
+        max_attempts: How often it may run before it is buried.
+        unique: True or a key. If an equal job is waiting or running, return its id and store nothing.
+        after: The id of a job that must complete first.
+        concurrency_group: The group that the limit applies to.
+        concurrency_limit: How many jobs of the group may run at once.
+        cost_units: The job's cost against the budgets of its queue and group.
+        connection: Your own connection or session. The job exists only if you commit.
+        tags: Up to 20 labels to find the job by.
+        metadata: Up to 8 KiB of JSON, which the job reads from `current_job().metadata`.
+        expires: Cancel the job if it has not started this long after its dispatch, or by this time.
+        debounce: With `unique`, run the last dispatch once no other has come for this long.
+        debounce_max: The longest that `debounce` may delay the job.
+        order_key: Jobs with the same key run one at a time, in dispatch order.
+    """
 
     queue: str | None
     priority: Priority | int | str | None
@@ -154,8 +176,8 @@ class DispatchRequest:
         job = self._template
         if self.atomic or job.delay or job.at or job.after or job.metadata or self.connection is not None:
             raise UsageError(
-                f"its run says when step {job.handler} starts; give it no unique, debounce, order_key,"
-                " expires, delay, at, after, tags, metadata or connection"
+                f"the workflow decides when step {job.handler} starts; remove unique, debounce, order_key,"
+                " expires, delay, at, after, tags, metadata and connection"
             )
         return job
 

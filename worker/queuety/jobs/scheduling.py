@@ -51,7 +51,7 @@ class Scheduling:
             raise UsageError("debounce= says when the job is due; leave out delay= and at=")
         if after is not None and self.order_key is not None:
             raise UsageError(
-                "a job with an order_key takes no after=, or a buried job could hold up its key for good;"
+                "order_key cannot be combined with after=, since a buried job could block the key for ever;"
                 " give both jobs the order_key"
             )
         if after is not None and self.debounce is not None:
@@ -70,7 +70,7 @@ class Scheduling:
 
     def _consistent(self) -> Self:
         if self.debounce is not None and not self.unique:
-            raise UsageError('debounce needs a key that says which jobs are one; add unique="key"')
+            raise UsageError('debounce needs a key that identifies duplicates; add unique="key"')
         if self.debounce_max is not None and self.debounce is None:
             raise UsageError("debounce_max limits debounce; add debounce=seconds")
         if self.debounce_max is not None and self.debounce_max < (self.debounce or 0):

@@ -90,7 +90,7 @@ def _cut_short(worker: WorkerState, slot: Slot, failed: Result, running: int) ->
     if worker.verdict == Verdict.STUCK:
         if overdue:
             return replace(failed, failure=_timeout(worker, slot))
-        killed = Failure("WorkerKilled", "the worker was killed for another job's sake")
+        killed = Failure("WorkerKilled", "the worker was killed to stop another job")
         return replace(refunded, failure=killed, cut_short=running > 1)
 
     cause = _timeout(worker, slot) if overdue else _cause(worker)
@@ -113,7 +113,7 @@ def _cause(worker: WorkerState) -> Failure:
     if worker.verdict == Verdict.NONE:
         return Failure("WorkerCrashed", f"the worker {describe_exit(worker.exit_code)}")
     if worker.verdict == Verdict.FROZEN:
-        return Failure("WorkerKilled", "the worker was killed: it stood still past a time limit")
+        return Failure("WorkerKilled", "the worker was killed: it was unresponsive past a time limit")
     grown = f"it had grown by {worker.growth // MB} MB, and the container was about to run out of memory"
     return Failure("OutOfMemory", f"the worker was killed: {grown}")
 

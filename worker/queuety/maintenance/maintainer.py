@@ -86,9 +86,9 @@ class Maintainer:
             if not self._flags.open and isinstance(error, DatabaseUnavailable if serves else DatabaseError):
                 raise  # the start waits for the database, or a flush ends with the error
             self._flags.chore_errors += not isinstance(error, DatabaseUnavailable)
-            service.due = time.monotonic() + outage.note(error, f"the chore {name}")
+            service.due = time.monotonic() + outage.note(error, f"the maintenance task {name}")
             return False
-        outage.end(f"the chore {name} works again")
+        outage.end(f"the maintenance task {name} works again")
         return more
 
     def _catch_up(self, seconds_each: float) -> None:

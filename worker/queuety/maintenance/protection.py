@@ -36,7 +36,7 @@ class ProtectionKeeper:
             if not before:
                 self._context.shared.wakeup.set()
                 if not granted:
-                    log.warning("the operator has not protected this pod; long jobs start all the same")
+                    log.warning("the operator has not protected this pod; long jobs start anyway")
 
     def _is_wanted(self) -> bool:
         if not self._flags.retiring and time.monotonic() - self._flags.met_long_job_at < _LINGER_SECONDS:

@@ -82,6 +82,6 @@ def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) 
     token = secrets.randbits(63)
     abandoned.adopt(db, [row.id], token, delay, has_failed_hook=bool(job and job.has_failed_hook))
     message = (
-        f"the job had no owner, and showed no life for QUEUETY_STALE_TIMEOUT ({settings.stale_timeout:g} s)"
+        f"the job had no owner, and no heartbeat for QUEUETY_STALE_TIMEOUT ({settings.stale_timeout:g} s)"
     )
     return Result(row.id, token, Outcome.FAILED, failure=Failure("Stale", message))

@@ -7,7 +7,14 @@ from queuety.middleware.locking import Locking
 
 
 class WithoutOverlapping(Locking):
-    """One running job for each key. The lock outlasts a dead holder by `release_after` seconds at most."""
+    """Run one job at a time for each key, with a lock that expires if its holder dies.
+
+    Args:
+        key: Jobs with the same key exclude each other.
+        release_after: How many seconds the lock lasts after its holder was last alive.
+        when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
+            without running it, and `"fail"` fails the attempt with `LockHeld`.
+    """
 
     def __init__(self, key: Key, release_after: Seconds = 300, *, when_blocked: WhenBlocked = "skip") -> None:
         super().__init__(key, when_blocked)

@@ -10,7 +10,15 @@ from queuety.storage import gates
 
 
 class RateLimited(Gated):
-    """At most `max` starts in any `window` seconds."""
+    """Limit how often jobs start, across all workers.
+
+    Args:
+        max: The most starts in any `window`.
+        window: The length of the sliding window, in seconds or as a `timedelta`.
+        key: Jobs with the same key and window share the limit. The default is the job's name.
+        when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
+            without running it, and `"fail"` fails the attempt with `RateLimitExceeded`.
+    """
 
     reason = Reason.RATE
 
@@ -32,4 +40,4 @@ class RateLimited(Gated):
         return RateRule(gate, handler, pace is not None, self._defers, pace, self.max, self.window)
 
     def _error(self, key: str) -> RateLimitExceeded:
-        return RateLimitExceeded(f"{key} has had its {self.max} starts in {self.window:g} s")
+        return RateLimitExceeded(f"{key} is at its limit of {self.max} starts in {self.window:g} s")

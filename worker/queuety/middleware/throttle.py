@@ -17,7 +17,15 @@ _NOT_COUNTED = (Defer, Bury, JobCancelled, LockHeld, RateLimitExceeded, Throttle
 
 
 class ThrottlesExceptions(Gated):
-    """After `max_attempts` exceptions, stops calling the job until `decay_minutes` pass with no new one."""
+    """A circuit breaker across all workers: stop starting a job that keeps raising exceptions.
+
+    Args:
+        max_attempts: How many exceptions stop it.
+        decay_minutes: After this long with no new exception, jobs start again and the count is reset.
+        key: Jobs with the same key share the count. The default is the job's name.
+        when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
+            without running it, and `"fail"` fails the attempt with `Throttled`.
+    """
 
     reason = Reason.THROTTLE
 
@@ -53,4 +61,4 @@ class ThrottlesExceptions(Gated):
             raise
 
     def _error(self, key: str) -> Throttled:
-        return Throttled(f"{key} has raised {self.max_attempts} exceptions, and is resting")
+        return Throttled(f"{key} has raised {self.max_attempts} exceptions, and is throttled")

@@ -10,7 +10,7 @@ from queuety.jobs.time_limits import Source
 
 
 class Timeout:
-    """Raises JobTimeout in the job after `seconds`. It replaces MAX_EXECUTION_TIME, and nests."""
+    """Raise `JobTimeout` in the job after `seconds`. It replaces `MAX_EXECUTION_TIME`, and may be nested."""
 
     def __init__(self, seconds: Seconds) -> None:
         self.seconds = checks.seconds("seconds of Timeout", seconds, positive=True)

@@ -20,6 +20,8 @@ _OUTCOME = (
 
 @dataclass(frozen=True, slots=True)
 class LogRow:
+    """One attempt of a job, as `queuety log` shows it."""
+
     id: int
     time: datetime
     job_id: int | None

@@ -122,7 +122,7 @@ _TABLE: tuple[tuple[type[DatabaseError], tuple[int, ...], str], ...] = (
     (
         DatabaseError,
         (1969, 3024),
-        "{address} cut a statement short; raise max_statement_time (MariaDB) or max_execution_time there",
+        "{address} timed out a statement; raise max_statement_time (MariaDB) or max_execution_time there",
     ),
     (UnknownSetting, (1193,), "{address} lacks a setting ({text}); use MySQL 8.0+ or MariaDB 10.11+"),
     (DatabaseError, (1038,), "{address} cannot sort ({text}); raise sort_buffer_size there"),

@@ -16,7 +16,11 @@ from queuety.worker.reporting import keep_logging
 
 
 class Worker:
-    """It never batches and has no hard kill. Its lease lasts only while the job releases the GIL."""
+    """A worker in the calling process, as `app.worker()` returns it. It suits tests and scripts.
+
+    It claims jobs one by one, and cannot kill a job that hangs. It renews its lease from a thread, so a job
+    that holds the GIL for too long loses its claim.
+    """
 
     def __init__(self, make_context: Callable[[WorkerOptions], WorkerContext], concurrency: int) -> None:
         self._make_context = make_context
@@ -25,15 +29,15 @@ class Worker:
         self._stopped = False
 
     def run(self, queues: str | Iterable[str] = "default") -> int:
-        """Work until stopped, or until WORKER_MAX_JOBS or WORKER_MAX_MEMORY. Returns the jobs run."""
+        """Run jobs until `stop`, `WORKER_MAX_JOBS` or `WORKER_MAX_MEMORY`, and return how many ran."""
         return self._work(queues, Mode.SERVE)
 
     def flush(self, queues: str | Iterable[str] = "default") -> int:
-        """Run all that can run now, and return how many that was."""
+        """Run all jobs that can run now, and return how many ran."""
         return self._work(queues, Mode.FLUSH)
 
     def stop(self) -> None:
-        """From any thread: finish the running jobs and return. A stopped worker stays stopped."""
+        """Let the running jobs finish, and end `run`. Call it from any thread. It cannot be undone."""
         self._stopped = True
         if self._context:
             self._context.flags.draining = True

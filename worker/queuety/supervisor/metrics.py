@@ -50,9 +50,7 @@ class WorkerMetrics(Collector):
             workers.add_metric([state], states[state])
         yield workers
 
-        slots = GaugeMetricFamily(
-            "queuety_slots", "Places for a job in this pool's workers.", labels=["state"]
-        )
+        slots = GaugeMetricFamily("queuety_slots", "Job slots in this pool's workers.", labels=["state"])
         load = shared.load(shared.staying())
         slots.add_metric(["busy"], load.busy_slots)
         slots.add_metric(["free"], max(load.slots - load.busy_slots - load.held_slots, 0))
@@ -60,11 +58,13 @@ class WorkerMetrics(Collector):
         yield slots
 
         problems, errors = shared.problems.current(), shared.flags.chore_errors
-        yield GaugeMetricFamily("queuety_problems", "Errors that last, and need a person.", len(problems))
-        yield CounterMetricFamily("queuety_chore_errors", "Times that a maintenance chore failed.", errors)
+        yield GaugeMetricFamily("queuety_problems", "Lasting errors that need your action.", len(problems))
+        yield CounterMetricFamily("queuety_chore_errors", "Times that a maintenance task failed.", errors)
 
         available = self._memory.read().available
-        yield GaugeMetricFamily("queuety_memory_available_bytes", "Free in the container or host.", available)
+        yield GaugeMetricFamily(
+            "queuety_memory_available_bytes", "Free memory in the container or host.", available
+        )
 
     def _of_jobs(self, sets: Sequence[Counters]) -> Iterator[Metric]:
         labels = ["queue", "handler"]
@@ -79,8 +79,8 @@ class WorkerMetrics(Collector):
                     jobs.add_metric([*names, outcome], count)
             yield jobs
         for name, meaning, histogram_of in (
-            ("queuety_job_duration_seconds", "How long they ran.", attrgetter("duration")),
-            ("queuety_job_wait_seconds", "From ready to claimed.", attrgetter("wait")),
+            ("queuety_job_duration_seconds", "How long attempts ran.", attrgetter("duration")),
+            ("queuety_job_wait_seconds", "How long jobs waited from ready to claimed.", attrgetter("wait")),
         ):
             for part in parts:
                 family = HistogramMetricFamily(name, meaning, labels=labels)

@@ -59,5 +59,5 @@ def _kill(children: Children, child: Child, stuck: list[tuple[Slot, int]], verdi
     for slot, job_id in stuck:
         slot.stuck_job = job_id
         if slot.claim_lost:
-            log.warning("stopping the job: its claim has ended", extra={"job_id": job_id})
+            log.warning("stopping the job: this worker no longer owns it", extra={"job_id": job_id})
     children.kill(child, verdict)

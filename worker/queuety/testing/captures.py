@@ -16,7 +16,7 @@ from queuety.workflows.builder import Workflow
 
 @dataclass(frozen=True, slots=True)
 class Dispatched:
-    """A job, a batch, or a run of a workflow, whose payload is then its first state."""
+    """One captured job, batch or workflow run. The payload is plain JSON; a run's is its first state."""
 
     id: int
     name: str
@@ -33,6 +33,14 @@ class Dispatched:
 
 
 class Captured:
+    """The dispatches that `capture` has recorded.
+
+    Attributes:
+        jobs (list[Dispatched]): The jobs, including the members of batches.
+        runs (list[Dispatched]): The workflow runs.
+        batches (list[Dispatched]): The batches.
+    """
+
     def __init__(self, app: Queuety) -> None:
         self.jobs: list[Dispatched] = []
         self.runs: list[Dispatched] = []
@@ -40,7 +48,7 @@ class Captured:
         self._app = app
 
     def of(self, job: object, /, **arguments: object) -> list[Dispatched]:
-        """The dispatches of a job, a job's name or a workflow that have at least these arguments."""
+        """Return the dispatches of a job, a job's name or a workflow that have at least these arguments."""
         if isinstance(job, Workflow):
             name, dispatches, by_default = job.name, self.runs, set()
         else:
@@ -57,10 +65,11 @@ class Captured:
         return [each for each in dispatches if fold(each.name) == fold(name) and matches(each.payload)]
 
     def assert_dispatched(self, job: object, /, **arguments: object) -> Dispatched:
-        """That exactly one dispatch matches, as for `of`. Returns it."""
+        """Assert that exactly one dispatch matches, as for `of`, and return it."""
         return self._expect(1, job, arguments)[0]
 
     def assert_not_dispatched(self, job: object, /, **arguments: object) -> None:
+        """Assert that no dispatch matches, as for `of`."""
         self._expect(0, job, arguments)
 
     def _equal_to_defaults(self, name: str, arguments: dict[str, object]) -> set[str]:
@@ -128,6 +137,10 @@ class _Recorder:
 
 @contextmanager
 def capture(app: Queuety) -> Iterator[Captured]:
+    """Record the app's dispatches in a `with` block, instead of storing them. It needs no database.
+
+    Payloads are checked as in a real dispatch. The pytest fixture `dispatched` does the same.
+    """
     dispatcher, captured = app._dispatcher, Captured(app)
     before, dispatcher.recorder = dispatcher.recorder, _Recorder(captured)
     try:

@@ -14,8 +14,15 @@ from queuety.models import CHECKPOINT, Claim
 
 @dataclass(slots=True)
 class Checkpoints:
-    saved: Any = None  # the last checkpoint
-    once: dict[str, Any] = field(default_factory=dict)  # the value of each step that is done
+    """A job's checkpoints in memory. Pass the same object to each `run` to test how the job resumes.
+
+    Attributes:
+        saved: The last checkpoint.
+        once: The values that `once` has saved, by name.
+    """
+
+    saved: Any = None
+    once: dict[str, Any] = field(default_factory=dict)
 
 
 def stored(checkpoints: Checkpoints) -> dict[str, str]:

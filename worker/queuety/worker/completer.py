@@ -90,7 +90,9 @@ class Completer:
                     self._note_cancelled(assignment, result)
                 # Of a batch that the maintainer broke up, it has saved a part already.
                 elif result.token != assignment.slot.revoked_token:
-                    log.warning("result refused: its claim has ended", extra={"job_id": result.job_id})
+                    log.warning(
+                        "result refused: this worker no longer owns the job", extra={"job_id": result.job_id}
+                    )
             if hook := assignment.hook:
                 hook.stand_in = by_id[hook.claim.id].hook_job if hook.claim.id in by_id else None
                 assignment.hook = hook if hook.stand_in else None

@@ -88,7 +88,8 @@ class Interrupter:
                         self._interrupted.add(assignment)
                         if slot.claim_lost and not slot.lost_to_cancel:
                             log.warning(
-                                "stopping the job: its claim has ended", extra={"job_id": attempt.claim.id}
+                                "stopping the job: this worker no longer owns it",
+                                extra={"job_id": attempt.claim.id},
                             )
 
     def _loop_is_late(self, now: float) -> bool:

@@ -75,4 +75,4 @@ def _hooks(registry: Registry, loop: EventLoop) -> Iterator[None]:
             try:
                 loop.finish(TaskScope(), nullcontext(), hook())
             except Exception:
-                log.exception("a hook of on_worker_stop raised an error")
+                log.exception("an on_worker_stop hook raised an error")

@@ -23,7 +23,10 @@ AnyStep = Step[Any] | Job[..., Any] | type | str
 
 
 class Workflow:
-    """Each method returns a longer workflow, and leaves this one as it is."""
+    """A plan of steps that share a state. Make one with `app.workflow`.
+
+    Each method that adds a stage returns a new workflow, and leaves this one unchanged.
+    """
 
     def __init__(
         self, name: str, max_cost_units: int | None, registry: Registry, dispatcher: Dispatcher
@@ -35,10 +38,11 @@ class Workflow:
         self._stages: tuple[Stage, ...] = ()
 
     def then(self, step: AnyStep) -> Self:
+        """Add a stage that runs one step or job, and merges what it returns into the state."""
         return self.parallel(step)
 
     def parallel(self, *steps: AnyStep) -> Self:
-        """Run these at once. What they return is merged in this order."""
+        """Add a stage that runs these steps at once. What they return is merged in the order given."""
         if not steps:
             raise UsageError("parallel() needs steps; name at least one")
         return self._with(Steps(tuple(map(self._call, steps))))
@@ -52,10 +56,14 @@ class Workflow:
         on_error: Literal["fail", "continue"] = "fail",
         errors_into: str | None = None,
     ) -> Self:
-        """Run the step for each item of `state[key]`, which it gets as `state["item"]`.
+        """Add a stage that runs a step once for each item of a list.
 
-        What the steps return becomes the list `state[into]`, in the items' order. With
-        `on_error="continue"` a buried item has None there, and an entry in the list `state[errors_into]`.
+        Args:
+            key: The key of the list in the state. It may have up to 20,000 items.
+            step: It gets its item as `state["item"]`, and the item's position as `state["index"]`.
+            into: The key that gets the list of return values, in the items' order.
+            on_error: With `"continue"`, a buried item does not fail the run, and its value is None.
+            errors_into: With `"continue"`, the key that gets the list of failed items and their errors.
         """
         into = None if into is None else checks.name("into", into, 255)
         errors_into = None if errors_into is None else checks.name("errors_into", errors_into, 255)
@@ -67,10 +75,14 @@ class Workflow:
         return self._with(ForEach(key, self._call(step), into, on_error == "continue", errors_into))
 
     def delay(self, seconds: Seconds) -> Self:
+        """Add a stage that waits this long. It occupies no worker."""
         return self._with(Wait(None, checks.delay("delay", seconds)))
 
     def wait_for_signal(self, name: str, *, timeout: Seconds | None = None) -> Self:
-        """The signal's data is merged into the state. With no signal in time, the run fails."""
+        """Add a stage that waits for `app.workflows.signal`, and merges the signal's data into the state.
+
+        The run fails if the signal does not come within `timeout`.
+        """
         seconds = None if timeout is None else checks.seconds("timeout", timeout, positive=True)
         return self._with(Wait(checks.signal(name), seconds))
 
@@ -82,7 +94,14 @@ class Workflow:
         connection: Any = None,
         metadata: Mapping[str, object] | None = None,
     ) -> int:
-        """Start a run, and return its id. `queue` beats the steps' own, and each step gets the `metadata`."""
+        """Start a run, and return its id.
+
+        Args:
+            state: The first state, as plain JSON.
+            queue: Overrides the queues of all steps.
+            connection: Your own connection or session. The run exists only if you commit.
+            metadata: Every step gets this as `current_job().metadata`.
+        """
         with self._starting(state, queue, metadata) as start:
             return start(self._dispatcher.connection(connection))
 
@@ -94,7 +113,7 @@ class Workflow:
         connection: Any = None,
         metadata: Mapping[str, object] | None = None,
     ) -> int:
-        """`dispatch`, for async code and async connections."""
+        """The async form of `dispatch`. It also takes an async connection or session."""
         with self._starting(state, queue, metadata) as start:
             return await bridge.run(start, self._dispatcher.connection(connection))
 
@@ -143,7 +162,7 @@ class Workflow:
             found = self._registry.find(step if isinstance(step, str) else getattr(step, "name", ""))
         if found is None or found.built_in:
             name = getattr(step, "__name__", step)
-            raise UsageError(f"{name!r} is no step or job of this app; give it @app.step or @app.job")
+            raise UsageError(f"{name!r} is not a step or job of this app; give it @app.step or @app.job")
         if found.is_step:
             return Call(
                 found.name,

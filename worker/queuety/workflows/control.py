@@ -16,18 +16,35 @@ from queuety.workflows.progress import Progress
 
 @dataclass(frozen=True, slots=True)
 class WorkflowRun:
+    """A snapshot of a workflow run.
+
+    Attributes:
+        id: The id that `Workflow.dispatch` returned.
+        name: The workflow's name.
+        status: `running`, `waiting`, `completed`, `failed` or `cancelled`.
+        state: The state so far, as plain JSON.
+        error: Why the run failed, or None.
+    """
+
     id: int
     name: str
-    status: Status  # a string: running, waiting, completed, failed or cancelled
+    status: Status
     state: State
     error: str | None
 
 
 class Workflows:
+    """`app.workflows`: inspect, signal, cancel and retry runs. It does not need the workflow's code.
+
+    Each method raises `NotFound` if the run is unknown, purged or not yet committed.
+    """
+
     def __init__(self, database: Callable[[], Database]) -> None:
         self._database = database
 
     def get(self, run_id: int) -> WorkflowRun:
+        """Return a run's status and state."""
+
         def read(db: Session) -> WorkflowRun:
             run = require(db, run_id)  # first: the state is then no older than the status
             return WorkflowRun(
@@ -37,7 +54,10 @@ class Workflows:
         return self._database().run(read)
 
     def signal(self, run_id: int, name: str, data: Mapping[str, object] | None = None) -> None:
-        """End the run's wait for this signal, now or when it gets there."""
+        """Send a signal, whose `data` is merged into the state. It may come before the run waits for it.
+
+        A repeated signal is ignored. One that the workflow never waits for raises `QueuetyError`.
+        """
         name, text = (
             checks.signal(name),
             payloads.encode_unchanged({} if data is None else data, "signal's data"),
@@ -58,7 +78,7 @@ class Workflows:
         self._change(run_id, send)
 
     def cancel(self, run_id: int) -> None:
-        """Start no more steps. Those that are running finish, and what they return is dropped."""
+        """Cancel a run permanently. Running steps finish, and what they return is dropped."""
 
         def cancel(db: Session, progress: Progress) -> None:
             if _unless(progress.run, "be cancelled", Status.COMPLETED).status is not Status.CANCELLED:
@@ -67,7 +87,7 @@ class Workflows:
         self._change(run_id, cancel)
 
     def retry(self, run_id: int, *, max_cost_units: int | None = None) -> None:
-        """Let a failed run go on from the step that failed, with a new cost budget if one is given."""
+        """Resume a failed run from the step that failed. `max_cost_units` replaces its budget."""
         budget = None if max_cost_units is None else checks.max_cost_units(max_cost_units)
 
         def retry(db: Session, progress: Progress) -> None:
