@@ -30,7 +30,7 @@ LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_ses
 DJANGO_TESTS := $(addprefix tests/django/,test_addresses.py test_connections.py \
 	test_test_runners.py::test_the_suite_passes_in_parallel_and_leaves_the_real_queue_alone)
 
-.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest test-django lint bench chaos chaos-mysql chaos-quick e2e demo-cluster server
+.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest test-django lint docs bench chaos chaos-mysql chaos-quick e2e demo-cluster server
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
@@ -70,6 +70,9 @@ lint: .venv/.develops $(ACTIONLINT)
 	PATH=$(dir $(ACTIONLINT)):$$PATH actionlint
 	e2e/run lint
 
+docs: .venv/.documents
+	$(BIN)/mkdocs build
+
 # For example: make bench BENCH='drain million --quick'
 bench: .venv/.benchmarks .venv/peers/.installed .venv/django-peer/.installed server $(BENCH_MYSQLD)
 	@benchmarks/install-redis
@@ -103,6 +106,10 @@ $(BIN)/pip:
 .venv/.develops: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[dev]'
 	@touch $@ .venv/.runs
+
+.venv/.documents: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[docs]'
+	@touch $@
 
 .venv/.benchmarks: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[benchmarks]'

@@ -3,6 +3,8 @@
 A block whose first line names a file is saved under that name, and the others of a page make one script.
 """
 
+import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -14,6 +16,8 @@ import msgspec
 import pytest
 import yaml
 
+import queuety as queuety_package
+from queuety import middleware, testing, web
 from queuety.cli import queuety
 from queuety.settings import Settings
 
@@ -110,3 +114,16 @@ def test_the_pools_fields_and_the_charts_values_are_those_of_their_schemas():
     assert set(chart) == {name.removesuffix(".*") for name in documented("Chart")}
     web = names(values["web"], lambda name, value: name in ("database", "service", "ingress") and value)
     assert set(web) == documented("Dashboard")
+
+
+def test_the_api_reference_has_every_public_name_and_each_has_a_docstring():
+    listed = re.findall(r"^::: (\S+)", reference("api.md"), re.M)
+    for module in queuety_package, middleware, testing, web:
+        assert {f"{module.__name__}.{name}" for name in module.__all__} <= set(listed)
+    for name in listed:
+        thing = pkgutil.resolve_name(name)
+        assert thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}("), name  # a dataclass's own
+        if not name.startswith("queuety.middleware"):  # the built-ins' methods are for the worker
+            for member_name, member in vars(thing).items():
+                if inspect.isfunction(member) or isinstance(member, property):
+                    assert member_name.startswith("_") or member.__doc__, f"{name}.{member_name}"
