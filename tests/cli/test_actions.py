@@ -127,9 +127,7 @@ def test_retry_takes_no_job_back_in_line_and_an_id_must_match_the_filters(cli, a
     assert sql.job(first)["available_at"].year == 2020
     with pytest.raises(QueuetyError, match="waits for job 1"):
         cli("retry", app.dispatch("a", after=first))
-    with pytest.raises(
-        QueuetyError, match="cannot bury job 1, which is pending in default; check its status"
-    ):
+    with pytest.raises(QueuetyError, match="job 1 is pending, in default, so this cannot bury it; check its"):
         cli("bury", first, "--queue=other")
 
 

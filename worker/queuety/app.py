@@ -64,10 +64,19 @@ class _StepDecorator(Protocol):
 
 
 class Queuety:
-    """An app: its jobs, and the way to dispatch them and work on them.
+    """An app: it registers jobs, dispatches them and inspects the queue. It connects on first use.
 
-    Settings come from QUEUETY_* variables, and keywords such as `database_url=` override them.
-    `middleware` wraps every job. `connection` supplies the caller's connection to every dispatch.
+    Args:
+        middleware: Middleware that wraps every job. The first is the outermost.
+        connection: A function that returns your own database connection. Every dispatch then joins the
+            transaction on that connection.
+        **settings: Settings in lower case, such as `database_url=`. They override the `QUEUETY_*` variables.
+
+    Attributes:
+        jobs (Jobs): Gets, lists, waits for, cancels and retries jobs.
+        queues (Queues): Lists, pauses and resumes queues.
+        batches (Batches): Gets, extends, cancels and retries batches.
+        workflows (Workflows): Gets, signals, cancels and retries workflow runs.
     """
 
     def __init__(
@@ -97,7 +106,11 @@ class Queuety:
     @overload
     def job(self, /, **options: Unpack[JobOptions]) -> _Decorator: ...
     def job(self, target: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions]) -> Any:
-        """Register a function, or a class with a `handle` method, as a job."""
+        """Register a function, or a class with a `handle` method, as a job. Either may be async.
+
+        Write `@app.job`, or `@app.job(...)` with `JobOptions`. A function becomes a `Job`. A class is
+        returned unchanged: pass an instance of it to `app.dispatch`.
+        """
         if target is None:
             return lambda target: self.job(target, **options)
         definition = Definition(target, options)
@@ -112,7 +125,11 @@ class Queuety:
     @overload
     def step(self, /, **options: Unpack[JobOptions]) -> _StepDecorator: ...
     def step(self, target: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions]) -> Any:
-        """Register a function of a run's state, or a class with `handle(state)`, as a workflow step."""
+        """Register a function, or a class with `handle(state)`, as a workflow step.
+
+        The step gets the run's state, and returns a dict to merge into it, or None. It takes the options
+        of `job`, except `store_result`, `expires`, `unique`, `debounce` and `order_key`.
+        """
         if target is None:
             return lambda target: self.step(target, **options)
         definition = StepDefinition(target, options)
@@ -120,23 +137,43 @@ class Queuety:
         return target if definition.is_class else Step(target, definition.name)
 
     def workflow(self, name: str, *, max_cost_units: int | None = None) -> Workflow:
-        """Begin a plan of steps. A run fails rather than let their `cost_units` pass `max_cost_units`."""
+        """Return an empty `Workflow` to add steps to.
+
+        A run fails if its next stage would take the sum of its steps' `cost_units` past `max_cost_units`.
+        """
         return Workflow(name, max_cost_units, self._registry, self._dispatcher)
 
     def batch(self, name: str, *, on_success: object = None, on_finish: object = None) -> Batch:
-        """Begin a batch of jobs. The callbacks are jobs that take `batch_id`, given as for `dispatch`."""
+        """Return an empty `Batch` to add jobs to.
+
+        Args:
+            name: A label of up to 191 characters. Several batches may share it.
+            on_success: A job that takes `batch_id`. It is dispatched once, when all members have completed.
+            on_finish: A job that takes `batch_id`. It is dispatched once, when no member is left to run.
+        """
         return Batch(name, on_success, on_finish, self._request, self._dispatcher)
 
     def dispatch(
         self, job: object, payload: Mapping[str, object] | None = None, **options: Unpack[DispatchOptions]
     ) -> int:
-        """Store a job, given as an instance of a job class or by name, and return its id."""
+        """Store a job for a worker to run, and return its id.
+
+        Args:
+            job: A job, its class or its name; or an instance of a job class, which is its own payload.
+                A name may also be that of another program's job.
+            payload: The job's arguments by name.
+            **options: See `DispatchOptions`.
+
+        Raises:
+            PayloadError: The payload is not JSON, is too large, or does not fit the job's arguments.
+            DatabaseError: The database could not store the job.
+        """
         return self._dispatcher.one(*self._request(job, payload, options))
 
     async def adispatch(
         self, job: object, payload: Mapping[str, object] | None = None, **options: Unpack[DispatchOptions]
     ) -> int:
-        """`dispatch`, for async code and async connections."""
+        """The async form of `dispatch`. It also takes an async connection or session."""
         return await self._dispatcher.aone(*self._request(job, payload, options))
 
     def schedule(
@@ -152,7 +189,19 @@ class Queuety:
         queue: str | None = None,
         priority: Priority | int | str | None = None,
     ) -> None:
-        """Dispatch a job, given as for `dispatch`, at the times of `cron` or `every` so often."""
+        """Dispatch a job at regular times. The workers do this, so there is no scheduler to run.
+
+        Args:
+            job: The job, as for `dispatch`.
+            payload: Its arguments by name.
+            cron: A cron expression, such as `"0 3 * * *"`. Give either this or `every`.
+            every: The interval, in seconds or as a `timedelta`.
+            timezone: The time zone of `cron`.
+            name: The schedule's name. The default is the job's name.
+            overlap: With `"skip"`, a due time is skipped while the previous job waits or runs.
+            queue: Overrides the job's queue.
+            priority: Overrides the job's priority.
+        """
 
         def make_job() -> NewJob:
             request, arguments = self._request(job, payload, {"queue": queue, "priority": priority})
@@ -166,7 +215,10 @@ class Queuety:
         payloads: Iterable[Mapping[str, object]],
         **options: Unpack[DispatchOptions],
     ) -> int:
-        """Store a job for each payload, all or none, and return how many payloads there were."""
+        """Store one job for each payload, and return the number of payloads.
+
+        Either all jobs are stored or none is. Every payload is checked before the first is written.
+        """
         request, _ = self._request(job, {}, options)
         return self._dispatcher.many(request, payloads)
 
@@ -176,29 +228,41 @@ class Queuety:
         payloads: Iterable[Mapping[str, object]],
         **options: Unpack[DispatchOptions],
     ) -> int:
-        """`dispatch_many`, for async code and async connections. The payloads are read on another thread."""
+        """The async form of `dispatch_many`. It reads the payloads on another thread."""
         request, _ = self._request(job, {}, options)
         return await self._dispatcher.amany(request, payloads)
 
     def on_dispatch(self, hook: D) -> D:
-        """Call this with the metadata of each dispatch, to add to."""
+        """Register a function that gets the metadata dict of each dispatch, and may add to it.
+
+        If the function returns a context manager, that stays open until the job is stored.
+        """
         if inspect.iscoroutinefunction(hook) or inspect.isgeneratorfunction(hook):
             raise UsageError("a hook of on_dispatch must be a plain function, or under @contextmanager")
         self._registry.dispatch_hooks.append(hook)
         return hook
 
     def on_worker_start(self, hook: H) -> H:
-        """Run this in each worker process before its first job."""
+        """Register a function to run in each worker process before its first job. It may be async.
+
+        Open connections and start threads here, since workers are forked after the app is imported.
+        """
         self._registry.start_hooks.append(hook)
         return hook
 
     def on_worker_stop(self, hook: H) -> H:
-        """Run this in each worker process that ends in good order."""
+        """Register a function to run when a worker process ends, unless it is killed. It may be async.
+
+        These hooks run in the reverse order of their registration.
+        """
         self._registry.stop_hooks.append(hook)
         return hook
 
     def worker(self, *, concurrency: int | None = None) -> "Worker":
-        """A worker in this very process. In production prefer `queuety work`, which supervises."""
+        """Return a `Worker` that runs jobs in this process, for tests and scripts.
+
+        In production use `queuety work`, which replaces crashed workers and kills jobs that hang.
+        """
         from queuety.supervisor.inline import Worker  # a process that only dispatches never loads it
 
         return Worker(

@@ -29,6 +29,8 @@ _OUR_CODE = __file__.removesuffix("models.py")  # its frames tell a job's author
 
 
 class Priority(IntEnum):
+    """Within a queue, jobs with a higher priority start first. The default is `LOW`."""
+
     LOW = 0
     NORMAL = 1
     HIGH = 2

@@ -64,7 +64,7 @@ def _check_named(db: Session, selection: Selection, verb: str) -> None:
             if row.status == JobStatus.PROCESSING and verb == "delete":
                 raise QueuetyError(f"job {row.id} is running; cancel or bury it first")
             raise QueuetyError(
-                f"cannot {verb} job {row.id}, which is {row.status} in {row.queue};"
+                f"job {row.id} is {row.status}, in {row.queue}, so this cannot {verb} it;"
                 " check its status and your filters"
             )
         if verb == "retry" and row.parked and row.status == JobStatus.PENDING:

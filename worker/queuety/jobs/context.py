@@ -22,6 +22,18 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class CurrentJob:
+    """The running job, as `current_job()` returns it.
+
+    Attributes:
+        id: The job's id. It is the same in every attempt, so it suits an idempotency key.
+        handler: The job's name.
+        queue: The job's queue.
+        attempt: The number of this attempt, from 1.
+        payload: The job's arguments as plain JSON.
+        metadata: The metadata that it was dispatched with.
+        batch_id: The batch that it is a member of, or None.
+    """
+
     id: int
     handler: str
     queue: str
@@ -30,16 +42,19 @@ class CurrentJob:
     _stopping: Callable[[], bool] = field(repr=False)
     metadata: Payload = field(default_factory=dict)
     _attempt: "Attempt | None" = field(default=None, repr=False, compare=False)
-    batch_id: int | None = None  # of the batch that it is a member of
+    batch_id: int | None = None
     _checkpoints: Checkpoints | None = field(default=None, repr=False, compare=False)
 
     @property
     def stopping(self) -> bool:
-        """True once the worker drains or the job is cancelled."""
+        """True once the worker is shutting down or the job is cancelled."""
         return self._stopping()
 
     def report(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Say how far the job has come. It is cheap enough for a tight loop, and the last one is kept."""
+        """Report the job's progress. It does no I/O, so you can call it in a tight loop.
+
+        `done` and `total` are numbers of 0 or more, and `message` has at most 1,000 characters.
+        """
         report = progress.checked(done, total, message)
         if now := self._attempt:
             is_first, now.report = now.report is None, report
@@ -52,23 +67,27 @@ class CurrentJob:
         return self._kept.value(CHECKPOINT)
 
     def checkpoint(self, value: object) -> None:
-        """Save how far the job has come, for a later attempt to find in `saved`.
+        """Save a JSON value of up to 1 MiB, which a later attempt finds in `saved`.
 
-        If the worker drains or its pod retires, the attempt then ends here at no cost, and another goes on.
+        If the worker is shutting down or its pod is retiring, the attempt ends here, and another worker
+        resumes the job. That uses up no attempt.
         """
         self._kept.checkpoint(value)
 
     async def acheckpoint(self, value: object) -> None:
+        """The async form of `checkpoint`."""
         await self._kept.acheckpoint(value)
 
     def once(self, name: str, function: Callable[[], object]) -> Any:
-        """Call the function, unless this job has done so under this name. Returns its value as plain JSON.
+        """Call `function` and save its value under `name`, or return the value that is already saved.
 
-        It is called again if the process dies between the call and its record.
+        The value comes back as plain JSON. If the process dies after the call and before the value is saved,
+        the next attempt calls the function again.
         """
         return self._kept.once(name, function)
 
     async def aonce(self, name: str, function: Callable[[], Awaitable[object] | object]) -> Any:
+        """The async form of `once`. The function may be async too."""
         return await self._kept.aonce(name, function)
 
     @property
@@ -156,7 +175,7 @@ def attempt() -> Attempt:
 
 
 def current_job() -> CurrentJob:
-    """The job that is running."""
+    """Return the running job. Outside a job and its middleware, this raises `UsageError`."""
     now = attempt()
     if now.current is None:
         claim, metadata = now.claim, payloads.decode(now.claim.metadata or "{}")

@@ -189,7 +189,7 @@ class Parameters:
     def _missing(self, name: str) -> PayloadError:
         cure = ""
         if name in ("self", "cls"):
-            cure = "; register a bound method, or call current_job() for the running job"
+            cure = "; a method is a job only once it is bound; for the running job call current_job()"
         elif hasattr(self._target, "__wrapped__"):
             cure = f'; if a decorator supplies it, write @app.job(injected=["{name}"])'
         return self._misfit(f"`{name}` is missing{cure}")

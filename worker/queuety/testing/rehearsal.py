@@ -31,10 +31,19 @@ Stopping = bool | Callable[[], bool]
 
 @dataclass(frozen=True, slots=True)
 class Ran:
+    """What happened in `run`.
+
+    Attributes:
+        returned: What the job returned.
+        skipped: Whether a middleware did not call the job.
+        progress: The job's last `report`.
+        handed_back: Whether the job ended at a checkpoint because it was `stopping`.
+    """
+
     returned: object
-    skipped: bool  # a middleware did not call the job
-    progress: Progress | None = None  # the last that it reported
-    handed_back: bool = False  # it was `stopping`, and ended at a checkpoint
+    skipped: bool
+    progress: Progress | None = None
+    handed_back: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +68,20 @@ def run(
     batch_id: int | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> Ran:
-    """Run a job, given as for `dispatch`, or a step with this state. Whatever it raises is raised here.
+    """Run one job with its middleware, with no database. Whatever the job raises is raised here.
 
-    The payload goes through JSON, as in a worker. No other job runs, so rates, throttles and locks let it by.
-    What it dispatches is captured, and never stored. `stopping` is what `current_job().stopping` says, or a
-    function that is asked each time. The job starts from its `checkpoints`, and saves to them.
+    The payload goes through JSON, as in a worker. Rate limits, throttles and locks never block the job.
+    Jobs that it dispatches are not stored; use `capture` to see them.
+
+    Args:
+        app: The job's app.
+        job: A job, given as for `app.dispatch`, or a workflow step.
+        payload: The job's arguments, or the step's state.
+        attempt: The value of `current_job().attempt`.
+        stopping: The value of `current_job().stopping`, or a function that gives it each time.
+        metadata: The value of `current_job().metadata`.
+        batch_id: The value of `current_job().batch_id`.
+        checkpoints: The job resumes from these, and saves to them.
     """
     setting = _Setting(attempt, stopping, metadata, batch_id, checkpoints or Checkpoints())
     with borrowed_alarm(), callers_loop.suspended(), closing(EventLoop()) as loop, _storing_nothing(app):
@@ -83,9 +101,9 @@ async def arun(
     batch_id: int | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> Ran:
-    """As `run`, but an async job runs on the caller's event loop, so it can use the test's async fixtures.
+    """The async form of `run`. An async job runs on the test's event loop, so it can use async fixtures.
 
-    Middleware and plain jobs run in a thread, where a time limit is only found out when they return.
+    Middleware and plain jobs run in a thread, where a time limit is only noticed when they return.
     """
     setting = _Setting(attempt, stopping, metadata, batch_id, checkpoints or Checkpoints())
     loop, scope, limits = asyncio.get_running_loop(), TaskScope(), TimeLimits(lambda _: None, by_alarm=False)

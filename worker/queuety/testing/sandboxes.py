@@ -24,6 +24,8 @@ _MOST_ROUNDS = 200
 
 
 class Sandbox:
+    """A real queue for one test, as `sandbox` and the pytest fixture `job_queue` give it."""
+
     def __init__(self, app: Queuety, database: Database, url: str) -> None:
         self._app = app
         self._url = url
@@ -40,9 +42,11 @@ class Sandbox:
     ) -> int:
         """Run the jobs of all queues, and those that they dispatch. Returns the number of attempts.
 
-        Time jumps to each delay, backoff and rate limit in turn, unless `delayed` is false. A job that is
-        buried meanwhile fails the test, unless `allow_buried`. With `concurrency` above 1, that many jobs run
-        at once, as in a worker with that option.
+        Args:
+            delayed: Skip time forward to each delay, backoff and rate limit. If False, run only what is due.
+            signal_timeouts: Also let a workflow's wait for a signal time out.
+            allow_buried: Do not fail the test when a job is buried.
+            concurrency: How many jobs to run at once.
         """
         if self._app._dispatcher.recorder:
             raise UsageError(
@@ -68,7 +72,7 @@ class Sandbox:
         return attempts
 
     def jobs(self, status: str | None = None) -> list[JobRow]:
-        """Oldest first. Each has id, handler, queue, status, attempts and error."""
+        """Return the jobs, oldest first. Each has id, handler, queue, status, attempts and error."""
         if status not in (None, *selections.STATUSES):
             raise UsageError(f"there is no status {status}; use {', '.join(selections.STATUSES)}")
         selection = Selection(statuses=(status,) if status else ())
@@ -76,20 +80,20 @@ class Sandbox:
         return sorted(rows, key=lambda row: row.id)
 
     def pass_time(self, seconds: Seconds) -> None:
-        """Bring each delay, debounce and expiry this much nearer, and run nothing."""
+        """Move the queue's time forward for delays, debounces and expiries. It runs no job."""
         length = checks.seconds("the time to pass", seconds)
         self._database.transact(lambda db: scratch.pass_time(db, length, signal_timeouts=True))
 
     def share_database(self) -> str:
-        """The URL of the queue's database, for the code under test to connect to.
+        """Return the URL of the queue's database, for the code under test to connect to.
 
-        From here on a dispatch writes through the connection that it is given, so a rollback removes its job.
+        After this call a dispatch uses the connection that it is given, so a rollback removes its job.
         """
         self._app._dispatcher.joins_callers = True
         return self._url
 
     def run_schedule(self, name: str) -> int:
-        """Dispatch a schedule's job, and return its id. No schedule ticks by itself here."""
+        """Dispatch a schedule's job, and return its id. In a sandbox, schedules never run by themselves."""
         if (schedule := self._schedules.get(fold(name))) is None:
             raise NotFound(
                 f"there is no schedule {name}; this app has: {', '.join(self._schedules) or 'none'}"
@@ -121,10 +125,13 @@ def private_server() -> Iterator[str]:
 
 @contextmanager
 def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = True) -> Iterator[Sandbox]:
-    """Point the app at new tables, which are dropped afterwards.
+    """Point the app at new, empty tables in a `with` block, and drop them afterwards.
 
-    With no URL they are on a private server, where the connections that dispatches are given do not lead.
-    So those are ignored, as they are with a URL that is not `shared` with the code under test.
+    Args:
+        app: The app to test.
+        database_url: A database with no Queuety tables. The default is a private, temporary server.
+        shared: Whether the code under test connects to `database_url` too. If not, or with no URL, dispatches
+            ignore their `connection`, since it leads to another database.
     """
     with ExitStack() as stack:
         url = database_url or stack.enter_context(private_server())
