@@ -35,7 +35,9 @@ def test_a_pool_runs_the_tasks_that_it_has_imported_and_no_other(project, sql):
         " elsewhere.using(backend='default').enqueue(); hold.enqueue('go')"
     )
     assert "set DJANGO_SETTINGS_MODULE" in project.python_run(*AS_A_POOL, "work", expect=2)
-    project.launch(*AS_A_POOL, "work", "--workers=2", DJANGO_SETTINGS_MODULE="settings", NOTE_SIGNALS="1")
+    pool = project.launch(
+        *AS_A_POOL, "work", "--workers=2", DJANGO_SETTINGS_MODULE="settings", NOTE_SIGNALS="1"
+    )
     project.await_notes("start")
     project.await_notes("finished", id="2", status="FAILED", errors=["JobFailed"], attempts=1)
     project.await_notes("finished", id="3", status="SUCCESSFUL")
@@ -45,6 +47,7 @@ def test_a_pool_runs_the_tasks_that_it_has_imported_and_no_other(project, sql):
     )
     assert seen == f"RUNNING {claim['claimed_by']} {claim['claimed_at']}+00:00\n"
     assert sql.state(1) == ("pending", 0)
+    assert "state=RUNNING" not in pool.log
 
 
 def test_dev_uses_the_projects_database_and_reloads(make_project, empty_schema):

@@ -1,6 +1,7 @@
 """The project's one Queuety app, on a database of DATABASES."""
 
 import inspect
+import logging
 import os
 from typing import Any
 
@@ -88,9 +89,7 @@ class DjangoApp(Queuety):
             _require_no_errors()
             self._is_checked = True
         if uses_our_backend():
-            from queuety.contrib.django.tasks_api.known_tasks import known_tasks
-
-            known_tasks.add_imported()
+            _prepare_tasks()
         self._orm.close()  # a pool forks next, and its workers must not share a connection
 
     def _queue_names(self) -> list[str]:
@@ -101,6 +100,16 @@ class DjangoApp(Queuety):
 def _middleware(given: object) -> object:
     found = import_string(given) if isinstance(given, str) else given
     return found() if inspect.isclass(found) else found
+
+
+def _prepare_tasks() -> None:
+    from queuety.contrib.django.tasks_api.api import signals
+    from queuety.contrib.django.tasks_api.known_tasks import known_tasks
+
+    known_tasks.add_imported()
+    if not settings.LOGGING:
+        # Its two lines for each task repeat the worker's own, and many threads queue up to write them.
+        logging.getLogger(signals.__package__).setLevel(logging.WARNING)
 
 
 def _require_no_errors() -> None:
