@@ -120,7 +120,7 @@ def test_the_api_reference_has_every_public_name_and_each_has_a_docstring():
     listed = re.findall(r"^::: (\S+)", reference("api.md"), re.M)
     for module in queuety_package, middleware, testing, web:
         assert {f"{module.__name__}.{name}" for name in module.__all__} <= set(listed)
-    for name in listed:
+    for name in set(listed) - {"queuety.contrib.django.Backend"}:  # importing it needs a Django project
         thing = pkgutil.resolve_name(name)
         assert thing.__doc__ and not thing.__doc__.startswith(f"{thing.__name__}("), name  # a dataclass's own
         if not name.startswith("queuety.middleware"):  # the built-ins' methods are for the worker
