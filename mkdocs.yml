@@ -48,6 +48,7 @@ markdown_extensions:
 nav:
   - Home: index.md
   - quickstart.md
+  - how-to/django.md
   - Writing jobs:
       - how-to/jobs.md
       - how-to/results.md
