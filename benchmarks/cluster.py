@@ -12,8 +12,8 @@ from e2e.harness.drains import drain_under_a_job
 from e2e.harness.kube import Namespace
 from e2e.harness.release import Release
 from e2e.harness.site import Site
-from e2e.harness.waiting import until
 from queuety_operator.planning.spec import ScalingSpec
+from support.waiting import until
 
 
 def now(pool):

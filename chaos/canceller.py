@@ -10,8 +10,8 @@ from chaos.latches import Latches
 from chaos.plan import Moment, Order, Recall
 from chaos.producer import Producer
 from chaos.records import Cancel
-from chaos.waiting import until
 from queuety.errors import DatabaseUnavailable
+from support.waiting import until
 
 _THREADS = 8
 _DELAY_SECONDS = 2

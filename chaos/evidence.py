@@ -6,7 +6,7 @@ from chaos import journal
 from chaos.journal import Journal
 from chaos.ledger import Ledger
 from chaos.records import BatchCall, Cancel, Dispatch, Evidence, Fault
-from chaos.waiting import until
+from support.waiting import until
 
 
 def await_backlog(ledger: Ledger, most: int) -> None:

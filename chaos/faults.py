@@ -19,7 +19,7 @@ from chaos.pools import Pool, Pools, send
 from chaos.producer import Producer
 from chaos.records import Fault, FaultKind
 from chaos.server import Server
-from chaos.waiting import until
+from support.waiting import until
 
 _CONTENDER = "contender"
 _VOLLEYS, _VOLLEY_SECONDS = 10, 0.05

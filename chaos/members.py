@@ -5,10 +5,10 @@ from pathlib import Path
 
 from chaos import terms
 from chaos.journal import Journal, PlannedFailure, fail_at_first, recording
-from chaos.waiting import until
 from queuety import Queuety, current_job
 from queuety.batches.builder import Batch
 from queuety.errors import DatabaseError, DatabaseUnavailable, NotFound, QueuetyError, UsageError
+from support.waiting import until
 
 
 class BatchJobs:

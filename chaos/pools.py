@@ -14,8 +14,8 @@ import psutil
 
 from chaos import terms
 from chaos.server import Server
-from chaos.waiting import until
 from queuety import lifeline
+from support.waiting import until
 
 _ROOT = Path(__file__).parent.parent
 

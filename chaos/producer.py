@@ -14,11 +14,11 @@ from chaos.jobs import Workload
 from chaos.journal import Journal
 from chaos.plan import WORKFLOW, Order, Route
 from chaos.records import Dispatch, Fate
-from chaos.waiting import until
 from queuety import Priority
 from queuety.errors import DatabaseUnavailable
 from queuety.jobs.request import DispatchOptions
 from queuety.storage.address import Address
+from support.waiting import until
 
 # Long enough for a worker to find the rows, if it could see them.
 _OPEN_SECONDS = 0.02

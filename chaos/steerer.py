@@ -10,9 +10,9 @@ from chaos.latches import Latches
 from chaos.plan import Order, Turn
 from chaos.producer import Producer
 from chaos.records import BatchAction, BatchCall
-from chaos.waiting import until
 from queuety.admin.batches import BatchInfo
 from queuety.errors import DatabaseUnavailable
+from support.waiting import until
 
 _MEMBERS = 6
 

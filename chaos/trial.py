@@ -18,7 +18,7 @@ from chaos.records import Evidence
 from chaos.server import Server
 from chaos.stalls import StallWatch
 from chaos.steerer import Steerer
-from chaos.waiting import Stuck
+from support.waiting import Stuck
 
 log = logging.getLogger("chaos")
 

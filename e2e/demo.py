@@ -5,7 +5,7 @@ import time
 from e2e.harness.kube import Namespace
 from e2e.harness.release import Release
 from e2e.harness.site import Site
-from e2e.harness.waiting import until
+from support.waiting import until
 
 JOBS = 2000
 ROW = "{seconds:7.0f}  {readyReplicas:4}  {desiredReplicas:7}  {backlog:7}  {reason}"

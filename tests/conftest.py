@@ -2,8 +2,7 @@
 
 import os
 import sys
-import tempfile
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,11 +11,9 @@ from queuety import Queuety
 from queuety.policy.scaling import demand
 from queuety.storage import migrations, scratch
 from queuety.storage.backlog import BacklogReader
-from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
+from support import servers
 from tests.harness.schema import Schema
 from tests.harness.site import Site
-
-QUICK = (*DISPOSABLE, "--max-connections=500")
 
 
 def pytest_addoption(parser):
@@ -35,15 +32,7 @@ def _no_settings_from_outside(monkeypatch):
 
 @pytest.fixture(scope="session")
 def new_server(pytestconfig):
-    @contextmanager
-    def start(*options):
-        with (
-            tempfile.TemporaryDirectory(prefix="queuety-") as directory,
-            EmbeddedServer(Path(directory), (*QUICK, *options), pytestconfig.getoption("server")) as server,
-        ):
-            yield server
-
-    return start
+    return partial(servers.disposable, program=pytestconfig.getoption("server"))
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks.harness.journal import Journal
-from benchmarks.harness.waiting import until
+from support.waiting import until
 
 
 def main(app: str, count: int) -> None:
@@ -16,7 +16,7 @@ def main(app: str, count: int) -> None:
     def seconds_to_start(number: int) -> float:
         sent = time.monotonic()
         send(number)
-        until(lambda: len(journal) > number, f"job {number} to run")
+        until(lambda: len(journal) > number, f"job {number} has run", pause=0.01)
         return journal.entries()[number].started - sent
 
     seconds_to_start(0)  # waits out the worker's start-up

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import jobs_per_second
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.rounds import Spread, alternate
 from benchmarks.harness.rows import GROUP_LIMIT, GROUPED, READY, Rows
 from benchmarks.harness.stage import Site
-from benchmarks.harness.waiting import BrokenRun
 
 Ballast = Sequence[tuple[Rows, int]]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection
 
-from benchmarks.harness.servers import free_port
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.stage import Site
-from benchmarks.harness.waiting import BrokenRun
+from support.ports import free_port
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.journal import Entry
-from benchmarks.harness.waiting import BrokenRun
 
 _WARM_UP = 0.1
 

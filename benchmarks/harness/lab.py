@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks.harness import release, servers
+from benchmarks.harness import servers
 from benchmarks.harness.stage import ROOT, URL, Site, Stage
 from queuety.storage import migrations
 from queuety.storage.embedded import EmbeddedServer
+from support import release
 
 PEERS_PYTHON = ROOT / ".venv/peers/bin/python"
 DJANGO_PYTHON = ROOT / ".venv/django-peer/bin/python"
@@ -77,7 +78,7 @@ class Lab:
 
     @cached_property
     def _release(self) -> Path:
-        return release.unpack(self._folder / "release")
+        return release.unpack(self._folder / "release") / "worker"
 
     def _server(self, *, on_mysql: bool) -> EmbeddedServer:
         """Started on first use."""

@@ -1,29 +1,30 @@
 """Private servers on loopback ports. The SQL servers keep their default of a flush at every commit."""
 
-import socket
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from benchmarks.harness.waiting import until
 from queuety.storage.address import Address
 from queuety.storage.connection import Timeouts
 from queuety.storage.database import Database
 from queuety.storage.embedded import EmbeddedServer
 from queuety.storage.session import Session
+from support.ports import free_port, listens
+from support.processes import running
+from support.servers import durable
+from support.waiting import until
 
 # Room for four tables of a million rows.
 _BUFFER_POOL = "--innodb-buffer-pool-size=2G"
 
 
 def mariadb(folder: Path) -> EmbeddedServer:
-    return EmbeddedServer(folder, [_BUFFER_POOL, "--innodb-log-file-size=1G"])
+    return durable(folder, _BUFFER_POOL, "--innodb-log-file-size=1G")
 
 
 def mysql(folder: Path, program: Path) -> EmbeddedServer:
-    return EmbeddedServer(folder, [_BUFFER_POOL, "--innodb-redo-log-capacity=1G", "--log-bin"], program)
+    return durable(folder, _BUFFER_POOL, "--innodb-redo-log-capacity=1G", "--log-bin", program=program)
 
 
 def database(url: str) -> Database:
@@ -58,21 +59,9 @@ def statements_per_second(db: Session, seconds: float) -> float:
 def redis(folder: Path) -> Iterator[str]:
     """Yields its URL. It saves once a second, so unlike the SQL servers it may lose a second of jobs."""
     port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--logfile", "redis.log"]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder)]
     persistence = ["--save", "", "--appendonly", "yes", "--appendfsync", "everysec"]
-    with subprocess.Popen([*command, *persistence], cwd=folder) as process:
-        try:
-            until(lambda: _listens(port), "Redis to start", seconds=30)
-            yield f"redis://127.0.0.1:{port}/0"
-        finally:
-            process.kill()
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    with running(*command, *persistence, log=folder / "redis.log") as process:
+        until(lambda: listens(port), "Redis has started")
+        yield f"redis://127.0.0.1:{port}/0"
+        process.kill()  # it has nothing worth saving

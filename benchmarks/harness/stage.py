@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from benchmarks.harness import journal, servers
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.rows import Rows
-from benchmarks.harness.waiting import BrokenRun
 from benchmarks.harness.workers import Workers
 from queuety.settings import PREFIX
 from queuety.storage.session import Session

@@ -5,11 +5,11 @@ import time
 from operator import attrgetter
 
 from benchmarks.apps.durations import NAP_SECONDS
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import pace_between, require_limit
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.rows import Rows
 from benchmarks.harness.stage import Site, Stage, concurrency
-from benchmarks.harness.waiting import BrokenRun
 from benchmarks.harness.workers import Workers
 
 WORKERS, SLOTS = 2, 250

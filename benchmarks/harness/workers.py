@@ -8,10 +8,12 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.journal import Journal
-from benchmarks.harness.waiting import BrokenRun, until
+from support.waiting import Stuck, until
 
 _SHOWN_CHARACTERS = 2000
+_PAUSE_SECONDS = 0.01
 
 
 class Workers:
@@ -34,8 +36,8 @@ class Workers:
             return condition()
 
         try:
-            until(holds, what, seconds=seconds)
-        except BrokenRun as error:
+            until(holds, f"it saw {what}", timeout=seconds, pause=_PAUSE_SECONDS)
+        except (BrokenRun, Stuck) as error:
             tail = self._log.read_text(errors="replace")[-_SHOWN_CHARACTERS:]
             raise BrokenRun(f"{error}; the workers' log ends:\n{tail}") from None
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from benchmarks.apps.terms import CALLBACK_NUMBER
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import jobs_per_second
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.memory import peak_megabytes
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import Spread, alternate
 from benchmarks.harness.stage import LONG_WORK
-from benchmarks.harness.waiting import BrokenRun
 from queuety import Queuety
 
 _WORKERS = 2

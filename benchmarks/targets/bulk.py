@@ -1,9 +1,9 @@
 """The speed and the memory of `dispatch_many`."""
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import Spread
-from benchmarks.harness.waiting import BrokenRun
 
 # Large payloads carry even the smaller call past what a dispatch keeps in memory, in few rows.
 _PADDING = 10_000

@@ -4,13 +4,13 @@ import time
 from typing import NamedTuple
 
 from benchmarks.harness import servers
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import elapsed, require_single_runs
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import Spread
 from benchmarks.harness.rows import READY, Rows
 from benchmarks.harness.stage import LONG_WORK, Site, concurrency
-from benchmarks.harness.waiting import BrokenRun
 
 _SLOTS = 50
 _IDLE_SECONDS = 2

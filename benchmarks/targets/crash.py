@@ -2,11 +2,11 @@
 
 import time
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rows import Rows
 from benchmarks.harness.stage import Site, concurrency
-from benchmarks.harness.waiting import BrokenRun
 
 _WORKERS, _SLOTS = 2, 100
 _POLL_SECONDS = 0.1

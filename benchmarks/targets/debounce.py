@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 from benchmarks.apps.scheduling_jobs import DEBOUNCE_MAX_SECONDS
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import elapsed, require_single_runs
 from benchmarks.harness.journal import Entry, Journal
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rows import READY
 from benchmarks.harness.stage import SCHEDULING, Site
-from benchmarks.harness.waiting import BrokenRun
 
 _SENDERS, _WORKERS = 8, 2
 _START_SECONDS = 1  # for a worker to start a job that has fallen due

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import psutil
 
 from benchmarks.apps.durations import NAP_SECONDS
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import jobs_per_second, pace_between
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target, plural
 from benchmarks.harness.rounds import alternate
 from benchmarks.harness.stage import Arguments, Stage
-from benchmarks.harness.waiting import BrokenRun
 from benchmarks.harness.workers import Workers
 
 _SITE = "benchmarks.apps.django_site"

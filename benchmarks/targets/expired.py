@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from benchmarks.apps.scheduling_jobs import Jobs
 from benchmarks.harness.dispatching import copy_job, jobs_of
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import require_single_runs
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import Spread
 from benchmarks.harness.stage import SCHEDULING, Site
-from benchmarks.harness.waiting import BrokenRun
 
 _WORKERS = 2
 _MOST_SECONDS = 300  # the table says how many were cleared by then

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from benchmarks.apps.scheduling_jobs import Jobs
 from benchmarks.harness.dispatching import copy_job, jobs_of
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import jobs_per_second, require_single_runs
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target, plural
 from benchmarks.harness.rounds import Spread, alternate
 from benchmarks.harness.stage import SCHEDULING, Site
-from benchmarks.harness.waiting import BrokenRun
 from benchmarks.targets import drain
 from benchmarks.targets.systems import QUEUETY
 from queuety.models import MAX_BATCH

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 import psutil
 
-from benchmarks.harness import release
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rows import Rows
 from queuety.settings import MB
+from support import release
 
 _WORKERS = 4
 

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import alternate
 from benchmarks.harness.rows import COMPLETED
 from benchmarks.harness.stage import Site
-from benchmarks.harness.waiting import BrokenRun
 from queuety import Queuety
 
 _RARE, _PAGE = 10, 50

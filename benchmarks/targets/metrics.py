@@ -8,15 +8,15 @@ from http import HTTPStatus
 from http.client import HTTPConnection
 
 from benchmarks.apps.terms import MANY_HANDLERS
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import require_single_runs
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import Spread
 from benchmarks.harness.rows import Rows
-from benchmarks.harness.servers import free_port
 from benchmarks.harness.stage import pool_command
-from benchmarks.harness.waiting import BrokenRun
 from queuety.settings import MB
+from support.ports import free_port
 
 _WORKERS, _QUEUES = 16, 50
 _PROBE_PAUSE_SECONDS = 0.01

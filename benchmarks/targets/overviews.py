@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.harness import dashboard
 from benchmarks.harness.dashboard import Dashboard
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import alternate
 from benchmarks.harness.rows import READY
-from benchmarks.harness.waiting import BrokenRun
 
 _OPEN = 20
 _REFRESH_SECONDS = 5  # as the page has it

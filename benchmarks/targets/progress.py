@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import most_within
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import Spread
 from benchmarks.harness.rows import Rows
 from benchmarks.harness.stage import TALKING, Site
-from benchmarks.harness.waiting import BrokenRun
 from queuety import Queuety
 
 

@@ -1,12 +1,12 @@
 """The no-op drain with a small stored result, beside the plain one."""
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import jobs_per_second
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target, plural
 from benchmarks.harness.rounds import alternate
 from benchmarks.harness.rows import Rows
 from benchmarks.harness.stage import TALKING, Site
-from benchmarks.harness.waiting import BrokenRun
 from benchmarks.targets.drain import POOLS
 
 _PLAIN, _STORING = "noop", "echo"

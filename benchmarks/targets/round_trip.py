@@ -4,11 +4,11 @@ import itertools
 import random
 import time
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import Spread
 from benchmarks.harness.stage import TALKING
-from benchmarks.harness.waiting import BrokenRun
 from queuety import Queuety
 
 _WORKERS = 2

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from benchmarks.harness import release
 from benchmarks.harness.figures import jobs_per_second
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import alternate
 from benchmarks.harness.rows import READY
 from benchmarks.harness.stage import Arguments, Site, concurrency, pool_command
+from support import release
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -4,12 +4,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import require_single_runs
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rows import READY
 from benchmarks.harness.stage import Site
-from benchmarks.harness.waiting import BrokenRun
 from benchmarks.harness.workers import Workers
 
 _WORKERS = 2

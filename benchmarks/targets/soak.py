@@ -13,9 +13,9 @@ from benchmarks.harness.figures import jobs_per_second
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rows import READY
-from benchmarks.harness.servers import free_port
 from benchmarks.harness.workers import Workers
 from queuety.settings import MB
+from support.ports import free_port
 
 _WORKERS = 2
 _SAMPLES = 50

@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
-from benchmarks.harness import release
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import require_single_runs
 from benchmarks.harness.journal import Entry, Journal
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.stage import Site
-from benchmarks.harness.waiting import BrokenRun
 from benchmarks.harness.workers import Workers
 from queuety.storage import migrations
+from support import release
 
 _WORKERS = 2
 _TODAYS_CODE = {"PYTHONPATH": ""}  # in place of the release's

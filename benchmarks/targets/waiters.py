@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rows import Rows
 from benchmarks.harness.servers import counter, statements_per_second
 from benchmarks.harness.stage import TALKING
-from benchmarks.harness.waiting import BrokenRun, until
 from queuety import Queuety
+from support.waiting import until
 
 _TIMEOUT_SECONDS = 90
 
@@ -63,7 +64,7 @@ def _cost(lab: Lab, waiters: int, wait: _Wait) -> _Cost:
         opened = counter(site.db, "Connections")
         results = background.submit(wait, Queuety(database_url=site.url), ids, arrive)
         arriving = statements_per_second(site.db, seconds)
-        until(lambda: len(arrivals) == waiters or results.done(), "all waiters to come")
+        until(lambda: len(arrivals) == waiters or results.done(), "all waiters have come", pause=0.01)
         waiting = statements_per_second(site.db, seconds)
         connections = counter(site.db, "Connections") - opened
         with site.pool(1, app=TALKING):

@@ -7,7 +7,7 @@ import pytest
 
 from e2e.harness.processes import ROOT, CommandFailed
 from e2e.harness.prometheus import Prometheus
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 
 @pytest.fixture(scope="module")

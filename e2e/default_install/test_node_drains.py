@@ -1,7 +1,7 @@
 """protectJobs. With a drain of one second, any eviction of a busy pod would show."""
 
 from e2e.harness.drains import drain_under_a_job, draining
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 MARKS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from e2e.harness.processes import run
-from e2e.harness.waiting import until
+from support.waiting import until
 
 
 @contextmanager

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from e2e.harness.processes import free_port, host_ip, listens, run, running
-from e2e.harness.waiting import until
+from e2e.harness.processes import host_ip, run
+from support.ports import free_port, listens
+from support.processes import running
+from support.waiting import until
 
 GROUPS = {
     "deployments": "/apis/apps/v1",
@@ -28,9 +30,9 @@ class Api:
     @contextmanager
     def connect(cls, folder):
         host_ip()  # refuses to go on with whatever cluster the caller's own kubeconfig names
-        port = free_port("127.0.0.1")
+        port = free_port()
         with running("kubectl", "proxy", f"--port={port}", log=folder / "proxy.log"):
-            until(lambda: listens("127.0.0.1", port))
+            until(lambda: listens(port))
             yield cls(f"127.0.0.1:{port}")
 
     def text(self, path):

@@ -7,8 +7,10 @@ from contextlib import ExitStack
 import pymysql
 from pymysql.cursors import DictCursor
 
-from e2e.harness.processes import free_port, host_ip, listens, run, running
-from e2e.harness.waiting import until
+from e2e.harness.processes import host_ip, run
+from support.ports import free_port, listens
+from support.processes import running
+from support.waiting import until
 
 
 class Server:
@@ -51,7 +53,7 @@ class Server:
             "--max-connections=500",
         ]
         self._process.enter_context(running(*command, log=self.folder / "mariadb.log"))
-        until(lambda: listens(self.host, self.port))
+        until(lambda: listens(self.port, self.host))
 
     def stop(self):
         self._process.close()

@@ -3,8 +3,8 @@
 import json
 
 from e2e.harness.processes import ROOT
-from e2e.harness.waiting import until
 from queuety import Queuety
+from support.waiting import until
 
 # The example's image, with e2e/jobs.py in place of its app.
 TEST_APP = {

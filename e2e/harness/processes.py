@@ -1,9 +1,7 @@
 """Programs that the harness runs beside the cluster."""
 
 import os
-import socket
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -26,22 +24,3 @@ def run(*command, stdin=None):
 
 class CommandFailed(Exception):
     pass
-
-
-@contextmanager
-def running(*command, log):
-    with log.open("a") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def free_port(host):
-    with socket.create_server((host, 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def listens(host, port):
-    with socket.socket() as probe:
-        return probe.connect_ex((host, port)) == 0

@@ -5,8 +5,10 @@ import urllib.parse
 import urllib.request
 from contextlib import contextmanager
 
-from e2e.harness.processes import ROOT, free_port, listens, running
-from e2e.harness.waiting import until
+from e2e.harness.processes import ROOT
+from support.ports import free_port, listens
+from support.processes import running
+from support.waiting import until
 
 
 class Prometheus:
@@ -17,7 +19,7 @@ class Prometheus:
     @classmethod
     @contextmanager
     def start(cls, folder):
-        port, targets, config = free_port("127.0.0.1"), folder / "targets.json", folder / "prometheus.json"
+        port, targets, config = free_port(), folder / "targets.json", folder / "prometheus.json"
         targets.write_text("[]")
         job = {"job_name": "pods", "honor_labels": True, "file_sd_configs": [{"files": [str(targets)]}]}
         rules = [str(ROOT / "charts/queuety/files/alerts.yaml")]
@@ -25,7 +27,7 @@ class Prometheus:
         config.write_text(json.dumps({"global": timing, "rule_files": rules, "scrape_configs": [job]}))
         options = [f"--config.file={config}", f"--storage.tsdb.path={folder}/data"]
         with running("prometheus", *options, f"--web.listen-address=127.0.0.1:{port}", log=folder / "log"):
-            until(lambda: listens("127.0.0.1", port))
+            until(lambda: listens(port))
             yield cls(port, targets)
 
     def discover(self, *namespaces):

@@ -3,7 +3,7 @@
 import psutil
 
 from e2e.harness.processes import run
-from e2e.harness.waiting import until
+from support.waiting import until
 
 
 class Release:

@@ -4,7 +4,7 @@ import pytest
 
 from e2e.harness.relay import ApiRelay
 from e2e.harness.release import Release
-from e2e.harness.waiting import throughout
+from support.waiting import throughout
 
 
 def route_through(relay, operator):

@@ -6,7 +6,7 @@ import pytest
 
 from e2e.harness.pools import TEST_APP, settings
 from e2e.harness.processes import CommandFailed
-from e2e.harness.waiting import until
+from support.waiting import until
 
 URL = "mysql://shop@mysql/shop"
 VALID = {"image": "shop-worker:1", "database": {"url": URL}}

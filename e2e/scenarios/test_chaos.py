@@ -15,7 +15,7 @@ from chaos.records import Fault, FaultKind
 from chaos.sql import Sql
 from chaos.stalls import StallWatch
 from e2e.harness.processes import ROOT
-from e2e.harness.waiting import until
+from support.waiting import until
 
 CHAOS_APP = {
     "app": "chaos.app:app",

@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from e2e.harness.dashboard import Visitor
-from e2e.harness.waiting import until
+from support.waiting import until
 
 SERVICE = "services/queuety-web:http"
 PASSWORD = secrets.token_hex(12)

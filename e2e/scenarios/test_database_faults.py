@@ -1,4 +1,4 @@
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 
 def test_an_unreadable_database_holds_the_size_and_says_why(pool, operator):

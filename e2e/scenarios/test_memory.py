@@ -1,5 +1,5 @@
 from e2e.harness.pools import settings
-from e2e.harness.waiting import until
+from support.waiting import until
 
 TIGHT = {
     "workersPerPod": 4,

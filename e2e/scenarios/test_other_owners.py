@@ -1,6 +1,6 @@
 """Deployments that the pool does not own, and owners that the pool does not know."""
 
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 
 def foreign_deployment(name):

@@ -2,7 +2,7 @@
 
 from e2e.harness.pools import settings
 from e2e.harness.release import Release
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 
 def test_a_release_that_cannot_start_leaves_the_old_pods_working(pool):

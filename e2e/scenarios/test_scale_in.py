@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
 

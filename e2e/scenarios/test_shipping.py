@@ -4,7 +4,7 @@ import pytest
 
 from e2e.harness.pools import TEST_APP
 from e2e.harness.processes import CommandFailed
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 NEXT = [{"name": "RELEASE", "value": "2"}]
 

@@ -1,6 +1,6 @@
 """Pools whose workers run many jobs at once."""
 
-from e2e.harness.waiting import throughout, until
+from support.waiting import throughout, until
 
 
 def test_waiting_jobs_fill_one_pod_before_a_second_starts(pool):

@@ -3,8 +3,8 @@
 import pytest
 
 from e2e.harness.release import Release
-from e2e.harness.waiting import throughout, until
 from e2e.scenarios.test_scale_in import two_busy_pods_one_retiring
+from support.waiting import throughout, until
 
 
 @pytest.mark.long

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from e2e.harness.pools import settings
 from e2e.harness.processes import ROOT, CommandFailed, run
-from e2e.harness.waiting import throughout, until
 from queuety.storage import migrations
+from support.waiting import throughout, until
 
 
 def test_a_pod_killed_before_its_drain_ends_has_its_job_retried(pool):

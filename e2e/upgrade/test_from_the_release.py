@@ -5,7 +5,7 @@ import os
 from e2e.harness.kube import Namespace
 from e2e.harness.processes import run
 from e2e.harness.release import Release
-from e2e.harness.waiting import until
+from support.waiting import until
 
 
 def test_upgrading_the_chart_interrupts_no_job_and_touches_no_pod(site):

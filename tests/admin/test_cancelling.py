@@ -7,7 +7,7 @@ import pytest
 
 from queuety import JobCancelled, current_job
 from queuety.storage import retention
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 JOBS = """
     import asyncio

@@ -9,7 +9,7 @@ from queuety.admin.search import JobFilter
 from queuety.operations import Operations
 from queuety.storage import error_groups, log_position, minute_sums
 from queuety.summaries import Place
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 @pytest.fixture

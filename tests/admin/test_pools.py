@@ -10,7 +10,7 @@ from queuety.limits.memory import SystemMemory
 from queuety.storage import pool_reports, problems, workers
 from queuety.storage.pool_reports import PoolReport
 from queuety.storage.workers import Identity, Load
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 MB = 2**20
 

@@ -8,7 +8,7 @@ from datetime import date
 import pytest
 
 from queuety import Bury, JobCancelled, JobFailed, NotFound, UsageError, current_job
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 @dataclass

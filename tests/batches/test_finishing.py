@@ -7,7 +7,7 @@ from queuety.batches import progress
 from queuety.maintenance.batch_finisher import BatchFinisher
 from queuety.operations import Operations
 from queuety.storage import batch_members, batches
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def test_a_burial_stops_nothing_and_success_comes_once_after_a_retry(app, dispatch, flush, called, broken):

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.waiting import eventually
 from tests.harness.shop import stock
-from tests.harness.waiting import eventually
 
 expect.set_options(timeout=30_000)
 

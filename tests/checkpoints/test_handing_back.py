@@ -1,7 +1,7 @@
 import pytest
 
 from queuety.storage import workers
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 JOBS = """
     import asyncio

@@ -3,8 +3,8 @@
 import pytest
 
 from queuety import NotFound, QueuetyError, UsageError
+from support.waiting import eventually
 from tests.harness.site import is_running
-from tests.harness.waiting import eventually
 
 
 def test_retry_gives_a_buried_job_all_of_its_attempts_and_a_delayed_one_its_turn(cli, app, sql):

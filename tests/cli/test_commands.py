@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
-from tests.harness.site import COMMAND, Site, free_port
-from tests.harness.waiting import eventually
+from support.ports import free_port
+from support.waiting import eventually
+from tests.harness.site import COMMAND, Site
 
 
 def test_from_empty_database_to_finished_job(tmp_path, empty_schema):

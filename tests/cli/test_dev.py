@@ -3,8 +3,8 @@ import signal
 
 import httpx
 
+from support.waiting import eventually
 from tests.harness.site import Site, is_running
-from tests.harness.waiting import eventually
 
 
 def test_dev_serves_its_directory_keeps_its_data_and_leaves_nothing_running(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from queuety import NotFound, current_job
 from queuety.middleware import RateLimited
 from queuety.storage import log_reading
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def ago(sql, minutes):

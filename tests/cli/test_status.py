@@ -9,7 +9,7 @@ from queuety.admin import overview
 from queuety.cli import queuety
 from queuety.storage import migrations, workers
 from queuety.storage.workers import Identity, Load
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 from tests.storage.test_backlog import fill
 
 SHORT_OF_CPU = Load(2, 2, concurrency=100, busy_slots=3, short_of_cpu=2, held_slots=197)

@@ -15,8 +15,8 @@ import pytest
 
 from queuety import __version__
 from queuety.cli import queuety
+from support.waiting import eventually
 from tests.harness.site import COMMAND
-from tests.harness.waiting import eventually
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*3[0-7]m")
 

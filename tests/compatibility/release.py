@@ -3,12 +3,8 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-import pytest
-
-ROOT = Path(__file__).parents[2]
-COMMIT = "ea3bb13"
+from support.release import ROOT
 
 
 class Checkout:
@@ -18,15 +14,6 @@ class Checkout:
         self.root = root
         self.package = str(root / "worker/queuety")
         self.wrapper = ("env", f"PYTHONPATH={root / 'worker'}{os.pathsep}{root / 'operator'}")
-
-    @classmethod
-    def of(cls, commit, directory):
-        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            cause = archive.stderr.decode().strip()
-            pytest.fail(f"git has no commit {commit} ({cause}); run `git fetch --unshallow`", pytrace=False)
-        subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
-        return cls(directory)
 
     def python(self, *args, site=None, **settings):
         done = subprocess.run(

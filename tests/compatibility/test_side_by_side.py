@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from queuety import Queuety
+from support.waiting import eventually
 from tests.compatibility.release import CURRENT
-from tests.harness.waiting import eventually
 
 SETTINGS = {"app": "shared_jobs:app", "resource_group_cost_budgets": '{"costly": 7}'}
 AT_ONCE = {"grouped": 2, "budgeted": 2, "locked": 1}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from support.waiting import eventually
 from tests.compatibility.breaks import breaks
 from tests.compatibility.release import CURRENT, Checkout
-from tests.harness.waiting import eventually
 
 # A file of the release, a change to it, and how the comparison names that change.
 BREAKING_CHANGES = [

@@ -11,10 +11,10 @@ import pytest
 
 from queuety.storage import migrations
 from queuety_operator.database.readings import Reader
+from support.waiting import eventually
 from tests.compatibility.release import CURRENT
 from tests.harness.schema import Schema
 from tests.harness.site import Site
-from tests.harness.waiting import eventually
 from tests.kubernetes_operator.builders import pool
 from tests.webhooks.conftest import new_receiver  # noqa: F401
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 KILLER = """
     @app.job(backoff=[0], failed=on_failed)

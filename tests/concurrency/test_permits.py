@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 from collections import Counter
 
+from support.waiting import eventually, throughout
 from tests.harness.site import is_running
-from tests.harness.waiting import eventually, throughout
 
 
 def test_max_jobs_counts_for_each_slot(site):

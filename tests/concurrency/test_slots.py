@@ -3,7 +3,7 @@ import json
 import pytest
 
 from queuety import Queuety, SettingsError, UsageError
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 
 def test_a_worker_fills_its_slots_and_claims_no_more_than_it_starts(site, sql, handler):

@@ -1,7 +1,7 @@
 import pytest
 
+from support.waiting import eventually, throughout
 from tests.harness.site import is_running
-from tests.harness.waiting import eventually, throughout
 
 
 def test_a_time_limit_stops_its_own_job_and_the_worker_stays(site, sql):

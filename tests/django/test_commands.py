@@ -5,7 +5,7 @@ import signal
 
 import httpx
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 AS_A_POOL = "-m", "queuety", "--app=queuety.contrib.django:app"
 

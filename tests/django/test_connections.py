@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def pool(project, concurrency, max_age):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import textwrap
@@ -16,7 +15,8 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from queuety import Queuety
-from tests.harness.waiting import eventually
+from support.ports import free_port
+from support.waiting import eventually
 
 STANDARD_JOBS = Path(__file__).with_name("standard_jobs.py")
 COMMAND = (sys.executable, "-m", "queuety")
@@ -169,12 +169,6 @@ class Started:
 
     def metric(self, name, **labels):
         return sum(s.value for s in self.samples() if s.name == name and labels.items() <= s.labels.items())
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def is_running(pid):

@@ -7,7 +7,7 @@ from queuety.storage import workers
 from queuety.storage.server_load import Connections
 from queuety_operator.planning import manifests
 from queuety_operator.planning.objects import Node
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 from tests.kubernetes_operator.builders import observation, pod, pool, reading, turn, worker
 
 SHOP = pool(protectJobs=True, minReplicas=1, maxReplicas=1)

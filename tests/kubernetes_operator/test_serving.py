@@ -2,7 +2,6 @@
 
 import base64
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,8 +14,9 @@ from queuety.admin.pools import Pools
 from queuety.models import Catalog, Handler
 from queuety.storage import workers
 from queuety_operator.controller import election
+from support.ports import free_port
+from support.waiting import eventually, throughout
 from tests.cli.test_status import run_on
-from tests.harness.waiting import eventually, throughout
 from tests.kubernetes_operator.api_server import TOKEN, ApiServer
 from tests.kubernetes_operator.builders import SCHEMA, with_defaults
 from tests.kubernetes_operator.test_grants import login
@@ -27,8 +27,7 @@ class Cluster:
         self.api = ApiServer(folder, groups=["security.openshift.io/v1"])
         self._log = folder / "log"
         (folder / "token").write_text(TOKEN)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         host, api_port = self.api.server_address
         with self._log.open("w") as log:
             self.operator = subprocess.Popen(

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from queuety.limits.cpu import ContainerCpu, Reading
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 COMPUTES = """
     import subprocess

@@ -1,6 +1,6 @@
 import json
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def drained(sql):

@@ -5,7 +5,7 @@ from queuety.limits.resources import ResourceAdmission
 from queuety.shared_state.workers import Status
 from queuety.worker.context import WorkerOptions
 from queuety.worker.slot_table import SlotTable
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 from tests.limits.test_memory import cgroup
 
 

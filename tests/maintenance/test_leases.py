@@ -3,8 +3,8 @@ import signal
 import pytest
 
 from queuety.storage import workers
+from support.waiting import eventually, throughout
 from tests.harness.site import is_running
-from tests.harness.waiting import eventually, throughout
 
 LEASE = 3
 

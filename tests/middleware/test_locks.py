@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from queuety.middleware import UniqueJob, WithoutOverlapping
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 LOCKED = """
     def locking(key, mode, release_after):

@@ -4,7 +4,7 @@ import pytest
 
 from queuety import Bury, Defer, UsageError
 from queuety.middleware import RateLimited, ThrottlesExceptions, Timeout, UniqueJob, WithoutOverlapping
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 class Around:

@@ -3,7 +3,7 @@ import pytest
 from queuety.middleware import RateLimited, UniqueJob
 from queuety.policy.scaling import demand
 from queuety.storage.backlog import BacklogReader
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 
 def test_two_pools_never_pass_the_rate_and_waiting_costs_no_attempt(site, sql, two_pools):

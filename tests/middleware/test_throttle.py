@@ -2,7 +2,7 @@ import pytest
 
 from queuety import Defer
 from queuety.middleware import ThrottlesExceptions, UniqueJob
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def test_after_enough_exceptions_no_pool_calls_the_job_until_the_decay(site, sql, two_pools):

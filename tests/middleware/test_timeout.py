@@ -1,4 +1,4 @@
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def test_nested_limits_each_fire_and_the_workers_own_outlasts_them(site, sql, two_pools):

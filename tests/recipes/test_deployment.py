@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from contextlib import closing
 
 from fastapi.testclient import TestClient
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def python(site, *args):

@@ -8,7 +8,7 @@ from queuety.policy.scaling import demand
 from queuety.schedules import Ticker
 from queuety.storage.backlog import BacklogReader
 from queuety.worker import catalog
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from queuety.schedules import Ticker
 from queuety.storage import unique_keys
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 @pytest.fixture

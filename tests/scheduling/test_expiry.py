@@ -5,7 +5,7 @@ import pytest
 from queuety import Defer, JobCancelled
 from queuety.maintenance.expiry import Expirer
 from queuety.storage import backlog, expiries
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 PAST = datetime.now(UTC) - timedelta(seconds=5)
 

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from queuety.middleware import RateLimited
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from queuety import QueuetyError
 from queuety.storage import order_keys
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 
 @pytest.fixture

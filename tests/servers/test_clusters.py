@@ -10,7 +10,7 @@ import pytest
 from queuety import DatabaseUnavailable
 from queuety.storage import migrations
 from queuety.storage.connection import OwnSession
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 from tests.worker.test_lasting_errors import refuse
 
 

@@ -8,7 +8,7 @@ from queuety import Queuety, SchemaError
 from queuety.storage import migrations
 from queuety.storage.connection import OwnSession
 from queuety.storage.database import Database
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def shape(schema, prefix):

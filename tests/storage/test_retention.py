@@ -1,6 +1,6 @@
 from queuety.models import Catalog, Handler, Limits
 from queuety.storage import retention, workers
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 OLD = "2020-01-01"
 

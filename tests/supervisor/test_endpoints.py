@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def test_metrics_count_outcomes_durations_and_workers(site):

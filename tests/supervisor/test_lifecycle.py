@@ -5,8 +5,8 @@ import signal
 import psutil
 import pytest
 
+from support.waiting import eventually, throughout
 from tests.harness.site import is_running
-from tests.harness.waiting import eventually, throughout
 
 SPAWNER = """
     import subprocess

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 DICT_CONFIG = "logging.config.dictConfig({'version': 1})"
 

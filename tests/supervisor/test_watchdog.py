@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from support.waiting import eventually
 from tests.harness.site import is_running
-from tests.harness.waiting import eventually
 
 
 def test_a_time_limit_holds_however_the_job_behaves(site, sql):

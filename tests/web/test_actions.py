@@ -126,7 +126,7 @@ def test_a_run_is_signalled_retried_and_cancelled(app, admin, shop):
     assert "{by: support</textarea>" in refused.text
     assert "Sent approved" in admin.act(f"{run}/signal", name="approved", data='{"by": "support"}\r\n')
     assert app.workflows.get(shop.waiting_run).state["by"] == "support"
-    assert "goes on" in admin.act(f"/workflows/{shop.failed_run}/retry")
+    assert "Resumed run" in admin.act(f"/workflows/{shop.failed_run}/retry")
     assert "Cancelled run" in admin.act(f"/workflows/{shop.failed_run}/cancel")
     assert "is cancelled, so it cannot be retried" in words(admin.send(f"/workflows/{shop.failed_run}/retry"))
 

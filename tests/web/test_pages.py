@@ -9,8 +9,8 @@ from queuety.admin import runs, search
 from queuety.admin.history import Series, Sums
 from queuety.admin.masking import MASK
 from queuety.web import charts
+from support.waiting import eventually
 from tests.harness.shop import SCRIPT, SECRET
-from tests.harness.waiting import eventually
 
 
 def test_every_link_leads_to_a_page_where_text_stays_text_and_secrets_are_masked(admin, shop):

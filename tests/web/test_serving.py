@@ -10,7 +10,7 @@ from flask import Flask
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from queuety.web import create_app
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def in_flask(dashboard):

@@ -6,7 +6,7 @@ import pytest
 
 from queuety.webhooks import EVENTS
 from queuety.webhooks.receiver import shown
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def test_each_event_has_its_body_and_a_delivery_raises_none(app, sql, new_receiver):

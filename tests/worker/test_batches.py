@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pymysql
 import pytest
 
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from queuety.worker import lane_scanner
 from queuety.worker.claimer import Vacancy
 from queuety.worker.context import WorkerOptions
 from queuety.worker.fetcher import Fetcher
-from tests.harness.waiting import eventually, throughout
+from support.waiting import eventually, throughout
 
 
 class Fetching:

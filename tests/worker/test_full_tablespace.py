@@ -6,8 +6,8 @@ import pymysql
 import pytest
 
 from queuety.storage.workers import Load
+from support.waiting import eventually
 from tests.cli.test_status import report, run_on
-from tests.harness.waiting import eventually
 from tests.worker.test_lasting_errors import serving
 
 

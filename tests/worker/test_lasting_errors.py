@@ -8,8 +8,8 @@ import pytest
 
 from queuety.maintenance.waiters import LockReleaser
 from queuety.storage import problems
+from support.waiting import eventually
 from tests.cli.test_status import run_on
-from tests.harness.waiting import eventually
 
 
 @contextmanager

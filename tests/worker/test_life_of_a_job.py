@@ -7,7 +7,7 @@ import pytest
 
 from queuety import Bury, Defer, UsageError, current_job
 from queuety.storage import queues
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 
 def raises(app, error, **options):

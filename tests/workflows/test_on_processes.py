@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from tests.harness.waiting import eventually
+from support.waiting import eventually
 
 FLOW = """
     options = {"max_attempts": 100, "backoff": [0]}

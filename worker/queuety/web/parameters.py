@@ -81,5 +81,5 @@ def _moment(given: Given, name: str) -> filters.Since:
     if (value := text(given, name)) is None:
         return None
     if (moment := time_parsing.moment(name, value)) is None:
-        raise UsageError(f"{reprlib.repr(value)} is no time; {time_parsing.MOMENT_EXAMPLES}")
+        raise UsageError(f"{reprlib.repr(value)} is not a time; {time_parsing.MOMENT_EXAMPLES}")
     return moment

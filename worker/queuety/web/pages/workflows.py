@@ -76,7 +76,7 @@ def retry(run_id: int) -> Response:
     workflows.retry(run_id)
     if (run := workflows.get(run_id)).status is Status.FAILED:
         return unchanged(f"Run {run_id} failed again: {run.error}", page)
-    return changed(f"Run {run_id} goes on.", page)
+    return changed(f"Resumed run {run_id}.", page)
 
 
 @routes.post("/<int:run_id>/cancel")
