@@ -11,6 +11,7 @@ import pytest
         ),
         ("QUEUETY['MIDDLEWARE'] = ['shop.jobs.Nothing']", "MIDDLEWARE cannot be loaded"),
         ("DATABASES['default']['OPTIONS'] = {'ssl': {'ca': 'no.pem'}}", "cannot load the CA file no.pem"),
+        ("DATABASES['default']['AUTOCOMMIT'] = False", "turns AUTOCOMMIT off"),
         ("import sys; sys.modules['django_tasks'] = None; INSTALLED_APPS.pop()", "install django-tasks"),
     ],
 )

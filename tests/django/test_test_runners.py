@@ -20,6 +20,16 @@ def test_the_suite_passes_in_parallel_and_leaves_the_real_queue_alone(project, s
     assert (sql.count(), sql.state(real)) == (1, ("pending", 0))
 
 
+def test_a_test_with_no_test_database_cannot_run_the_real_queue(project, sql):
+    real = project.dispatch("place", {"name": "real"})
+    project.write(
+        "careless.py", "from django.test import SimpleTestCase\nfrom queuety.contrib.django import app"
+    )
+    project.write("careless.py", "class Test(SimpleTestCase):\n    def test(self): app.worker().flush()")
+    assert "would use the real queue" in project.manage("test", "careless", expect=1)
+    assert sql.state(real) == ("pending", 0)
+
+
 def test_pytest_django_in_parallel(project, sql):
     options = "-q", "-n2", "--ds=settings", "-o", "queuety_app=queuety.contrib.django:app"
     assert "6 passed" in project.python_run("-m", "pytest", *options, "suite/under_pytest.py")

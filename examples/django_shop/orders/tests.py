@@ -14,7 +14,7 @@ class WithNoWorker(TestCase):
         with testing.capture(app) as captured:
             order = place_order("ada@example.com")
         captured.assert_dispatched(confirm, order_id=order.pk)
-        captured.assert_dispatched(invoice.module_path, args=[order.pk])
+        captured.assert_dispatched(invoice, args=[order.pk])
 
     def test_the_job_confirms_the_order(self):
         order = Order.objects.create(email="ada@example.com")

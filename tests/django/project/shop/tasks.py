@@ -53,6 +53,11 @@ def hold(until):
     wait_for(until)
 
 
+@tasks.task(backend="patient")
+def stubborn():
+    raise Declined
+
+
 @tasks.task(backend="other")
 def elsewhere():
     return "here"

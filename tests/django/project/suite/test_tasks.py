@@ -9,7 +9,7 @@ from django.test import TestCase, TransactionTestCase, override_settings
 from django.utils import timezone
 from shop.api import InvalidTask, exceptions, signals, tasks
 from shop.models import Order
-from shop.tasks import Declined, async_fail_until, echo, fail_until, misbehave, place
+from shop.tasks import Declined, async_fail_until, echo, fail_until, misbehave, place, stubborn
 
 from queuety import JobCancelled
 from queuety.contrib.django import Backend, app
@@ -76,6 +76,28 @@ class Running(TransactionTestCase):
             signal.connect(hear, weak=False)
             self.addCleanup(signal.disconnect, hear)
         return heard
+
+    def test_a_task_that_is_dispatched_as_a_schedule_does_has_the_attempts_of_its_backend(self):
+        job_id = app.dispatch(stubborn)
+        once = stubborn.using(backend="default").enqueue()
+        work()
+        assert (app.jobs.get(job_id).attempts, finished(once).attempts) == (3, 1)
+
+    def test_arguments_outside_kwargs_are_refused(self):
+        result = finished(echo.get_result(str(app.dispatch(echo, {"days": 7}))))
+        assert result.status == "FAILED"
+        assert "unknown field days" in result.errors[0].traceback
+
+    def test_a_stored_task_outlasts_its_queues_place_in_the_settings(self):
+        result = echo.using(queue_name="mail").enqueue(1)
+        with override_settings(TASKS={"default": {"BACKEND": "queuety.contrib.django.Backend"}}):
+            assert (finished(result).status, result.task.queue_name) == ("SUCCESSFUL", "mail")
+
+    def test_a_transaction_that_a_job_leaves_open_is_logged(self):
+        app.job(lambda: connection.set_autocommit(False), name="leaves_open").dispatch()
+        with self.assertLogs("queuety", "WARNING") as logged:
+            work()
+        assert "left a transaction open on 'default'" in logged.output[0]
 
     def test_a_success(self):
         heard = self.listen()

@@ -30,6 +30,12 @@ def _check_database() -> Iterator[checks.CheckMessage]:
         _ = app._database.address.tls
     except (SettingsError, ImproperlyConfigured) as error:
         yield checks.Error(" ".join(str(error).split()), id="queuety.E002")
+    if not settings.DATABASES.get(app._alias, {}).get("AUTOCOMMIT", True):
+        yield checks.Error(
+            f"DATABASES[{app._alias!r}] turns AUTOCOMMIT off, so nothing that a job writes or dispatches"
+            " would be committed; turn it on, and use atomic()",
+            id="queuety.E007",
+        )
 
 
 def _check_pool() -> Iterator[checks.CheckMessage]:

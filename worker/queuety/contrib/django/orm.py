@@ -5,6 +5,7 @@ through `sync_to_async`, and it is lent a thread for them, so that no other job'
 """
 
 import asyncio
+import logging
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +19,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from queuety.contrib.django.idle_connections import IdleConnections
 from queuety.errors import JobCancelled, JobTimeout
 from queuety.jobs.environment import Environment
+
+log = logging.getLogger("queuety")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -139,6 +142,8 @@ def _tidy(*, but: Connections = (), interrupted: bool = False) -> Connections:
     for connection in _opened():
         if connection in but:
             continue
+        if not interrupted and (connection.in_atomic_block or not connection.autocommit):
+            log.warning("the job left a transaction open on %r, which is rolled back", connection.alias)
         if interrupted or connection.in_atomic_block:
             _discard(connection)
             continue

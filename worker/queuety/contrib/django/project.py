@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from queuety.app import Queuety
@@ -22,7 +23,7 @@ from django.db import connections
 from django.utils.connection import ConnectionProxy
 from django.utils.module_loading import import_string
 
-from queuety.contrib.django import addresses
+from queuety.contrib.django import addresses, under_test
 from queuety.contrib.django.configuration import Configuration, tasks_backends, uses_our_backend
 from queuety.contrib.django.orm import OrmEnvironment
 
@@ -45,6 +46,7 @@ class DjangoApp(Queuety):
             self._configuration, self._mistake = Configuration(), str(error)
         super().__init__(connection=self._callers_connection, **self._configuration.overrides)  # type: ignore[arg-type]
         self._alias = self._configuration.alias
+        self._under_test = under_test.Alias(self._alias)
         self._databases: dict[tuple[object, ...], Database] = {}
         self._has_middleware = False
         self._is_checked = False
@@ -73,11 +75,20 @@ class DjangoApp(Queuety):
         """Looked up each time, because Django's test runner points the alias at another database."""
         if self._mistake:
             raise SettingsError(self._mistake)
-        login = tuple(map(connections.settings[self._alias].get, _LOGIN))
+        kind = under_test.OffLimits if self._under_test.lacks_test_database else Database
+        login = (kind, *map(connections.settings[self._alias].get, _LOGIN))
         if login not in self._databases:
-            database = Database(addresses.of_alias(self._alias), self._settings.table_prefix)
+            database = kind(addresses.of_alias(self._alias), self._settings.table_prefix)
             self._databases.setdefault(login, database)
         return self._databases[login]
+
+    def _identify(
+        self, job: object, payload: Mapping[str, object] | None
+    ) -> tuple[str, Mapping[str, object]]:
+        """A task of Django's stands for the job that runs it."""
+        return super()._identify(
+            getattr(job, "module_path", job) if hasattr(job, "enqueue") else job, payload
+        )
 
     def _on_load(self) -> None:
         """Does what manage.py does before a command, so that a worker imports the same code either way."""

@@ -14,7 +14,6 @@ from queuety.storage import migrations, scratch
 class Tables:
     def __init__(self, app: DjangoApp) -> None:
         self._app = app
-        self._real_name = connections.settings[app._alias]["NAME"]  # no test runner has changed it yet
 
     def migrate(self, using: str, verbosity: int = 1, stdout: TextIO | None = None, **_: Any) -> None:
         if not self._is_ours(using):
@@ -31,15 +30,9 @@ class Tables:
 
         Data migrations send it too, so nothing is deleted unless a test runner has made the database.
         """
-        is_test_database = _tests_run() and connections.settings[using]["NAME"] != self._real_name
-        if "plan" not in details and is_test_database and self._is_ours(using):
+        if "plan" not in details and self._is_ours(using) and self._app._under_test.is_test_database:
             self._app._database.transact(scratch.empty_tables)
 
     def _is_ours(self, alias: str) -> bool:
         """Another engine is for the system check to report. A project that tests on SQLite silences that."""
         return alias == self._app._alias and connections[alias].vendor == "mysql"
-
-
-def _tests_run() -> bool:
-    """Whether `setup_test_environment` has been called, as every test runner does."""
-    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")

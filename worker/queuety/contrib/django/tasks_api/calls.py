@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -38,6 +39,9 @@ class Call(msgspec.Struct, frozen=True):
     @classmethod
     def from_payload(cls, payload: Payload) -> Self:
         try:
+            # Only `enqueue` of a newer release may add fields. From anyone else they are misplaced arguments.
+            if "enqueued_at" not in payload and (unknown := payload.keys() - cls.__struct_fields__):
+                raise msgspec.ValidationError(f"it has the unknown field {min(unknown)}")
             return msgspec.convert(payload, cls)
         except msgspec.ValidationError as error:
             raise PayloadError(
@@ -45,8 +49,8 @@ class Call(msgspec.Struct, frozen=True):
             ) from None
 
     def payload(self) -> Payload:
-        fields: Payload = msgspec.to_builtins(self)
-        return {name: value for name, value in fields.items() if value is not None}
+        values: Payload = msgspec.to_builtins(self)
+        return {name: value for name, value in values.items() if value is not None}
 
     def applied_to(self, task: Task) -> Task:
         options = {
@@ -58,7 +62,13 @@ class Call(msgspec.Struct, frozen=True):
         changes: dict[str, Any] = {
             name: value for name, value in options.items() if value not in (None, getattr(task, name))
         }
-        return task.using(**changes) if changes else task
+        if not changes:
+            return task
+        # `using` would validate it again, and refuse a stored task whose queue has since left QUEUES.
+        changed = object.__new__(type(task))
+        for field in fields(task):
+            object.__setattr__(changed, field.name, changes.get(field.name, getattr(task, field.name)))
+        return changed
 
 
 def level(priority: float) -> Priority:

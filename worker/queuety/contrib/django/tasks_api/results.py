@@ -9,7 +9,7 @@ import msgspec
 from queuety.contrib.django.project import app
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskError, TaskResult
 from queuety.contrib.django.tasks_api.calls import Call, for_django
-from queuety.errors import JobCancelled, JobFailed
+from queuety.errors import JobCancelled, JobFailed, PayloadError
 from queuety.models import JobStatus
 from queuety.storage import attempts
 from queuety.storage.attempts import JobState, LoggedAttempt
@@ -98,7 +98,10 @@ def read_in_callers_transaction(job_id: int) -> Stored | None:
 
 def of_stored(task: Task, job_id: int, stored: Stored) -> TaskResult:
     state, log = stored
-    call = Call.from_payload(msgspec.json.decode(state.payload))
+    try:
+        call = Call.from_payload(msgspec.json.decode(state.payload))
+    except PayloadError:  # a worker buries it with that cause
+        call = Call()
     status = _STATUSES.get(state.status, Status.FAILED)
     history = History.of(call, state.created_at, log)
     if state.worker and state.claimed_at and status is not Status.READY:

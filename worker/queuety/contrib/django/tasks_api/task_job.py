@@ -3,17 +3,19 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.dispatch import Signal
 
+from queuety import checks
 from queuety.contrib.django.project import app
 from queuety.contrib.django.tasks_api import results
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskContext, TaskResult, signals
 from queuety.contrib.django.tasks_api.calls import Call, as_json, for_django, level
-from queuety.errors import Bury, PayloadError, Unstorable
+from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.jobs import context
 from queuety.jobs import payload as payloads
 from queuety.jobs.context import Attempt
@@ -29,7 +31,7 @@ class TaskJob:
             name=task.module_path,
             queue=task.queue_name,
             priority=level(task.priority),
-            max_attempts=1,  # for a schedule; `enqueue` gives that of its backend
+            max_attempts=_max_attempts(task),  # for a schedule; `enqueue` gives that of the backend it uses
             store_result=True,
             failed=self._failed,
         )
@@ -85,6 +87,12 @@ class TaskJob:
     def _call(self, result: TaskResult) -> Any:
         first = [TaskContext(task_result=result)] if self.task.takes_context else []
         return self.task.func(*first, *result.args, **result.kwargs)
+
+
+def _max_attempts(task: Task) -> int:
+    with suppress(UsageError):  # the system check reports it
+        return checks.max_attempts(task.get_backend().options.get("MAX_ATTEMPTS", 1))
+    return 1
 
 
 def _succeed(result: TaskResult, returned: object) -> None:
