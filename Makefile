@@ -16,7 +16,8 @@ PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 JOB_TESTS := $(addprefix tests/jobs/test_,dispatch.py async_dispatch.py callers_connection.py unique.py)
 SQL_TESTS := tests/storage tests/admin $(JOB_TESTS) tests/middleware tests/workflows/test_runs.py tests/schedules \
 	tests/scheduling tests/batches tests/checkpoints/test_saving.py tests/wordpress \
-	tests/web/test_pages.py tests/cli/test_queries.py tests/cli/test_actions.py tests/testing tests/worker/test_life_of_a_job.py \
+	tests/web/test_pages.py tests/cli/test_queries.py tests/cli/test_actions.py tests/testing \
+	tests/worker/test_life_of_a_job.py \
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
 # Between them, these use every dependency.
 LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_session.py tests/test_settings.py \
@@ -36,7 +37,7 @@ demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
 test: .venv/.develops server
-	$(PYTEST) --ignore=tests/packages --ignore=tests/servers --ignore=tests/browser -m 'not stress'
+	$(PYTEST) $(addprefix --ignore=tests/,packages servers browser django) -m 'not stress'
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(SQL_TESTS)
@@ -60,6 +61,7 @@ test-lowest: .venv/lowest/.installed server
 	.venv/lowest/bin/python -m pytest -q -n 3 --dist loadfile $(LOWEST_TESTS)
 
 test-django: .venv/.develops .venv/django-6.0/.installed server
+	$(BIN)/pytest -q -n 2 --dist worksteal tests/django
 	$(BIN)/pytest -q -n 2 --django-python=.venv/django-6.0/bin/python $(DJANGO_TESTS)
 
 lint: .venv/.develops $(ACTIONLINT)

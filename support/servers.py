@@ -1,5 +1,6 @@
 """Private database servers. `program` is a mysqld or mariadbd, and None stands for the installed one."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,12 +10,14 @@ from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
 
 QUICK = (*DISPOSABLE, "--max-connections=500")
 
+_MEMORY, _ROOM_BYTES = Path("/dev/shm"), 8 << 30
+
 
 @contextmanager
 def disposable(*options: str, program: Path | None = None) -> Iterator[EmbeddedServer]:
     """For tests. It is quick, and its data goes with it."""
     with (
-        tempfile.TemporaryDirectory(prefix="queuety-") as directory,
+        tempfile.TemporaryDirectory(prefix="queuety-", dir=_in_memory()) as directory,
         EmbeddedServer(Path(directory), (*QUICK, *options), program) as server,
     ):
         yield server
@@ -23,3 +26,8 @@ def disposable(*options: str, program: Path | None = None) -> Iterator[EmbeddedS
 def durable(directory: Path, *options: str, program: Path | None = None) -> EmbeddedServer:
     """It flushes at every commit, as a server in production does."""
     return EmbeddedServer(directory, ("--innodb-flush-log-at-trx-commit=1", *options), program)
+
+
+def _in_memory() -> Path | None:
+    """There a test's tables are made in half the time. But a container often has only 64 MB of it."""
+    return _MEMORY if _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > _ROOM_BYTES else None

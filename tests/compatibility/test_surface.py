@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support.release import unpack
 from support.waiting import eventually
 from tests.compatibility.breaks import breaks
 from tests.compatibility.release import CURRENT, Checkout
@@ -72,5 +73,5 @@ def test_workers_export_every_series_that_the_release_did(release, site):
 
 
 def test_a_missing_commit_is_a_failure(tmp_path):
-    with pytest.raises(pytest.fail.Exception, match="git has no commit"):
-        Checkout.of("0" * 40, tmp_path)
+    with pytest.raises(LookupError, match="git has no commit"):
+        unpack(tmp_path, "0" * 40)
