@@ -1,10 +1,12 @@
-"""Every test gets a database of its own on a real server that the run starts itself."""
+"""Every test gets an empty database to itself, on a real server that the run starts itself."""
 
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import pymysql
 import pytest
 
 from queuety import Queuety
@@ -55,16 +57,33 @@ def migrated():
     return {}
 
 
+@pytest.fixture(scope="session")
+def spare():
+    """For each server, the name of a migrated database that a test has left fit for the next."""
+    return {}
+
+
 @pytest.fixture
-def sql(empty_schema, migrated):
-    """A migrated database."""
-    if statements := migrated.get(empty_schema.server):
-        for statement in statements:
-            empty_schema.rows(statement)
-    else:
-        migrations.migrate(empty_schema.database, take_over=False)
-        migrated[empty_schema.server] = empty_schema.dump()
-    return empty_schema
+def sql(request, server, migrated, spare):
+    """A migrated database. MySQL takes half a second to make one, so with --server they are used again."""
+    is_shared = "empty_schema" in request.fixturenames
+    name = None if is_shared else spare.pop(server, None)
+    schema = request.getfixturevalue("empty_schema") if is_shared else Schema(server, name)
+    if server not in migrated:
+        migrations.migrate(schema.database, take_over=False)
+        migrated[server] = schema.dump()
+    elif not name:
+        for statement in migrated[server]:
+            schema.rows(statement)
+    may_be_reused = request.config.getoption("server") and not is_shared
+    before = may_be_reused and schema.fingerprint()
+    yield schema
+    schema.disconnect()
+    with suppress(pymysql.MySQLError):  # the test has broken its server or its tables
+        if may_be_reused and schema.fingerprint() == before and not schema.is_in_use():
+            schema.truncate()
+            spare[server] = schema.name
+    schema.disconnect()
 
 
 @pytest.fixture

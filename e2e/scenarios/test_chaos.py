@@ -17,13 +17,17 @@ from chaos.stalls import StallWatch
 from e2e.harness.processes import ROOT
 from support.waiting import until
 
+PACKAGES = ("chaos", "support")
 CHAOS_APP = {
     "app": "chaos.app:app",
     "template": {
         "spec": {
-            "volumes": [{"name": "chaos", "configMap": {"name": "chaos"}}],
+            "volumes": [{"name": name, "configMap": {"name": name}} for name in PACKAGES],
             "containers": [
-                {"name": "worker", "volumeMounts": [{"name": "chaos", "mountPath": "/app/chaos"}]}
+                {
+                    "name": "worker",
+                    "volumeMounts": [{"name": name, "mountPath": f"/app/{name}"} for name in PACKAGES],
+                }
             ],
         }
     },
@@ -74,7 +78,8 @@ def test_deleting_pods_and_the_operator_under_load_breaks_no_guarantee(pool, ope
         pod = start(plan.Order("slow", arguments={"seconds": 3}, urgent=True))
         delete(FaultKind.TERMINATE_POOL, pod, "--ignore-not-found")  # it may have been scaled in since
 
-    pool.namespace.kubectl("create", "configmap", "chaos", f"--from-file={ROOT}/chaos")
+    for name in PACKAGES:
+        pool.namespace.kubectl("create", "configmap", name, f"--from-file={ROOT}/{name}")
     pool.create(minReplicas=2, maxReplicas=3, workersPerPod=3, **CHAOS_APP).settle(2)
     with StallWatch() as watch:
         with load(producer, ledger):

@@ -13,15 +13,16 @@ _numbers = itertools.count()
 
 
 class Schema:
-    def __init__(self, server):
+    def __init__(self, server, name=None):
+        """A new one, unless it is named."""
         self.server = server
-        self.name = f"test_{next(_numbers)}"
+        self.name = name or f"test_{next(_numbers)}"
         self.url = f"{server.url.rpartition('/')[0]}/{self.name}"
         self.address = Address.parse(self.url)
         self.database = Database(self.address, "queuety_")
         self._lock = threading.Lock()
         with self.connect(database=None) as admin:
-            admin.query(f"CREATE DATABASE {self.name}")
+            admin.query(f"CREATE DATABASE IF NOT EXISTS {self.name}")
         self._connection = None
 
     def connect(self, **options):
@@ -91,6 +92,24 @@ class Schema:
         ]
         versions = ",".join(f"({n}, NOW())" for n in self.column("SELECT version FROM queuety_migrations"))
         return [*tables, f"INSERT INTO queuety_migrations VALUES {versions}"]
+
+    def fingerprint(self):
+        """It changes with any definition or grant on the server, and with the versions applied."""
+        counters = self.rows(
+            "SHOW GLOBAL STATUS WHERE Variable_name REGEXP '^Com_(alter|create|drop|rename|grant|revoke)'"
+        )
+        return counters, self.rows("SELECT * FROM queuety_migrations")
+
+    def is_in_use(self):
+        others = "SELECT 1 FROM information_schema.processlist WHERE db = %s AND id <> CONNECTION_ID()"
+        return bool(self.rows(others, self.name))
+
+    def truncate(self):
+        """Leave the tables as a migration does: empty, and with ids that start at 1."""
+        for table in set(self.column("SHOW TABLES")) - {"queuety_migrations"}:
+            definition = self.rows(f"SHOW CREATE TABLE {table}")[0]["Create Table"]
+            if "AUTO_INCREMENT=" in definition or self.rows(f"SELECT 1 FROM {table} LIMIT 1"):
+                self.rows(f"TRUNCATE {table}")
 
     def disconnect(self):
         if self._connection:
