@@ -5,7 +5,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,9 +19,10 @@ from chaos.pools import Pool, Pools, send
 from chaos.producer import Producer
 from chaos.records import Fault, FaultKind
 from chaos.server import Server
-from support.waiting import until
+from support.waiting import Stuck, until
 
 _CONTENDER = "contender"
+_CONTEST_SECONDS = 2
 _VOLLEYS, _VOLLEY_SECONDS = 10, 0.05
 _PAGE_SECONDS = 0.05
 
@@ -161,9 +162,16 @@ class Saboteur:
 
     def _delay_claims(self, act: Act) -> None:
         """Two workers go for a group's one place at the same time, which only the group's lock survives."""
-        with self._noting(act), self._server.braking():
+
+        def contend() -> bool:
+            """One claim may lock both rows, and leave no job for a second worker. So it is tried again."""
             self._producer.place(Order(_CONTENDER, count=2, urgent=True))
-            until(lambda: self._server.claims_held_up(_CONTENDER) >= 2, "two workers contend for the group")
+            with suppress(Stuck):
+                return until(lambda: self._server.claims_held_up(_CONTENDER) >= 2, timeout=_CONTEST_SECONDS)
+            return False
+
+        with self._noting(act), self._server.braking():
+            until(contend, "two workers contend for the group")
 
     def _kill_connections(self, act: Act) -> None:
         with self._noting(act):

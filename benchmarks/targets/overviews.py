@@ -16,8 +16,11 @@ _REFRESH_SECONDS = 5  # as the page has it
 
 
 def measure(lab: Lab) -> Findings:
-    """One long drain, in which the pages are open and closed by turns, so that a drift favours neither."""
-    jobs = lab.scaled(300_000 * lab.options.rounds, quick=200_000)
+    """One long drain, in which the pages are open and closed by turns, so that a drift favours neither.
+
+    Turns of the same kind differ by 15%, so it takes many to show a difference of 5%.
+    """
+    jobs = lab.scaled(600_000 * lab.options.rounds, quick=200_000)
     with lab.site() as site, dashboard.serve(site) as served, ThreadPoolExecutor(_OPEN) as tabs:
         site.add(READY, jobs)
         _refresh(served)
@@ -37,7 +40,7 @@ def measure(lab: Lab) -> Findings:
                 return (after - before) / (time.monotonic() - started)
 
             pool.await_jobs(10_000)
-            speeds = alternate((0, _OPEN), speed, lab.scaled(3 * lab.options.rounds, quick=1))
+            speeds = alternate((0, _OPEN), speed, lab.scaled(6 * lab.options.rounds, quick=1))
     share = speeds[_OPEN].median / speeds[0].median
     return Findings(
         "No-op drain on 2 workers beside the dashboard",

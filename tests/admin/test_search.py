@@ -8,6 +8,7 @@ from queuety import UsageError
 from queuety.admin import search
 from queuety.admin.search import JobFilter
 from queuety.operations import Operations
+from queuety.storage import job_search
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 STATUSES = ("pending", "processing", "completed", "buried", "cancelled")
@@ -108,6 +109,14 @@ def test_old_jobs_are_found_behind_a_backlog_without_reading_it(app, sql, finder
     assert reads() - before < 500
     assert {found.job.handler for found in page.found} == {"rare"}
     assert page.before is None
+
+
+def test_of_two_filters_with_many_jobs_each_the_sparser_is_followed(sql, finder, monkeypatch):
+    monkeypatch.setattr(search, "MOST_LOOKED_AT", 100)
+    monkeypatch.setattr(job_search, "_PROBED", 10)
+    fill(sql, 500, status="IF(n < 20, 'buried', 'pending')")
+    sql.rows("INSERT INTO queuety_job_tags SELECT 'all', id FROM queuety_jobs")
+    assert len(finder.page(JobFilter(tag="all", status="buried"), 50).found) == 20
 
 
 def test_a_search_that_no_index_serves_says_how_far_it_looked_and_goes_on_from_there(

@@ -4,7 +4,6 @@ No index serves every mix. So a scanner follows the one that suits best, tests t
 how far it has come.
 """
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -22,7 +21,7 @@ COUNTED = 10_000
 MOST_SEARCHED_BYTES = 16 * 1024
 
 _MOST_RANGES = 200
-_LEAST_SHARE, _LEAST_PROBED = 64, 2000
+_LEAST_SHARE, _PROBED = 64, 1000
 _PRIORITIES = (*(f"priority = {n}" for n in range(4)), "(priority < 0 OR priority > 3)")
 # Dispatches that overlap may get their ids and their times in different orders.
 _OVERLAP = timedelta(seconds=2)
@@ -128,11 +127,16 @@ class JobScanner:
         if selection.handler and (lanes := _of_rare_handler(db, selection)) is not None:
             return lanes
         choices = list(_choices(db, self._criteria)) or [[_Range(db.tables.jobs, "PRIMARY")]]
-        return min(choices, key=self._size) if len(choices) > 1 else choices[0]
+        return min(choices, key=self._density) if len(choices) > 1 else choices[0]
 
-    def _size(self, ranges: Sequence[_Range]) -> float:
-        most = max(COUNTED // max(len(ranges), 1), _LEAST_PROBED)
-        return sum(math.inf if count == most else count for count, _ in self._extents(ranges, most))
+    def _density(self, ranges: Sequence[_Range]) -> float:
+        """The share of all ids that they hold, judged by their newest entries."""
+        extents = self._extents(ranges, _PROBED)
+        return sum(
+            count / (self._before - (lowest if count == _PROBED else self._floor))
+            for count, lowest in extents
+            if count
+        )
 
 
 def _choices(db: Session, criteria: Criteria) -> Iterator[list[_Range]]:
