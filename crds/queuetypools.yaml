@@ -208,17 +208,17 @@ spec:
                 concurrency:
                   description: >-
                     The most jobs that each worker runs at once. A worker takes fewer while it is short
-                    of CPU or memory, and the pool then adds pods. Unset, the app's own setting holds,
-                    which is 1 by default. With targetRef it says what that Deployment's workers do.
+                    of CPU or memory, and the pool then adds pods. Defaults to the app's own setting,
+                    or 1. With targetRef, set it to the value that the Deployment's workers use.
                   type: integer
                   minimum: 1
                   maximum: 1000
                 # No default, for the same reason.
                 staleTimeoutSeconds:
                   description: >-
-                    How long a job that another program claimed may show no life before it counts as
-                    abandoned. Unset, it is QUEUETY_STALE_TIMEOUT in env, or 600. With targetRef it says
-                    what that Deployment's workers do.
+                    How long a job that another program claimed may go without a heartbeat before it counts
+                    as abandoned. Defaults to QUEUETY_STALE_TIMEOUT in env, or 600. With targetRef, set it
+                    to the value that the Deployment's workers use.
                   type: integer
                   minimum: 1
                   maximum: 31536000
@@ -270,7 +270,7 @@ spec:
                   type: object
                   properties:
                     requests:
-                      description: What a pod is scheduled by, such as cpu and memory.
+                      description: The cpu, memory and other resources to reserve for each pod.
                       type: object
                       additionalProperties: &quantity
                         x-kubernetes-preserve-unknown-fields: true
@@ -308,7 +308,7 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                 template:
                   description: >-
-                    Laid over the generated pod template. Maps merge, lists of named items merge by
+                    Changes to the generated pod template. Maps merge, lists of named items merge by
                     name, the value <remove> removes a field, and anything else replaces. The container
                     is named worker.
                   type: object

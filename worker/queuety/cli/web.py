@@ -27,12 +27,17 @@ _NO_EXTRA = "the dashboard needs Flask and Waitress; install Queuety with its ex
 
 @click.command()
 @app_option
-@click.option("--host", default=_LOOPBACK, show_default=True, help="Any but loopback needs a password.")
-@click.option("--port", type=PORTS, default=PORT, show_default=True, help="0 stands for any free port.")
+@click.option(
+    "--host",
+    default=_LOOPBACK,
+    show_default=True,
+    help="The address to listen on. One that other machines can reach needs a password.",
+)
+@click.option("--port", type=PORTS, default=PORT, show_default=True, help="The port. 0 picks a free one.")
 def web(host: str, port: int) -> None:
     """Serve the dashboard. It needs no app.
 
-    QUEUETY_WEB_PASSWORD gives it a login, and QUEUETY_WEB_VIEWER_PASSWORD one that only reads.
+    Set QUEUETY_WEB_PASSWORD to require a login, and QUEUETY_WEB_VIEWER_PASSWORD to add a read-only one.
 
     Example: queuety web --port=8080
     """
@@ -57,7 +62,7 @@ def beside_dev(start: Callable[[], Child]) -> Iterator[None]:
 
 
 def without_app(settings: Settings, port: int | None) -> Child:
-    """It imports no job's code, so no change to that concerns it."""
+    """The dashboard imports no job's code, so it need not restart when that changes."""
     passed_on = {
         "QUEUETY_APP": "",
         "QUEUETY_TABLE_PREFIX": settings.table_prefix,
@@ -68,7 +73,7 @@ def without_app(settings: Settings, port: int | None) -> Child:
 
 
 def port_beside_dev(given: int | None) -> int:
-    """By default the usual one, or any other where that is taken."""
+    """The given port, or else the default one. If that is taken, any free port."""
     if given is not None:
         return given
     with suppress(OSError), socket.create_server((_LOOPBACK, PORT)):

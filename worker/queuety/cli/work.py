@@ -38,9 +38,9 @@ metrics_port_option = click.option(
 @app_option
 @_served
 @click.option("--once", is_flag=True, help="Run at most one job.")
-@click.option("--workers", type=WORKERS, help="Keep this many workers, and replace those that end.")
+@click.option("--workers", type=WORKERS, help="Run this many workers, and restart any that exit.")
 @click.option("--min-workers", type=WORKERS, help="The smallest size of an adaptive pool. Default: 1.")
-@click.option("--max-workers", type=WORKERS, help="Size the pool by the backlog, up to this.")
+@click.option("--max-workers", type=WORKERS, help="Add workers as the backlog grows, up to this many.")
 @concurrency_option
 @max_time_option
 @click.option("--migrate", is_flag=True, help="Create or upgrade the tables first.")
@@ -89,7 +89,7 @@ def work(
 @concurrency_option
 @max_time_option
 def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: float | None) -> None:
-    """Run all in its queues that can run now, print how many, and exit.
+    """Run every job that is ready in the queues, print how many ran, and exit.
 
     Example: queuety --app shop:app flush --max-time=55
     """
