@@ -121,6 +121,18 @@ def test_failures_are_grouped_by_handler_class_and_place_whatever_their_message(
     assert history.error(group.fingerprint).buried == 0
 
 
+def test_a_large_group_counts_only_its_first_buried_jobs_and_a_retry_takes_them_all(app, flush, history):
+    @app.job(max_attempts=1)
+    def pay(n: int):
+        raise ValueError(n)
+
+    pay.dispatch_many({"n": n} for n in range(105))
+    flush()
+    (error,) = history.errors(9)
+    assert (error.group.failures, error.buried, error.capped) == (105, 100, True)
+    assert Operations(app).search.apply("retry", JobFilter(error=error.group.fingerprint), 999).changed == 105
+
+
 TRACE = """Traceback (most recent call last):
   File "{directory}/jobs.py", line {line}, in pay
     gateway.post(order)

@@ -10,7 +10,7 @@ from queuety.storage.session import Row, Session, by_ids, in_utc, later, marks, 
 from queuety.storage.statuses import BURIED
 
 PAGE = 500
-MOST_BURIED_COUNTED = 500
+MOST_BURIED_COUNTED = 100  # each costs a lookup of its job, for every group on a page
 
 _MESSAGE_CHARACTERS = 300
 
