@@ -164,13 +164,17 @@ class Saboteur:
         """Two workers go for a group's one place at the same time, which only the group's lock survives."""
 
         def contend() -> bool:
-            """One claim may lock both rows, and leave no job for a second worker. So it is tried again."""
-            self._producer.place(Order(_CONTENDER, count=2, urgent=True))
-            with suppress(Stuck):
-                return until(lambda: self._server.claims_held_up(_CONTENDER) >= 2, timeout=_CONTEST_SECONDS)
+            """A worker waits at a gate only when it has nothing else to do, so this may take many tries."""
+            with self._server.braking(), suppress(Stuck):
+                hold_up(1)  # one at a time, or the first claim may lock both rows
+                return hold_up(2)
             return False
 
-        with self._noting(act), self._server.braking():
+        def hold_up(claims: int) -> bool:
+            self._producer.place(Order(_CONTENDER, urgent=True))
+            return until(lambda: self._server.claims_held_up(_CONTENDER) >= claims, timeout=_CONTEST_SECONDS)
+
+        with self._noting(act):
             until(contend, "two workers contend for the group")
 
     def _kill_connections(self, act: Act) -> None:
