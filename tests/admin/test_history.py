@@ -126,7 +126,7 @@ def test_a_large_group_counts_only_its_first_buried_jobs_and_a_retry_takes_them_
     def pay(n: int):
         raise ValueError(n)
 
-    pay.dispatch_many({"n": n} for n in range(105))
+    app.dispatch_many(pay, ({"n": n} for n in range(105)))
     flush()
     (error,) = history.errors(9)
     assert (error.group.failures, error.buried, error.capped) == (105, 100, True)
