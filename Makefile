@@ -51,8 +51,9 @@ test-browser: .venv/.develops server
 	@scripts/install-browser
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/browser
 
+# One at a time, since each of these tests fills two cores by itself.
 test-stress: .venv/.develops server
-	$(BIN)/pytest -q -n 2 --dist worksteal -m stress
+	$(BIN)/pytest -q -m stress
 
 test-packages: .venv/.develops server $(NEWEST_PYTHON)
 	$(PYTEST) --wheel-python=$(NEWEST_PYTHON) tests/packages
