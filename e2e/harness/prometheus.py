@@ -3,10 +3,10 @@
 import json
 import urllib.parse
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from e2e.harness.processes import ROOT
-from support.ports import free_port, listens
+from support.ports import free_port
 from support.processes import running
 from support.waiting import until
 
@@ -27,8 +27,15 @@ class Prometheus:
         config.write_text(json.dumps({"global": timing, "rule_files": rules, "scrape_configs": [job]}))
         options = [f"--config.file={config}", f"--storage.tsdb.path={folder}/data"]
         with running("prometheus", *options, f"--web.listen-address=127.0.0.1:{port}", log=folder / "log"):
-            until(lambda: listens(port))
-            yield cls(port, targets)
+            prometheus = cls(port, targets)
+            until(prometheus.is_ready)
+            yield prometheus
+
+    def is_ready(self):
+        """It listens a moment before it can answer, and says 503 meanwhile."""
+        with suppress(OSError):
+            return self.query("vector(1)")
+        return False
 
     def discover(self, *namespaces):
         """Debian's build has no Kubernetes discovery. This gives the labels that the PodMonitor does."""
