@@ -15,36 +15,37 @@ def batch_around(site, **odd_one):
     return 21
 
 
-def claims_made(sql):
-    return sql.value("SELECT COUNT(*) FROM queuety_jobs WHERE claim_batched")
+@pytest.fixture
+def batched(sql):
+    return sql.watch_batches()
 
 
-def test_quick_jobs_are_batched_unless_prefetch_is_one(site, sql):
+def test_quick_jobs_are_batched_unless_prefetch_is_one(site, sql, batched):
     site.dispatch_many("task", [{}] * 50)
     site.run("flush", worker_prefetch=1)
-    assert claims_made(sql) == 0
+    assert batched() == set()
     sql.rows("UPDATE queuety_logs SET duration_ms = 0")
     site.dispatch_many("task", [{}] * 50)
     site.run("flush")
-    assert claims_made(sql) > 40
+    assert len(batched()) == 50
 
 
 @pytest.mark.parametrize(
     "options", [{"max_attempts": 1}, {"concurrency_group": "g", "concurrency_limit": 99}], ids=str
 )
-def test_limited_jobs_and_last_attempts_go_alone(site, sql, options):
+def test_limited_jobs_and_last_attempts_go_alone(site, batched, options):
     site.dispatch_many("task", [{}] * 40, **options)
     assert site.run("flush").stdout == "Ran 40 jobs.\n"
-    assert claims_made(sql) == 0
+    assert batched() == set()
 
 
-def test_a_dragging_job_has_its_neighbours_saved_or_handed_on(site, sql):
+def test_a_dragging_job_has_its_neighbours_saved_or_handed_on(site, sql, batched):
     slow = batch_around(site, until="go")
     site.pool(1)
     eventually(
         lambda: sql.count("status = 'completed'") == sql.count("status = 'pending' AND attempts = 0") == 20
     )
-    assert sql.job(slow)["claim_batched"]
+    assert slow in batched()
     site.run("flush")
     assert sql.count("status = 'completed' AND id > %s AND NOT claim_batched", slow) == 20
     site.release()
@@ -88,10 +89,10 @@ def test_a_batch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql):
 
 
 @pytest.mark.parametrize("by_another_program", [False, True])
-def test_a_large_payload_goes_alone(site, sql, by_another_program):
+def test_a_large_payload_goes_alone(site, sql, batched, by_another_program):
     large = batch_around(site, tag="x" * 20_000)
     if by_another_program:
         sql.rows("UPDATE queuety_jobs SET run_alone = 0")
     site.run("flush")
-    assert (sql.job(large)["claim_batched"], len(site.notes(id=large)[0]["tag"])) == (0, 20_000)
-    assert (sql.count("status = 'completed'"), claims_made(sql) >= 20) == (41, True)
+    assert (large in batched(), len(site.notes(id=large)[0]["tag"])) == (False, 20_000)
+    assert (sql.count("status = 'completed'"), len(batched()) >= 20) == (41, True)
