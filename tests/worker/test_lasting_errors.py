@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from queuety.maintenance.waiters import LockReleaser
+from queuety.maintenance.summaries import Summarizer
 from queuety.storage import problems
 from support.waiting import eventually
 from tests.cli.test_status import run_on
@@ -104,12 +104,12 @@ def test_a_server_that_withholds_work_becomes_a_problem_after_a_lease(make_app, 
 
 
 def test_a_chore_that_raises_is_logged_and_counted_and_the_others_go_on(app, sql, monkeypatch, caplog):
-    monkeypatch.setattr(LockReleaser, "step", lambda _: 1 / 0)
+    monkeypatch.setattr(Summarizer, "step", lambda _: 1 / 0)
     job = app.job(lambda: None, name="a")
     with serving(app) as shared:
         eventually(lambda: shared.flags.chore_errors > 2)
         assert shared.unreadiness() == [
-            "the maintenance task LockReleaser raised ZeroDivisionError: division by zero"
+            "the maintenance task Summarizer raised ZeroDivisionError: division by zero"
         ]
         parent = sql.insert(handler="elsewhere", queue="elsewhere")
         child = job.options(after=parent).dispatch()

@@ -5,11 +5,13 @@ from functools import partial
 from queuety.batches import progress
 from queuety.maintenance.services import Service
 from queuety.storage import batches
+from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext
 
 
 class BatchFinisher(Service):
     interval = 0.5
+    subject = Subject.BATCHES
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context

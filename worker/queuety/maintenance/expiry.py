@@ -4,6 +4,7 @@ from queuety.maintenance.services import Service
 from queuety.models import fold
 from queuety.settlement import expire
 from queuety.storage import expiries
+from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext
 from queuety.worker.reporting import report
 
@@ -13,6 +14,7 @@ _OTHER_QUEUES_SECONDS = 3
 
 class Expirer(Service):
     interval = 0.5
+    subject = Subject.EXPIRIES
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context

@@ -7,6 +7,7 @@ import time
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.maintenance.batch_finisher import BatchFinisher
 from queuety.maintenance.batches import BatchBreaker
+from queuety.maintenance.chore_probe import ChoreProbe
 from queuety.maintenance.crashes import CrashHandler
 from queuety.maintenance.expiry import Expirer
 from queuety.maintenance.heartbeat import Heartbeat
@@ -39,8 +40,10 @@ class Maintainer:
         self._flags = context.flags
         self._heartbeat = Heartbeat(context)
         self._crashes = CrashHandler(context)
+        self._probe = ChoreProbe(context)
         self._opening, continual = _services(context)
-        self._services = [self._crashes, BatchBreaker(context), OrphanReturner(context), *continual]
+        urgent = [self._crashes, BatchBreaker(context)]
+        self._services = [*urgent, self._probe, OrphanReturner(context), *continual]
         self._outages: dict[Service, Outage] = {}
         for service in (*self._opening, *self._services):
             self._outages[service] = Outage(context.shared.problems, peers=self._outages.values())
@@ -80,7 +83,10 @@ class Maintainer:
         """Returns whether it has more to do at once. Whatever it raises, the other services go on."""
         name, outage = type(service).__name__, self._outages[service]
         try:
-            more = service.run()
+            if self._probe.rules_out(service):
+                service.due, more = self._probe.holds_until, False
+            else:
+                more = service.run()
         except Exception as error:
             serves = self._context.options.mode is Mode.SERVE
             if not self._flags.open and isinstance(error, DatabaseUnavailable if serves else DatabaseError):

@@ -5,11 +5,13 @@ from queuety.models import Outcome, Result
 from queuety.settlement import settle
 from queuety.shared_state.workers import TOKEN_BITS
 from queuety.storage import claims
+from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext
 
 
 class OrphanReturner(Service):
     interval = 1
+    subject = Subject.CLAIMS
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context

@@ -12,6 +12,7 @@ from queuety.settings import Settings
 from queuety.settlement import Settled, settle
 from queuety.storage import abandoned
 from queuety.storage.abandoned import Lapsed, Ownerless
+from queuety.storage.chores import Subject
 from queuety.storage.database import Database
 from queuety.storage.session import Session
 from queuety.worker.context import Mode, WorkerContext
@@ -20,6 +21,7 @@ from queuety.worker.reporting import report
 
 class Recoverer(Service):
     interval = 1
+    subject = Subject.CLAIMS
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 
 from queuety.policy.backoff import rest_after
+from queuety.storage.chores import Subject
 
 _PAGE_PAUSE_SECONDS = 0.1
 
@@ -12,6 +13,7 @@ class Service(ABC):
     """One chore, done in bounded steps."""
 
     interval: float
+    subject: Subject | None = None  # without any rows of it, there is nothing to do
     due = 0.0
 
     @abstractmethod

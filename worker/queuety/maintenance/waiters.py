@@ -3,12 +3,14 @@
 from queuety.maintenance.services import Service
 from queuety.settlement import cancel_dependants
 from queuety.storage import dependants, locks, order_keys
+from queuety.storage.chores import Subject
 from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 
 
 class DependantReleaser(Service):
     interval = 1
+    subject = Subject.DEPENDANTS
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
@@ -26,6 +28,7 @@ class DependantReleaser(Service):
 
 class LockReleaser(Service):
     interval = 0.5
+    subject = Subject.LOCKS
 
     def __init__(self, context: WorkerContext) -> None:
         self._database = context.database
@@ -41,6 +44,7 @@ class LockReleaser(Service):
 
 class OrderKeyReleaser(Service):
     interval = 0.5
+    subject = Subject.ORDER_KEYS
 
     def __init__(self, context: WorkerContext) -> None:
         self._database = context.database
