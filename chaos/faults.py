@@ -166,12 +166,12 @@ class Saboteur:
         def contend() -> bool:
             """A worker waits at a gate only when it has nothing else to do, so this may take many tries."""
             with self._server.braking(), suppress(Stuck):
-                hold_up(1)  # one at a time, or the first claim may lock both rows
-                return hold_up(2)
+                hold_up(1, urgent=False)  # one at a time, or the first claim may lock both rows
+                return hold_up(2, urgent=True)  # a worker tries only the first row for a group's one place
             return False
 
-        def hold_up(claims: int) -> bool:
-            self._producer.place(Order(_CONTENDER, urgent=True))
+        def hold_up(claims: int, *, urgent: bool) -> bool:
+            self._producer.place(Order(_CONTENDER, urgent=urgent))
             return until(lambda: self._server.claims_held_up(_CONTENDER) >= claims, timeout=_CONTEST_SECONDS)
 
         with self._noting(act):

@@ -54,7 +54,8 @@ def _add_jobs(app: Queuety, journal: Journal) -> None:
         app.job(wait, name=name)
     app.job(work, name="once", max_attempts=1)
     for name, limit in terms.GROUP_LIMITS.items():
-        app.job(work, name=name, concurrency_group=name, concurrency_limit=limit)
+        priority = Priority.HIGH if name == "contender" else Priority.LOW  # it must pass the backlog
+        app.job(work, name=name, concurrency_group=name, concurrency_limit=limit, priority=priority)
     for (name, cost), function in zip(terms.COSTS.items(), (work, wait), strict=True):
         app.job(function, name=name, concurrency_group="budgeted", cost_units=cost)
     app.job(work, name="rated", middleware=[RateLimited(terms.RATE_STARTS, terms.RATE_SECONDS)])
