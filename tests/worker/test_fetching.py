@@ -1,6 +1,7 @@
 """A claim costs the same whatever else the tables hold. Cost is counted in statements and rows, not timed."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from queuety.limits.memory import ProcessMemory
 from queuety.limits.resources import ResourceAdmission
 from queuety.middleware import RateLimited, UniqueJob
+from queuety.storage import gates
 from queuety.storage.connection import OwnSession
 from queuety.worker import lane_scanner
 from queuety.worker.claimer import Vacancy
@@ -99,6 +101,39 @@ def test_a_lock_that_another_worker_is_deciding_on_holds_up_no_other_job(app, sq
     first, second = fetching(), fetching()
     first.fetch(1, commit=False)
     assert [claim.id for claim in second.fetch(1)] == [free]
+
+
+def test_a_worker_that_waits_for_a_gate_holds_no_row_that_the_gates_holder_may_need(app, sql, fetching):
+    sql.insert("gates", name="group:g", touched_at="2030-01-01")
+    job = app.job(lambda: None, name="job", concurrency_group="g", concurrency_limit=5)
+    ids = [job.dispatch() for _ in range(5)]
+    first, second = fetching(), fetching()
+    first.fetch(1, commit=False)
+    assert second.fetch(1) == []
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(second.fetch, 1)
+        eventually(
+            lambda: sql.rows("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT%group:g%'")
+        )
+        assert sql.column("SELECT id FROM queuety_jobs ORDER BY id FOR UPDATE SKIP LOCKED") == ids[1:]
+        first.db.execute("COMMIT")
+        assert [claim.id for claim in waiting.result()] == [ids[1]]
+
+
+def test_it_waits_for_that_gate_no_more_once_its_jobs_do_not_need_it(app, sql, fetching):
+    sql.insert("gates", name="group:g", touched_at="2030-01-01")
+    limited = app.job(lambda: None, name="limited", concurrency_group="g", concurrency_limit=5)
+    free = app.job(lambda: None, name="free")
+    app.dispatch_many(limited, [{}] * 2)
+    first, second = fetching(), fetching()
+    first.fetch(1, commit=False)
+    assert second.fetch(1) == []
+    first.db.execute("COMMIT")
+    ids = [free.dispatch(), free.dispatch()]
+    assert [claim.handler for _ in range(2) for claim in second.fetch(1)] == ["limited", "free"]
+    gates.hold(first.db, "group:g")
+    first.db.execute("DO 0")
+    assert [claim.id for claim in second.fetch(1)] == ids[1:]
 
 
 def test_behind_uncommitted_rows_it_keeps_its_place_and_finds_them_once_they_are_committed(

@@ -64,7 +64,8 @@ class Admission:
         self.company = company
         self.refusals: set[Reason] = set()
         self.reopens_in = math.inf  # the soonest that a closed handler's lanes open
-        self.busy_gates: dict[str, str] = {}  # those that another transaction holds, by folded name
+        self.needed_gates: dict[str, str] = {}  # by folded name
+        self.busy_gates: dict[str, str] = {}  # those of them that another transaction holds
         self.met_expired = False
         self._met_unknown = False
         self._db = db
@@ -120,20 +121,17 @@ class Admission:
                 worthy.append(head)
         return worthy
 
-    def admit(
-        self, rows: Sequence[Candidate], heads: Sequence[Head], *, patient: bool = False
-    ) -> list[Grant]:
+    def admit(self, rows: Sequence[Candidate], heads: Sequence[Head]) -> list[Grant]:
         """Decide on locked rows of one queue, and take their permits.
 
-        `heads` has them in order, among the rows that other workers had locked first. If `patient`, it
-        waits for a gate that they all share.
+        `heads` has them in order, among the rows that other workers had locked first.
         """
         wanted = {}
         for row in rows:
             head = row.head
             if self._is_live(head) and (kind := self.open_type(head.queue, head.handler, head.limits.group)):
                 wanted[head.id] = kind, row, kind.limits_of(head)
-        shared = self._count(heads[0].queue, list(wanted.values()), patient)
+        shared = self._count(heads[0].queue, list(wanted.values()))
         grants = []
         for head in heads:
             if Reason.WORKER_MEMORY in self.refusals:
@@ -154,10 +152,13 @@ class Admission:
         """For a worker whose event loop is blocked, where they could not start."""
         self._refused.update(kind for kind in self._types.values() if kind.is_async)
 
-    def wait_for_gate(self) -> None:
-        """For a worker that has found nothing else to do."""
-        gates.hold(self._db, next(iter(self.busy_gates.values())))
-        self.busy_gates.clear()
+    def wait_for_gate(self, gate: str) -> None:
+        """Only before any ready row is locked, or the gate's holder may have to wait for this transaction.
+
+        A read with SKIP LOCKED keeps the index entry of a row that it skips, which the row's claim needs.
+        """
+        gates.hold(self._db, gate)
+        self._held.add(fold(gate))
 
     def _is_live(self, head: Head) -> bool:
         self.met_expired |= head.expired
@@ -167,18 +168,13 @@ class Admission:
         own = self.concurrency.gates_of(head.queue, limits)
         return own + permits.gates_of(kind.rules) if kind.rules else own
 
-    def _count(
-        self, queue: str, jobs: Sequence[tuple[JobType, Candidate, Limits]], patient: bool
-    ) -> Permits | None:
+    def _count(self, queue: str, jobs: Sequence[tuple[JobType, Candidate, Limits]]) -> Permits | None:
         """Take the gates that nobody else holds, and read what is in use behind them."""
         needed = {
             fold(gate): gate for kind, row, limits in jobs for gate in self._gates(kind, row.head, limits)
         }
-        new = [gate for key, gate in needed.items() if key not in self._held]
-        if patient and len(new) == 1:
-            gates.hold(self._db, *new)
-            self._held.update(needed)
-        elif new:
+        self.needed_gates |= needed
+        if new := [gate for key, gate in needed.items() if key not in self._held]:
             self._held.update(map(fold, gates.try_hold(self._db, new)))
             self.busy_gates |= {key: gate for key, gate in needed.items() if key not in self._held}
         if self.busy_gates:

@@ -43,6 +43,7 @@ class QueueWatcher(Service):
             shared.flags.quiet_until = 0
             if found != self._last:
                 self._active_at = now
+                shared.flags.blocked_until = 0
                 shared.wakeup.set()
         else:
             # Should the next read be late, the workers poll for themselves.

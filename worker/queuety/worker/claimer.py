@@ -76,13 +76,13 @@ class Claimer:
             return Among.SUSPECTS
         return Among.OTHERS if Reason.ISOLATION in self._admission.refusals else Among.ALL
 
-    def claim_locked(self, rows: Sequence[Candidate], *, patient: bool) -> bool:
-        """Returns whether they were all claimed. If `patient`, it waits for a gate that they all share."""
+    def claim_locked(self, rows: Sequence[Candidate]) -> bool:
+        """Returns whether they were all claimed."""
         heads = [row.head for row in rows]
         for head in {head.handler: head for head in heads}.values():
             if self._batch_size(head, None) > 1 or self._admission.takes_turns(head):
                 return False
-        return not rows or self._claim_each(rows, heads, patient=patient) == len(rows)
+        return not rows or self._claim_each(rows, heads) == len(rows)
 
     def claim(self, heads: Sequence[Head], ready: int | None = None, start: Start | None = None) -> None:
         """Claim what it can of these rows, in their order. `ready` counts the queue's, if they are all."""
@@ -140,9 +140,9 @@ class Claimer:
         )
         return [row for row in rows if row.head.id not in busy]
 
-    def _claim_each(self, rows: Sequence[Candidate], heads: Sequence[Head], *, patient: bool = False) -> int:
+    def _claim_each(self, rows: Sequence[Candidate], heads: Sequence[Head]) -> int:
         alike: dict[tuple[int, Terms], list[Claim]] = defaultdict(list)
-        grants = self._admission.admit(self._unless_being_replaced(rows), heads, patient=patient)
+        grants = self._admission.admit(self._unless_being_replaced(rows), heads)
         saved = checkpoints.read(self._db, [grant.claim.id for grant in grants if grant.row.has_checkpoints])
         for grant in grants:
             terms, claim = self._terms(grant), grant.claim

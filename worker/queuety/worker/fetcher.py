@@ -17,6 +17,7 @@ from queuety.worker.queue_scanner import QueueScanner
 from queuety.worker.queue_search import QueueMemory, QueueSearch
 
 _MOST_QUEUES = 16  # that one transaction claims from
+_BUSY_GATES_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,8 @@ class Fetcher:
         self._resources = resources
         self._scanner = QueueScanner(context)
         self._queues: dict[str, QueueMemory] = {}
+        # The next fetch begins by waiting for it, and so does each after that whose jobs need it.
+        self._contended_gate: str | None = None
 
     def fetch(
         self, db: Session, vacancy: Vacancy, running: Mapping[int, int], company: list[int | None]
@@ -49,13 +52,15 @@ class Fetcher:
         if running and self._worker.loop_blocked:  # with no job left, that is old news
             admission.refuse_async_jobs()
         claimer = Claimer(db, context, admission, vacancy)
+        gate, self._contended_gate = self._contended_gate, None  # a wait that fails is not repeated
+        if gate:
+            admission.wait_for_gate(gate)
         fetched = self._search(db, admission, claimer)
-        if admission.busy_gates and not (claimer.work or claimer.done):
-            admission.wait_for_gate()
-            fetched = self._search(db, admission, claimer)
         if context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
             fetched = self._search_order_keys(db, admission, claimer) or fetched
         self._resources.end()
+        still_needed = claimer.work and _only(admission.needed_gates) == gate
+        self._contended_gate = gate if still_needed else _in_the_way(admission, claimer)
         if fetched.work or fetched.unfinished_for is None:
             for queue in self._queues.values():
                 queue.lanes.start_over()
@@ -86,7 +91,7 @@ class Fetcher:
             if search.holds_back:
                 break
         if admission.busy_gates:
-            waits.append(0)
+            waits.append(0 if claimer.work or _in_the_way(admission, claimer) else _BUSY_GATES_SECONDS)
         return Fetched(
             claimer.work,
             admission.refusals,
@@ -95,3 +100,12 @@ class Fetcher:
             unfinished_for=min((wait for wait in waits if wait is not None), default=None),
             reopens_in=admission.reopens_in,
         )
+
+
+def _in_the_way(admission: Admission, claimer: Claimer) -> str | None:
+    """The one gate that kept it from claiming anything. Where several are busy, enough workers are at it."""
+    return None if claimer.work else _only(admission.busy_gates)
+
+
+def _only(gates: Mapping[str, str]) -> str | None:
+    return next(iter(gates.values())) if len(gates) == 1 else None

@@ -4,23 +4,34 @@ import random
 import time
 
 from queuety.models import Reason
-from queuety.policy.backoff import poll_pause
+from queuety.policy.backoff import poll_pause, rest_after
 from queuety.worker.context import WorkerContext
 from queuety.worker.fetcher import Fetched
 
+_SAME_FOR_ALL = {Reason.CONCURRENCY, Reason.BUDGET}
+_LONGEST_TURN_SECONDS = 0.25
+
 
 class Polling:
-    """While the pool's one read finds the queues empty, a worker does not poll, and waits to be woken."""
+    """While the pool's one read finds the queues empty, a worker does not poll, and waits to be woken.
+
+    Workers that have found only jobs held back by a group or a budget take turns to poll. What one of them
+    cannot claim the others cannot either, and their polls would take the CPU from those that have work.
+    """
 
     def __init__(self, context: WorkerContext) -> None:
         self._flags = context.flags
         self._longest = context.settings.worker_sleep
-        self._active_at = time.monotonic()
+        self._active_at = self._began = time.monotonic()
+        self._longest_turn = min(self._longest, _LONGEST_TURN_SECONDS)
+        self._blocked = False
         self.wake()
 
     @property
     def seconds_left(self) -> float:
         due = self._due if self._insists else max(self._due, self._flags.quiet_until)
+        if self._blocked:
+            due = max(due, self._flags.blocked_until)
         return max(float(due) - time.monotonic(), 0)
 
     def wake(self) -> None:
@@ -30,8 +41,19 @@ class Polling:
     def pause(self, seconds: float) -> None:
         self._due, self._insists = time.monotonic() + seconds, True
 
+    def before(self) -> None:
+        self._began = time.monotonic()
+        if self._blocked:
+            self._flags.blocked_until = self._began + self._longest_turn
+
     def after(self, fetched: Fetched) -> None:
         now = time.monotonic()
+        blocked = not fetched.work and fetched.unfinished_for != 0 and fetched.refusals <= _SAME_FOR_ALL
+        if blocked:
+            self._flags.blocked_until = now + min(rest_after(now - self._began), self._longest_turn)
+        elif self._blocked:
+            self._flags.blocked_until = 0
+        self._blocked = blocked
         if fetched.work:
             self._active_at = now
         if fetched.more:

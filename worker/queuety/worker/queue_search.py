@@ -94,7 +94,7 @@ class QueueSearch:
                 lambda start: claims.lock_next(self._db, queue.name, count, start),
                 lambda r: r.head,
             )
-            admitted = claimer.claim_locked(rows, patient=at_limit)
+            admitted = claimer.claim_locked(rows)
             if not (rows and admitted):
                 queue.front = Front.MIXED
             if not admitted:

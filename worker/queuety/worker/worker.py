@@ -133,6 +133,8 @@ class Worker:
                 return settled, None
             return settled, self._fetcher.fetch(db, vacancy, self._slots.by_job, self._slots.company())
 
+        if vacancy:
+            self._polling.before()
         try:
             settled, fetched = self._context.database.transact(save_and_fetch)
         except (DatabaseError, NewerRelease) as error:
