@@ -11,7 +11,7 @@ from queuety.limits.resources import ResourceAdmission
 from queuety.middleware import RateLimited, UniqueJob
 from queuety.storage import gates
 from queuety.storage.connection import OwnSession
-from queuety.worker import lane_scanner
+from queuety.worker import contended_gates, lane_scanner
 from queuety.worker.claimer import Vacancy
 from queuety.worker.context import WorkerOptions
 from queuety.worker.fetcher import Fetcher
@@ -103,7 +103,10 @@ def test_a_lock_that_another_worker_is_deciding_on_holds_up_no_other_job(app, sq
     assert [claim.id for claim in second.fetch(1)] == [free]
 
 
-def test_a_worker_that_waits_for_a_gate_holds_no_row_that_the_gates_holder_may_need(app, sql, fetching):
+def test_a_worker_that_waits_for_a_gate_holds_no_row_that_the_gates_holder_may_need(
+    app, sql, fetching, monkeypatch
+):
+    monkeypatch.setattr(contended_gates, "_REMEMBERED_SECONDS", 600)
     sql.insert("gates", name="group:g", touched_at="2030-01-01")
     job = app.job(lambda: None, name="job", concurrency_group="g", concurrency_limit=5)
     ids = [job.dispatch() for _ in range(5)]

@@ -20,10 +20,11 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def poll(clock):
-    def poll(worker, refusal=Reason.CONCURRENCY, *, seconds=0.01, work=(), unfinished_for=None):
+    def poll(worker, refusal=Reason.CONCURRENCY, *, seconds=0.01, work=(), unfinished_for=None, grouped=True):
         worker.before()
         clock.now += seconds
-        worker.after(Fetched(list(work), {refusal}, bool(work), False, unfinished_for, math.inf))
+        refusals = {refusal} - {None}
+        worker.after(Fetched(list(work), refusals, bool(work), False, unfinished_for, math.inf, grouped))
 
     return poll
 
@@ -55,8 +56,13 @@ def test_after_a_poll_in_vain_both_pause_by_what_it_cost(blocked_pair, poll, sec
 
 @pytest.mark.parametrize(
     "found",
-    [{"work": ["a job"]}, {"refusal": Reason.WORKER_MEMORY}, {"refusal": Reason.RATE}, {"unfinished_for": 0}],
-    ids=["a job", "a limit of its own", "a limit with a known end", "more lanes to look at"],
+    [
+        pytest.param({"work": ["a job"]}, id="a job"),
+        pytest.param({"refusal": None, "grouped": False}, id="an empty queue"),
+        pytest.param({"refusal": Reason.WORKER_MEMORY}, id="a limit of its own"),
+        pytest.param({"refusal": Reason.RATE}, id="a limit with a known end"),
+        pytest.param({"unfinished_for": 0}, id="more lanes to look at"),
+    ],
 )
 def test_any_other_finding_lets_the_other_poll_at_once(blocked_pair, poll, found):
     poll(blocked_pair[0], **found)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -67,6 +67,7 @@ class Admission:
         self.needed_gates: dict[str, str] = {}  # by folded name
         self.busy_gates: dict[str, str] = {}  # those of them that another transaction holds
         self.met_expired = False
+        self.met_group_or_budget = False
         self._met_unknown = False
         self._db = db
         self._types = types
@@ -98,6 +99,7 @@ class Admission:
         if (kind := self.open_type(head.queue, head.handler, head.limits.group)) is None:
             return 0
         limits = kind.limits_of(head)
+        self.met_group_or_budget |= not self.concurrency.limits_nothing(head.queue, limits)
         if self.busy_gates and any(fold(gate) in self.busy_gates for gate in self._gates(kind, head, limits)):
             return 0
         if reason := self.concurrency.shut(head.queue, limits):
@@ -152,13 +154,13 @@ class Admission:
         """For a worker whose event loop is blocked, where they could not start."""
         self._refused.update(kind for kind in self._types.values() if kind.is_async)
 
-    def wait_for_gate(self, gate: str) -> None:
-        """Only before any ready row is locked, or the gate's holder may have to wait for this transaction.
+    def wait_for_gates(self, names: Collection[str]) -> None:
+        """Only before any ready row is locked, or a gate's holder may have to wait for this transaction.
 
         A read with SKIP LOCKED keeps the index entry of a row that it skips, which the row's claim needs.
         """
-        gates.hold(self._db, gate)
-        self._held.add(fold(gate))
+        gates.hold(self._db, *names)
+        self._held.update(map(fold, names))
 
     def _is_live(self, head: Head) -> bool:
         self.met_expired |= head.expired

@@ -12,9 +12,10 @@ from queuety.shared_state.workers import TOKEN_BITS, WorkerState
 from queuety.storage import order_keys
 from queuety.storage.session import Session
 from queuety.worker.claimer import Claimer, Vacancy, Work
+from queuety.worker.contended_gates import ContendedGates
 from queuety.worker.context import Mode, WorkerContext
 from queuety.worker.queue_scanner import QueueScanner
-from queuety.worker.queue_search import QueueMemory, QueueSearch
+from queuety.worker.queue_search import Front, QueueMemory, QueueSearch
 
 _MOST_QUEUES = 16  # that one transaction claims from
 _BUSY_GATES_SECONDS = 0.1
@@ -28,6 +29,7 @@ class Fetched:
     meets_suspect: bool
     unfinished_for: float | None  # when to look again, if it has not seen every lane since the last claim
     reopens_in: float  # the soonest that a closed handler's lanes open
+    met_group_or_budget: bool
 
 
 class Fetcher:
@@ -37,8 +39,7 @@ class Fetcher:
         self._resources = resources
         self._scanner = QueueScanner(context)
         self._queues: dict[str, QueueMemory] = {}
-        # The next fetch begins by waiting for it, and so does each after that whose jobs need it.
-        self._contended_gate: str | None = None
+        self._contended = ContendedGates()
 
     def fetch(
         self, db: Session, vacancy: Vacancy, running: Mapping[int, int], company: list[int | None]
@@ -52,15 +53,13 @@ class Fetcher:
         if running and self._worker.loop_blocked:  # with no job left, that is old news
             admission.refuse_async_jobs()
         claimer = Claimer(db, context, admission, vacancy)
-        gate, self._contended_gate = self._contended_gate, None  # a wait that fails is not repeated
-        if gate:
-            admission.wait_for_gate(gate)
+        refills = vacancy.freed > 0 and any(queue.front is Front.AT_LIMIT for queue in self._queues.values())
+        admission.wait_for_gates(self._contended.before(refills=refills))
         fetched = self._search(db, admission, claimer)
         if context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
             fetched = self._search_order_keys(db, admission, claimer) or fetched
         self._resources.end()
-        still_needed = claimer.work and _only(admission.needed_gates) == gate
-        self._contended_gate = gate if still_needed else _in_the_way(admission, claimer)
+        self._contended.after(admission.needed_gates, admission.busy_gates, claimed=bool(claimer.work))
         if fetched.work or fetched.unfinished_for is None:
             for queue in self._queues.values():
                 queue.lanes.start_over()
@@ -91,7 +90,7 @@ class Fetcher:
             if search.holds_back:
                 break
         if admission.busy_gates:
-            waits.append(0 if claimer.work or _in_the_way(admission, claimer) else _BUSY_GATES_SECONDS)
+            waits.append(0 if claimer.work or len(admission.busy_gates) == 1 else _BUSY_GATES_SECONDS)
         return Fetched(
             claimer.work,
             admission.refusals,
@@ -99,13 +98,5 @@ class Fetcher:
             claimer.meets_suspect,
             unfinished_for=min((wait for wait in waits if wait is not None), default=None),
             reopens_in=admission.reopens_in,
+            met_group_or_budget=admission.met_group_or_budget,
         )
-
-
-def _in_the_way(admission: Admission, claimer: Claimer) -> str | None:
-    """The one gate that kept it from claiming anything. Where several are busy, enough workers are at it."""
-    return None if claimer.work else _only(admission.busy_gates)
-
-
-def _only(gates: Mapping[str, str]) -> str | None:
-    return next(iter(gates.values())) if len(gates) == 1 else None

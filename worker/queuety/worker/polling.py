@@ -48,7 +48,8 @@ class Polling:
 
     def after(self, fetched: Fetched) -> None:
         now = time.monotonic()
-        blocked = not fetched.work and fetched.unfinished_for != 0 and fetched.refusals <= _SAME_FOR_ALL
+        in_vain = not fetched.work and fetched.unfinished_for != 0
+        blocked = in_vain and fetched.met_group_or_budget and fetched.refusals <= _SAME_FOR_ALL
         if blocked:
             self._flags.blocked_until = now + min(rest_after(now - self._began), self._longest_turn)
         elif self._blocked:

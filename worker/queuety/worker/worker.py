@@ -163,12 +163,12 @@ class Worker:
             self._cpu.note_started(self._slots.running)
             if self._slots.running == len(fetched.work):
                 self._memory.added()  # what the claim itself took is not the jobs'
+        self._polling.after(fetched)  # first, so that a worker that is woken finds this one's turn over
         if fetched.more and any(other.listening for other in self._shared.workers):
             self._shared.wakeup.set()
         for reason in fetched.refusals:
             self._counters.count_deferral(reason)
         self._state.short_of_memory = Reason.SYSTEM_MEMORY in fetched.refusals and not fetched.more
-        self._polling.after(fetched)
         self._lifetime.after(fetched, self._slots.running)
         return starting
 

@@ -1,0 +1,51 @@
+"""Which gates a worker waits for at the start of a fetch. It passes over any other that is in use."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping
+
+log = logging.getLogger("queuety")
+
+_REMEMBERED_SECONDS = 0.5
+_LONG_WAIT_SECONDS = 1
+
+Gates = Mapping[str, str]  # by folded name
+
+
+class ContendedGates:
+    """A gate is worth a wait once it alone has left the worker with nothing, and then while jobs need it.
+
+    Where several are in use, enough workers are at them.
+    """
+
+    def __init__(self) -> None:
+        self._recent: Gates = {}
+        self._noted_at = 0.0
+        self._usual: Gates = {}  # the only gate of the last jobs that needed any
+        self._awaited: Gates = {}  # by the fetch that is under way, or that has failed
+        self._awaited_at = 0.0
+        self._waited_in_vain: Gates = {}
+
+    def before(self, *, refills: bool) -> Collection[str]:
+        """A fetch `refills` if it frees a place in a full group, which must not go to a later job."""
+        now = time.monotonic()
+        self._waited_in_vain = self._awaited if now - self._awaited_at >= _LONG_WAIT_SECONDS else {}
+        recent = self._recent if now - self._noted_at < _REMEMBERED_SECONDS else {}
+        self._awaited, self._awaited_at = recent or (self._usual if refills else {}), now
+        return self._awaited.values()
+
+    def after(self, needed: Gates, busy: Gates, *, claimed: bool) -> None:
+        for key in self._waited_in_vain.keys() & busy.keys():
+            log.warning(
+                "the lock on %s has been held too long; look for an open transaction or a frozen worker",
+                busy[key],
+            )
+        if needed:
+            self._usual = needed if len(needed) == 1 else {}
+        # Those are kept too, or two workers whose jobs need two gates would swap them for ever.
+        kept = {key: gate for key, gate in self._awaited.items() if key in needed}
+        if claimed:
+            self._recent = kept
+        else:
+            self._recent = {**kept, **busy} if len(busy) == 1 else {}
+        self._awaited, self._noted_at = {}, time.monotonic()
