@@ -27,6 +27,7 @@ from benchmarks.targets import (
     drain,
     expired,
     fair,
+    few_groups,
     for_each,
     group,
     handlers,
@@ -69,7 +70,7 @@ SCENARIOS = {
     for module in (
         *(drain, handlers, dispatch, latency, scaling),
         *(killed_child, killed_pool, claim, group, idle, rate, tenants, middleware),
-        *(waiting, limited, remote, lanes, calls, permits, slots, crash, compute),
+        *(waiting, limited, remote, lanes, few_groups, calls, permits, slots, crash, compute),
         django,
         *(wake, metrics, queues, uncommitted),
         *(results, round_trip, waiters, progress),
