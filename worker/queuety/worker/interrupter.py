@@ -1,14 +1,11 @@
 """Stopping one job among several, at its time limit or when its claim is gone, without a signal."""
 
 import asyncio
-import ctypes
 import logging
-import sys
 import threading
 import time
 from collections.abc import Iterable
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from queuety.errors import JobCancelled
@@ -19,12 +16,12 @@ from queuety.worker.attempt import Interrupted
 from queuety.worker.event_loop import TaskScope, ThreadedEventLoop
 from queuety.worker.leftovers import OUR_THREADS
 from queuety.worker.slots import Assignment
+from queuety.worker.thread_exceptions import raise_in
 
 log = logging.getLogger("queuety")
 
 _LOOK_SECONDS = 0.05
 _BLOCKED_SECONDS = 0.2
-_LOCKING_FUNCTIONS = {"__enter__", "__exit__", "acquire", "release", "_acquire_restore", "_release_save"}
 
 
 class Interrupter:
@@ -120,29 +117,13 @@ class Interrupter:
 
     def _deliver(self, scope: TaskScope, thread: int, error: BaseException, *, blocks_loop: bool) -> bool:
         if not scope.on_loop:
-            return _raise_in(thread, error)
+            return raise_in(thread, error)
         loop_thread = self._loop.thread.ident
-        still_blocks = blocks_loop and self._loop.current_task() is self._task
-        if still_blocks and loop_thread and not _raise_in(loop_thread, error):
+        still_blocks = blocks_loop and self._runs_the_same_task()
+        if still_blocks and loop_thread and not raise_in(loop_thread, error, self._runs_the_same_task):
             return False
         self._loop.cancel(scope, error)
         return True
 
-
-def _raise_in(thread: int, error: BaseException) -> bool:
-    """Where that thread now stands, if that is safe. The interpreter takes only a class, so one is made."""
-    kind = type(error)
-    named = {"__module__": kind.__module__, "__init__": lambda self: kind.__init__(self, *error.args)}
-    arguments = ctypes.c_ulong(thread), ctypes.py_object(type(kind.__name__, (kind,), named))
-    if safe := _is_safe(sys._current_frames().get(thread)):
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(*arguments)
-    return safe
-
-
-def _is_safe(frame: FrameType | None) -> bool:
-    """An exception while a lock is being taken or freed leaves it locked, and logging also swallows one."""
-    if frame and frame.f_code.co_name in _LOCKING_FUNCTIONS:
-        return False
-    while frame and frame.f_code.co_filename != logging.__file__:
-        frame = frame.f_back
-    return frame is None
+    def _runs_the_same_task(self) -> bool:
+        return self._loop.current_task() is self._task
