@@ -59,6 +59,25 @@ def test_a_thread_is_interrupted_only_when_it_is_meant():
     assert caught == ["its own"]
 
 
+def test_a_thread_that_is_starting_another_is_left_alone():
+    is_starting, may_go_on = threading.Event(), threading.Event()
+
+    class SlowToStart(threading.Thread):
+        def __hash__(self):  # `start` files the thread in a dict
+            if threading.current_thread().name == "starter":
+                is_starting.set()
+                may_go_on.wait(30)
+            return id(self)
+
+    starter = threading.Thread(target=SlowToStart().start, name="starter")
+    starter.start()
+    assert is_starting.wait(30)
+    raised = [raise_in(starter.ident, JobTimeout("late")) for _ in range(1000)]
+    may_go_on.set()
+    starter.join()
+    assert not any(raised)
+
+
 def test_raising_does_not_deadlock_with_the_garbage_collector():
     # Freeing a thread-local takes the interpreter's lock on its list of threads.
     program = """if True:

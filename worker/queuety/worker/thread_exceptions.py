@@ -29,6 +29,8 @@ def _is_safe(frame: FrameType | None) -> bool:
     if frame and frame.f_code.co_name in _LOCKING_FUNCTIONS:
         return False
     while frame and frame.f_code.co_filename != logging.__file__:
+        if frame.f_code.co_qualname == "Thread.start":
+            return False  # in Python 3.11 the new thread has this one's id at first, and would be hit
         frame = frame.f_back
     return frame is None
 
