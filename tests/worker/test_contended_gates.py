@@ -55,3 +55,15 @@ def test_a_wait_that_ran_out_is_logged_and_other_jobs_get_their_chance(gates, cl
     clock.now += 5
     assert fetch(gates, "a", busy="a") == ""
     assert caplog.text.count("the lock on a has been held too long") == 1
+
+
+def test_a_refill_whose_wait_ran_out_does_not_wait_again(gates, clock):
+    fetch(gates, "a")
+    assert list(gates.before(refills=True)) == ["a"]
+    clock.now += 5
+    assert fetch(gates, "a", busy="a", refills=True) == ""
+
+
+def test_refills_stop_waiting_for_a_gate_once_the_jobs_that_they_claim_need_none(gates):
+    fetch(gates, "a")
+    assert [fetch(gates, refills=True) for _ in range(3)] == ["a", "", ""]

@@ -139,6 +139,27 @@ def test_it_waits_for_that_gate_no_more_once_its_jobs_do_not_need_it(app, sql, f
     assert [claim.id for claim in second.fetch(1)] == ids[1:]
 
 
+@pytest.mark.parametrize("freed", ["rate:r", "lock:l"])
+def test_waiting_for_two_gates_leaves_the_group_to_a_worker_that_is_saving(sql, fetching, freed):
+    def wait_for_both():
+        gates.hold(second.db, "group:g", freed)
+        second.db.execute("COMMIT")
+
+    sql.insert("gates", name="group:g", touched_at="2030-01-01")
+    first, second = fetching(), fetching()
+    gates.reopen(first.db, freed)
+    first.db.execute("DO 0")
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(wait_for_both)
+        eventually(
+            lambda: sql.rows("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT%group:g%'")
+        )
+        held = gates.try_hold(first.db, ["group:g"])
+        first.db.execute("COMMIT")
+        waiting.result()
+    assert held == {"group:g"}
+
+
 def test_behind_uncommitted_rows_it_keeps_its_place_and_finds_them_once_they_are_committed(
     app, sql, fetching, round_trips
 ):

@@ -46,7 +46,9 @@ def reason_of(gate: str) -> Reason:
 def hold(db: Session, *gates: str) -> None:
     """Lock the gates until the transaction ends. Mostly this writes nothing, so the commit is free."""
     if gates:
-        db.defer(f"INSERT {_new(db, gates)} ON DUPLICATE KEY UPDATE {_TOUCH}", sorted(gates))
+        # Groups and queues come last: a worker frees its locks and rates before it fetches.
+        in_order = sorted(gates, key=lambda gate: (gate.startswith((for_group(""), for_queue(""))), gate))
+        db.defer(f"INSERT {_new(db, gates)} ON DUPLICATE KEY UPDATE {_TOUCH}", in_order)
 
 
 def try_hold(db: Session, gates: Sequence[str]) -> set[str]:

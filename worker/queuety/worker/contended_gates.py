@@ -30,6 +30,8 @@ class ContendedGates:
         """A fetch `refills` if it frees a place in a full group, which must not go to a later job."""
         now = time.monotonic()
         self._waited_in_vain = self._awaited if now - self._awaited_at >= _LONG_WAIT_SECONDS else {}
+        if self._waited_in_vain:
+            self._usual = {}
         recent = self._recent if now - self._noted_at < _REMEMBERED_SECONDS else {}
         self._awaited, self._awaited_at = recent or (self._usual if refills else {}), now
         return self._awaited.values()
@@ -40,7 +42,7 @@ class ContendedGates:
                 "the lock on %s has been held too long; look for an open transaction or a frozen worker",
                 busy[key],
             )
-        if needed:
+        if needed or (claimed and self._awaited):
             self._usual = needed if len(needed) == 1 else {}
         # Those are kept too, or two workers whose jobs need two gates would swap them for ever.
         kept = {key: gate for key, gate in self._awaited.items() if key in needed}
