@@ -103,6 +103,10 @@ def test_a_lock_that_another_worker_is_deciding_on_holds_up_no_other_job(app, sq
     assert [claim.id for claim in second.fetch(1)] == [free]
 
 
+def waits_for_the_group(sql):
+    return sql.rows("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT%group:g%'")
+
+
 def test_a_worker_that_waits_for_a_gate_holds_no_row_that_the_gates_holder_may_need(
     app, sql, fetching, monkeypatch
 ):
@@ -115,9 +119,7 @@ def test_a_worker_that_waits_for_a_gate_holds_no_row_that_the_gates_holder_may_n
     assert second.fetch(1) == []
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(second.fetch, 1)
-        eventually(
-            lambda: sql.rows("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT%group:g%'")
-        )
+        eventually(lambda: waits_for_the_group(sql))
         assert sql.column("SELECT id FROM queuety_jobs ORDER BY id FOR UPDATE SKIP LOCKED") == ids[1:]
         first.db.execute("COMMIT")
         assert [claim.id for claim in waiting.result()] == [ids[1]]
@@ -151,9 +153,7 @@ def test_waiting_for_two_gates_leaves_the_group_to_a_worker_that_is_saving(sql, 
     first.db.execute("DO 0")
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(wait_for_both)
-        eventually(
-            lambda: sql.rows("SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT%group:g%'")
-        )
+        eventually(lambda: waits_for_the_group(sql))
         held = gates.try_hold(first.db, ["group:g"])
         first.db.execute("COMMIT")
         waiting.result()
