@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from queuety import Bury, NotFound, QueuetyError, SchemaError, UsageError, current_job, testing
+from queuety import Bury, NotFound, QueuetyError, UsageError, current_job, testing
 from queuety.storage import retention
 
 
@@ -140,18 +140,6 @@ def test_the_test_helpers_know_labels_and_progress(app):
     assert (captured.jobs[0].tags, captured.jobs[0].metadata) == (("a",), {"b": 1})
     ran = testing.run(app, job, metadata={"b": 1})
     assert (ran.returned, ran.progress.done) == ({"b": 1}, 3)
-
-
-def test_on_tables_of_version_1_a_new_option_names_the_migration(make_app, sql):
-    sql.rows("CREATE TABLE old_jobs LIKE queuety_jobs")
-    sql.rows("CREATE TABLE old_logs LIKE queuety_logs")
-    sql.rows("ALTER TABLE old_jobs DROP tags, DROP metadata, DROP progress, DROP result")
-    app = make_app(table_prefix="old_")
-    assert app.jobs.get(app.dispatch("a")).tags == ()
-    with sql.connect() as caller:
-        for options in ({"tags": "a"}, {"metadata": {"a": 1}, "connection": caller}):
-            with pytest.raises(SchemaError, match="queuety migrate"):
-                app.dispatch("a", **options)
 
 
 def test_retry_and_delete(app, sql):

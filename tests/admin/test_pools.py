@@ -121,18 +121,6 @@ def test_without_a_report_a_pool_is_as_large_as_its_living_pods(sql, database, p
     assert (pool.queues, pool.size, pool.wanted, pool.reason) == (("default",), 2, None, None)
 
 
-def test_a_released_workers_row_is_shown_without_what_it_does_not_write(sql, pools):
-    load = {"children": 3, "busy": 1, "short_of_memory": 1, "draining": 0}
-    lease = {"lease_seconds": 60, "lease_until": "2999-01-01", "started_at": "2020-01-01"}
-    sql.insert("workers", name="old:1", queues="a,b", **load, **lease)
-    (pool,) = pools()
-    (worker,) = pool.workers
-    assert (pool.name, pool.queues, pool.size, pool.reason) == ("old", ("a", "b"), 3, None)
-    assert (worker.state, worker.slots, worker.busy_slots, worker.short_of_memory) == ("running", 3, 1, True)
-    assert (worker.memory_bytes, worker.memory_limit_bytes, worker.problems) == (None, None, [])
-    assert worker.started_at == datetime(2020, 1, 1, tzinfo=UTC)
-
-
 def test_a_worker_with_a_problem_or_no_process_is_not_ready(database, pools):
     add_pod(database, "a:1")
     add_pod(database, "b:1", children=0)

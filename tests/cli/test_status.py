@@ -1,4 +1,4 @@
-"""status, top and inspect: slots, old transactions, many queues and tables of version 1."""
+"""status, top and inspect: slots, old transactions and many queues."""
 
 import secrets
 
@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from queuety.admin import overview
 from queuety.cli import queuety
-from queuety.storage import migrations, workers
+from queuety.storage import workers
 from queuety.storage.workers import Identity, Load
 from support.waiting import eventually
 from tests.storage.test_backlog import fill
@@ -72,20 +72,6 @@ def test_inspect_says_what_keeps_a_ready_job_from_a_slot(cli, sql, load, neighbo
     report(sql, load)
     job_id = sql.insert(handler="a", max_neighbours=neighbours)
     assert cli("inspect", job_id, "--format=json")["why"].endswith(ending)
-
-
-def test_the_commands_work_on_tables_of_version_1(empty_schema, monkeypatch):
-    with monkeypatch.context() as released:
-        released.setattr(migrations, "VERSION", 1)
-        migrations.migrate(empty_schema.database, take_over=False)
-    load = {"children": 4, "busy": 3, "short_of_memory": 0}
-    lease = {"lease_seconds": 20, "lease_until": "2999-01-01", "started_at": "2020-01-01"}
-    empty_schema.insert("workers", name="old", queues="default", **load, **lease)
-    empty_schema.insert(handler="a")
-
-    assert "3 of 4 workers busy" in run_on(empty_schema.url, "inspect", "1")
-    for command in ("status", "top"):
-        assert "default  1 " in run_on(empty_schema.url, command)
 
 
 def test_each_further_queue_costs_status_three_statements(cli, sql):

@@ -34,7 +34,7 @@ def test_without_the_right_to_read_nodes_nothing_is_protected_or_asked_of_worker
 
 
 @pytest.mark.parametrize(("limit", "protected"), [(300, set()), (301, {"a"}), (None, {"a"})])
-def test_an_older_image_is_protected_while_it_runs_any_job_that_may_be_long(limit, protected):
+def test_a_pod_that_does_not_ask_is_protected_while_it_runs_any_job_that_may_be_long(limit, protected):
     busy = worker("a", busy=1)
     busy = replace(busy, identity=replace(busy.identity, name="a:1234"))
     found = reading(busy, worker("b"), catalog=Catalog({}, longest_time_limit=limit))

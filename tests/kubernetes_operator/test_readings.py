@@ -2,6 +2,7 @@
 
 import pytest
 
+from queuety.errors import SchemaError
 from queuety.middleware import RateLimited, Timeout
 from queuety.models import Catalog, Handler
 from queuety.settings import Settings
@@ -10,6 +11,7 @@ from queuety.worker import catalog
 from queuety_operator.database.readings import Reader
 from queuety_operator.planning import sizing, status
 from queuety_operator.planning.manifests import template_key
+from queuety_operator.planning.observation import Cause, Fault
 from tests.kubernetes_operator.builders import pool
 
 
@@ -136,15 +138,9 @@ def test_a_stale_timeout_in_the_pods_environment_holds_for_the_operator(sql, dat
     assert job.abandoned == abandoned
 
 
-def test_tables_of_version_1_are_read(empty_schema, monkeypatch):
+def test_outdated_tables_are_a_fault_that_a_starting_pod_mends(empty_schema, monkeypatch):
     monkeypatch.setattr(migrations, "VERSION", 1)
-    migrations.migrate(database := empty_schema.database, take_over=False)
-    publish(database, shop := pool(), Catalog({"job": Handler("job")}))
-    who = {"name": "a", "pool": str(shop.id), "template": template_key(shop), "queues": "default"}
-    load = {"children": 1, "busy": 0, "short_of_memory": 0, "draining": 0}
-    lease = {"lease_seconds": 20, "lease_until": "2999-01-01", "started_at": "2020-01-01"}
-    empty_schema.insert("workers", **who, **load, **lease)
-    for _ in range(3):
-        empty_schema.insert(handler="job")
-    assert database.run(Reader(shop).read).concurrency == 1
-    assert pods_for(database, shop) == 3
+    migrations.migrate(empty_schema.database, take_over=False)
+    with pytest.raises(SchemaError, match="queuety migrate") as raised:
+        empty_schema.database.run(Reader(pool()).read)
+    assert Fault.of(raised.value).cause is Cause.TABLES

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from queuety.storage import migrations
 from queuety.storage.address import Address
 from queuety.storage.database import Database
 from queuety.storage.pool_reports import PoolReport
@@ -70,12 +69,3 @@ def test_a_login_without_the_grant_is_told_once(sql, caplog):
         reporter.withdraw(db)
 
     assert caplog.text.count("grant the user that right") == 1
-
-
-def test_tables_of_version_1_are_no_error(empty_schema, monkeypatch, caplog):
-    monkeypatch.setattr(migrations, "VERSION", 1)
-    migrations.migrate(database := empty_schema.database, take_over=False)
-    reporter = Reporter(pool().id)
-    database.run(lambda db: reporter.publish(db, IDLE))
-    database.run(reporter.withdraw)
-    assert "dashboard" not in caplog.text

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from queuety.models import Catalog
-from queuety.storage import migrations, workers
+from queuety.storage import workers
 from queuety.storage.address import Address
 from queuety.storage.database import Database
 from queuety_operator.controller.service_mark import ServiceMark
@@ -58,12 +58,4 @@ def test_a_login_without_the_grant_is_told_once(sql, database, caplog):
         mark.renew(db, shop)
 
     assert caplog.text.count("grant the user that right") == 1
-    assert served(database) == ["default"]
-
-
-def test_on_tables_of_version_1_a_pool_serves_its_latest_catalog(empty_schema, monkeypatch):
-    monkeypatch.setattr(migrations, "VERSION", 1)
-    migrations.migrate(database := empty_schema.database, take_over=False)
-    publish(database, pool())
-    renew(database, pool())
     assert served(database) == ["default"]

@@ -128,12 +128,17 @@ def test_tables_of_version_1_name_the_migration(empty_schema, monkeypatch):
     monkeypatch.setattr(migrations, "VERSION", 1)
     migrations.migrate(empty_schema.database, take_over=False)
     app = Queuety(database_url=empty_schema.url)
-    app.dispatch("job", unique="k")
     with empty_schema.connect() as connection:
-        for options in ({"expires": 5}, {"order_key": "k"}, {"unique": "k", "debounce": 1}):
+        for options in (
+            {},
+            {"unique": "k"},
+            {"expires": 5},
+            {"order_key": "k"},
+            {"unique": "k", "debounce": 1},
+        ):
             for given in (None, connection):
                 with pytest.raises(SchemaError, match="queuety migrate"):
                     app.dispatch("job", connection=given, **options)
                 connection.rollback()
-    assert empty_schema.count() == 1
+    assert empty_schema.count() == 0
     app._database.close()

@@ -1,7 +1,7 @@
 """What the command line and the dashboard do to an app, beyond `app.jobs` and its siblings."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from queuety.admin.history import History
@@ -12,7 +12,6 @@ from queuety.admin.schedules import Schedules
 from queuety.admin.search import Search
 from queuety.admin.webhooks import Webhooks
 from queuety.app import Queuety
-from queuety.errors import SchemaError
 from queuety.maintenance import recovery
 from queuety.settlement import Settled
 from queuety.storage import error_groups, migrations, retention
@@ -68,6 +67,7 @@ class Operations:
 
     def purge(self, older_than: float | None, logs_older_than: float | None) -> Purged:
         """An age that is not given is that of the settings, where 0 keeps rows for ever."""
+        migrations.require(self._app._database)  # or it would stop halfway
         deleted = []
         for sweep, age, days in (
             (retention.completed_jobs, older_than, self.settings.retention_days),
@@ -86,9 +86,8 @@ class Operations:
         return Purged(completed + cancelled, runs, log_rows)
 
     def _purge_errors(self, age: float) -> None:
-        with suppress(SchemaError):  # tables of version 1
-            for sweep in error_groups.ended_burials, error_groups.old_groups(age):
-                retention.Sweeper(self._app._database, sweep).finish()
+        for sweep in error_groups.ended_burials, error_groups.old_groups(age):
+            retention.Sweeper(self._app._database, sweep).finish()
 
     @contextmanager
     def private_database(self) -> Iterator[str]:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from queuety.errors import SchemaError
 from queuety.storage import pool_reports, workers
 from queuety.storage.pool_reports import PoolReport
 from queuety.storage.server_errors import Denied
@@ -42,11 +41,9 @@ class Reporter:
 
     @contextmanager
     def _if_possible(self) -> Iterator[None]:
-        """Scaling needs neither the table, which version 1 lacks, nor the grant."""
+        """Scaling does not need the grant."""
         try:
             yield
-        except SchemaError:
-            pass
         except Denied as error:
             if not self._warned:
                 self._warned = True

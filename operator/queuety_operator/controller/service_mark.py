@@ -1,9 +1,7 @@
 """The mark in a pool's database by which `queuety status` knows that the pool serves its queues at zero."""
 
 import logging
-from contextlib import suppress
 
-from queuety.errors import SchemaError
 from queuety.storage import workers
 from queuety.storage.server_errors import Denied
 from queuety.storage.session import Session
@@ -38,10 +36,9 @@ class ServiceMark:
         self._write(db, None)
 
     def _write(self, db: Session, template: str | None) -> None:
-        """Scaling needs neither the column, which tables of version 1 lack, nor the grant."""
+        """Scaling does not need the grant."""
         try:
-            with suppress(SchemaError):
-                workers.mark_served(db, str(self._pool), template)
+            workers.mark_served(db, str(self._pool), template)
         except Denied as error:
             if not self._warned:
                 self._warned = True

@@ -43,7 +43,7 @@ class Reader:
         return Reading(jobs, own, Catalog({}), published=False, concurrency=concurrency)
 
     def _reported_concurrency(self, own: Sequence[Worker]) -> int | None:
-        """The app may set its own, and an old image ignores the pool's, so what pods report comes first."""
+        """The app may set its own, so what pods report comes first."""
         current = (w.load.concurrency for w in own if w.identity.template == self._template)
         self._concurrency = max(current, default=self._concurrency)
         if self._concurrency or self.pool.spec.concurrency:

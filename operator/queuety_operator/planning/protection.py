@@ -38,7 +38,7 @@ def _needs_it(pool: Pool, pod: Pod, reading: Reading) -> bool:
     said = [worker.wants_protection for worker in reading.workers if worker.identity.pod == pod.name]
     if said and None not in said:
         return any(said)
-    # Its image is too old to ask, or it has lost its lease. So any of its jobs may be a long one.
+    # It started without protectJobs, or it has lost its lease. So any of its jobs may be a long one.
     limit = reading.catalog.longest_time_limit if reading.catalog else None
     has_job = any(is_on_host(job.worker or "", pod.name) for job in reading.backlog.running)
     return has_job and (limit is None or limit > pool.spec.drain_seconds)

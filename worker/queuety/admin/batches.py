@@ -161,25 +161,15 @@ class Batches:
         selection = Selection(statuses=UNFINISHED, batch_id=batch.id)
         # Twice, for what members were adding just then.
         cancelled = sum(cancelling.cancel(database, selection) for _ in range(2))
-        self._catch_up(batch.id, [State.PENDING])
+        database.transact(lambda db: progress.finish_if_done(db, [batch.id]))
         return cancelled
 
     def retry(self, batch_id: int) -> int:
         """Run the buried and cancelled members again, and return their number."""
         database = self._database()
         batch_id = database.run(lambda db: _require(db, batch_id)).id
-        self._catch_up(batch_id, _RETRIED)
         selections = (Selection(statuses=statuses, batch_id=batch_id) for statuses in _RETRIED.values())
         return sum(actions.apply(database, selection, actions.retry) for selection in selections)
-
-    def _catch_up(self, batch_id: int, states: Iterable[State]) -> None:
-        database = self._database()
-        for state in states:
-            after = None
-            while after != 0:
-                step = partial(progress.catch_up, batch_id=batch_id, state=state, after_id=after or 0)
-                _, after = database.transact(step)
-        database.transact(lambda db: progress.finish_if_done(db, [batch_id]))
 
     @contextmanager
     def _adding(

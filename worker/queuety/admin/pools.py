@@ -40,7 +40,7 @@ class WorkerInfo:
     busy_slots: int
     short_of_cpu: bool
     short_of_memory: bool
-    memory_bytes: int | None  # None from an older release, and in a worker's first seconds
+    memory_bytes: int | None  # None in a worker's first seconds
     memory_limit_bytes: int | None
     problems: list[str]
     running: list[RunningJob]  # the oldest few
@@ -99,7 +99,7 @@ def _members(db: Session) -> Iterator[_Member]:
 
 
 def _kubernetes_pool(name: str, report: PoolReport | None, members: Sequence[_Member]) -> PoolInfo:
-    if report is None:  # the operator is away, is an older one, or lacks the grant
+    if report is None:  # the operator is away, or lacks the grant
         identities = [member.row.identity for member in members]
         report = PoolReport(
             queues=tuple(dict.fromkeys(queue for who in identities for queue in who.queues)),

@@ -47,17 +47,14 @@ def members_retried(db: Session, batch_ids: Mapping[int, int]) -> None:
         _count(db, batch_id, {job_id: State.PENDING for job_id in batch_ids if batch_ids[job_id] == batch_id})
 
 
-def catch_up(db: Session, batch_id: int, state: State = State.PENDING, after_id: int = 0) -> tuple[int, int]:
-    """Count a page of what an older release or another program has done to the members in a state.
+def catch_up(db: Session, batch_id: int) -> bool:
+    """Count a page of the members that another program has ended, as PHP Queuety does those of its queues.
 
-    Returns how many that was, and the `after_id` of the next page, or 0.
+    Returns whether there were any.
     """
-    found, following = batch_members.miscounted(db, batch_id, state, after_id)
-    if State.PENDING in found.values():
-        batches.reopen(db, batch_id)
-    if found:
+    if found := batch_members.ended_elsewhere(db, batch_id):
         _count(db, batch_id, found)
-    return len(found), following
+    return bool(found)
 
 
 def finish_if_done(db: Session, batch_ids: Collection[int]) -> dict[int, Status]:

@@ -12,7 +12,7 @@ def keys(handler: str, payload: Payload, definition: Definition | None) -> tuple
     """A job is a duplicate if it shares any key with another.
 
     The first is that of the payload as it was given, which is all that a program without the job's
-    definition can work out, and all that version 0.1 stores.
+    definition can work out.
     """
     found = [_key(handler, payload)]
     if definition:

@@ -1,4 +1,4 @@
-"""Finishing the batches that no settlement has finished, and counting what older releases did not."""
+"""Finishing the batches that no settlement has finished, and counting what PHP Queuety has ended."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ class BatchFinisher(Service):
     def step(self) -> bool:
         database = self._context.database
         stalled, self._after = database.run(lambda db: batches.stalled(db, self._after))
-        counted = [database.transact(partial(progress.catch_up, batch_id=each))[0] for each in stalled]
+        counted = [database.transact(partial(progress.catch_up, batch_id=each)) for each in stalled]
         if stalled:
             for status in database.transact(lambda db: progress.finish_if_done(db, stalled)).values():
                 self._context.maintenance_counters.count_batch(status)

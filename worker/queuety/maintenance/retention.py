@@ -28,7 +28,6 @@ def cleaners(context: WorkerContext) -> list[Service]:
         Cleaner(Sweeper(database, retention.lapsed_limits).step, 5),
         Cleaner(Sweeper(database, retention.unique_keys).step),
         Cleaner(Sweeper(database, retention.orphaned_tags).step, _DAY),
-        Cleaner(Sweeper(database, retention.orphaned_checkpoints).step, _DAY),
         Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
         Cleaner(lambda: database.run(pool_reports.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),

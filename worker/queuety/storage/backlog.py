@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from queuety.errors import SchemaError
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
 from queuety.storage import (
@@ -69,11 +68,8 @@ class BacklogReader:
     def read(self, db: Session, lead: float = 0) -> Backlog:
         """`lead` is how many seconds it looks ahead, for delayed jobs and schedules."""
         present = backlog_probe.read(db, self._served, lead)
-        try:
-            ready = self._ready(counter := LaneCounter(db, version_1=False))
-            in_order = self._next_in_order(db) if present.order_keys else []
-        except SchemaError:
-            ready, in_order = self._ready(counter := LaneCounter(db, version_1=True)), []
+        ready = self._ready(counter := LaneCounter(db))
+        in_order = self._next_in_order(db) if present.order_keys else []
         served = set(map(fold, self._served))
         ready += tuple(lane for lane in in_order or () if lane.ready and fold(lane.queue) in served)
         ahead = self._served if lead and present.upcoming else ()
@@ -113,7 +109,7 @@ class BacklogReader:
     def _has_stalled_batch(self, db: Session) -> bool:
         try:
             stalled, following = batches.stalled(db, self._batches_after)
-        except (SchemaError, Denied):  # tables or a login from before there were batches
+        except Denied:  # the operator scales without this grant
             return False
         if set(map(fold, self._served)).isdisjoint(map(fold, stalled.values())):
             self._batches_after = following
@@ -125,7 +121,7 @@ class BacklogReader:
         try:
             marked = order_keys.marked(db, self._marked_after)
             stalled, following = order_keys.stalled(db, self._keys_after, lane_counts.EXPIRED_HOLDER)
-        except Denied:  # a login that was set up before there were order keys
+        except Denied:  # the operator scales without this grant
             return []
         keys = {*marked.values(), *stalled}
         found = lane_counts.next_in_order(db, keys) if keys else []

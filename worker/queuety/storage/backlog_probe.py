@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from queuety.errors import SchemaError
 from queuety.storage.lane_counts import is_upcoming
 from queuety.storage.server_errors import Denied
 from queuety.storage.session import Session, later, marks
@@ -33,5 +32,5 @@ def read(db: Session, queues: Sequence[str], lead: float) -> Present:
     )
     try:
         return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues, *queues])[0]))
-    except (SchemaError, Denied):  # tables or a login from before version 2
+    except Denied:  # the operator scales without some of these grants
         return Present()

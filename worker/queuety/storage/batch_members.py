@@ -1,11 +1,10 @@
 """The members of batches, each with the state that it is counted in. So none is ever counted twice."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from enum import IntEnum
 
-from queuety.errors import SchemaError
-from queuety.models import JobStatus
+from queuety.models import UNFINISHED, JobStatus
 from queuety.storage.session import Session, by_ids, later
 from queuety.storage.statuses import STATUS
 
@@ -55,21 +54,20 @@ def of_jobs(db: Session, ids: Collection[int]) -> dict[int, int]:
     )
 
 
-def miscounted(db: Session, batch_id: int, state: State, after_id: int = 0) -> tuple[dict[int, State], int]:
-    """Of a page of the members in a state, those whose jobs say otherwise; and the next `after_id`, or 0.
+def ended_elsewhere(db: Session, batch_id: int) -> dict[int, State]:
+    """Of the first page of pending members, those whose jobs another program has ended or deleted.
 
     The jobs are then locked. One that is being changed is passed over.
     """
     rows = db.rows(
-        f"SELECT job_id, {STATUS} FROM {_in_state(db, batch_id, state, after_id)}"
+        f"SELECT job_id, {STATUS} FROM {_in_state(db, batch_id, State.PENDING, 0)}"
         f" LEFT JOIN {db.tables.jobs} j ON j.id = job_id"
     )
-    # A job that is gone tells nothing new of a member that had ended.
-    found = {job_id: State.CANCELLED for job_id, status in rows if not status and state is State.PENDING}
-    if others := [job_id for job_id, status in rows if status and State.of(status) is not state]:
-        locked = db.rows(f"SELECT id, {STATUS} FROM {by_ids(db.tables.jobs, others)} FOR UPDATE SKIP LOCKED")
-        found |= {job_id: State.of(status) for job_id, status in locked}
-    return found, _following(rows)
+    found = {job_id: State.CANCELLED for job_id, status in rows if not status}
+    if ended := [job_id for job_id, status in rows if status and status not in UNFINISHED]:
+        locked = db.rows(f"SELECT id, {STATUS} FROM {by_ids(db.tables.jobs, ended)} FOR UPDATE SKIP LOCKED")
+        found |= {job_id: State.of(status) for job_id, status in locked if status not in UNFINISHED}
+    return found
 
 
 def completed(db: Session, batch_id: int, after_id: int) -> tuple[list[tuple[int, bool, str | None]], int]:
@@ -78,7 +76,7 @@ def completed(db: Session, batch_id: int, after_id: int) -> tuple[list[tuple[int
         f"SELECT job_id, j.id IS NOT NULL, result FROM {_in_state(db, batch_id, State.COMPLETED, after_id)}"
         f" LEFT JOIN {db.tables.jobs} j ON j.id = job_id"
     )
-    return sorted(rows), _following(rows)
+    return sorted(rows), max(row[0] for row in rows) if len(rows) == PAGE else 0
 
 
 def has_buried_job(db: Session, batch_id: int) -> bool:
@@ -93,13 +91,10 @@ def has_buried_job(db: Session, batch_id: int) -> bool:
 
 def still_needed(db: Session, ids: Collection[int], age: float) -> set[int]:
     """Those of these jobs whose batch has not finished, or less than `age` seconds ago."""
-    try:
-        rows = ids and db.rows(
-            f"SELECT j.id FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.job_batches} b"
-            f" ON b.id = j.member_of WHERE COALESCE(b.finished_at >= {later(-age)}, 1)"
-        )
-    except SchemaError:  # tables of version 1
-        return set()
+    rows = ids and db.rows(
+        f"SELECT j.id FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.job_batches} b"
+        f" ON b.id = j.member_of WHERE COALESCE(b.finished_at >= {later(-age)}, 1)"
+    )
     return {job_id for (job_id,) in rows or ()}
 
 
@@ -120,7 +115,3 @@ def _in_state(db: Session, batch_id: int, state: State, after_id: int) -> str:
         f"(SELECT job_id FROM {db.tables.batch_members} FORCE INDEX (idx_state) WHERE batch_id = {batch_id:d}"
         f" AND state = {state:d} AND job_id > {after_id:d} ORDER BY job_id LIMIT {PAGE}) members"
     )
-
-
-def _following(rows: Sequence[tuple[int, ...]]) -> int:
-    return max(row[0] for row in rows) if len(rows) == PAGE else 0

@@ -142,8 +142,8 @@ def _with_callers_rows(db: Session, batch_id: int, changes: Counter[State]) -> C
 def stalled(db: Session, after: int) -> tuple[dict[int, str], int]:
     """Of a page of unfinished batches, those that no settlement will move on, each with its queue.
 
-    Either no member is left, or the first has been ended by an older release or another program. Also returns
-    the `after` of the next page, which is 0 after the last.
+    Either no member is left, or the first has been ended by another program, such as PHP Queuety.
+    Also returns the `after` of the next page, which is 0 after the last.
     """
     first = (
         f"SELECT job_id FROM {db.tables.batch_members} FORCE INDEX (idx_state)"

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.errors import SchemaError
 from queuety.storage.claims import MAX_READ_BYTES
 from queuety.storage.session import Session, by_ids, id_list, in_utc, marks
 from queuety.storage.statuses import OURS, PENDING, PROCESSING, STATUS
@@ -39,16 +38,12 @@ class Ending:
 def read(db: Session, ids: Collection[int], *, brief: bool) -> dict[int, Details]:
     """`brief` leaves out the payload and the result."""
     payload, result = ("NULL", "NULL") if brief else (f"LEFT(payload, {MAX_READ_BYTES})", "result")
-    others = "expires_at, CONVERT(order_key USING utf8mb4), debounce_until, member_of, has_checkpoints"
-
-    def select(more: str) -> dict[int, Details]:
-        rows = db.rows(f"SELECT id, {payload}{more} FROM {by_ids(db.tables.jobs, ids)}")
-        return {job_id: Details(*map(in_utc, rest)) for job_id, *rest in rows}
-
-    try:
-        return select(f", tags, metadata, progress, {result}, {others}") if ids else {}
-    except SchemaError:  # tables of version 1
-        return select("")
+    rows = ids and db.rows(
+        f"SELECT id, {payload}, tags, metadata, progress, {result}, expires_at,"
+        " CONVERT(order_key USING utf8mb4), debounce_until, member_of, has_checkpoints"
+        f" FROM {by_ids(db.tables.jobs, ids)}"
+    )
+    return {job_id: Details(*map(in_utc, rest)) for job_id, *rest in rows or ()}
 
 
 def endings(db: Session, ids: Collection[int]) -> dict[int, Ending | None]:

@@ -66,7 +66,7 @@ def lock_expired(db: Session, ids: Collection[int]) -> list[int]:
         f" FROM {by_ids(db.tables.jobs, ids)} WHERE status <> {PROCESSING} FOR UPDATE SKIP LOCKED"
     )
     expired = [job_id for job_id, is_expired, _ in locked if is_expired]
-    # A job that a person retries, with whichever release, has no attempts again. It must not look expired.
+    # A job that a person retries, also with PHP Queuety, has no attempts again. It must not look expired.
     lift(db, [job_id for job_id, _, has_started in locked if has_started])
     # A running job may yet be handed back, and a row that is locked may be anything.
     undecided = db.rows(f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE expires_at IS NOT NULL")

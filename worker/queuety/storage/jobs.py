@@ -2,11 +2,9 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 
-from queuety.errors import SchemaError
 from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, JobStatus, Limits, NewJob
 from queuety.storage import batch_members, checkpoints, expiries, order_keys, tags
 from queuety.storage.dependants import PARKED
@@ -74,8 +72,7 @@ def _chunks(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
     for job in jobs:
         chunk.append(job)
         size += len(job.payload)
-        if _needs_v2(job):
-            size += sum(map(len, _labels(job))) + len(binary(job.order_key))
+        size += sum(map(len, _labels(job))) + len(binary(job.order_key))
         if len(chunk) == _ROWS_PER_INSERT or size > _BYTES_PER_INSERT:
             yield chunk
             chunk, size = [], 0
@@ -97,32 +94,26 @@ def due(when: float | datetime) -> tuple[str, str]:
 def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
     rows = []
     args: list[object] = []
-    v2 = any(map(_needs_v2, jobs))
     for job in jobs:
         args += (job.payload, job.queue, job.handler)
         if job.unique_keys:
             args.append(job.unique_keys[0])
         if job.limits.group:
             args.append(job.limits.group)
-        if v2:
-            args += (text or None for text in _labels(job))
+        args += (text or None for text in _labels(job))
         terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook)
         # After a lost batch nobody knows which jobs had started, and that decides whether one expires.
         alone = len(job.payload) > MAX_BATCHED_BYTES or bool(job.expires) or job.debounce_max is not None
         waits = (job.after, bool(job.after or job.order_key), job.at or job.delay)
         row = _row(*terms, alone, job.run_id, *waits, bool(job.unique_keys))
-        rows.append(f"({row}{_v2_values(job)})" if v2 else f"({row})")
+        rows.append(f"({row}{_v2_values(job)})")
     return (
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, payload_hash, concurrency_group,"
         " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_alone,"
-        f" run_id, depends_on, available_at, not_before, created_at{_V2_COLUMNS * v2})"
+        f" run_id, depends_on, available_at, not_before, created_at{_V2_COLUMNS})"
         f" VALUES {','.join(rows)}",
         args,
     )
-
-
-def _needs_v2(job: NewJob) -> bool:
-    return is_indexed(job) or bool(job.metadata) or job.debounce_max is not None
 
 
 def _v2_values(job: NewJob) -> str:
@@ -165,10 +156,7 @@ def status(db: Session, job_id: int) -> str | None:
 def status_unless_expired(db: Session, job_id: int) -> str | None:
     """A job that has expired counts as cancelled, also before maintenance has come to it."""
     expired = f"status = {PENDING} AND {expiries.has_expired()}"
-    try:
-        rows = db.rows(f"SELECT {expired}, {STATUS} FROM {db.tables.jobs} j WHERE id = {job_id:d}")
-    except SchemaError:  # tables of version 1
-        return status(db, job_id)
+    rows = db.rows(f"SELECT {expired}, {STATUS} FROM {db.tables.jobs} j WHERE id = {job_id:d}")
     return next((JobStatus.CANCELLED if is_expired else str(found) for is_expired, found in rows), None)
 
 
@@ -194,10 +182,9 @@ def delete(db: Session, ids: Collection[int]) -> int:
     """With their rows in the tables of tags, expiries and checkpoints."""
     if not ids:
         return 0
-    with suppress(SchemaError):  # tables of version 1
-        tags.remove(db, ids)
-        expiries.forget(db, ids)
-        checkpoints.remove(db, ids)
+    tags.remove(db, ids)
+    expiries.forget(db, ids)
+    checkpoints.remove(db, ids)
     return db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, ids)}")
 
 

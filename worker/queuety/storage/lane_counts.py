@@ -19,7 +19,10 @@ from queuety.storage.statuses import PENDING
 
 EXPIRED_HOLDER = f"holder.status = {PENDING} AND {has_expired('holder')}"
 
-_COLUMNS = "id, priority, handler, concurrency_group, concurrency_limit, cost_units, checked, available_at"
+_COLUMNS = (
+    "id, priority, handler, concurrency_group, concurrency_limit, cost_units, checked, available_at,"
+    f" {has_expired()} AS expired"
+)
 _OF_LANE = "handler, concurrency_group, MAX(concurrency_limit), MAX(cost_units), MIN(checked)"
 # An expired row is read and not counted, so that a million of them cost no more than other rows.
 _LANE = (
@@ -48,9 +51,8 @@ class Stretch:
 
 
 class LaneCounter:
-    def __init__(self, db: Session, *, version_1: bool) -> None:
+    def __init__(self, db: Session) -> None:
         self.db = db
-        self._columns = f"{_COLUMNS}, {'FALSE' if version_1 else has_expired()} AS expired"
 
     def front(self, queue: str, count: int, *, php_workers: bool) -> Front:
         db = self.db
@@ -59,7 +61,7 @@ class LaneCounter:
             counted += f" OR {php_site.claimable_step(db)}"
         rows = db.rows(
             f"SELECT priority, MIN({_POSITION}), COUNT(*), {_LANE} FROM ("
-            f" SELECT {self._columns} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
+            f" SELECT {_COLUMNS} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
             f" WHERE queue = %s AND {lanes.READY} AND ({counted}) ORDER BY {lanes.IN_ORDER} LIMIT {count:d}"
             ") front GROUP BY priority, handler, concurrency_group ORDER BY priority DESC, MIN(available_at)",
             (queue,),
@@ -80,7 +82,7 @@ class LaneCounter:
         past, args = lanes.past_lane(Cursor(after.handler, after.limits.group) if after else None)
         rows = self.db.rows(
             f"SELECT COUNT(*), SUM(available_at <= {NOW}), {_LANE} FROM ("
-            f" SELECT {self._columns} FROM {self.db.tables.jobs} j FORCE INDEX (idx_lane)"
+            f" SELECT {_COLUMNS} FROM {self.db.tables.jobs} j FORCE INDEX (idx_lane)"
             f" WHERE queue = %s AND status = {PENDING} AND priority = {priority:d} {past}{at_or_after(start)}"
             f" ORDER BY handler, concurrency_group, available_at, id LIMIT {count:d}"
             ") pending GROUP BY handler, concurrency_group ORDER BY handler, concurrency_group",
@@ -92,7 +94,7 @@ class LaneCounter:
         """The lanes of the rows that became ready last."""
         rows = self.db.rows(
             f"SELECT {_LANE} FROM ("
-            f" SELECT {self._columns} FROM {self.db.tables.jobs} j FORCE INDEX (idx_order)"
+            f" SELECT {_COLUMNS} FROM {self.db.tables.jobs} j FORCE INDEX (idx_order)"
             f" WHERE queue = %s AND status = {PENDING} AND priority = {priority:d} AND available_at <= {NOW}"
             f" ORDER BY available_at DESC, id DESC LIMIT {count:d}"
             ") newest GROUP BY handler, concurrency_group",
@@ -105,7 +107,7 @@ class LaneCounter:
         rows = self.db.rows(
             f"SELECT {seconds_between('MIN(available_at)', 'MAX(available_at)')}, {_OF_LANE},"
             f" SUM(NOT expired), 0 FROM ("
-            f" SELECT {self._columns} FROM {self.db.tables.jobs} j FORCE INDEX (idx_order)"
+            f" SELECT {_COLUMNS} FROM {self.db.tables.jobs} j FORCE INDEX (idx_order)"
             f" WHERE queue = %s AND {is_upcoming(lead)} AND workflow_id IS NULL LIMIT {count:d}"
             ") upcoming GROUP BY handler, concurrency_group",
             (queue,),
@@ -126,7 +128,7 @@ class LaneCounter:
         ((read, last, ready, age),) = self.db.rows(
             f"SELECT COUNT(*), MAX({_POSITION}), SUM(NOT expired),"
             f" {seconds_between('MIN(IF(expired, NULL, available_at))', PRECISELY_NOW)}"
-            f" FROM (SELECT {self._columns} {rows}) ready",
+            f" FROM (SELECT {_COLUMNS} {rows}) ready",
             args,
         )
         found = replace(lane, ready=int(ready or 0), oldest_seconds=float(age or 0), capped=read >= cap)

@@ -224,16 +224,6 @@ def handlers(db: Session, queue: str, priority: int) -> list[str]:
     return found
 
 
-def first_ids(db: Session, queue: str, count: int) -> list[int]:
-    """As `first`, and also in tables of version 1."""
-    rows = db.rows(
-        f"SELECT id FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
-        f" WHERE queue = %s AND {READY} AND {startable(db)} ORDER BY {IN_ORDER} LIMIT {count:d}",
-        (queue,),
-    )
-    return [job_id for (job_id,) in rows]
-
-
 def past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
     # Spelt with OR: the server scans for a row comparison.
     if cursor is None:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.errors import SchemaError
 from queuety.storage.bisection import first_id_since, last_id
 from queuety.storage.session import Args, Session, all_given, id_list, in_utc
 
@@ -58,20 +57,13 @@ def latest(db: Session, only: LogFilter, since: datetime | None, count: int) -> 
     """Oldest first, as a log reads."""
     where, args = only.where()
     first = first_id_since(db, db.tables.logs, since) if since else 0
-
-    def select(wait: str) -> list[LogRow]:
-        rows = db.rows(
-            f"SELECT id, created_at, job_id, queue, handler, attempt, {_OUTCOME}, duration_ms,"
-            f" memory_peak_kb, error_class, error_message, error_trace, {wait} FROM {db.tables.logs}"
-            f" WHERE {where} AND id >= %s ORDER BY id DESC LIMIT {count:d}",
-            (*args, first),
-        )
-        return [LogRow(*map(in_utc, row)) for row in reversed(rows)]
-
-    try:
-        return select("wait_ms")
-    except SchemaError:  # tables of version 1
-        return select("NULL")
+    rows = db.rows(
+        f"SELECT id, created_at, job_id, queue, handler, attempt, {_OUTCOME}, duration_ms,"
+        f" memory_peak_kb, error_class, error_message, error_trace, wait_ms FROM {db.tables.logs}"
+        f" WHERE {where} AND id >= %s ORDER BY id DESC LIMIT {count:d}",
+        (*args, first),
+    )
+    return [LogRow(*map(in_utc, row)) for row in reversed(rows)]
 
 
 def error_classes(db: Session, job_ids: Collection[int]) -> dict[int, str]:

@@ -83,8 +83,8 @@ def advance_marked(db: Session, waiters: Mapping[int, int]) -> int:
 def stalled(db: Session, after: int | None, also: str = "FALSE") -> tuple[list[int], int | None]:
     """Of a page of keys, those that are free, or of whose `holder` the SQL `also` is true.
 
-    That is when an older release or another program has ended or deleted the job. Also returns the `after`
-    of the next page, or None after the last.
+    That is when the hold on a stopped job has run out, or PHP Queuety has ended or deleted the job. Also
+    returns the `after` of the next page, or None after the last.
     """
     rows = db.rows(
         f"SELECT j.hash, {is_free()} OR {also} FROM {db.tables.order_keys} j FORCE INDEX (PRIMARY)"

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from queuety.errors import DatabaseError, SchemaError
+from queuety.errors import DatabaseError
 from queuety.storage.server_errors import Denied
 from queuety.storage.session import NOW, PRECISELY_NOW, Session
 
@@ -21,13 +21,10 @@ def publish(db: Session, worker: str, problems: Sequence[str]) -> None:
 
 def published(db: Session) -> dict[str, list[str]]:
     """Each with the living workers that have it."""
-    try:
-        rows = db.rows(
-            f"SELECT name, problems FROM {db.tables.workers}"
-            f" WHERE problems IS NOT NULL AND lease_until > {PRECISELY_NOW} ORDER BY name"
-        )
-    except SchemaError:  # tables of version 1
-        return {}
+    rows = db.rows(
+        f"SELECT name, problems FROM {db.tables.workers}"
+        f" WHERE problems IS NOT NULL AND lease_until > {PRECISELY_NOW} ORDER BY name"
+    )
     found: dict[str, list[str]] = {}
     for worker, problems in rows:
         for problem in problems.split("\n"):

@@ -49,7 +49,7 @@ def windows(db: Session, demands: Sequence[Demand]) -> list[Window]:
     rows = db.rows(
         " UNION ALL ".join(
             f"SELECT {n}, (SELECT MIN(position) {of_gate}), (SELECT MAX(position) {of_gate}),"
-            # Workers of release 0.1 do not number their starts.
+            # A start that was stored in format 1 has no number, and counts until it expires.
             f" COUNT(*), {seconds_between(PRECISELY_NOW, 'MIN(expires_at)')}"
             f" {of_gate} AND position IS NULL AND {_COUNTS}"
             for n in range(len(demands))

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from queuety.errors import SchemaError
 from queuety.models import fold
-from queuety.storage import batch_members, batches, checkpoints, jobs, published, tags, workflows
+from queuety.storage import batch_members, batches, jobs, published, tags, workflows
 from queuety.storage.database import Database
 from queuety.storage.lanes import NOT_PHPS_OWN
 from queuety.storage.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
@@ -124,15 +123,12 @@ def finished_batches(age: float, handlers: Collection[str] | None, queues: Colle
 
     def sweep(db: Session, start: Row | None) -> Page:
         past = "AND (finished_at > %s OR finished_at = %s AND id >= %s)" if start else ""
-        try:
-            rows = db.rows(
-                f"SELECT id, handler, TRUE, finished_at, queue FROM {db.tables.job_batches}"
-                f" FORCE INDEX (idx_finished) WHERE finished_at < {later(-age)} {past}"
-                f" ORDER BY finished_at, id LIMIT {_BATCHES_PAGE}",
-                start or (),
-            )
-        except SchemaError:  # tables of version 1
-            return Page(0, None)
+        rows = db.rows(
+            f"SELECT id, handler, TRUE, finished_at, queue FROM {db.tables.job_batches}"
+            f" FORCE INDEX (idx_finished) WHERE finished_at < {later(-age)} {past}"
+            f" ORDER BY finished_at, id LIMIT {_BATCHES_PAGE}",
+            start or (),
+        )
         expired, deleted = {*_expired(rows, handlers), *_orphaned(db, rows, handlers, queues)}, 0
         for batch_id, _, _, finished_at, _ in rows:
             batch = batches.try_lock(db, batch_id) if batch_id in expired else None
@@ -170,25 +166,15 @@ def unique_keys(db: Session, start: Row | None) -> Page:
 
 
 def orphaned_tags(db: Session, start: Row | None) -> Page:
-    """Those of jobs that PHP Queuety or an older release has deleted."""
-    job_ids, following = _of_deleted_jobs(db, f"{db.tables.job_tags} t FORCE INDEX (idx_job)", start)
-    return Page(tags.remove(db, job_ids) if job_ids else 0, following)
-
-
-def orphaned_checkpoints(db: Session, start: Row | None) -> Page:
-    job_ids, following = _of_deleted_jobs(db, f"{db.tables.checkpoints} t FORCE INDEX (PRIMARY)", start)
-    checkpoints.remove(db, job_ids)
-    return Page(len(job_ids), following)
-
-
-def _of_deleted_jobs(db: Session, table: str, start: Row | None) -> tuple[set[int], Row | None]:
-    """The jobs that a page of the table `t` names and that are gone, and where the next page starts."""
+    """Those of jobs that PHP Queuety has purged."""
     rows = db.rows(
-        f"SELECT t.job_id, j.id FROM {table} LEFT JOIN {db.tables.jobs} j ON j.id = t.job_id"
+        f"SELECT t.job_id, j.id FROM {db.tables.job_tags} t FORCE INDEX (idx_job)"
+        f" LEFT JOIN {db.tables.jobs} j ON j.id = t.job_id"
         f" WHERE t.job_id > %s ORDER BY t.job_id LIMIT {_PAGE}",
         start or (0,),
     )
-    return {job_id for job_id, found in rows if not found}, rows[-1][:1] if len(rows) == _PAGE else None
+    gone = {job_id for job_id, found in rows if not found}
+    return Page(tags.remove(db, gone) if gone else 0, rows[-1][:1] if len(rows) == _PAGE else None)
 
 
 def lapsed_limits(db: Session, _start: Row | None) -> Page:

@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, replace
 
 import msgspec
 
-from queuety.errors import SchemaError
 from queuety.models import Catalog
 from queuety.policy.scaling import Load as Load
 from queuety.storage.session import NOW, PRECISELY_NOW, Session, later
@@ -43,7 +42,7 @@ class Worker:
 
 @dataclass(frozen=True, slots=True)
 class Vitals:
-    """What a worker tells people. Nothing is decided by it, and released workers leave it out."""
+    """What a worker tells people. Nothing is decided by it."""
 
     memory_bytes: int | None = None
     memory_limit_bytes: int | None = None
@@ -89,21 +88,11 @@ def leave(db: Session, name: str) -> None:
 
 
 def living(db: Session, most: int | None = None) -> list[Worker]:
-    try:
-        return _living(
-            db,
-            "concurrency, COALESCE(busy_slots, busy), short_of_cpu, held_slots, wants_protection, protected",
-            most,
-        )
-    except SchemaError:  # the operator also reads tables of version 1
-        return _living(db, "1, busy, 0, 0, NULL, 0", most)
-
-
-def _living(db: Session, newer_columns: str, most: int | None) -> list[Worker]:
     limit = "" if most is None else f" LIMIT {most:d}"
     rows = db.rows(
         f"SELECT name, queues, pool, pod, template, retiring_until > {PRECISELY_NOW}, retired,"
-        f" children, busy, short_of_memory, draining, {newer_columns} FROM {db.tables.workers}"
+        " children, busy, short_of_memory, draining, concurrency, COALESCE(busy_slots, 0), short_of_cpu,"
+        f" held_slots, wants_protection, protected FROM {db.tables.workers}"
         f" WHERE lease_until > {PRECISELY_NOW} ORDER BY name{limit}"
     )
     return [
@@ -220,18 +209,12 @@ def mark_served(db: Session, pool: str, template: str | None) -> None:
 def current_catalogs(db: Session) -> list[Catalog]:
     """Those of the living workers, and of the pools that start one when needed.
 
-    A pool that no operator has marked, such as an older one, is taken to serve its latest.
+    A pool that is not marked, as when its operator lacks the grant, is taken to serve its latest.
     """
     of_pool = f"FROM {db.tables.catalogs} WHERE pool = c.pool"
     latest = f"published_at = (SELECT MAX(published_at) {of_pool})"
     marked = f"EXISTS (SELECT 1 {of_pool} AND served_until IS NOT NULL)"
-    try:
-        return _current_catalogs(db, f"served_until > {PRECISELY_NOW} OR ({latest} AND NOT {marked})")
-    except SchemaError:  # status also reads tables of version 1
-        return _current_catalogs(db, latest)
-
-
-def _current_catalogs(db: Session, served: str) -> list[Catalog]:
+    served = f"served_until > {PRECISELY_NOW} OR ({latest} AND NOT {marked})"
     rows = db.rows(
         f"SELECT content FROM {db.tables.catalogs} c WHERE EXISTS (SELECT 1 FROM {db.tables.workers}"
         f"  WHERE COALESCE(template, name) = c.template AND lease_until > {PRECISELY_NOW}) OR {served}"
