@@ -8,8 +8,8 @@ from contextlib import closing
 from benchmarks.harness import servers
 from benchmarks.harness.lab import scratch_folder
 from benchmarks.harness.rows import GROUP_LIMIT, GROUPED, READY, Rows
+from queuety.db import migrations
 from queuety.policy.scaling import demand
-from queuety.storage import migrations
 from queuety.storage.backlog import BacklogReader
 
 SHAPES = {

@@ -10,7 +10,7 @@ from collections import defaultdict
 from chaos import terms
 from chaos.records import BatchRow, Callback, Change, Claim, Ending, JobRow, LogRow, WorkflowRow, Write
 from chaos.sql import Sql
-from queuety.storage import migrations
+from queuety.db import migrations
 
 _NOW = "UNIX_TIMESTAMP(SYSDATE(6))"  # NOW() would be the statement's start, before any wait for a lock
 

@@ -15,9 +15,9 @@ from chaos.journal import Journal
 from chaos.plan import WORKFLOW, Order, Route
 from chaos.records import Dispatch, Fate
 from queuety import Priority
+from queuety.db.address import Address
 from queuety.errors import DatabaseUnavailable
 from queuety.jobs.request import DispatchOptions
-from queuety.storage.address import Address
 from support.waiting import until
 
 # Long enough for a worker to find the rows, if it could see them.

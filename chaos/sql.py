@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from queuety.storage.address import Address
-from queuety.storage.database import Database
-from queuety.storage.session import Row
+from queuety.db.address import Address
+from queuety.db.database import Database
+from queuety.db.session import Row
 
 
 class Sql:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
+from queuety.db.embedded import DISPOSABLE, EmbeddedServer
 
 QUICK = (*DISPOSABLE, "--max-connections=500")
 

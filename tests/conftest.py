@@ -10,8 +10,9 @@ import pymysql
 import pytest
 
 from queuety import Queuety
+from queuety.db import migrations
 from queuety.policy.scaling import demand
-from queuety.storage import migrations, scratch
+from queuety.storage import scratch
 from queuety.storage.backlog import BacklogReader
 from support import servers
 from tests.harness.schema import Schema

@@ -9,10 +9,10 @@ import os
 from collections.abc import Sequence
 
 from benchmarks.harness.journal import Journal
+from queuety.db.address import Address
+from queuety.db.database import Database
+from queuety.db.session import NOW, Session, id_list
 from queuety.models import MAX_BATCH
-from queuety.storage.address import Address
-from queuety.storage.database import Database
-from queuety.storage.session import NOW, Session, id_list
 
 
 def complete(db: Session, ids: Sequence[int]) -> None:

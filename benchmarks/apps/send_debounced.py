@@ -15,7 +15,7 @@ import pymysql
 from benchmarks.apps.scheduling import jobs
 from benchmarks.harness.journal import Journal
 from benchmarks.harness.stage import URL
-from queuety.storage.address import Address
+from queuety.db.address import Address
 
 
 def in_transaction(connection: "pymysql.Connection[pymysql.cursors.Cursor]", number: int) -> None:

@@ -4,7 +4,7 @@ from benchmarks.apps.scheduling_jobs import Jobs, define
 from benchmarks.harness.rows import sequence
 from benchmarks.harness.stage import Site
 from queuety import Queuety
-from queuety.storage.session import Session
+from queuety.db.session import Session
 
 
 def jobs_of(site: Site) -> Jobs:

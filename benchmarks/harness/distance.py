@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager
 
 from benchmarks.harness import servers
 from benchmarks.harness.stage import ROOT
-from queuety.storage.address import Address
-from queuety.storage.session import Session
+from queuety.db.address import Address
+from queuety.db.session import Session
 
 ADDED_SECONDS = 0.002
 NEAR, FAR = "on loopback", f"with {ADDED_SECONDS * 1000:g} ms to the server"

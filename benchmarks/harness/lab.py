@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.harness import servers
 from benchmarks.harness.stage import ROOT, URL, Site, Stage
-from queuety.storage import migrations
-from queuety.storage.embedded import EmbeddedServer
+from queuety.db import migrations
+from queuety.db.embedded import EmbeddedServer
 from support import release
 
 PEERS_PYTHON = ROOT / ".venv/peers/bin/python"

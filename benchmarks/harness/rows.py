@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from queuety.storage.session import NOW, Session
+from queuety.db.session import NOW, Session
 
 _TOMORROW = f"{NOW} + INTERVAL 1 DAY"
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from queuety.storage.address import Address
-from queuety.storage.connection import Timeouts
-from queuety.storage.database import Database
-from queuety.storage.embedded import EmbeddedServer
-from queuety.storage.session import Session
+from queuety.db.address import Address
+from queuety.db.connection import Timeouts
+from queuety.db.database import Database
+from queuety.db.embedded import EmbeddedServer
+from queuety.db.session import Session
 from support.ports import free_port, listens
 from support.processes import running
 from support.servers import durable

@@ -11,8 +11,8 @@ from benchmarks.harness import journal, servers
 from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.rows import Rows
 from benchmarks.harness.workers import Workers
+from queuety.db.session import Session
 from queuety.settings import PREFIX
-from queuety.storage.session import Session
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -9,7 +9,7 @@ from benchmarks.harness.rounds import alternate
 from benchmarks.harness.rows import Rows, sequence
 from benchmarks.harness.stage import Site
 from queuety import Queuety
-from queuety.storage.session import NOW
+from queuety.db.session import NOW
 
 _GROUPS, _ERRORS, _RUNNING = 5000, 100, 500
 _WEEK = 7 * 86400

@@ -13,7 +13,7 @@ from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.stage import Site
 from benchmarks.harness.workers import Workers
-from queuety.storage import migrations
+from queuety.db import migrations
 from support import release
 
 _WORKERS = 2

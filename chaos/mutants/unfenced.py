@@ -5,12 +5,12 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from chaos.app import app
-from queuety.storage import claims
-from queuety.storage.session import Session
+from queuety.db.session import Session
+from queuety.jobs.sql import endings
 
 __all__ = ["app"]
 
-_lock_held = claims.lock_held
+_lock_held = endings.lock_held
 
 
 class _AnyToken(int):
@@ -18,8 +18,8 @@ class _AnyToken(int):
         return True
 
 
-def _lock_held_by_anyone(db: Session, ids: Collection[int]) -> dict[int, claims.Held]:
+def _lock_held_by_anyone(db: Session, ids: Collection[int]) -> dict[int, endings.Held]:
     return {job: replace(held, token=_AnyToken(held.token)) for job, held in _lock_held(db, ids).items()}
 
 
-claims.lock_held = _lock_held_by_anyone
+endings.lock_held = _lock_held_by_anyone

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from chaos.app import app
-from queuety.storage import checkpoints, claims
+from queuety.db.session import Session
+from queuety.jobs.sql import claims
+from queuety.storage import checkpoints
 from queuety.storage.checkpoints import Key
-from queuety.storage.session import Session
 
 __all__ = ["app"]
 

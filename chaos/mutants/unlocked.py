@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from chaos.app import app
+from queuety.db.session import Session
 from queuety.storage import gates
-from queuety.storage.session import Session
 
 __all__ = ["app"]
 

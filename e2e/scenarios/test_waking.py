@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from e2e.harness.pools import settings
 from e2e.harness.processes import ROOT, CommandFailed, run
-from queuety.storage import migrations
+from queuety.db import migrations
 from support.waiting import throughout, until
 
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from queuety import JobCancelled, current_job
-from queuety.storage import retention
+from queuety.db import paging
+from queuety.jobs.sql import retention
 from support.waiting import eventually
 
 JOBS = """
@@ -65,7 +66,7 @@ def test_a_job_that_waits_is_cancelled_once_and_is_no_failure(app, sql, database
     assert not app.jobs.cancel(again)
     by_php = sql.insert(handler="job", status="failed")
     sql.rows("UPDATE queuety_jobs SET completed_at = completed_at - INTERVAL 1 DAY")
-    assert retention.Sweeper(database, retention.cancelled_jobs(60, {"job"})).finish() == 1
+    assert paging.Sweeper(database, retention.cancelled_jobs(60, {"job"})).finish() == 1
     assert sql.column("SELECT id FROM queuety_jobs ORDER BY id") == [delayed, again, by_php]
 
 

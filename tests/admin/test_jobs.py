@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety import Bury, NotFound, QueuetyError, UsageError, current_job, testing
-from queuety.storage import retention
+from queuety.db import paging
+from queuety.jobs.sql import retention
 
 
 def ids(jobs):
@@ -87,10 +88,10 @@ def test_tags_are_written_with_their_jobs_and_go_with_them(app, sql, database):
         "UPDATE queuety_jobs SET status = 'completed', completed_at = '2020-01-01' WHERE id > %s",
         found[600].id,
     )
-    retention.Sweeper(database, retention.completed_jobs(60, None)).finish()
+    paging.Sweeper(database, retention.completed_jobs(60, None)).finish()
     assert sql.value("SELECT COUNT(*) FROM queuety_job_tags") == 2 * 600
     sql.rows("DELETE FROM queuety_jobs")  # as PHP would
-    assert retention.Sweeper(database, retention.orphaned_tags).finish() == 2 * 600
+    assert paging.Sweeper(database, retention.orphaned_tags).finish() == 2 * 600
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from queuety import UsageError
 from queuety.admin import search
 from queuety.admin.search import JobFilter
+from queuety.jobs.sql import search as job_search
 from queuety.operations import Operations
-from queuety.storage import job_search
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 STATUSES = ("pending", "processing", "completed", "buried", "cancelled")

@@ -3,8 +3,8 @@
 import pytest
 
 from queuety import NotFound, current_job
+from queuety.jobs.sql import logs as log_reading
 from queuety.middleware import RateLimited
-from queuety.storage import log_reading
 from support.waiting import eventually
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from queuety.storage import migrations
+from queuety.db import migrations
 from tests.compatibility.release import CURRENT
 from tests.harness.schema import Schema
 from tests.harness.site import Site

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from queuety.storage import migrations
+from queuety.db import migrations
 from queuety_operator.database.readings import Reader
 from support.waiting import eventually
 from tests.compatibility.release import CURRENT

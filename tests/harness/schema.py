@@ -6,8 +6,8 @@ import threading
 import pymysql
 from pymysql.cursors import DictCursor
 
-from queuety.storage.address import Address
-from queuety.storage.database import Database
+from queuety.db.address import Address
+from queuety.db.database import Database
 
 _numbers = itertools.count()
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import yaml
 
+from queuety.db.server_status import Connections
 from queuety.models import Catalog, Handler
 from queuety.policy.scaling import Backlog, Lane, Running
-from queuety.storage.server_load import Connections
 from queuety.storage.workers import Identity, Load, Worker
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.objects import Deployment, Pod

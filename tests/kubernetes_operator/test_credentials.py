@@ -1,7 +1,7 @@
 import pytest
 
+from queuety.db.address import Address, SslMode
 from queuety.errors import SettingsError
-from queuety.storage.address import Address, SslMode
 from queuety_operator import console
 from queuety_operator.database import addresses, credentials
 from queuety_operator.database.credentials import Login

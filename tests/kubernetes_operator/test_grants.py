@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from queuety import Queuety
+from queuety.db import migrations
+from queuety.db.address import Address
+from queuety.db.database import Database
 from queuety.errors import DatabaseError
 from queuety.models import Catalog
-from queuety.storage import migrations, workers
-from queuety.storage.address import Address
-from queuety.storage.database import Database
+from queuety.storage import workers
 from queuety.web import create_app
 from queuety_operator.database.readings import Reader
 from tests.harness.shop import stock

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from queuety.db.server_status import Connections
 from queuety.models import Catalog
 from queuety.storage import workers
-from queuety.storage.server_load import Connections
 from queuety_operator.planning import manifests
 from queuety_operator.planning.objects import Node
 from support.waiting import eventually, throughout

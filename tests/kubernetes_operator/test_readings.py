@@ -2,11 +2,12 @@
 
 import pytest
 
+from queuety.db import migrations
 from queuety.errors import SchemaError
 from queuety.middleware import RateLimited, Timeout
 from queuety.models import Catalog, Handler
 from queuety.settings import Settings
-from queuety.storage import migrations, workers
+from queuety.storage import workers
 from queuety.worker import catalog
 from queuety_operator.database.readings import Reader
 from queuety_operator.planning import sizing, status

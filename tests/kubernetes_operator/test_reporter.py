@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from queuety.storage.address import Address
-from queuety.storage.database import Database
+from queuety.db.address import Address
+from queuety.db.database import Database
 from queuety.storage.pool_reports import PoolReport
 from queuety_operator.controller import cache
 from queuety_operator.controller.reporter import Reporter

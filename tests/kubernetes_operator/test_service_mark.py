@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
+from queuety.db.address import Address
+from queuety.db.database import Database
 from queuety.models import Catalog
 from queuety.storage import workers
-from queuety.storage.address import Address
-from queuety.storage.database import Database
 from queuety_operator.controller.service_mark import ServiceMark
 from queuety_operator.planning.manifests import template_key
 from tests.kubernetes_operator.builders import pool

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuety.policy.backoff import poll_pause, replacement_delay, retry_delay, watch_pause
+from queuety.backoff import poll_pause, replacement_delay, retry_delay, watch_pause
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 

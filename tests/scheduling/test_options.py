@@ -4,7 +4,7 @@ from uuid import UUID
 import pytest
 
 from queuety import Queuety, SchemaError, UsageError, testing
-from queuety.storage import migrations
+from queuety.db import migrations
 
 SOON = datetime.now(UTC) + timedelta(days=1)
 REFUSED = [

@@ -8,8 +8,8 @@ import pymysql
 import pytest
 
 from queuety import DatabaseUnavailable
-from queuety.storage import migrations
-from queuety.storage.connection import OwnSession
+from queuety.db import migrations
+from queuety.db.connection import OwnSession
 from support.waiting import eventually
 from tests.worker.test_lasting_errors import refuse
 

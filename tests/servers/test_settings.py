@@ -7,8 +7,8 @@ import pymysql
 import pytest
 
 from queuety import DatabaseError, DatabaseUnavailable, Queuety
+from queuety.db import migrations
 from queuety.middleware import RateLimited, WithoutOverlapping
-from queuety.storage import migrations
 from tests.cli.test_status import run_on
 from tests.storage import test_claims
 

@@ -1,8 +1,8 @@
 import pytest
 
 from queuety import SettingsError
+from queuety.db.address import Address, SslMode
 from queuety.settings import Settings
-from queuety.storage.address import Address, SslMode
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,14 @@ from contextlib import closing
 import pytest
 
 from queuety.admin import actions
+from queuety.db.connection import OwnSession
+from queuety.jobs.settlement import settle
+from queuety.jobs.sql import claims, lanes
+from queuety.jobs.sql.claims import Among, Terms
+from queuety.jobs.sql.lanes import Cursor
+from queuety.jobs.sql.selections import Selection
 from queuety.limits.admission import claim_of
 from queuety.models import Failure, Limits, Outcome, Result
-from queuety.settlement import settle
-from queuety.storage import claims, lanes
-from queuety.storage.claims import Among, Terms
-from queuety.storage.connection import OwnSession
-from queuety.storage.lanes import Cursor
-from queuety.storage.selections import Selection
 
 
 def claim(db, token, count=1):

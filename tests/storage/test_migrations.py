@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from queuety import Queuety, SchemaError
-from queuety.storage import migrations
-from queuety.storage.connection import OwnSession
-from queuety.storage.database import Database
+from queuety.db import migrations
+from queuety.db.connection import OwnSession
+from queuety.db.database import Database
 from support.waiting import eventually
 
 

@@ -1,5 +1,7 @@
+from queuety.db import paging
+from queuety.jobs.sql import retention
 from queuety.models import Catalog, Handler, Limits
-from queuety.storage import retention, workers
+from queuety.storage import workers
 from support.waiting import eventually
 
 OLD = "2020-01-01"
@@ -43,7 +45,7 @@ def test_a_sweep_gets_past_pages_of_rows_that_it_spares(app, sql, database):
     app.dispatch_many("theirs", ({} for _ in range(1200)))
     app.dispatch_many("ours", ({} for _ in range(700)))
     sql.rows("UPDATE queuety_jobs SET status = 'completed', completed_at = %s", OLD)
-    assert retention.Sweeper(database, retention.completed_jobs(60, {"ours"})).finish() == 700
+    assert paging.Sweeper(database, retention.completed_jobs(60, {"ours"})).finish() == 700
     assert sql.count() == 1200
 
 
@@ -56,7 +58,7 @@ def test_purge_takes_an_age_and_says_what_it_did(site, sql):
 def test_only_the_unique_keys_of_ended_jobs_go(app, sql, database):
     ended, waiting = app.dispatch("a", unique=True), app.dispatch("b", unique=True)
     sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", ended)
-    retention.Sweeper(database, retention.unique_keys).finish()
+    paging.Sweeper(database, retention.unique_keys).finish()
     assert sql.column("SELECT job_id FROM queuety_unique_keys") == [waiting]
 
 
@@ -72,7 +74,7 @@ def test_deleting_most_of_a_table_waits_for_no_open_dispatch(app, sql, database)
         app.dispatch("task", unique=True, connection=caller)
         flow.dispatch(connection=caller)
         sweeps = (retention.completed_jobs(1, None), retention.unique_keys, retention.finished_runs(1, None))
-        assert [retention.Sweeper(database, sweep).finish() for sweep in sweeps] == [400, 400, 20]
+        assert [paging.Sweeper(database, sweep).finish() for sweep in sweeps] == [400, 400, 20]
 
 
 def test_the_rows_of_a_handler_that_no_app_has_any_more_go_and_phps_stay(make_app, sql, database):

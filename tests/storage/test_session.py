@@ -7,8 +7,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from queuety import DatabaseError, DatabaseUnavailable
-from queuety.storage.address import Address, SslMode
-from queuety.storage.database import Database
+from queuety.db.address import Address, SslMode
+from queuety.db.database import Database
 from tests.harness.schema import Schema
 
 

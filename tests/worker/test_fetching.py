@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
+from queuety.db.connection import OwnSession
 from queuety.limits.memory import ProcessMemory
 from queuety.limits.resources import ResourceAdmission
 from queuety.middleware import RateLimited, UniqueJob
 from queuety.storage import gates
-from queuety.storage.connection import OwnSession
 from queuety.worker import contended_gates, lane_scanner
 from queuety.worker.claimer import Vacancy
 from queuety.worker.context import WorkerOptions

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from queuety import UsageError
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
 from queuety.workflows.lazy_copy import LazyCopy
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from queuety import NotFound, PayloadError, QueuetyError, UsageError
+from queuety.db import paging
 from queuety.middleware import RateLimited
-from queuety.storage import retention
 from queuety.workflows import progress
 from queuety.workflows.plan import MAX_ITEMS, MAX_STATE_BYTES
 
@@ -197,7 +197,7 @@ def test_a_step_that_recovery_buries_fails_the_run(app, sql, step):
 @pytest.mark.parametrize("change", ["DELETE FROM queuety_jobs", "UPDATE queuety_jobs SET status = 'buried'"])
 def test_a_run_whose_step_another_program_ended_does_not_hang(app, sql, step, change):
     run_id = app.workflow("w").then(step("a", lambda _: {"ok": True})).dispatch()
-    retention.Sweeper(sql.database, progress.fail_broken_runs).finish()
+    paging.Sweeper(sql.database, progress.fail_broken_runs).finish()
     assert app.workflows.get(run_id).status == "running"
     sql.rows(change)
     assert finish(app, run_id).error == "step a was ended or deleted by another program"

@@ -12,18 +12,18 @@ from queuety.admin.batches import Batches
 from queuety.admin.jobs import Jobs
 from queuety.admin.queues import Queues
 from queuety.batches.builder import Batch
+from queuety.db.database import Database
+from queuety.db.session import Tables
 from queuety.errors import UsageError
-from queuety.jobs.definition import Definition, JobOptions, Middleware, Seconds
+from queuety.jobs.definition import Definition, JobOptions, Middleware
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
 from queuety.jobs.registry import DispatchHook, Hook, Registry
 from queuety.jobs.request import DispatchOptions, DispatchRequest
 from queuety.jobs.schedule import Overlap, Schedule
-from queuety.models import Catalog, NewJob, Priority
+from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.policy.recurrence import Recurrence
 from queuety.settings import Settings
-from queuety.storage.database import Database
-from queuety.storage.session import Tables
 from queuety.workflows.builder import Workflow
 from queuety.workflows.control import Workflows
 from queuety.workflows.plan import State

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
 from typing import Literal, Self
 
@@ -26,6 +26,7 @@ _MAX_MESSAGE = 4_000
 _MAX_TRACE = 16_000
 _MAX_KIND = 255
 _OUR_CODE = __file__.removesuffix("models.py")  # its frames tell a job's author nothing
+Seconds = float | timedelta
 
 
 class Priority(IntEnum):

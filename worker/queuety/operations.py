@@ -12,12 +12,14 @@ from queuety.admin.schedules import Schedules
 from queuety.admin.search import Search
 from queuety.admin.webhooks import Webhooks
 from queuety.app import Queuety
+from queuety.db import migrations, paging
+from queuety.db.address import DEV_URL_FILE, Address
+from queuety.db.database import Database
+from queuety.db.embedded import EmbeddedServer
+from queuety.jobs.settlement import Settled
+from queuety.jobs.sql import retention
 from queuety.maintenance import recovery
-from queuety.settlement import Settled
-from queuety.storage import error_groups, migrations, retention
-from queuety.storage.address import DEV_URL_FILE, Address
-from queuety.storage.database import Database
-from queuety.storage.embedded import EmbeddedServer
+from queuety.storage import error_groups
 from queuety.storage.php import site as php_site
 from queuety.worker.context import WorkerContext, WorkerOptions
 
@@ -76,7 +78,7 @@ class Operations:
             (retention.finished_batches, older_than, self.settings.retention_days),
             (retention.logs, logs_older_than, self.settings.log_retention_days),
         ):
-            sweeper = retention.Sweeper(self._app._database, sweep(days * _DAY if age is None else age, None))
+            sweeper = paging.Sweeper(self._app._database, sweep(days * _DAY if age is None else age, None))
             deleted.append(0 if age is None and not days else sweeper.finish())
         if logs_older_than is not None:
             self._purge_errors(logs_older_than)
@@ -87,7 +89,7 @@ class Operations:
 
     def _purge_errors(self, age: float) -> None:
         for sweep in error_groups.ended_burials, error_groups.old_groups(age):
-            retention.Sweeper(self._app._database, sweep).finish()
+            paging.Sweeper(self._app._database, sweep).finish()
 
     @contextmanager
     def private_database(self) -> Iterator[str]:

@@ -10,15 +10,16 @@ from functools import partial
 
 import msgspec
 
+from queuety.db.database import Database
+from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseUnavailable, NewerRelease, NotFound
 from queuety.jobs.insertion import Inserter
 from queuety.jobs.schedule import Overlap, Schedule
+from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, NewJob
 from queuety.policy.recurrence import Recurrence
-from queuety.storage import jobs, schedules, unique_keys
-from queuety.storage.database import Database
+from queuety.storage import schedules, unique_keys
 from queuety.storage.schedules import Entry
-from queuety.storage.session import Session, utc_now
 
 log = logging.getLogger("queuety")
 
@@ -106,7 +107,7 @@ def _fire(db: Session, schedule: Schedule, content: Content) -> None:
         schedules.move(db, entry, schedule.recurrence.next_after(now, entry.next_at))
         if entry.last_at and entry.last_at >= entry.next_at:
             return  # another version has made the job for this time
-        if content.overlap == "skip" and jobs.status(db, entry.last_job or 0) in UNFINISHED:
+        if content.overlap == "skip" and table.status(db, entry.last_job or 0) in UNFINISHED:
             return
         schedules.note_job(db, entry.name, Inserter().insert(db, content.job), now)
 

@@ -8,11 +8,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.models import fold
 from queuety.storage import error_groups, log_position, minute_sums
-from queuety.storage.database import Database
 from queuety.storage.error_groups import ErrorGroup, FailedAttempt
-from queuety.storage.session import Session
 from queuety.wording import shortened
 
 # An exception group puts a margin before each line.

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from queuety.storage import server_load, workers
-from queuety.storage.server_load import Connections
-from queuety.storage.session import Session
+from queuety.db import server_status
+from queuety.db.server_status import Connections
+from queuety.db.session import Session
+from queuety.storage import workers
 from queuety_operator.controller.cache import Logins, Nodes, Workload
 from queuety_operator.controller.publisher import Publisher
 from queuety_operator.database.connection import PoolDatabase, Target
@@ -117,7 +118,7 @@ class Reconciler:
         if missing is Missing.NODES:
             names = {pod.node for pod in seen.pods or () if pod.node and not pod.terminating}
             return replace(seen, nodes=await self._nodes.get(names) if self._nodes else {})
-        counted = await self.query(server_load.connections)
+        counted = await self.query(server_status.connections)
         return (
             replace(seen, connections=counted)
             if isinstance(counted, Connections)

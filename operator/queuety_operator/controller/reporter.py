@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from queuety.db.server_errors import Denied
+from queuety.db.session import Session
 from queuety.storage import pool_reports, workers
 from queuety.storage.pool_reports import PoolReport
-from queuety.storage.server_errors import Denied
-from queuety.storage.session import Session
 from queuety_operator.controller.cache import Timer
 from queuety_operator.controller.publisher import FIGURES_SECONDS
 from queuety_operator.planning.spec import PoolName

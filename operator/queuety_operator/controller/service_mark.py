@@ -2,9 +2,9 @@
 
 import logging
 
+from queuety.db.server_errors import Denied
+from queuety.db.session import Session
 from queuety.storage import workers
-from queuety.storage.server_errors import Denied
-from queuety.storage.session import Session
 from queuety_operator.controller.cache import Timer
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.spec import Pool, PoolName

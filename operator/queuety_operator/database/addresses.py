@@ -4,8 +4,8 @@ import socket
 from dataclasses import replace
 from ipaddress import IPv6Address, ip_address
 
+from queuety.db.address import Address
 from queuety.errors import DatabaseUnavailable, SettingsError
-from queuety.storage.address import Address
 
 
 def locate(address: Address, namespace: str) -> Address:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from queuety.db.connection import Timeouts
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import QueuetyError
-from queuety.storage.connection import Timeouts
-from queuety.storage.database import Database
-from queuety.storage.session import Session
 from queuety_operator.database.addresses import locate
 from queuety_operator.database.credentials import Login
 from queuety_operator.planning.observation import Fault

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from queuety.db.address import Address, SslMode
 from queuety.errors import SettingsError
 from queuety.settings import Settings
-from queuety.storage.address import Address, SslMode
 from queuety_operator.planning.objects import Secret
 from queuety_operator.planning.spec import DatabaseSpec, SecretKey
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from queuety.checks import MAX_SECONDS
+from queuety.db.session import Session
 from queuety.models import Catalog, fold
 from queuety.policy.scaling import Load
 from queuety.settings import Settings
 from queuety.storage import backlog, queue_counts, workers
-from queuety.storage.session import Session
 from queuety.storage.workers import Worker
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.observation import Census, Reading

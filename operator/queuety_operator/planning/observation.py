@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from queuety.db.server_status import Connections
 from queuety.errors import DatabaseUnavailable, QueuetyError, SchemaError, SettingsError
 from queuety.models import Catalog
 from queuety.policy.scaling import Backlog, Load
-from queuety.storage.server_load import Connections
 from queuety.storage.workers import Worker
 from queuety_operator.planning.objects import Deployment, Node, Pod
 from queuety_operator.planning.spec import Pool

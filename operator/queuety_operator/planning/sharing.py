@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from queuety.db.server_status import Connections
 from queuety.policy.scaling import Demand
-from queuety.storage.server_load import Connections
 from queuety_operator.planning.observation import Offer
 from queuety_operator.planning.spec import PoolSpec
 

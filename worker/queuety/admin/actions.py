@@ -6,16 +6,17 @@ from dataclasses import replace
 from functools import partial
 
 from queuety.batches import progress as batch_progress
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import Bury
 from queuety.jobs.registry import Registry
+from queuety.jobs.settlement import settle
+from queuety.jobs.sql import endings, selections, table
+from queuety.jobs.sql.selections import JobRow, Selection
 from queuety.models import Failure, JobStatus, Outcome, Result
-from queuety.settlement import settle
-from queuety.storage import abandoned, batch_members, jobs, order_keys, selections, workflow_parts, workflows
+from queuety.storage import batch_members, order_keys, workflow_parts, workflows
 from queuety.storage.batch_members import State
-from queuety.storage.database import Database
 from queuety.storage.php import batches as php_batches
-from queuety.storage.selections import JobRow, Selection
-from queuety.storage.session import Session
 from queuety.workflows import progress
 
 Action = Callable[[Session, Sequence[JobRow]], int]
@@ -51,7 +52,7 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
         wanted.append(row.id)
     members = batch_members.of_jobs(db, [row.id for row in rows if row.status != JobStatus.PENDING])
     batch_progress.members_retried(db, members)  # first: it may wait, and `revive` locks order keys
-    jobs.revive(db, wanted)
+    table.revive(db, wanted)
     for run_id in sorted(runs):
         if run := workflows.get(db, run_id, lock=True):
             progress.Progress(db, run).resume()
@@ -67,7 +68,7 @@ def burial(reason: str, registry: Registry) -> Action:
         order_keys.hold_while_stopping(db, [row.id for row in rows])
         for hooked in (False, True):
             ids = [row.id for row in rows if has_failed_hook(row) is hooked]
-            abandoned.adopt(db, ids, token, 0, has_failed_hook=hooked)
+            endings.adopt(db, ids, token, 0, has_failed_hook=hooked)
         return len(settle(db, [Result(row.id, token, Outcome.BURIED, failure=failure) for row in rows]))
 
     def has_failed_hook(row: JobRow) -> bool:
@@ -80,7 +81,7 @@ def delete(db: Session, rows: Sequence[JobRow]) -> int:
     """A run or a batch that was waiting for a job counts it as failed."""
     pending = [row.id for row in rows if row.status == JobStatus.PENDING]
     ordered, members = order_keys.of_jobs(db, pending), batch_members.of_jobs(db, pending)
-    jobs.delete(db, [row.id for row in rows])
+    table.delete(db, [row.id for row in rows])
     order_keys.leave(db, ordered)
     batch_progress.members_ended(db, {job_id: (members[job_id], State.CANCELLED) for job_id in members})
     for row in rows:

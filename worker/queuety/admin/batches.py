@@ -18,17 +18,17 @@ from queuety.batches import progress
 from queuety.batches.builder import Payload, Requester
 from queuety.batches.members import Members
 from queuety.batches.progress import Status
+from queuety.db import bridge
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError, UsageError
-from queuety.jobs import bridge
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.request import DispatchOptions, DispatchRequest
+from queuety.jobs.sql.selections import Selection
 from queuety.models import UNFINISHED, JobStatus
 from queuety.storage import batch_members, batches
 from queuety.storage.batch_members import State
 from queuety.storage.batches import BatchRow
-from queuety.storage.database import Database
-from queuety.storage.selections import Selection
-from queuety.storage.session import Session
 
 _RETRIED = {State.BURIED: (JobStatus.BURIED, JobStatus.FAILED), State.CANCELLED: (JobStatus.CANCELLED,)}
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError, UsageError
+from queuety.jobs.sql import selections
+from queuety.jobs.sql.selections import Selection
 from queuety.models import UNFINISHED, JobStatus
-from queuety.storage import selections
-from queuety.storage.selections import Selection
-from queuety.storage.session import Session
 
 Verb = Literal["cancel", "retry", "bury", "delete"]
 

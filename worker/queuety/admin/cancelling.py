@@ -3,14 +3,14 @@
 import time
 from collections.abc import Sequence
 
-from queuety import settlement
 from queuety.admin import actions
+from queuety.db.database import Database
+from queuety.db.session import Session
+from queuety.jobs import settlement
+from queuety.jobs.sql import claims as sql_claims
+from queuety.jobs.sql.claims import START_SECONDS
+from queuety.jobs.sql.selections import JobRow, Selection
 from queuety.models import UNFINISHED
-from queuety.policy.batching import START_SECONDS
-from queuety.storage import cancellation
-from queuety.storage.database import Database
-from queuety.storage.selections import JobRow, Selection
-from queuety.storage.session import Session
 
 _LOOK_SECONDS = START_SECONDS + 0.05
 _MOST_LOOKS = 9
@@ -39,7 +39,7 @@ class _Look:
         self._before = before
 
     def cancel(self, db: Session, rows: Sequence[JobRow]) -> int:
-        claims = cancellation.sole_claims(db, [row.id for row in rows])
+        claims = sql_claims.sole_claims(db, [row.id for row in rows])
         left = {
             job_id: token
             for job_id, token in claims.items()

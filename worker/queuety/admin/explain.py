@@ -3,14 +3,15 @@
 import shlex
 
 from queuety.admin.fleet import Capacity, Fleet
+from queuety.db.session import Session, utc_now
+from queuety.jobs.sql import claims, details, lanes, table
+from queuety.jobs.sql.details import Details
+from queuety.jobs.sql.selections import JobRow
 from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
 from queuety.policy import admission
 from queuety.policy.admission import Shared
-from queuety.storage import details, gates, jobs, lanes, locks, neighbours, order_keys, queues
-from queuety.storage.details import Details
+from queuety.storage import gates, locks, order_keys, queues
 from queuety.storage.php import activity
-from queuety.storage.selections import JobRow
-from queuety.storage.session import Session, utc_now
 from queuety.wording import count, span
 
 _AHEAD_COUNTED = 1000
@@ -57,7 +58,7 @@ def _running(job: JobRow, fleet: Fleet) -> str:
 def _not_ready(db: Session, job: JobRow, more: Details) -> str | None:
     if not 0 <= job.priority <= 3:
         return f"Its priority {job.priority} is outside 0 to 3, so no worker claims it."
-    if job.after and (parent := jobs.status(db, job.after)) != JobStatus.COMPLETED:
+    if job.after and (parent := table.status(db, job.after)) != JobStatus.COMPLETED:
         if parent in UNFINISHED:
             return f"It waits for job {job.after}, which is {parent}."
         if parent == JobStatus.CANCELLED:
@@ -92,7 +93,7 @@ def _behind_its_key(db: Session, job: JobRow, key: str) -> str:
     waits = f"It waits for the turn of its order key {key}"
     if others:
         waits += f", behind {count(others, 'waiting job')}{' or more' * (others == _AHEAD_COUNTED)}"
-    if holder and (status := jobs.status(db, holder)) in UNFINISHED:
+    if holder and (status := table.status(db, holder)) in UNFINISHED:
         return f"{waits}; job {holder} has the turn, and is {status}."
     return f"{waits}; a worker starts the next job once none with that key is running."
 
@@ -150,7 +151,7 @@ def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:
     serving = [worker for worker in fleet.serving(job.queue) if not (worker.retiring or worker.load.draining)]
     if not serving:
         return "It is ready, and its pool has no worker that takes jobs; see `kubectl get queuetypools`."
-    most = neighbours.most_allowed(db, job.id)
+    most = claims.max_neighbours_of(db, job.id)
     if most is not None and any(worker.load.concurrency > most + 1 for worker in serving):
         others = f"at most {count(most, 'other job')}" if most else "no other job"
         return (

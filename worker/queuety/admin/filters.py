@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from queuety import checks
+from queuety.db.session import Session, utc_now
 from queuety.errors import UsageError
-from queuety.storage import log_reading, selections
-from queuety.storage.log_reading import LogFilter
-from queuety.storage.selections import Selection
-from queuety.storage.session import Session, utc_now
+from queuety.jobs.sql import logs, selections
+from queuety.jobs.sql.logs import LogFilter
+from queuety.jobs.sql.selections import Selection
 
 Queues = str | Iterable[str] | None
 Since = datetime | timedelta | None
 
 STATUSES = selections.STATUSES
-OUTCOMES = log_reading.OUTCOMES
+OUTCOMES = logs.OUTCOMES
 
 # No row lies outside these, and both the server and Python can reckon with them.
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)

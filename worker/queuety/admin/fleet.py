@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from queuety.db.session import Session
 from queuety.models import Budgets, Catalog, fold
 from queuety.storage import workers
-from queuety.storage.session import Session
 from queuety.storage.workers import Worker
 
 

@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from queuety import checks, summaries
 from queuety.admin import filters
+from queuety.db.database import Database
+from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseError, NotFound
 from queuety.storage import error_groups, log_position, minute_sums
-from queuety.storage.database import Database
 from queuety.storage.error_groups import ErrorGroup
 from queuety.storage.minute_sums import Sums
-from queuety.storage.session import Session, utc_now
 
 __all__ = ["Error", "ErrorGroup", "History", "Series", "Sums"]
 

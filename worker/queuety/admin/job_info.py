@@ -7,14 +7,15 @@ from typing import Any
 
 import msgspec
 
+from queuety.db.session import Session
 from queuety.errors import PayloadError
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
 from queuety.jobs.progress import Progress
+from queuety.jobs.sql import details, logs
+from queuety.jobs.sql.details import Details
+from queuety.jobs.sql.selections import JobRow
 from queuety.models import CHECKPOINT, JobStatus
-from queuety.storage import checkpoints, details, log_reading
-from queuety.storage.details import Details
-from queuety.storage.selections import JobRow
-from queuety.storage.session import Session
+from queuety.storage import checkpoints
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,7 @@ class JobInfo:
 
 def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list[JobInfo]:
     """The details are read last, so a job that shows as completed has its result."""
-    classes = log_reading.error_classes(db, [row.id for row in rows if row.error is not None])
+    classes = logs.error_classes(db, [row.id for row in rows if row.error is not None])
     found = details.read(db, [row.id for row in rows], brief=brief)
     saved = checkpoints.read(db, [job_id for job_id in found if found[job_id].has_checkpoints and not brief])
     return [

@@ -15,16 +15,15 @@ from queuety.admin.bulk import BulkAction, Verb
 from queuety.admin.fleet import Fleet
 from queuety.admin.job_info import JobInfo
 from queuety.admin.performance import HandlerMetrics
+from queuety.db.database import Database
+from queuety.db.session import Session, utc_now
 from queuety.errors import QueuetyError
-from queuety.jobs.definition import Seconds
 from queuety.jobs.registry import Registry
 from queuety.jobs.results import Results, no_such_job
-from queuety.models import Catalog
-from queuety.storage import log_reading, selections
-from queuety.storage.database import Database
-from queuety.storage.log_reading import LogRow
-from queuety.storage.selections import JobRow, Selection
-from queuety.storage.session import Session, utc_now
+from queuety.jobs.sql import logs, selections
+from queuety.jobs.sql.logs import LogRow
+from queuety.jobs.sql.selections import JobRow, Selection
+from queuety.models import Catalog, Seconds
 
 __all__ = ["Jobs", "LogRow"]
 
@@ -183,7 +182,7 @@ class Jobs:
             filters.of_log(job_id, queue, handler, outcome),
             checks.whole("limit", limit, _MOST_LISTED),
         )
-        return self._database().run(lambda db: log_reading.latest(db, only, filters.moment(db, since), count))
+        return self._database().run(lambda db: logs.latest(db, only, filters.moment(db, since), count))
 
     def metrics(
         self, *, queue: filters.Queues = None, handler: str | None = None, since: filters.Since = None

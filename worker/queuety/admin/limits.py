@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from queuety.admin.fleet import Fleet
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.models import Catalog, Closure, Handler, Pace, Reason, fold
 from queuety.storage import gates, limit_usage
-from queuety.storage.database import Database
 from queuety.storage.limit_usage import InUse
-from queuety.storage.session import Session
 
 _MOST_RATES = 200
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from queuety.admin.fleet import Capacity, Fleet
+from queuety.db import server_status
+from queuety.db.server_status import OldTransaction
+from queuety.db.session import Session
 from queuety.models import Reason, fold
 from queuety.policy import scaling
-from queuety.storage import backlog, dependants, gates, old_transactions, problems, queue_counts
-from queuety.storage.old_transactions import OldTransaction
+from queuety.storage import backlog, dependants, gates, problems, queue_counts
 from queuety.storage.php import activity
-from queuety.storage.session import Session
 
 OLD_TRANSACTION_SECONDS = 60
 COUNTED = backlog.CAP  # counts stop here
@@ -115,7 +116,7 @@ def read(
 
 def old_transaction(db: Session) -> OldTransaction | None:
     """The one that has kept the server from purging for longest, if that is long enough to slow claims."""
-    return old_transactions.oldest(db, OLD_TRANSACTION_SECONDS)
+    return server_status.oldest_transaction(db, OLD_TRANSACTION_SECONDS)
 
 
 def problems_of(db: Session, queues: Sequence[QueueStatus]) -> list[Problem]:

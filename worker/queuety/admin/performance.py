@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
 
+from queuety.db.session import Session, utc_now
+from queuety.jobs.sql import logs
+from queuety.jobs.sql.logs import LogFilter
 from queuety.models import fold
-from queuety.storage import log_reading
-from queuety.storage.log_reading import LogFilter
-from queuety.storage.session import Session, utc_now
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class HandlerMetrics:
 
 
 def read(db: Session, only: LogFilter, since: datetime) -> list[HandlerMetrics]:
-    rows, since = log_reading.durations(db, only, since)
+    rows, since = logs.durations(db, only, since)
     minutes = max((utc_now(db) - since).total_seconds(), 1) / 60
     attempts: dict[str, Counter[bool]] = defaultdict(Counter)
     timed: dict[str, Counter[int]] = defaultdict(Counter)

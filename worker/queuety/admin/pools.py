@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.storage import pool_reports, worker_details, workers
-from queuety.storage.database import Database
 from queuety.storage.pool_reports import PoolReport
-from queuety.storage.session import Session
 from queuety.storage.worker_details import Claimed, Details
 from queuety.storage.workers import Worker
 

@@ -9,14 +9,15 @@ from queuety import checks
 from queuety.admin import filters, overview
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.admin.overview import Problem, QueueStatus
+from queuety.db.database import Database
+from queuety.db.server_status import OldTransaction
+from queuety.db.session import Session, utc_now
 from queuety.errors import QueuetyError, UsageError
 from queuety.jobs.registry import Registry
+from queuety.jobs.sql import selections
+from queuety.jobs.sql.selections import Selection
 from queuety.models import Catalog, Reason, fold
-from queuety.storage import gates, queues, selections
-from queuety.storage.database import Database
-from queuety.storage.old_transactions import OldTransaction
-from queuety.storage.selections import Selection
-from queuety.storage.session import Session, utc_now
+from queuety.storage import gates, queues
 
 
 @dataclass(frozen=True, slots=True)

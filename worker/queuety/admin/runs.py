@@ -7,11 +7,11 @@ from datetime import datetime
 
 from queuety import checks
 from queuety.admin import filters
+from queuety.db.database import Database
+from queuety.db.paging import last_id
+from queuety.db.session import Session
 from queuety.errors import NewerRelease
 from queuety.storage import workflow_parts, workflows
-from queuety.storage.bisection import last_id
-from queuety.storage.database import Database
-from queuety.storage.session import Session
 from queuety.storage.workflow_parts import Part
 from queuety.storage.workflows import Run, Status
 from queuety.workflows import control, plan

@@ -8,14 +8,14 @@ from itertools import groupby
 from typing import TypeVar
 
 from queuety import schedules
+from queuety.db.database import Database
+from queuety.db.session import Session, utc_now
 from queuety.errors import NewerRelease
 from queuety.jobs.registry import Registry
 from queuety.models import fold
 from queuety.schedules import Content
 from queuety.storage import workers
-from queuety.storage.database import Database
 from queuety.storage.schedules import entries
-from queuety.storage.session import Session, utc_now
 
 T = TypeVar("T")
 

@@ -12,18 +12,19 @@ from queuety import checks
 from queuety.admin import actions, bulk, cancelling, filters, job_info
 from queuety.admin.job_info import JobInfo
 from queuety.admin.masking import masked_payload
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import UsageError
+from queuety.jobs.sql import details, search, selections
+from queuety.jobs.sql.details import Details
+from queuety.jobs.sql.search import Criteria, JobScanner, Stretch
+from queuety.jobs.sql.selections import JobRow, Selection
 from queuety.models import JobStatus
-from queuety.storage import batches, details, job_search, selections
-from queuety.storage.database import Database
-from queuety.storage.details import Details
-from queuety.storage.job_search import Criteria, JobScanner, Stretch
-from queuety.storage.selections import JobRow, Selection
-from queuety.storage.session import Session
+from queuety.storage import batches
 
 Verb = Literal["retry", "cancel", "delete"]
 
-COUNTED = job_search.COUNTED
+COUNTED = search.COUNTED
 MOST_LOOKED_AT = 50_000
 MOST_IDS = 500
 MOST_TEXT = 200
@@ -99,7 +100,7 @@ class Search:
 
     def counts(self) -> dict[str, int]:
         """Of all jobs by status, each up to COUNTED."""
-        return self._database().run(job_search.count_by_status)
+        return self._database().run(search.count_by_status)
 
     def count(self, verb: Verb, only: JobFilter, before: int | None = None) -> Step:
         """The next of the jobs that the action would change."""
@@ -210,7 +211,7 @@ def _showing(db: Session, stretch: Stretch, text: str, deadline: float) -> Stret
         return any(each in shown for each in typed)
 
     ids = []
-    small = job_search.payloads(db, stretch.ids, job_search.MOST_SEARCHED_BYTES)
+    small = search.payloads(db, stretch.ids, search.MOST_SEARCHED_BYTES)
     for job_id, (_, payload) in sorted(small.items(), reverse=True):
         if is_large := payload is None:
             payload = details.read(db, [job_id], brief=False).get(job_id, Details(None)).payload
@@ -225,7 +226,7 @@ def _found(db: Session, ids: Sequence[int]) -> list[Found]:
     if not ids:
         return []
     jobs = job_info.of_rows(db, selections.latest(db, Selection(tuple(ids)), len(ids)), brief=True)
-    stored = job_search.payloads(db, ids, _PREVIEW_BYTES)
+    stored = search.payloads(db, ids, _PREVIEW_BYTES)
     return [
         Found(job, stored[job.id][0], masked_payload(stored[job.id][1])) for job in jobs if job.id in stored
     ]

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import NotFound
 from queuety.storage import webhooks
-from queuety.storage.database import Database
-from queuety.storage.session import Session
 from queuety.webhooks import receiver
 
 

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.batches import progress
 from queuety.batches.members import Members, require_plain, with_metadata
+from queuety.db import bridge
+from queuety.db.session import Session
 from queuety.errors import PayloadError, UsageError
-from queuety.jobs import bridge
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.labels import Metadata
 from queuety.jobs.request import DispatchOptions, DispatchRequest
 from queuety.models import NewJob
 from queuety.storage import batches
-from queuety.storage.session import Session
 from queuety.storage.workflows import TIMER
 
 Payload = Mapping[str, object]

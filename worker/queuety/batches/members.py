@@ -10,18 +10,17 @@ from itertools import groupby, islice
 import msgspec
 from msgspec.structs import replace
 
+from queuety.db.callers_connection import CallerSession
+from queuety.db.session import Session
 from queuety.errors import PayloadError, UsageError
-from queuety.jobs import labels
-from queuety.jobs import payload as payloads
+from queuety.jobs import labels, payloads
 from queuety.jobs.dispatch import SPOOL_BYTES, Recorder
 from queuety.jobs.insertion import Inserter, take_turns
 from queuety.jobs.request import DispatchRequest
+from queuety.jobs.sql import table
 from queuety.models import NewJob
 from queuety.storage import batches
-from queuety.storage import jobs as jobs_table
 from queuety.storage.batch_members import State
-from queuety.storage.callers_connection import CallerSession
-from queuety.storage.session import Session
 
 
 class Members:
@@ -59,7 +58,7 @@ class Members:
             replace(job, batch_id=batch_id, after=awaited(job.after), metadata=merged(job.metadata))
             for job in self._jobs()
         )
-        first_ids = (jobs_table.insert_many(db, alike) for _, alike in groupby(jobs, lambda job: job.tags))
+        first_ids = (table.insert_many(db, alike) for _, alike in groupby(jobs, lambda job: job.tags))
         if first_id := min(filter(None, first_ids), default=0):
             counts = Counter({State.PENDING: self.count})
             batches.add_to_counts(db, batch_id, counts, by_caller=isinstance(db, CallerSession))

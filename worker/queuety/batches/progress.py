@@ -8,13 +8,13 @@ from enum import StrEnum
 
 import msgspec
 
+from queuety.db.session import Session
 from queuety.errors import NewerRelease
 from queuety.jobs.insertion import Inserter
 from queuety.models import NewJob
 from queuety.storage import batch_members, batches
 from queuety.storage.batch_members import State
 from queuety.storage.batches import BatchRow
-from queuety.storage.session import Session
 
 
 class Status(StrEnum):

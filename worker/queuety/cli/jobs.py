@@ -4,7 +4,7 @@ import click
 
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import Duration, JsonObject
-from queuety.jobs.payload import Payload
+from queuety.jobs.payloads import Payload
 
 
 @click.command()

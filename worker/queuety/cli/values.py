@@ -12,8 +12,8 @@ import click
 
 from queuety import checks, time_parsing
 from queuety.errors import PayloadError, UsageError
-from queuety.jobs import payload as payloads
-from queuety.jobs.payload import Payload
+from queuety.jobs import payloads
+from queuety.jobs.payloads import Payload
 from queuety.models import MAX_CONCURRENCY, MAX_PAYLOAD_BYTES
 
 Since = datetime | timedelta

@@ -11,8 +11,8 @@ from queuety.cli import output
 from queuety.cli.loading import any_app, app_option, operations
 from queuety.cli.values import ID, JsonObject, format_option, limit_option
 from queuety.errors import QueuetyError
-from queuety.jobs import payload as payloads
-from queuety.jobs.payload import Payload
+from queuety.jobs import payloads
+from queuety.jobs.payloads import Payload
 
 _MARKS = {Status.FAILED: "!", Status.CANCELLED: "-"}
 _JOBS_NAMED = 5

@@ -12,8 +12,8 @@ import msgspec
 
 from queuety import checks
 from queuety.errors import PayloadError, Unstorable, UsageError
-from queuety.jobs import arrival
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
+from queuety.jobs.payloads import arrival
 from queuety.jobs.time_limits import TimeLimits
 from queuety.models import CHECKPOINT, Claim
 

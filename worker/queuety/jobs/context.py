@@ -2,20 +2,19 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from queuety.db.session import Session
 from queuety.errors import UsageError
-from queuety.jobs import payload as payloads
-from queuety.jobs import progress
+from queuety.jobs import payloads, progress
 from queuety.jobs.checkpoints import Checkpoints, Store
-from queuety.jobs.environment import Environment
-from queuety.jobs.payload import Payload
+from queuety.jobs.payloads import Payload
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.time_limits import TimeLimits
 from queuety.models import CHECKPOINT, Claim
-from queuety.storage.session import Session
 
 T = TypeVar("T")
 
@@ -97,6 +96,21 @@ class CurrentJob:
                 "only a running job has checkpoints, and failed() has none; catch the error in the job"
             )
         return self._checkpoints
+
+
+class Environment:
+    """What a framework does around each job, as it does around each request. This one does nothing.
+
+    Unlike a middleware, an environment costs an async job no thread.
+    """
+
+    def on_thread(self) -> AbstractContextManager[None]:
+        """Lasts while a thread runs a job with its middleware, or waits for the loop to run it."""
+        return nullcontext()
+
+    def on_loop(self, job: Awaitable[object]) -> Awaitable[object]:
+        """What the loop awaits in the place of an async job."""
+        return job
 
 
 class Backend(Protocol):

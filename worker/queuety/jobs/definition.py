@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from types import SimpleNamespace
 from typing import Any, Literal, Protocol, TypedDict
 from uuid import UUID
@@ -11,13 +11,11 @@ from uuid import UUID
 from queuety import checks
 from queuety.errors import UsageError
 from queuety.jobs import celery
-from queuety.jobs.parameters import Arguments, Parameters
-from queuety.jobs.payload import Payload
-from queuety.jobs.returns import Returns
+from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads.parameters import Arguments, Parameters
+from queuety.jobs.payloads.returns import Returns
 from queuety.jobs.scheduling import KeyOf, Scheduling
-from queuety.models import Limits, Priority
-
-Seconds = float | timedelta
+from queuety.models import Limits, Priority, Seconds
 
 # What PHP's classes call their limits, each with the option that it stands for.
 CLASS_LIMITS = {

@@ -9,17 +9,17 @@ from typing import IO, Any, Protocol, TypeVar
 import msgspec
 
 from queuety import checks
+from queuety.db import bridge
+from queuety.db.callers_connection import CallerSession
+from queuety.db.database import Database
+from queuety.db.session import Session, Tables
 from queuety.errors import PayloadError
-from queuety.jobs import bridge
 from queuety.jobs.insertion import Inserter
 from queuety.jobs.labels import Metadata
 from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchOptions, DispatchRequest, Prepared
 from queuety.jobs.results import Results
 from queuety.models import NewJob
-from queuety.storage.callers_connection import CallerSession
-from queuety.storage.database import Database
-from queuety.storage.session import Session, Tables
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ import json
 import logging
 
 from queuety.errors import JobFailed, JobTimeout
-from queuety.jobs import context, payload, php
+from queuety.jobs import context, payloads, php
 from queuety.jobs.definition import Definition
-from queuety.jobs.parameters import Arguments
+from queuety.jobs.payloads.parameters import Arguments
+from queuety.jobs.sql.endings import Held
 from queuety.models import INTERNAL_PREFIX, Failure, NewJob, Priority, fold
-from queuety.storage.claims import Held
 
 log = logging.getLogger("queuety")
 
@@ -47,7 +47,7 @@ def call(definition: Definition, job_id: int, job_payload: str | None, error: Ba
     """The job is buried whatever the hook does, so the hook's own error is only logged."""
 
     def arguments() -> Arguments:
-        given = php.without_reserved_keys(payload.decode(job_payload or ""))
+        given = php.without_reserved_keys(payloads.decode(job_payload or ""))
         return definition.arguments(given, ignore_unknown=True)
 
     attempt = context.attempt()

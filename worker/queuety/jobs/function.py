@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from queuety.errors import NotFound, UsageError
 from queuety.jobs import celery, labels
-from queuety.jobs.definition import Definition, Seconds
+from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
+from queuety.jobs.payloads.returns import Returns
 from queuety.jobs.request import DispatchOptions, DispatchRequest
-from queuety.jobs.returns import Returns
+from queuety.models import Seconds
 
 P = ParamSpec("P")
 R = TypeVar("R")

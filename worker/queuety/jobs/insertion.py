@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import TypeVar
 
+from queuety.db.callers_connection import CallerSession
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import UsageError
 from queuety.jobs import context
+from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, JobStatus, NewJob
-from queuety.storage import debounces, jobs, order_keys, unique_keys
-from queuety.storage.callers_connection import CallerSession
-from queuety.storage.database import Database
-from queuety.storage.session import Session
+from queuety.storage import debounces, order_keys, unique_keys
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ class Inserter:
             unique_keys.hold(self.past_the_snapshot(db), keys)
             first_id = min((self._insert(db, job) for job in new()), default=None)
         else:
-            first_id = jobs.insert_many(db, new())
+            first_id = table.insert_many(db, new())
         if ordered and first_id:
             take_turns(db, first_id)
 
@@ -51,14 +52,14 @@ class Inserter:
         """The job to wait for, unless it has completed already."""
         if after is None:
             return None
-        status = jobs.status(db, after) or self.latest(db, lambda db: jobs.status(db, after))
+        status = table.status(db, after) or self.latest(db, lambda db: table.status(db, after))
         if status is None:
             raise UsageError(f"there is no job {after} to run after; it may have been purged")
         return None if status == JobStatus.COMPLETED else after
 
     def _insert(self, db: Session, job: NewJob) -> int:
         if not job.unique_keys:
-            return jobs.insert(db, job)
+            return table.insert(db, job)
         locking = self.past_the_snapshot(db)
         for earlier in sorted(unique_keys.lock(locking, job.unique_keys)):
             if job.debounce_max is None:
@@ -66,7 +67,7 @@ class Inserter:
                     return earlier
             elif self._is_replaceable(db, earlier, job) and debounces.replace(locking, earlier, job):
                 return earlier
-        job_id = jobs.insert(db, job)
+        job_id = table.insert(db, job)
         unique_keys.assign(locking, job.unique_keys, job_id)
         return job_id
 
@@ -79,7 +80,7 @@ class Inserter:
         attempt = context.attempt_if_any()
         if attempt is not None and (attempt.claim.id, attempt.name) == (earlier, job.handler):
             return False
-        return self.latest(db, lambda db: jobs.status_unless_expired(db, earlier)) in UNFINISHED
+        return self.latest(db, lambda db: table.status_unless_expired(db, earlier)) in UNFINISHED
 
     def _is_replaceable(self, db: Session, earlier: int, job: NewJob) -> bool:
         return bool(self.latest(db, lambda db: debounces.is_replaceable(db, earlier, job)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from queuety import checks
 from queuety.errors import PayloadError, Unstorable, UsageError
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
 
 MAX_TAGS = 20
 MAX_METADATA_BYTES = 8 * 1024

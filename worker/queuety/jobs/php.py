@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from queuety import checks
 from queuety.errors import PayloadError
-from queuety.jobs.payload import Payload, decode
+from queuety.jobs.payloads import Payload, decode
 from queuety.models import Backoff
 
 T = TypeVar("T")

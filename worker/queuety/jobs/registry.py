@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from queuety.errors import UsageError
 from queuety.jobs import failed_hook
+from queuety.jobs.context import Environment
 from queuety.jobs.definition import Definition, Middleware, middleware_list
-from queuety.jobs.environment import Environment
 from queuety.jobs.labels import Metadata
 from queuety.jobs.schedule import Schedule
 from queuety.models import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, fold

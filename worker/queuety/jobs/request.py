@@ -10,12 +10,11 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.jobs import celery, labels, scheduling, unique
-from queuety.jobs import payload as payloads
-from queuety.jobs.definition import Definition, Seconds
-from queuety.jobs.parameters import Arguments
+from queuety.jobs import celery, labels, payloads, scheduling, unique
+from queuety.jobs.definition import Definition
+from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.scheduling import Scheduling
-from queuety.models import Limits, NewJob, Priority
+from queuety.models import Limits, NewJob, Priority, Seconds
 
 Prepared = tuple[str, str | None, tuple[str, ...], str | None]  # payload text, group, unique keys, order key
 

@@ -10,14 +10,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from queuety import checks
+from queuety.backoff import poll_pause
+from queuety.db.database import Database
 from queuety.errors import DatabaseUnavailable, JobCancelled, JobFailed, NotFound, UsageError
 from queuety.jobs import context
-from queuety.jobs.definition import Seconds
-from queuety.models import JobStatus
-from queuety.policy.backoff import poll_pause
-from queuety.storage import details
-from queuety.storage.database import Database
-from queuety.storage.details import Ending
+from queuety.jobs.sql import details
+from queuety.jobs.sql.details import Ending
+from queuety.models import JobStatus, Seconds
 
 _LONGEST_PAUSE = 0.25
 _FIRST_LOOK_SECONDS = 1  # that a waiter is given beyond its timeout, so that even 0 gets an answer

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.jobs.parameters import Arguments
+from queuety.jobs.payloads.parameters import Arguments
 
 KeyOf = Callable[[Arguments], object]
 Key = str | KeyOf

@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from queuety.jobs.definition import Definition
-from queuety.jobs.payload import Payload
+from queuety.jobs.payloads import Payload
 from queuety.models import fold
 
 

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from queuety.db.session import Session
 from queuety.jobs.definition import Definition
 from queuety.jobs.permits import Permit, Rule
+from queuety.jobs.sql.claims import Candidate
+from queuety.jobs.sql.lanes import Head
 from queuety.limits import permits
 from queuety.limits.concurrency import ConcurrencyLimiter
 from queuety.limits.permits import Permits
@@ -16,9 +19,6 @@ from queuety.limits.resources import ResourceAdmission
 from queuety.models import Budgets, Claim, Limits, Reason, fold
 from queuety.policy.admission import fits_company
 from queuety.storage import gates
-from queuety.storage.claims import Candidate
-from queuety.storage.lanes import Head
-from queuety.storage.session import Session
 
 
 @dataclass(slots=True, eq=False)

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
+from queuety.db.session import Session
+from queuety.jobs.sql.lanes import Head
 from queuety.models import Budgets, Limits, Reason, Usage, fold
 from queuety.policy import admission
 from queuety.policy.admission import Shared
 from queuety.storage import gates
 from queuety.storage.gates import FirstInLine
-from queuety.storage.lanes import Head
-from queuety.storage.session import Session
 
 
 class ConcurrencyLimiter:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 
+from queuety.db.session import Session
 from queuety.jobs.permits import LockRule, Permit
 from queuety.models import Claim
 from queuety.storage import locks
 from queuety.storage.locks import Holder, Wanted
-from queuety.storage.session import Session
 
 # Freeing a lock wakes those who wait for it, so this only bounds the harm of a lost wake-up.
 _WAIT_SECONDS = 60

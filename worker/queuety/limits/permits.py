@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.jobs.context import Attempt
 from queuety.jobs.permits import LockRule, Permit, RateRule, Rule, ThrottleRule
 from queuety.limits.locks import LockLimiter
@@ -16,8 +18,6 @@ from queuety.limits.rates import RateLimiter
 from queuety.limits.throttles import ThrottleLimiter
 from queuety.models import Claim
 from queuety.storage import gates, rates
-from queuety.storage.database import Database
-from queuety.storage.session import Session
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from queuety.db.session import Session
 from queuety.jobs.permits import Permit, RateRule
 from queuety.models import Claim
 from queuety.storage import gates, rates
-from queuety.storage.session import Session
 
 # How long after being called a job is still taken to be starting.
 _START_SECONDS = 0.05

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Mapping
 
+from queuety.db.session import Session
 from queuety.jobs.permits import Permit, ThrottleRule
 from queuety.models import Claim
 from queuety.storage import throttles
-from queuety.storage.session import Session
 
 _GOOD_SECONDS = 0.25
 

@@ -1,8 +1,8 @@
 """Cancelling the jobs that have not started by their `expires`."""
 
+from queuety.jobs.settlement import expire
 from queuety.maintenance.services import Service
 from queuety.models import fold
-from queuety.settlement import expire
 from queuety.storage import expiries
 from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext

@@ -6,16 +6,17 @@ import threading
 import time
 from contextlib import suppress
 
+from queuety.db.connection import Timeouts
+from queuety.db.session import Session
+from queuety.jobs.settlement import settle
+from queuety.jobs.sql import claims
 from queuety.limits.memory import SystemMemory
 from queuety.maintenance.memory_meter import MemoryMeter
 from queuety.maintenance.protection import ProtectionKeeper
 from queuety.models import Outcome, Result
 from queuety.policy import size_reason
-from queuety.settlement import settle
 from queuety.shared_state.workers import Slot, Status, WorkerState
-from queuety.storage import cancellation, claims, locks, problems, workers
-from queuety.storage.connection import Timeouts
-from queuety.storage.session import Session
+from queuety.storage import locks, problems, workers
 from queuety.worker.context import WorkerContext
 
 _LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one waits for protection
@@ -84,7 +85,7 @@ class Heartbeat:
     def _stop_lost(self, lost: list[tuple[WorkerState, Slot, Slot]]) -> None:
         """Each is a slot whose running job is no longer ours, with the snapshot that showed it."""
         ids = [job_id for *_, before in lost if (job_id := before.running_job) and not before.claim_lost]
-        cancelled = self._database.run(lambda db: cancellation.cancelled_among(db, ids)) if ids else set()
+        cancelled = self._database.run(lambda db: claims.cancelled_among(db, ids)) if ids else set()
         for worker, slot, before in lost:
             if not before.claim_lost:
                 slot.lost_to_cancel = before.running_job in cancelled

@@ -4,6 +4,8 @@ import logging
 import threading
 import time
 
+from queuety.db import migrations
+from queuety.db.outage import Outage
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.maintenance.batch_finisher import BatchFinisher
 from queuety.maintenance.batches import BatchBreaker
@@ -21,8 +23,7 @@ from queuety.maintenance.schedules import Scheduler
 from queuety.maintenance.services import Service
 from queuety.maintenance.summaries import Summarizer
 from queuety.maintenance.waiters import DependantReleaser, LockReleaser, OrderKeyReleaser
-from queuety.storage import gates, migrations, workers
-from queuety.storage.outage import Outage
+from queuety.storage import gates, workers
 from queuety.storage.php import site as php_site
 from queuety.worker.context import Mode, WorkerContext
 

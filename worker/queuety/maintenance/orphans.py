@@ -1,10 +1,10 @@
 """Returning the claims whose commit went through, though its worker never heard so."""
 
+from queuety.jobs.settlement import settle
+from queuety.jobs.sql import claims
 from queuety.maintenance.services import Service
 from queuety.models import Outcome, Result
-from queuety.settlement import settle
 from queuety.shared_state.workers import TOKEN_BITS
-from queuety.storage import claims
 from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext
 

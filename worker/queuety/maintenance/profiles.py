@@ -1,8 +1,8 @@
 """Reading what each handler's recent attempts took, in all pools."""
 
+from queuety.jobs.sql import logs
 from queuety.maintenance.services import Service
 from queuety.models import fold
-from queuety.storage import history
 from queuety.worker.context import WorkerContext
 
 
@@ -14,6 +14,6 @@ class ProfileReader(Service):
     def step(self) -> None:
         names = [job.name for job in self._context.jobs]
         window = self._context.settings.resource_profile_window_minutes * 60
-        profiles = self._context.database.run(lambda db: history.profiles(db, names, window))
+        profiles = self._context.database.run(lambda db: logs.profiles(db, names, window))
         for number, name in enumerate(names):
             self._context.shared.set_profile(number, profiles.get(fold(name)))

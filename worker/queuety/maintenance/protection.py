@@ -3,9 +3,9 @@
 import logging
 import time
 
+from queuety.db.session import Session
 from queuety.shared_state.workers import Status
 from queuety.storage import workers
-from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 
 log = logging.getLogger("queuety")

@@ -2,13 +2,13 @@
 
 import time
 
+from queuety.backoff import rest_after, watch_pause
+from queuety.db.session import Session
 from queuety.maintenance.services import Service
 from queuety.maintenance.waiters import OrderKeyReleaser
 from queuety.models import fold
-from queuety.policy.backoff import rest_after, watch_pause
 from queuety.storage import workers
 from queuety.storage.queues import Readiness
-from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 from queuety.worker.queue_scanner import QueueScanner
 

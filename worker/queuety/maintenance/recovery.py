@@ -3,18 +3,19 @@
 import secrets
 from collections.abc import Collection
 
+from queuety.backoff import retry_delay
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.jobs import php
 from queuety.jobs.registry import Registry
+from queuety.jobs.settlement import Settled, settle
+from queuety.jobs.sql import endings
 from queuety.maintenance.services import Service
 from queuety.models import Failure, Outcome, Result
-from queuety.policy.backoff import retry_delay
 from queuety.settings import Settings
-from queuety.settlement import Settled, settle
 from queuety.storage import abandoned
 from queuety.storage.abandoned import Lapsed, Ownerless
 from queuety.storage.chores import Subject
-from queuety.storage.database import Database
-from queuety.storage.session import Session
 from queuety.worker.context import Mode, WorkerContext
 from queuety.worker.reporting import report
 
@@ -82,7 +83,7 @@ def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) 
     ):
         abandoned.limit_attempts(db, row.id, most)
     token = secrets.randbits(63)
-    abandoned.adopt(db, [row.id], token, delay, has_failed_hook=bool(job and job.has_failed_hook))
+    endings.adopt(db, [row.id], token, delay, has_failed_hook=bool(job and job.has_failed_hook))
     message = (
         f"the job had no owner, and no heartbeat for QUEUETY_STALE_TIMEOUT ({settings.stale_timeout:g} s)"
     )

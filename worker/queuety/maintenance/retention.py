@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from queuety.db.paging import Sweeper
+from queuety.jobs.sql import retention
 from queuety.maintenance.services import Service
 from queuety.models import fold
-from queuety.storage import abandoned, error_groups, minute_sums, pool_reports, retention, schedules, turns
-from queuety.storage.retention import Sweeper
+from queuety.storage import abandoned, error_groups, minute_sums, pool_reports, schedules, turns
 from queuety.worker.context import WorkerContext
 from queuety.workflows import progress
 

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 
-from queuety.policy.backoff import rest_after
+from queuety.backoff import rest_after
 from queuety.storage.chores import Subject
 
 _PAGE_PAUSE_SECONDS = 0.1

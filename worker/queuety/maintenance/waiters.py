@@ -1,10 +1,10 @@
 """Moving on the jobs that wait for another job, a lock or an order key, where no settlement has done so."""
 
+from queuety.db.session import Session
+from queuety.jobs.settlement import cancel_dependants
 from queuety.maintenance.services import Service
-from queuety.settlement import cancel_dependants
 from queuety.storage import dependants, locks, order_keys
 from queuety.storage.chores import Subject
-from queuety.storage.session import Session
 from queuety.worker.context import WorkerContext
 
 

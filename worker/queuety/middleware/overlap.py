@@ -1,9 +1,9 @@
 """WithoutOverlapping: a lock that also lapses when its holder falls silent."""
 
 from queuety import checks
-from queuety.jobs.definition import Seconds
 from queuety.middleware.gated import Key, WhenBlocked
 from queuety.middleware.locking import Locking
+from queuety.models import Seconds
 
 
 class WithoutOverlapping(Locking):

@@ -2,10 +2,9 @@
 
 from queuety import checks
 from queuety.errors import RateLimitExceeded
-from queuety.jobs.definition import Seconds
 from queuety.jobs.permits import RateRule
 from queuety.middleware.gated import Gated, Key, WhenBlocked
-from queuety.models import Pace, Reason
+from queuety.models import Pace, Reason, Seconds
 from queuety.storage import gates
 
 

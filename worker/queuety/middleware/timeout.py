@@ -5,8 +5,8 @@ from typing import Any
 
 from queuety import checks
 from queuety.jobs import context
-from queuety.jobs.definition import Seconds
 from queuety.jobs.time_limits import Source
+from queuety.models import Seconds
 
 
 class Timeout:

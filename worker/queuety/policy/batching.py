@@ -5,8 +5,6 @@ import math
 BATCH_SECONDS = 0.05
 # A batch that has taken this long is broken up: its results are saved and the rest is handed back.
 DRAG_SECONDS = 0.3
-# A worker starts a claim that is older than this only after it has checked that the claim still holds.
-START_SECONDS = 0.2
 
 
 def batch_size(mean_seconds: float | None, most: int, *, ready: int | None, children: int) -> int:

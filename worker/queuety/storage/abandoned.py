@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from queuety.db.session import PRECISELY_NOW, Session, id_list, later
+from queuety.jobs.sql.conditions import NOT_PHPS_OWN, OURS, PROCESSING
 from queuety.storage import published, workers
-from queuety.storage.lanes import NOT_PHPS_OWN
-from queuety.storage.session import PRECISELY_NOW, Session, id_list, later
-from queuety.storage.statuses import OURS, PROCESSING
 
 PAGE = 200
 
@@ -72,27 +71,6 @@ def lock_ownerless(db: Session, stale_timeout: float, handlers: Collection[str] 
         f" WHERE id IN ({id_list(job_id for (job_id,) in seen)}) AND {stale} FOR UPDATE SKIP LOCKED"
     )
     return [Ownerless(*row) for row in rows]
-
-
-def adopt(
-    db: Session,
-    ids: Collection[int],
-    token: int,
-    retry_delay: float | None = None,
-    *,
-    has_failed_hook: bool | None = None,
-) -> None:
-    """Make locked rows a claim of ours, whoever had them, so that they are settled like any other.
-
-    What is not given stays as the row has it.
-    """
-    if ids:
-        db.execute(
-            f"UPDATE {db.tables.jobs} SET status = {PROCESSING}, claim_token = %s, claim_attempt = attempts,"
-            f" claim_batched = 0, retry_delay = COALESCE(%s, retry_delay),"
-            f" has_failed_hook = COALESCE(%s, has_failed_hook) WHERE id IN ({id_list(ids)})",
-            (token, retry_delay, has_failed_hook),
-        )
 
 
 def limit_attempts(db: Session, job_id: int, most: int) -> None:

@@ -5,9 +5,9 @@ from datetime import datetime
 
 import msgspec
 
-from queuety.storage.claims import MAX_READ_BYTES
-from queuety.storage.session import Session, in_utc
-from queuety.storage.statuses import COMPLETED, STATUS
+from queuety.db.session import Session, in_utc
+from queuety.jobs.sql.claims import MAX_READ_BYTES
+from queuety.jobs.sql.conditions import COMPLETED, STATUS
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,11 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from queuety.db.server_errors import Denied
+from queuety.db.session import PRECISELY_NOW, Session, later
+from queuety.jobs.sql import conditions, logs
+from queuety.jobs.sql.conditions import PROCESSING
+from queuety.jobs.sql.lanes import Position
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
 from queuety.storage import (
@@ -10,18 +15,12 @@ from queuety.storage import (
     batches,
     dependants,
     gates,
-    history,
     lane_counts,
-    lanes,
     order_keys,
     published,
     schedules,
 )
 from queuety.storage.lane_counts import LaneCounter, Stretch
-from queuety.storage.lanes import Position
-from queuety.storage.server_errors import Denied
-from queuety.storage.session import PRECISELY_NOW, Session, later
-from queuety.storage.statuses import PROCESSING
 
 # Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are
 # walked a page at a time, and those that fill a page share what is left of the cap.
@@ -189,7 +188,7 @@ class BacklogReader:
     def _profiles_of(self, db: Session, handlers: set[str]) -> dict[str, Profile]:
         now = time.monotonic()
         self._profiles = {name: kept for name, kept in self._profiles.items() if kept[0] > now}
-        fresh = history.profiles(db, handlers - self._profiles.keys(), self._profile_window)
+        fresh = logs.profiles(db, handlers - self._profiles.keys(), self._profile_window)
         self._profiles |= {name: (now + self._profile_ttl, profile) for name, profile in fresh.items()}
         return {name: profile for name, (_, profile) in self._profiles.items()}
 
@@ -205,7 +204,7 @@ def running(db: Session, stale_timeout: float) -> tuple[Running, ...]:
         "  IF(claim_attempt = attempts, claimed_by, NULL) AS owner,"
         "  IF(claim_attempt = attempts, claim_token, id) AS claim,"
         f"  IF(claim_attempt = attempts, COALESCE(w.lease_until <= {PRECISELY_NOW}, 1),"
-        f"   {lanes.NOT_PHPS_OWN} AND COALESCE(reserved_at < {later(-stale_timeout)}, 1)) AS abandoned"
+        f"   {conditions.NOT_PHPS_OWN} AND COALESCE(reserved_at < {later(-stale_timeout)}, 1)) AS abandoned"
         f" FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
         f" LEFT JOIN {db.tables.workers} w ON w.name = j.claimed_by WHERE status = {PROCESSING}"
         ") claimed GROUP BY queue, handler, concurrency_group, owner, abandoned"

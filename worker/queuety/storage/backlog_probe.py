@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from queuety.db.server_errors import Denied
+from queuety.db.session import Session, later, marks
 from queuety.storage.lane_counts import is_upcoming
-from queuety.storage.server_errors import Denied
-from queuety.storage.session import Session, later, marks
 
 
 @dataclass(frozen=True, slots=True)

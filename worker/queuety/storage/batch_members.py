@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from enum import IntEnum
 
+from queuety.db.session import Session, by_ids, later
+from queuety.jobs.sql.conditions import STATUS
 from queuety.models import UNFINISHED, JobStatus
-from queuety.storage.session import Session, by_ids, later
-from queuety.storage.statuses import STATUS
 
 PAGE = 1000
 

@@ -10,19 +10,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
+from queuety.db.session import NOW, Row, Session, all_given, binary, by_ids, delete_by_key, id_list, in_utc
+from queuety.jobs.sql.conditions import PENDING, PROCESSING
 from queuety.storage.batch_members import State
-from queuety.storage.session import (
-    NOW,
-    Row,
-    Session,
-    all_given,
-    binary,
-    by_ids,
-    delete_by_key,
-    id_list,
-    in_utc,
-)
-from queuety.storage.statuses import PENDING, PROCESSING
 
 PAGE = 200
 

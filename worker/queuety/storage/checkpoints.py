@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from queuety.storage.session import Session, binary, by_ids
-from queuety.storage.statuses import IS_CANCELLED, OURS
+from queuety.db.session import Session, binary, by_ids
+from queuety.jobs.sql.conditions import IS_CANCELLED, OURS
 
 _BYTES_PER_INSERT = 256 * 1024
 

@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
-from queuety.storage.session import PRECISELY_NOW, Session, packed, unpack
-from queuety.storage.statuses import PROCESSING
+from queuety.db.session import PRECISELY_NOW, Session, packed, unpack
+from queuety.jobs.sql.conditions import PROCESSING
 
 
 class Subject(Enum):

@@ -7,11 +7,11 @@ the job by. A worker that is passed by too long asks for the job, and dispatches
 
 from collections.abc import Collection
 
+from queuety.db.session import Session, binary, by_ids, later, whole_second
+from queuety.jobs.sql import conditions
+from queuety.jobs.sql.conditions import PARKED, PENDING
 from queuety.models import NewJob
 from queuety.storage import expiries, gates, order_keys
-from queuety.storage.dependants import PARKED
-from queuety.storage.session import Session, binary, by_ids, later, whole_second
-from queuety.storage.statuses import PENDING
 
 _ASKED = "debounce:"
 
@@ -77,6 +77,6 @@ def _waits(db: Session, job_id: int, job: NewJob) -> str:
             f" WHERE hash = {order_keys.hashed(job.order_key):d} AND job_id > {job_id:d})"
         )
     return (
-        f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {expiries.has_expired()}"
+        f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {conditions.has_expired()}"
         f" AND NOT has_checkpoints AND order_key <=> {binary(job.order_key)} AND {is_last}"
     )

@@ -1,13 +1,9 @@
 """Jobs dispatched with `after`. They are parked at the end of time, where no claim reads them."""
 
 from collections.abc import Collection
-from datetime import UTC, datetime
 
-from queuety.storage.session import NOW, Session, id_list, whole_second
-from queuety.storage.statuses import BURIED, COMPLETED, FAILED, PENDING
-
-PARKED_AT = datetime(9999, 1, 1, tzinfo=UTC)
-PARKED = f"'{PARKED_AT:%Y-%m-%d %H:%M:%S}'"
+from queuety.db.session import NOW, Session, id_list, whole_second
+from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, PARKED, PENDING
 
 _PAGE = 500
 

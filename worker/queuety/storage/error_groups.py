@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import astuple, dataclass, fields
 from datetime import datetime
 
+from queuety.db.paging import Page, Sweep
+from queuety.db.session import Row, Session, by_ids, in_utc, later, marks, timestamp
+from queuety.jobs.sql.conditions import BURIED
 from queuety.storage.log_position import Span
-from queuety.storage.retention import Page, Sweep
-from queuety.storage.session import Row, Session, by_ids, in_utc, later, marks, timestamp
-from queuety.storage.statuses import BURIED
 
 PAGE = 500
 MOST_BURIED_COUNTED = 100  # each costs a lookup of its job, for every group on a page

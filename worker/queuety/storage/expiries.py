@@ -4,18 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from queuety.db.session import PRECISELY_NOW, Session, by_ids, later, timestamp
+from queuety.jobs.sql.conditions import PENDING, PROCESSING, has_expired
 from queuety.models import NewJob
-from queuety.storage.session import PRECISELY_NOW, Session, by_ids, later, timestamp
-from queuety.storage.statuses import PENDING, PROCESSING
 
 PAGE = 500
 
 _RECHECK_SECONDS = 2
-
-
-def has_expired(job: str = "j") -> str:
-    """SQL for a pending row, which is never NULL. An attempt that was handed back counts as none."""
-    return f"({job}.expires_at <= {PRECISELY_NOW} AND {job}.attempts = 0) IS TRUE"
 
 
 def moment(job: NewJob) -> str:

@@ -7,9 +7,9 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks, seconds_between
+from queuety.jobs.sql.conditions import PENDING, PROCESSING
 from queuety.models import Closure, Closures, Pace, Reason, Usage, fold
-from queuety.storage.session import NOW, PRECISELY_NOW, Session, later, marks, seconds_between
-from queuety.storage.statuses import PENDING, PROCESSING
 
 _TURN_SECONDS = 5
 _TOUCH = f"touched_at = IF(touched_at < {NOW} - INTERVAL 30 SECOND, {NOW}, touched_at)"

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from queuety.db.session import PRECISELY_NOW, Session
+from queuety.jobs.sql.conditions import PROCESSING
 from queuety.models import Limits
-from queuety.storage.session import PRECISELY_NOW, Session
-from queuety.storage.statuses import PROCESSING
 
 MOST_STARTS_COUNTED = 10_000
 

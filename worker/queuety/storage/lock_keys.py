@@ -9,9 +9,9 @@ import hashlib
 from dataclasses import dataclass
 from typing import Self
 
+from queuety.db.session import Session
 from queuety.models import Reason, fold
 from queuety.storage import gates
-from queuety.storage.session import Session
 
 _LONGEST = 255
 _HASHED = "queuety:sha256:"

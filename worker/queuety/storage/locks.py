@@ -5,12 +5,11 @@ import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, marks
+from queuety.jobs.sql.conditions import OURS, PARKED, PENDING
 from queuety.models import JobStatus, fold
 from queuety.storage import gates
-from queuety.storage.dependants import PARKED
 from queuety.storage.lock_keys import LockKey
-from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, marks
-from queuety.storage.statuses import OURS, PENDING
 
 _PAGE = 500
 # Expiry has whole seconds, and a holder may live for up to a second after its last renewal.

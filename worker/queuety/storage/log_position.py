@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.storage.bisection import last_id
-from queuety.storage.session import Session, in_utc, later
+from queuety.db.paging import last_id
+from queuety.db.session import Session, in_utc, later
 
 PAGE = 20_000
 

@@ -5,8 +5,8 @@ from dataclasses import astuple, dataclass, fields
 from datetime import datetime
 from typing import Self
 
+from queuety.db.session import NOW, Session, marks, timestamp
 from queuety.storage.log_position import Span
-from queuety.storage.session import NOW, Session, marks, timestamp
 
 KEPT_DAYS = 7
 

@@ -7,9 +7,8 @@ ours, under the lock of the key's row. So a caller's open transaction holds up n
 import hashlib
 from collections.abc import Collection, Mapping
 
-from queuety.storage.dependants import PARKED
-from queuety.storage.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, later, whole_second
-from queuety.storage.statuses import PENDING, PROCESSING, STOPPING_SECONDS
+from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, later, whole_second
+from queuety.jobs.sql.conditions import PARKED, PENDING, PROCESSING, STOPPING_SECONDS
 
 PAGE = 500
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from queuety.storage.session import PRECISELY_NOW, Session, later
+from queuety.db.session import PRECISELY_NOW, Session, later
 from queuety.storage.workers import SERVICE_SECONDS
 
 _KEPT_SECONDS = 600

@@ -4,9 +4,9 @@ import secrets
 import time
 from collections.abc import Sequence
 
+from queuety.db.server_errors import Denied
+from queuety.db.session import NOW, PRECISELY_NOW, Session
 from queuety.errors import DatabaseError
-from queuety.storage.server_errors import Denied
-from queuety.storage.session import NOW, PRECISELY_NOW, Session
 
 # Transactions take InnoDB's rollback segments in turn, and in a full tablespace some of them still have room.
 _ROLLBACK_SEGMENTS = 128

@@ -1,7 +1,7 @@
 """Which handlers are Python's, as far as the tables tell."""
 
+from queuety.db.session import Session
 from queuety.storage import workers
-from queuety.storage.session import Session
 
 
 def handlers(db: Session) -> set[str]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from queuety.db.session import NOW, Session
+from queuety.jobs.sql import lanes
+from queuety.jobs.sql.conditions import BURIED, PENDING
 from queuety.models import fold
-from queuety.storage import lanes, queues
+from queuety.storage import queues
 from queuety.storage.backlog import CAP
-from queuety.storage.session import NOW, Session
-from queuety.storage.statuses import BURIED, PENDING
 
 _MOST_QUEUES = 1000
 _MOST_READY_ELSEWHERE = 200

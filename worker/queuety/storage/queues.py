@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queuety import checks
+from queuety.db.session import NOW, Session, unpack
+from queuety.jobs.sql.conditions import PENDING
 from queuety.models import Reason, fold
 from queuety.storage import gates
-from queuety.storage.session import NOW, Session, unpack
-from queuety.storage.statuses import PENDING
 
 
 def pause(db: Session, queue: str) -> None:

@@ -9,15 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 
-from queuety.storage.session import (
-    PRECISELY_NOW,
-    Session,
-    delete_by_key,
-    id_list,
-    later,
-    micros,
-    seconds_between,
-)
+from queuety.db.session import PRECISELY_NOW, Session, delete_by_key, id_list, later, micros, seconds_between
 
 _COUNTS = f"expires_at > {PRECISELY_NOW}"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.storage.session import NOW, PRECISELY_NOW, Row, Session, in_utc, later
+from queuety.db.session import NOW, PRECISELY_NOW, Row, Session, in_utc, later
 
 # A row that no worker has moved on for this long is in nobody's code.
 _ABANDONED_DAYS = 40

@@ -1,11 +1,7 @@
 """For the tables of a test: making time pass in them, emptying them and dropping them."""
 
-from dataclasses import astuple
-
-from queuety.storage.dependants import PARKED
-from queuety.storage.migrations.table import exists
-from queuety.storage.session import PRECISELY_NOW, Session, micros, seconds_between, whole_second
-from queuety.storage.statuses import PENDING
+from queuety.db.session import PRECISELY_NOW, Session, micros, seconds_between, whole_second
+from queuety.jobs.sql.conditions import PARKED, PENDING
 from queuety.storage.workflows import TIMER
 
 _DUE = "GREATEST(available_at, COALESCE(not_before, available_at))"
@@ -42,17 +38,3 @@ def pass_time(db: Session, seconds: float, *, signal_timeouts: bool) -> None:
     db.execute(f"UPDATE {db.tables.gates} SET closed_until = closed_until {ago}")
     db.execute(f"UPDATE {db.tables.rate_starts} SET expires_at = expires_at {ago}")
     db.execute(f"UPDATE {db.tables.locks} SET expires_at = {whole_second(f'(expires_at {ago})')}")
-
-
-def has_tables(db: Session) -> bool:
-    return any(exists(db, table) for table in astuple(db.tables))
-
-
-def empty_tables(db: Session) -> None:
-    for table in astuple(db.tables):
-        if table != db.tables.migrations:
-            db.execute(f"DELETE FROM {table}")
-
-
-def drop_tables(db: Session) -> None:
-    db.execute(f"DROP TABLE IF EXISTS {', '.join(astuple(db.tables))}")

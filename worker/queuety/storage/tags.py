@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from queuety.storage.session import Session, binary, by_ids
+from queuety.db.session import Session, binary, by_ids
 
 _PAGE = 500
 

@@ -2,9 +2,9 @@
 
 import math
 
+from queuety.db.session import NOW, PRECISELY_NOW, Session, seconds_between
 from queuety.storage import gates
 from queuety.storage.lock_keys import LockKey
-from queuety.storage.session import NOW, PRECISELY_NOW, Session, seconds_between
 
 
 def counted(db: Session, key: LockKey) -> tuple[int, float]:

@@ -3,8 +3,8 @@
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
+from queuety.db.session import NOW, PRECISELY_NOW, Session, marks
 from queuety.models import fold
-from queuety.storage.session import NOW, PRECISELY_NOW, Session, marks
 
 
 @dataclass(frozen=True, slots=True)

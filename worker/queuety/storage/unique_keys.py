@@ -7,8 +7,8 @@ no worker.
 from collections.abc import Collection
 from contextlib import suppress
 
-from queuety.storage.server_errors import Withheld
-from queuety.storage.session import Session, marks
+from queuety.db.server_errors import Withheld
+from queuety.db.session import Session, marks
 
 _PAGE = 1000
 

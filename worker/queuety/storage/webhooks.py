@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from queuety.storage.session import NOW, Session
+from queuety.db.session import NOW, Session
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.storage.session import Session, in_utc
-from queuety.storage.statuses import OURS
+from queuety.db.session import Session, in_utc
+from queuety.jobs.sql.conditions import OURS
 from queuety.storage.workers import Vitals
 
 _MOST_CLAIMS_READ = 20_000

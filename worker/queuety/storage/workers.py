@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass, replace
 
 import msgspec
 
+from queuety.db.session import NOW, PRECISELY_NOW, Session, later
 from queuety.models import Catalog
 from queuety.policy.scaling import Load as Load
-from queuety.storage.session import NOW, PRECISELY_NOW, Session, later
 
 # A mark lapses unless the operator repeats it, so pods go back to work if the operator is gone.
 RETIREMENT_SECONDS = 60

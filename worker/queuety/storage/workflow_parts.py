@@ -6,10 +6,10 @@ A job moves its run on only while it has a row here with no output. That makes a
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from queuety.db.session import Row, Session, by_ids, delete_by_key
+from queuety.jobs.sql import table
+from queuety.jobs.sql.conditions import PENDING, PROCESSING
 from queuety.models import NewJob
-from queuety.storage import jobs
-from queuety.storage.session import Row, Session, by_ids, delete_by_key
-from queuety.storage.statuses import PENDING, PROCESSING
 
 PAGE = 500
 
@@ -24,7 +24,7 @@ class Part:
 
 def add(db: Session, run_id: int, new: Mapping[int, NewJob]) -> None:
     """Insert a job for each part's number."""
-    if (first := jobs.insert_many(db, new.values())) is None:
+    if (first := table.insert_many(db, new.values())) is None:
         return
     # The ids of one INSERT rise, but need not be consecutive.
     rows = db.rows(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
+from queuety.db.session import NOW, Row, Session, delete_by_key, in_utc
 from queuety.models import INTERNAL_PREFIX
-from queuety.storage.session import NOW, Row, Session, delete_by_key, in_utc
 
 TIMER = f"{INTERNAL_PREFIX}timer"
 

@@ -4,9 +4,9 @@ import logging
 import time
 from dataclasses import dataclass
 
+from queuety.backoff import replacement_delay
 from queuety.limits.memory import SystemMemory
 from queuety.maintenance.crashes import describe_exit
-from queuety.policy.backoff import replacement_delay
 from queuety.settings import MB
 from queuety.shared_state.workers import Status, Verdict, WorkerState
 from queuety.supervisor.processes import Processes

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
-from queuety.jobs import payload as payloads
-from queuety.jobs.payload import Payload
+from queuety.jobs import payloads
+from queuety.jobs.payloads import Payload
 from queuety.models import NewJob, Priority, fold
 from queuety.workflows.builder import Workflow
 

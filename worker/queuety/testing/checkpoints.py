@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
 from queuety.jobs.checkpoints import MAX_BYTES
 from queuety.models import CHECKPOINT, Claim
 

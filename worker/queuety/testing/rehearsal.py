@@ -11,12 +11,10 @@ from functools import partial
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
-from queuety.jobs import context, labels
-from queuety.jobs import payload as payloads
+from queuety.jobs import context, labels, payloads, pipeline
 from queuety.jobs.checkpoints import HandedBack, is_only
 from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
-from queuety.middleware import pipeline
 from queuety.middleware.gated import Gated
 from queuety.models import Claim
 from queuety.testing.captures import Captured, _Recorder

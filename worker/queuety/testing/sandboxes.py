@@ -9,16 +9,17 @@ from unittest.mock import patch
 
 from queuety import checks
 from queuety.app import Queuety
+from queuety.db import migrations
+from queuety.db.address import Address
+from queuety.db.database import Database
+from queuety.db.embedded import DISPOSABLE, EmbeddedServer
+from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError, UsageError
-from queuety.jobs.definition import Seconds
 from queuety.jobs.insertion import Inserter
-from queuety.models import JobStatus, fold
-from queuety.storage import migrations, queue_counts, scratch, selections
-from queuety.storage.address import Address
-from queuety.storage.database import Database
-from queuety.storage.embedded import DISPOSABLE, EmbeddedServer
-from queuety.storage.selections import JobRow, Selection
-from queuety.storage.session import Session
+from queuety.jobs.sql import selections
+from queuety.jobs.sql.selections import JobRow, Selection
+from queuety.models import JobStatus, Seconds, fold
+from queuety.storage import queue_counts, scratch
 
 _MOST_ROUNDS = 200
 
@@ -136,12 +137,12 @@ def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = Tru
     with ExitStack() as stack:
         url = database_url or stack.enter_context(private_server())
         database = stack.enter_context(closing(Database(Address.parse(url), app._settings.table_prefix)))
-        if database.run(scratch.has_tables):
+        if database.run(migrations.has_tables):
             raise QueuetyError(
                 f"{database.address} has tables named {database.prefix}* already;"
                 " a sandbox drops its tables at the end, so give it a database without them"
             )
-        stack.callback(database.run, scratch.drop_tables)
+        stack.callback(database.run, migrations.drop_tables)
         migrations.migrate(database, take_over=False)
         stack.enter_context(patch.object(app, "_find_database", lambda: database))
         stack.enter_context(patch.object(app._dispatcher, "joins_callers", bool(database_url and shared)))

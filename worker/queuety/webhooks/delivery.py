@@ -6,12 +6,12 @@ import time
 from typing import Any
 from urllib.parse import SplitResult
 
+from queuety.db.session import Session
 from queuety.errors import Bury, JobTimeout, UsageError
 from queuety.jobs import context
 from queuety.jobs.definition import Definition
 from queuety.models import Reason
 from queuety.storage import gates, webhooks
-from queuety.storage.session import Session
 from queuety.webhooks import receiver
 from queuety.webhooks.events import HANDLER
 

@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from queuety.db.session import Session, utc_now
+from queuety.jobs.sql import table
+from queuety.jobs.sql.logs import Entry
 from queuety.models import INTERNAL_PREFIX, Limits, NewJob, Outcome, fold
-from queuety.storage import jobs, webhooks
-from queuety.storage.history import Entry
-from queuety.storage.session import Session, utc_now
+from queuety.storage import webhooks
 from queuety.webhooks.receiver import group_of
 
 EVENTS = ("job.completed", "job.failed", "job.buried", "workflow.failed")
@@ -46,7 +47,7 @@ def announce(db: Session, events: Sequence[Event]) -> None:
     wanted = [(event, webhook) for event in events for webhook in registered if webhook.event == event.name]
     if wanted:
         timestamp = f"{utc_now(db):%Y-%m-%dT%H:%M:%SZ}"
-        jobs.insert_many(db, (_delivery(event, webhook, timestamp) for event, webhook in wanted))
+        table.insert_many(db, (_delivery(event, webhook, timestamp) for event, webhook in wanted))
 
 
 def _delivery(event: Event, webhook: webhooks.Webhook, timestamp: str) -> NewJob:

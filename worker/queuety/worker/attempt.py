@@ -13,17 +13,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from queuety import checks
+from queuety.backoff import retry_delay
 from queuety.errors import Bury, Defer, JobCancelled, JobTimeout, PayloadError, Retry, Unstorable, UsageError
-from queuety.jobs import context, failed_hook, payload, php
+from queuety.jobs import context, failed_hook, payloads, php, pipeline
 from queuety.jobs.checkpoints import HandedBack, is_only
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
-from queuety.jobs.parameters import Arguments
+from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.time_limits import Limit, Source
-from queuety.middleware import RateLimited, pipeline
+from queuety.middleware import RateLimited
 from queuety.middleware.gated import Batched, Blocked
 from queuety.models import Failure, Outcome, Reason, Result
-from queuety.policy.backoff import retry_delay
 from queuety.worker import leftovers
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import TaskScope
@@ -171,7 +171,7 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     if claim.payload is None:
         raise _Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
     try:
-        attempt.payload = php.without_reserved_keys(payload.decode(claim.payload))
+        attempt.payload = php.without_reserved_keys(payloads.decode(claim.payload))
     except PayloadError as error:
         raise _Unreadable(error) from None
     try:

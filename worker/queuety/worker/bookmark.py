@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from queuety.policy.backoff import rest_after
+from queuety.backoff import rest_after
+from queuety.db.session import Session
+from queuety.jobs.sql import lanes
+from queuety.jobs.sql.lanes import Head, Start
 from queuety.shared_state.pool import QueueState
-from queuety.storage import lanes
-from queuety.storage.lanes import Head, Start
-from queuety.storage.session import Session
 
 T = TypeVar("T")
 

@@ -7,14 +7,14 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
+from queuety.db.database import Database
+from queuety.db.server_errors import Rejected
 from queuety.errors import JobCancelled, Unstorable, UsageError
 from queuety.jobs.time_limits import CANCELLED
 from queuety.models import Claim
 from queuety.shared_state.counters import Counters
 from queuety.storage import checkpoints
 from queuety.storage.checkpoints import Key
-from queuety.storage.database import Database
-from queuety.storage.server_errors import Rejected
 from queuety.worker.attempt import Interrupted
 from queuety.worker.leftovers import OUR_THREADS
 

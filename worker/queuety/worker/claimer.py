@@ -8,17 +8,18 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
+from queuety.backoff import retry_delay
+from queuety.db.session import Session
 from queuety.jobs import php
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.php import NO_RUNTIME, Runtime
+from queuety.jobs.sql import claims
+from queuety.jobs.sql.claims import Among, Candidate, Terms
+from queuety.jobs.sql.lanes import Head, Start
 from queuety.limits.admission import Admission, Grant, JobType, claim_of
 from queuety.models import Claim, Reason, fold
-from queuety.policy.backoff import retry_delay
 from queuety.policy.batching import batch_size
-from queuety.storage import checkpoints, claims, debounces
-from queuety.storage.claims import Among, Candidate, Terms
-from queuety.storage.lanes import Head, Start
-from queuety.storage.session import Session
+from queuety.storage import checkpoints, debounces
 from queuety.worker.context import WorkerContext
 
 SPARE_ROWS = 31  # to read beyond the wanted ones: other workers may have locked some

@@ -8,15 +8,15 @@ from functools import partial
 from msgspec.structs import replace
 
 from queuety.batches import progress
+from queuety.db.database import Database
+from queuety.db.server_errors import Rejected
+from queuety.db.session import Session
 from queuety.errors import DatabaseError, NewerRelease
+from queuety.jobs.settlement import Settled, settle
+from queuety.jobs.sql import table
 from queuety.limits import rates
 from queuety.models import Failure, Outcome, Reason, Result
-from queuety.settlement import Settled, settle
 from queuety.shared_state.counters import Counters
-from queuety.storage import jobs
-from queuety.storage.database import Database
-from queuety.storage.server_errors import Rejected
-from queuety.storage.session import Session
 from queuety.worker.claimer import Work
 from queuety.worker.context import WorkerContext
 from queuety.worker.reporting import report
@@ -56,7 +56,7 @@ class Completer:
         return early, [each for each in self.unsaved if each.settled is None]
 
     def _save(self, db: Session, unsaved: Sequence[Assignment], *, results: bool = True) -> list[Settled]:
-        jobs.withdraw(db, [each.called_hook for each in unsaved if each.called_hook])
+        table.withdraw(db, [each.called_hook for each in unsaved if each.called_hook])
         ended = [result for each in unsaved for result in each.results] if results else []
         settled = settle(db, ended, hook_delay=self._hook_delay)
         rates.correct(db, [use for each in unsaved for use in each.rate_uses])

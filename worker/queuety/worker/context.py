@@ -5,14 +5,14 @@ import time
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from queuety.db.connection import Timeouts
+from queuety.db.database import Database
 from queuety.jobs.registry import Registry
 from queuety.models import fold
 from queuety.policy.admission import TimeBox
 from queuety.settings import Settings
 from queuety.shared_state.counters import Counters
 from queuety.shared_state.pool import SharedState
-from queuety.storage.connection import Timeouts
-from queuety.storage.database import Database
 from queuety.storage.workers import Identity, new_name
 from queuety.worker import catalog
 

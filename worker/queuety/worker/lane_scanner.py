@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from queuety.storage import lanes
-from queuety.storage.lanes import Cursor, Head, Stretch
-from queuety.storage.session import Session
+from queuety.db.session import Session
+from queuety.jobs.sql import lanes
+from queuety.jobs.sql.lanes import Cursor, Head, Stretch
 
 PAGES = 12  # in one fetch
 

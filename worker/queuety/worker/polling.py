@@ -3,8 +3,8 @@
 import random
 import time
 
+from queuety.backoff import poll_pause, rest_after
 from queuety.models import Reason
-from queuety.policy.backoff import poll_pause, rest_after
 from queuety.worker.context import WorkerContext
 from queuety.worker.fetcher import Fetched
 

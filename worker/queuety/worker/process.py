@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
+from queuety.db.connection import Timeouts
+from queuety.db.database import Database
 from queuety.jobs.registry import Registry
 from queuety.limits.memory import ProcessMemory
-from queuety.storage.connection import Timeouts
-from queuety.storage.database import Database
 from queuety.worker.completer import Completer
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import EventLoop, TaskScope, ThreadedEventLoop

@@ -3,11 +3,11 @@
 import logging
 import threading
 
+from queuety.db.database import Database
 from queuety.errors import DatabaseError
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
-from queuety.storage import details
-from queuety.storage.database import Database
+from queuety.jobs.sql import details
 from queuety.worker.leftovers import OUR_THREADS
 
 log = logging.getLogger("queuety")

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Container, Iterator
 
+from queuety.backoff import rest_after
+from queuety.db.session import Session
 from queuety.models import fold
-from queuety.policy.backoff import rest_after
 from queuety.storage import queues
-from queuety.storage.session import Session
 from queuety.worker.bookmark import Bookmark
 from queuety.worker.context import WorkerContext
 

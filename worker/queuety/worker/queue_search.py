@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import groupby, islice
 
+from queuety.db.session import Session
+from queuety.jobs.sql import claims, lanes
+from queuety.jobs.sql.lanes import Head, Stretch
 from queuety.limits.admission import Admission
 from queuety.models import Reason
-from queuety.storage import claims, lanes
-from queuety.storage.lanes import Head, Stretch
-from queuety.storage.session import Session
 from queuety.worker.bookmark import Bookmark
 from queuety.worker.claimer import SPARE_ROWS, Claimer
 from queuety.worker.lane_scanner import LaneScanner

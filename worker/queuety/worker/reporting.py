@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterable
 
+from queuety.jobs.settlement import Settled
 from queuety.models import Outcome, Reason
-from queuety.settlement import Settled
 from queuety.shared_state.counters import Counters
 from queuety.worker.context import WorkerContext
 

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from queuety.backoff import rest_after
+from queuety.db.session import Session
+from queuety.jobs.sql import lanes
+from queuety.jobs.sql.lanes import Cursor, Head, Start, Stretch
 from queuety.limits.admission import Admission
 from queuety.models import fold
-from queuety.policy.backoff import rest_after
-from queuety.storage import lanes, turns
-from queuety.storage.lanes import Cursor, Head, Start, Stretch
-from queuety.storage.session import Session
+from queuety.storage import turns
 from queuety.storage.turns import Turn
 from queuety.worker.claimer import SPARE_ROWS, Claimer
 from queuety.worker.lane_scanner import PAGES, page_rows

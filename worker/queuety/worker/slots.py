@@ -11,24 +11,23 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from queuety.db.database import Database
 from queuety.errors import DatabaseError
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
 from queuety.jobs.permits import RateRule
 from queuety.jobs.php import RUNTIME_KEY
+from queuety.jobs.settlement import Settled
+from queuety.jobs.sql.claims import START_SECONDS, tokens
 from queuety.jobs.time_limits import Limit, TimeLimits
 from queuety.limits import rates
 from queuety.limits.memory import ProcessMemory
 from queuety.limits.permits import PermitBroker
 from queuety.middleware.gated import Batched
 from queuety.models import Claim, Outcome, Reason, Result
-from queuety.policy.batching import START_SECONDS
 from queuety.settings import MB
-from queuety.settlement import Settled
 from queuety.shared_state.counters import Counters
 from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Slot, WorkerState
-from queuety.storage.claims import tokens
-from queuety.storage.database import Database
 from queuety.worker.attempt import AttemptRunner, Ending, Threads
 from queuety.worker.checkpoint_writer import CheckpointWriter
 from queuety.worker.claimer import Work

@@ -3,15 +3,15 @@
 import time
 from dataclasses import replace
 
+from queuety.db.server_errors import Rejected
+from queuety.db.session import Session
 from queuety.errors import DatabaseError, NewerRelease
+from queuety.jobs.settlement import Settled
 from queuety.limits.cpu import CpuAdmission
 from queuety.limits.memory import ProcessMemory
 from queuety.limits.resources import ResourceAdmission
 from queuety.models import Reason
-from queuety.settlement import Settled
 from queuety.shared_state.workers import Status
-from queuety.storage.server_errors import Rejected
-from queuety.storage.session import Session
 from queuety.worker.claimer import Vacancy
 from queuety.worker.completer import Completer
 from queuety.worker.context import WorkerContext

@@ -8,13 +8,13 @@ from typing import Any, Literal, Self
 from msgspec.structs import replace
 
 from queuety import checks
+from queuety.db import bridge
 from queuety.errors import UsageError
-from queuety.jobs import bridge, labels
-from queuety.jobs import payload as payloads
-from queuety.jobs.definition import Seconds
+from queuety.jobs import labels, payloads
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
 from queuety.jobs.registry import Registry
+from queuety.models import Seconds
 from queuety.workflows import plan, progress
 from queuety.workflows.plan import MAX_STATE_BYTES, MAX_STEPS, Call, ForEach, Stage, Steps, Wait
 from queuety.workflows.step import Step

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from queuety import checks
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
 from queuety.storage import workflows
-from queuety.storage.database import Database
-from queuety.storage.session import Session
 from queuety.storage.workflows import Run, Status
 from queuety.workflows.plan import State, Wait
 from queuety.workflows.progress import Progress

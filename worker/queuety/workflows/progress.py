@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from queuety import webhooks
+from queuety.db.paging import Page
+from queuety.db.session import Row, Session
 from queuety.errors import NewerRelease, PayloadError
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
+from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, JobStatus
-from queuety.storage import jobs, workflow_parts, workflows
-from queuety.storage.retention import Page
-from queuety.storage.session import Row, Session
+from queuety.storage import workflow_parts, workflows
 from queuety.storage.workflow_parts import Part
 from queuety.storage.workflows import Run, Status
 from queuety.wording import shortened
@@ -76,7 +77,7 @@ def fail_broken_runs(db: Session, start: Row | None) -> Page:
     orphans, following = workflow_parts.orphans(db, start)
     for run_id, job_id in orphans.items():
         workflows.get(db, run_id, lock=True)
-        if jobs.status(db, job_id) not in UNFINISHED:
+        if table.status(db, job_id) not in UNFINISHED:
             step_lost(db, run_id, job_id, "was ended or deleted by another program")
     return Page(0, following)
 
@@ -109,7 +110,7 @@ class Progress:
     def resume(self) -> None:
         """Enter the present stage again. What has been done in it is kept, and what has not is started."""
         parts = workflow_parts.of_run(self._db, self.run.id)
-        jobs.revive(
+        table.revive(
             self._db, [part.job_id for part in parts if not part.done and part.job_status == JobStatus.BURIED]
         )
         kept = [
@@ -199,7 +200,7 @@ class Progress:
 
     def _withdraw_jobs(self) -> None:
         parts = workflow_parts.of_run(self._db, self.run.id)
-        jobs.withdraw(self._db, [part.job_id for part in parts if part.job_status == JobStatus.PENDING])
+        table.withdraw(self._db, [part.job_id for part in parts if part.job_status == JobStatus.PENDING])
 
     def _save(self, run: Run) -> None:
         self.run = run

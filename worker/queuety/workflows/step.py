@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 from queuety.errors import Bury, PayloadError, UsageError
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
 from queuety.jobs.definition import Definition, JobOptions
-from queuety.jobs.parameters import Arguments, Parameters, signature
-from queuety.jobs.payload import Payload
+from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads.parameters import Arguments, Parameters, signature
 from queuety.storage import workflows
 from queuety.workflows import step_options
 from queuety.workflows.plan import MAX_STATE_BYTES, State

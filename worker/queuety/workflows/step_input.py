@@ -1,15 +1,14 @@
 """The state as a step gets it."""
 
+from queuety.db.session import Session
 from queuety.errors import NewerRelease
-from queuety.jobs import context
-from queuety.jobs import payload as payloads
+from queuety.jobs import context, payloads
 from queuety.jobs.context import Backend
 from queuety.jobs.definition import Needless
-from queuety.jobs.payload import Payload
+from queuety.jobs.payloads import Payload
 from queuety.middleware.gated import Blocked
 from queuety.models import Reason
 from queuety.storage import workflows
-from queuety.storage.session import Session
 from queuety.workflows import progress
 from queuety.workflows.lazy_copy import LazyCopy
 from queuety.workflows.plan import State

@@ -11,8 +11,8 @@ from typing import Any
 
 from django.db import connections
 
+from queuety.db.address import Address, ClientCertificate, SslMode
 from queuety.errors import SettingsError
-from queuety.storage.address import Address, ClientCertificate, SslMode
 
 Options = Mapping[str, Any]
 

@@ -14,9 +14,9 @@ from django.urls import NoReverseMatch, reverse
 from queuety.contrib.django import dashboard
 from queuety.contrib.django.configuration import uses_our_backend
 from queuety.contrib.django.project import app
+from queuety.db.address import Address
 from queuety.errors import SettingsError
 from queuety.models import fold
-from queuety.storage.address import Address
 
 
 def check_project(**_: Any) -> list[checks.CheckMessage]:

@@ -18,7 +18,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from queuety.contrib.django.idle_connections import IdleConnections
 from queuety.errors import JobCancelled, JobTimeout
-from queuety.jobs.environment import Environment
+from queuety.jobs.context import Environment
 
 log = logging.getLogger("queuety")
 

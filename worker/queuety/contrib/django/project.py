@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from queuety.app import Queuety
+from queuety.db.database import Database
 from queuety.errors import SettingsError
 from queuety.jobs.definition import middleware_list
-from queuety.storage.database import Database
 
 try:
     import django

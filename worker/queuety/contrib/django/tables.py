@@ -7,8 +7,8 @@ from django.core.management import CommandError
 from django.db import connections
 
 from queuety.contrib.django.project import DjangoApp
+from queuety.db import migrations
 from queuety.errors import QueuetyError
-from queuety.storage import migrations, scratch
 
 
 class Tables:
@@ -31,7 +31,7 @@ class Tables:
         Data migrations send it too, so nothing is deleted unless a test runner has made the database.
         """
         if "plan" not in details and self._is_ours(using) and self._app._under_test.is_test_database:
-            self._app._database.transact(scratch.empty_tables)
+            self._app._database.transact(migrations.empty_tables)
 
     def _is_ours(self, alias: str) -> bool:
         """Another engine is for the system check to report. A project that tests on SQLite silences that."""

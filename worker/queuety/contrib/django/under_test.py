@@ -5,9 +5,9 @@ from typing import NoReturn
 
 from django.db import connections
 
+from queuety.db.connection import Timeouts
+from queuety.db.database import Database
 from queuety.errors import SettingsError
-from queuety.storage.connection import Timeouts
-from queuety.storage.database import Database
 
 
 class Alias:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from queuety.db.session import Session
 from queuety.models import fold
-from queuety.storage.session import Session
 
 LATELY_SECONDS = 15 * 60
 

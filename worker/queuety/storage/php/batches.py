@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import msgspec
 
-from queuety.storage.session import NOW, Session
+from queuety.db.session import NOW, Session
 
 
 def count_in_batch(db: Session, batch_id: int, succeeded: Mapping[int, bool]) -> None:

@@ -1,7 +1,7 @@
 """What a site that also runs PHP Queuety has beside our tables: its workflows, and its clock."""
 
-from queuety.storage.migrations.table import exists
-from queuety.storage.session import NOW, Session
+from queuety.db.migrations.table import exists
+from queuety.db.session import NOW, Session
 
 
 def claimable_step(db: Session) -> str:

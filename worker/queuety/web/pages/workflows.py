@@ -10,7 +10,7 @@ from werkzeug import Response
 from queuety.admin.masking import masked, masked_payload
 from queuety.admin.runs import STATUSES, Part, RunSummary, StageInfo, Status
 from queuety.errors import PayloadError
-from queuety.jobs import payload as payloads
+from queuety.jobs import payloads
 from queuety.web import parameters
 from queuety.web.context import dashboard
 from queuety.web.replies import changed, unchanged, whole_json

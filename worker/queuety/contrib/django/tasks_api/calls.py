@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from queuety.contrib.django.tasks_api.api import Task, normalize_json
 from queuety.errors import PayloadError
-from queuety.jobs.payload import Payload
+from queuety.jobs.payloads import Payload
 from queuety.models import Priority
 
 _URGENT_FROM = 50

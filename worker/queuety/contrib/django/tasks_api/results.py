@@ -9,11 +9,11 @@ import msgspec
 from queuety.contrib.django.project import app
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskError, TaskResult
 from queuety.contrib.django.tasks_api.calls import Call, for_django
+from queuety.db.session import Session
 from queuety.errors import JobCancelled, JobFailed, PayloadError
 from queuety.models import JobStatus
 from queuety.storage import attempts
 from queuety.storage.attempts import JobState, LoggedAttempt
-from queuety.storage.session import Session
 
 _STATUSES: dict[str, Status] = {
     JobStatus.PENDING: Status.READY,

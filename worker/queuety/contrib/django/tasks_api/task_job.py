@@ -16,10 +16,9 @@ from queuety.contrib.django.tasks_api import results
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskContext, TaskResult, signals
 from queuety.contrib.django.tasks_api.calls import Call, as_json, for_django, level
 from queuety.errors import Bury, PayloadError, Unstorable, UsageError
-from queuety.jobs import context
-from queuety.jobs import payload as payloads
+from queuety.jobs import context, payloads
 from queuety.jobs.context import Attempt
-from queuety.jobs.returns import MAX_RESULT_BYTES
+from queuety.jobs.payloads.returns import MAX_RESULT_BYTES
 from queuety.storage import attempts
 
 

@@ -1,0 +1,171 @@
+"""The connection of an app that dispatches inside its own transaction."""
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
+
+from pymysql.constants import ER
+
+from queuety.db.session import Args, Row, Tables
+from queuety.errors import SchemaError, UsageError
+
+T = TypeVar("T")
+
+_OTHER_SERVERS = ("sqlite", "postgres", "psycopg", "asyncpg", "aiosqlite", "oracle", "mssql", "microsoft")
+
+
+class _Reply(NamedTuple):
+    rows: Sequence[Any]
+    changed: int
+    new_id: object
+
+
+class AsyncConnection(NamedTuple):
+    """A caller's async connection, as a thread uses it: `in_task` has the calling task await a statement."""
+
+    connection: Any
+    in_task: Callable[[Callable[[], Awaitable[Any]]], Any]
+
+
+def is_async(connection: object) -> bool:
+    if inspect.iscoroutinefunction(getattr(connection, "commit", None)):
+        return True
+    return hasattr(connection, "__aenter__") and not hasattr(connection, "__enter__")
+
+
+class CallerSession:
+    """A caller's connection. It is only ever given statements, and its errors pass untouched."""
+
+    def __init__(self, connection: Any, tables: Tables) -> None:
+        self.tables = tables
+        self.round_trip = 0.0
+        self._prefix = ""
+        self._connection = connection if isinstance(connection, AsyncConnection) else _of_session(connection)
+
+    def _run(self, sql: str, args: Args, *, fetch: bool = False) -> _Reply:
+        statement = (self._prefix + sql, tuple(args), fetch)
+        try:
+            if isinstance(remote := self._connection, AsyncConnection):
+                reply: _Reply = remote.in_task(lambda: _send_async(remote.connection, *statement))
+                return reply
+            return _send(self._connection, *statement)
+        except Exception as error:  # each driver has its own classes, and SQLAlchemy wraps them
+            if getattr(error, "orig", error).args[:1] == (ER.BAD_FIELD_ERROR,):
+                raise SchemaError(
+                    "the tables are too old for this dispatch; run `queuety migrate`"
+                ) from error
+            raise
+
+    def rows(self, sql: str, args: Args = ()) -> Sequence[Row]:
+        rows = self._run(sql, args, fetch=True).rows
+        return [tuple(row.values() if isinstance(row, Mapping) else row) for row in rows]
+
+    def execute(self, sql: str, args: Args = ()) -> int:
+        return int(self._run(sql, args).changed)
+
+    def insert(self, sql: str, args: Args = ()) -> int:
+        new_id = self._run(sql, args).new_id
+        if not isinstance(new_id, int) or new_id < 1:
+            raise UsageError(
+                "what connection= was given stored no row; pass a real MySQL connection,"
+                " or in a test use queuety.testing.capture"
+            )
+        return new_id
+
+    def defer(self, sql: str, args: Args = ()) -> None:
+        self.execute(sql, args)
+
+    def in_transaction(self) -> bool:
+        """Asked of the server, which forgets a savepoint at once outside a transaction."""
+        self.execute("SAVEPOINT queuety_probe")
+        try:
+            self.execute("RELEASE SAVEPOINT queuety_probe")
+        except Exception as error:  # each driver has its own classes
+            if str(ER.SP_DOES_NOT_EXIST) in str(error):
+                return False
+            raise
+        return True
+
+    def may_isolate_snapshots(self) -> bool:
+        return bool(self.rows("SHOW SESSION VARIABLES LIKE 'innodb_snapshot_isolation'"))
+
+    def without_snapshot_isolation(self) -> Self:
+        """Lift that setting of MariaDB's for our statements alone.
+
+        Under it, to lock a row that is newer than its snapshot rolls the caller's whole transaction back.
+        """
+        lifted = copy.copy(self)
+        lifted._prefix = "SET STATEMENT innodb_snapshot_isolation = OFF FOR "
+        return lifted
+
+
+def _send(connection: Any, sql: str, args: tuple[object, ...], fetch: bool) -> _Reply:
+    if hasattr(connection, "exec_driver_sql"):
+        # Through SQLAlchemy itself, or it would not know that it has a transaction to commit.
+        result = _done(connection.exec_driver_sql(sql, args))
+        return _reply(result, result.fetchall() if fetch else ())
+    cursor = _done(connection.cursor())
+    try:
+        _done(cursor.execute(sql, args))
+        return _reply(cursor, cursor.fetchall() if fetch else ())
+    finally:
+        _done(cursor.close())
+
+
+async def _send_async(given: Any, sql: str, args: tuple[object, ...], fetch: bool) -> _Reply:
+    connection = _usable(await given.connection() if _is_session(given) else given, given)
+    if hasattr(connection, "exec_driver_sql"):
+        result = await connection.exec_driver_sql(sql, args)
+        return _reply(result, result.fetchall() if fetch else ())
+    opened = connection.cursor()
+    async with await opened if inspect.isawaitable(opened) else opened as cursor:
+        await cursor.execute(sql, args)
+        return _reply(cursor, await cursor.fetchall() if fetch else ())
+
+
+def _reply(cursor: Any, rows: Sequence[Any]) -> _Reply:
+    return _Reply(rows, cursor.rowcount, cursor.lastrowid)
+
+
+def _is_session(given: Any) -> bool:
+    return not _takes_statements(given) and callable(getattr(given, "connection", None))
+
+
+def _takes_statements(given: object) -> bool:
+    return hasattr(given, "cursor") or hasattr(given, "exec_driver_sql")
+
+
+def _of_session(given: Any) -> Any:
+    if is_async(given):
+        raise _needs_await()
+    if not _is_session(given):
+        return _usable(given, given)
+    # A session has one connection. A pool has another each time, and nobody would commit on it.
+    connection = _done(given.connection())
+    return _usable(connection if connection is given.connection() else None, given)
+
+
+def _usable(connection: Any, given: object) -> Any:
+    dialect = getattr(connection, "dialect", None)
+    server = str(getattr(dialect, "name", None) or getattr(connection, "vendor", type(connection).__module__))
+    if server.startswith(_OTHER_SERVERS):
+        raise UsageError(
+            f"connection= was given a connection to {server}; pass one to the MySQL database that has"
+            " Queuety's tables, or leave it out"
+        )
+    if not _takes_statements(connection):
+        raise UsageError(f"connection= takes an open connection or session, not {type(given).__name__}")
+    return connection
+
+
+def _done(result: T) -> T:
+    if inspect.isawaitable(result):
+        if inspect.iscoroutine(result):
+            result.close()
+        raise _needs_await()
+    return result
+
+
+def _needs_await() -> UsageError:
+    return UsageError("connection= was given an async connection or session; use `await adispatch()` with it")

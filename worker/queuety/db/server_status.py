@@ -1,0 +1,46 @@
+"""What the server says of itself, for all of its databases: connections, and old transactions."""
+
+from dataclasses import dataclass
+
+from queuety.db.session import NOW, Session
+from queuety.errors import DatabaseError, DatabaseUnavailable
+
+# The server gives a transaction's start in its machine's zone, whatever that of the session.
+_AGE = f"TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ({NOW}, '+00:00', 'SYSTEM'))"
+
+
+@dataclass(frozen=True, slots=True)
+class OldTransaction:
+    seconds: int
+    connection_id: int
+    user: str
+    host: str
+
+
+def oldest_transaction(db: Session, least_seconds: float) -> OldTransaction | None:
+    """None also where the login lacks the PROCESS privilege, and so may not see it."""
+    try:
+        rows = db.rows(
+            f"SELECT {_AGE}, p.id, p.user, p.host FROM information_schema.innodb_trx"
+            " JOIN information_schema.processlist p ON p.id = trx_mysql_thread_id"
+            f" WHERE trx_isolation_level IN ('REPEATABLE READ', 'SERIALIZABLE') AND {_AGE} >= %s"
+            " ORDER BY trx_started, p.id LIMIT 1",
+            (least_seconds,),
+        )
+    except DatabaseUnavailable:
+        raise
+    except DatabaseError:
+        return None
+    return OldTransaction(*rows[0]) if rows else None
+
+
+@dataclass(frozen=True, slots=True)
+class Connections:
+    in_use: int
+    most: int
+
+
+def connections(db: Session) -> Connections:
+    """A proxy may not tell how many are in use. That must not keep a pool from growing."""
+    in_use = sum(int(value) for _, value in db.rows("SHOW GLOBAL STATUS LIKE 'Threads_connected'"))
+    return Connections(in_use, int(db.rows("SELECT @@max_connections")[0][0]))

@@ -1,0 +1,230 @@
+"""A job's parameters, and the conversion of a payload to their annotations."""
+
+import inspect
+import typing
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from queuety.errors import PayloadError, UsageError
+from queuety.jobs import celery, payloads
+from queuety.jobs.payloads import Payload, arrival, conversion
+from queuety.wording import shortened
+
+Arguments = dict[str, Any]
+
+
+_DISPATCH_OPTIONS = (
+    *("delay", "at", "queue", "priority", "unique", "after", "connection", "tags", "metadata"),
+    *("expires", "debounce", "debounce_max", "order_key"),
+)
+
+
+class Parameters:
+    def __init__(self, job_name: str, target: Callable[..., object], injected: Collection[str] = ()) -> None:
+        """The `injected` are supplied by a decorator, and so are none of the job's arguments."""
+        self._job_name = job_name
+        self._target = target
+        self._injected = injected
+        self._signature = signature(job_name, target, injected)
+        self._readers: dict[str, conversion.Reader] = {}
+        self._annotated: set[str] = set()  # in every part
+        self._named: dict[str, inspect.Parameter] = {}
+        self._takes_any = False
+        for name, parameter in self._signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self._takes_any = True
+            elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+                raise UsageError(f"job {job_name} takes {parameter} by position only; give it a keyword")
+            else:
+                self._named[name] = parameter
+
+    def bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Arguments:
+        """A call's arguments by name. What is missing or unknown is left for `convert` to find."""
+        try:
+            return {**self._signature.bind_partial(*args, **_known(kwargs, self._named)).arguments, **kwargs}
+        except TypeError as error:
+            raise self._misfit(str(error)) from None
+
+    def of_instance(self, instance: object) -> Arguments:
+        try:
+            return {name: getattr(instance, name) for name in self._named}
+        except AttributeError as error:
+            raise self._misfit(f"it must keep its argument `{error.name}` as an attribute") from None
+
+    def taken_from(self, values: Payload) -> Payload:
+        """Those of the values that the job takes. The others are not even looked at."""
+        return (
+            dict(values)
+            if self._takes_any
+            else {name: values[name] for name in self._named if name in values}
+        )
+
+    def convert(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
+        """The job's arguments, with the defaults that its signature shows."""
+        arguments = {}
+        for name, parameter in self._named.items():
+            if name in payload:
+                arguments[name] = self._converted(name, payload[name])
+            elif parameter.default is parameter.empty:
+                raise self._missing(name)
+            elif not inspect.isclass(self._target):  # a class may make its defaults with a factory
+                arguments[name] = parameter.default
+        for name in payload.keys() - self._named.keys():
+            if self._takes_any and name not in self._injected:
+                arguments[name] = payload[name]
+            elif not ignore_unknown:
+                raise self._unknown(name)
+        return arguments
+
+    def checked(self, given: Mapping[str, object], payload: Payload) -> Arguments:
+        """The arguments that a worker will make of the payload. They must equal what was `given`."""
+        arguments = self.convert(payload, ignore_unknown=False)
+        for name, value in given.items():
+            if type(value) in (str, int) and value == arguments[name]:
+                continue
+            try:
+                arrival.require_equal(value, arguments[name], annotated=name in self._annotated)
+            except arrival.Changed as change:
+                raise self._misfit(f"`{shortened(name, 60)}`: {change}") from None
+        return arguments
+
+    def spellings(self, payload: Payload) -> tuple[Payload, Payload]:
+        """The call that a payload makes, written with no default and with all of them."""
+        full = self._plain_defaults | {name: self._normal(name, value) for name, value in payload.items()}
+        short = {
+            name: value
+            for name, value in full.items()
+            if repr(value) != repr(self._plain_defaults.get(name, ...))  # since True == 1
+        }
+        return short, full
+
+    def defaults(self, names: Collection[str]) -> Arguments:
+        """For those of these arguments that have one. A name that the job does not take is an error."""
+        for name in names:
+            if name not in self._named and not self._takes_any:
+                raise self._unknown(name)
+        known = (self._named[name] for name in names if name in self._named)
+        return {each.name: each.default for each in known if each.default is not each.empty}
+
+    def caller(self, option: str, function: Callable[..., Any], *, leading: int = 0) -> Callable[..., Any]:
+        """Wrap a function of the job's arguments, so that it is given only those that it names."""
+        wanted = list(inspect.signature(function).parameters.values())
+        if len(wanted) < leading:
+            raise UsageError(f"{option} of job {self._job_name} must take the error as its first argument")
+        del wanted[:leading]
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted)
+        names = {parameter.name for parameter in wanted}
+        for parameter in wanted:
+            required = parameter.default is parameter.empty and parameter.kind not in (
+                parameter.VAR_KEYWORD,
+                parameter.VAR_POSITIONAL,
+            )
+            if required and parameter.name not in self._named and not self._takes_any:
+                raise UsageError(
+                    f"{option} of job {self._job_name} asks for `{parameter.name}`;"
+                    f" name the job's own arguments: {', '.join(self._named) or 'it has none'}"
+                )
+
+        def call(arguments: Callable[[], Arguments], *first: object) -> Any:
+            given = arguments() if wanted else {}
+            return function(*first, **(given if takes_all else _known(given, names)))
+
+        return call
+
+    def _converted(self, name: str, value: object) -> object:
+        if value is None and self._named[name].default is None:
+            return None
+        try:
+            return (self._readers.get(name) or self._reader(name))(value)
+        except msgspec.ValidationError as error:
+            raise self._misfit(f"`{name}`: {shortened(str(error))}") from None
+        except NameError as error:
+            raise UsageError(
+                f"the annotation of `{name}` in job {self._job_name} cannot be read ({error});"
+                " import it in its module, and not only under TYPE_CHECKING"
+            ) from None
+        except TypeError as error:
+            raise UsageError(f"job {self._job_name} cannot read `{name}` from JSON: {error}") from None
+
+    def _reader(self, name: str) -> conversion.Reader:
+        """Made at first use, when the names that the annotation mentions have been defined."""
+        annotation = conversion.resolve(self._named[name], self._target)
+        if conversion.is_complete(annotation):
+            self._annotated.add(name)
+        return self._readers.setdefault(name, conversion.reader(annotation))
+
+    def _normal(self, name: str, value: object) -> object:
+        """One JSON for all that convert to the same argument, such as "42" and 42."""
+        with suppress(PayloadError):  # the conversion may make a value that has none
+            if name in self._named:
+                arrived = self._converted(name, value)
+                again = _plain(arrived)
+                if arrived is value or again == value or self._arrives_as(name, again, arrived):
+                    return again
+        return value
+
+    def _arrives_as(self, name: str, plain: object, argument: object) -> bool:
+        """Not so for a secret that hides itself in JSON: two calls would then look alike."""
+        try:
+            arrival.require_equal(argument, self._converted(name, plain), annotated=True)
+        except arrival.Changed:
+            return False
+        return True
+
+    @cached_property
+    def _plain_defaults(self) -> Payload:
+        """But for those that no payload could spell."""
+        found = {}
+        for name, default in self.defaults(self._named).items():
+            with suppress(UsageError):
+                if self._arrives_as(name, plain := _plain(default), default):
+                    found[name] = self._normal(name, plain)
+        return found
+
+    def _missing(self, name: str) -> PayloadError:
+        cure = ""
+        if name in ("self", "cls"):
+            cure = "; a method is a job only once it is bound; for the running job call current_job()"
+        elif hasattr(self._target, "__wrapped__"):
+            cure = f'; if a decorator supplies it, write @app.job(injected=["{name}"])'
+        return self._misfit(f"`{name}` is missing{cure}")
+
+    def _unknown(self, name: str) -> PayloadError:
+        cure = f"it takes {', '.join(self._named) or 'nothing'}"
+        if name in self._injected:
+            cure = "it is injected, so leave it out"
+        elif name in ("countdown", "eta"):
+            cure += f"; to delay the job, {celery.OPTIONS[name]} in .options()"
+        elif name in _DISPATCH_OPTIONS:
+            cure += f"; for the dispatch option, write .options({name}=...).dispatch()"
+        return self._misfit(f"`{shortened(name, 60)}` is unknown; {cure}")
+
+    def _misfit(self, problem: str) -> PayloadError:
+        return PayloadError(f"the payload does not fit job {self._job_name}: {problem}")
+
+
+def signature(job_name: str, target: Callable[..., object], injected: Collection[str]) -> inspect.Signature:
+    """Without what is injected."""
+    try:
+        whole = inspect.signature(target)
+    except ValueError:
+        raise UsageError(f"job {job_name} has no signature to read; call it from a function") from None
+    for name in injected:
+        if name not in whole.parameters:
+            raise UsageError(
+                f"job {job_name} has no parameter {name!r} to be injected;"
+                f" it takes {', '.join(whole.parameters) or 'nothing'}"
+            )
+    return whole.replace(parameters=[each for each in whole.parameters.values() if each.name not in injected])
+
+
+def _known(values: Mapping[str, object], names: typing.Container[str]) -> Arguments:
+    return {name: value for name, value in values.items() if name in names}
+
+
+def _plain(value: object) -> object:
+    return payloads.decode(payloads.encode({"": value}))[""]

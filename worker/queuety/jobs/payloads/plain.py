@@ -1,0 +1,212 @@
+"""The values that an app has at hand, as plain JSON.
+
+Other libraries' types are recognised without importing them: an app that passes one has done that.
+"""
+
+import copy
+import dataclasses
+import ipaddress
+import math
+import sys
+from collections import UserString
+from collections.abc import Collection, Iterable, Mapping, MappingView, Sequence, Set
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from queuety.jobs.payloads import pydantic_models
+
+MAX_DEPTH = 64
+
+# Each of these is made again by calling its class with its text.
+TEXTUAL = (
+    *(PurePath, ZoneInfo, Fraction, UserString),
+    *(ipaddress.IPv4Address, ipaddress.IPv6Address, ipaddress.IPv4Network, ipaddress.IPv6Network),
+)
+
+
+class NotJson(Exception):
+    def __init__(self, cause: str, cure: str = "pass plain data, such as an id") -> None:
+        super().__init__(f"is not JSON ({cause}); {cure}")
+
+
+class TooMany(Exception):
+    """More values than could fit."""
+
+
+def is_a(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def fields_of(value: object) -> dict[str, Any] | None:
+    """Those of a dataclass, an attrs class, a Struct or a pydantic model. None for anything else."""
+    kind: Any = type(value)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+    elif hasattr(kind, "__attrs_attrs__"):
+        names = [field.name for field in kind.__attrs_attrs__]
+    elif isinstance(value, msgspec.Struct):
+        names = kind.__struct_fields__
+    else:
+        return pydantic_models.fields_of(value) if is_a(value, "pydantic", "BaseModel") else None
+    return {name: getattr(value, name) for name in names if hasattr(value, name)}
+
+
+def unwrapped(value: Any) -> Any:
+    """The built-in value that a subclass, a lazy translation or a numpy number stands for."""
+    if isinstance(value, Enum | bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int):
+        return int.__int__(value)
+    if isinstance(value, float):
+        return float.__float__(value)
+    if is_a(value, "django.utils.functional", "Promise"):
+        return unwrapped(str(value))
+    return _of_numpy(value) if is_a(value, "numpy", "generic") else value
+
+
+def is_set(value: object) -> bool:
+    return isinstance(value, Set) and not isinstance(value, MappingView)
+
+
+def in_order(members: Iterable[object], as_json: Iterable[object]) -> list[tuple[object, object]]:
+    """A set's members, each with its JSON, in an order that is the same in every process."""
+    pairs = zip(members, as_json, strict=True)
+    return sorted(pairs, key=lambda pair: repr(pair[1] if isinstance(pair[1], list | dict) else pair[0]))
+
+
+class Flattener:
+    """Makes plain JSON of values, and gives up once they have more items than fit in `room` bytes."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+
+    def plain(self, value: Any, depth: int = 1) -> Any:
+        kind = type(value)
+        if kind is str:
+            if not value.isascii():
+                _require_unicode(value)
+        elif kind is int:
+            if value.bit_length() > 10_000:
+                raise NotJson("the number is too long", "pass it as text")
+        elif kind is float:
+            if not math.isfinite(value):
+                raise NotJson(f"JSON has no {value}", "pass None in its place")
+        elif kind is list or kind is tuple:
+            return self._items(value, depth)
+        elif kind is dict:
+            return self._object(value, depth)
+        elif value is not None and kind is not bool:
+            return self._other(value, depth)
+        return value
+
+    def _items(self, items: Collection[object], depth: int) -> list[object]:
+        self._enter(len(items), depth)
+        return [self.plain(item, depth + 1) for item in items]
+
+    def _object(self, mapping: Mapping[Any, object], depth: int) -> dict[str, object]:
+        self._enter(len(mapping), depth)
+        plain = {self._key(key, depth): self.plain(item, depth + 1) for key, item in mapping.items()}
+        if len(plain) < len(mapping):
+            raise NotJson("two keys have the same text", "use keys of one type")
+        return plain
+
+    def _key(self, key: object, depth: int) -> str:
+        plain = self.plain(key, depth + 1)
+        if isinstance(plain, str):
+            return plain
+        if type(plain) not in (int, float):
+            raise NotJson(f"it has a key of type {type(key).__name__}", "use strings as keys")
+        return msgspec.json.encode(plain).decode()
+
+    def _enter(self, size: int, depth: int) -> None:
+        if depth >= MAX_DEPTH:
+            raise RecursionError
+        self._room -= 2 * size  # at least a character and a comma for each
+        if self._room < 0:
+            raise TooMany
+
+    def _other(self, value: Any, depth: int) -> object:
+        if isinstance(value, Enum):
+            return self.plain(value.value, depth)
+        if (simple := unwrapped(value)) is not value:
+            return self.plain(simple, depth)
+        if isinstance(value, date | time | timedelta | UUID | Decimal | bytes | bytearray | memoryview):
+            return _text(value)
+        if isinstance(value, TEXTUAL) or pydantic_models.is_url(value):
+            return self.plain(str(value))
+        if is_a(value, "pydantic", "BaseModel"):
+            return self.plain(pydantic_models.dump(value), depth)
+        if (fields := fields_of(value)) is not None:
+            return self._record(value, fields, depth)
+        if isinstance(value, Mapping) and not hasattr(value, "getlist") and not hasattr(value, "getall"):
+            return self._object(value, depth)
+        if is_set(value):
+            return [plain for _, plain in in_order(value, self._items(value, depth))]
+        if isinstance(value, Sequence | MappingView):
+            return self._items(value, depth)  # type: ignore[arg-type]
+        if is_a(value, "numpy", "ndarray"):
+            if value.size > self._room:
+                raise TooMany
+            return self.plain(_of_numpy(value), depth)
+        raise NotJson(f"it has a value of type {value.__class__.__name__}", _cure(value))
+
+    def _record(self, value: object, fields: dict[str, Any], depth: int) -> object:
+        plain = self._object(
+            {name: each for name, each in fields.items() if each is not msgspec.UNSET}, depth
+        )
+        if not isinstance(value, msgspec.Struct):
+            return plain
+        twin = copy.copy(value)  # which msgspec lays out, with the Struct's own tags and names
+        for name, each in plain.items():
+            msgspec.structs.force_setattr(twin, name, each)
+        return msgspec.to_builtins(twin)
+
+
+def _require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise NotJson("it has text with a lone surrogate", "decode it strictly, or pass bytes") from None
+
+
+def _text(value: Any) -> object:
+    if isinstance(value, datetime):
+        if value != value:
+            raise NotJson("JSON has no NaT", "pass None in its place")
+        value = datetime.combine(value.date(), value.timetz())  # no longer of pandas' or another subclass
+    elif isinstance(value, date):
+        value = date(value.year, value.month, value.day)
+    elif isinstance(value, timedelta):
+        value = timedelta(value.days, value.seconds, value.microseconds)
+    return msgspec.to_builtins(value)
+
+
+def _of_numpy(value: Any) -> object:
+    if value.dtype.kind not in "biufUSO" or value.dtype.char == "g":
+        raise NotJson(f"it has numpy's {value.dtype}", "convert it first, as with .astype(str)")
+    return value.tolist()
+
+
+def _cure(value: object) -> str:
+    kind = value.__class__  # not `type`, which is the wrapper's for Django's request.user
+    if hasattr(kind, "_meta") or hasattr(kind, "_sa_class_manager"):
+        return "pass its id, and load it in the job"
+    if isinstance(value, Mapping):
+        return "it may have several values for a key, so make a dict of those that the job needs"
+    if hasattr(kind, "read") or hasattr(kind, "fileno"):
+        return "store the file, and pass its name"
+    if hasattr(kind, "to_dict"):
+        return "pass its .to_dict(), or store it and pass its name"
+    if isinstance(value, Iterable):
+        return "make a list() of its items, or of their ids"
+    return "pass plain data, such as an id"

@@ -1,0 +1,36 @@
+"""The states of a job's row, as SQL."""
+
+from datetime import UTC, datetime
+
+from queuety.db.session import PRECISELY_NOW
+from queuety.models import PHP_INTERNAL_PREFIX, JobStatus
+
+PENDING = f"'{JobStatus.PENDING}'"
+PROCESSING = f"'{JobStatus.PROCESSING}'"
+COMPLETED = f"'{JobStatus.COMPLETED}'"
+FAILED = f"'{JobStatus.FAILED}'"
+BURIED = f"'{JobStatus.BURIED}'"
+
+# The column has only PHP's five values. A cancelled job is `failed` with a time of completion: no release of
+# either program claims that, counts it as buried, retries it in bulk or starts the jobs that wait for it.
+IS_CANCELLED = f"(status = {FAILED} AND completed_at IS NOT NULL)"
+STATUS = f"IF({IS_CANCELLED}, '{JobStatus.CANCELLED}', status)"
+
+# A claimed row is ours only while the attempt that we recorded is its own.
+OURS = f"status = {PROCESSING} AND claim_attempt = attempts"
+
+# A job that is cancelled or buried while it runs is told within a second, and killed five seconds later.
+STOPPING_SECONDS = 8
+
+
+# The `available_at` of a job that waits for another, where no claim reads it.
+PARKED_AT = datetime(9999, 1, 1, tzinfo=UTC)
+
+PARKED = f"'{PARKED_AT:%Y-%m-%d %H:%M:%S}'"
+# PHP Queuety's workflow steps and internal jobs are never claimed, recovered or purged here.
+NOT_PHPS_OWN = f"workflow_id IS NULL AND LEFT(handler, {len(PHP_INTERNAL_PREFIX)}) <> '{PHP_INTERNAL_PREFIX}'"
+
+
+def has_expired(job: str = "j") -> str:
+    """SQL for a pending row, which is never NULL. An attempt that was handed back counts as none."""
+    return f"({job}.expires_at <= {PRECISELY_NOW} AND {job}.attempts = 0) IS TRUE"

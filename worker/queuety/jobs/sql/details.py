@@ -1,0 +1,96 @@
+"""What an app attaches to a job, and what the job tells it: tags, metadata, progress and the result.
+
+All of it is JSON in the job's row, and so goes with that. Tags are also in a table, to find jobs by.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from queuety.db.session import Session, by_ids, id_list, in_utc, marks
+from queuety.jobs.sql.claims import MAX_READ_BYTES
+from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING, STATUS
+
+_BYTES_PER_UPDATE = 256 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Details:
+    payload: str | None
+    tags: str | None = None
+    metadata: str | None = None
+    progress: str | None = None
+    result: str | None = None
+    expires_at: datetime | None = None
+    order_key: str | None = None
+    debounce_until: datetime | None = None
+    batch_id: int | None = None
+    has_checkpoints: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: str
+    result: str | None
+    error: str | None
+
+
+def read(db: Session, ids: Collection[int], *, brief: bool) -> dict[int, Details]:
+    """`brief` leaves out the payload and the result."""
+    payload, result = ("NULL", "NULL") if brief else (f"LEFT(payload, {MAX_READ_BYTES})", "result")
+    rows = ids and db.rows(
+        f"SELECT id, {payload}, tags, metadata, progress, {result}, expires_at,"
+        " CONVERT(order_key USING utf8mb4), debounce_until, member_of, has_checkpoints"
+        f" FROM {by_ids(db.tables.jobs, ids)}"
+    )
+    return {job_id: Details(*map(in_utc, rest)) for job_id, *rest in rows or ()}
+
+
+def endings(db: Session, ids: Collection[int]) -> dict[int, Ending | None]:
+    """Those of the jobs that have ended, and None for each that does not exist. The others cost no row."""
+    wanted = by_ids(db.tables.jobs, ids, optional=True)
+    rows = db.rows(
+        f"SELECT wanted, {STATUS}, result, error_message FROM {wanted}"
+        f" WHERE COALESCE(status NOT IN ({PENDING}, {PROCESSING}), TRUE)"
+    )
+    return {job_id: Ending(status, *rest) if status else None for job_id, status, *rest in rows}
+
+
+def set_results(db: Session, results: Mapping[int, str]) -> None:
+    _set(db, "result", results)
+
+
+def set_progress(db: Session, progress: Mapping[int, str]) -> None:
+    """For rows that this transaction has locked."""
+    _set(db, "progress", progress)
+
+
+def report_progress(db: Session, reports: Mapping[tuple[int, int], str]) -> None:
+    """By job id and token, for the claims that still hold. It passes over rows that are being settled."""
+    held = db.rows(
+        f"SELECT id, claim_token FROM {by_ids(db.tables.jobs, (job_id for job_id, _ in reports))}"
+        f" WHERE {OURS} FOR UPDATE SKIP LOCKED"
+    )
+    set_progress(db, {claim[0]: reports[claim] for claim in map(tuple, held) if claim in reports})
+
+
+def _set(db: Session, column: str, values: Mapping[int, str]) -> None:
+    for ids in _chunks(values):
+        db.defer(
+            f"UPDATE {db.tables.jobs} FORCE INDEX (PRIMARY)"
+            f" SET {column} = ELT(FIELD(id, {id_list(ids)}), {marks(ids)}) WHERE id IN ({id_list(ids)})",
+            [values[job_id] for job_id in ids],
+        )
+
+
+def _chunks(values: Mapping[int, str]) -> Iterator[Sequence[int]]:
+    ids: list[int] = []
+    size = 0
+    for job_id, value in values.items():
+        if ids and size + len(value) > _BYTES_PER_UPDATE:
+            yield ids
+            ids, size = [], 0
+        ids.append(job_id)
+        size += len(value)
+    if ids:
+        yield ids

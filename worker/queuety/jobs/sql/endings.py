@@ -1,0 +1,128 @@
+"""Locking claimed rows, and writing how their attempts ended. Only settlement does that."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from queuety.db.session import (
+    NOW,
+    Session,
+    id_list,
+    packed,
+    unpack,
+)
+from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, OURS, PENDING, PROCESSING
+from queuety.jobs.sql.table import due
+
+_UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
+
+_PENDING_AGAIN = f"status = {PENDING}, reserved_at = NULL, claimed_by = NULL, {_UNCLAIMED}"
+
+
+class Held(Struct, frozen=True):
+    """A claimed row that this transaction has locked."""
+
+    id: int
+    token: int
+    queue: str
+    handler: str
+    attempt: int
+    max_attempts: int
+    retry_delay: float
+    has_failed_hook: bool
+    run_id: int | None
+    php_batch_id: int | None
+    # Found in the same query, to spare the usual job three more.
+    watched: bool  # some webhook is registered
+    may_be_awaited: bool
+    may_have_locks: bool
+    order_key: str | None  # in hex
+    batch_id: int | None
+    has_checkpoints: bool
+    worker: str | None
+
+
+def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
+    span = f"BETWEEN {min(ids):d} AND {max(ids):d}"
+    columns = packed(
+        "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
+        f" batch_id, (SELECT 1 FROM {db.tables.webhooks} LIMIT 1),"
+        f" (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on {span} LIMIT 1),"
+        f" (SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {span} LIMIT 1),"
+        " HEX(order_key), member_of, has_checkpoints, claimed_by"
+    )
+    rows = db.rows(
+        f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE id IN ({id_list(ids)}) AND {OURS} FOR UPDATE"
+    )
+    return {held.id: held for held in (Held(*unpack(row)) for (row,) in rows)}
+
+
+def complete(db: Session, ids: Collection[int]) -> None:
+    db.defer(
+        f"UPDATE {db.tables.jobs} SET status = {COMPLETED}, completed_at = {NOW}, error_message = NULL,"
+        f" {_UNCLAIMED} WHERE id IN ({id_list(ids)})"
+    )
+
+
+def retry(db: Session, job_id: int, delay: float, message: str) -> None:
+    available_at, not_before = due(delay)
+    db.defer(
+        f"UPDATE {db.tables.jobs} SET {_PENDING_AGAIN}, available_at = {available_at},"
+        f" not_before = {not_before}, error_message = %s WHERE id = %s",
+        (message, job_id),
+    )
+
+
+def bury(db: Session, ids: Collection[int], message: str) -> None:
+    db.defer(
+        f"UPDATE {db.tables.jobs} SET status = {BURIED}, failed_at = {NOW}, error_message = %s, {_UNCLAIMED}"
+        f" WHERE id IN ({id_list(ids)})",
+        (message,),
+    )
+
+
+def cancel(db: Session, ids: Collection[int], reason: str | None) -> None:
+    db.defer(
+        f"UPDATE {db.tables.jobs} SET status = {FAILED}, completed_at = {NOW}, failed_at = {NOW},"
+        f" error_message = %s, expires_at = NULL, {_UNCLAIMED} WHERE id IN ({id_list(ids)})",
+        (reason,),
+    )
+
+
+def hand_back(
+    db: Session, ids: Collection[int], *, delay: float | None, run_alone: bool, group: str | None
+) -> None:
+    """Refund the attempt. With no delay the jobs keep their place in the queue."""
+    timing = "" if delay is None else ", available_at = {}, not_before = {}".format(*due(delay))
+    db.defer(
+        f"UPDATE {db.tables.jobs} SET {_PENDING_AGAIN}, attempts = attempts - 1{timing},"
+        " run_alone = run_alone OR %s, concurrency_group = COALESCE(%s, concurrency_group)"
+        f" WHERE id IN ({id_list(ids)})",
+        (run_alone, group),
+    )
+
+
+def limit_neighbours(db: Session, ids: Collection[int], most: int | None) -> None:
+    db.defer(f"UPDATE {db.tables.jobs} SET max_neighbours = %s WHERE id IN ({id_list(ids)})", (most,))
+
+
+def adopt(
+    db: Session,
+    ids: Collection[int],
+    token: int,
+    retry_delay: float | None = None,
+    *,
+    has_failed_hook: bool | None = None,
+) -> None:
+    """Make locked rows a claim of ours, whoever had them, so that they are settled like any other.
+
+    What is not given stays as the row has it.
+    """
+    if ids:
+        db.execute(
+            f"UPDATE {db.tables.jobs} SET status = {PROCESSING}, claim_token = %s, claim_attempt = attempts,"
+            f" claim_batched = 0, retry_delay = COALESCE(%s, retry_delay),"
+            f" has_failed_hook = COALESCE(%s, has_failed_hook) WHERE id IN ({id_list(ids)})",
+            (token, retry_delay, has_failed_hook),
+        )

@@ -1,0 +1,246 @@
+"""Finding jobs by any mix of filters, newest first, in stretches of bounded cost.
+
+No index serves every mix. So a scanner follows the one that suits best, tests the rest on each row, and says
+how far it has come.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from queuety.db.paging import first_id_since, last_id
+from queuety.db.session import NOW, Args, Session, all_given, by_ids, id_list
+from queuety.jobs.sql.conditions import NOT_PHPS_OWN, PENDING, PROCESSING
+from queuety.jobs.sql.selections import STATUSES, Selection
+from queuety.models import JobStatus
+from queuety.storage import queue_counts
+from queuety.storage.batch_members import State
+
+COUNTED = 10_000
+MOST_SEARCHED_BYTES = 16 * 1024
+
+_MOST_RANGES = 200
+_LEAST_SHARE, _PROBED = 64, 1000
+_PRIORITIES = (*(f"priority = {n}" for n in range(4)), "(priority < 0 OR priority > 3)")
+# Dispatches that overlap may get their ids and their times in different orders.
+_OVERLAP = timedelta(seconds=2)
+_STORED_AS = {JobStatus.CANCELLED: JobStatus.FAILED}
+# A time far ahead is that of another program, in another zone.
+_HAS_ENDED_SINCE = (
+    f"(status NOT IN ({PENDING}, {PROCESSING}) AND COALESCE(COALESCE(completed_at, failed_at)"
+    f" BETWEEN %s + INTERVAL 1 SECOND AND {NOW} + INTERVAL 1 MINUTE, FALSE))"
+)
+_HAVE_AN_END = (JobStatus.COMPLETED, JobStatus.CANCELLED)
+
+
+@dataclass(frozen=True, slots=True)
+class Criteria:
+    selection: Selection
+    error_group: str | None = None
+    since: datetime | None = None  # these two are times of dispatch
+    until: datetime | None = None
+    texts: tuple[str, ...] = ()  # the payload has one of them, or is too large for the server to search
+    ended_by: datetime | None = None  # leave out those that have ended since
+    changeable: bool = False  # leave out PHP Queuety's own
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    ids: list[int]
+    rows: int  # that it has looked at, at most
+    before: int | None  # where the next starts; None after the last
+
+
+@dataclass(frozen=True, slots=True)
+class _Range:
+    """A part of an index, of the jobs or of a table that names them."""
+
+    table: str
+    index: str
+    where: str = "TRUE"
+    args: Args = ()
+    key: str = "r.id"
+
+
+class JobScanner:
+    def __init__(self, db: Session, criteria: Criteria, before: int | None) -> None:
+        jobs = db.tables.jobs
+        self._db = db
+        self._criteria = criteria
+        self._floor = first_id_since(db, jobs, criteria.since - _OVERLAP) if criteria.since else 0
+        top = first_id_since(db, jobs, criteria.until + _OVERLAP) if criteria.until else last_id(db, jobs) + 1
+        self._before = min(top, before or top)
+        self._ranges = self._best_ranges()
+
+    def next(self, rows: int, wanted: int) -> Stretch:
+        """Look at about so many more rows, for up to `wanted` jobs."""
+        share = max(rows // max(len(self._ranges), 1), min(rows, _LEAST_SHARE))
+        extents = self._extents(self._ranges, share)
+        self._ranges = [each for each, (count, _) in zip(self._ranges, extents, strict=True) if count]
+        # Down to here, every range has been read in full.
+        reached = max((lowest for count, lowest in extents if count == share), default=None)
+        ids = self._matches(self._floor if reached is None else reached, wanted)
+        before = ids[-1] if len(ids) == wanted else reached
+        self._before = before or 0
+        return Stretch(ids, sum(count for count, _ in extents), before)
+
+    def _extents(self, ranges: Sequence[_Range], most: int) -> list[tuple[int, int]]:
+        """How many of the next `most` entries each range has, and the lowest id among them."""
+        if not ranges:
+            return []
+        rows = self._db.rows(
+            " UNION ALL ".join(
+                f"SELECT {n}, COUNT(*), MIN(id) FROM ({self._select(each, self._floor, most)}) r{n}"
+                for n, each in enumerate(ranges)
+            ),
+            [arg for each in ranges for arg in each.args],
+        )
+        return [(count, lowest) for _, count, lowest in sorted(rows)]
+
+    def _matches(self, floor: int, wanted: int) -> list[int]:
+        if not self._ranges:
+            return []
+        where, args = _where(self._db, self._criteria)
+        jobs = f"STRAIGHT_JOIN {self._db.tables.jobs} j FORCE INDEX (PRIMARY) ON j.id = r.found"
+        rows = self._db.rows(
+            " UNION ALL ".join(
+                f"(SELECT j.id FROM ({self._select(each, floor, 2**31, 'found')}) r {jobs} WHERE {where}"
+                f" ORDER BY r.found DESC LIMIT {wanted:d})"
+                for each in self._ranges
+            ),
+            [arg for each in self._ranges for arg in (*each.args, *args)],
+        )
+        return sorted({job_id for (job_id,) in rows}, reverse=True)[:wanted]
+
+    def _select(self, of: _Range, floor: int, most: int, name: str = "id") -> str:
+        return (
+            f"SELECT {of.key} AS {name} FROM {of.table} r FORCE INDEX ({of.index}) WHERE {of.where}"
+            f" AND {of.key} >= {floor:d} AND {of.key} < {self._before:d}"
+            f" ORDER BY {of.key} DESC LIMIT {most:d}"
+        )
+
+    def _best_ranges(self) -> list[_Range]:
+        db, selection = self._db, self._criteria.selection
+        if selection.ids:
+            return [_Range(db.tables.jobs, "PRIMARY", f"id IN ({id_list(selection.ids)})")]
+        if selection.handler and (lanes := _of_rare_handler(db, selection)) is not None:
+            return lanes
+        choices = list(_choices(db, self._criteria)) or [[_Range(db.tables.jobs, "PRIMARY")]]
+        return min(choices, key=self._density) if len(choices) > 1 else choices[0]
+
+    def _density(self, ranges: Sequence[_Range]) -> float:
+        """The share of all ids that they hold, judged by their newest entries."""
+        extents = self._extents(ranges, _PROBED)
+        return sum(
+            count / (self._before - (lowest if count == _PROBED else self._floor))
+            for count, lowest in extents
+            if count
+        )
+
+
+def _choices(db: Session, criteria: Criteria) -> Iterator[list[_Range]]:
+    """Each covers all that can match, and each of its ranges is in the order of ids."""
+    tables, selection = db.tables, criteria.selection
+    if criteria.error_group:
+        yield [_Range(tables.burials, "idx_error", "fingerprint = %s", (criteria.error_group,), "job_id")]
+    if selection.tag:
+        yield [_Range(tables.job_tags, "PRIMARY", "tag = %s", (selection.tag.encode(),), "job_id")]
+    if selection.batch_id:
+        yield [
+            _Range(
+                tables.batch_members,
+                "idx_state",
+                "batch_id = %s AND state = %s",
+                (selection.batch_id, n),
+                "job_id",
+            )
+            for n in sorted({State.of(status).value for status in selection.statuses or STATUSES})
+        ]
+    if not (selection.queues or selection.statuses):
+        return
+    if not selection.queues and set(selection.statuses).isdisjoint(_HAVE_AN_END):
+        yield [
+            _Range(tables.jobs, "idx_status_completed", f"status = %s AND completed_at {test}", (status,))
+            for status in _stored(selection)
+            # Another program may leave that time on a job that it runs again.
+            for test in ("IS NULL", "IS NOT NULL")[: 1 if status == JobStatus.FAILED else 2]
+        ]
+        return
+    by_queue = [
+        _Range(tables.jobs, "idx_queue_claim", f"queue = %s AND status = %s AND {priority}", (queue, status))
+        for queue in selection.queues or queue_counts.names(db, _MOST_RANGES // len(_PRIORITIES) + 1)
+        for status in _stored(selection)
+        for priority in _PRIORITIES
+    ]
+    if len(by_queue) <= _MOST_RANGES:
+        yield by_queue
+
+
+def _of_rare_handler(db: Session, selection: Selection) -> list[_Range] | None:
+    """This index is not in the order of ids, so it serves only where its entries are few enough to sort."""
+    queues = selection.queues or tuple(queue_counts.names(db, _MOST_RANGES))
+    if not queues or len(queues) == _MOST_RANGES:
+        return None
+    of_queues, args = "queue IN %s AND status IN %s", (queues, _stored(selection))
+    lanes = [
+        _Range(db.tables.jobs, "idx_lane", f"{of_queues} AND {more}", (*args, *more_args))
+        for more, more_args in (
+            ("priority IN (0, 1, 2, 3) AND handler = %s", [selection.handler]),
+            (_PRIORITIES[-1], []),
+        )
+    ]
+    return lanes if all(_count(db, each) < COUNTED for each in lanes) else None
+
+
+def _stored(selection: Selection) -> tuple[str, ...]:
+    statuses = map(JobStatus, selection.statuses or STATUSES)
+    return tuple(sorted({_STORED_AS.get(status, status).value for status in statuses}))
+
+
+def _where(db: Session, criteria: Criteria) -> tuple[str, Args]:
+    tag = criteria.selection.tag
+    where, args = replace(criteria.selection, tag=None).where()
+    more, more_args = all_given(
+        {
+            # Not EXISTS, which the server may turn into a join that starts from the other table.
+            f"(SELECT 1 FROM {db.tables.job_tags} WHERE job_id = j.id AND tag = %s)": tag and tag.encode(),
+            f"(SELECT fingerprint FROM {db.tables.burials} WHERE job_id = j.id) = %s": criteria.error_group,
+            "created_at >= %s": criteria.since,
+            "created_at <= %s": criteria.until,
+            f"NOT {_HAS_ENDED_SINCE}": criteria.ended_by,
+        }
+    )
+    tests = [
+        f"LENGTH(payload) > {MOST_SEARCHED_BYTES}",
+        *["payload LIKE %s ESCAPE '!'"] * len(criteria.texts),
+    ]
+    texts = " OR ".join(tests) if criteria.texts else "TRUE"
+    patterns = (
+        f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%" for text in criteria.texts
+    )
+    ours = NOT_PHPS_OWN if criteria.changeable else "TRUE"
+    return f"{where} AND {more} AND {ours} AND ({texts})", (*args, *more_args, *patterns)
+
+
+def _count(db: Session, of: _Range) -> int:
+    rows = f"SELECT 1 FROM {of.table} r FORCE INDEX ({of.index}) WHERE {of.where} LIMIT {COUNTED}"
+    return int(db.rows(f"SELECT COUNT(*) FROM ({rows}) capped", of.args)[0][0])
+
+
+def count_by_status(db: Session) -> dict[str, int]:
+    """Each count stops at COUNTED."""
+    return {
+        status: _count(
+            db, _Range(db.tables.jobs, "idx_status_completed", *Selection(statuses=(status,)).where())
+        )
+        for status in STATUSES
+    }
+
+
+def payloads(db: Session, ids: Collection[int], most_bytes: int) -> dict[int, tuple[int, str | None]]:
+    """The size of each in bytes, and its text unless it is larger than that."""
+    rows = ids and db.rows(
+        f"SELECT id, LENGTH(payload), IF(LENGTH(payload) <= {most_bytes:d}, payload, NULL)"
+        f" FROM {by_ids(db.tables.jobs, ids)}"
+    )
+    return {job_id: (size, text) for job_id, size, text in rows or ()}
