@@ -13,8 +13,8 @@ import msgspec
 from chaos.records import Run, Step
 from chaos.sql import Sql
 from queuety import current_job
+from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs import context
-from queuety.jobs.checkpoints import HandedBack
 
 _FAILED_CALL = b"failed "  # then a key
 _STEP = b"step "  # then its JSON. Every other entry is a run.

@@ -11,7 +11,7 @@ from chaos.journal import Journal, fail_at_first, note_step, recording
 from chaos.latches import latch
 from chaos.records import CHECKPOINT, Run, Step, StepKind
 from queuety import Queuety, current_job
-from queuety.jobs.checkpoints import HandedBack
+from queuety.features.steps.checkpoints import HandedBack
 
 HELD = ("paged_once", "paged_async")  # these run in a pool that is about to be drained
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from chaos.app import app
 from queuety.db.session import Session
+from queuety.features.steps import sql as checkpoints
+from queuety.features.steps.sql import Key
 from queuety.jobs.sql import claims
-from queuety.storage import checkpoints
-from queuety.storage.checkpoints import Key
 
 __all__ = ["app"]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 from queuety import JobCancelled, Queuety, UsageError, current_job, testing
+from queuety.features.steps import sql as checkpoints
 from queuety.operations import Operations
-from queuety.storage import checkpoints
 
 
 def test_a_later_attempt_goes_on_from_the_checkpoint_and_skips_what_was_done_once(app, flush, sql):

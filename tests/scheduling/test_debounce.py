@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from queuety.features.unique.sql import keys
 from queuety.schedules import Ticker
-from queuety.storage import unique_keys
 from support.waiting import eventually
 
 
@@ -109,7 +109,7 @@ def test_a_job_that_dispatches_keep_from_starting_is_left_to_the_worker(app, not
     first = edit.dispatch("first")
 
     def dispatch_under_way(db):
-        unique_keys.lock(db, [sql.job(first)["payload_hash"]])
+        keys.lock(db, [sql.job(first)["payload_hash"]])
         flush()
 
     database.transact(dispatch_under_way)

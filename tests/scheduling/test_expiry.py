@@ -3,8 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety import Defer, JobCancelled
-from queuety.maintenance.expiry import Expirer
-from queuety.storage import backlog, expiries
+from queuety.features.expiry import sql as expiries
+from queuety.features.expiry.service import Expirer
+from queuety.storage import backlog
 from support.waiting import eventually
 
 PAST = datetime.now(UTC) - timedelta(seconds=5)

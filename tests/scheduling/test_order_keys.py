@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety import QueuetyError
-from queuety.storage import order_keys
+from queuety.features.ordering import sql as order_keys
 from support.waiting import eventually, throughout
 
 

@@ -1,8 +1,9 @@
 import pytest
 
+from queuety.features.dependencies import sql as cancellation
 from queuety.models import Limits
 from queuety.policy.scaling import demand
-from queuety.storage import cancellation, queue_counts, queues, workers
+from queuety.storage import queue_counts, queues, workers
 from queuety.storage.backlog import CAP, BacklogReader
 
 DIGITS = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))

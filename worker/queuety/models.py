@@ -27,6 +27,7 @@ _MAX_TRACE = 16_000
 _MAX_KIND = 255
 _OUR_CODE = __file__.removesuffix("models.py")  # its frames tell a job's author nothing
 Seconds = float | timedelta
+OUR_THREADS = "queuety-"  # how their names begin
 
 
 class Priority(IntEnum):

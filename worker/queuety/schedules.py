@@ -13,12 +13,13 @@ import msgspec
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseUnavailable, NewerRelease, NotFound
+from queuety.features.unique.sql import keys
 from queuety.jobs.insertion import Inserter
 from queuety.jobs.schedule import Overlap, Schedule
 from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, NewJob
 from queuety.policy.recurrence import Recurrence
-from queuety.storage import schedules, unique_keys
+from queuety.storage import schedules
 from queuety.storage.schedules import Entry
 
 log = logging.getLogger("queuety")
@@ -102,7 +103,7 @@ def _fire(db: Session, schedule: Schedule, content: Content) -> None:
     for entry in entries:
         if entry.version != schedule.version or entry.paused or entry.next_at > now:
             continue
-        if not unique_keys.are_free(db, content.job.unique_keys):
+        if not keys.are_free(db, content.job.unique_keys):
             return  # a caller's open transaction has one, so the next tick tries again
         schedules.move(db, entry, schedule.recurrence.next_after(now, entry.next_at))
         if entry.last_at and entry.last_at >= entry.next_at:

@@ -9,12 +9,13 @@ from queuety.batches import progress as batch_progress
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import Bury
+from queuety.features.ordering import sql as order_keys
 from queuety.jobs.registry import Registry
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import endings, selections, table
 from queuety.jobs.sql.selections import JobRow, Selection
 from queuety.models import Failure, JobStatus, Outcome, Result
-from queuety.storage import batch_members, order_keys, workflow_parts, workflows
+from queuety.storage import batch_members, workflow_parts, workflows
 from queuety.storage.batch_members import State
 from queuety.storage.php import batches as php_batches
 from queuety.workflows import progress

@@ -4,13 +4,14 @@ import shlex
 
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.db.session import Session, utc_now
+from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import claims, details, lanes, table
 from queuety.jobs.sql.details import Details
 from queuety.jobs.sql.selections import JobRow
 from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
 from queuety.policy import admission
 from queuety.policy.admission import Shared
-from queuety.storage import gates, locks, order_keys, queues
+from queuety.storage import gates, locks, queues
 from queuety.storage.php import activity
 from queuety.wording import count, span
 

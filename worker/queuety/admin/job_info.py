@@ -9,13 +9,13 @@ import msgspec
 
 from queuety.db.session import Session
 from queuety.errors import PayloadError
+from queuety.features.steps import sql as checkpoints
 from queuety.jobs import payloads
 from queuety.jobs.progress import Progress
 from queuety.jobs.sql import details, logs
 from queuety.jobs.sql.details import Details
 from queuety.jobs.sql.selections import JobRow
 from queuety.models import CHECKPOINT, JobStatus
-from queuety.storage import checkpoints
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,10 @@ from queuety.admin.fleet import Capacity, Fleet
 from queuety.db import server_status
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session
+from queuety.features.dependencies import sql as dependants
 from queuety.models import Reason, fold
 from queuety.policy import scaling
-from queuety.storage import backlog, dependants, gates, problems, queue_counts
+from queuety.storage import backlog, gates, problems, queue_counts
 from queuety.storage.php import activity
 
 OLD_TRANSACTION_SECONDS = 60

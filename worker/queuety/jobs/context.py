@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 from queuety.db.session import Session
 from queuety.errors import UsageError
+from queuety.features.steps.checkpoints import Checkpoints, Store
 from queuety.jobs import payloads, progress
-from queuety.jobs.checkpoints import Checkpoints, Store
 from queuety.jobs.payloads import Payload
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.time_limits import TimeLimits

@@ -8,10 +8,12 @@ from queuety.db.callers_connection import CallerSession
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import UsageError
+from queuety.features.ordering import sql as order_keys
+from queuety.features.unique.sql import debounces
+from queuety.features.unique.sql import keys as unique_keys
 from queuety.jobs import context
 from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, JobStatus, NewJob
-from queuety.storage import debounces, order_keys, unique_keys
 
 T = TypeVar("T")
 

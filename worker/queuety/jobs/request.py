@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.jobs import celery, labels, payloads, scheduling, unique
+from queuety.features import unique
+from queuety.jobs import celery, labels, payloads, scheduling
 from queuety.jobs.definition import Definition
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.scheduling import Scheduling

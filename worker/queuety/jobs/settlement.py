@@ -11,11 +11,15 @@ from queuety import webhooks
 from queuety.batches import progress as batch_progress
 from queuety.db.server_errors import TooLarge
 from queuety.db.session import Session
+from queuety.features.dependencies import sql as dependants
+from queuety.features.expiry import sql as expiries
+from queuety.features.ordering import sql as order_keys
+from queuety.features.steps import sql as checkpoints
 from queuety.jobs import failed_hook
 from queuety.jobs.sql import details, endings, logs, table
 from queuety.jobs.sql.endings import Held
 from queuety.models import Failure, Outcome, Result
-from queuety.storage import cancellation, checkpoints, dependants, expiries, locks, order_keys
+from queuety.storage import locks
 from queuety.storage.batch_members import State
 from queuety.storage.php import batches as php_batches
 from queuety.workflows import progress
@@ -67,7 +71,7 @@ def cancel_dependants(db: Session, parents: Collection[int]) -> None:
     """Cancel the jobs that wait for these, and those that wait for them. Maintenance does the rest."""
     generations = [parents]
     for _ in range(_MOST_PAGES_OF_DEPENDANTS):
-        if ids := cancellation.lock_dependants(db, generations[-1]):
+        if ids := dependants.lock_dependants(db, generations[-1]):
             _settle(db, _cancellations(db, ids), 0)
             generations.append(ids)
         elif generations.pop() is parents:

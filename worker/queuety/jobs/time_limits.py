@@ -162,3 +162,7 @@ class TimeLimits:
 
 def _raise(error: BaseException) -> NoReturn:
     raise error
+
+
+class Interrupted(BaseException):
+    """Raised in a job to stop it at no cost."""

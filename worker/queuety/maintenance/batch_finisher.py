@@ -3,7 +3,7 @@
 from functools import partial
 
 from queuety.batches import progress
-from queuety.maintenance.services import Service
+from queuety.service import Service
 from queuety.storage import batches
 from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext

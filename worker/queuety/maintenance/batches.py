@@ -3,8 +3,8 @@
 import time
 
 from queuety.maintenance.crashes import finished, save, unstarted
-from queuety.maintenance.services import Service
 from queuety.policy.batching import DRAG_SECONDS
+from queuety.service import Service
 from queuety.shared_state.workers import NO_ROOM, Kept, Slot, Status
 from queuety.worker.context import WorkerContext
 

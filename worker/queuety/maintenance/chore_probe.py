@@ -2,7 +2,7 @@
 
 import time
 
-from queuety.maintenance.services import Service
+from queuety.service import Service
 from queuety.storage import chores
 from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext

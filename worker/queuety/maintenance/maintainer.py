@@ -7,11 +7,13 @@ import time
 from queuety.db import migrations
 from queuety.db.outage import Outage
 from queuety.errors import DatabaseError, DatabaseUnavailable
+from queuety.features.dependencies.service import DependantReleaser
+from queuety.features.expiry.service import Expirer
+from queuety.features.ordering.service import OrderKeyReleaser
 from queuety.maintenance.batch_finisher import BatchFinisher
 from queuety.maintenance.batches import BatchBreaker
 from queuety.maintenance.chore_probe import ChoreProbe
 from queuety.maintenance.crashes import CrashHandler
-from queuety.maintenance.expiry import Expirer
 from queuety.maintenance.heartbeat import Heartbeat
 from queuety.maintenance.orphans import OrphanReturner
 from queuety.maintenance.pool_sizing import PoolSizer
@@ -20,9 +22,9 @@ from queuety.maintenance.queue_watcher import QueueWatcher
 from queuety.maintenance.recovery import Recoverer
 from queuety.maintenance.retention import cleaners
 from queuety.maintenance.schedules import Scheduler
-from queuety.maintenance.services import Service
 from queuety.maintenance.summaries import Summarizer
-from queuety.maintenance.waiters import DependantReleaser, LockReleaser, OrderKeyReleaser
+from queuety.maintenance.waiters import LockReleaser
+from queuety.service import Service
 from queuety.storage import gates, workers
 from queuety.storage.php import site as php_site
 from queuety.worker.context import Mode, WorkerContext

@@ -2,8 +2,8 @@
 
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims
-from queuety.maintenance.services import Service
 from queuety.models import Outcome, Result
+from queuety.service import Service
 from queuety.shared_state.workers import TOKEN_BITS
 from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext

@@ -2,8 +2,8 @@
 
 import time
 
-from queuety.maintenance.services import Service
 from queuety.policy import scaling, size_reason
+from queuety.service import Service
 from queuety.storage.backlog import BacklogReader
 from queuety.worker.context import WorkerContext
 

@@ -1,8 +1,8 @@
 """Reading what each handler's recent attempts took, in all pools."""
 
 from queuety.jobs.sql import logs
-from queuety.maintenance.services import Service
 from queuety.models import fold
+from queuety.service import Service
 from queuety.worker.context import WorkerContext
 
 

@@ -4,9 +4,9 @@ import time
 
 from queuety.backoff import rest_after, watch_pause
 from queuety.db.session import Session
-from queuety.maintenance.services import Service
-from queuety.maintenance.waiters import OrderKeyReleaser
+from queuety.features.ordering.service import OrderKeyReleaser
 from queuety.models import fold
+from queuety.service import Service
 from queuety.storage import workers
 from queuety.storage.queues import Readiness
 from queuety.worker.context import WorkerContext

@@ -10,8 +10,8 @@ from queuety.jobs import php
 from queuety.jobs.registry import Registry
 from queuety.jobs.settlement import Settled, settle
 from queuety.jobs.sql import endings
-from queuety.maintenance.services import Service
 from queuety.models import Failure, Outcome, Result
+from queuety.service import Service
 from queuety.settings import Settings
 from queuety.storage import abandoned
 from queuety.storage.abandoned import Lapsed, Ownerless

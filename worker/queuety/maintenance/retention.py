@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from queuety.db.paging import Sweeper
 from queuety.jobs.sql import retention
-from queuety.maintenance.services import Service
 from queuety.models import fold
+from queuety.service import Service
 from queuety.storage import abandoned, error_groups, minute_sums, pool_reports, schedules, turns
 from queuety.worker.context import WorkerContext
 from queuety.workflows import progress

@@ -1,7 +1,7 @@
 """Dispatching the app's scheduled jobs when they are due."""
 
-from queuety.maintenance.services import Service
 from queuety.schedules import Ticker
+from queuety.service import Service
 from queuety.worker.context import WorkerContext
 
 

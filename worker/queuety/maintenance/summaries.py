@@ -1,7 +1,7 @@
 """Keeping the dashboard's sums up to date."""
 
 from queuety import summaries
-from queuety.maintenance.services import Service
+from queuety.service import Service
 from queuety.worker.context import WorkerContext
 
 

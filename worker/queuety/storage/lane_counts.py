@@ -9,12 +9,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from queuety.db.session import NOW, PRECISELY_NOW, Args, Row, Session, by_ids, later, seconds_between
+from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import lanes
 from queuety.jobs.sql.conditions import PENDING, has_expired
 from queuety.jobs.sql.lanes import Cursor, Position, at_or_after
 from queuety.models import Limits
 from queuety.policy.scaling import Lane
-from queuety.storage import order_keys
 from queuety.storage.php import site as php_site
 
 EXPIRED_HOLDER = f"holder.status = {PENDING} AND {has_expired('holder')}"

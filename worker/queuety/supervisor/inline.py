@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 
 from queuety import checks
-from queuety.jobs.time_limits import borrowed_alarm
+from queuety.jobs.time_limits import Interrupted, borrowed_alarm
 from queuety.maintenance.maintainer import Maintainer
 from queuety.shared_state.workers import Status
 from queuety.worker import callers_loop, process
-from queuety.worker.attempt import Interrupted
 from queuety.worker.context import Mode, WorkerContext, WorkerOptions
 from queuety.worker.reporting import keep_logging
 

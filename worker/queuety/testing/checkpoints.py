@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from queuety.features.steps.checkpoints import MAX_BYTES
 from queuety.jobs import payloads
-from queuety.jobs.checkpoints import MAX_BYTES
 from queuety.models import CHECKPOINT, Claim
 
 

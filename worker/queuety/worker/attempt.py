@@ -15,12 +15,12 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.backoff import retry_delay
 from queuety.errors import Bury, Defer, JobCancelled, JobTimeout, PayloadError, Retry, Unstorable, UsageError
+from queuety.features.steps.checkpoints import HandedBack, is_only
 from queuety.jobs import context, failed_hook, payloads, php, pipeline
-from queuety.jobs.checkpoints import HandedBack, is_only
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.payloads.parameters import Arguments
-from queuety.jobs.time_limits import Limit, Source
+from queuety.jobs.time_limits import Interrupted, Limit, Source
 from queuety.middleware import RateLimited
 from queuety.middleware.gated import Batched, Blocked
 from queuety.models import Failure, Outcome, Reason, Result
@@ -29,10 +29,6 @@ from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import TaskScope
 
 Threads = list[threading.Thread]  # those that were there before an attempt
-
-
-class Interrupted(BaseException):
-    """Raised in a job to stop it at no cost."""
 
 
 class _Unreadable(PayloadError):

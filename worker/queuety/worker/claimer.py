@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from queuety.backoff import retry_delay
 from queuety.db.session import Session
+from queuety.features.steps import sql as checkpoints
+from queuety.features.unique.sql import debounces
 from queuety.jobs import php
 from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.php import NO_RUNTIME, Runtime
@@ -19,7 +21,6 @@ from queuety.jobs.sql.lanes import Head, Start
 from queuety.limits.admission import Admission, Grant, JobType, claim_of
 from queuety.models import Claim, Reason, fold
 from queuety.policy.batching import batch_size
-from queuety.storage import checkpoints, debounces
 from queuety.worker.context import WorkerContext
 
 SPARE_ROWS = 31  # to read beyond the wanted ones: other workers may have locked some

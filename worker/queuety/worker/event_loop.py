@@ -11,7 +11,8 @@ from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
-from queuety.worker.leftovers import OUR_CALL, OUR_THREADS
+from queuety.models import OUR_THREADS
+from queuety.worker.leftovers import OUR_CALL
 
 P = ParamSpec("P")
 T = TypeVar("T")

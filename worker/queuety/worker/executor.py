@@ -9,12 +9,11 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from queue import SimpleQueue
 
-from queuety.models import MAX_CONCURRENCY
+from queuety.models import MAX_CONCURRENCY, OUR_THREADS
 from queuety.shared_state.pool import Wakeup
 from queuety.worker.completer import Completer
 from queuety.worker.event_loop import ThreadedEventLoop
 from queuety.worker.interrupter import Interrupter
-from queuety.worker.leftovers import OUR_THREADS
 from queuety.worker.slots import Assignment, SlotRunner
 
 log = logging.getLogger("queuety")

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from queuety.db.session import Session
+from queuety.features.ordering import sql as order_keys
 from queuety.limits.admission import Admission
 from queuety.limits.resources import ResourceAdmission
 from queuety.models import Reason
 from queuety.shared_state.workers import TOKEN_BITS, WorkerState
-from queuety.storage import order_keys
 from queuety.worker.claimer import Claimer, Vacancy, Work
 from queuety.worker.contended_gates import ContendedGates
 from queuety.worker.context import Mode, WorkerContext

@@ -9,12 +9,11 @@ from functools import partial
 from typing import Any
 
 from queuety.errors import JobCancelled
-from queuety.jobs.time_limits import CANCELLED
+from queuety.jobs.time_limits import CANCELLED, Interrupted
+from queuety.models import OUR_THREADS
 from queuety.shared_state.pool import PoolFlags
 from queuety.shared_state.workers import WorkerState
-from queuety.worker.attempt import Interrupted
 from queuety.worker.event_loop import TaskScope, ThreadedEventLoop
-from queuety.worker.leftovers import OUR_THREADS
 from queuety.worker.slots import Assignment
 from queuety.worker.thread_exceptions import raise_in
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import psutil
 
+from queuety.models import OUR_THREADS
 from queuety.worker.heap import Heap
 
-OUR_THREADS = "queuety-"  # how their names begin
 OUR_CALL = "queuety_call"  # an attribute of each future of `asyncio.to_thread`, whose job is known
 
 _LOOK_SECONDS = 0.05

@@ -8,7 +8,7 @@ from queuety.errors import DatabaseError
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
 from queuety.jobs.sql import details
-from queuety.worker.leftovers import OUR_THREADS
+from queuety.models import OUR_THREADS
 
 log = logging.getLogger("queuety")
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from queuety.db.database import Database
 from queuety.errors import DatabaseError
+from queuety.features.steps.writer import CheckpointWriter
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
 from queuety.jobs.permits import RateRule
@@ -29,7 +30,6 @@ from queuety.settings import MB
 from queuety.shared_state.counters import Counters
 from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Slot, WorkerState
 from queuety.worker.attempt import AttemptRunner, Ending, Threads
-from queuety.worker.checkpoint_writer import CheckpointWriter
 from queuety.worker.claimer import Work
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import EventLoop, TaskScope

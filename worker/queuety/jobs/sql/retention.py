@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
+from queuety.features.tags import sql as tags
 from queuety.jobs.sql import table as jobs
 from queuety.jobs.sql.conditions import COMPLETED, FAILED, IS_CANCELLED, NOT_PHPS_OWN, PENDING, PROCESSING
 from queuety.models import fold
-from queuety.storage import batch_members, batches, published, tags, workflows
+from queuety.storage import batch_members, batches, published, workflows
 
 _PAGE = 500
 _BATCHES_PAGE = 20

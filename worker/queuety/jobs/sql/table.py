@@ -16,6 +16,10 @@ from queuety.db.session import (
     timestamp,
     whole_second,
 )
+from queuety.features.expiry import sql as expiries
+from queuety.features.ordering import sql as order_keys
+from queuety.features.steps import sql as checkpoints
+from queuety.features.tags import sql as tags
 from queuety.jobs.sql import conditions
 from queuety.jobs.sql.conditions import (
     BURIED,
@@ -27,7 +31,7 @@ from queuety.jobs.sql.conditions import (
     STOPPING_SECONDS,
 )
 from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, JobStatus, Limits, NewJob
-from queuety.storage import batch_members, checkpoints, expiries, order_keys, tags
+from queuety.storage import batch_members
 
 _ROWS_PER_INSERT = 1000
 _BYTES_PER_INSERT = 512 * 1024

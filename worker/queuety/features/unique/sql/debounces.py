@@ -8,10 +8,12 @@ the job by. A worker that is passed by too long asks for the job, and dispatches
 from collections.abc import Collection
 
 from queuety.db.session import Session, binary, by_ids, later, whole_second
+from queuety.features.expiry import sql as expiries
+from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import conditions
 from queuety.jobs.sql.conditions import PARKED, PENDING
 from queuety.models import NewJob
-from queuety.storage import expiries, gates, order_keys
+from queuety.storage import gates
 
 _ASKED = "debounce:"
 

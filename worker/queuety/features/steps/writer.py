@@ -10,13 +10,11 @@ from queue import SimpleQueue
 from queuety.db.database import Database
 from queuety.db.server_errors import Rejected
 from queuety.errors import JobCancelled, Unstorable, UsageError
-from queuety.jobs.time_limits import CANCELLED
-from queuety.models import Claim
+from queuety.features.steps import sql as checkpoints
+from queuety.features.steps.sql import Key
+from queuety.jobs.time_limits import CANCELLED, Interrupted
+from queuety.models import OUR_THREADS, Claim
 from queuety.shared_state.counters import Counters
-from queuety.storage import checkpoints
-from queuety.storage.checkpoints import Key
-from queuety.worker.attempt import Interrupted
-from queuety.worker.leftovers import OUR_THREADS
 
 
 @dataclass(frozen=True, slots=True)

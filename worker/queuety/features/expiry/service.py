@@ -1,9 +1,9 @@
 """Cancelling the jobs that have not started by their `expires`."""
 
+from queuety.features.expiry import sql as expiries
 from queuety.jobs.settlement import expire
-from queuety.maintenance.services import Service
 from queuety.models import fold
-from queuety.storage import expiries
+from queuety.service import Service
 from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext
 from queuety.worker.reporting import report

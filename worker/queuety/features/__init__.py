@@ -1,0 +1,1 @@
+"""One package for each feature, with its SQL, its steps on the job path and its maintenance."""

@@ -1,0 +1,30 @@
+"""Passing on the order keys that no settlement and no dispatch of ours has passed on."""
+
+from queuety.features.ordering import sql as order_keys
+from queuety.service import Service
+from queuety.storage.chores import Subject
+from queuety.worker.context import WorkerContext
+
+
+class OrderKeyReleaser(Service):
+    interval = 0.5
+    subject = Subject.ORDER_KEYS
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._database = context.database
+        self._after_id = 0
+        self._after_key: int | None = None
+
+    def step(self) -> bool:
+        more = self.release_marked()
+        keys, self._after_key = self._database.run(lambda db: order_keys.stalled(db, self._after_key))
+        if keys:
+            self._database.transact(lambda db: order_keys.advance(db, keys))
+        return more or (bool(keys) and self._after_key is not None)
+
+    def release_marked(self) -> bool:
+        """For jobs that were dispatched in a caller's transaction. Returns whether there is another page."""
+        if waiters := self._database.run(lambda db: order_keys.marked(db, self._after_id)):
+            self._database.transact(lambda db: order_keys.advance_marked(db, waiters))
+        self._after_id = max(waiters) if len(waiters) == order_keys.PAGE else 0
+        return bool(self._after_id)
