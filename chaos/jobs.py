@@ -9,10 +9,10 @@ from chaos import answers, culprits, long_jobs, terms
 from chaos.journal import Journal, fail_at_first, recording
 from chaos.members import BatchJobs
 from queuety import Priority, Queuety, current_job
+from queuety.features.workflows.builder import Workflow
+from queuety.features.workflows.plan import State
 from queuety.jobs.time_limits import Interrupted
 from queuety.middleware import RateLimited, WithoutOverlapping
-from queuety.workflows.builder import Workflow
-from queuety.workflows.plan import State
 
 
 class Workload:

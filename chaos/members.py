@@ -6,8 +6,8 @@ from pathlib import Path
 from chaos import terms
 from chaos.journal import Journal, PlannedFailure, fail_at_first, recording
 from queuety import Queuety, current_job
-from queuety.batches.builder import Batch
 from queuety.errors import DatabaseError, DatabaseUnavailable, NotFound, QueuetyError, UsageError
+from queuety.features.batches.builder import Batch
 from support.waiting import until
 
 

@@ -10,8 +10,8 @@ from chaos.latches import Latches
 from chaos.plan import Order, Turn
 from chaos.producer import Producer
 from chaos.records import BatchAction, BatchCall
-from queuety.admin.batches import BatchInfo
 from queuety.errors import DatabaseUnavailable
+from queuety.features.batches.control import BatchInfo
 from support.waiting import until
 
 _MEMBERS = 6

@@ -5,7 +5,7 @@ import time
 from benchmarks.apps.ours import app, journal
 from benchmarks.apps.terms import CALLBACK_NUMBER
 from queuety import current_job
-from queuety.workflows.plan import State
+from queuety.features.workflows.plan import State
 
 __all__ = ["app", "each_item", "finished"]
 

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from queuety import NotFound, PayloadError, QueuetyError, UsageError, current_job, testing
-from queuety.storage import batches
+from queuety.features.batches.sql import batches
 
 
 def test_members_keep_their_options_and_results_come_in_the_order_of_adding(app, new_batch, double, flush):

@@ -3,10 +3,11 @@ import threading
 import pytest
 
 from queuety import NotFound
-from queuety.batches import progress
-from queuety.maintenance.batch_finisher import BatchFinisher
+from queuety.features.batches import progress
+from queuety.features.batches.service import BatchFinisher
+from queuety.features.batches.sql import batches
+from queuety.features.batches.sql import members as batch_members
 from queuety.operations import Operations
-from queuety.storage import batch_members, batches
 from support.waiting import eventually
 
 

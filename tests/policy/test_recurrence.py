@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety import UsageError
-from queuety.policy.recurrence import Recurrence
+from queuety.features.schedules.recurrence import Recurrence
 
 
 def utc(text):

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from queuety import UsageError
+from queuety.features.schedules.ticker import Ticker
 from queuety.policy.scaling import demand
-from queuety.schedules import Ticker
 from queuety.storage.backlog import BacklogReader
 from queuety.worker import catalog
 from support.waiting import eventually

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from queuety.features.schedules.ticker import Ticker
 from queuety.features.unique.sql import keys
-from queuety.schedules import Ticker
 from support.waiting import eventually
 
 

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from queuety.webhooks import EVENTS
-from queuety.webhooks.receiver import shown
+from queuety.features.webhooks import EVENTS
+from queuety.features.webhooks.receiver import shown
 from support.waiting import eventually
 
 

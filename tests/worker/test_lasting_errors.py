@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from queuety.maintenance.summaries import Summarizer
+from queuety.features.summaries import Summarizer
 from queuety.storage import problems
 from support.waiting import eventually
 from tests.cli.test_status import run_on

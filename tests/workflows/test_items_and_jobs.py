@@ -6,8 +6,8 @@ from datetime import date
 import pytest
 
 from queuety import UsageError
+from queuety.features.workflows.step_input import LazyCopy
 from queuety.jobs import payloads
-from queuety.workflows.lazy_copy import LazyCopy
 
 
 def test_for_each_goes_on_past_items_that_are_buried_cancelled_or_deleted(app, flush):

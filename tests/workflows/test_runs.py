@@ -4,9 +4,9 @@ import pytest
 
 from queuety import NotFound, PayloadError, QueuetyError, UsageError
 from queuety.db import paging
+from queuety.features.workflows import progress
+from queuety.features.workflows.plan import MAX_ITEMS, MAX_STATE_BYTES
 from queuety.middleware import RateLimited
-from queuety.workflows import progress
-from queuety.workflows.plan import MAX_ITEMS, MAX_STATE_BYTES
 
 
 @pytest.fixture

@@ -1,9 +1,7 @@
 """Queuety: a job queue on the MySQL that you already run."""
 
-from queuety.admin.batches import BatchInfo
 from queuety.admin.job_info import JobInfo
 from queuety.app import Queuety
-from queuety.batches.builder import Batch
 from queuety.errors import (
     Bury,
     DatabaseError,
@@ -20,11 +18,13 @@ from queuety.errors import (
     SettingsError,
     UsageError,
 )
+from queuety.features.batches.builder import Batch
+from queuety.features.batches.control import BatchInfo
+from queuety.features.workflows.builder import Workflow
+from queuety.features.workflows.control import WorkflowRun
 from queuety.jobs.context import CurrentJob, current_job
 from queuety.jobs.function import Job
 from queuety.models import Priority
-from queuety.workflows.builder import Workflow
-from queuety.workflows.control import WorkflowRun
 
 __version__ = "0.2.0"
 

@@ -7,27 +7,27 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from queuety import webhooks
-from queuety.admin.batches import Batches
 from queuety.admin.jobs import Jobs
 from queuety.admin.queues import Queues
-from queuety.batches.builder import Batch
 from queuety.db.database import Database
 from queuety.db.session import Tables
 from queuety.errors import UsageError
+from queuety.features.batches.builder import Batch
+from queuety.features.batches.control import Batches
+from queuety.features.schedules import Overlap, Schedule
+from queuety.features.schedules.recurrence import Recurrence
+from queuety.features.webhooks.delivery import delivery
+from queuety.features.workflows.builder import Workflow
+from queuety.features.workflows.control import Workflows
+from queuety.features.workflows.plan import State
+from queuety.features.workflows.step import JobAsStep, Step, StepDefinition, timer
 from queuety.jobs.definition import Definition, JobOptions, Middleware
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
 from queuety.jobs.registry import DispatchHook, Hook, Registry
 from queuety.jobs.request import DispatchOptions, DispatchRequest
-from queuety.jobs.schedule import Overlap, Schedule
 from queuety.models import Catalog, NewJob, Priority, Seconds
-from queuety.policy.recurrence import Recurrence
 from queuety.settings import Settings
-from queuety.workflows.builder import Workflow
-from queuety.workflows.control import Workflows
-from queuety.workflows.plan import State
-from queuety.workflows.step import JobAsStep, Step, StepDefinition, timer
 
 if TYPE_CHECKING:
     from queuety.supervisor.inline import Worker
@@ -89,7 +89,7 @@ class Queuety:
         if connection is not None and not callable(connection):
             raise UsageError("connection= must be a function that returns the connection; use a lambda")
         self._settings = Settings.load(os.environ, settings)
-        self._registry = Registry(middleware, (timer(), webhooks.delivery()))
+        self._registry = Registry(middleware, (timer(), delivery()))
         tables = Tables.with_prefix(self._settings.table_prefix)
         self._dispatcher = Dispatcher(self._registry, lambda: self._database, tables, connection)
         self.workflows = Workflows(lambda: self._database)

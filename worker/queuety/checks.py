@@ -181,3 +181,9 @@ def secret(value: str) -> str:
     if not 0 < len(value) <= 255 or not value.isprintable() or "\N{REPLACEMENT CHARACTER}" in value:
         raise UsageError("a secret must be one line of 1 to 255 characters, in UTF-8")
     return value
+
+
+def one_of(what: str, given: str, known: tuple[str, ...]) -> str:
+    if (word := str(given).strip().lower()) not in known:
+        raise UsageError(f"there is no {what} {given!r}; use {', '.join(known)}")
+    return word

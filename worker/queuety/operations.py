@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from queuety.admin.history import History
 from queuety.admin.limits import SharedLimits
 from queuety.admin.pools import Pools
-from queuety.admin.runs import Runs
-from queuety.admin.schedules import Schedules
 from queuety.admin.search import Search
-from queuety.admin.webhooks import Webhooks
 from queuety.app import Queuety
 from queuety.db import migrations, paging
 from queuety.db.address import DEV_URL_FILE, Address
 from queuety.db.database import Database
 from queuety.db.embedded import EmbeddedServer
+from queuety.features.schedules.control import Schedules
+from queuety.features.summaries.sql import error_groups
+from queuety.features.webhooks.control import Webhooks
+from queuety.features.workflows.listing import Runs
 from queuety.jobs.settlement import Settled
 from queuety.jobs.sql import retention
 from queuety.maintenance import recovery
-from queuety.storage import error_groups
-from queuety.storage.php import site as php_site
+from queuety.php import sql as php_site
 from queuety.worker.context import WorkerContext, WorkerOptions
 
 _DAY = 86400

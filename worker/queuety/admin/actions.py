@@ -5,20 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from queuety.batches import progress as batch_progress
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import Bury
+from queuety.features.batches import progress as batch_progress
+from queuety.features.batches.sql import members as batch_members
+from queuety.features.batches.sql.members import State
 from queuety.features.ordering import sql as order_keys
+from queuety.features.workflows import progress
+from queuety.features.workflows.sql import parts
+from queuety.features.workflows.sql import runs as workflows
 from queuety.jobs.registry import Registry
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import endings, selections, table
 from queuety.jobs.sql.selections import JobRow, Selection
 from queuety.models import Failure, JobStatus, Outcome, Result
-from queuety.storage import batch_members, workflow_parts, workflows
-from queuety.storage.batch_members import State
-from queuety.storage.php import batches as php_batches
-from queuety.workflows import progress
+from queuety.php import sql as php_batches
 
 Action = Callable[[Session, Sequence[JobRow]], int]
 
@@ -47,7 +49,7 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
     wanted, runs = [], set()
     for row in rows:
         if row.run_id and row.status != JobStatus.PENDING:
-            if workflow_parts.awaited(db, row.run_id, row.id) is None:
+            if parts.awaited(db, row.run_id, row.id) is None:
                 continue
             runs.add(row.run_id)
         wanted.append(row.id)

@@ -9,10 +9,10 @@ from queuety.jobs.sql import claims, details, lanes, table
 from queuety.jobs.sql.details import Details
 from queuety.jobs.sql.selections import JobRow
 from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
+from queuety.php import sql as activity
 from queuety.policy import admission
 from queuety.policy.admission import Shared
 from queuety.storage import gates, locks, queues
-from queuety.storage.php import activity
 from queuety.wording import count, span
 
 _AHEAD_COUNTED = 1000

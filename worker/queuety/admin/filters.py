@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from queuety import checks
+from queuety.checks import one_of
 from queuety.db.session import Session, utc_now
 from queuety.errors import UsageError
 from queuety.jobs.sql import logs, selections
@@ -69,9 +70,3 @@ def fingerprint(given: str) -> str:
     if not re.fullmatch("[0-9a-f]{16}", given):
         raise UsageError(f"{reprlib.repr(given)} names no group of errors; pick one from the list of errors")
     return given
-
-
-def one_of(what: str, given: str, known: tuple[str, ...]) -> str:
-    if (word := str(given).strip().lower()) not in known:
-        raise UsageError(f"there is no {what} {given!r}; use {', '.join(known)}")
-    return word

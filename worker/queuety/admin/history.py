@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from queuety import checks, summaries
+from queuety import checks
 from queuety.admin import filters
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseError, NotFound
-from queuety.storage import error_groups, log_position, minute_sums
-from queuety.storage.error_groups import ErrorGroup
-from queuety.storage.minute_sums import Sums
+from queuety.features import summaries
+from queuety.features.summaries.sql import error_groups, log_position, minute_sums
+from queuety.features.summaries.sql.error_groups import ErrorGroup
+from queuety.features.summaries.sql.minute_sums import Sums
 
 __all__ = ["Error", "ErrorGroup", "History", "Series", "Sums"]
 

@@ -15,12 +15,12 @@ from queuety.admin.masking import masked_payload
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import UsageError
+from queuety.features.batches.sql import batches
 from queuety.jobs.sql import details, search, selections
 from queuety.jobs.sql.details import Details
 from queuety.jobs.sql.search import Criteria, JobScanner, Stretch
 from queuety.jobs.sql.selections import JobRow, Selection
 from queuety.models import JobStatus
-from queuety.storage import batches
 
 Verb = Literal["retry", "cancel", "delete"]
 

@@ -6,7 +6,7 @@ from queuety import checks
 from queuety.cli import output
 from queuety.cli.loading import app_option, operations
 from queuety.cli.values import ID, format_option, given_or_read
-from queuety.webhooks import EVENTS
+from queuety.features.webhooks import EVENTS
 
 
 @click.group()

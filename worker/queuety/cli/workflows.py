@@ -6,11 +6,11 @@ from dataclasses import asdict
 
 import click
 
-from queuety.admin.runs import STATUSES, Part, Status
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option, operations
 from queuety.cli.values import ID, JsonObject, format_option, limit_option
 from queuety.errors import QueuetyError
+from queuety.features.workflows.listing import STATUSES, Part, Status
 from queuety.jobs import payloads
 from queuety.jobs.payloads import Payload
 

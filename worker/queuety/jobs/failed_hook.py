@@ -5,11 +5,12 @@ import json
 import logging
 
 from queuety.errors import JobFailed, JobTimeout
-from queuety.jobs import context, payloads, php
+from queuety.jobs import context, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.sql.endings import Held
 from queuety.models import INTERNAL_PREFIX, Failure, NewJob, Priority, fold
+from queuety.php import rows
 
 log = logging.getLogger("queuety")
 
@@ -47,7 +48,7 @@ def call(definition: Definition, job_id: int, job_payload: str | None, error: Ba
     """The job is buried whatever the hook does, so the hook's own error is only logged."""
 
     def arguments() -> Arguments:
-        given = php.without_reserved_keys(payloads.decode(job_payload or ""))
+        given = rows.without_reserved_keys(payloads.decode(job_payload or ""))
         return definition.arguments(given, ignore_unknown=True)
 
     attempt = context.attempt()

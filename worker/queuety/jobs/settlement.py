@@ -7,22 +7,22 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from queuety import webhooks
-from queuety.batches import progress as batch_progress
 from queuety.db.server_errors import TooLarge
 from queuety.db.session import Session
+from queuety.features import webhooks
+from queuety.features.batches import progress as batch_progress
+from queuety.features.batches.sql.members import State
 from queuety.features.dependencies import sql as dependants
 from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
 from queuety.features.steps import sql as checkpoints
+from queuety.features.workflows import progress
 from queuety.jobs import failed_hook
 from queuety.jobs.sql import details, endings, logs, table
 from queuety.jobs.sql.endings import Held
 from queuety.models import Failure, Outcome, Result
+from queuety.php import sql as php_batches
 from queuety.storage import locks
-from queuety.storage.batch_members import State
-from queuety.storage.php import batches as php_batches
-from queuety.workflows import progress
 
 _MOST_PAGES_OF_DEPENDANTS = 50
 _EXPIRED = "it had not started when it expired"

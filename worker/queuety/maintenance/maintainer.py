@@ -7,10 +7,12 @@ import time
 from queuety.db import migrations
 from queuety.db.outage import Outage
 from queuety.errors import DatabaseError, DatabaseUnavailable
+from queuety.features.batches.service import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
 from queuety.features.expiry.service import Expirer
 from queuety.features.ordering.service import OrderKeyReleaser
-from queuety.maintenance.batch_finisher import BatchFinisher
+from queuety.features.schedules.ticker import Scheduler
+from queuety.features.summaries import Summarizer
 from queuety.maintenance.batches import BatchBreaker
 from queuety.maintenance.chore_probe import ChoreProbe
 from queuety.maintenance.crashes import CrashHandler
@@ -21,12 +23,10 @@ from queuety.maintenance.profiles import ProfileReader
 from queuety.maintenance.queue_watcher import QueueWatcher
 from queuety.maintenance.recovery import Recoverer
 from queuety.maintenance.retention import cleaners
-from queuety.maintenance.schedules import Scheduler
-from queuety.maintenance.summaries import Summarizer
 from queuety.maintenance.waiters import LockReleaser
+from queuety.php import sql as php_site
 from queuety.service import Service
 from queuety.storage import gates, workers
-from queuety.storage.php import site as php_site
 from queuety.worker.context import Mode, WorkerContext
 
 log = logging.getLogger("queuety")

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from queuety.backoff import retry_delay
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.jobs import php
 from queuety.jobs.registry import Registry
 from queuety.jobs.settlement import Settled, settle
 from queuety.jobs.sql import endings
 from queuety.models import Failure, Outcome, Result
+from queuety.php import rows
 from queuety.service import Service
 from queuety.settings import Settings
 from queuety.storage import abandoned
@@ -78,7 +78,7 @@ def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) 
     delay = retry_delay((job and job.backoff) or settings.retry_backoff, row.attempt)
     if (
         job
-        and (most := php.max_attempts(row.max_attempts, job.max_attempts, checked=row.checked))
+        and (most := rows.max_attempts(row.max_attempts, job.max_attempts, checked=row.checked))
         != row.max_attempts
     ):
         abandoned.limit_attempts(db, row.id, most)

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from queuety.db.paging import Sweeper
+from queuety.features.schedules import sql as schedules
+from queuety.features.summaries.sql import error_groups, minute_sums
+from queuety.features.workflows import progress
 from queuety.jobs.sql import retention
 from queuety.models import fold
 from queuety.service import Service
-from queuety.storage import abandoned, error_groups, minute_sums, pool_reports, schedules, turns
+from queuety.storage import abandoned, pool_reports, turns
 from queuety.worker.context import WorkerContext
-from queuety.workflows import progress
 
 _HOUR, _DAY = 3600, 86400
 _TIDY_SECONDS = 60

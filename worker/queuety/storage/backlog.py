@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from queuety.db.server_errors import Denied
 from queuety.db.session import PRECISELY_NOW, Session, later
+from queuety.features.batches.sql import batches
 from queuety.features.dependencies import sql as dependants
 from queuety.features.ordering import sql as order_keys
+from queuety.features.schedules import sql as schedules
 from queuety.jobs.sql import conditions, logs
 from queuety.jobs.sql.conditions import PROCESSING
 from queuety.jobs.sql.lanes import Position
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
-from queuety.storage import backlog_probe, batches, gates, lane_counts, published, schedules
+from queuety.storage import backlog_probe, gates, lane_counts, published
 from queuety.storage.lane_counts import LaneCounter, Stretch
 
 # Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are

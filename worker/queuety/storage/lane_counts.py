@@ -14,8 +14,8 @@ from queuety.jobs.sql import lanes
 from queuety.jobs.sql.conditions import PENDING, has_expired
 from queuety.jobs.sql.lanes import Cursor, Position, at_or_after
 from queuety.models import Limits
+from queuety.php import sql as php_site
 from queuety.policy.scaling import Lane
-from queuety.storage.php import site as php_site
 
 EXPIRED_HOLDER = f"holder.status = {PENDING} AND {has_expired('holder')}"
 

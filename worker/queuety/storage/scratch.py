@@ -1,8 +1,8 @@
 """For the tables of a test: making time pass in them, emptying them and dropping them."""
 
 from queuety.db.session import PRECISELY_NOW, Session, micros, seconds_between, whole_second
+from queuety.features.workflows.sql.runs import TIMER
 from queuety.jobs.sql.conditions import PARKED, PENDING
-from queuety.storage.workflows import TIMER
 
 _DUE = "GREATEST(available_at, COALESCE(not_before, available_at))"
 # A wait for a signal would otherwise always end in its timeout.

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
+from queuety.features.workflows.builder import Workflow
 from queuety.jobs import payloads
 from queuety.jobs.payloads import Payload
 from queuety.models import NewJob, Priority, fold
-from queuety.workflows.builder import Workflow
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,7 @@ def job_filter(given: Given) -> JobFilter:
     status = text(given, "status")
     return JobFilter(
         ids=tuple(dict.fromkeys(_whole("a job's id", word) for word in _ids(given))),
-        status=status and filters.one_of("status", status, filters.STATUSES),
+        status=status and checks.one_of("status", status, filters.STATUSES),
         queue=text(given, "queue"),
         handler=text(given, "handler"),
         tag=text(given, "tag"),

@@ -16,7 +16,7 @@ from queuety import checks
 from queuety.backoff import retry_delay
 from queuety.errors import Bury, Defer, JobCancelled, JobTimeout, PayloadError, Retry, Unstorable, UsageError
 from queuety.features.steps.checkpoints import HandedBack, is_only
-from queuety.jobs import context, failed_hook, payloads, php, pipeline
+from queuety.jobs import context, failed_hook, payloads, pipeline
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.payloads.parameters import Arguments
@@ -24,6 +24,7 @@ from queuety.jobs.time_limits import Interrupted, Limit, Source
 from queuety.middleware import RateLimited
 from queuety.middleware.gated import Batched, Blocked
 from queuety.models import Failure, Outcome, Reason, Result
+from queuety.php import rows
 from queuety.worker import leftovers
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import TaskScope
@@ -101,7 +102,7 @@ class AttemptRunner:
     def _run(self, attempt: Attempt, job: Definition) -> Result:
         claim = attempt.claim
         arguments = _arguments(attempt, job)
-        runtime = php.Runtime.of(claim.payload) or php.NO_RUNTIME
+        runtime = rows.Runtime.of(claim.payload) or rows.NO_RUNTIME
         outer = self._registry.middleware_around(job)
         if runtime.rate_limit:
             outer = (*outer, RateLimited(*runtime.rate_limit))
@@ -119,7 +120,7 @@ class AttemptRunner:
             return Ending(result, error)
         if isinstance(error, job.give_up_on):
             return Ending(replace(result, outcome=Outcome.BURIED), error)
-        runtime = php.Runtime.of(attempt.claim.payload) or php.NO_RUNTIME
+        runtime = rows.Runtime.of(attempt.claim.payload) or rows.NO_RUNTIME
         backoff = runtime.backoff or job.backoff or self._settings.retry_backoff
         jitter = self._random.uniform(0, self._settings.retry_jitter)
         return Ending(replace(result, delay=retry_delay(backoff, attempt.claim.attempt, jitter)), error)
@@ -167,7 +168,7 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     if claim.payload is None:
         raise _Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
     try:
-        attempt.payload = php.without_reserved_keys(payloads.decode(claim.payload))
+        attempt.payload = rows.without_reserved_keys(payloads.decode(claim.payload))
     except PayloadError as error:
         raise _Unreadable(error) from None
     try:

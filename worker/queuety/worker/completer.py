@@ -7,11 +7,12 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from queuety.batches import progress
 from queuety.db.database import Database
 from queuety.db.server_errors import Rejected
 from queuety.db.session import Session
 from queuety.errors import DatabaseError, NewerRelease
+from queuety.features.batches import progress
+from queuety.features.workflows.progress import NEWER_RUN_SECONDS
 from queuety.jobs.settlement import Settled, settle
 from queuety.jobs.sql import table
 from queuety.limits import rates
@@ -21,7 +22,6 @@ from queuety.worker.claimer import Work
 from queuety.worker.context import WorkerContext
 from queuety.worker.reporting import report
 from queuety.worker.slots import Assignment
-from queuety.workflows.progress import NEWER_RUN_SECONDS
 
 log = logging.getLogger("queuety")
 

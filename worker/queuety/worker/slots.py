@@ -17,7 +17,6 @@ from queuety.features.steps.writer import CheckpointWriter
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
 from queuety.jobs.permits import RateRule
-from queuety.jobs.php import RUNTIME_KEY
 from queuety.jobs.settlement import Settled
 from queuety.jobs.sql.claims import START_SECONDS, tokens
 from queuety.jobs.time_limits import Limit, TimeLimits
@@ -26,6 +25,7 @@ from queuety.limits.memory import ProcessMemory
 from queuety.limits.permits import PermitBroker
 from queuety.middleware.gated import Batched
 from queuety.models import Claim, Outcome, Reason, Result
+from queuety.php.rows import RUNTIME_KEY
 from queuety.settings import MB
 from queuety.shared_state.counters import Counters
 from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Slot, WorkerState

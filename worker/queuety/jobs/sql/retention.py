@@ -4,11 +4,13 @@ from collections.abc import Collection
 
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import NOW, Row, Session, by_ids, delete_by_key, id_list, later
+from queuety.features.batches.sql import batches, members
 from queuety.features.tags import sql as tags
+from queuety.features.workflows.sql import runs
 from queuety.jobs.sql import table as jobs
 from queuety.jobs.sql.conditions import COMPLETED, FAILED, IS_CANCELLED, NOT_PHPS_OWN, PENDING, PROCESSING
 from queuety.models import fold
-from queuety.storage import batch_members, batches, published, workflows
+from queuety.storage import published
 
 _PAGE = 500
 _BATCHES_PAGE = 20
@@ -41,7 +43,7 @@ def _ended_jobs(status: str, age: float, handlers: Collection[str] | None, queue
             start or (),
         )
         expired = _expired(rows, handlers) + _orphaned(db, rows, handlers, queues)
-        expired = list(set(expired) - batch_members.still_needed(db, expired, age))
+        expired = list(set(expired) - members.still_needed(db, expired, age))
         deleted = _delete(db, db.tables.jobs, expired, f"status = {status} AND completed_at IS NOT NULL")
         return Page(deleted, (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
@@ -72,7 +74,7 @@ def finished_runs(age: float, handlers: Collection[str] | None, queues: Collecti
     def sweep(db: Session, start: Row | None) -> Page:
         past = "AND (finished_at > %s OR finished_at = %s AND id > %s)" if start else ""
         rows = db.rows(
-            f"SELECT id, COALESCE(handler, '{workflows.TIMER}'), status <> 'failed', finished_at,"
+            f"SELECT id, COALESCE(handler, '{runs.TIMER}'), status <> 'failed', finished_at,"
             # The queue of its first step.
             " JSON_UNQUOTE(JSON_EXTRACT(JSON_EXTRACT(IF(JSON_VALID(plan), plan, '[]'), '$**.queue'), '$[0]'))"
             f" FROM {db.tables.flow_runs} FORCE INDEX (idx_finished) WHERE finished_at < {later(-age)} {past}"
@@ -80,7 +82,7 @@ def finished_runs(age: float, handlers: Collection[str] | None, queues: Collecti
             start or (),
         )
         for run_id in (expired := _expired(rows, handlers) + _orphaned(db, rows, handlers, queues)):
-            workflows.delete(db, run_id)
+            runs.delete(db, run_id)
         return Page(len(expired), (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
     return sweep
@@ -100,8 +102,8 @@ def finished_batches(age: float, handlers: Collection[str] | None, queues: Colle
         expired, deleted = {*_expired(rows, handlers), *_orphaned(db, rows, handlers, queues)}, 0
         for batch_id, _, _, finished_at, _ in rows:
             batch = batches.try_lock(db, batch_id) if batch_id in expired else None
-            if batch and batch.finished_at and not batch_members.has_buried_job(db, batch_id):
-                if batch_members.remove_page(db, batch_id):
+            if batch and batch.finished_at and not members.has_buried_job(db, batch_id):
+                if members.remove_page(db, batch_id):
                     return Page(deleted, (finished_at, finished_at, batch_id))
                 batches.delete(db, batch_id)
                 deleted += 1

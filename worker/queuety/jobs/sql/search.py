@@ -10,11 +10,11 @@ from datetime import datetime, timedelta
 
 from queuety.db.paging import first_id_since, last_id
 from queuety.db.session import NOW, Args, Session, all_given, by_ids, id_list
+from queuety.features.batches.sql.members import State
 from queuety.jobs.sql.conditions import NOT_PHPS_OWN, PENDING, PROCESSING
 from queuety.jobs.sql.selections import STATUSES, Selection
 from queuety.models import JobStatus
 from queuety.storage import queue_counts
-from queuety.storage.batch_members import State
 
 COUNTED = 10_000
 MOST_SEARCHED_BYTES = 16 * 1024

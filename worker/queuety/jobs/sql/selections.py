@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from queuety.db.session import Args, Row, Session, all_given, id_list, in_utc
+from queuety.features.batches.sql.members import State
 from queuety.jobs.sql.conditions import (
     BURIED,
     COMPLETED,
@@ -16,7 +17,6 @@ from queuety.jobs.sql.conditions import (
     STATUS,
 )
 from queuety.models import JobStatus
-from queuety.storage.batch_members import State
 
 STATUSES = tuple(status.value for status in JobStatus if status is not JobStatus.FAILED)
 

@@ -16,6 +16,7 @@ from queuety.db.session import (
     timestamp,
     whole_second,
 )
+from queuety.features.batches.sql import members
 from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
 from queuety.features.steps import sql as checkpoints
@@ -31,7 +32,6 @@ from queuety.jobs.sql.conditions import (
     STOPPING_SECONDS,
 )
 from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, JobStatus, Limits, NewJob
-from queuety.storage import batch_members
 
 _ROWS_PER_INSERT = 1000
 _BYTES_PER_INSERT = 512 * 1024
@@ -74,7 +74,7 @@ def _insert_chunk(db: Session, jobs: Sequence[NewJob], keys: set[int]) -> int:
 def _index(db: Session, jobs: dict[int, NewJob], keys: set[int]) -> None:
     tags.add(db, list(jobs), next(iter(jobs.values())).tags)
     expiries.watch(db, jobs)
-    batch_members.add(db, {job_id: job.batch_id for job_id, job in jobs.items() if job.batch_id})
+    members.add(db, {job_id: job.batch_id for job_id, job in jobs.items() if job.batch_id})
     order_keys.add_waiters(db, {job_id: job.order_key for job_id, job in jobs.items() if job.order_key}, keys)
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from flask import Blueprint, get_template_attribute, render_template, request, url_for
 from markupsafe import Markup
 
-from queuety.admin import filters
+from queuety import checks
 from queuety.admin.overview import COUNTED, QueueStatus
 from queuety.admin.queues import Overview
 from queuety.admin.remarks import remarks
-from queuety.admin.schedules import ScheduleInfo
+from queuety.features.schedules.control import ScheduleInfo
 from queuety.web import charts, parameters
 from queuety.web.context import dashboard, now
 from queuety.web.formatting import counted, duration
@@ -34,7 +34,7 @@ class Concern:
 
 @routes.get("/")
 def index() -> str:
-    period = filters.one_of("period", parameters.text(request.args, "period") or "1h", tuple(_PERIODS))
+    period = checks.one_of("period", parameters.text(request.args, "period") or "1h", tuple(_PERIODS))
     queue = parameters.text(request.args, "queue")
     seen, schedules = reading(), dashboard().shared("schedules", dashboard().operations.schedules.stored)
     concerns = list(_concerns(seen, schedules))

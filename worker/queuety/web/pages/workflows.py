@@ -8,8 +8,8 @@ from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
 from queuety.admin.masking import masked, masked_payload
-from queuety.admin.runs import STATUSES, Part, RunSummary, StageInfo, Status
 from queuety.errors import PayloadError
+from queuety.features.workflows.listing import STATUSES, Part, RunSummary, StageInfo, Status
 from queuety.jobs import payloads
 from queuety.web import parameters
 from queuety.web.context import dashboard

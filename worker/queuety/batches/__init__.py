@@ -1,1 +1,0 @@
-"""Batches: many jobs that are counted together, and the jobs that follow them."""

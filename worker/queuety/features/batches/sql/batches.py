@@ -1,0 +1,170 @@
+"""Batches and their counts.
+
+A count is spread over several rows, so that members do not wait for each other. The batch's own row is locked
+only to finish it, to reopen it, or to keep it open while members are added.
+"""
+
+import secrets
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from queuety.db.session import NOW, Row, Session, all_given, binary, by_ids, delete_by_key, id_list, in_utc
+from queuety.features.batches.sql.members import State
+from queuety.jobs.sql.conditions import PENDING, PROCESSING
+
+PAGE = 200
+
+_SHARDS = 64
+_COUNTS = tuple(state.name.lower() for state in State)
+
+
+@dataclass(frozen=True, slots=True)
+class BatchRow:
+    id: int
+    name: str
+    created_at: datetime
+    finished_at: datetime | None
+    cancelled: bool
+    # The callbacks as JSON, and their jobs once they have been dispatched.
+    on_success: str | None
+    on_finish: str | None
+    success_job: int | None
+    finish_job: int | None
+
+
+def create(db: Session, name: str, handler: str, queue: str) -> int:
+    """The handler and queue are those of a job of it, and tell whose batch it is."""
+    return db.insert(
+        f"INSERT INTO {db.tables.job_batches} (name, handler, queue, created_at)"
+        f" VALUES (CONVERT({binary(name)} USING utf8mb4), %s, %s, {NOW})",
+        (handler, queue),
+    )
+
+
+def set_callbacks(db: Session, batch_id: int, on_success: str | None, on_finish: str | None) -> None:
+    db.execute(
+        f"UPDATE {db.tables.job_batches} SET on_success = %s, on_finish = %s WHERE id = {batch_id:d}",
+        (on_success, on_finish),
+    )
+
+
+def get(db: Session, batch_id: int) -> BatchRow | None:
+    return _one(db, batch_id, "")
+
+
+def try_lock(db: Session, batch_id: int) -> BatchRow | None:
+    """None also while members are being added, maybe in a caller's long transaction."""
+    return _one(db, batch_id, "FOR UPDATE SKIP LOCKED")
+
+
+def keep_open(db: Session, batch_id: int) -> BatchRow | None:
+    """It cannot finish until this transaction has ended."""
+    return _one(db, batch_id, "LOCK IN SHARE MODE")
+
+
+def latest(db: Session, name: str | None, count: int, before: int | None) -> list[BatchRow]:
+    where, args = all_given({"name = %s": name, "id < %s": before})
+    index = "idx_name" if name else "PRIMARY"
+    rows = db.rows(
+        f"SELECT {_columns(db)} FROM {db.tables.job_batches} b FORCE INDEX ({index}) WHERE {where}"
+        f" ORDER BY id DESC LIMIT {count:d}",
+        args,
+    )
+    return list(map(_of, rows))
+
+
+def finish(db: Session, batch_id: int, success_job: int | None, finish_job: int | None) -> None:
+    db.defer(
+        f"UPDATE {db.tables.job_batches} SET finished_at = {NOW}, success_job = %s, finish_job = %s"
+        f" WHERE id = {batch_id:d}",
+        (success_job, finish_job),
+    )
+
+
+def reopen(db: Session, batch_id: int) -> None:
+    """It cannot finish until this transaction has ended. That waits for nobody who adds members."""
+    if (batch := keep_open(db, batch_id)) and batch.finished_at:
+        db.execute(f"UPDATE {db.tables.job_batches} SET finished_at = NULL WHERE id = {batch_id:d}")
+    if batch and batch.cancelled:
+        db.execute(f"{delete_by_key(db.tables.batch_cancels)} WHERE batch_id = {batch_id:d}")
+
+
+def mark_cancelled(db: Session, batch_id: int) -> None:
+    db.execute(f"INSERT IGNORE INTO {db.tables.batch_cancels} (batch_id) VALUES ({batch_id:d})")
+
+
+def counts(db: Session, batch_ids: Collection[int]) -> dict[int, Counter[State]]:
+    rows = batch_ids and db.rows(
+        f"SELECT batch_id, {', '.join(f'SUM({column})' for column in _COUNTS)}"
+        f" FROM {by_ids(db.tables.batch_counts, batch_ids, 'batch_id')} GROUP BY batch_id"
+    )
+    found = {row[0]: Counter(dict(zip(State, map(int, row[1:]), strict=True))) for row in rows or ()}
+    return {batch_id: found.get(batch_id, Counter()) for batch_id in batch_ids}
+
+
+def add_to_counts(db: Session, batch_id: int, changes: Counter[State], *, by_caller: bool = False) -> None:
+    """Each connection of a caller has a row of its own, which nobody waits for."""
+    shard = f"{_SHARDS} + CONNECTION_ID()" if by_caller else secrets.randbelow(_SHARDS)
+    if shard == 0:  # so now and then
+        changes = _with_callers_rows(db, batch_id, changes)
+    amounts = dict(zip(_COUNTS, (changes[state] for state in State), strict=True))
+    db.defer(
+        f"INSERT INTO {db.tables.batch_counts} (batch_id, shard, {', '.join(amounts)})"
+        f" VALUES ({batch_id:d}, {shard}, {id_list(amounts.values())}) ON DUPLICATE KEY UPDATE"
+        f" {', '.join(f'{column} = {column} + {amount:d}' for column, amount in amounts.items())}"
+    )
+
+
+def _with_callers_rows(db: Session, batch_id: int, changes: Counter[State]) -> Counter[State]:
+    """Take over the rows that no caller holds, so that a batch never has many."""
+    rows = db.rows(
+        f"SELECT shard, pending FROM {db.tables.batch_counts} FORCE INDEX (PRIMARY)"
+        f" WHERE batch_id = {batch_id:d} AND shard >= {_SHARDS} FOR UPDATE SKIP LOCKED"
+    )
+    if rows:
+        theirs = by_ids(db.tables.batch_counts, (shard for shard, _ in rows), "shard")
+        db.defer(f"DELETE j FROM {theirs} AND j.batch_id = {batch_id:d}")
+    return Counter({**changes, State.PENDING: changes[State.PENDING] + sum(added for _, added in rows)})
+
+
+def stalled(db: Session, after: int) -> tuple[dict[int, str], int]:
+    """Of a page of unfinished batches, those that no settlement will move on, each with its queue.
+
+    Either no member is left, or the first has been ended by another program, such as PHP Queuety.
+    Also returns the `after` of the next page, which is 0 after the last.
+    """
+    first = (
+        f"SELECT job_id FROM {db.tables.batch_members} FORCE INDEX (idx_state)"
+        f" WHERE batch_id = b.id AND state = {State.PENDING:d} ORDER BY job_id LIMIT 1"
+    )
+    rows = db.rows(
+        f"SELECT b.id, b.queue, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING}), 1) FROM ("
+        f" SELECT id, queue, ({first}) AS job_id FROM {db.tables.job_batches} b FORCE INDEX (idx_finished)"
+        f" WHERE finished_at IS NULL AND id > {after:d} ORDER BY id LIMIT {PAGE}"
+        f") b LEFT JOIN {db.tables.jobs} j ON j.id = b.job_id"
+    )
+    found = {batch_id: queue for batch_id, queue, is_stalled in rows if is_stalled}
+    return found, max(row[0] for row in rows) if len(rows) == PAGE else 0
+
+
+def delete(db: Session, batch_id: int) -> None:
+    """Its members must be gone."""
+    for table in (db.tables.batch_counts, db.tables.batch_cancels):
+        db.execute(f"{delete_by_key(table)} WHERE batch_id = {batch_id:d}")
+    db.execute(f"{delete_by_key(db.tables.job_batches)} WHERE id = {batch_id:d}")
+
+
+def _columns(db: Session) -> str:
+    cancelled = f"EXISTS (SELECT 1 FROM {db.tables.batch_cancels} WHERE batch_id = b.id)"
+    return f"id, name, created_at, finished_at, {cancelled}, on_success, on_finish, success_job, finish_job"
+
+
+def _one(db: Session, batch_id: int, locking: str) -> BatchRow | None:
+    rows = db.rows(f"SELECT {_columns(db)} FROM {db.tables.job_batches} b WHERE id = {batch_id:d} {locking}")
+    return _of(rows[0]) if rows else None
+
+
+def _of(row: Row) -> BatchRow:
+    return BatchRow(*map(in_utc, row))

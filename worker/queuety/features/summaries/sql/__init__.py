@@ -1,0 +1,1 @@
+"""The tables that are drawn from the log."""

@@ -1,0 +1,118 @@
+"""Looking at workflow runs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from queuety import checks
+from queuety.db.database import Database
+from queuety.db.paging import last_id
+from queuety.db.session import Session
+from queuety.errors import NewerRelease
+from queuety.features.workflows import control, plan
+from queuety.features.workflows.sql import parts
+from queuety.features.workflows.sql import runs as workflows
+from queuety.features.workflows.sql.parts import Part
+from queuety.features.workflows.sql.runs import Run, Status
+
+__all__ = ["Part", "RunSummary", "Runs", "Status"]
+
+STATUSES = tuple(status.value for status in Status if status is not Status.UNKNOWN)
+MOST_LOOKED_AT = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    id: int
+    name: str
+    status: Status
+    stage: int  # how many are done
+    stages: list[str]
+    cost_units: int
+    error: str | None
+    created_at: datetime | None
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, run: Run) -> "RunSummary":
+        try:
+            stages, error = list(map(str, plan.decode(run.plan))), run.error
+        except NewerRelease as unreadable:
+            stages, error = [], run.error or str(unreadable)
+        return cls(
+            run.id,
+            run.name,
+            run.status,
+            run.stage,
+            stages,
+            run.cost,
+            error,
+            run.created_at,
+            run.finished_at,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class StageInfo:
+    steps: list[str]  # several run at once
+    has_items: bool = False
+    signal: str | None = None
+
+    @classmethod
+    def of(cls, stage: plan.Stage) -> "StageInfo":
+        if isinstance(stage, plan.Steps):
+            return cls([call.handler for call in stage.calls])
+        if isinstance(stage, plan.ForEach):
+            return cls([str(stage)], has_items=True)
+        return cls([str(stage)], signal=stage.signal)
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage:
+    runs: list[RunSummary]
+    before: int | None  # for the next page; None after the last
+    gave_up: bool  # it stopped there before the page was full
+
+
+class Runs:
+    def __init__(self, database: Callable[[], Database]) -> None:
+        self._database = database
+
+    def latest(self, name: str | None, status: str | None, limit: int) -> list[RunSummary]:
+        runs = self._database().run(lambda db: workflows.latest(db, name, status, limit, range(2**63)))
+        return list(map(RunSummary.of, runs))
+
+    def page(self, name: str | None, status: str | None, limit: int, before: int | None = None) -> RunPage:
+        """As `latest`, but it looks at no more than MOST_LOOKED_AT runs."""
+        only = None if name is None else checks.name("the workflow's name", name, 255)
+        wanted = None if status is None else checks.one_of("status", status, STATUSES)
+
+        def read(db: Session) -> RunPage:
+            top = before or last_id(db, db.tables.flow_runs) + 1
+            lowest = workflows.id_back_from(db, top, MOST_LOOKED_AT) if only or wanted else None
+            runs = list(
+                map(RunSummary.of, workflows.latest(db, only, wanted, limit + 1, range(lowest or 0, top)))
+            )
+            if len(runs) > limit:
+                return RunPage(runs[:limit], runs[limit - 1].id, gave_up=False)
+            return RunPage(runs, lowest, gave_up=bool(lowest))
+
+        return self._database().run(read)
+
+    def stages(self, run_id: int) -> list[StageInfo]:
+        """There are none in the plan of a newer release."""
+        with suppress(NewerRelease):
+            stages = plan.decode(self._database().run(lambda db: control.require(db, run_id)).plan)
+            return list(map(StageInfo.of, stages))
+        return []
+
+    def show(self, run_id: int) -> tuple[RunSummary, Sequence[Part], str]:
+        """The run, the jobs of its present stage, and its state as JSON."""
+        return self._database().run(
+            lambda db: (
+                RunSummary.of(control.require(db, run_id)),
+                parts.of_run(db, run_id),
+                workflows.state(db, run_id),
+            )
+        )

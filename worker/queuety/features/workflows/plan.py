@@ -1,0 +1,148 @@
+"""A plan as a run stores it: stages, each of which says what jobs it needs and how their outputs merge."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from queuety.errors import NewerRelease, PayloadError
+from queuety.features.workflows.sql.runs import TIMER
+from queuety.models import Limits, NewJob, Priority
+
+MAX_STATE_BYTES = 4 * 1024 * 1024
+MAX_ITEMS = 20_000
+MAX_STEPS = 1000
+
+State = dict[str, Any]
+
+
+class Call(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A step, with the options that it had when the run started."""
+
+    handler: str
+    queue: str
+    priority: Priority
+    max_attempts: int
+    limits: Limits
+    has_failed_hook: bool
+    metadata: str | None = None  # the run's
+
+    def job(self, run_id: int, **more: object) -> NewJob:
+        return NewJob(
+            *(self.handler, json.dumps({"run": run_id, **more}), self.queue),
+            *(self.priority, self.max_attempts, self.limits),
+            checked=True,
+            has_failed_hook=self.has_failed_hook,
+            run_id=run_id,
+            metadata=self.metadata,
+        )
+
+
+class Steps(msgspec.Struct, frozen=True, tag="steps"):
+    """One step, or several at once."""
+
+    calls: tuple[Call, ...]
+
+    def jobs(self, run_id: int, state: State) -> list[NewJob]:
+        return [call.job(run_id) for call in self.calls]
+
+    def cost(self, parts: int) -> int:
+        return sum(call.limits.cost for call in self.calls)
+
+    def merge(self, state: State, outputs: Sequence[State]) -> State:
+        return state | {key: value for output in outputs for key, value in output.items()}
+
+    def part_name(self, number: int) -> str:
+        return f"step {self.calls[number].handler}"
+
+    def __str__(self) -> str:
+        return " + ".join(call.handler for call in self.calls)
+
+
+class ForEach(msgspec.Struct, frozen=True, tag="for_each", omit_defaults=True):
+    key: str
+    call: Call
+    into: str | None
+    continues: bool = False  # past an item that is buried, cancelled or deleted
+    errors_into: str | None = None
+
+    def jobs(self, run_id: int, state: State) -> list[NewJob]:
+        items = state.get(self.key)
+        if not isinstance(items, list):
+            found = f"a {type(items).__name__}" if self.key in state else "nothing"
+            raise PayloadError(f"for_each needs a list in state[{self.key!r}], and found {found}")
+        if len(items) > MAX_ITEMS:
+            raise PayloadError(
+                f"state[{self.key!r}] has {len(items):,} items, past the limit of {MAX_ITEMS:,};"
+                " make each item a batch"
+            )
+        return [self.call.job(run_id, index=index, item=item) for index, item in enumerate(items)]
+
+    def cost(self, parts: int) -> int:
+        return self.call.limits.cost * parts
+
+    def merge(self, state: State, outputs: Sequence[State]) -> State:
+        merged: State = {self.into: [output.get("result") for output in outputs]} if self.into else {}
+        if self.errors_into:
+            merged[self.errors_into] = [
+                {"index": index, "item": item, **output}
+                for index, (item, output) in enumerate(zip(state[self.key], outputs, strict=True))
+                if "error" in output
+            ]
+        return state | merged
+
+    def part_name(self, number: int) -> str:
+        return f"step {self.call.handler} for item {number}"
+
+    def __str__(self) -> str:
+        into = f", into {self.into}" if self.into else ""
+        return f"{self.call.handler} for each of {self.key}{into}{', going on past errors' * self.continues}"
+
+
+class Wait(msgspec.Struct, frozen=True, tag="wait"):
+    """For a signal, for a time, or for a signal within a time. The time is kept by a delayed job."""
+
+    signal: str | None
+    seconds: float | None
+    queue: str = "default"
+
+    def jobs(self, run_id: int, state: State) -> list[NewJob]:
+        if self.seconds is None:
+            return []
+        payload = json.dumps({"run": run_id} | ({"signal": self.signal} if self.signal else {}))
+        return [NewJob(TIMER, payload, self.queue, Priority.HIGH, 10, delay=self.seconds, run_id=run_id)]
+
+    def cost(self, parts: int) -> int:
+        return 0
+
+    def merge(self, state: State, outputs: Sequence[State]) -> State:
+        return state | outputs[0]
+
+    def part_name(self, number: int) -> str:
+        return "the timer"
+
+    def __str__(self) -> str:
+        if self.signal is None:
+            return f"delay of {self.seconds:g} s"
+        return f"wait for signal {self.signal}" + (
+            "" if self.seconds is None else f", up to {self.seconds:g} s"
+        )
+
+
+Stage = Steps | ForEach | Wait
+
+
+def calls(stage: Stage) -> tuple[Call, ...]:
+    return stage.calls if isinstance(stage, Steps) else (stage.call,) if isinstance(stage, ForEach) else ()
+
+
+def encode(stages: Sequence[Stage]) -> str:
+    return json.dumps(msgspec.to_builtins(stages))  # ASCII, for a caller's connection
+
+
+def decode(text: str) -> list[Stage]:
+    try:
+        return msgspec.json.decode(text, type=list[Stage])
+    except msgspec.DecodeError as error:
+        raise NewerRelease(f"the plan of this workflow run ({error})") from None
