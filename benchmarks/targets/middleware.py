@@ -5,7 +5,7 @@ from benchmarks.harness.backlogs import UNBATCHED, Shape, compare
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Findings
 from benchmarks.harness.rows import Rows
-from queuety.middleware.gated import Gated
+from queuety.limits.gated import Gated
 
 
 def measure(lab: Lab) -> Findings:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from chaos.app import app
 from queuety.db.session import Session
-from queuety.storage import gates
+from queuety.limits.sql import gates
 
 __all__ = ["app"]
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety.admin.pools import PoolInfo, Pools, RunningJob
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 from queuety.storage import pool_reports, problems, workers
 from queuety.storage.pool_reports import PoolReport
 from queuety.storage.workers import Identity, Load

@@ -3,8 +3,9 @@
 import pytest
 
 from queuety import QueuetyError
+from queuety.limits.sql import gates
 from queuety.models import Reason
-from queuety.storage import gates, workers
+from queuety.storage import workers
 
 NEWER_RUNS = [
     """UPDATE queuety_flow_runs SET plan = JSON_ARRAY_APPEND(plan, '$', JSON_OBJECT('type', 'Race'))""",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from queuety.limits.cpu import ContainerCpu, Reading
+from queuety.limits.resources.cpu import ContainerCpu, Reading
 from support.waiting import eventually, throughout
 
 COMPUTES = """

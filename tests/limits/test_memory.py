@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 
 MB = 2**20
 

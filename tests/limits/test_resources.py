@@ -1,7 +1,7 @@
 import pytest
 
-from queuety.limits.memory import ProcessMemory
-from queuety.limits.resources import ResourceAdmission
+from queuety.limits.resources.admission import ResourceAdmission
+from queuety.limits.resources.memory import ProcessMemory
 from queuety.shared_state.workers import Status
 from queuety.worker.context import WorkerOptions
 from queuety.worker.slot_table import SlotTable

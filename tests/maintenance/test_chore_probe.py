@@ -2,8 +2,8 @@
 
 import pytest
 
+from queuety.limits.locks.service import LockReleaser
 from queuety.maintenance.chore_probe import ChoreProbe
-from queuety.maintenance.waiters import LockReleaser
 from queuety.storage import chores
 from queuety.storage.chores import Subject
 from support.waiting import eventually

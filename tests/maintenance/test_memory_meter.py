@@ -1,7 +1,7 @@
 import psutil
 import pytest
 
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 from queuety.maintenance.memory_meter import MemoryMeter
 from queuety.worker.context import WorkerOptions
 from tests.limits.test_memory import MB, cgroup

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from queuety.limits import decisions
+from queuety.limits.decisions import PATIENCE_SECONDS, Fit, Room
 from queuety.models import Limits, Usage
-from queuety.policy import admission
-from queuety.policy.admission import PATIENCE_SECONDS, Fit, Room
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 sizes = st.integers(0, 1000)
@@ -16,7 +16,7 @@ def test_admitted_jobs_stay_within_limit_and_budget_unless_one_runs_alone(costs,
     running = []
     for cost in costs:
         usage = Usage(len(running), sum(running), sum(running))
-        if admission.exhausted(Limits("g", limit, cost), usage, budget, None) is None:
+        if decisions.exhausted(Limits("g", limit, cost), usage, budget, None) is None:
             running.append(cost)
     assert 1 <= len(running) <= limit
     assert sum(running) <= budget or len(running) == 1
@@ -25,7 +25,7 @@ def test_admitted_jobs_stay_within_limit_and_budget_unless_one_runs_alone(costs,
 @seeded
 @given(sizes, sizes, sizes, sizes, sizes)
 def test_memory_admits_beside_others_only_what_fits(peak, headroom, free, capacity, promised):
-    fit = admission.fit_memory(peak, headroom, Room(free, capacity, promised, alone=False, short_for=1e9))
+    fit = decisions.fit_memory(peak, headroom, Room(free, capacity, promised, alone=False, short_for=1e9))
     assert fit is not Fit.ALONE
     assert (fit is Fit.NOW) == (peak + headroom + promised <= free)
 
@@ -34,33 +34,33 @@ def test_memory_admits_beside_others_only_what_fits(peak, headroom, free, capaci
 @given(sizes, sizes, sizes, sizes)
 def test_no_job_waits_for_memory_for_ever(peak, headroom, free, capacity):
     room = Room(free, capacity, 0, alone=True, short_for=PATIENCE_SECONDS)
-    assert admission.fit_memory(peak, headroom, room) in (Fit.NOW, Fit.ALONE)
+    assert decisions.fit_memory(peak, headroom, room) in (Fit.NOW, Fit.ALONE)
 
 
 def test_an_idle_pool_waits_for_memory_that_could_be_freed_but_not_for_a_job_too_big():
     room = Room(free=10, capacity=500, promised=0, alone=True, short_for=0)
-    assert admission.fit_memory(100, 32, room) is Fit.LATER
-    assert admission.fit_memory(600, 32, room) is Fit.ALONE
+    assert decisions.fit_memory(100, 32, room) is Fit.LATER
+    assert decisions.fit_memory(600, 32, room) is Fit.ALONE
 
 
 @seeded
 @given(sizes, sizes, sizes, st.integers(1, 1000))
 def test_a_fresh_worker_and_a_fresh_run_admit_anything(growth, need, headroom, most):
-    assert admission.fits_worker(growth=growth, peak=need, headroom=headroom, most=most, fresh=True)
-    assert admission.fits_time(mean=need, headroom=headroom, left=0, box=most, fresh=True)
-    used = admission.fits_worker(growth=growth, peak=need, headroom=headroom, most=most, fresh=False)
+    assert decisions.fits_worker(growth=growth, peak=need, headroom=headroom, most=most, fresh=True)
+    assert decisions.fits_time(mean=need, headroom=headroom, left=0, box=most, fresh=True)
+    used = decisions.fits_worker(growth=growth, peak=need, headroom=headroom, most=most, fresh=False)
     assert used == (growth + need + headroom <= most)
 
 
 def test_a_run_shorter_than_the_headroom_still_starts_quick_jobs():
-    assert admission.fits_time(mean=0.01, headroom=5, left=2, box=3, fresh=False)
-    assert not admission.fits_time(mean=0.01, headroom=5, left=2, box=55, fresh=False)
+    assert decisions.fits_time(mean=0.01, headroom=5, left=2, box=3, fresh=False)
+    assert not decisions.fits_time(mean=0.01, headroom=5, left=2, box=55, fresh=False)
 
 
 def test_a_culprit_among_a_hundred_is_alone_after_four_crashes():
     company = [100]
     while company[-1] > 1:
-        company.append(admission.neighbours_after_crash(company[-1]) + 1)
+        company.append(decisions.neighbours_after_crash(company[-1]) + 1)
     assert company == [100, 25, 7, 2, 1]
 
 
@@ -77,4 +77,4 @@ def test_a_culprit_among_a_hundred_is_alone_after_four_crashes():
     ],
 )
 def test_suspects_run_only_with_suspects_and_within_the_smallest_limit(max_neighbours, company, fits):
-    assert admission.fits_company(max_neighbours, company) is fits
+    assert decisions.fits_company(max_neighbours, company) is fits

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuety.policy.cpu import SAMPLE_SECONDS, Sample, Window
+from queuety.limits.resources.cpu_window import SAMPLE_SECONDS, Sample, Window
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 

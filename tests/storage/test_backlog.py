@@ -1,9 +1,10 @@
 import pytest
 
 from queuety.features.dependencies import sql as cancellation
+from queuety.limits.sql import pauses
 from queuety.models import Limits
 from queuety.policy.scaling import demand
-from queuety.storage import queue_counts, queues, workers
+from queuety.storage import queue_counts, workers
 from queuety.storage.backlog import CAP, BacklogReader
 
 DIGITS = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
@@ -83,7 +84,7 @@ def test_history_and_pauses_reach_the_rule(sql, database):
     fill(sql, 300)
     sql.profile("job", ms=1000)
     assert demand(read(database), None, 30).slots == 10
-    database.run(lambda db: queues.pause(db, "DEFAULT"))
+    database.run(lambda db: pauses.pause(db, "DEFAULT"))
     assert demand(read(database), None, 30).slots == 0
 
 
@@ -106,7 +107,7 @@ def test_queues_that_nobody_serves_are_those_with_ready_jobs_and_no_pause(sql, d
     for queue in ("default", "forgotten", "paused"):
         fill(sql, 2, queue=queue)
     fill(sql, 2, queue="later", at="'2999-01-01'")
-    database.run(lambda db: queues.pause(db, "paused"))
+    database.run(lambda db: pauses.pause(db, "paused"))
 
     assert database.run(lambda db: queue_counts.ready_elsewhere(db, ["Default"])) == {"forgotten": 2}
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from queuety.storage import rates
-from queuety.storage.rates import Demand, Start
+from queuety.limits.rates import sql as rates
+from queuety.limits.rates.sql import Demand, Start
 from tests.storage.test_claims import rows_read
 
 steps = st.one_of(

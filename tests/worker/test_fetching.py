@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 
 from queuety.db.connection import OwnSession
-from queuety.limits.memory import ProcessMemory
-from queuety.limits.resources import ResourceAdmission
+from queuety.limits.resources.admission import ResourceAdmission
+from queuety.limits.resources.memory import ProcessMemory
+from queuety.limits.sql import gates
 from queuety.middleware import RateLimited, UniqueJob
-from queuety.storage import gates
 from queuety.worker import contended_gates, lane_scanner
 from queuety.worker.claimer import Vacancy
 from queuety.worker.context import WorkerOptions

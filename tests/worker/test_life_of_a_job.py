@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from queuety import Bury, Defer, UsageError, current_job
-from queuety.storage import queues
+from queuety.limits.sql import pauses
 from support.waiting import eventually
 
 
@@ -37,9 +37,9 @@ def test_a_paused_queue_is_passed_over_until_it_is_resumed(app, database):
     job = app.job(lambda: None, name="job")
     job.options(queue="mail").dispatch()
     job.dispatch()
-    database.run(lambda db: queues.pause(db, "Mail"))
+    database.run(lambda db: pauses.pause(db, "Mail"))
     assert app.worker().flush(["mail", "default"]) == 1
-    database.run(lambda db: queues.resume(db, "mail"))
+    database.run(lambda db: pauses.resume(db, "mail"))
     assert app.worker().flush(["mail", "default"]) == 1
 
 

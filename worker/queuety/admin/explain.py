@@ -8,11 +8,13 @@ from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import claims, details, lanes, table
 from queuety.jobs.sql.details import Details
 from queuety.jobs.sql.selections import JobRow
+from queuety.limits import decisions
+from queuety.limits.decisions import Shared
+from queuety.limits.locks import sql as locks
+from queuety.limits.sql import gates, pauses
+from queuety.limits.sql import usage as sql_usage
 from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
 from queuety.php import sql as activity
-from queuety.policy import admission
-from queuety.policy.admission import Shared
-from queuety.storage import gates, locks, queues
 from queuety.wording import count, span
 
 _AHEAD_COUNTED = 1000
@@ -136,9 +138,9 @@ def _limited(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     limits = own.completed_by(_handler(job, fleet).limits, checked=job.checked)
     budgets = catalog.budgets if (catalog := fleet.catalog(job.queue)) else Budgets()
     of_group, of_queue = budgets.groups.get(fold(limits.group or "")), budgets.queues.get(fold(job.queue))
-    usage = gates.usage(db, job.queue, limits.group)
+    usage = sql_usage.usage(db, job.queue, limits.group)
     too_dear = f"Its cost of {limits.cost} would pass the budget of its"
-    match admission.exhausted(limits, usage, of_group, of_queue):
+    match decisions.exhausted(limits, usage, of_group, of_queue):
         case Shared.GROUP_LIMIT:
             return f"Its group {limits.group} is at its limit of {count(limits.limit or 0, 'running job')}."
         case Shared.GROUP_BUDGET:
@@ -172,7 +174,7 @@ def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:
     sentence = f"It is ready, {place} and {_in_use(Capacity.of(serving))}"
     orders = [list(map(fold, worker.identity.queues)) for worker in serving]
     earlier = set.intersection(*(set(order[: order.index(fold(job.queue))]) for order in orders))
-    starving = sorted(queue for queue in earlier - queues.paused(db) if lanes.first(db, queue, 1))
+    starving = sorted(queue for queue in earlier - pauses.paused(db) if lanes.first(db, queue, 1))
     return f"{sentence}; they empty {', '.join(starving)} first." if starving else f"{sentence}."
 
 

@@ -8,9 +8,9 @@ from enum import StrEnum
 from queuety.admin.fleet import Fleet
 from queuety.db.database import Database
 from queuety.db.session import Session
+from queuety.limits.sql import gates, usage
+from queuety.limits.sql.usage import InUse
 from queuety.models import Catalog, Closure, Handler, Pace, Reason, fold
-from queuety.storage import gates, limit_usage
-from queuety.storage.limit_usage import InUse
 
 _MOST_RATES = 200
 
@@ -56,7 +56,7 @@ class SharedLimits:
         fleet = Fleet.read(db, self._catalog())
         catalogs = [each for each in (fleet.own, *fleet.published) if each]
         handlers = {name: handler for each in catalogs for name, handler in each.handlers.items()}
-        running = [_completed(use, handlers) for use in limit_usage.running(db)]
+        running = [_completed(use, handlers) for use in usage.running(db)]
         uses = [*_groups(running, handlers), *_budgets(running, catalogs), *_paces(db, running, handlers)]
         uses.sort(key=lambda use: (-use.used / use.most, use.kind, use.name))
         return LimitsInUse(uses, [each for each in gates.closures(db) if each.reason is not Reason.LOCK])
@@ -103,12 +103,12 @@ def _paces(db: Session, running: Sequence[InUse], handlers: Mapping[str, Handler
     for gate, handler, pace in (*gates.paced(db), *declared):
         paces[gate] = pace
         users[gate].add(handler)
-    starts = limit_usage.starts(db, [gate for gate, pace in paces.items() if pace.window][:_MOST_RATES])
+    starts = usage.starts(db, [gate for gate, pace in paces.items() if pace.window][:_MOST_RATES])
     for gate, pace in paces.items():
         name = ", ".join(sorted(users[gate]))
         if not pace.window:
             jobs = sum(use.jobs for use in running if use.handler in users[gate])
             yield LimitUse(Kind.LOCK, name, min(jobs, pace.capacity), pace.capacity)
         elif (used := starts.get(gate)) is not None:
-            capped = used == limit_usage.MOST_STARTS_COUNTED
+            capped = used == usage.MOST_STARTS_COUNTED
             yield LimitUse(Kind.RATE, name, used, pace.capacity, pace.window, capped)

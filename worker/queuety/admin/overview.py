@@ -9,10 +9,11 @@ from queuety.db import server_status
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session
 from queuety.features.dependencies import sql as dependants
+from queuety.limits.sql import gates
 from queuety.models import Reason, fold
 from queuety.php import sql as activity
 from queuety.policy import scaling
-from queuety.storage import backlog, gates, problems, queue_counts
+from queuety.storage import backlog, problems, queue_counts
 
 OLD_TRANSACTION_SECONDS = 60
 COUNTED = backlog.CAP  # counts stop here

@@ -16,8 +16,8 @@ from queuety.errors import QueuetyError, UsageError
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import selections
 from queuety.jobs.sql.selections import Selection
+from queuety.limits.sql import gates, pauses
 from queuety.models import Catalog, Reason, fold
-from queuety.storage import gates, queues
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,17 +75,17 @@ class Queues:
         """
         queue, handler = self._names(queue, handler)
         if handler:
-            self._database().transact(lambda db: queues.pause_handler(db, handler, queue))
+            self._database().transact(lambda db: pauses.pause_handler(db, handler, queue))
         elif queue:
-            self._database().run(lambda db: queues.pause(db, queue))
+            self._database().run(lambda db: pauses.pause(db, queue))
         return self._database().run(lambda db: self._unknown(db, queue, handler))
 
     def resume(self, queue: str | None = None, *, handler: str | None = None) -> bool:
         """Undo a `pause` with the same arguments. Returns whether there was such a pause."""
         queue, handler = self._names(queue, handler)
         if not handler:
-            return self._database().run(lambda db: queues.resume(db, queue or ""))
-        was_paused = self._database().transact(lambda db: queues.resume_handler(db, handler, queue))
+            return self._database().run(lambda db: pauses.resume(db, queue or ""))
+        was_paused = self._database().transact(lambda db: pauses.resume_handler(db, handler, queue))
         left = self._database().run(gates.closures).of(queue or "", None, handler)
         if left and left.reason is Reason.PAUSED:
             raise QueuetyError(f"{handler} is paused in all queues; resume it without naming one")

@@ -12,8 +12,8 @@ from queuety.errors import UsageError
 from queuety.features.steps.checkpoints import Checkpoints, Store
 from queuety.jobs import payloads, progress
 from queuety.jobs.payloads import Payload
-from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.time_limits import TimeLimits
+from queuety.limits.rules import Permit, Rule
 from queuety.models import CHECKPOINT, Claim
 
 T = TypeVar("T")

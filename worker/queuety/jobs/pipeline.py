@@ -10,8 +10,8 @@ from typing import Any
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Middleware
 from queuety.jobs.payloads.parameters import Arguments
-from queuety.jobs.permits import RateRule
-from queuety.middleware.gated import Blocked
+from queuety.limits.gated import Blocked
+from queuety.limits.rates import RateRule
 from queuety.models import Reason
 
 

@@ -20,9 +20,9 @@ from queuety.features.workflows import progress
 from queuety.jobs import failed_hook
 from queuety.jobs.sql import details, endings, logs, table
 from queuety.jobs.sql.endings import Held
+from queuety.limits.locks import sql as locks
 from queuety.models import Failure, Outcome, Result
 from queuety.php import sql as php_batches
-from queuety.storage import locks
 
 _MOST_PAGES_OF_DEPENDANTS = 50
 _EXPIRED = "it had not started when it expired"

@@ -9,16 +9,16 @@ from msgspec import Struct
 
 from queuety.db.session import Session
 from queuety.jobs.definition import Definition
-from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.sql.claims import Candidate
 from queuety.jobs.sql.lanes import Head
 from queuety.limits import permits
-from queuety.limits.concurrency import ConcurrencyLimiter
+from queuety.limits.decisions import fits_company
+from queuety.limits.groups import ConcurrencyLimiter
 from queuety.limits.permits import Permits
-from queuety.limits.resources import ResourceAdmission
+from queuety.limits.resources.admission import ResourceAdmission
+from queuety.limits.rules import Permit, Rule
+from queuety.limits.sql import gates
 from queuety.models import Budgets, Claim, Limits, Reason, fold
-from queuety.policy.admission import fits_company
-from queuety.storage import gates
 
 
 @dataclass(slots=True, eq=False)

@@ -12,12 +12,13 @@ from typing import Any, Protocol, TypeVar
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.jobs.context import Attempt
-from queuety.jobs.permits import LockRule, Permit, RateRule, Rule, ThrottleRule
-from queuety.limits.locks import LockLimiter
-from queuety.limits.rates import RateLimiter
-from queuety.limits.throttles import ThrottleLimiter
+from queuety.limits.locks import LockLimiter, LockRule
+from queuety.limits.rates import RateLimiter, RateRule
+from queuety.limits.rates import sql as rates
+from queuety.limits.rules import Permit, Rule
+from queuety.limits.sql import gates
+from queuety.limits.throttles import ThrottleLimiter, ThrottleRule
 from queuety.models import Claim
-from queuety.storage import gates, rates
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from queuety.errors import JobTimeout
 from queuety.jobs.settlement import settle
 from queuety.jobs.time_limits import KILL_GRACE_SECONDS, Source
+from queuety.limits.decisions import neighbours_after_crash
 from queuety.models import Failure, Outcome, Result
-from queuety.policy.admission import neighbours_after_crash
 from queuety.service import Service
 from queuety.settings import MB
 from queuety.shared_state.workers import NO_ROOM, OUTCOMES, Kept, Slot, Status, Verdict, WorkerState

@@ -10,13 +10,14 @@ from queuety.db.connection import Timeouts
 from queuety.db.session import Session
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims
-from queuety.limits.memory import SystemMemory
+from queuety.limits.locks import sql as locks
+from queuety.limits.resources.memory import SystemMemory
 from queuety.maintenance.memory_meter import MemoryMeter
 from queuety.maintenance.protection import ProtectionKeeper
 from queuety.models import Outcome, Result
 from queuety.policy import size_reason
 from queuety.shared_state.workers import Slot, Status, WorkerState
-from queuety.storage import locks, problems, workers
+from queuety.storage import problems, workers
 from queuety.worker.context import WorkerContext
 
 _LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one waits for protection

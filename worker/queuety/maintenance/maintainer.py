@@ -13,6 +13,8 @@ from queuety.features.expiry.service import Expirer
 from queuety.features.ordering.service import OrderKeyReleaser
 from queuety.features.schedules.ticker import Scheduler
 from queuety.features.summaries import Summarizer
+from queuety.limits.locks.service import LockReleaser
+from queuety.limits.sql import gates
 from queuety.maintenance.batches import BatchBreaker
 from queuety.maintenance.chore_probe import ChoreProbe
 from queuety.maintenance.crashes import CrashHandler
@@ -23,10 +25,9 @@ from queuety.maintenance.profiles import ProfileReader
 from queuety.maintenance.queue_watcher import QueueWatcher
 from queuety.maintenance.recovery import Recoverer
 from queuety.maintenance.retention import cleaners
-from queuety.maintenance.waiters import LockReleaser
 from queuety.php import sql as php_site
 from queuety.service import Service
-from queuety.storage import gates, workers
+from queuety.storage import workers
 from queuety.worker.context import Mode, WorkerContext
 
 log = logging.getLogger("queuety")

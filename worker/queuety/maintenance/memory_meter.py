@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 from queuety.shared_state.workers import Status
 from queuety.worker.context import WorkerContext
 

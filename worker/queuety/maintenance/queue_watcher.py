@@ -8,8 +8,8 @@ from queuety.features.ordering.service import OrderKeyReleaser
 from queuety.models import fold
 from queuety.service import Service
 from queuety.storage import workers
-from queuety.storage.queues import Readiness
 from queuety.worker.context import WorkerContext
+from queuety.worker.fetch.sql import Readiness
 from queuety.worker.queue_scanner import QueueScanner
 
 _COUNT_POOLS_SECONDS = 5

@@ -9,8 +9,9 @@ from queuety.features.workflows import progress
 from queuety.jobs.sql import retention
 from queuety.models import fold
 from queuety.service import Service
-from queuety.storage import abandoned, pool_reports, turns
+from queuety.storage import abandoned, pool_reports
 from queuety.worker.context import WorkerContext
+from queuety.worker.fetch import sql as turns
 
 _HOUR, _DAY = 3600, 86400
 _TIDY_SECONDS = 60

@@ -12,9 +12,10 @@ from queuety.features.schedules import sql as schedules
 from queuety.jobs.sql import conditions, logs
 from queuety.jobs.sql.conditions import PROCESSING
 from queuety.jobs.sql.lanes import Position
+from queuety.limits.sql import gates
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.policy.scaling import Backlog, Lane, Running
-from queuety.storage import backlog_probe, gates, lane_counts, published
+from queuety.storage import backlog_probe, lane_counts, published
 from queuety.storage.lane_counts import LaneCounter, Stretch
 
 # Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from queuety.db.session import NOW, Session
 from queuety.jobs.sql import lanes
 from queuety.jobs.sql.conditions import BURIED, PENDING
+from queuety.limits.sql import pauses
 from queuety.models import fold
-from queuety.storage import queues
 from queuety.storage.backlog import CAP
 
 _MOST_QUEUES = 1000
@@ -59,7 +59,7 @@ def buried(db: Session, queue: str) -> int:
 
 def ready_elsewhere(db: Session, served: Iterable[str]) -> dict[str, int]:
     """The ready jobs of each queue that is neither among these nor paused, counted up to a page."""
-    passed_over = {*map(fold, served), *queues.paused(db)}
+    passed_over = {*map(fold, served), *pauses.paused(db)}
     ready = f"SELECT {_count(db, lanes.READY, cap=_MOST_READY_ELSEWHERE)}"
     counts = {queue: db.rows(ready, (queue,))[0][0] for queue in names(db) if fold(queue) not in passed_over}
     return {queue: count for queue, count in counts.items() if count}

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from queuety.backoff import replacement_delay
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 from queuety.maintenance.crashes import describe_exit
 from queuety.settings import MB
 from queuety.shared_state.workers import Status, Verdict, WorkerState

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from queuety.errors import QueuetyError
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 from queuety.maintenance.crashes import describe_exit
 from queuety.maintenance.maintainer import Maintainer
 from queuety.shared_state.workers import Verdict

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 from queuety.settings import MB, Settings
 from queuety.shared_state.workers import Verdict
 from queuety.supervisor.children import Child, Children

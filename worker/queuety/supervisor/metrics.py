@@ -8,7 +8,7 @@ from operator import attrgetter
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from queuety.limits.memory import SystemMemory
+from queuety.limits.resources.memory import SystemMemory
 from queuety.shared_state.counters import BUCKETS, OUTCOMES, Counters
 from queuety.shared_state.workers import Status, WorkerState
 from queuety.worker.context import WorkerContext

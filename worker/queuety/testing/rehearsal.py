@@ -15,7 +15,7 @@ from queuety.features.steps.checkpoints import HandedBack, is_only
 from queuety.jobs import context, labels, payloads, pipeline
 from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
-from queuety.middleware.gated import Gated
+from queuety.limits.gated import Gated
 from queuety.models import Claim
 from queuety.testing.captures import Captured, _Recorder
 from queuety.testing.checkpoints import Checkpoints, MemoryStore, stored

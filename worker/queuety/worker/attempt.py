@@ -21,8 +21,8 @@ from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.time_limits import Interrupted, Limit, Source
+from queuety.limits.gated import Batched, Blocked
 from queuety.middleware import RateLimited
-from queuety.middleware.gated import Batched, Blocked
 from queuety.models import Failure, Outcome, Reason, Result
 from queuety.php import rows
 from queuety.worker import leftovers

@@ -6,8 +6,8 @@ from itertools import takewhile
 from queuety.jobs.definition import Definition
 from queuety.jobs.registry import Registry
 from queuety.limits.admission import JobType
+from queuety.limits.gated import Gated
 from queuety.middleware import RateLimited, Timeout
-from queuety.middleware.gated import Gated
 from queuety.models import Catalog, Handler, Pace, fold
 from queuety.settings import Settings
 

@@ -12,11 +12,11 @@ from queuety.backoff import retry_delay
 from queuety.db.session import Session
 from queuety.features.steps import sql as checkpoints
 from queuety.features.unique.sql import debounces
-from queuety.jobs.permits import Permit, Rule
 from queuety.jobs.sql import claims
 from queuety.jobs.sql.claims import Among, Candidate, Terms
 from queuety.jobs.sql.lanes import Head, Start
 from queuety.limits.admission import Admission, Grant, JobType, claim_of
+from queuety.limits.rules import Permit, Rule
 from queuety.models import Claim, Reason, fold
 from queuety.php import rows as php
 from queuety.php.rows import NO_RUNTIME, Runtime

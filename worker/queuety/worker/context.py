@@ -8,8 +8,8 @@ from enum import Enum, auto
 from queuety.db.connection import Timeouts
 from queuety.db.database import Database
 from queuety.jobs.registry import Registry
+from queuety.limits.decisions import TimeBox
 from queuety.models import fold
-from queuety.policy.admission import TimeBox
 from queuety.settings import Settings
 from queuety.shared_state.counters import Counters
 from queuety.shared_state.pool import SharedState

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from queuety.db.session import Session
 from queuety.features.ordering import sql as order_keys
 from queuety.limits.admission import Admission
-from queuety.limits.resources import ResourceAdmission
+from queuety.limits.resources.admission import ResourceAdmission
 from queuety.models import Reason
 from queuety.shared_state.workers import TOKEN_BITS, WorkerState
 from queuety.worker.claimer import Claimer, Vacancy, Work

@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 
-from queuety.limits.memory import ProcessMemory
+from queuety.limits.resources.memory import ProcessMemory
 from queuety.models import Reason
 from queuety.settings import MB
 from queuety.shared_state.workers import Status, WorkerState

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from queuety.db.connection import Timeouts
 from queuety.db.database import Database
 from queuety.jobs.registry import Registry
-from queuety.limits.memory import ProcessMemory
+from queuety.limits.resources.memory import ProcessMemory
 from queuety.worker.completer import Completer
 from queuety.worker.context import WorkerContext
 from queuety.worker.event_loop import EventLoop, TaskScope, ThreadedEventLoop

@@ -6,9 +6,9 @@ from collections.abc import Container, Iterator
 from queuety.backoff import rest_after
 from queuety.db.session import Session
 from queuety.models import fold
-from queuety.storage import queues
 from queuety.worker.bookmark import Bookmark
 from queuety.worker.context import WorkerContext
+from queuety.worker.fetch import sql as fetch_sql
 
 _LOOKED_AT_IN_TURN = 2
 # Up to here each fetch asks anew which queues have work, so their order is strict to the moment.
@@ -41,11 +41,11 @@ class QueueScanner:
             if (in_turn or state.ready) and fold(name) not in paused
         )
 
-    def read(self, db: Session) -> queues.Readiness:
+    def read(self, db: Session) -> fetch_sql.Readiness:
         """One read for all queues, whose answer the whole pool shares."""
-        self._collation = self._collation or queues.collation(db)
+        self._collation = self._collation or fetch_sql.collation(db)
         began = time.monotonic()
-        found = queues.readiness(db, self._names, self._collation)
+        found = fetch_sql.readiness(db, self._names, self._collation)
         for state, ready in zip(self._states, found.ready, strict=True):
             state.ready = ready
         took = time.monotonic() - began

@@ -15,9 +15,9 @@ from queuety.jobs.sql import lanes
 from queuety.jobs.sql.lanes import Cursor, Head, Start, Stretch
 from queuety.limits.admission import Admission
 from queuety.models import fold
-from queuety.storage import turns
-from queuety.storage.turns import Turn
 from queuety.worker.claimer import SPARE_ROWS, Claimer
+from queuety.worker.fetch import sql as turns
+from queuety.worker.fetch.sql import Turn
 from queuety.worker.lane_scanner import PAGES, page_rows
 
 _TRUST_SECONDS = 0.1

@@ -16,14 +16,14 @@ from queuety.errors import DatabaseError
 from queuety.features.steps.writer import CheckpointWriter
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
-from queuety.jobs.permits import RateRule
 from queuety.jobs.settlement import Settled
 from queuety.jobs.sql.claims import START_SECONDS, tokens
 from queuety.jobs.time_limits import Limit, TimeLimits
 from queuety.limits import rates
-from queuety.limits.memory import ProcessMemory
+from queuety.limits.gated import Batched
 from queuety.limits.permits import PermitBroker
-from queuety.middleware.gated import Batched
+from queuety.limits.rates import RateRule
+from queuety.limits.resources.memory import ProcessMemory
 from queuety.models import Claim, Outcome, Reason, Result
 from queuety.php.rows import RUNTIME_KEY
 from queuety.settings import MB

@@ -7,9 +7,9 @@ from queuety.db.server_errors import Rejected
 from queuety.db.session import Session
 from queuety.errors import DatabaseError, NewerRelease
 from queuety.jobs.settlement import Settled
-from queuety.limits.cpu import CpuAdmission
-from queuety.limits.memory import ProcessMemory
-from queuety.limits.resources import ResourceAdmission
+from queuety.limits.resources.admission import ResourceAdmission
+from queuety.limits.resources.cpu import CpuAdmission
+from queuety.limits.resources.memory import ProcessMemory
 from queuety.models import Reason
 from queuety.shared_state.workers import Status
 from queuety.worker.claimer import Vacancy

@@ -12,8 +12,8 @@ from queuety.features.webhooks import HANDLER, receiver
 from queuety.features.webhooks import sql as webhooks
 from queuety.jobs import context
 from queuety.jobs.definition import Definition
+from queuety.limits.sql import gates
 from queuety.models import Reason
-from queuety.storage import gates
 
 SECONDS = 5
 # After a failure the receiver rests nine times as long as that took. So a dead one gets a tenth of a worker.

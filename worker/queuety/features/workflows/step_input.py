@@ -14,7 +14,7 @@ from queuety.jobs import context, payloads
 from queuety.jobs.context import Backend
 from queuety.jobs.definition import Needless
 from queuety.jobs.payloads import Payload
-from queuety.middleware.gated import Blocked
+from queuety.limits.gated import Blocked
 from queuety.models import Reason
 
 _STAGES_KEPT = 4

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from queuety import checks
 from queuety.jobs.definition import CLASS_LIMITS, JobOptions, middleware_list
-from queuety.middleware.rate import RateLimited
+from queuety.limits.rates import RateLimited
 
 log = logging.getLogger("queuety")
 

@@ -12,8 +12,8 @@ from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import conditions
 from queuety.jobs.sql.conditions import PARKED, PENDING
+from queuety.limits.sql import gates
 from queuety.models import NewJob
-from queuety.storage import gates
 
 _ASKED = "debounce:"
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, marks
 from queuety.jobs.sql.conditions import OURS, PARKED, PENDING
+from queuety.limits.locks.keys import LockKey
+from queuety.limits.sql import gates
 from queuety.models import JobStatus, fold
-from queuety.storage import gates
-from queuety.storage.lock_keys import LockKey
 
 _PAGE = 500
 # Expiry has whole seconds, and a holder may live for up to a second after its last renewal.

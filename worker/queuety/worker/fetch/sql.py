@@ -1,9 +1,11 @@
-"""Whose turn it is among the groups of a `fair` job: for each handler, the group that went last."""
+"""What only fetching reads: which queues have a ready row, and whose turn it is among `fair` groups."""
 
-from collections.abc import Container, Mapping
+import json
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from queuety.db.session import NOW, PRECISELY_NOW, Session, marks
+from queuety.db.session import NOW, PRECISELY_NOW, Session, marks, unpack
+from queuety.jobs.sql.conditions import PENDING
 from queuety.models import fold
 
 
@@ -50,3 +52,34 @@ def record(
 
 def forget_old(db: Session) -> None:
     db.execute(f"DELETE FROM {db.tables.turns} WHERE taken_at < {NOW} - INTERVAL 40 DAY LIMIT 500")
+
+
+@dataclass(frozen=True, slots=True)
+class Readiness:
+    ready: list[bool]  # for each queue, whether it has a row that is due
+    last_id: int  # of all jobs: it rises with a dispatch
+    has_marked_waiters: bool  # some job with an order key may be due for its turn
+
+
+def collation(db: Session) -> str:
+    """That of the queue names, as a column declares it. PHP may have made the table in any."""
+    row = db.rows(f"SELECT CHARSET(MAX(queue)), COLLATION(MAX(queue)) FROM {db.tables.jobs} WHERE FALSE")[0]
+    return "CHARACTER SET {} COLLATE {}".format(*row)
+
+
+def readiness(db: Session, served: Sequence[str], collated: str) -> Readiness:
+    """One statement, with one index seek for each queue that has no pending row."""
+    pending = f"FROM {db.tables.jobs} FORCE INDEX (idx_order) WHERE queue = q.name AND status = {PENDING}"
+    due = " OR ".join(
+        f"(SELECT available_at {pending} AND priority = {priority} ORDER BY available_at LIMIT 1) <= {NOW}"
+        for priority in range(4)
+    )
+    numbers, last_id, marked = db.rows(
+        f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs}),"
+        f" (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_marked) WHERE marked = 1 LIMIT 1)"
+        f" FROM JSON_TABLE(%s, '$[*]' COLUMNS (n FOR ORDINALITY, name VARCHAR(64) {collated} PATH '$')) q"
+        f" WHERE IF((SELECT 1 {pending} LIMIT 1), {due}, FALSE)",
+        (json.dumps(served),),
+    )[0]
+    ready = set(unpack(numbers or "[]"))
+    return Readiness([n in ready for n in range(1, len(served) + 1)], last_id or 0, bool(marked))

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from queuety.errors import Defer, UsageError
 from queuety.jobs import context
-from queuety.jobs.permits import Rule
+from queuety.limits.rules import Rule
 from queuety.models import Pace, Reason
 
 WhenBlocked = Literal["defer", "skip", "fail"]

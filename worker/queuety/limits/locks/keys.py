@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from queuety.db.session import Session
+from queuety.limits.sql import gates
 from queuety.models import Reason, fold
-from queuety.storage import gates
 
 _LONGEST = 255
 _HASHED = "queuety:sha256:"

@@ -5,7 +5,6 @@ import time
 from msgspec import Struct
 
 from queuety.models import Pace
-from queuety.storage.lock_keys import LockKey
 
 
 class Rule(Struct, frozen=True):
@@ -16,21 +15,6 @@ class Rule(Struct, frozen=True):
     closes_lanes: bool  # one refusal speaks for all of the handler's jobs
     defers: bool  # a refused job waits, instead of being skipped or failing
     pace: Pace | None
-
-
-class RateRule(Rule, frozen=True):
-    most: int
-    window: float
-
-
-class LockRule(Rule, frozen=True):
-    key: LockKey
-    hold_seconds: float | None
-
-
-class ThrottleRule(Rule, frozen=True):
-    key: LockKey
-    most: int
 
 
 class Permit(Struct, frozen=True):

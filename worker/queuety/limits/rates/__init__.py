@@ -6,15 +6,24 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from queuety import checks
 from queuety.db.session import Session
-from queuety.jobs.permits import Permit, RateRule
-from queuety.models import Claim
-from queuety.storage import gates, rates
+from queuety.errors import RateLimitExceeded
+from queuety.limits.gated import Gated, Key, WhenBlocked
+from queuety.limits.rates import sql
+from queuety.limits.rules import Permit, Rule
+from queuety.limits.sql import gates
+from queuety.models import Claim, Pace, Reason, Seconds
 
 # How long after being called a job is still taken to be starting.
 _START_SECONDS = 0.05
 # Far from the limit a long allowance costs nothing, and spares a busy worker from asking twice.
 _ROOMY_ALLOWANCE = 0.5
+
+
+class RateRule(Rule, frozen=True):
+    most: int
+    window: float
 
 
 class RateLimiter:
@@ -26,11 +35,11 @@ class RateLimiter:
         asked = Counter[str]()
         for rule, starts in demand.items():
             asked[rule.gate] += starts
-        windows = rates.windows(db, [rates.Demand(rule.gate, rule.most, asked[rule.gate]) for rule in demand])
+        windows = sql.windows(db, [sql.Demand(rule.gate, rule.most, asked[rule.gate]) for rule in demand])
         self._windows = dict(zip(demand, windows, strict=True))
         self._asked = asked
         self._granted = Counter[str]()
-        self._starts: dict[tuple[str, int], rates.Start] = {}
+        self._starts: dict[tuple[str, int], sql.Start] = {}
 
     def wait(self, rule: RateRule, claim: Claim) -> float | None:
         window = self._windows[rule]
@@ -47,7 +56,7 @@ class RateLimiter:
         if (rule.gate, claim.token) not in self._starts:
             self._granted[rule.gate] += 1
             position = window.last + self._granted[rule.gate]
-            start = rates.Start(rule.gate, claim.token, position, rule.window + allowance)
+            start = sql.Start(rule.gate, claim.token, position, rule.window + allowance)
             self._starts[rule.gate, claim.token] = start
         return Permit(self._began + allowance / 2, allowance, near_limit)
 
@@ -55,7 +64,7 @@ class RateLimiter:
         """Nothing is kept for a job that waits."""
 
     def save(self) -> Mapping[tuple[str, int], float]:
-        rates.count(self._db, list(self._starts.values()))
+        sql.count(self._db, list(self._starts.values()))
         return {}
 
 
@@ -91,6 +100,40 @@ def correct(db: Session, uses: Iterable[Use]) -> None:
         elif now < use.expires_at:
             left[use.gate][use.token] = use.expires_at - now
     gates.reopen(db, *{gate for gate, _ in unused}.union(left))
-    rates.give_back(db, unused)
+    sql.give_back(db, unused)
     for gate, seconds in left.items():
-        rates.shorten(db, gate, seconds)
+        sql.shorten(db, gate, seconds)
+
+
+class RateLimited(Gated):
+    """Limit how often jobs start, across all workers.
+
+    Args:
+        max: The most starts in any `window`.
+        window: The length of the sliding window, in seconds or as a `timedelta`.
+        key: Jobs with the same key and window share the limit. The default is the job's name.
+        when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
+            without running it, and `"fail"` fails the attempt with `RateLimitExceeded`.
+    """
+
+    reason = Reason.RATE
+
+    def __init__(
+        self, max: int, window: Seconds, key: Key | None = None, *, when_blocked: WhenBlocked = "defer"
+    ) -> None:
+        super().__init__(key, when_blocked)
+        self.max = checks.whole("max of RateLimited", max, 2**31)
+        self.window = checks.seconds("window of RateLimited", window, positive=True)
+
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(self.max, self.window) if self.key is None and self.when_blocked != "skip" else None
+
+    def rule(self, handler: str) -> RateRule:
+        # One key may have several windows, such as a second and a day.
+        gate = gates.for_key(Reason.RATE, f"{self.window}:{self._key_for(handler)}")
+        pace = self.pace
+        return RateRule(gate, handler, pace is not None, self._defers, pace, self.max, self.window)
+
+    def _error(self, key: str) -> RateLimitExceeded:
+        return RateLimitExceeded(f"{key} is at its limit of {self.max} starts in {self.window:g} s")

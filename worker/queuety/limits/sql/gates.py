@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks, seconds_between
-from queuety.jobs.sql.conditions import PENDING, PROCESSING
-from queuety.models import Closure, Closures, Pace, Reason, Usage, fold
+from queuety.jobs.sql.conditions import PENDING
+from queuety.models import Closure, Closures, Pace, Reason, fold
 
 _TURN_SECONDS = 5
 _TOUCH = f"touched_at = IF(touched_at < {NOW} - INTERVAL 30 SECOND, {NOW}, touched_at)"
@@ -158,33 +158,6 @@ def paced(db: Session) -> list[tuple[str, str, Pace]]:
         " ), touched_at)"
     )
     return [(gate, handler, Pace(capacity, window)) for gate, handler, capacity, window in rows]
-
-
-def running_by_group(db: Session) -> dict[str, int]:
-    """By folded name. Unlocked, so good only for passing over groups that look full."""
-    rows = db.rows(
-        f"SELECT concurrency_group, COUNT(*) FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
-        f" WHERE status = {PROCESSING} AND concurrency_group IS NOT NULL GROUP BY concurrency_group"
-    )
-    return {fold(group): count for group, count in rows}
-
-
-def usage(db: Session, queue: str, group: str | None) -> Usage:
-    return usages(db, queue, [group or ""])[0]
-
-
-def usages(db: Session, queue: str, groups: Sequence[str]) -> list[Usage]:
-    """For each of the groups. Exact for the gates that are held. PHP's running jobs count too."""
-    rows = db.rows(
-        f"SELECT IF(concurrency_group IN ({marks(groups)}), FIELD(concurrency_group, {marks(groups)}), 0) n,"
-        " COUNT(*), SUM(cost_units), SUM(IF(queue = %s, cost_units, 0))"
-        f" FROM {db.tables.jobs} FORCE INDEX (idx_status_completed) WHERE status = {PROCESSING} GROUP BY n",
-        (*groups, *groups, queue),
-    )
-    queue_cost = int(sum(row[3] for row in rows))
-    found = {number: Usage(jobs, int(cost), queue_cost) for number, jobs, cost, _ in rows}
-    idle = Usage(0, 0, queue_cost)
-    return [found.get(number, idle) for number in range(1, len(groups) + 1)]
 
 
 def turns(db: Session, gates: Sequence[str]) -> dict[str, FirstInLine]:

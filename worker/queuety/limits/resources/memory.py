@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from queuety.limits.cgroups import Cgroup, read_figures
+from queuety.limits.resources.cgroups import Cgroup, read_figures
 from queuety.settings import MB
 
 _SHARE_SECONDS = 0.01

@@ -3,8 +3,8 @@
 import math
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, seconds_between
-from queuety.storage import gates
-from queuety.storage.lock_keys import LockKey
+from queuety.limits.locks.keys import LockKey
+from queuety.limits.sql import gates
 
 
 def counted(db: Session, key: LockKey) -> tuple[int, float]:

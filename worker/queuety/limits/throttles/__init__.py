@@ -1,19 +1,48 @@
-"""ThrottlesExceptions: a circuit breaker that all workers share."""
+"""Throttles: no job starts while its key has raised too many exceptions."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from queuety import checks
+from queuety.db.session import Session
 from queuety.errors import Bury, Defer, JobCancelled, LockHeld, RateLimitExceeded, Throttled, UsageError
 from queuety.jobs import context
-from queuety.jobs.permits import ThrottleRule
-from queuety.middleware.gated import Gated, Key, WhenBlocked
-from queuety.models import Reason
-from queuety.storage import throttles
-from queuety.storage.lock_keys import LockKey
+from queuety.limits.gated import Gated, Key, WhenBlocked
+from queuety.limits.locks.keys import LockKey
+from queuety.limits.rules import Permit, Rule
+from queuety.limits.throttles import sql
+from queuety.models import Claim, Reason
 
+_GOOD_SECONDS = 0.25
 # Verdicts and refusals, which say nothing of the health of what the job calls.
 _NOT_COUNTED = (Defer, Bury, JobCancelled, LockHeld, RateLimitExceeded, Throttled)
+
+
+class ThrottleRule(Rule, frozen=True):
+    key: LockKey
+    most: int
+
+
+class ThrottleLimiter:
+    """For one transaction. It only reads, and so needs no gate."""
+
+    def __init__(self, db: Session, demand: Mapping[ThrottleRule, int]) -> None:
+        self._counted = {rule: sql.counted(db, rule.key) for rule in demand}
+
+    def wait(self, rule: ThrottleRule, claim: Claim) -> float | None:
+        exceptions, seconds_left = self._counted[rule]
+        return None if exceptions < rule.most else seconds_left
+
+    def grant(self, rule: ThrottleRule, claim: Claim, earlier: Permit | None) -> Permit:
+        allowance = 2 * earlier.allowance if earlier else _GOOD_SECONDS
+        return Permit(time.monotonic() + allowance, allowance)
+
+    def refuse(self, rule: ThrottleRule, claim: Claim) -> None:
+        """Nothing is kept for a job that waits."""
+
+    def save(self) -> Mapping[tuple[str, int], float]:
+        return {}
 
 
 class ThrottlesExceptions(Gated):

@@ -1,12 +1,29 @@
-"""Timeout: a time limit on all that is inside it."""
+"""The built-in middleware. Their state is in MySQL, so they hold across all processes and pods."""
 
 from collections.abc import Callable
 from typing import Any
 
 from queuety import checks
+from queuety.errors import LockHeld, RateLimitExceeded, Throttled
 from queuety.jobs import context
+from queuety.jobs.definition import Middleware
 from queuety.jobs.time_limits import Source
+from queuety.limits.locks import UniqueJob, WithoutOverlapping
+from queuety.limits.rates import RateLimited
+from queuety.limits.throttles import ThrottlesExceptions
 from queuety.models import Seconds
+
+__all__ = [
+    "LockHeld",
+    "Middleware",
+    "RateLimitExceeded",
+    "RateLimited",
+    "Throttled",
+    "ThrottlesExceptions",
+    "Timeout",
+    "UniqueJob",
+    "WithoutOverlapping",
+]
 
 
 class Timeout:

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Container, Mapping
 
-from queuety.limits.memory import ProcessMemory, SystemMemory
+from queuety.limits import decisions
+from queuety.limits.decisions import Fit, Room, TimeBox
+from queuety.limits.resources.memory import ProcessMemory, SystemMemory
 from queuety.models import Profile, Reason
-from queuety.policy import admission
-from queuety.policy.admission import Fit, Room, TimeBox
 from queuety.settings import MB, Settings
 from queuety.shared_state.pool import SharedState
 from queuety.shared_state.workers import Status, WorkerState
@@ -97,7 +97,7 @@ class ResourceAdmission:
         return max(self._peak(profile), self._settings.worker_max_memory * MB * first_unprofiled)
 
     def _fits_time(self, profile: Profile | None) -> bool:
-        return self._time_box is None or admission.fits_time(
+        return self._time_box is None or decisions.fits_time(
             mean=profile.mean_seconds if profile else 0,
             headroom=self._settings.resource_time_headroom_ms / 1000,
             left=self._time_box.ends_at - time.monotonic(),
@@ -106,7 +106,7 @@ class ResourceAdmission:
         )
 
     def _fits_worker(self, profile: Profile | None) -> bool:
-        return not self._recycles or admission.fits_worker(
+        return not self._recycles or decisions.fits_worker(
             growth=self._process.growth,
             peak=profile.peak_bytes if profile else 0,
             headroom=self._settings.resource_memory_headroom_mb * MB,
@@ -117,7 +117,7 @@ class ResourceAdmission:
     def _clear(self, profile: Profile | None) -> bool:
         need, headroom = self._need(profile), self._settings.resource_system_memory_headroom_mb * MB
         if self._first_in_line and not (
-            self._first_in_line is Fit.LATER and admission.may_overtake(need, headroom)
+            self._first_in_line is Fit.LATER and decisions.may_overtake(need, headroom)
         ):
             return False
         if need <= self._cleared:
@@ -127,7 +127,7 @@ class ResourceAdmission:
         hoped = need + self._peak(profile) * (self._wanted - 1)
         self._worker.reserved = self._reserved + hoped
         room = self._room(now := time.monotonic())
-        fit = admission.fit_memory(need, headroom, room)
+        fit = decisions.fit_memory(need, headroom, room)
         if fit is not Fit.NOW:
             self._ran_short = True
             self._short_since = self._short_since or now

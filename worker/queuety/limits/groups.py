@@ -4,11 +4,12 @@ from collections.abc import Collection
 
 from queuety.db.session import Session
 from queuety.jobs.sql.lanes import Head
+from queuety.limits import decisions
+from queuety.limits.decisions import Shared
+from queuety.limits.sql import gates
+from queuety.limits.sql import usage as sql_usage
+from queuety.limits.sql.gates import FirstInLine
 from queuety.models import Budgets, Limits, Reason, Usage, fold
-from queuety.policy import admission
-from queuety.policy.admission import Shared
-from queuety.storage import gates
-from queuety.storage.gates import FirstInLine
 
 
 class ConcurrencyLimiter:
@@ -52,13 +53,13 @@ class ConcurrencyLimiter:
         if group in self._jobs:
             return limits.limit - self._jobs[group]
         if self._glimpsed is None:
-            self._glimpsed = gates.running_by_group(self._db)
+            self._glimpsed = sql_usage.running_by_group(self._db)
         return limits.limit - self._glimpsed.get(group, 0)
 
     def count(self, queue: str, groups: Collection[str]) -> None:
         """Read what runs in the queue and these groups, whose gates must be held."""
         names = list(groups) or [""]
-        for name, usage in zip(names, gates.usages(self._db, queue, names), strict=True):
+        for name, usage in zip(names, sql_usage.usages(self._db, queue, names), strict=True):
             self._jobs[name], self._cost[name] = usage.group_jobs, usage.group_cost
             self._queue_cost = usage.queue_cost
         budgeted = [gates.for_group(name) for name in groups if name in self._budgets.groups]
@@ -73,7 +74,7 @@ class ConcurrencyLimiter:
         group, queue = fold(limits.group or ""), fold(job.queue)
         group_budget, queue_budget = self._budgets.groups.get(group), self._budgets.queues.get(queue)
         usage = Usage(self._jobs.get(group, 0), self._cost.get(group, 0), self._queue_cost)
-        exhausted = admission.exhausted(limits, usage, group_budget, queue_budget)
+        exhausted = decisions.exhausted(limits, usage, group_budget, queue_budget)
         if exhausted is Shared.GROUP_LIMIT:
             return self._refuse(gates.for_group(group), Reason.CONCURRENCY)
         for gate, budget, shared in (

@@ -1,4 +1,4 @@
-"""Admission by CPU: readings of this process, its container and its host, for the rule in policy/cpu.py."""
+"""Admission by CPU: readings of this process, its container and its host, for the rule in cpu_window.py."""
 
 import math
 import os
@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from queuety.limits.cgroups import Cgroup, read_figures
-from queuety.policy.cpu import SAMPLE_SECONDS, Sample, Window
+from queuety.limits.resources.cgroups import Cgroup, read_figures
+from queuety.limits.resources.cpu_window import SAMPLE_SECONDS, Sample, Window
 
 # Below this share of a core the jobs only wait, however crowded the host is.
 _LEAST_SHARE = 0.03

@@ -1,8 +1,8 @@
-"""Moving on the jobs that wait for another job, a lock or an order key, where no settlement has done so."""
+"""Freeing the locks that have lapsed, and waking the waiters that no settlement has woken."""
 
 from queuety.db.session import Session
+from queuety.limits.locks import sql as locks
 from queuety.service import Service
-from queuety.storage import locks
 from queuety.storage.chores import Subject
 from queuety.worker.context import WorkerContext
 

@@ -1,0 +1,119 @@
+"""Locks: one running job for each key."""
+
+import math
+from collections.abc import Mapping
+
+from queuety import checks
+from queuety.db.session import Session
+from queuety.errors import LockHeld
+from queuety.limits.gated import Gated, Key, WhenBlocked
+from queuety.limits.locks import sql
+from queuety.limits.locks.keys import LockKey
+from queuety.limits.locks.sql import Holder, Wanted
+from queuety.limits.rules import Permit, Rule
+from queuety.models import Claim, Pace, Reason, Seconds
+
+# Freeing a lock wakes those who wait for it, so this only bounds the harm of a lost wake-up.
+_WAIT_SECONDS = 60
+# PHP tells nobody when it frees a lock, so lanes that wait for one of its own are tried this often.
+_PHP_WAIT_SECONDS = 1
+
+_UNTIL_SETTLED = Permit(math.inf)
+
+
+class LockRule(Rule, frozen=True):
+    key: LockKey
+    hold_seconds: float | None
+
+
+class LockLimiter:
+    """For one transaction, which holds the gates."""
+
+    def __init__(self, db: Session, demand: Mapping[LockRule, int]) -> None:
+        self._db = db
+        self._holders = sql.holders(db, [rule.key for rule in demand])
+        self._granted: list[tuple[LockRule, Claim]] = []
+        self._wanted: list[Wanted] = []
+        self._refused: list[tuple[LockRule, Claim]] = []
+
+    def wait(self, rule: LockRule, claim: Claim) -> float | None:
+        holder = self._holders.get(rule.gate)
+        if holder is None or holder.token == claim.token:
+            return None
+        return _PHP_WAIT_SECONDS if holder.token is None and rule.closes_lanes else _WAIT_SECONDS
+
+    def grant(self, rule: LockRule, claim: Claim, earlier: Permit | None) -> Permit:
+        if rule.gate not in self._holders:
+            self._holders[rule.gate] = Holder(rule.key.usual, claim.token)
+            self._wanted.append(Wanted(rule.key, claim.id, claim.token, rule.hold_seconds))
+        self._granted.append((rule, claim))
+        return _UNTIL_SETTLED
+
+    def refuse(self, rule: LockRule, claim: Claim) -> None:
+        self._refused.append((rule, claim))
+
+    def save(self) -> Mapping[tuple[str, int], float]:
+        """Returns the wait for each gate and token that lost its lock to PHP, which takes no gate."""
+        if self._wanted:
+            self._holders |= sql.acquire(self._db, self._wanted)
+        lost, kept = {}, []
+        for rule, claim in self._granted:
+            if (wait := self.wait(rule, claim)) is None:
+                kept.append((rule, claim))
+            else:
+                lost[rule.gate, claim.token] = wait
+                self.refuse(rule, claim)
+        sql.wait_for(self._db, self._waiters(self._refused))
+        sql.stop_waiting(self._db, self._waiters(kept))
+        return lost
+
+    def _waiters(self, jobs: list[tuple[LockRule, Claim]]) -> list[tuple[Holder, int]]:
+        return [(self._holders[r.gate], claim.id) for r, claim in jobs if r.defers and not r.closes_lanes]
+
+
+class Locking(Gated):
+    reason = Reason.LOCK
+    release_after: float | None = None
+
+    @property
+    def pace(self) -> Pace | None:
+        return Pace(1) if self._waits_by_lane else None
+
+    def rule(self, handler: str) -> LockRule:
+        key = LockKey.of_lock(self._key_for(handler))
+        return LockRule(
+            key.gate, handler, self._waits_by_lane, self._defers, self.pace, key, self.release_after
+        )
+
+    def _error(self, key: str) -> LockHeld:
+        return LockHeld(f"another job holds the lock {key}")
+
+
+class UniqueJob(Locking):
+    """Run one job at a time for each key. The lock lasts until the job ends or is recovered.
+
+    Args:
+        key: Jobs with the same key exclude each other. The default is the job's name.
+        when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
+            without running it, and `"fail"` fails the attempt with `LockHeld`.
+    """
+
+    def __init__(self, key: Key | None = None, *, when_blocked: WhenBlocked = "skip") -> None:
+        super().__init__(key, when_blocked)
+
+
+class WithoutOverlapping(Locking):
+    """Run one job at a time for each key, with a lock that expires if its holder dies.
+
+    Args:
+        key: Jobs with the same key exclude each other.
+        release_after: How many seconds the lock lasts after its holder was last alive.
+        when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
+            without running it, and `"fail"` fails the attempt with `LockHeld`.
+    """
+
+    def __init__(self, key: Key, release_after: Seconds = 300, *, when_blocked: WhenBlocked = "skip") -> None:
+        super().__init__(key, when_blocked)
+        self.release_after = checks.seconds(
+            "release_after of WithoutOverlapping", release_after, positive=True
+        )

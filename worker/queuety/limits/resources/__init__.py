@@ -1,0 +1,1 @@
+"""What this worker and its container have left: memory, CPU and time."""

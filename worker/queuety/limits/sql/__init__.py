@@ -1,0 +1,1 @@
+"""The tables that all limits share."""

@@ -1,0 +1,67 @@
+"""What the running jobs take of the shared limits. It is exact only behind a gate that is held."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from queuety.db.session import PRECISELY_NOW, Session, marks
+from queuety.jobs.sql.conditions import PROCESSING
+from queuety.models import Limits, Usage, fold
+
+MOST_STARTS_COUNTED = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class InUse:
+    """Running jobs that have the same limits."""
+
+    queue: str
+    handler: str
+    limits: Limits
+    checked: bool
+    jobs: int
+
+
+def running(db: Session) -> list[InUse]:
+    columns = "queue, handler, concurrency_group, concurrency_limit, cost_units, checked"
+    rows = db.rows(
+        f"SELECT {columns}, COUNT(*) FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
+        f" WHERE status = {PROCESSING} GROUP BY {columns}"
+    )
+    return [InUse(row[0], row[1], Limits(*row[2:5]), bool(row[5]), row[6]) for row in rows]
+
+
+def starts(db: Session, gates: Collection[str]) -> dict[str, int]:
+    """Those that count towards each rate now."""
+    counted = (
+        f"SELECT %s, COUNT(*) FROM (SELECT 1 FROM {db.tables.rate_starts} FORCE INDEX (PRIMARY)"
+        f" WHERE gate = %s AND expires_at > {PRECISELY_NOW} LIMIT {MOST_STARTS_COUNTED}) capped"
+    )
+    names = [name for gate in gates for name in (gate, gate)]
+    return dict(db.rows(" UNION ALL ".join([counted] * len(gates)), names)) if gates else {}
+
+
+def running_by_group(db: Session) -> dict[str, int]:
+    """By folded name. Unlocked, so good only for passing over groups that look full."""
+    rows = db.rows(
+        f"SELECT concurrency_group, COUNT(*) FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
+        f" WHERE status = {PROCESSING} AND concurrency_group IS NOT NULL GROUP BY concurrency_group"
+    )
+    return {fold(group): count for group, count in rows}
+
+
+def of_group(db: Session, queue: str, group: str | None) -> Usage:
+    return of_groups(db, queue, [group or ""])[0]
+
+
+def of_groups(db: Session, queue: str, groups: Sequence[str]) -> list[Usage]:
+    """For each of the groups. Exact for the gates that are held. PHP's running jobs count too."""
+    rows = db.rows(
+        f"SELECT IF(concurrency_group IN ({marks(groups)}), FIELD(concurrency_group, {marks(groups)}), 0) n,"
+        " COUNT(*), SUM(cost_units), SUM(IF(queue = %s, cost_units, 0))"
+        f" FROM {db.tables.jobs} FORCE INDEX (idx_status_completed) WHERE status = {PROCESSING} GROUP BY n",
+        (*groups, *groups, queue),
+    )
+    queue_cost = int(sum(row[3] for row in rows))
+    found = {number: Usage(jobs, int(cost), queue_cost) for number, jobs, cost, _ in rows}
+    idle = Usage(0, 0, queue_cost)
+    return [found.get(number, idle) for number in range(1, len(groups) + 1)]

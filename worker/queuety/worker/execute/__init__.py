@@ -1,0 +1,1 @@
+"""Execute: running the claimed jobs, and stopping them."""
