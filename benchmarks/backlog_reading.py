@@ -9,8 +9,8 @@ from benchmarks.harness import servers
 from benchmarks.harness.lab import scratch_folder
 from benchmarks.harness.rows import GROUP_LIMIT, GROUPED, READY, Rows
 from queuety.db import migrations
-from queuety.policy.scaling import demand
-from queuety.storage.backlog import BacklogReader
+from queuety.scaling.backlog import BacklogReader
+from queuety.scaling.rule import demand
 
 SHAPES = {
     "One lane, ready": READY,

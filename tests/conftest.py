@@ -11,9 +11,9 @@ import pytest
 
 from queuety import Queuety
 from queuety.db import migrations
-from queuety.policy.scaling import demand
-from queuety.storage import scratch
-from queuety.storage.backlog import BacklogReader
+from queuety.scaling.backlog import BacklogReader
+from queuety.scaling.rule import demand
+from queuety.testing import sql as scratch
 from support import servers
 from tests.harness.schema import Schema
 from tests.harness.site import Site

@@ -7,8 +7,8 @@ from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import alternate
 from benchmarks.harness.rows import READY
 from benchmarks.harness.stage import Site
-from queuety.policy.scaling import demand
-from queuety.storage.backlog import BacklogReader
+from queuety.scaling.backlog import BacklogReader
+from queuety.scaling.rule import demand
 
 # The operator wants the more slots, the sooner the jobs are to start.
 _TARGET_SECONDS = 1

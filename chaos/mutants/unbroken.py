@@ -1,8 +1,8 @@
 """A batch that drags on is not broken up, and its worker starts the rest without checking their claims."""
 
 from chaos.app import app
-from queuety.maintenance.batches import BatchBreaker
-from queuety.worker.slots import SlotRunner
+from queuety.pool.maintenance.crashes import BatchBreaker
+from queuety.worker.execute.slots import SlotRunner
 
 __all__ = ["app"]
 

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from queuety.admin.history import Sums
 from queuety.admin.search import JobFilter
 from queuety.features import summaries
 from queuety.features.summaries import Place
+from queuety.features.summaries.history import Sums
 from queuety.features.summaries.sql import error_groups, log_position, minute_sums
 from queuety.operations import Operations
 from support.waiting import eventually

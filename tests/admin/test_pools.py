@@ -7,9 +7,10 @@ import pytest
 
 from queuety.admin.pools import PoolInfo, Pools, RunningJob
 from queuety.limits.resources.memory import SystemMemory
-from queuety.storage import pool_reports, problems, workers
-from queuety.storage.pool_reports import PoolReport
-from queuety.storage.workers import Identity, Load
+from queuety.pool.sql import problems
+from queuety.scaling.sql import pool_reports, workers
+from queuety.scaling.sql.pool_reports import PoolReport
+from queuety.scaling.sql.workers import Identity, Load
 from support.waiting import eventually
 
 MB = 2**20

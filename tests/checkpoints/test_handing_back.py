@@ -1,6 +1,6 @@
 import pytest
 
-from queuety.storage import workers
+from queuety.scaling.sql import workers
 from support.waiting import eventually
 
 JOBS = """

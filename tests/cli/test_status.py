@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from queuety.admin import overview
 from queuety.cli import queuety
-from queuety.storage import workers
-from queuety.storage.workers import Identity, Load
+from queuety.scaling.sql import workers
+from queuety.scaling.sql.workers import Identity, Load
 from support.waiting import eventually
 from tests.storage.test_backlog import fill
 

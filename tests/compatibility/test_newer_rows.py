@@ -5,7 +5,7 @@ import pytest
 from queuety import QueuetyError
 from queuety.limits.sql import gates
 from queuety.models import Reason
-from queuety.storage import workers
+from queuety.scaling.sql import catalogs
 
 NEWER_RUNS = [
     """UPDATE queuety_flow_runs SET plan = JSON_ARRAY_APPEND(plan, '$', JSON_OBJECT('type', 'Race'))""",
@@ -55,5 +55,5 @@ def test_a_schedule_of_an_unknown_form_stays_beside_ours(app, sql):
 
 def test_a_catalog_of_an_unknown_form_counts_as_not_published(sql):
     sql.insert("catalogs", template="t", pool="p", content='{"handlers": []}', published_at="2020-01-01")
-    assert sql.database.run(workers.catalogs) == {}
-    assert sql.database.run(workers.current_catalogs) == []
+    assert sql.database.run(catalogs.catalogs) == {}
+    assert sql.database.run(catalogs.current_catalogs) == []

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from queuety import JobTimeout
-from queuety.worker.thread_exceptions import raise_in
+from queuety.worker.execute.thread_exceptions import raise_in
 from support.waiting import eventually
 
 

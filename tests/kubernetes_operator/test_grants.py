@@ -12,7 +12,7 @@ from queuety.db.address import Address
 from queuety.db.database import Database
 from queuety.errors import DatabaseError
 from queuety.models import Catalog
-from queuety.storage import workers
+from queuety.scaling.sql import catalogs, workers
 from queuety.web import create_app
 from queuety_operator.database.readings import Reader
 from tests.harness.shop import stock
@@ -87,7 +87,7 @@ def test_the_dashboard_acts_with_its_grants_and_shows_every_page_with_select_alo
 
 def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
     sql.insert(handler="job")
-    sql.database.run(lambda db: workers.publish(db, "t", "store/shop", Catalog({})))
+    sql.database.run(lambda db: catalogs.publish(db, "t", "store/shop", Catalog({})))
     ordered = sql.insert(handler="ordered", available_at="9999-01-01", created_at="2020-01-01")
     sql.insert("order_waiters", job_id=ordered, hash=1, marked=1)
     reader = Reader(pool())
@@ -102,6 +102,6 @@ def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
         workers.stamp(db)
         workers.retire(db, ["a"])
         workers.unretire(db, ["a"])
-        workers.mark_served(db, "store/shop", "t")
+        catalogs.mark_served(db, "store/shop", "t")
         with pytest.raises(DatabaseError, match="denied"):
             db.execute("UPDATE queuety_jobs SET payload = '[]'")

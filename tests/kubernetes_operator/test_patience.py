@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from queuety.models import Profile
-from queuety.policy.scaling import Lane
+from queuety.scaling.rule import Lane
 from queuety_operator.planning import patience, sizing
 from queuety_operator.planning.objects import Pod
 from queuety_operator.planning.patience import StartTimes, Trend

@@ -6,7 +6,7 @@ import pytest
 
 from queuety.db.server_status import Connections
 from queuety.models import Catalog, Handler, Limits, Profile
-from queuety.policy.scaling import Lane
+from queuety.scaling.rule import Lane
 from queuety_operator.planning import status
 from queuety_operator.planning.objects import Pod
 from queuety_operator.planning.observation import Cause, Fault, Observation, Offer, Problem

@@ -4,7 +4,7 @@ import pytest
 
 from queuety.db.server_status import Connections
 from queuety.models import Catalog
-from queuety.storage import workers
+from queuety.scaling.sql import workers
 from queuety_operator.planning import manifests
 from queuety_operator.planning.objects import Node
 from support.waiting import eventually, throughout

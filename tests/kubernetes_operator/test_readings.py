@@ -6,9 +6,9 @@ from queuety.db import migrations
 from queuety.errors import SchemaError
 from queuety.middleware import RateLimited, Timeout
 from queuety.models import Catalog, Handler
+from queuety.pool import catalog
+from queuety.scaling.sql import catalogs, workers
 from queuety.settings import Settings
-from queuety.storage import workers
-from queuety.worker import catalog
 from queuety_operator.database.readings import Reader
 from queuety_operator.planning import sizing, status
 from queuety_operator.planning.manifests import template_key
@@ -17,7 +17,7 @@ from tests.kubernetes_operator.builders import pool
 
 
 def publish(database, shop, catalog):
-    database.run(lambda db: workers.publish(db, template_key(shop), str(shop.id), catalog))
+    database.run(lambda db: catalogs.publish(db, template_key(shop), str(shop.id), catalog))
 
 
 def catalog_of(app):

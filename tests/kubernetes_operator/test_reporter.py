@@ -9,7 +9,7 @@ import pytest
 
 from queuety.db.address import Address
 from queuety.db.database import Database
-from queuety.storage.pool_reports import PoolReport
+from queuety.scaling.sql.pool_reports import PoolReport
 from queuety_operator.controller import cache
 from queuety_operator.controller.reporter import Reporter
 from queuety_operator.planning import status

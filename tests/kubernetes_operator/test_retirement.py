@@ -3,8 +3,8 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuety.policy.scaling import Backlog, Running
-from queuety.storage.workers import new_name
+from queuety.scaling.rule import Backlog, Running
+from queuety.scaling.sql.workers import new_name
 from queuety_operator.planning.objects import Pod
 from queuety_operator.planning.retirement import Step, foreign_step, step
 from tests.kubernetes_operator.builders import deployment, reading, slotted, worker

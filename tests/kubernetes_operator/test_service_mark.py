@@ -5,7 +5,7 @@ from contextlib import closing
 from queuety.db.address import Address
 from queuety.db.database import Database
 from queuety.models import Catalog
-from queuety.storage import workers
+from queuety.scaling.sql import catalogs
 from queuety_operator.controller.service_mark import ServiceMark
 from queuety_operator.planning.manifests import template_key
 from tests.kubernetes_operator.builders import pool
@@ -14,7 +14,7 @@ from tests.kubernetes_operator.test_grants import login
 
 def publish(database, shop):
     catalog = Catalog({}, queues=shop.spec.queues)
-    database.run(lambda db: workers.publish(db, template_key(shop), str(shop.id), catalog))
+    database.run(lambda db: catalogs.publish(db, template_key(shop), str(shop.id), catalog))
 
 
 def renew(database, shop):
@@ -22,7 +22,7 @@ def renew(database, shop):
 
 
 def served(database):
-    return [queue for catalog in database.run(workers.current_catalogs) for queue in catalog.queues]
+    return [queue for catalog in database.run(catalogs.current_catalogs) for queue in catalog.queues]
 
 
 def test_the_mark_lapses_if_the_pool_goes_while_the_operator_is_away(sql, database):

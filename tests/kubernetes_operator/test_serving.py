@@ -12,7 +12,7 @@ import pytest
 
 from queuety.admin.pools import Pools
 from queuety.models import Catalog, Handler
-from queuety.storage import workers
+from queuety.scaling.sql import catalogs
 from queuety_operator.controller import election
 from support.ports import free_port
 from support.waiting import eventually, throughout
@@ -137,7 +137,7 @@ def test_status_says_that_a_deleted_pools_queue_is_unserved(cluster, sql):
     (container,) = eventually(lambda: cluster.deployment("leaving"))["template"]["spec"]["containers"]
     template = {each["name"]: each.get("value") for each in container["env"]}["QUEUETY_POD_TEMPLATE"]
     catalog = Catalog({"job": Handler("job")}, queues=("leaving",))
-    sql.database.run(lambda db: workers.publish(db, template, "store/leaving", catalog))
+    sql.database.run(lambda db: catalogs.publish(db, template, "store/leaving", catalog))
     sql.insert(handler="job", queue="leaving")
     eventually(lambda: sql.rows("SELECT 1 FROM queuety_catalogs WHERE served_until > UTC_TIMESTAMP()"))
     assert "no worker serves it" not in run_on(sql.url, "status")

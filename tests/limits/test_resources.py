@@ -2,8 +2,8 @@ import pytest
 
 from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.resources.memory import ProcessMemory
-from queuety.shared_state.workers import Status
-from queuety.worker.context import WorkerOptions
+from queuety.pool.context import PoolOptions
+from queuety.pool.shared_state.workers import Status
 from queuety.worker.slot_table import SlotTable
 from support.waiting import eventually, throughout
 from tests.limits.test_memory import cgroup
@@ -147,7 +147,7 @@ def test_a_job_that_waits_for_memory_keeps_its_turn_while_another_worker_looks_a
 
 def test_what_a_workers_last_job_took_does_not_count_towards_its_next_reservation(app, sql):
     app.job(lambda: None, name="large")
-    context = app._context(WorkerOptions(("default",), least=2, most=2))
+    context = app._context(PoolOptions(("default",), least=2, most=2))
     claiming, asking = context.shared.workers[:2]
     claiming.status = asking.status = Status.LIVE
     claiming.grown = claiming.reserved = 2**50

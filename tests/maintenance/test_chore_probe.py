@@ -2,35 +2,52 @@
 
 import pytest
 
+from queuety.features.batches.service import BatchFinisher
+from queuety.features.dependencies.service import DependantReleaser
+from queuety.features.expiry.service import Expirer
+from queuety.features.ordering.service import OrderKeyReleaser
 from queuety.limits.locks.service import LockReleaser
-from queuety.maintenance.chore_probe import ChoreProbe
-from queuety.storage import chores
-from queuety.storage.chores import Subject
+from queuety.pool.context import PoolOptions
+from queuety.pool.maintenance import chore_probe
+from queuety.pool.maintenance.chore_probe import ChoreProbe
+from queuety.pool.maintenance.maintainer import Maintainer
+from queuety.pool.maintenance.recovery import OrphanReturner, Recoverer
 from support.waiting import eventually
 from tests.worker.test_lasting_errors import serving
 
+PROBED = {
+    Recoverer,
+    OrphanReturner,
+    DependantReleaser,
+    Expirer,
+    LockReleaser,
+    OrderKeyReleaser,
+    BatchFinisher,
+}
 BATCH = {"name": "b", "handler": "a", "queue": "q", "created_at": "2020-01-01"}
 
 
 @pytest.mark.parametrize(
-    ("table", "row", "subjects"),
+    ("table", "row", "needed"),
     [
         ("jobs", {"handler": "a"}, set()),
-        ("jobs", {"handler": "a", "status": "processing"}, {Subject.CLAIMS}),
-        ("jobs", {"handler": "a", "depends_on": 7}, {Subject.DEPENDANTS}),
+        ("jobs", {"handler": "a", "status": "processing"}, {Recoverer, OrphanReturner}),
+        ("jobs", {"handler": "a", "depends_on": 7}, {DependantReleaser}),
         ("expiries", {"job_id": 7, "due_at": "2999-01-01"}, set()),
-        ("expiries", {"job_id": 7, "due_at": "2020-01-01"}, {Subject.EXPIRIES}),
-        ("locks", {"lock_key": "k", "owner": "o", "job_id": 7}, {Subject.LOCKS}),
-        ("lock_waiters", {"lock_key": "k", "job_id": 7}, {Subject.LOCKS}),
-        ("order_keys", {"hash": 1}, {Subject.ORDER_KEYS}),
-        ("order_waiters", {"job_id": 7, "hash": 1, "marked": 1}, {Subject.ORDER_KEYS}),
+        ("expiries", {"job_id": 7, "due_at": "2020-01-01"}, {Expirer}),
+        ("locks", {"lock_key": "k", "owner": "o", "job_id": 7}, {LockReleaser}),
+        ("lock_waiters", {"lock_key": "k", "job_id": 7}, {LockReleaser}),
+        ("order_keys", {"hash": 1}, {OrderKeyReleaser}),
+        ("order_waiters", {"job_id": 7, "hash": 1, "marked": 1}, {OrderKeyReleaser}),
         ("job_batches", BATCH | {"finished_at": "2020-01-01"}, set()),
-        ("job_batches", BATCH, {Subject.BATCHES}),
+        ("job_batches", BATCH, {BatchFinisher}),
     ],
 )
-def test_each_row_that_may_need_care_shows_its_subject(sql, database, table, row, subjects):
+def test_each_row_that_may_need_care_calls_for_its_service(app, sql, database, table, row, needed):
     sql.insert(table, **row)
-    assert database.run(chores.present) == subjects
+    services = Maintainer(app._context(PoolOptions(("default",))))._services
+    idle = database.run(lambda db: chore_probe.without_rows(db, services))
+    assert set(map(type, idle)) == PROBED - needed
 
 
 @pytest.mark.parametrize("cause", ["a row arrives", "the probe fails"])
@@ -49,5 +66,5 @@ def test_a_service_that_was_left_out_runs_again(app, sql, monkeypatch, cause):
         if cause == "a row arrives":
             sql.insert("lock_waiters", lock_key="k", job_id=7)
         else:
-            monkeypatch.setattr(chores, "present", lambda _: 1 / 0)
+            monkeypatch.setattr(chore_probe, "without_rows", lambda *_: 1 / 0)
         eventually(lambda: steps[-3:] == ["ran"] * 3)

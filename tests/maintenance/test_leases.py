@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from queuety.storage import workers
+from queuety.scaling.sql import workers
 from support.waiting import eventually, throughout
 from tests.harness.site import is_running
 

@@ -2,14 +2,14 @@ import psutil
 import pytest
 
 from queuety.limits.resources.memory import SystemMemory
-from queuety.maintenance.memory_meter import MemoryMeter
-from queuety.worker.context import WorkerOptions
+from queuety.pool.context import PoolOptions
+from queuety.pool.maintenance.memory_meter import MemoryMeter
 from tests.limits.test_memory import MB, cgroup
 
 
 @pytest.fixture
 def new_meter(app, tmp_path):
-    context = app._context(WorkerOptions(("default",), supervised=False))
+    context = app._context(PoolOptions(("default",), supervised=False))
     yield lambda: MemoryMeter(context, SystemMemory(tmp_path))
     context.shared.wakeup.close()
 

@@ -1,8 +1,8 @@
 import pytest
 
 from queuety.middleware import RateLimited, UniqueJob
-from queuety.policy.scaling import demand
-from queuety.storage.backlog import BacklogReader
+from queuety.scaling.backlog import BacklogReader
+from queuety.scaling.rule import demand
 from support.waiting import eventually, throughout
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuety.policy.batching import BATCH_SECONDS, batch_size, next_mean
+from queuety.worker.fetch.prefetch import BATCH_SECONDS, batch_size, next_mean
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 durations = st.floats(0, 10)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from queuety.models import Budgets, Catalog, Closure, Closures, Handler, Limits, Pace, Profile, Reason
-from queuety.policy.scaling import Backlog, Lane, Load, Peaks, Running, demand, workers_wanted
+from queuety.scaling.rule import Backlog, Lane, Load, Peaks, Running, demand, workers_wanted
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuety.policy.scaling import Backlog, Lane, Load, Running, demand, local_workers_wanted, workers_wanted
+from queuety.scaling.rule import Backlog, Lane, Load, Running, demand, local_workers_wanted, workers_wanted
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from queuety.policy import size_reason
-from queuety.policy.scaling import Backlog, Lane, demand
+from queuety.pool.maintenance import sizing
+from queuety.scaling.rule import Backlog, Lane, demand
 
 
 @pytest.mark.parametrize(
@@ -22,12 +22,10 @@ from queuety.policy.scaling import Backlog, Lane, demand
 def test_an_adaptive_pool_names_what_decides_its_size(ready, size, lacks_memory, sentence):
     need = demand(Backlog(("q",), (Lane("q", "job", ready),) if ready else ()), None, 1)
     bounds = {"least": 2, "most": 5}
-    assert (
-        size_reason.adaptive(need, wanted=ready, size=size, lacks_memory=lacks_memory, **bounds) == sentence
-    )
+    assert sizing.why_adaptive(need, wanted=ready, size=size, lacks_memory=lacks_memory, **bounds) == sentence
 
 
 def test_jobs_in_a_paused_queue_are_not_called_absent():
     need = demand(Backlog(("q",), (Lane("q", "job", 3),), paused=frozenset("q")), None, 1)
-    reason = size_reason.adaptive(need, wanted=0, size=1, least=1, most=5, lacks_memory=False)
+    reason = sizing.why_adaptive(need, wanted=0, size=1, least=1, most=5, lacks_memory=False)
     assert reason == "No job can run, and --min-workers is 1."

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from queuety import UsageError
-from queuety.features.schedules.ticker import Ticker
-from queuety.policy.scaling import demand
-from queuety.storage.backlog import BacklogReader
-from queuety.worker import catalog
+from queuety.features.schedules.scheduler import Scheduler
+from queuety.pool import catalog
+from queuety.scaling.backlog import BacklogReader
+from queuety.scaling.rule import demand
 from support.waiting import eventually
 
 
@@ -18,9 +18,9 @@ def pod(make_app):
     def start(payload=None, **schedule):
         app = make_app()
         app.schedule("report", payload, **schedule)
-        ticker = Ticker(app._database, app._registry.schedules.values())
-        ticker.tick()
-        return ticker.tick
+        ticker = Scheduler(app._database, app._registry.schedules.values())
+        ticker.step()
+        return ticker.step
 
     return start
 

@@ -5,7 +5,7 @@ import pytest
 from queuety import Defer, JobCancelled
 from queuety.features.expiry import sql as expiries
 from queuety.features.expiry.service import Expirer
-from queuety.storage import backlog
+from queuety.scaling import backlog
 from support.waiting import eventually
 
 PAST = datetime.now(UTC) - timedelta(seconds=5)

@@ -3,7 +3,7 @@ import os
 import psutil
 
 from queuety.models import Outcome
-from queuety.shared_state.counters import Counters
+from queuety.pool.shared_state.counters import Counters
 
 
 def test_a_scrape_touches_only_the_series_in_use():

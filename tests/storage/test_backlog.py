@@ -3,9 +3,11 @@ import pytest
 from queuety.features.dependencies import sql as cancellation
 from queuety.limits.sql import pauses
 from queuety.models import Limits
-from queuety.policy.scaling import demand
-from queuety.storage import queue_counts, workers
-from queuety.storage.backlog import CAP, BacklogReader
+from queuety.scaling.backlog import BacklogReader
+from queuety.scaling.rule import demand
+from queuety.scaling.sql import counts as queue_counts
+from queuety.scaling.sql import workers
+from queuety.scaling.sql.counts import CAP
 
 DIGITS = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
 

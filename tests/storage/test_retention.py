@@ -1,7 +1,7 @@
 from queuety.db import paging
 from queuety.jobs.sql import retention
 from queuety.models import Catalog, Handler, Limits
-from queuety.storage import workers
+from queuety.scaling.sql import catalogs
 from support.waiting import eventually
 
 OLD = "2020-01-01"
@@ -85,7 +85,7 @@ def test_the_rows_of_a_handler_that_no_app_has_any_more_go_and_phps_stay(make_ap
     before.workflow("w").delay(0).then(before.step(lambda state: None, name="step")).dispatch()
     eventually(lambda: before.worker().flush("default,other") and not sql.count("status = 'pending'"))
     neighbour = Catalog({"neighbours": Handler("neighbours", Limits(), ())})
-    database.run(lambda db: workers.publish(db, "template", "pool", neighbour))
+    database.run(lambda db: catalogs.publish(db, "template", "pool", neighbour))
     for job_id in (completed(sql, "phps"), 9999):  # PHP has purged the second
         for event in ("started", "completed"):
             sql.insert("logs", handler="phps", job_id=job_id, event=event)

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety.admin import search
-from queuety.admin.history import Series, Sums
 from queuety.admin.masking import MASK
+from queuety.features.summaries.history import Series, Sums
 from queuety.features.workflows import listing as runs
 from queuety.web import charts
 from support.waiting import eventually

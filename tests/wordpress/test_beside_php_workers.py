@@ -5,8 +5,9 @@ import json
 import pytest
 
 from queuety.models import Catalog, Handler, Limits
-from queuety.storage import abandoned, workers
-from queuety.storage.backlog import BacklogReader
+from queuety.pool.sql import abandoned
+from queuety.scaling.backlog import BacklogReader
+from queuety.scaling.sql import catalogs
 
 
 def stale(sql, handler, **columns):
@@ -16,7 +17,7 @@ def stale(sql, handler, **columns):
 
 def publish(database, handler):
     catalog = Catalog({handler: Handler(handler, Limits(), ())})
-    database.run(lambda db: workers.publish(db, "template", "pool", catalog))
+    database.run(lambda db: catalogs.publish(db, "template", "pool", catalog))
 
 
 def test_workers_recover_only_the_handlers_of_python_apps(app, sql, database, cli, monkeypatch):

@@ -9,7 +9,7 @@ from pymysql.constants import CLIENT
 
 from queuety.db import migrations
 from queuety.db.database import Database
-from queuety.storage.backlog import BacklogReader
+from queuety.scaling.backlog import BacklogReader
 from tests.harness.site import Site
 
 DUMP = Path(os.environ.get("WORDPRESS_SITE_SQL", Path(__file__).parents[3] / "shared/wordpress-site.sql"))

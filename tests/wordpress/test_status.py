@@ -1,8 +1,8 @@
 """What `status` and `inspect` make of PHP Queuety's workers, which show only in the log."""
 
 from queuety.models import Catalog
-from queuety.storage import workers
-from queuety.storage.workers import Load
+from queuety.scaling.sql import catalogs
+from queuety.scaling.sql.workers import Load
 from tests.cli.test_status import report
 
 
@@ -38,7 +38,7 @@ def test_a_queue_that_php_serves_needs_no_python_worker(cli, sql):
 
 def test_status_warns_of_a_queue_that_both_languages_serve(cli, sql):
     report(sql, Load(2, 0), queues=("moved", "both"))
-    sql.database.run(lambda db: workers.publish(db, "t", "pool", Catalog({}, queues=("asleep",))))
+    sql.database.run(lambda db: catalogs.publish(db, "t", "pool", Catalog({}, queues=("asleep",))))
     sql.insert(handler="a", queue="asleep", status="completed")
     log(sql, "moved", "a", minutes_ago=60)
     for queue in ("both", "asleep"):

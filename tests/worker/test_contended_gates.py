@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from queuety.worker import contended_gates
+from queuety.worker.fetch import contended_gates
 
 
 @pytest.fixture

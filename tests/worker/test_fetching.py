@@ -11,10 +11,10 @@ from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.resources.memory import ProcessMemory
 from queuety.limits.sql import gates
 from queuety.middleware import RateLimited, UniqueJob
-from queuety.worker import contended_gates, lane_scanner
-from queuety.worker.claimer import Vacancy
-from queuety.worker.context import WorkerOptions
-from queuety.worker.fetcher import Fetcher
+from queuety.pool.context import PoolOptions
+from queuety.worker.fetch import contended_gates, lane_scanner
+from queuety.worker.fetch.claimer import FreeSlots
+from queuety.worker.fetch.fetcher import Fetcher
 from support.waiting import eventually, throughout
 
 
@@ -22,7 +22,7 @@ class Fetching:
     """A worker's fetcher alone, on a connection of its own."""
 
     def __init__(self, app, queues):
-        self.context = context = app._context(WorkerOptions(tuple(queues), concurrency=200))
+        self.context = context = app._context(PoolOptions(tuple(queues), concurrency=200))
         state = context.shared.workers[0]
         resources = ResourceAdmission(
             app._settings, context.shared, state, ProcessMemory(), recycles=False, time_box=None
@@ -32,7 +32,7 @@ class Fetching:
         self.db.set_autocommit(False)
 
     def fetch(self, slots, *, commit=True):
-        fetched = self._fetcher.fetch(self.db, Vacancy(slots, slots, 0, 1, False), Counter(), [])
+        fetched = self._fetcher.fetch(self.db, FreeSlots(slots, slots, 0, 1, False), Counter(), [])
         self.db.execute("COMMIT" if commit else "DO 0")
         return [claim for work in fetched.work for claim in work.claims]
 

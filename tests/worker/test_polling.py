@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from queuety.models import Reason
-from queuety.shared_state.pool import PoolFlags
-from queuety.worker import polling
-from queuety.worker.fetcher import Fetched
+from queuety.pool.shared_state.pool import PoolFlags
+from queuety.worker.fetch import polling
+from queuety.worker.fetch.fetcher import Fetched
 
 
 @pytest.fixture

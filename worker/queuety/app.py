@@ -30,8 +30,8 @@ from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.settings import Settings
 
 if TYPE_CHECKING:
-    from queuety.supervisor.inline import Worker
-    from queuety.worker.context import WorkerContext, WorkerOptions
+    from queuety.pool.context import PoolContext, PoolOptions
+    from queuety.pool.supervisor.inline import Worker
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -263,20 +263,20 @@ class Queuety:
 
         In production use `queuety work`, which replaces crashed workers and kills jobs that hang.
         """
-        from queuety.supervisor.inline import Worker  # a process that only dispatches never loads it
+        from queuety.pool.supervisor.inline import Worker  # a process that only dispatches never loads it
 
         return Worker(
             self._context, self._settings.worker_concurrency if concurrency is None else concurrency
         )
 
-    def _context(self, options: "WorkerOptions") -> "WorkerContext":
-        from queuety.worker.context import WorkerContext
+    def _context(self, options: "PoolOptions") -> "PoolContext":
+        from queuety.pool.context import PoolContext
 
-        return WorkerContext(options, self._registry, self._settings, self._database)
+        return PoolContext(options, self._registry, self._settings, self._database)
 
     def _catalog(self) -> Catalog | None:
         """What this app can run, if it has jobs."""
-        from queuety.worker import catalog
+        from queuety.pool import catalog
 
         return catalog.of(self._registry, self._settings, ()) if self._registry.own else None
 

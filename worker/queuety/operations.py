@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from queuety.admin.history import History
 from queuety.admin.limits import SharedLimits
 from queuety.admin.pools import Pools
 from queuety.admin.search import Search
@@ -14,14 +13,15 @@ from queuety.db.address import DEV_URL_FILE, Address
 from queuety.db.database import Database
 from queuety.db.embedded import EmbeddedServer
 from queuety.features.schedules.control import Schedules
+from queuety.features.summaries.history import History
 from queuety.features.summaries.sql import error_groups
 from queuety.features.webhooks.control import Webhooks
 from queuety.features.workflows.listing import Runs
 from queuety.jobs.settlement import Settled
 from queuety.jobs.sql import retention
-from queuety.maintenance import recovery
 from queuety.php import sql as php_site
-from queuety.worker.context import WorkerContext, WorkerOptions
+from queuety.pool.context import PoolContext, PoolOptions
+from queuety.pool.maintenance import recovery
 
 _DAY = 86400
 
@@ -100,7 +100,7 @@ class Operations:
                 migrations.migrate(database, take_over=False)
             yield f"the database is at {address}, and its URL is in {DEV_URL_FILE}"
 
-    def pool(self, options: WorkerOptions) -> WorkerContext:
+    def pool(self, options: PoolOptions) -> PoolContext:
         """Call it last before the workers are forked, to whom the app's open connections are of no use."""
         self._app._database.close()
         return self._app._context(options)

@@ -1,10 +1,11 @@
-"""What a maintenance service is, and when each has its turn."""
+"""What a maintenance service is, and when it is due. The maintainer lists them."""
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from queuety.backoff import rest_after
-from queuety.storage.chores import Subject
+from queuety.db.session import Session
 
 _PAGE_PAUSE_SECONDS = 0.1
 
@@ -13,12 +14,15 @@ class Service(ABC):
     """One chore, done in bounded steps."""
 
     interval: float
-    subject: Subject | None = None  # without any rows of it, there is nothing to do
     due = 0.0
 
     @abstractmethod
     def step(self) -> bool | None:
         """Returns true when there is more to do at once."""
+
+    def subjects(self, db: Session) -> Sequence[str]:
+        """The rows that it looks after, each as a FROM clause. An idle pool skips it while there are none."""
+        return ()
 
     def run(self) -> bool:
         began = time.monotonic()

@@ -3,7 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
-from queuety.storage.pool_reports import PoolReport
+from queuety.scaling.sql.pool_reports import PoolReport
 from queuety_operator.controller.cache import Timer
 from queuety_operator.controller.failures import Failures
 from queuety_operator.kube.cluster import ApiError, Cluster

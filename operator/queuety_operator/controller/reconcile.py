@@ -8,7 +8,7 @@ from typing import TypeVar
 from queuety.db import server_status
 from queuety.db.server_status import Connections
 from queuety.db.session import Session
-from queuety.storage import workers
+from queuety.scaling.sql import workers
 from queuety_operator.controller.cache import Logins, Nodes, Workload
 from queuety_operator.controller.publisher import Publisher
 from queuety_operator.database.connection import PoolDatabase, Target

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from queuety.db.server_errors import Denied
 from queuety.db.session import Session
-from queuety.storage import pool_reports, workers
-from queuety.storage.pool_reports import PoolReport
+from queuety.scaling.sql import catalogs, pool_reports
+from queuety.scaling.sql.pool_reports import PoolReport
 from queuety_operator.controller.cache import Timer
 from queuety_operator.controller.publisher import FIGURES_SECONDS
 from queuety_operator.planning.spec import PoolName
@@ -18,7 +18,7 @@ log = logging.getLogger("queuety.operator")
 class Reporter:
     def __init__(self, pool: PoolName) -> None:
         self._pool = pool
-        self._renewal = Timer(workers.SERVICE_SECONDS / 4)
+        self._renewal = Timer(catalogs.SERVICE_SECONDS / 4)
         self._changes = Timer(FIGURES_SECONDS)  # a busy pool's reason changes with every job
         self._reported: PoolReport | None = None
         self._warned = False

@@ -4,7 +4,7 @@ import logging
 
 from queuety.db.server_errors import Denied
 from queuety.db.session import Session
-from queuety.storage import workers
+from queuety.scaling.sql import catalogs
 from queuety_operator.controller.cache import Timer
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.spec import Pool, PoolName
@@ -16,7 +16,7 @@ log = logging.getLogger("queuety.operator")
 class ServiceMark:
     def __init__(self, pool: PoolName) -> None:
         self._pool = pool
-        self._renewal = Timer(workers.SERVICE_SECONDS / 4)
+        self._renewal = Timer(catalogs.SERVICE_SECONDS / 4)
         self._marked: tuple[int, bool] | None = None
         self._warned = False
 
@@ -38,7 +38,7 @@ class ServiceMark:
     def _write(self, db: Session, template: str | None) -> None:
         """Scaling does not need the grant."""
         try:
-            workers.mark_served(db, str(self._pool), template)
+            catalogs.mark_served(db, str(self._pool), template)
         except Denied as error:
             if not self._warned:
                 self._warned = True

@@ -9,7 +9,7 @@ from typing import Any
 
 from queuety.db.session import Session
 from queuety.models import fold
-from queuety.storage import workers
+from queuety.scaling.sql import workers
 from queuety_operator.controller.cache import RESYNC_SECONDS, Nodes, Timer
 from queuety_operator.controller.failures import Failures
 from queuety_operator.controller.publisher import Publisher

@@ -6,10 +6,11 @@ from contextlib import suppress
 from queuety.checks import MAX_SECONDS
 from queuety.db.session import Session
 from queuety.models import Catalog, fold
-from queuety.policy.scaling import Load
+from queuety.scaling import backlog
+from queuety.scaling.rule import Load
+from queuety.scaling.sql import catalogs, counts, workers
+from queuety.scaling.sql.workers import Worker
 from queuety.settings import Settings
-from queuety.storage import backlog, queue_counts, workers
-from queuety.storage.workers import Worker
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.observation import Census, Reading
 from queuety_operator.planning.spec import Pool, PoolSpec
@@ -38,7 +39,7 @@ class Reader:
         concurrency = self._reported_concurrency(own)
         # Until the new pods of a rollout have published, the old pods' catalog says what can run.
         for template in dict.fromkeys((self._template, *(worker.identity.template for worker in own))):
-            if template and (catalog := workers.catalogs(db, template).get(template)):
+            if template and (catalog := catalogs.catalogs(db, template).get(template)):
                 return Reading(jobs, own, catalog, template == self._template, concurrency)
         return Reading(jobs, own, Catalog({}), published=False, concurrency=concurrency)
 
@@ -67,8 +68,8 @@ class Reader:
 
     def census(self, db: Session, served: Iterable[str] | None) -> Census:
         """Given all the queues that pools serve in this database, it also looks at the others."""
-        buried = sum(queue_counts.buried(db, queue) for queue in self.pool.spec.queues)
-        return Census(buried, {} if served is None else queue_counts.ready_elsewhere(db, served))
+        buried = sum(counts.buried(db, queue) for queue in self.pool.spec.queues)
+        return Census(buried, {} if served is None else counts.ready_elsewhere(db, served))
 
 
 def _stale_timeout(spec: PoolSpec) -> float:

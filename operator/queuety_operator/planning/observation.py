@@ -7,8 +7,8 @@ from enum import StrEnum
 from queuety.db.server_status import Connections
 from queuety.errors import DatabaseUnavailable, QueuetyError, SchemaError, SettingsError
 from queuety.models import Catalog
-from queuety.policy.scaling import Backlog, Load
-from queuety.storage.workers import Worker
+from queuety.scaling.rule import Backlog, Load
+from queuety.scaling.sql.workers import Worker
 from queuety_operator.planning.objects import Deployment, Node, Pod
 from queuety_operator.planning.spec import Pool
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queuety.models import fold
-from queuety.policy.scaling import Backlog, Demand
+from queuety.scaling.rule import Backlog, Demand
 from queuety_operator.planning.objects import Pod
 from queuety_operator.planning.spec import ScalingSpec
 

@@ -7,7 +7,7 @@ eviction falls between the two.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from queuety.storage.workers import is_on_host
+from queuety.scaling.sql.workers import is_on_host
 from queuety_operator.planning.objects import Node, Pod
 from queuety_operator.planning.observation import Reading
 from queuety_operator.planning.spec import Pool

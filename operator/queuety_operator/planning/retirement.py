@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from queuety import wording
 from queuety.models import fold
-from queuety.storage.workers import is_on_host
+from queuety.scaling.sql.workers import is_on_host
 from queuety_operator.planning.objects import Deployment, Pod
 from queuety_operator.planning.observation import Reading
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from queuety.db.server_status import Connections
-from queuety.policy.scaling import Demand
+from queuety.scaling.rule import Demand
 from queuety_operator.planning.observation import Offer
 from queuety_operator.planning.spec import PoolSpec
 

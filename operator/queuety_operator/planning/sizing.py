@@ -8,8 +8,8 @@ from functools import partial
 
 from queuety import wording
 from queuety.models import fold
-from queuety.policy.scaling import Demand, Load, Peaks, demand, demand_ahead, without_running, workers_wanted
-from queuety.storage.workers import Worker
+from queuety.scaling.rule import Demand, Load, Peaks, demand, demand_ahead, without_running, workers_wanted
+from queuety.scaling.sql.workers import Worker
 from queuety_operator.planning import patience, sharing
 from queuety_operator.planning.observation import Cause, Fault, Offer, Reading
 from queuety_operator.planning.patience import Trend

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from queuety import wording
-from queuety.policy.scaling import Demand
-from queuety.storage.pool_reports import PoolReport
+from queuety.scaling.rule import Demand
+from queuety.scaling.sql.pool_reports import PoolReport
 from queuety_operator.planning import releases
 from queuety_operator.planning.objects import Deployment, Pod
 from queuety_operator.planning.observation import Cause, Event, Fault, Observation, Problem, Reading

@@ -11,8 +11,7 @@ from queuety.jobs.sql.selections import JobRow
 from queuety.limits import decisions
 from queuety.limits.decisions import Shared
 from queuety.limits.locks import sql as locks
-from queuety.limits.sql import gates, pauses
-from queuety.limits.sql import usage as sql_usage
+from queuety.limits.sql import gates, pauses, usage
 from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
 from queuety.php import sql as activity
 from queuety.wording import count, span
@@ -138,15 +137,15 @@ def _limited(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     limits = own.completed_by(_handler(job, fleet).limits, checked=job.checked)
     budgets = catalog.budgets if (catalog := fleet.catalog(job.queue)) else Budgets()
     of_group, of_queue = budgets.groups.get(fold(limits.group or "")), budgets.queues.get(fold(job.queue))
-    usage = sql_usage.usage(db, job.queue, limits.group)
+    in_use = usage.of_group(db, job.queue, limits.group)
     too_dear = f"Its cost of {limits.cost} would pass the budget of its"
-    match decisions.exhausted(limits, usage, of_group, of_queue):
+    match decisions.exhausted(limits, in_use, of_group, of_queue):
         case Shared.GROUP_LIMIT:
             return f"Its group {limits.group} is at its limit of {count(limits.limit or 0, 'running job')}."
         case Shared.GROUP_BUDGET:
-            return f"{too_dear} group {limits.group}: {usage.group_cost} of {of_group} is in use."
+            return f"{too_dear} group {limits.group}: {in_use.group_cost} of {of_group} is in use."
         case Shared.QUEUE_BUDGET:
-            return f"{too_dear} queue: {usage.queue_cost} of {of_queue} is in use."
+            return f"{too_dear} queue: {in_use.queue_cost} of {of_queue} is in use."
     return None
 
 

@@ -12,11 +12,12 @@ from queuety.features.dependencies import sql as dependants
 from queuety.limits.sql import gates
 from queuety.models import Reason, fold
 from queuety.php import sql as activity
-from queuety.policy import scaling
-from queuety.storage import backlog, problems, queue_counts
+from queuety.pool.sql import problems
+from queuety.scaling import backlog, rule
+from queuety.scaling.sql import counts
 
 OLD_TRANSACTION_SECONDS = 60
-COUNTED = backlog.CAP  # counts stop here
+COUNTED = counts.CAP  # counts stop here
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +63,11 @@ def read(
     closures = gates.closures(db)
     paused = closures.paused_queues
     pauses = [closure for closure in closures if closure.reason is Reason.PAUSED]
-    stranded = {fold(queue): number for queue, number in dependants.stranded(db, backlog.CAP).items()}
+    stranded = {fold(queue): number for queue, number in dependants.stranded(db, counts.CAP).items()}
     names = only or [
         *paused,
         *(q for worker in fleet.living for q in worker.identity.queues),
-        *queue_counts.names(db),
+        *counts.names(db),
     ]
     by_key = dict(sorted({fold(name): name for name in names}.items()))
     if not by_key:
@@ -85,9 +86,9 @@ def read(
         by_php = php_idle is not None and php_idle < activity.LATELY_SECONDS
         # What the Python app knows says nothing of PHP's own queues.
         catalog = fleet.catalog(queue) if by_python or php_idle is None else None
-        need = scaling.demand(reading, catalog, 0)
+        need = rule.demand(reading, catalog, 0)
         running = [job for job in reading.running if fold(job.queue) == key]
-        rest = queue_counts.at_rest(db, queue)
+        rest = counts.at_rest(db, queue)
         status = QueueStatus(
             queue=queue,
             paused=key in paused,

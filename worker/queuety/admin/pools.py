@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from queuety.admin import sql
+from queuety.admin.sql import Claimed, Details
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.storage import pool_reports, worker_details, workers
-from queuety.storage.pool_reports import PoolReport
-from queuety.storage.worker_details import Claimed, Details
-from queuety.storage.workers import Worker
+from queuety.scaling.sql import pool_reports, workers
+from queuety.scaling.sql.pool_reports import PoolReport
+from queuety.scaling.sql.workers import Worker
 
 MOST_POOLS = 1000
 MOST_WORKERS = 2000
@@ -91,8 +92,8 @@ def _read(db: Session) -> list[PoolInfo]:
 
 def _members(db: Session) -> Iterator[_Member]:
     living = {worker.identity.name: worker for worker in workers.living(db, MOST_WORKERS)}
-    details = worker_details.read(db, living)
-    claimed = worker_details.claimed(db, MOST_JOBS_SHOWN)
+    details = sql.read(db, living)
+    claimed = sql.claimed(db, MOST_JOBS_SHOWN)
     for name, worker in living.items():
         if name in details:  # or it has left since the first query
             yield _Member(worker, details[name], claimed.get(name, Claimed()))

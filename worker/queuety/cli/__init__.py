@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import click
+from click.shell_completion import get_completion_class
 
 from queuety import __version__, settings
 from queuety.cli import (
     actions,
     batches,
-    completion,
     database,
     dev,
-    jobs,
     queries,
     queues,
     schedules,
@@ -42,10 +41,23 @@ def queuety() -> None:
         warn(f"{variable} is not a setting; did you mean {nearest}?")
 
 
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that lets a shell complete commands and options.
+
+    Example: eval "$(queuety completion bash)"
+    """
+    kind = get_completion_class(shell)
+    assert kind
+    click.echo(kind(context.find_root().command, {}, "queuety", "_QUEUETY_COMPLETE").source())
+
+
 for command in (
     *(database.migrate, database.recover, database.purge),
     *(dev.dev, work.work, work.flush, web.web),
-    *(jobs.dispatch, queues.pause, queues.resume, completion.completion),
+    *(actions.dispatch, queues.pause, queues.resume, completion),
     *(status.status, top.top, queries.list_jobs, queries.inspect, queries.log, queries.metrics),
     *(actions.retry, actions.retry_buried, actions.cancel, actions.bury, actions.delete),
     *(batches.batch, workflows.workflow, schedules.schedule, webhooks.webhook),

@@ -1,4 +1,4 @@
-"""The commands that mend jobs: retry, retry-buried, cancel, bury and delete."""
+"""The commands that change jobs: dispatch, retry, retry-buried, cancel, bury and delete."""
 
 import sys
 from collections.abc import Callable
@@ -9,8 +9,17 @@ import click
 from queuety.admin.bulk import Verb
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.output import say
-from queuety.cli.values import ID, handler_option, queues_option, since_option, tag_option
+from queuety.cli.values import (
+    ID,
+    Duration,
+    JsonObject,
+    handler_option,
+    queues_option,
+    since_option,
+    tag_option,
+)
 from queuety.errors import QueuetyError, UsageError
+from queuety.jobs.payloads import Payload
 from queuety.models import JobStatus
 from queuety.wording import count
 
@@ -130,3 +139,26 @@ def _ask(question: str) -> None:
     click.echo(f"{question} [y/N] ", nl=False, err=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise QueuetyError("nothing was changed; answer y, or pass --yes")
+
+
+@click.command()
+@app_option
+@click.argument("handler")
+@click.option("--payload", type=JsonObject(), default="{}", help="The job's arguments, as an object.")
+@click.option("--queue", help="Default: the job's own, if an app is named, else default.")
+@click.option("--priority", help="low, normal, high or urgent.")
+@click.option("--delay", type=Duration(), help="How long to wait before it runs, such as 90 or 5m.")
+@click.option("--tag", "tags", multiple=True, help="A tag to find the job by. May be repeated.")
+def dispatch(
+    handler: str,
+    payload: Payload,
+    queue: str | None,
+    priority: str | None,
+    delay: float | None,
+    tags: tuple[str, ...],
+) -> None:
+    """Store a job, and print its id. With an app, the payload is checked against the job.
+
+    Example: queuety dispatch send_email --payload='{"to": "ada@example.com"}' --delay=5m
+    """
+    click.echo(any_app().dispatch(handler, payload, queue=queue, priority=priority, delay=delay, tags=tags))

@@ -17,7 +17,7 @@ from queuety.cli.reloading import Reloader
 from queuety.cli.values import queues_option
 from queuety.errors import UsageError
 from queuety.operations import Operations
-from queuety.worker.context import WorkerOptions
+from queuety.pool.context import PoolOptions
 
 log = logging.getLogger("queuety")
 
@@ -56,7 +56,7 @@ def dev(
         context.invoke(web.web, port=web.port_beside_dev(web_port))
     elif role == _POOL:
         host = Operations(app := any_app())
-        options = WorkerOptions(
+        options = PoolOptions(
             queues or tuple(dict.fromkeys([*host.queues_of_jobs, "default"])),
             most=max_workers,
             concurrency=concurrency or host.settings.worker_concurrency,

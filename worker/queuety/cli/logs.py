@@ -1,5 +1,6 @@
 """Log lines as text or JSON. One written while a job runs carries its id, handler and attempt."""
 
+import io
 import json
 import logging
 import os
@@ -7,13 +8,13 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TextIO
+from typing import Any, TextIO
 
 from queuety.cli.output import plain
 from queuety.errors import JobTimeout
 from queuety.jobs import context
+from queuety.pool.reporting import keep_logging
 from queuety.settings import Settings
-from queuety.worker.reporting import keep_logging
 
 # A pipe keeps a write of up to 4096 bytes whole, so the lines of two workers do not mix.
 _MOST_WAITING_CHARACTERS = 3000
@@ -117,3 +118,25 @@ class _Json(_Formatter):
         if trace := self.trace_of(record):
             entry["trace"] = trace
         return json.dumps(entry, default=str)
+
+
+class _Forgiving(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def prepare_for_jobs() -> None:
+    """Each line is written at once, so it survives a kill. A reader that goes away fails no job."""
+    for name in ("stdout", "stderr"):
+        if (old := getattr(sys, name)) and old is getattr(sys, f"__{name}__"):
+            old.reconfigure(line_buffering=True)  # the app may hold on to this one
+            raw = _Forgiving(old.fileno(), "w", closefd=False)
+            unbuffered = old.write_through  # as PYTHONUNBUFFERED asks
+            buffer = raw if unbuffered else io.BufferedWriter(raw)
+            new = io.TextIOWrapper(
+                buffer, old.encoding, old.errors, line_buffering=True, write_through=unbuffered
+            )
+            setattr(sys, name, new)

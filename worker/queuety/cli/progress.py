@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 
-from queuety.worker.context import WorkerContext
+from queuety.pool.context import PoolContext
 
 _ERASE = "\r\x1b[K"
 _REDRAW_SECONDS = 0.1
@@ -14,7 +14,7 @@ _WIDTH = 24
 class Progress(logging.Filter):
     """As a filter on the log it also makes way for each line, and stands in for those of successes."""
 
-    def __init__(self, context: WorkerContext, ready: int, *, capped: bool) -> None:
+    def __init__(self, context: PoolContext, ready: int, *, capped: bool) -> None:
         super().__init__()
         self._context = context
         self._ready = ready

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from queuety.admin.overview import COUNTED, QueueStatus
-from queuety.admin.remarks import remarks
+from queuety.admin.queues import remarks
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import format_option, queues_option

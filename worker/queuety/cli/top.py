@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import click
 
-from queuety.admin.remarks import remarks
+from queuety.admin.queues import remarks
 from queuety.app import Queuety
 from queuety.cli import output, status
 from queuety.cli.loading import any_app, app_option

@@ -6,7 +6,7 @@ import sys
 import click
 
 from queuety.app import Queuety
-from queuety.cli import logs, streams
+from queuety.cli import logs
 from queuety.cli.loading import app_option, required_app
 from queuety.cli.output import say, warn
 from queuety.cli.progress import Progress
@@ -14,8 +14,8 @@ from queuety.cli.values import Concurrency, Duration, queues_option
 from queuety.errors import UsageError
 from queuety.models import fold
 from queuety.operations import Operations
+from queuety.pool.context import Mode, PoolOptions
 from queuety.wording import count
-from queuety.worker.context import Mode, WorkerOptions
 
 WORKERS = click.IntRange(1, 256)
 _DEFAULT = ("default",)
@@ -69,7 +69,7 @@ def work(
         raise UsageError(f"--min-workers={least} is above --max-workers={most}; lower it")
     app = required_app()
     host = Operations(app)
-    options = WorkerOptions(
+    options = PoolOptions(
         queues or _default_queue(host),
         Mode.ONCE if once else Mode.SERVE,
         least,
@@ -95,7 +95,7 @@ def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: flo
     """
     app = required_app()
     host = Operations(app)
-    options = WorkerOptions(
+    options = PoolOptions(
         queues or _default_queue(host),
         Mode.FLUSH,
         concurrency=concurrency or host.settings.worker_concurrency,
@@ -112,10 +112,10 @@ def _default_queue(host: Operations) -> tuple[str, ...]:
     return _DEFAULT
 
 
-def supervise(app: Queuety, options: WorkerOptions) -> int:
-    from queuety.supervisor.loop import Supervisor  # the other commands start sooner without it
+def supervise(app: Queuety, options: PoolOptions) -> int:
+    from queuety.pool.supervisor.loop import Supervisor  # the other commands start sooner without it
 
-    streams.prepare_for_jobs()
+    logs.prepare_for_jobs()
     logs.configure((host := Operations(app)).settings)
     if options.mode is not Mode.FLUSH or not sys.stderr.isatty():
         return Supervisor(host.pool(options)).run()

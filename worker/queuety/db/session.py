@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Any, Protocol, Self
 
 import msgspec
@@ -155,3 +156,9 @@ def utc_now(db: Session) -> datetime:
 def in_utc(value: Any) -> Any:
     """A column's value, with its zone if it is a time."""
     return value.replace(tzinfo=UTC) if isinstance(value, datetime) else value
+
+
+def having_rows(db: Session, sources: Sequence[str]) -> set[str]:
+    """Those of these FROM clauses that have any row, in one statement."""
+    columns = ", ".join(f"(SELECT 1 FROM {source} LIMIT 1)" for source in sources)
+    return set(compress(sources, unpack(db.rows(f"SELECT {packed(columns)}")[0][0])))

@@ -59,7 +59,7 @@ class ConcurrencyLimiter:
     def count(self, queue: str, groups: Collection[str]) -> None:
         """Read what runs in the queue and these groups, whose gates must be held."""
         names = list(groups) or [""]
-        for name, usage in zip(names, sql_usage.usages(self._db, queue, names), strict=True):
+        for name, usage in zip(names, sql_usage.of_groups(self._db, queue, names), strict=True):
             self._jobs[name], self._cost[name] = usage.group_jobs, usage.group_cost
             self._queue_cost = usage.queue_cost
         budgeted = [gates.for_group(name) for name in groups if name in self._budgets.groups]

@@ -19,8 +19,8 @@ from queuety.limits.gated import Gated
 from queuety.models import Claim
 from queuety.testing.captures import Captured, _Recorder
 from queuety.testing.checkpoints import Checkpoints, MemoryStore, stored
-from queuety.worker import callers_loop
-from queuety.worker.event_loop import EventLoop, TaskScope
+from queuety.worker.execute import event_loop
+from queuety.worker.execute.event_loop import EventLoop, TaskScope
 
 _LOOK_SECONDS = 0.05
 
@@ -82,7 +82,12 @@ def run(
         checkpoints: The job resumes from these, and saves to them.
     """
     setting = _Setting(attempt, stopping, metadata, batch_id, checkpoints or Checkpoints())
-    with borrowed_alarm(), callers_loop.suspended(), closing(EventLoop()) as loop, _storing_nothing(app):
+    with (
+        borrowed_alarm(),
+        event_loop.callers_loop_suspended(),
+        closing(EventLoop()) as loop,
+        _storing_nothing(app),
+    ):
         limits = TimeLimits(lambda _: None, by_alarm=True)
         finish = partial(loop.finish, TaskScope(), limits.lock)
         return contextvars.copy_context().run(_run, app, job, payload, setting, limits, finish)

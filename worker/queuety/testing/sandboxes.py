@@ -19,7 +19,8 @@ from queuety.jobs.insertion import Inserter
 from queuety.jobs.sql import selections
 from queuety.jobs.sql.selections import JobRow, Selection
 from queuety.models import JobStatus, Seconds, fold
-from queuety.storage import queue_counts, scratch
+from queuety.scaling.sql import counts
+from queuety.testing import sql
 
 _MOST_ROUNDS = 200
 
@@ -55,7 +56,7 @@ class Sandbox:
             )
         buried, attempts = self.jobs(JobStatus.BURIED), 0
         for _ in range(_MOST_ROUNDS):
-            attempts += (ran := self._work(self._database.run(queue_counts.names), concurrency))
+            attempts += (ran := self._work(self._database.run(counts.names), concurrency))
             if not ran and not (delayed and self._jump(signal_timeouts)):
                 break
         else:
@@ -83,7 +84,7 @@ class Sandbox:
     def pass_time(self, seconds: Seconds) -> None:
         """Move the queue's time forward for delays, debounces and expiries. It runs no job."""
         length = checks.seconds("the time to pass", seconds)
-        self._database.transact(lambda db: scratch.pass_time(db, length, signal_timeouts=True))
+        self._database.transact(lambda db: sql.pass_time(db, length, signal_timeouts=True))
 
     def share_database(self) -> str:
         """Return the URL of the queue's database, for the code under test to connect to.
@@ -106,9 +107,9 @@ class Sandbox:
 
     def _jump(self, signal_timeouts: bool) -> bool:
         def jump(db: Session) -> bool:
-            seconds = scratch.seconds_to_next_change(db, signal_timeouts=signal_timeouts)
+            seconds = sql.seconds_to_next_change(db, signal_timeouts=signal_timeouts)
             if seconds is not None:
-                scratch.pass_time(db, seconds, signal_timeouts=signal_timeouts)
+                sql.pass_time(db, seconds, signal_timeouts=signal_timeouts)
             return seconds is not None
 
         return self._database.transact(jump)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from queuety.admin.history import Series, Sums
+from queuety.features.summaries.history import Series, Sums
 from queuety.web.formatting import counted, duration, number
 
 _TICKS = 4

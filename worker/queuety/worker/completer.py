@@ -17,11 +17,11 @@ from queuety.jobs.settlement import Settled, settle
 from queuety.jobs.sql import table
 from queuety.limits import rates
 from queuety.models import Failure, Outcome, Reason, Result
-from queuety.shared_state.counters import Counters
-from queuety.worker.claimer import Work
-from queuety.worker.context import WorkerContext
-from queuety.worker.reporting import report
-from queuety.worker.slots import Assignment
+from queuety.pool.context import PoolContext
+from queuety.pool.reporting import report
+from queuety.pool.shared_state.counters import Counters
+from queuety.worker.execute.slots import Assignment
+from queuety.worker.fetch.claimer import Work
 
 log = logging.getLogger("queuety")
 
@@ -29,7 +29,7 @@ _MOST_QUOTED = 500
 
 
 class Completer:
-    def __init__(self, context: WorkerContext, counters: Counters, jobs_database: Database) -> None:
+    def __init__(self, context: PoolContext, counters: Counters, jobs_database: Database) -> None:
         self.unsaved: list[Assignment] = []
         self._unreported: list[Settled] = []
         self._context = context

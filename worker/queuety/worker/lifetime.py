@@ -6,11 +6,11 @@ import time
 
 from queuety.limits.resources.memory import ProcessMemory
 from queuety.models import Reason
+from queuety.pool.context import Mode, PoolContext
+from queuety.pool.shared_state.workers import Status, WorkerState
 from queuety.settings import MB
-from queuety.shared_state.workers import Status, WorkerState
-from queuety.worker.context import Mode, WorkerContext
-from queuety.worker.fetcher import Fetched
-from queuety.worker.slots import SlotRunner
+from queuety.worker.execute.slots import SlotRunner
+from queuety.worker.fetch.fetcher import Fetched
 
 log = logging.getLogger("queuety")
 
@@ -19,7 +19,7 @@ _ENDING_SECONDS = 5
 
 class Lifetime:
     def __init__(
-        self, context: WorkerContext, worker: WorkerState, runner: SlotRunner, memory: ProcessMemory
+        self, context: PoolContext, worker: WorkerState, runner: SlotRunner, memory: ProcessMemory
     ) -> None:
         self.over = False
         self.jobs_taken = 0  # claimed, less those that did not run after all

@@ -8,15 +8,15 @@ from queuety.db.connection import Timeouts
 from queuety.db.database import Database
 from queuety.jobs.registry import Registry
 from queuety.limits.resources.memory import ProcessMemory
+from queuety.pool.context import PoolContext
+from queuety.pool.reporting import keep_logging
 from queuety.worker.completer import Completer
-from queuety.worker.context import WorkerContext
-from queuety.worker.event_loop import EventLoop, TaskScope, ThreadedEventLoop
-from queuety.worker.executor import ConcurrentExecutor, Executor
-from queuety.worker.interrupter import Interrupter
-from queuety.worker.progress_writer import ProgressWriter
-from queuety.worker.reporting import keep_logging
-from queuety.worker.slots import SlotRunner
-from queuety.worker.worker import Worker
+from queuety.worker.execute.event_loop import EventLoop, TaskScope, ThreadedEventLoop
+from queuety.worker.execute.executor import ConcurrentExecutor, Executor
+from queuety.worker.execute.interrupter import Interrupter
+from queuety.worker.execute.progress_writer import ProgressWriter
+from queuety.worker.execute.slots import SlotRunner
+from queuety.worker.loop import Worker
 
 log = logging.getLogger("queuety")
 
@@ -24,7 +24,7 @@ log = logging.getLogger("queuety")
 _DISPATCH_CONNECTIONS = 2
 
 
-def work(context: WorkerContext, place: int) -> None:
+def work(context: PoolContext, place: int) -> None:
     """Be the worker numbered `place`, until it is time to end."""
     state, concurrency = context.shared.workers[place], context.options.concurrency
     with ExitStack() as stack:
@@ -47,7 +47,7 @@ def work(context: WorkerContext, place: int) -> None:
 
 
 @contextmanager
-def _database_for_jobs(context: WorkerContext) -> Iterator[Database]:
+def _database_for_jobs(context: PoolContext) -> Iterator[Database]:
     """However many jobs run, they share a few connections, and leave the worker its own."""
     database = context.database.with_timeouts(
         Timeouts.within_lease(context.settings.worker_lease), pipelined=True

@@ -4,9 +4,9 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from queuety.shared_state.workers import WorkerState
-from queuety.worker.claimer import Work
-from queuety.worker.slots import Assignment
+from queuety.pool.shared_state.workers import WorkerState
+from queuety.worker.execute.slots import Assignment
+from queuety.worker.fetch.claimer import Work
 
 
 class SlotTable:

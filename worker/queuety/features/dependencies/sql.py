@@ -72,3 +72,8 @@ def lock_dependants(db: Session, parents: Collection[int]) -> list[int]:
         f" WHERE status = {PENDING} FOR UPDATE"
     )
     return [job_id for (job_id,) in rows]
+
+
+def any_waiting(db: Session) -> list[str]:
+    """FROM clauses for the jobs that wait for another."""
+    return [f"{db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on > 0"]

@@ -82,3 +82,8 @@ def lift(db: Session, ids: Collection[int]) -> None:
 def forget(db: Session, ids: Collection[int]) -> None:
     if ids:
         db.defer(f"DELETE j FROM {by_ids(db.tables.expiries, ids, 'job_id')}")
+
+
+def any_due(db: Session) -> list[str]:
+    """FROM clauses for the jobs whose time has come."""
+    return [f"{db.tables.expiries} FORCE INDEX (idx_due) WHERE due_at <= {PRECISELY_NOW}"]

@@ -1,19 +1,21 @@
 """Passing on the order keys that no settlement and no dispatch of ours has passed on."""
 
+from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.features.ordering import sql as order_keys
 from queuety.service import Service
-from queuety.storage.chores import Subject
-from queuety.worker.context import WorkerContext
 
 
 class OrderKeyReleaser(Service):
     interval = 0.5
-    subject = Subject.ORDER_KEYS
 
-    def __init__(self, context: WorkerContext) -> None:
-        self._database = context.database
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._after_id = 0
         self._after_key: int | None = None
+
+    def subjects(self, db: Session) -> list[str]:
+        return sql.any_in_use(db)
 
     def step(self) -> bool:
         more = self.release_marked()

@@ -64,8 +64,7 @@ def leave(db: Session, keys: Mapping[int, int]) -> None:
 def marked(db: Session, after_id: int = 0) -> dict[int, int]:
     """A page of the waiters whose keys nobody has looked at since they came, each with its key."""
     rows = db.rows(
-        f"SELECT job_id, hash FROM {db.tables.order_waiters} FORCE INDEX (idx_marked)"
-        f" WHERE marked = 1 AND job_id > {after_id:d} ORDER BY job_id LIMIT {PAGE}"
+        f"SELECT job_id, hash FROM {any_marked(db)} AND job_id > {after_id:d} ORDER BY job_id LIMIT {PAGE}"
     )
     return dict(rows)
 
@@ -201,3 +200,13 @@ def _mark(db: Session, ids: Collection[int], value: bool) -> None:
 def _remove_waiters(db: Session, ids: Collection[int]) -> None:
     if ids:
         db.defer(f"DELETE j FROM {by_ids(db.tables.order_waiters, ids, 'job_id')}")
+
+
+def any_marked(db: Session) -> str:
+    """A FROM clause for the waiters that `marked` returns."""
+    return f"{db.tables.order_waiters} FORCE INDEX (idx_marked) WHERE marked = 1"
+
+
+def any_in_use(db: Session) -> list[str]:
+    """FROM clauses for the keys that are held, or are about to be."""
+    return [db.tables.order_keys, any_marked(db)]

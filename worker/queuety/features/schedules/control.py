@@ -10,12 +10,12 @@ from typing import TypeVar
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import NewerRelease
-from queuety.features.schedules import ticker
+from queuety.features.schedules import scheduler
+from queuety.features.schedules.scheduler import Content
 from queuety.features.schedules.sql import entries
-from queuety.features.schedules.ticker import Content
 from queuety.jobs.registry import Registry
 from queuety.models import fold
-from queuety.storage import workers
+from queuety.scaling.sql import catalogs as sql_catalogs
 
 T = TypeVar("T")
 
@@ -49,27 +49,27 @@ class Schedules:
         return self._database().run(lambda db: list(_infos(db, self._registry)))
 
     def pause(self, name: str) -> None:
-        self._registered(lambda db: ticker.pause(db, name))
+        self._registered(lambda db: scheduler.pause(db, name))
 
     def resume(self, name: str) -> None:
-        self._registered(lambda db: ticker.resume(db, name))
+        self._registered(lambda db: scheduler.resume(db, name))
 
     def run(self, name: str) -> int:
-        return self._registered(lambda db: ticker.run(db, name))
+        return self._registered(lambda db: scheduler.run(db, name))
 
     def _registered(self, work: Callable[[Session], T]) -> T:
         """The app's schedules are registered first, in case no worker has done so yet."""
 
         def register_and_work(db: Session) -> T:
             for each in self._registry.schedules.values():
-                ticker.register(db, each, Content.of_schedule(each))
+                scheduler.register(db, each, Content.of_schedule(each))
             return work(db)
 
         return self._database().transact(register_and_work)
 
 
 def _infos(db: Session, registry: Registry) -> Iterator[ScheduleInfo]:
-    now, catalogs = utc_now(db), workers.current_catalogs(db)
+    now, catalogs = utc_now(db), sql_catalogs.current_catalogs(db)
     in_code = {version for catalog in catalogs for version in catalog.schedules}
     in_code |= {each.version for each in registry.schedules.values()}
     served = {fold(queue) for catalog in catalogs for queue in catalog.queues}

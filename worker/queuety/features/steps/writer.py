@@ -14,7 +14,6 @@ from queuety.features.steps import sql as checkpoints
 from queuety.features.steps.sql import Key
 from queuety.jobs.time_limits import CANCELLED, Interrupted
 from queuety.models import OUR_THREADS, Claim
-from queuety.shared_state.counters import Counters
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +24,12 @@ class _Write:
 
 
 class CheckpointWriter:
-    def __init__(self, database: Database, counters: Counters, wants_jobs_back: Callable[[], bool]) -> None:
+    def __init__(
+        self, database: Database, count_saved: Callable[[int], None], wants_jobs_back: Callable[[], bool]
+    ) -> None:
         self.wants_jobs_back = wants_jobs_back
         self._database = database
-        self._counters = counters
+        self._count_saved = count_saved
         self._pid = os.getpid()
         self._waiting: SimpleQueue[_Write | None] = SimpleQueue()
         self._started = threading.Lock()  # taken once, and never freed
@@ -68,7 +69,7 @@ class CheckpointWriter:
             for write in writes:
                 write.done.set_exception(error)
             return None
-        self._counters.count_checkpoints(len(saved))
+        self._count_saved(len(saved))
         for write in writes:
             if write.key in saved:
                 write.done.set_result(None)

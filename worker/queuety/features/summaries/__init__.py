@@ -15,7 +15,6 @@ from queuety.features.summaries.sql.error_groups import ErrorGroup, FailedAttemp
 from queuety.models import fold
 from queuety.service import Service
 from queuety.wording import shortened
-from queuety.worker.context import WorkerContext
 
 # An exception group puts a margin before each line.
 _FRAME = re.compile(r'^[ |]+File "([^"\n]+)", line (\d+), in (.+)(?:\n[ |]{4,}(?!File ")(.+))?', re.MULTILINE)
@@ -90,8 +89,8 @@ def _fingerprint(failure: FailedAttempt, place: Place | None) -> str:
 class Summarizer(Service):
     interval = 5
 
-    def __init__(self, context: WorkerContext) -> None:
-        self._database = context.database
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
     def step(self) -> bool:
         return catch_up(self._database)

@@ -221,3 +221,8 @@ def cancelled_among(db: Session, ids: Collection[int]) -> set[int]:
         f" WHERE event = 'debug' AND created_at > {later(-_JUST_NOW_SECONDS)}"
     )
     return {job_id for (job_id,) in rows}
+
+
+def any_running(db: Session) -> list[str]:
+    """FROM clauses for the jobs that run, anywhere."""
+    return [f"{db.tables.jobs} FORCE INDEX (idx_status_completed) WHERE status = {PROCESSING}"]

@@ -10,7 +10,7 @@ from queuety.features.workflows.sql import runs
 from queuety.jobs.sql import table as jobs
 from queuety.jobs.sql.conditions import COMPLETED, FAILED, IS_CANCELLED, NOT_PHPS_OWN, PENDING, PROCESSING
 from queuety.models import fold
-from queuety.storage import published
+from queuety.scaling.sql import catalogs
 
 _PAGE = 500
 _BATCHES_PAGE = 20
@@ -179,7 +179,7 @@ def _orphaned(
     others = [
         row for row in rows if row[2] and fold(row[1]) not in handlers and fold(row[-1] or "") in queues
     ]
-    known = published.handlers(db) if others else ()
+    known = catalogs.handlers(db) if others else ()
     return [row[0] for row in others if fold(row[1]) not in known]
 
 

@@ -14,7 +14,7 @@ from queuety.features.batches.sql.members import State
 from queuety.jobs.sql.conditions import NOT_PHPS_OWN, PENDING, PROCESSING
 from queuety.jobs.sql.selections import STATUSES, Selection
 from queuety.models import JobStatus
-from queuety.storage import queue_counts
+from queuety.scaling.sql import counts
 
 COUNTED = 10_000
 MOST_SEARCHED_BYTES = 16 * 1024
@@ -168,7 +168,7 @@ def _choices(db: Session, criteria: Criteria) -> Iterator[list[_Range]]:
         return
     by_queue = [
         _Range(tables.jobs, "idx_queue_claim", f"queue = %s AND status = %s AND {priority}", (queue, status))
-        for queue in selection.queues or queue_counts.names(db, _MOST_RANGES // len(_PRIORITIES) + 1)
+        for queue in selection.queues or counts.names(db, _MOST_RANGES // len(_PRIORITIES) + 1)
         for status in _stored(selection)
         for priority in _PRIORITIES
     ]
@@ -178,7 +178,7 @@ def _choices(db: Session, criteria: Criteria) -> Iterator[list[_Range]]:
 
 def _of_rare_handler(db: Session, selection: Selection) -> list[_Range] | None:
     """This index is not in the order of ids, so it serves only where its entries are few enough to sort."""
-    queues = selection.queues or tuple(queue_counts.names(db, _MOST_RANGES))
+    queues = selection.queues or tuple(counts.names(db, _MOST_RANGES))
     if not queues or len(queues) == _MOST_RANGES:
         return None
     of_queues, args = "queue IN %s AND status IN %s", (queues, _stored(selection))

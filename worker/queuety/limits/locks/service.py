@@ -1,19 +1,20 @@
 """Freeing the locks that have lapsed, and waking the waiters that no settlement has woken."""
 
+from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.limits.locks import sql as locks
 from queuety.service import Service
-from queuety.storage.chores import Subject
-from queuety.worker.context import WorkerContext
 
 
 class LockReleaser(Service):
     interval = 0.5
-    subject = Subject.LOCKS
 
-    def __init__(self, context: WorkerContext) -> None:
-        self._database = context.database
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._after = ""
+
+    def subjects(self, db: Session) -> list[str]:
+        return sql.any_in_use(db)
 
     def step(self) -> None:
         def release(db: Session) -> str:

@@ -215,3 +215,8 @@ def awaited_by(db: Session, job_id: int) -> tuple[str, int | None] | None:
         (job_id,),
     )
     return rows[0] if rows else None
+
+
+def any_in_use(db: Session) -> list[str]:
+    """FROM clauses for the locks that our jobs hold or wait for."""
+    return [f"{db.tables.locks} FORCE INDEX (idx_job) WHERE job_id IS NOT NULL", db.tables.lock_waiters]

@@ -7,9 +7,9 @@ from queuety.limits import decisions
 from queuety.limits.decisions import Fit, Room, TimeBox
 from queuety.limits.resources.memory import ProcessMemory, SystemMemory
 from queuety.models import Profile, Reason
+from queuety.pool.shared_state.pool import SharedState
+from queuety.pool.shared_state.workers import Status, WorkerState
 from queuety.settings import MB, Settings
-from queuety.shared_state.pool import SharedState
-from queuety.shared_state.workers import Status, WorkerState
 
 # For this long a worker's first job with no profile is expected to take all of WORKER_MAX_MEMORY.
 _UNPROFILED_SECONDS = 5

@@ -86,7 +86,7 @@ class ThrottlesExceptions(Gated):
         except _NOT_COUNTED:
             raise
         except Exception:
-            attempt.transact(lambda db: throttles.count_exception(db, rule.key, self.decay_minutes * 60))
+            attempt.transact(lambda db: sql.count_exception(db, rule.key, self.decay_minutes * 60))
             raise
 
     def _error(self, key: str) -> Throttled:

@@ -8,8 +8,7 @@ from markupsafe import Markup
 
 from queuety import checks
 from queuety.admin.overview import COUNTED, QueueStatus
-from queuety.admin.queues import Overview
-from queuety.admin.remarks import remarks
+from queuety.admin.queues import Overview, remarks
 from queuety.features.schedules.control import ScheduleInfo
 from queuety.web import charts, parameters
 from queuety.web.context import dashboard, now

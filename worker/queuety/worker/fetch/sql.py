@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, marks, unpack
+from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql.conditions import PENDING
 from queuety.models import fold
 
@@ -76,7 +77,7 @@ def readiness(db: Session, served: Sequence[str], collated: str) -> Readiness:
     )
     numbers, last_id, marked = db.rows(
         f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs}),"
-        f" (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_marked) WHERE marked = 1 LIMIT 1)"
+        f" (SELECT 1 FROM {order_keys.any_marked(db)} LIMIT 1)"
         f" FROM JSON_TABLE(%s, '$[*]' COLUMNS (n FOR ORDINALITY, name VARCHAR(64) {collated} PATH '$')) q"
         f" WHERE IF((SELECT 1 {pending} LIMIT 1), {due}, FALSE)",
         (json.dumps(served),),

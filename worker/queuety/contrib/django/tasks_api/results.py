@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 import msgspec
 
 from queuety.contrib.django.project import app
+from queuety.contrib.django.tasks_api import sql
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskError, TaskResult
 from queuety.contrib.django.tasks_api.calls import Call, for_django
+from queuety.contrib.django.tasks_api.sql import JobState, LoggedAttempt
 from queuety.db.session import Session
 from queuety.errors import JobCancelled, JobFailed, PayloadError
 from queuety.models import JobStatus
-from queuety.storage import attempts
-from queuety.storage.attempts import JobState, LoggedAttempt
 
 _STATUSES: dict[str, Status] = {
     JobStatus.PENDING: Status.READY,
@@ -77,12 +77,12 @@ class History:
 
 def read(db: Session, job_id: int) -> Stored | None:
     """The row is read before and after the log, until it stands still, so that the two agree."""
-    state = attempts.state(db, job_id)
+    state = sql.state(db, job_id)
     if state and state.status == JobStatus.PENDING and not state.claimed_at:
         return state, ()
     while state:
-        log = attempts.logged(db, job_id)
-        before, state = state, attempts.state(db, job_id)
+        log = sql.logged(db, job_id)
+        before, state = state, sql.state(db, job_id)
         if state == before:
             return before, log
     return None

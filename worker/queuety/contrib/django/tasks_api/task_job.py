@@ -12,14 +12,13 @@ from django.dispatch import Signal
 
 from queuety import checks
 from queuety.contrib.django.project import app
-from queuety.contrib.django.tasks_api import results
+from queuety.contrib.django.tasks_api import results, sql
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskContext, TaskResult, signals
 from queuety.contrib.django.tasks_api.calls import Call, as_json, for_django, level
 from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.jobs import context, payloads
 from queuety.jobs.context import Attempt
 from queuety.jobs.payloads.returns import MAX_RESULT_BYTES
-from queuety.storage import attempts
 
 
 class TaskJob:
@@ -75,9 +74,7 @@ class TaskJob:
             call = Call.from_payload(payload)
         except PayloadError as error:
             raise Bury(str(error)) from None
-        log = (
-            attempt.transact(lambda db: attempts.logged(db, claim.id)) if self._needs_the_log(attempt) else ()
-        )
+        log = attempt.transact(lambda db: sql.logged(db, claim.id)) if self._needs_the_log(attempt) else ()
         history = results.History.of(call, now - timedelta(seconds=claim.waited), log)
         history.count_up_to(claim.attempt - 1)
         history.start(attempt.worker, now)

@@ -168,3 +168,8 @@ def _one(db: Session, batch_id: int, locking: str) -> BatchRow | None:
 
 def _of(row: Row) -> BatchRow:
     return BatchRow(*map(in_utc, row))
+
+
+def any_unfinished(db: Session) -> list[str]:
+    """FROM clauses for the batches that have not finished."""
+    return [f"{db.tables.job_batches} FORCE INDEX (idx_finished) WHERE finished_at IS NULL"]

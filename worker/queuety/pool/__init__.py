@@ -1,0 +1,1 @@
+"""A pool: the supervisor, the maintainer, and what they share with the workers."""

@@ -1,0 +1,107 @@
+"""One run of a pool: what it was asked to do, and what all of its parts share."""
+
+import socket
+import time
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from queuety.db.connection import Timeouts
+from queuety.db.database import Database
+from queuety.jobs.registry import Registry
+from queuety.limits.decisions import TimeBox
+from queuety.models import fold
+from queuety.pool import catalog
+from queuety.pool.shared_state.counters import Counters
+from queuety.pool.shared_state.pool import SharedState
+from queuety.scaling.sql.workers import Identity, new_name
+from queuety.settings import Settings
+
+
+class Mode(Enum):
+    SERVE = auto()
+    FLUSH = auto()
+    ONCE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class PoolOptions:
+    queues: tuple[str, ...]
+    mode: Mode = Mode.SERVE
+    least: int = 1
+    most: int = 1
+    concurrency: int = 1
+    replaces_children: bool = False
+    supervised: bool = True
+    max_time: float | None = None
+    migrate: bool = False
+    metrics_port: int | None = None
+
+    @property
+    def recycles(self) -> bool:
+        """A flush in the caller's own process has no fresh worker to hand over to."""
+        return self.supervised or self.mode is Mode.SERVE
+
+    @property
+    def most_leavers(self) -> int:
+        """Of the workers that have been replaced and still finish their jobs."""
+        return max(self.most, 2) if self.concurrency > 1 else 0
+
+
+class PoolContext:
+    def __init__(
+        self, options: PoolOptions, registry: Registry, settings: Settings, database: Database
+    ) -> None:
+        self.options = options
+        self.registry = registry
+        self.settings = settings
+        self.app_database = database  # where the jobs' own dispatches go
+        self.database = database.with_timeouts(Timeouts.within_lease(settings.worker_lease), pipelined=True)
+        self.catalog = catalog.of(registry, settings, options.queues)
+        self.time_box = None
+        if options.max_time is not None:
+            self.time_box = TimeBox(options.max_time, time.monotonic() + options.max_time)
+        name = new_name(socket.gethostname())
+        self.identity = Identity(name, options.queues, settings.pool, settings.pod, settings.pod_template)
+
+        # Shared memory is laid out by these, so a job that is registered later waits for the next run.
+        self.jobs = tuple(registry.definitions)
+        types = [catalog.job_type(number, job, registry) for number, job in enumerate(self.jobs)]
+        self.types = {fold(name): kind for kind in types for name in kind.definition.names}
+        self.protects = settings.protect_jobs and options.mode is Mode.SERVE
+        self.long_jobs = frozenset(  # by number; they start only while the pod is protected
+            kind.number
+            for kind in types
+            if self.protects and catalog.may_outlast_a_drain(kind.definition, registry, settings)
+        )
+        self._queue_numbers = {fold(queue): n for n, queue in enumerate(options.queues)}
+        self.shared = SharedState(
+            # A dead worker keeps its place until its claims are settled, and its replacement does not wait.
+            places=2 * options.most + options.most_leavers,
+            concurrency=options.concurrency,
+            jobs=len(self.jobs),
+            queues=len(options.queues),
+            lease=settings.worker_lease,
+        )
+        self.database.problems = self.shared.problems
+        self.flags = self.shared.flags
+        self.other_series = len(options.queues) * len(self.jobs)  # of queues and jobs that it does not serve
+        series = self.other_series + 1
+        self.counters = [Counters(series) for _ in self.shared.workers]
+        self.maintenance_counters = Counters(series)
+
+    @property
+    def runs(self) -> int:
+        return sum(counters.runs for counters in self.counters)
+
+    def series(self, queue: str, handler: str) -> int | None:
+        queue_number, kind = self._queue_numbers.get(fold(queue)), self.types.get(fold(handler))
+        if queue_number is None or kind is None:
+            return None
+        return queue_number * len(self.jobs) + kind.number
+
+    def labels(self, series: int) -> tuple[str, str]:
+        """The queue and the job's name."""
+        if series == self.other_series:
+            return "", ""
+        queue_number, job_number = divmod(series, len(self.jobs))
+        return self.options.queues[queue_number], self.jobs[job_number].name

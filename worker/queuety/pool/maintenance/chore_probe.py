@@ -1,0 +1,37 @@
+"""Sparing an idle pool the polls of services that have nothing to look after."""
+
+import time
+from collections.abc import Sequence
+
+from queuety.db.session import Session, having_rows
+from queuety.pool.context import PoolContext
+from queuety.service import Service
+
+
+class ChoreProbe(Service):
+    """Its answer holds for one interval. So if it fails, or rests after a slow read, every service runs."""
+
+    interval = 0.5
+
+    def __init__(self, context: PoolContext, services: Sequence[Service]) -> None:
+        self.holds_until = 0.0
+        self._database = context.database
+        self._flags = context.flags
+        self._services = services
+        self._idle: set[Service] = set()
+
+    def step(self) -> None:
+        began, self._idle = time.monotonic(), set()
+        if began < self._flags.quiet_until:
+            self._idle = self._database.run(lambda db: without_rows(db, self._services))
+            self.holds_until = began + self.interval
+
+    def rules_out(self, service: Service) -> bool:
+        return service in self._idle and time.monotonic() < self.holds_until
+
+
+def without_rows(db: Session, services: Sequence[Service]) -> set[Service]:
+    """The services that have subjects, and none with a row."""
+    subjects = {service: found for service in services if (found := service.subjects(db))}
+    present = having_rows(db, sorted(set().union(*subjects.values())))
+    return {service for service in subjects if present.isdisjoint(subjects[service])}

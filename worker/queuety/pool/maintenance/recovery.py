@@ -1,0 +1,115 @@
+"""Recovering the jobs of dead workers, stale rows that have no owner, and claims that no slot shows."""
+
+import secrets
+from collections.abc import Collection
+
+from queuety.backoff import retry_delay
+from queuety.db.database import Database
+from queuety.db.session import Session
+from queuety.jobs.registry import Registry
+from queuety.jobs.settlement import Settled, settle
+from queuety.jobs.sql import claims, endings
+from queuety.models import Failure, Outcome, Result
+from queuety.php import rows
+from queuety.pool.context import Mode, PoolContext
+from queuety.pool.reporting import report
+from queuety.pool.shared_state.workers import TOKEN_BITS
+from queuety.pool.sql import abandoned
+from queuety.pool.sql.abandoned import Lapsed, Ownerless
+from queuety.service import Service
+from queuety.settings import Settings
+
+
+class Recoverer(Service):
+    interval = 1
+
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
+
+    def subjects(self, db: Session) -> list[str]:
+        return claims.any_running(db)
+
+    def step(self) -> None:
+        context = self._context
+        by_uptime = context.options.mode is Mode.FLUSH
+        recovered = recover(
+            context.database,
+            context.settings,
+            context.registry,
+            by_uptime=by_uptime,
+            handlers=context.catalog.handlers,
+        )
+        report(context, recovered, context.maintenance_counters)
+
+
+def recover(
+    database: Database,
+    settings: Settings,
+    registry: Registry,
+    *,
+    by_uptime: bool,
+    handlers: Collection[str] | None = None,
+) -> list[Settled]:
+    """`by_uptime` is for a process that may be the only one, when nobody updates the shared timestamp.
+
+    A worker gives its app's `handlers`, and so leaves PHP's jobs to PHP, which alone knows their classes.
+    """
+
+    def one_page(db: Session) -> list[Settled]:
+        results = [_of_lapsed(claim) for claim in abandoned.lapsed(db, by_uptime=by_uptime)]
+        stale = abandoned.lock_ownerless(db, settings.stale_timeout, handlers)
+        return settle(db, results + [_adopt(db, row, settings, registry) for row in stale])
+
+    recovered = []
+    while True:
+        recovered += (page := database.transact(one_page))
+        if len(page) < abandoned.PAGE:
+            return recovered
+
+
+def _of_lapsed(claim: Lapsed) -> Result:
+    failure = Failure("WorkerLost", f"the lease of worker {claim.worker} ran out")
+    if claim.batched:
+        # Nobody knows which of them was running, so none pays. Alone, the next loss has a culprit.
+        return Result(claim.id, claim.token, Outcome.DEFERRED, failure=failure, run_alone=True)
+    return Result(claim.id, claim.token, Outcome.FAILED, failure=failure)
+
+
+def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) -> Result:
+    job = registry.find(row.handler)
+    delay = retry_delay((job and job.backoff) or settings.retry_backoff, row.attempt)
+    if (
+        job
+        and (most := rows.max_attempts(row.max_attempts, job.max_attempts, checked=row.checked))
+        != row.max_attempts
+    ):
+        abandoned.limit_attempts(db, row.id, most)
+    token = secrets.randbits(63)
+    endings.adopt(db, [row.id], token, delay, has_failed_hook=bool(job and job.has_failed_hook))
+    message = (
+        f"the job had no owner, and no heartbeat for QUEUETY_STALE_TIMEOUT ({settings.stale_timeout:g} s)"
+    )
+    return Result(row.id, token, Outcome.FAILED, failure=Failure("Stale", message))
+
+
+class OrphanReturner(Service):
+    interval = 1
+
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
+
+    def subjects(self, db: Session) -> list[str]:
+        return claims.any_running(db)
+
+    def step(self) -> None:
+        database, workers = self._context.database, self._context.shared.workers
+        held = database.run(lambda db: claims.of_worker(db, self._context.identity.name))
+        # Read after the query, and the fetches first: a token that nothing shows then is shown never again.
+        fetches = {worker.fetch_id for worker in workers} - {0}
+        shown = {slot.token for worker in workers for slot in worker.claimed_slots()}
+        if orphans := [
+            Result(job_id, token, Outcome.DEFERRED)
+            for job_id, token in held.items()
+            if token not in shown and token >> TOKEN_BITS not in fetches
+        ]:
+            database.transact(lambda db: settle(db, orphans))

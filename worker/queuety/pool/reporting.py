@@ -1,0 +1,71 @@
+"""The log line and the metrics of each attempt that has been settled."""
+
+import logging
+from collections.abc import Iterable
+
+from queuety.jobs.settlement import Settled
+from queuety.models import Outcome, Reason
+from queuety.pool.context import PoolContext
+from queuety.pool.shared_state.counters import Counters
+
+log = logging.getLogger("queuety")
+
+
+def keep_logging() -> None:
+    """By default `dictConfig` and `fileConfig` disable each logger that they do not name.
+
+    An app may call them at import, in a hook or in a job, as Alembic does.
+    """
+    log.disabled = False
+
+
+def report(context: PoolContext, committed: Iterable[Settled], counters: Counters) -> None:
+    keep_logging()
+    records = []
+    for settled in committed:
+        job, result = settled.job, settled.result
+        if result.reason:
+            counters.count_deferral(result.reason)
+        series = context.series(job.queue, job.handler)
+        if series is None and settled.outcome is Outcome.EXPIRED:
+            series = context.other_series
+        if series is not None and settled.outcome is not Outcome.DEFERRED:
+            counters.count_outcome(series, settled.outcome, result.seconds)
+        if settled.finished_batch:
+            counters.count_batch(settled.finished_batch)
+        if record := _record(settled):
+            records.append(record)
+    for record in records:
+        record.more_follow = record is not records[-1]
+        log.handle(record)
+
+
+def _record(settled: Settled) -> logging.LogRecord | None:
+    job, result = settled.job, settled.result
+    if result.reason is Reason.CHECKPOINT:
+        level, news = logging.INFO, "handed back at its checkpoint"
+    elif failure := result.failure:
+        level, fate = {
+            Outcome.FAILED: (logging.WARNING, f"failed, and runs again in {round(job.retry_delay, 3):g} s"),
+            Outcome.BURIED: (logging.ERROR, "buried"),
+            Outcome.DEFERRED: (logging.WARNING, "handed back"),
+        }[settled.outcome]
+        news = f"{fate}: {failure.kind}: {failure.message}"
+    elif settled.outcome is Outcome.DEFERRED:
+        level, news = logging.DEBUG, f"deferred ({result.reason or 'not started'})"
+    elif settled.outcome is Outcome.EXPIRED:
+        level, news = logging.INFO, "expired before it started"
+    else:
+        level, news = logging.INFO, f"{settled.outcome} in {(result.seconds or 0) * 1000:.1f} ms"
+    if not log.isEnabledFor(level):
+        return None
+    trace = result.failure and result.failure.trace
+    # The message has all of it too, for an app's own handlers, which know nothing of the fields.
+    message = f"job {job.id} ({job.handler}, attempt {job.attempt}) {news}" + (f"\n{trace}" if trace else "")
+    record = log.makeRecord(
+        log.name, level, "reporting.py", 0, message, (), None
+    )  # spares a walk of the stack
+    vars(record).update(
+        job_id=job.id, handler=job.handler, queue=job.queue, attempt=job.attempt, news=news, trace=trace
+    )
+    return record

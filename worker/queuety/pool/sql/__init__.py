@@ -1,0 +1,1 @@
+"""What only a pool's maintainer reads and writes."""

@@ -1,0 +1,1 @@
+"""What pools and the operator read of the backlog, and tell each other."""

@@ -1,0 +1,81 @@
+"""What each release of an app can run, as its workers have published it."""
+
+import msgspec
+
+from queuety.db.session import PRECISELY_NOW, Session, later
+from queuety.models import Catalog
+from queuety.scaling.rule import Load as Load
+
+# Likewise, a pool that was deleted while the operator was away stops counting as serving its queues.
+SERVICE_SECONDS = 60
+
+_CATALOGS_KEPT_PER_POOL = 10
+
+
+def publish(db: Session, template: str, pool: str | None, catalog: Catalog) -> None:
+    content = msgspec.json.encode(catalog).decode()
+    db.execute(
+        f"INSERT INTO {db.tables.catalogs} (template, pool, content, published_at)"
+        f" VALUES (%s, %s, %s, {PRECISELY_NOW})"
+        f" ON DUPLICATE KEY UPDATE content = %s, published_at = {PRECISELY_NOW}",
+        (template, pool, content, content),
+    )
+    known = db.rows(
+        f"SELECT template FROM {db.tables.catalogs} WHERE pool = %s ORDER BY published_at DESC", (pool,)
+    )
+    if old := tuple(name for (name,) in known[_CATALOGS_KEPT_PER_POOL:]):
+        db.execute(f"DELETE FROM {db.tables.catalogs} WHERE template IN %s", (old,))
+
+
+def catalogs(db: Session, template: str | None = None) -> dict[str, Catalog]:
+    """Published catalogs by template: all of them, or the one named."""
+    rows = db.rows(
+        f"SELECT template, content FROM {db.tables.catalogs} WHERE %s IS NULL OR template = %s",
+        (template, template),
+    )
+    return {name: catalog for name, content in rows if (catalog := _readable(content))}
+
+
+def mark_served(db: Session, pool: str, template: str | None) -> None:
+    """Say that this pool starts pods of this template when needed, or with None that it starts none.
+
+    Repeat it within SERVICE_SECONDS to keep it in force.
+    """
+    # By key, so that the update waits for no other pool's rows.
+    if names := tuple(
+        name for (name,) in db.rows(f"SELECT template FROM {db.tables.catalogs} WHERE pool = %s", (pool,))
+    ):
+        db.execute(
+            f"UPDATE {db.tables.catalogs} SET served_until ="
+            f" IF(template = %s, {later(SERVICE_SECONDS)}, '1970-01-01') WHERE template IN %s",
+            (template, names),
+        )
+
+
+def current_catalogs(db: Session) -> list[Catalog]:
+    """Those of the living workers, and of the pools that start one when needed.
+
+    A pool that is not marked, as when its operator lacks the grant, is taken to serve its latest.
+    """
+    of_pool = f"FROM {db.tables.catalogs} WHERE pool = c.pool"
+    latest = f"published_at = (SELECT MAX(published_at) {of_pool})"
+    marked = f"EXISTS (SELECT 1 {of_pool} AND served_until IS NOT NULL)"
+    served = f"served_until > {PRECISELY_NOW} OR ({latest} AND NOT {marked})"
+    rows = db.rows(
+        f"SELECT content FROM {db.tables.catalogs} c WHERE EXISTS (SELECT 1 FROM {db.tables.workers}"
+        f"  WHERE COALESCE(template, name) = c.template AND lease_until > {PRECISELY_NOW}) OR {served}"
+    )
+    return [catalog for (content,) in rows if (catalog := _readable(content))]
+
+
+def _readable(content: str) -> Catalog | None:
+    """A newer release's catalog that this one cannot read counts as not published."""
+    try:
+        return msgspec.json.decode(content, type=Catalog)
+    except msgspec.DecodeError:
+        return None
+
+
+def handlers(db: Session) -> set[str]:
+    """The folded names that a living worker can run, or a pool that may be at zero."""
+    return {name for catalog in current_catalogs(db) for name in catalog.handlers}

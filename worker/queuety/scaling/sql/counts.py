@@ -1,0 +1,124 @@
+"""Counts of jobs: for each queue as a whole, those that run, and which parts of a reading can find any."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from queuety.db.server_errors import Denied
+from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks
+from queuety.jobs.sql import conditions, lanes
+from queuety.jobs.sql.conditions import BURIED, PENDING, PROCESSING
+from queuety.limits.sql import pauses
+from queuety.models import fold
+from queuety.scaling.rule import Running
+from queuety.scaling.sql.lane_counts import is_upcoming
+
+_MOST_QUEUES = 1000
+_MOST_READY_ELSEWHERE = 200
+_BURIED = f"status = {BURIED}"
+# Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are
+# walked a page at a time, and those that fill a page share what is left of the cap.
+CAP = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Present:
+    upcoming: bool = True
+    schedules: bool = True
+    dependants: bool = True
+    order_keys: bool = True
+    batches: bool = True
+
+
+def read(db: Session, queues: Sequence[str], lead: float) -> Present:
+    tables, served = db.tables, f"queue IN ({marks(queues)})"
+
+    def any_of(*sources: str) -> str:
+        return " OR ".join(f"EXISTS (SELECT 1 FROM {source})" for source in sources)
+
+    columns = (
+        any_of(f"{tables.jobs} FORCE INDEX (idx_order) WHERE {served} AND {is_upcoming(lead)}"),
+        any_of(f"{tables.timetable} WHERE {served} AND next_at <= {later(lead)} AND NOT paused"),
+        any_of(f"{tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on > 0"),
+        any_of(tables.order_keys, tables.order_waiters),
+        any_of(f"{tables.job_batches} FORCE INDEX (idx_finished) WHERE finished_at IS NULL"),
+    )
+    try:
+        return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues, *queues])[0]))
+    except Denied:  # the operator scales without some of these grants
+        return Present()
+
+
+@dataclass(frozen=True, slots=True)
+class AtRest:
+    """The jobs of a queue that are neither ready nor running. Each count stops at CAP."""
+
+    delayed: int  # also those that wait for another job
+    buried: int
+    bad_priority: int  # written by another program, and outside what any worker claims
+
+
+def names(db: Session, most: int = _MOST_QUEUES) -> list[str]:
+    """Every queue that has a row, by one index seek each.
+
+    From the end, since a queue's part of the index starts with the dead entries of jobs that have run.
+    """
+    found: list[str] = []
+    while len(found) < most:
+        rows = db.rows(
+            f"SELECT queue FROM {db.tables.jobs} FORCE INDEX (idx_order)"
+            f" {'WHERE queue < %s' if found else ''} ORDER BY queue DESC LIMIT 1",
+            found[-1:],
+        )
+        if not rows:
+            break
+        found.append(rows[0][0])
+    return found[::-1]
+
+
+def at_rest(db: Session, queue: str) -> AtRest:
+    # Where the index has all the columns that it needs, MariaDB runs on past the end of a range until it
+    # meets a live entry. So the ranges count a column from outside the index.
+    counts = (
+        _count(db, f"status = {PENDING} AND priority IN (3, 2, 1, 0) AND available_at > {NOW}", "attempts"),
+        _count(db, _BURIED),
+        _count(db, f"status = {PENDING} AND (priority < 0 OR priority > 3)", "attempts"),
+    )
+    return AtRest(*db.rows(f"SELECT {', '.join(counts)}", (queue,) * len(counts))[0])
+
+
+def buried(db: Session, queue: str) -> int:
+    return int(db.rows(f"SELECT {_count(db, _BURIED)}", (queue,))[0][0])
+
+
+def ready_elsewhere(db: Session, served: Iterable[str]) -> dict[str, int]:
+    """The ready jobs of each queue that is neither among these nor paused, counted up to a page."""
+    passed_over = {*map(fold, served), *pauses.paused(db)}
+    ready = f"SELECT {_count(db, lanes.READY, cap=_MOST_READY_ELSEWHERE)}"
+    counts = {queue: db.rows(ready, (queue,))[0][0] for queue in names(db) if fold(queue) not in passed_over}
+    return {queue: count for queue, count in counts.items() if count}
+
+
+def _count(db: Session, condition: str, column: str = "id", cap: int = CAP) -> str:
+    """SQL that takes the queue as its argument."""
+    return (
+        f"(SELECT COUNT({column}) FROM (SELECT {column} FROM {db.tables.jobs} FORCE INDEX (idx_order)"
+        f" WHERE queue = %s AND {condition} LIMIT {cap:d}) capped)"
+    )
+
+
+def running(db: Session, stale_timeout: float) -> tuple[Running, ...]:
+    rows = db.rows(
+        "SELECT queue, handler, concurrency_group, owner, COUNT(*), COUNT(DISTINCT claim), SUM(cost_units),"
+        " abandoned FROM (SELECT queue, handler, concurrency_group, cost_units,"
+        "  IF(claim_attempt = attempts, claimed_by, NULL) AS owner,"
+        "  IF(claim_attempt = attempts, claim_token, id) AS claim,"
+        f"  IF(claim_attempt = attempts, COALESCE(w.lease_until <= {PRECISELY_NOW}, 1),"
+        f"   {conditions.NOT_PHPS_OWN} AND COALESCE(reserved_at < {later(-stale_timeout)}, 1)) AS abandoned"
+        f" FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
+        f" LEFT JOIN {db.tables.workers} w ON w.name = j.claimed_by WHERE status = {PROCESSING}"
+        ") claimed GROUP BY queue, handler, concurrency_group, owner, abandoned"
+    )
+    return tuple(
+        Running(queue, handler, group, owner, jobs, children, int(cost), bool(abandoned))
+        for queue, handler, group, owner, jobs, children, cost, abandoned in rows
+    )
