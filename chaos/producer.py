@@ -17,7 +17,7 @@ from chaos.records import Dispatch, Fate
 from queuety import Priority
 from queuety.db.address import Address
 from queuety.errors import DatabaseUnavailable
-from queuety.jobs.request import DispatchOptions
+from queuety.jobs.options import DispatchOptions
 from support.waiting import until
 
 # Long enough for a worker to find the rows, if it could see them.

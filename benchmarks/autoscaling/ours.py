@@ -6,9 +6,9 @@
 import statistics
 
 from queuety.models import Catalog, Handler, Limits, Profile
-from queuety.scaling.rule import Backlog, Lane, Running
+from queuety.scaling.rule import Backlog, Lane, Load, Running
 from queuety.scaling.sql.counts import CAP
-from queuety.scaling.sql.workers import Identity, Load, Worker
+from queuety.scaling.sql.workers import Identity, Worker
 from queuety_operator.planning import objects, patience, retirement, sizing
 from queuety_operator.planning.observation import Reading
 from queuety_operator.planning.spec import DatabaseSpec, Pool, PoolName, PoolSpec, ScalingSpec

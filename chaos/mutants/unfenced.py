@@ -1,6 +1,6 @@
 """Fencing off: a result settles its job, whoever holds the claim by then."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -18,8 +18,10 @@ class _AnyToken(int):
         return True
 
 
-def _lock_held_by_anyone(db: Session, ids: Collection[int]) -> dict[int, endings.Held]:
-    return {job: replace(held, token=_AnyToken(held.token)) for job, held in _lock_held(db, ids).items()}
+def _lock_held_by_anyone(db: Session, ids: Collection[int], more: Sequence[str]) -> dict[int, endings.Held]:
+    return {
+        job: replace(held, token=_AnyToken(held.token)) for job, held in _lock_held(db, ids, more).items()
+    }
 
 
 endings.lock_held = _lock_held_by_anyone

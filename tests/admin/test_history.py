@@ -6,8 +6,8 @@ import pytest
 from queuety.admin.search import JobFilter
 from queuety.features import summaries
 from queuety.features.summaries import Place
-from queuety.features.summaries.history import Sums
 from queuety.features.summaries.sql import error_groups, log_position, minute_sums
+from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.operations import Operations
 from support.waiting import eventually
 

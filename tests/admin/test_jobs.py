@@ -6,6 +6,7 @@ import pytest
 
 from queuety import Bury, NotFound, QueuetyError, UsageError, current_job, testing
 from queuety.db import paging
+from queuety.features.tags import sql as tags_sql
 from queuety.jobs.sql import retention
 
 
@@ -91,7 +92,7 @@ def test_tags_are_written_with_their_jobs_and_go_with_them(app, sql, database):
     paging.Sweeper(database, retention.completed_jobs(60, None)).finish()
     assert sql.value("SELECT COUNT(*) FROM queuety_job_tags") == 2 * 600
     sql.rows("DELETE FROM queuety_jobs")  # as PHP would
-    assert paging.Sweeper(database, retention.orphaned_tags).finish() == 2 * 600
+    assert paging.Sweeper(database, tags_sql.of_purged_jobs).finish() == 2 * 600
 
 
 @pytest.mark.parametrize(

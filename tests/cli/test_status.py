@@ -7,8 +7,9 @@ from click.testing import CliRunner
 
 from queuety.admin import overview
 from queuety.cli import queuety
+from queuety.scaling.rule import Load
 from queuety.scaling.sql import workers
-from queuety.scaling.sql.workers import Identity, Load
+from queuety.scaling.sql.workers import Identity
 from support.waiting import eventually
 from tests.storage.test_backlog import fill
 

@@ -6,8 +6,8 @@ import yaml
 
 from queuety.db.server_status import Connections
 from queuety.models import Catalog, Handler
-from queuety.scaling.rule import Backlog, Lane, Running
-from queuety.scaling.sql.workers import Identity, Load, Worker
+from queuety.scaling.rule import Backlog, Lane, Load, Running
+from queuety.scaling.sql.workers import Identity, Worker
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.objects import Deployment, Pod
 from queuety_operator.planning.observation import Observation, Reading, Secrets

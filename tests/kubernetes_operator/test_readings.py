@@ -7,6 +7,7 @@ from queuety.errors import SchemaError
 from queuety.middleware import RateLimited, Timeout
 from queuety.models import Catalog, Handler
 from queuety.pool import catalog
+from queuety.scaling import rule
 from queuety.scaling.sql import catalogs, workers
 from queuety.settings import Settings
 from queuety_operator.database.readings import Reader
@@ -80,7 +81,7 @@ def test_until_a_new_image_reports_the_old_pods_say_what_can_run(app, database):
     assert pods_for(database, new) == 1
 
     who = workers.Identity("old", ("default",), str(old.id), "pod", template_key(old))
-    database.run(lambda db: workers.renew(db, who, workers.Load(1), 60, retired=False))
+    database.run(lambda db: workers.renew(db, who, rule.Load(1), 60, retired=False))
     assert pods_for(database, new) == 5
 
 
@@ -92,7 +93,7 @@ def report(database, name, load, shop=None, queues=("default",)):
 def test_a_concurrency_that_the_app_sets_is_remembered_at_zero_pods(database):
     reader = Reader(shop := pool())
     assert database.run(reader.read).concurrency is None
-    report(database, "a", workers.Load(1, concurrency=50), shop)
+    report(database, "a", rule.Load(1, concurrency=50), shop)
     assert database.run(reader.read).concurrency == 50
     database.run(lambda db: workers.leave(db, "a"))
     assert database.run(reader.read).concurrency == 50
@@ -101,14 +102,14 @@ def test_a_concurrency_that_the_app_sets_is_remembered_at_zero_pods(database):
 @pytest.mark.parametrize(("spec", "pods"), [({"image": "shop:2"}, 2), ({"concurrency": 20}, 5)])
 def test_until_new_pods_report_their_concurrency_it_is_the_pools_or_the_old_pods(app, database, spec, pods):
     publish(database, old := pool(), Catalog({"job": Handler("job")}))
-    report(database, "a", workers.Load(1, concurrency=50), old)
+    report(database, "a", rule.Load(1, concurrency=50), old)
     app.dispatch_many("job", [{}] * 100)
     assert pods_for(database, pool(**spec)) == pods
 
 
 def test_a_target_deployment_is_sized_in_slots_and_grows_when_its_workers_are_short_of_cpu(app, database):
     theirs = pool(targetRef={"name": "theirs"}, concurrency=50)
-    short = workers.Load(1, 1, concurrency=50, busy_slots=10, short_of_cpu=1, held_slots=40)
+    short = rule.Load(1, 1, concurrency=50, busy_slots=10, short_of_cpu=1, held_slots=40)
     app.dispatch_many("job", [{}] * 60)
     report(database, "of another pool", short, pool("other"))
     report(database, "on another queue", short, queues=("mail",))

@@ -74,7 +74,7 @@ def test_no_claim_takes_an_expired_job_or_is_held_up_by_many(
 def test_the_operator_asks_for_no_slot_for_expired_jobs_and_finds_one_among_them(
     app, note, slots, monkeypatch
 ):
-    monkeypatch.setattr(backlog, "CAP", 300)
+    monkeypatch.setattr(backlog, "COUNTED", 300)
 
     def expired():
         app.dispatch_many(note, [{}] * 1000, expires=PAST)

@@ -3,6 +3,7 @@ import pytest
 from queuety.features.dependencies import sql as cancellation
 from queuety.limits.sql import pauses
 from queuety.models import Limits
+from queuety.scaling import rule
 from queuety.scaling.backlog import BacklogReader
 from queuety.scaling.rule import demand
 from queuety.scaling.sql import counts as queue_counts
@@ -93,7 +94,7 @@ def test_history_and_pauses_reach_the_rule(sql, database):
 @pytest.mark.parametrize(("lease", "running"), [(60, 1), (-1, 0)])
 def test_a_batch_is_one_running_child_until_its_lease_lapses(sql, database, lease, running):
     who = workers.Identity("pod", ("default",))
-    database.run(lambda db: workers.renew(db, who, workers.Load(), lease, retired=False))
+    database.run(lambda db: workers.renew(db, who, rule.Load(), lease, retired=False))
     for _ in range(3):
         sql.insert(
             handler="job", status="processing", attempts=1, claim_attempt=1, claimed_by="pod", claim_token=7

@@ -4,13 +4,12 @@ from contextlib import closing
 
 import pytest
 
-from queuety.admin import actions
+from queuety import Queuety
 from queuety.db.connection import OwnSession
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims, lanes
 from queuety.jobs.sql.claims import Among, Terms
 from queuety.jobs.sql.lanes import Cursor
-from queuety.jobs.sql.selections import Selection
 from queuety.limits.admission import claim_of
 from queuety.models import Failure, Limits, Outcome, Result
 
@@ -140,4 +139,4 @@ def test_locking_most_of_a_table_waits_for_no_open_dispatch(app, sql, database):
     with sql.connect() as caller:
         app.dispatch("task", connection=caller)
         assert len(database.transact(lambda db: settle(db, results))) == 190
-        assert actions.apply(database, Selection(queues=("default",)), actions.delete) == 190
+        assert Queuety(database_url=sql.url).jobs.bulk("delete", queue="default").apply() == 190

@@ -1,4 +1,6 @@
 from queuety.db import paging
+from queuety.features.unique.sql import keys
+from queuety.features.workflows.sql import runs
 from queuety.jobs.sql import retention
 from queuety.models import Catalog, Handler, Limits
 from queuety.scaling.sql import catalogs
@@ -58,7 +60,7 @@ def test_purge_takes_an_age_and_says_what_it_did(site, sql):
 def test_only_the_unique_keys_of_ended_jobs_go(app, sql, database):
     ended, waiting = app.dispatch("a", unique=True), app.dispatch("b", unique=True)
     sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", ended)
-    paging.Sweeper(database, retention.unique_keys).finish()
+    paging.Sweeper(database, keys.unique_keys).finish()
     assert sql.column("SELECT job_id FROM queuety_unique_keys") == [waiting]
 
 
@@ -73,7 +75,7 @@ def test_deleting_most_of_a_table_waits_for_no_open_dispatch(app, sql, database)
     with sql.connect() as caller:
         app.dispatch("task", unique=True, connection=caller)
         flow.dispatch(connection=caller)
-        sweeps = (retention.completed_jobs(1, None), retention.unique_keys, retention.finished_runs(1, None))
+        sweeps = (retention.completed_jobs(1, None), keys.unique_keys, runs.finished_runs(1, None))
         assert [paging.Sweeper(database, sweep).finish() for sweep in sweeps] == [400, 400, 20]
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from queuety.admin import search
 from queuety.admin.masking import MASK
-from queuety.features.summaries.history import Series, Sums
+from queuety.features.summaries.history import Series
+from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.features.workflows import listing as runs
 from queuety.web import charts
 from support.waiting import eventually

@@ -1,8 +1,8 @@
 """What `status` and `inspect` make of PHP Queuety's workers, which show only in the log."""
 
 from queuety.models import Catalog
+from queuety.scaling.rule import Load
 from queuety.scaling.sql import catalogs
-from queuety.scaling.sql.workers import Load
 from tests.cli.test_status import report
 
 

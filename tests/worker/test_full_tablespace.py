@@ -5,7 +5,7 @@ import json
 import pymysql
 import pytest
 
-from queuety.scaling.sql.workers import Load
+from queuety.scaling.rule import Load
 from support.waiting import eventually
 from tests.cli.test_status import report, run_on
 from tests.worker.test_lasting_errors import serving

@@ -21,11 +21,13 @@ from queuety.features.workflows.builder import Workflow
 from queuety.features.workflows.control import Workflows
 from queuety.features.workflows.plan import State
 from queuety.features.workflows.step import JobAsStep, Step, StepDefinition, timer
-from queuety.jobs.definition import Definition, JobOptions, Middleware
+from queuety.jobs.changes import Changer
+from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
+from queuety.jobs.options import DispatchOptions, JobOptions, Middleware
 from queuety.jobs.registry import DispatchHook, Hook, Registry
-from queuety.jobs.request import DispatchOptions, DispatchRequest
+from queuety.jobs.request import DispatchRequest
 from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.settings import Settings
 
@@ -92,9 +94,10 @@ class Queuety:
         self._registry = Registry(middleware, (timer(), delivery()))
         tables = Tables.with_prefix(self._settings.table_prefix)
         self._dispatcher = Dispatcher(self._registry, lambda: self._database, tables, connection)
+        self._changer = Changer(lambda: self._database, self._registry)
         self.workflows = Workflows(lambda: self._database)
-        self.jobs = Jobs(lambda: self._database, self._registry, self._catalog, self._dispatcher.results)
-        self.batches = Batches(lambda: self._database, self._request, self._dispatcher)
+        self.jobs = Jobs(lambda: self._database, self._changer, self._catalog, self._dispatcher.results)
+        self.batches = Batches(lambda: self._database, self._request, self._dispatcher, self._changer)
         self.queues = Queues(
             lambda: self._database, self._registry, self._catalog, self._settings.stale_timeout
         )

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
+from uuid import UUID
 
 from queuety.errors import UsageError
 from queuety.models import MAX_CONCURRENCY, Backoff, Priority
@@ -30,6 +31,11 @@ def handler(value: object) -> str:
 
 def group(value: object) -> str:
     return name("concurrency_group", value, 191)
+
+
+def computed_group(value: object) -> str | None:
+    """What a job's function has returned for it."""
+    return None if value is None else group(str(value) if isinstance(value, int | UUID) else value)
 
 
 def tag(value: object) -> str:

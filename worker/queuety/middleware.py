@@ -6,7 +6,7 @@ from typing import Any
 from queuety import checks
 from queuety.errors import LockHeld, RateLimitExceeded, Throttled
 from queuety.jobs import context
-from queuety.jobs.definition import Middleware
+from queuety.jobs.options import Middleware
 from queuety.jobs.time_limits import Source
 from queuety.limits.locks import UniqueJob, WithoutOverlapping
 from queuety.limits.rates import RateLimited

@@ -45,10 +45,11 @@ class JobStatus(StrEnum):
     COMPLETED = "completed"
     FAILED = "failed"  # written by PHP Queuety alone, and treated as buried
     BURIED = "buried"
-    CANCELLED = "cancelled"  # the column has only PHP's five values: see storage/statuses.py
+    CANCELLED = "cancelled"  # the column has only PHP's five values: see jobs/sql/conditions.py
 
 
 UNFINISHED = (JobStatus.PENDING, JobStatus.PROCESSING)
+SHOWN_STATUSES = tuple(status.value for status in JobStatus if status is not JobStatus.FAILED)
 
 
 class Outcome(StrEnum):

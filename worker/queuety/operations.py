@@ -1,5 +1,6 @@
 """What the command line and the dashboard do to an app, beyond `app.jobs` and its siblings."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -8,18 +9,21 @@ from queuety.admin.limits import SharedLimits
 from queuety.admin.pools import Pools
 from queuety.admin.search import Search
 from queuety.app import Queuety
-from queuety.db import migrations, paging
+from queuety.db import migrations
 from queuety.db.address import DEV_URL_FILE, Address
 from queuety.db.database import Database
 from queuety.db.embedded import EmbeddedServer
+from queuety.db.paging import Sweeper
 from queuety.features.schedules.control import Schedules
 from queuety.features.summaries.history import History
 from queuety.features.summaries.sql import error_groups
 from queuety.features.webhooks.control import Webhooks
 from queuety.features.workflows.listing import Runs
-from queuety.jobs.settlement import Settled
+from queuety.jobs.feature import Settled
+from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql import retention
-from queuety.php import sql as php_site
+from queuety.jobs.sql.retention import Scope
+from queuety.php import sql as php_sql
 from queuety.pool.context import PoolContext, PoolOptions
 from queuety.pool.maintenance import recovery
 
@@ -46,7 +50,7 @@ class Operations:
         self.schedules = Schedules(lambda: app._database, app._registry)
         self.webhooks = Webhooks(lambda: app._database)
         self.runs = Runs(lambda: app._database)
-        self.search = Search(lambda: app._database)
+        self.search = Search(lambda: app._database, app._changer)
         self.history = History(lambda: app._database)
         self.limits = SharedLimits(lambda: app._database, app._catalog)
         self.pools = Pools(lambda: app._database)
@@ -61,7 +65,7 @@ class Operations:
         database = self._app._database
         applied = migrations.migrate(database, take_over=take_over)
         return Migrated(
-            f"{database.prefix}* in {database.address}", applied, database.run(php_site.zone_warning)
+            f"{database.prefix}* in {database.address}", applied, database.run(php_sql.zone_warning)
         )
 
     def recover(self) -> list[Settled]:
@@ -69,27 +73,17 @@ class Operations:
 
     def purge(self, older_than: float | None, logs_older_than: float | None) -> Purged:
         """An age that is not given is that of the settings, where 0 keeps rows for ever."""
-        migrations.require(self._app._database)  # or it would stop halfway
-        deleted = []
-        for sweep, age, days in (
-            (retention.completed_jobs, older_than, self.settings.retention_days),
-            (retention.cancelled_jobs, older_than, self.settings.retention_days),
-            (retention.finished_runs, older_than, self.settings.retention_days),
-            (retention.finished_batches, older_than, self.settings.retention_days),
-            (retention.logs, logs_older_than, self.settings.log_retention_days),
-        ):
-            sweeper = paging.Sweeper(self._app._database, sweep(days * _DAY if age is None else age, None))
-            deleted.append(0 if age is None and not days else sweeper.finish())
-        if logs_older_than is not None:
-            self._purge_errors(logs_older_than)
-        elif days := self.settings.log_retention_days:
-            self._purge_errors(days * _DAY)
-        completed, cancelled, runs, _, log_rows = deleted
-        return Purged(completed + cancelled, runs, log_rows)
-
-    def _purge_errors(self, age: float) -> None:
-        for sweep in error_groups.ended_burials, error_groups.old_groups(age):
-            paging.Sweeper(self._app._database, sweep).finish()
+        database, deleted = self._app._database, Counter[str]()
+        migrations.require(database)  # or it would stop halfway
+        if (age := _age(older_than, self.settings.retention_days)) is not None:
+            deleted.update(
+                {name: Sweeper(database, sweep(Scope(age))).finish() for name, sweep in SWEEPS.items()}
+            )
+        if (age := _age(logs_older_than, self.settings.log_retention_days)) is not None:
+            deleted["logs"] = Sweeper(database, retention.logs(Scope(age))).finish()
+            for sweep in error_groups.ended_burials, error_groups.old_groups(age):
+                Sweeper(database, sweep).finish()
+        return Purged(deleted["completed"] + deleted["cancelled"], deleted["runs"], deleted["logs"])
 
     @contextmanager
     def private_database(self) -> Iterator[str]:
@@ -104,3 +98,7 @@ class Operations:
         """Call it last before the workers are forked, to whom the app's open connections are of no use."""
         self._app._database.close()
         return self._app._context(options)
+
+
+def _age(given: float | None, days: float) -> float | None:
+    return days * _DAY or None if given is None else given

@@ -4,16 +4,16 @@ import shlex
 
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.db.session import Session, utc_now
-from queuety.features.ordering import sql as order_keys
-from queuety.jobs.sql import claims, details, lanes, table
-from queuety.jobs.sql.details import Details
-from queuety.jobs.sql.selections import JobRow
-from queuety.limits import decisions
+from queuety.features import dependencies, expiry, ordering
+from queuety.features.unique import debounce
+from queuety.jobs import changes
+from queuety.jobs.sql import lanes
+from queuety.jobs.sql.rows import JobRow
+from queuety.limits import decisions, locks
 from queuety.limits.decisions import Shared
-from queuety.limits.locks import sql as locks
 from queuety.limits.sql import gates, pauses, usage
-from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
-from queuety.php import sql as activity
+from queuety.models import Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
+from queuety.php import sql as php_sql
 from queuety.wording import count, span
 
 _AHEAD_COUNTED = 1000
@@ -24,25 +24,24 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
         return "It has completed."
     if job.status == JobStatus.CANCELLED:
         fate = "expired before it started" if job.error else "was cancelled"
-        return f"It {fate}; `queuety retry {job.id}` runs it anyway."
+        return f"It {fate}; {_cure(db, job, 'runs it anyway')}."
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
     if job.status == JobStatus.PROCESSING:
         return _running(job, fleet)
     if job.status != JobStatus.PENDING:
-        return f"It is buried; `queuety retry {job.id}` runs it again."
-    more = details.read(db, [job.id], brief=True).get(job.id, Details(None))
-    left = (more.expires_at - utc_now(db)).total_seconds() if more.expires_at and not job.attempts else None
-    if left is not None and left <= 0:
-        return "It has expired and will not start; a worker will cancel it."
+        return f"It is buried; {_cure(db, job, 'runs it again')}."
+    if expired := expiry.explain(db, job):
+        return expired
     why = (
-        _not_ready(db, job, more)
+        _not_ready(db, job)
         or _unserved(db, job, fleet)
         or _limited(db, job, fleet)
         or _in_line(db, job, fleet)
     )
-    if more.has_checkpoints:
+    if job.has_checkpoints:
         return f"{why} It resumes from what it has saved."
+    left = expiry.seconds_left(db, job)
     return why if left is None else f"{why} It expires in {span(left)}."
 
 
@@ -57,47 +56,27 @@ def _running(job: JobRow, fleet: Fleet) -> str:
     return f"Its worker {job.worker} is gone; another worker will recover it, or run `queuety recover`."
 
 
-def _not_ready(db: Session, job: JobRow, more: Details) -> str | None:
+def _cure(db: Session, job: JobRow, effect: str) -> str:
+    if obstacle := changes.retry_obstacles(db, [job]).get(job.id):
+        return f"it {obstacle}"
+    return f"`queuety retry {job.id}` {effect}"
+
+
+def _not_ready(db: Session, job: JobRow) -> str | None:
     if not 0 <= job.priority <= 3:
         return f"Its priority {job.priority} is outside 0 to 3, so no worker claims it."
-    if job.after and (parent := table.status(db, job.after)) != JobStatus.COMPLETED:
-        if parent in UNFINISHED:
-            return f"It waits for job {job.after}, which is {parent}."
-        if parent == JobStatus.CANCELLED:
-            return f"It waits for job {job.after}, which was cancelled; a worker cancels this one too."
-        if parent is None:
-            return f"It waits for job {job.after}, which is gone; dispatch it again."
-        return f"It waits for job {job.after}, which is buried; `queuety retry {job.after}` runs that again."
-    if job.parked and more.order_key:
-        return _behind_its_key(db, job, more.order_key)
-    if job.parked and job.after:
-        return f"Job {job.after} has completed, and the next worker to look releases this one."
+    if why := dependencies.explain(db, job) or ordering.explain(db, job):
+        return why
     if (left := (job.available_at - utc_now(db)).total_seconds()) <= 0:
         return None
-    if lock := locks.awaited_by(db, job.id):
-        return f"It waits for the lock {lock[0]}, which {f'job {lock[1]}' if lock[1] else 'PHP'} holds."
-    if more.debounce_until and not job.error and more.debounce_until >= job.available_at:
-        most = (more.debounce_until - job.available_at).total_seconds()
-        return (
-            f"It is debounced, and runs in {span(left)}; more dispatches put that off by up to {span(most)},"
-            f" and `queuety retry {job.id}` runs it now."
-        )
+    if why := locks.explain(db, job) or debounce.explain(job, left):
+        return why
     cause = (
         f"Attempt {job.attempts} failed, and it runs again"
         if job.error
         else "It is delayed or deferred, and runs"
     )
     return f"{cause} in {span(left)}; `queuety retry {job.id}` runs it now."
-
-
-def _behind_its_key(db: Session, job: JobRow, key: str) -> str:
-    holder, others = order_keys.ahead_of(db, job.id, key, _AHEAD_COUNTED)
-    waits = f"It waits for the turn of its order key {key}"
-    if others:
-        waits += f", behind {count(others, 'waiting job')}{' or more' * (others == _AHEAD_COUNTED)}"
-    if holder and (status := table.status(db, holder)) in UNFINISHED:
-        return f"{waits}; job {holder} has the turn, and is {status}."
-    return f"{waits}; a worker starts the next job once none with that key is running."
 
 
 def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:
@@ -110,7 +89,7 @@ def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     if closure := closures.of(job.queue, job.concurrency_group, name, job.handler):
         return _closed(closure)
     if not fleet.serves(job.queue):
-        if (idle := activity.last_starts(db, [job.handler]).get(fold(job.queue))) is not None:
+        if (idle := php_sql.last_starts(db, [job.handler]).get(fold(job.queue))) is not None:
             return f"It waits for a worker of PHP Queuety, which last started a job there {span(idle)} ago."
         return f"No worker serves its queue; start `queuety work --queue={queue}`."
     if catalog and fold(job.handler) not in catalog.handlers:
@@ -153,7 +132,7 @@ def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:
     serving = [worker for worker in fleet.serving(job.queue) if not (worker.retiring or worker.load.draining)]
     if not serving:
         return "It is ready, and its pool has no worker that takes jobs; see `kubectl get queuetypools`."
-    most = claims.max_neighbours_of(db, job.id)
+    most = job.max_neighbours
     if most is not None and any(worker.load.concurrency > most + 1 for worker in serving):
         others = f"at most {count(most, 'other job')}" if most else "no other job"
         return (

@@ -9,15 +9,13 @@ from queuety import checks
 from queuety.checks import one_of
 from queuety.db.session import Session, utc_now
 from queuety.errors import UsageError
-from queuety.jobs.sql import logs, selections
-from queuety.jobs.sql.logs import LogFilter
-from queuety.jobs.sql.selections import Selection
+from queuety.jobs.sql.logs import OUTCOMES, LogFilter
+from queuety.jobs.sql.search import Selection
+from queuety.models import SHOWN_STATUSES
 
 Queues = str | Iterable[str] | None
 Since = datetime | timedelta | None
 
-STATUSES = selections.STATUSES
-OUTCOMES = logs.OUTCOMES
 
 # No row lies outside these, and both the server and Python can reckon with them.
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
@@ -35,7 +33,7 @@ def of_jobs(
     return Selection(
         queues=queues(queue),
         handler=None if handler is None else checks.handler(handler),
-        statuses=() if status is None else (one_of("status", status, STATUSES),),
+        statuses=() if status is None else (one_of("status", status, SHOWN_STATUSES),),
         since=moment(db, since),
         tag=None if tag is None else checks.tag(tag),
         batch_id=None if batch is None else checks.batch_id(batch),

@@ -14,7 +14,7 @@ from queuety.jobs import payloads
 from queuety.jobs.progress import Progress
 from queuety.jobs.sql import details, logs
 from queuety.jobs.sql.details import Details
-from queuety.jobs.sql.selections import JobRow
+from queuety.jobs.sql.rows import JobRow
 from queuety.models import CHECKPOINT, JobStatus
 
 
@@ -91,7 +91,7 @@ def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list
     """The details are read last, so a job that shows as completed has its result."""
     classes = logs.error_classes(db, [row.id for row in rows if row.error is not None])
     found = details.read(db, [row.id for row in rows], brief=brief)
-    saved = checkpoints.read(db, [job_id for job_id in found if found[job_id].has_checkpoints and not brief])
+    saved = checkpoints.read(db, [row.id for row in rows if row.has_checkpoints and not brief])
     return [
         _info(row, found[row.id], classes.get(row.id), saved.get(row.id, {}))
         for row in rows
@@ -109,9 +109,7 @@ def _info(row: JobRow, more: Details, error_class: str | None, saved: Mapping[st
         "progress": Progress.decode(more.progress) if more.progress else None,
         "tags": tuple(msgspec.json.decode(more.tags or "[]")),
         "metadata": msgspec.json.decode(more.metadata or "{}"),
-        "expires_at": more.expires_at if row.status == JobStatus.PENDING and not row.attempts else None,
-        "order_key": more.order_key,
-        "batch_id": more.batch_id,
+        "expires_at": row.expires_at if row.status == JobStatus.PENDING and not row.attempts else None,
         "saved": msgspec.json.decode(saved.get(CHECKPOINT, "null")),
         "once": {name: msgspec.json.decode(text) for name, text in saved.items() if name != CHECKPOINT},
     }

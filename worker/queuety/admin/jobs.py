@@ -10,22 +10,21 @@ from typing import Any
 import msgspec
 
 from queuety import checks
-from queuety.admin import actions, bulk, cancelling, explain, filters, job_info, performance
-from queuety.admin.bulk import BulkAction, Verb
+from queuety.admin import bulk, explain, filters, job_info, performance
+from queuety.admin.bulk import BulkAction
 from queuety.admin.fleet import Fleet
 from queuety.admin.job_info import JobInfo
 from queuety.admin.performance import HandlerMetrics
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import QueuetyError
-from queuety.jobs.registry import Registry
+from queuety.jobs import search
+from queuety.jobs.changes import STATUSES, Changer, Verb
 from queuety.jobs.results import Results, no_such_job
-from queuety.jobs.sql import logs, selections
+from queuety.jobs.sql import logs, rows
 from queuety.jobs.sql.logs import LogRow
-from queuety.jobs.sql.selections import JobRow, Selection
+from queuety.jobs.sql.rows import JobRow
 from queuety.models import Catalog, Seconds
-
-__all__ = ["Jobs", "LogRow"]
 
 _MOST_LISTED = 2**31
 
@@ -39,12 +38,12 @@ class Jobs:
     def __init__(
         self,
         database: Callable[[], Database],
-        registry: Registry,
+        changer: Changer,
         catalog: Callable[[], Catalog | None],
         results: Results,
     ) -> None:
         self._database = database
-        self._registry = registry
+        self._changer = changer
         self._catalog = catalog
         self._results = results
 
@@ -91,7 +90,7 @@ class Jobs:
 
         def read(db: Session) -> builtins.list[JobInfo]:
             selection = filters.of_jobs(db, queue, handler, status, tag, since, batch)
-            return job_info.of_rows(db, selections.latest(db, selection, count, cursor), brief=brief)
+            return job_info.of_rows(db, search.latest(db, selection, count, cursor), brief=brief)
 
         return self._database().run(read)
 
@@ -124,7 +123,9 @@ class Jobs:
     def retry(self, job_id: int) -> bool:
         """Run a buried or cancelled job again with all of its attempts, or run a delayed job now.
 
-        Returns False if the job is running or has completed, or is a step that its run no longer needs.
+        Returns False, and changes nothing, if that would not get the job to run: it is running, has
+        completed or waits for another job; the job that it runs `after` was cancelled or is gone; or it is a
+        step that its run no longer needs.
         """
         return self._change("retry", job_id)
 
@@ -153,13 +154,13 @@ class Jobs:
         """
         named, queue = tuple(map(checks.job_id, ids)), filters.queues(queue) or None
 
-        def survey(db: Session) -> tuple[Selection, int]:
+        def survey(db: Session) -> tuple[builtins.list[int], tuple[str, ...]]:
             return bulk.survey(
                 db, action, replace(filters.of_jobs(db, queue, handler, status, tag, since, batch), ids=named)
             )
 
-        selection, count = self._database().run(survey)
-        return BulkAction(count, lambda: self._apply(action, selection, reason))
+        found, statuses = self._database().run(survey)
+        return BulkAction(len(found), lambda: self._changer.apply(action, found, statuses, reason))
 
     def explain(self, job_id: int) -> str:
         """Describe a job's state in one sentence. For a waiting job, say why it waits and what to do."""
@@ -196,18 +197,11 @@ class Jobs:
         )
 
     def _change(self, verb: Verb, job_id: int) -> bool:
-        if (row := self._database().run(lambda db: _row(db, job_id))).phps_own:
-            raise QueuetyError(f"job {row.id} belongs to PHP Queuety; {verb} it there")
-        return bool(self._apply(verb, Selection((row.id,), statuses=bulk.STATUSES[verb]), ""))
-
-    def _apply(self, verb: Verb, selection: Selection, reason: str) -> int:
-        if verb == "cancel":
-            return cancelling.cancel(self._database(), selection)
-        action = {"retry": actions.retry, "delete": actions.delete}.get(verb)
-        return actions.apply(self._database(), selection, action or actions.burial(reason, self._registry))
+        bulk.require_ours(verb, row := self._database().run(lambda db: _row(db, job_id)))
+        return bool(self._changer.apply(verb, [row.id], STATUSES[verb]))
 
 
 def _row(db: Session, job_id: int) -> JobRow:
-    for row in selections.latest(db, Selection((checks.job_id(job_id),)), 1):
+    for row in rows.read(db, [checks.job_id(job_id)]):
         return row
     raise no_such_job(job_id)

@@ -11,13 +11,12 @@ from queuety.db.session import Session
 from queuety.features.dependencies import sql as dependants
 from queuety.limits.sql import gates
 from queuety.models import Reason, fold
-from queuety.php import sql as activity
+from queuety.php import sql as php_sql
 from queuety.pool.sql import problems
 from queuety.scaling import backlog, rule
 from queuety.scaling.sql import counts
 
 OLD_TRANSACTION_SECONDS = 60
-COUNTED = counts.CAP  # counts stop here
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +62,7 @@ def read(
     closures = gates.closures(db)
     paused = closures.paused_queues
     pauses = [closure for closure in closures if closure.reason is Reason.PAUSED]
-    stranded = {fold(queue): number for queue, number in dependants.stranded(db, counts.CAP).items()}
+    stranded = {fold(queue): number for queue, number in dependants.stranded(db, counts.COUNTED).items()}
     names = only or [
         *paused,
         *(q for worker in fleet.living for q in worker.identity.queues),
@@ -77,13 +76,13 @@ def read(
     for lane in whole.lanes:
         lanes[fold(lane.queue)].append(lane)
     handlers = [lane.handler for lane in whole.lanes] + [job.handler for job in whole.running]
-    php_starts = activity.last_starts(db, handlers)
+    php_starts = php_sql.last_starts(db, handlers)
     found = []
     for key, queue in by_key.items():
         reading = replace(whole, queues=(queue,), lanes=tuple(lanes[key]))
         capacity = Capacity.of(fleet.serving(queue))
         php_idle, by_python = php_starts.get(key), fleet.serves(queue)
-        by_php = php_idle is not None and php_idle < activity.LATELY_SECONDS
+        by_php = php_idle is not None and php_idle < php_sql.LATELY_SECONDS
         # What the Python app knows says nothing of PHP's own queues.
         catalog = fleet.catalog(queue) if by_python or php_idle is None else None
         need = rule.demand(reading, catalog, 0)

@@ -14,9 +14,9 @@ from queuety.db.database import Database
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session, utc_now
 from queuety.errors import QueuetyError, UsageError
+from queuety.jobs import search
 from queuety.jobs.registry import Registry
-from queuety.jobs.sql import selections
-from queuety.jobs.sql.selections import Selection
+from queuety.jobs.sql.search import Selection
 from queuety.limits.sql import gates, pauses
 from queuety.models import Catalog, Reason, fold
 from queuety.wording import count, span
@@ -104,12 +104,12 @@ class Queues:
 
     def _unknown(self, db: Session, queue: str | None, handler: str | None) -> builtins.list[str]:
         fleet, names = self._fleet(db), []
-        if queue and not fleet.serves(queue) and not selections.latest(db, Selection(queues=(queue,)), 1):
+        if queue and not fleet.serves(queue) and not search.find(db, Selection(queues=(queue,)), 1).ids:
             names.append(queue)
         known = handler and any(
             fold(handler) in each.handlers for each in (*fleet.published, fleet.own) if each
         )
-        if handler and not known and not selections.latest(db, Selection(handler=handler), 1):
+        if handler and not known and not search.find(db, Selection(handler=handler), 1).ids:
             names.append(handler)
         return names
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from queuety.admin.bulk import Verb
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.output import say
 from queuety.cli.values import (
@@ -19,6 +18,7 @@ from queuety.cli.values import (
     tag_option,
 )
 from queuety.errors import QueuetyError, UsageError
+from queuety.jobs.changes import Verb
 from queuety.jobs.payloads import Payload
 from queuety.models import JobStatus
 from queuety.wording import count

@@ -6,8 +6,6 @@ from typing import Any
 import click
 
 from queuety import JobInfo
-from queuety.admin import filters
-from queuety.admin.jobs import LogRow
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import (
@@ -21,7 +19,8 @@ from queuety.cli.values import (
     tag_option,
 )
 from queuety.errors import NotFound
-from queuety.models import JobStatus, Priority
+from queuety.jobs.sql.logs import OUTCOMES, LogRow
+from queuety.models import SHOWN_STATUSES, JobStatus, Priority
 from queuety.wording import span
 
 _PAYLOAD_SHOWN = 4000
@@ -37,7 +36,7 @@ _handler = handler_option("Only this handler.")
 @app_option
 @_queues
 @_handler
-@click.option("--status", type=click.Choice([*filters.STATUSES, "running"], case_sensitive=False))
+@click.option("--status", type=click.Choice([*SHOWN_STATUSES, "running"], case_sensitive=False))
 @tag_option
 @click.option("--batch", type=ID, metavar="ID", help="Only members of this batch.")
 @since_option("Only jobs dispatched since then. Buried jobs count from their burial.")
@@ -135,7 +134,7 @@ def inspect(id: int, form: str) -> None:
 @click.option("--job", type=ID, metavar="ID", help="Only this job.")
 @_queues
 @_handler
-@click.option("--outcome", type=click.Choice(filters.OUTCOMES, case_sensitive=False))
+@click.option("--outcome", type=click.Choice(OUTCOMES, case_sensitive=False))
 @since_option("Only attempts that ended since then.")
 @limit_option
 @format_option

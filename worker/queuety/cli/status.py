@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import click
 
-from queuety.admin.overview import COUNTED, QueueStatus
+from queuety.admin.overview import QueueStatus
 from queuety.admin.queues import remarks
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import format_option, queues_option
+from queuety.scaling.sql.counts import COUNTED
 from queuety.wording import span
 
 _HEADER = ("QUEUE", "READY", "BLOCKED", "DELAYED", "RUNNING", "BURIED", "OLDEST", "WORKERS", "SLOTS")

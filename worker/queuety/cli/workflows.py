@@ -10,7 +10,9 @@ from queuety.cli import output
 from queuety.cli.loading import any_app, app_option, operations
 from queuety.cli.values import ID, JsonObject, format_option, limit_option
 from queuety.errors import QueuetyError
-from queuety.features.workflows.listing import STATUSES, Part, Status
+from queuety.features.workflows.listing import STATUSES
+from queuety.features.workflows.sql.parts import Part
+from queuety.features.workflows.sql.runs import Status
 from queuety.jobs import payloads
 from queuety.jobs.payloads import Payload
 

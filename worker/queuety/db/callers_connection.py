@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from pymysql.constants import ER
 
-from queuety.db.session import Args, Row, Tables
+from queuety.db.database import Database
+from queuety.db.session import Args, Row, Session, Tables
 from queuety.errors import SchemaError, UsageError
 
 T = TypeVar("T")
@@ -37,7 +38,8 @@ def is_async(connection: object) -> bool:
 class CallerSession:
     """A caller's connection. It is only ever given statements, and its errors pass untouched."""
 
-    def __init__(self, connection: Any, tables: Tables) -> None:
+    def __init__(self, connection: Any, tables: Tables, database: Callable[[], Database]) -> None:
+        self.database = database  # ours, beside it; a callable, because most dispatches need no URL
         self.tables = tables
         self.round_trip = 0.0
         self._prefix = ""
@@ -87,9 +89,6 @@ class CallerSession:
             raise
         return True
 
-    def may_isolate_snapshots(self) -> bool:
-        return bool(self.rows("SHOW SESSION VARIABLES LIKE 'innodb_snapshot_isolation'"))
-
     def without_snapshot_isolation(self) -> Self:
         """Lift that setting of MariaDB's for our statements alone.
 
@@ -98,6 +97,22 @@ class CallerSession:
         lifted = copy.copy(self)
         lifted._prefix = "SET STATEMENT innodb_snapshot_isolation = OFF FOR "
         return lifted
+
+
+def past_the_snapshot(db: Session) -> Session:
+    """The session, in a form that may lock rows which are newer than its snapshot."""
+    if isinstance(db, CallerSession) and db.database().may_isolate_snapshots:
+        return db.without_snapshot_isolation()
+    return db
+
+
+def latest(db: Session, read: Callable[[Session], T | None]) -> T | None:
+    """A caller's snapshot may be old, and a locking read there would block the job's worker.
+
+    So our own connection answers, except for a row that only the caller's transaction can see.
+    """
+    found = db.database().run(read) if isinstance(db, CallerSession) else None
+    return read(db) if found is None else found
 
 
 def _send(connection: Any, sql: str, args: tuple[object, ...], fetch: bool) -> _Reply:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
 from typing import Self, TypeVar
 
 from queuety.db.address import Address
@@ -89,6 +90,10 @@ class Database:
         A commit whose answer was lost is repeated, so `work` must be fenced or otherwise idempotent.
         """
         return self.outage().outlast(lambda: self.transact(work), unless=(Rejected,))
+
+    @cached_property
+    def may_isolate_snapshots(self) -> bool:
+        return bool(self.run(lambda db: db.rows("SHOW SESSION VARIABLES LIKE 'innodb_snapshot_isolation'")))
 
     def outage(self) -> Outage:
         return Outage(self.problems)

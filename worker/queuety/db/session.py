@@ -1,6 +1,6 @@
 """The few calls that the SQL modules need of a connection, and the pieces of SQL that they share."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from itertools import compress
@@ -162,3 +162,8 @@ def having_rows(db: Session, sources: Sequence[str]) -> set[str]:
     """Those of these FROM clauses that have any row, in one statement."""
     columns = ", ".join(f"(SELECT 1 FROM {source} LIMIT 1)" for source in sources)
     return set(compress(sources, unpack(db.rows(f"SELECT {packed(columns)}")[0][0])))
+
+
+def id_span(ids: Collection[int]) -> str:
+    """A test that all of these ids pass. In an index it costs one seek."""
+    return f"BETWEEN {min(ids):d} AND {max(ids):d}"

@@ -3,19 +3,18 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
 from types import SimpleNamespace
-from typing import Any, Literal, Protocol, TypedDict
-from uuid import UUID
+from typing import Any
 
 from queuety import checks
 from queuety.errors import UsageError
 from queuety.jobs import celery
+from queuety.jobs import options as job_options
+from queuety.jobs.options import DispatchOptions, JobOptions, Middleware, SharedOptions
 from queuety.jobs.payloads import Payload
 from queuety.jobs.payloads.parameters import Arguments, Parameters
 from queuety.jobs.payloads.returns import Returns
-from queuety.jobs.scheduling import KeyOf, Scheduling
-from queuety.models import Limits, Priority, Seconds
+from queuety.models import NewJob, Seconds
 
 # What PHP's classes call their limits, each with the option that it stands for.
 CLASS_LIMITS = {
@@ -30,64 +29,6 @@ CLASS_LIMITS = {
 }
 
 log = logging.getLogger("queuety")
-
-
-class Middleware(Protocol):
-    """Any object with a plain `handle` method, which wraps plain and async jobs alike."""
-
-    def handle(self, job: Any, call_next: Callable[[Any], Any], /) -> Any:
-        """Call `call_next(job)` to run the job, and return its value. Not calling it skips the job."""
-
-
-class JobOptions(TypedDict, total=False):
-    """The keywords of `@app.job` and `@app.step`. A length of time is seconds or a `timedelta`.
-
-    Attributes:
-        name: The name that rows are stored under. The default is that of the function or class.
-        aliases: Former names, so that rows written before a rename still run.
-        queue: The default is `"default"`.
-        priority: A `Priority`, its name, or 0 to 3. The default is `LOW`.
-        max_attempts: How often it may run before it is buried, up to 255. The default is 3.
-        backoff: The wait after a failed attempt. The default is the setting `RETRY_BACKOFF`.
-        timeout: The time limit of an attempt, or 0 for none. The default is `MAX_EXECUTION_TIME`.
-        concurrency_group: The group that the limit applies to, or a function of the job's arguments.
-        concurrency_limit: How many jobs of the group may run at once, across all workers.
-        cost_units: The job's cost against the budgets of its queue and group. The default is 1.
-        middleware: A list of middleware, or a function of the job's arguments that returns one.
-        failed: A function to call with the error when the job is buried.
-        injected: Parameters that a decorator supplies, and that are not in the payload.
-        store_result: Store what the job returns, for `result`.
-        give_up_on: Exception classes that bury the job at once.
-        expires: Cancel the job if it has not started this long after its dispatch, or by this time.
-        unique: Store no duplicate of a waiting or running job. True compares the arguments; a key, or a
-            function of the arguments that returns one, compares that key.
-        debounce: With `unique`, run the last dispatch once no other has come for this long.
-        debounce_max: The longest that `debounce` may delay the job. The default is ten times `debounce`.
-        order_key: Jobs with the same key run one at a time, in dispatch order. It may be a function too.
-        fair: Let the job's groups take turns, instead of running the oldest job first.
-    """
-
-    name: str
-    aliases: Sequence[str]
-    queue: str
-    priority: Priority | int | str
-    max_attempts: int
-    backoff: Literal["exponential", "linear", "fixed"] | Sequence[Seconds] | None
-    timeout: Seconds | None
-    concurrency_group: str | Callable[..., str | None] | None
-    concurrency_limit: int | None
-    cost_units: int
-    middleware: Sequence[Middleware] | Callable[..., Iterable[Middleware]]
-    failed: Callable[..., object] | None
-    injected: Sequence[str]
-    store_result: bool
-    give_up_on: type[BaseException] | Sequence[type[BaseException]]
-    expires: Seconds | datetime | None
-    unique: bool | str | Callable[..., str | int | UUID | None] | None
-    debounce: Seconds | None
-    debounce_max: Seconds | None
-    order_key: str | Callable[..., str | int | UUID | None] | None
-    fair: bool
 
 
 class Needless(Exception):
@@ -117,9 +58,6 @@ class Definition:
                     "the attribute `%s` of job %s sets no limit; for one, write @app.job(%s=...)",
                     *(name, self.name, CLASS_LIMITS[name]),
                 )
-        self.queue = checks.queue(options.get("queue", "default"))
-        self.priority = checks.priority(options.get("priority", Priority.LOW))
-        self.max_attempts = checks.max_attempts(options.get("max_attempts", 3))
         backoff, timeout = options.get("backoff"), options.get("timeout")
         self.backoff = None if backoff is None else checks.backoff("backoff", backoff)
         self.timeout = None if timeout is None else checks.seconds("timeout", timeout)
@@ -133,24 +71,17 @@ class Definition:
                 )
             self.returns = Returns(self.name, getattr(target, "handle", target) if self.is_class else target)
 
-        group, limit = options.get("concurrency_group"), options.get("concurrency_limit")
-        self._group_of = self.parameters.caller("concurrency_group", group) if callable(group) else None
-        if group is None and limit is not None:
-            group = checks.own_group(self.name)
-        self.limits = Limits(
-            None if group is None or callable(group) else checks.group(group),
-            None if limit is None else checks.concurrency_limit(limit),
-            checks.cost_units(options.get("cost_units", 1)),
-        )
-
         self.fair = bool(options.get("fair"))
-        self.scheduling = Scheduling().given(options, self._key_function)
-        self.scheduling.check_with(delay=None, at=None, after=None)
-        if self.is_step and self.scheduling != Scheduling():
-            raise UsageError(
-                f"the workflow decides when step {self.name} starts;"
-                " remove expires, unique, debounce and order_key"
-            )
+        self.options = job_options.without_none(
+            {name: options.get(name) for name in SharedOptions.__annotations__}
+        )
+        self._computed: dict[str, Callable[..., object]] = {}
+        draft = job_options.read(NewJob(self.name, ""), self, {})
+        if self.is_step:
+            job_options.require_fit_for_a_step(draft)
+        self.queue, self.priority = draft.job.queue, draft.job.priority
+        self.max_attempts, self.limits = draft.job.max_attempts, draft.job.limits
+        self.computes_group = callable(options.get("concurrency_group"))
 
         middleware = options.get("middleware", ())
         self._middleware_of = (
@@ -163,10 +94,6 @@ class Definition:
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.aliases)
-
-    @property
-    def computes_group(self) -> bool:
-        return self._group_of is not None
 
     @property
     def computes_middleware(self) -> bool:
@@ -190,11 +117,16 @@ class Definition:
         """What is kept of a run's return value."""
         return self.returns.encode(returned) if self.returns else None
 
+    def computed(self, option: str) -> Callable[[Arguments], object]:
+        """For an option that the job gives as a function of its arguments."""
+        if option not in self._computed:
+            self._computed[option] = self.parameters.caller(option, self.options[option])
+        return lambda arguments: self._computed[option](lambda: self._with_defaults(arguments))
+
     def group_for(self, arguments: Arguments) -> str | None:
-        if self._group_of is None:
+        if not self.computes_group:
             return self.limits.group
-        group = self._group_of(lambda: self._with_defaults(arguments))
-        return None if group is None else checks.group(str(group) if isinstance(group, int | UUID) else group)
+        return checks.computed_group(self.computed("concurrency_group")(arguments))
 
     def middleware_for(self, job: Any, arguments: Arguments) -> tuple[Middleware, ...]:
         layers = self.fixed_middleware
@@ -209,11 +141,7 @@ class Definition:
         return self.build(arguments()).failed(error)
 
     def _parameters(self) -> Parameters:
-        return Parameters(self.name, self.target, self.injected)
-
-    def _key_function(self, option: str, function: Callable[..., object]) -> KeyOf:
-        call = self.parameters.caller(option, function)
-        return lambda arguments: call(lambda: self._with_defaults(arguments))
+        return Parameters(self.name, self.target, self.injected, DispatchOptions.__annotations__)
 
     def _with_defaults(self, arguments: Arguments) -> Arguments:
         return self.parameters.of_instance(self.build(arguments)) if self.is_class else arguments

@@ -1,29 +1,26 @@
 """Turning a call into rows, on our own connection or inside the caller's transaction."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
-from typing import IO, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
 from queuety import checks
 from queuety.db import bridge
 from queuety.db.callers_connection import CallerSession
 from queuety.db.database import Database
 from queuety.db.session import Session, Tables
-from queuety.errors import PayloadError
-from queuety.jobs.insertion import Inserter
-from queuety.jobs.labels import Metadata
+from queuety.jobs import insertion
+from queuety.jobs.metadata import Metadata, encode_metadata
+from queuety.jobs.options import DispatchOptions
 from queuety.jobs.registry import Registry
-from queuety.jobs.request import DispatchOptions, DispatchRequest, Prepared
+from queuety.jobs.request import DispatchRequest, Spool
 from queuety.jobs.results import Results
 from queuety.models import NewJob
 
 T = TypeVar("T")
-
-SPOOL_BYTES = 16 * 1024 * 1024
 
 
 class Recorder(Protocol):
@@ -48,7 +45,6 @@ class Dispatcher:
         self._database = database  # a callable, because a caller's connection needs no URL
         self._tables = tables
         self._connection = connection
-        self.inserter = Inserter(database)
         self.results = Results(database)
         self.recorder: Recorder | None = None
         self.joins_callers = True  # false while a test has put the tables where no caller's connection leads
@@ -57,18 +53,17 @@ class Dispatcher:
         return DispatchRequest(handler, self._registry.find(checks.handler(handler)), options)
 
     def one(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
-        prepared = request.prepare(payload)
+        job = request.row(payload)
         if not self._registry.dispatch_hooks:
-            return self._store(request, prepared, self.connection(request.connection))
+            return self._store(job, self.connection(request.connection))
         with self.hooked(request.labelled()) as metadata:
-            request = request.with_metadata(metadata)
-            metadata.id = self._store(request, prepared, self.connection(request.connection))
+            metadata.id = self._store(_with_metadata(job, metadata), self.connection(request.connection))
         return metadata.id
 
     async def aone(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
-        prepared = request.prepare(payload)
+        job = request.row(payload)
         with self.hooked(request.labelled()) as metadata:
-            store = partial(self._store, request.with_metadata(metadata), prepared)
+            store = partial(self._store, _with_metadata(job, metadata))
             metadata.id = job_id = await bridge.run(store, self.connection(request.connection))
         return job_id
 
@@ -105,53 +100,31 @@ class Dispatcher:
         that must be `atomic` then takes a transaction on ours.
         """
         if connection is not None:
-            session = CallerSession(connection, self._tables)
+            session = CallerSession(connection, self._tables, self._database)
             if not atomic or session.in_transaction():
                 return work(session)
         return self._database().transact(work)
 
-    def _store(self, request: DispatchRequest, prepared: Prepared, connection: Any) -> int:
+    def _store(self, job: NewJob, connection: Any) -> int:
         if self.recorder:
-            return self.recorder.record_job(request.row(prepared, request.after))
-        if request.unique:
-            self._database()  # it is needed only for a duplicate: fail alike the first time
-        return self.write(
-            connection,
-            lambda db: self.inserter.insert(
-                db, request.row(prepared, self.inserter.awaited(db, request.after))
-            ),
-            atomic=request.atomic,
-        )
+            return self.recorder.record_job(job)
+        atomic = connection is not None and insertion.needs_transaction(job)
+        return self.write(connection, lambda db: insertion.insert(db, job), atomic=atomic)
 
     def _store_all(
         self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]], connection: Any
     ) -> int:
-        """All payloads are checked, and spooled to bound memory, before the first is written."""
-        with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:
-            count = 0
-            for count, payload in enumerate(payloads, 1):
-                try:
-                    spool.write(msgspec.json.encode(request.prepare(payload)) + b"\n")
-                except PayloadError as error:
-                    raise PayloadError(f"payload {count}: {error}; nothing was dispatched") from None
-
-            def insert_all(db: Session) -> None:
-                after = self.inserter.awaited(db, request.after)
-                self.inserter.insert_many(
-                    db,
-                    lambda: (request.row(prepared, after) for prepared in _unspool(spool)),
-                    unique=request.unique,
-                    ordered=request.ordered,
-                )
-
+        """All payloads are checked before the first is written."""
+        with closing(Spool()) as jobs:
+            jobs.add_many(request, payloads, "nothing was dispatched")
             if self.recorder:
-                for prepared in _unspool(spool):
-                    self.recorder.record_job(request.row(prepared, request.after))
-            elif count:
-                self.write(connection, insert_all, atomic=True)
-            return count
+                for job in jobs:
+                    self.recorder.record_job(job)
+            elif jobs.count:
+                insert = insertion.insert_many_unique if request.unique else insertion.insert_many
+                self.write(connection, lambda db: insert(db, jobs), atomic=True)
+            return jobs.count
 
 
-def _unspool(spool: IO[bytes]) -> Iterator[Prepared]:
-    spool.seek(0)
-    return map(msgspec.json.Decoder(Prepared).decode, spool)
+def _with_metadata(job: NewJob, metadata: Metadata) -> NewJob:
+    return replace(job, metadata=encode_metadata(metadata))

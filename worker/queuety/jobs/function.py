@@ -5,11 +5,13 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast, overload
 
 from queuety.errors import NotFound, UsageError
-from queuety.jobs import celery, labels
+from queuety.features import tags
+from queuety.jobs import celery
 from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
+from queuety.jobs.options import DispatchOptions, without_none
 from queuety.jobs.payloads.returns import Returns
-from queuety.jobs.request import DispatchOptions, DispatchRequest
+from queuety.jobs.request import DispatchRequest
 from queuety.models import Seconds
 
 P = ParamSpec("P")
@@ -83,9 +85,9 @@ class Job(Generic[P, R]):
 
     def options(self, **options: Unpack[DispatchOptions]) -> "Job[P, R]":
         """Return a copy of the job with these `DispatchOptions`, as in `job.options(delay=60).dispatch()`."""
-        given = cast(DispatchOptions, {name: value for name, value in options.items() if value is not None})
-        if tags := given.get("tags"):
-            given["tags"] = labels.tags(tags)  # an iterator can be read only once
+        given = cast(DispatchOptions, without_none(options))
+        if named := given.get("tags"):
+            given["tags"] = tags.checked(named)  # an iterator can be read only once
         return Job(self._function, self._definition, self._dispatcher, self._options | given)
 
     def _returns(self) -> Returns:

@@ -1,110 +1,100 @@
-"""Storing checked jobs: as new rows, or as the job that has their unique key."""
+"""Storing checked jobs, on a connection of ours or of the caller's. Every new job passes through here."""
 
-from collections.abc import Callable, Collection, Iterable
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
 
-from queuety.db.callers_connection import CallerSession
-from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.errors import UsageError
-from queuety.features.ordering import sql as order_keys
-from queuety.features.unique.sql import debounces
-from queuety.features.unique.sql import keys as unique_keys
-from queuety.jobs import context
+from queuety.features import batches, dependencies, expiry, ordering, tags, unique
+from queuety.jobs.feature import InsertStep
 from queuety.jobs.sql import table
-from queuety.models import UNFINISHED, JobStatus, NewJob
+from queuety.jobs.sql.table import NewRow
+from queuety.models import NewJob
 
-T = TypeVar("T")
-
-_MOST_SORTED = 50_000
-
-
-class Inserter:
-    """Each method works on a connection of ours or of the caller's."""
-
-    def __init__(self, database: Callable[[], Database] | None = None) -> None:
-        """`database` is needed beside a caller's connection."""
-        self._database = database
-        self._may_isolate_snapshots: bool | None = None  # the server is asked once
-
-    def insert(self, db: Session, job: NewJob) -> int:
-        if job.unique_keys:
-            self._create_keys(db, job.unique_keys)
-        job_id = self._insert(db, job)
-        if job.order_key:
-            take_turns(db, job_id)
-        return job_id
-
-    def insert_many(
-        self, db: Session, new: Callable[[], Iterable[NewJob]], *, unique: bool, ordered: bool
-    ) -> None:
-        if unique:
-            # All at once and in one order, so that two such dispatches never wait for each other.
-            keys = {key for job in islice(new(), _MOST_SORTED) for key in job.unique_keys}
-            self._create_keys(db, keys)
-            unique_keys.hold(self.past_the_snapshot(db), keys)
-            first_id = min((self._insert(db, job) for job in new()), default=None)
-        else:
-            first_id = table.insert_many(db, new())
-        if ordered and first_id:
-            take_turns(db, first_id)
-
-    def awaited(self, db: Session, after: int | None) -> int | None:
-        """The job to wait for, unless it has completed already."""
-        if after is None:
-            return None
-        status = table.status(db, after) or self.latest(db, lambda db: table.status(db, after))
-        if status is None:
-            raise UsageError(f"there is no job {after} to run after; it may have been purged")
-        return None if status == JobStatus.COMPLETED else after
-
-    def _insert(self, db: Session, job: NewJob) -> int:
-        if not job.unique_keys:
-            return table.insert(db, job)
-        locking = self.past_the_snapshot(db)
-        for earlier in sorted(unique_keys.lock(locking, job.unique_keys)):
-            if job.debounce_max is None:
-                if self._is_duplicate_of(db, earlier, job):
-                    return earlier
-            elif self._is_replaceable(db, earlier, job) and debounces.replace(locking, earlier, job):
-                return earlier
-        job_id = table.insert(db, job)
-        unique_keys.assign(locking, job.unique_keys, job_id)
-        return job_id
-
-    def _create_keys(self, db: Session, keys: Collection[str]) -> None:
-        if isinstance(db, CallerSession) and self._database:
-            self._database().run(lambda own: unique_keys.create(own, keys))
-
-    def _is_duplicate_of(self, db: Session, earlier: int, job: NewJob) -> bool:
-        """A running job is no duplicate of what it dispatches itself: that is its successor."""
-        attempt = context.attempt_if_any()
-        if attempt is not None and (attempt.claim.id, attempt.name) == (earlier, job.handler):
-            return False
-        return self.latest(db, lambda db: table.status_unless_expired(db, earlier)) in UNFINISHED
-
-    def _is_replaceable(self, db: Session, earlier: int, job: NewJob) -> bool:
-        return bool(self.latest(db, lambda db: debounces.is_replaceable(db, earlier, job)))
-
-    def past_the_snapshot(self, db: Session) -> Session:
-        """The session, in a form that may lock rows which are newer than its snapshot."""
-        if not isinstance(db, CallerSession):
-            return db
-        if self._may_isolate_snapshots is None:
-            self._may_isolate_snapshots = db.may_isolate_snapshots()
-        return db.without_snapshot_isolation() if self._may_isolate_snapshots else db
-
-    def latest(self, db: Session, read: Callable[[Session], T | None]) -> T | None:
-        """A caller's snapshot may be old, and a locking read there would block the job's worker.
-
-        So our own connection answers, except for a row that only the caller's transaction can see.
-        """
-        found = self._database().run(read) if isinstance(db, CallerSession) and self._database else None
-        return read(db) if found is None else found
+_STEPS: tuple[type[InsertStep], ...] = (
+    dependencies.Insert,
+    unique.Insert,
+    tags.Insert,
+    expiry.Insert,
+    batches.Insert,
+    ordering.Insert,
+)
+_ROWS_PER_INSERT = 1000
+_BYTES_PER_INSERT = 512 * 1024
 
 
-def take_turns(db: Session, first_id: int) -> None:
-    """That takes the keys' locks, so for a caller's transaction maintenance does it after the commit."""
-    if not isinstance(db, CallerSession):
-        order_keys.advance_marked(db, order_keys.marked(db, first_id - 1))
+def needs_transaction(job: NewJob) -> bool:
+    return any(step.has_rows and step.applies(job) for step in _STEPS)
+
+
+def insert(db: Session, job: NewJob) -> int:
+    """Returns its id, or that of the job which it is a duplicate of."""
+    unique.create_keys(db, job.unique_keys)
+    insertion = _Insertion(db)
+    job_id = insertion.unless_duplicate(job)
+    insertion.finish()
+    return job_id
+
+
+def insert_many(db: Session, jobs: Iterable[NewJob]) -> int | None:
+    """For jobs that are not unique. Returns the lowest of the new ids."""
+    insertion = _Insertion(db)
+    first_id = min(map(insertion.store, _chunks(map(insertion.row, jobs))), default=None)
+    insertion.finish()
+    return first_id
+
+
+def insert_many_unique(db: Session, jobs: Iterable[NewJob]) -> None:
+    """It goes through the jobs twice."""
+    unique.hold_keys(db, jobs)
+    insertion = _Insertion(db)
+    for job in jobs:
+        insertion.unless_duplicate(job)
+    insertion.finish()
+
+
+class _Insertion:
+    def __init__(self, db: Session) -> None:
+        self._db = db
+        self._steps: dict[type[InsertStep], InsertStep] = {}
+
+    def row(self, job: NewJob) -> NewRow:
+        columns: dict[str, str] = {}
+        for kind in _STEPS:
+            if kind.applies(job):
+                step = self._steps.get(kind) or self._steps.setdefault(kind, kind(self._db))
+                columns.update(step.columns(job))
+        return job, columns
+
+    def unless_duplicate(self, job: NewJob) -> int:
+        row = self.row(job)
+        return unique.duplicate_of(self._db, job) or self.store([row])
+
+    def store(self, rows: Sequence[NewRow]) -> int:
+        first_id = table.insert(self._db, rows)
+        if steps := [step for step in self._in_order() if step.has_rows]:
+            ids = table.ids_from(self._db, first_id, len(rows))
+            for step in steps:
+                if jobs := {
+                    job_id: job for job_id, (job, _) in zip(ids, rows, strict=True) if step.applies(job)
+                }:
+                    step.inserted(jobs)
+        return first_id
+
+    def finish(self) -> None:
+        for step in self._in_order():
+            step.finish()
+
+    def _in_order(self) -> list[InsertStep]:
+        return [self._steps[kind] for kind in _STEPS if kind in self._steps]
+
+
+def _chunks(rows: Iterable[NewRow]) -> Iterator[list[NewRow]]:
+    chunk: list[NewRow] = []
+    size = 0
+    for job, columns in rows:
+        chunk.append((job, columns))
+        size += len(job.payload) + len(job.metadata or "") + sum(map(len, columns.values()))
+        if len(chunk) == _ROWS_PER_INSERT or size > _BYTES_PER_INSERT:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

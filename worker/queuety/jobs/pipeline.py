@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from queuety.jobs.context import Attempt
-from queuety.jobs.definition import Definition, Middleware
+from queuety.jobs.definition import Definition
+from queuety.jobs.options import Middleware
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.limits.gated import Blocked
 from queuety.limits.rates import RateRule

@@ -1,7 +1,7 @@
 """What a site that also runs PHP Queuety has: its workflows, its clock, its batches and its log rows."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -89,3 +89,8 @@ def count_in_batch(db: Session, batch_id: int, succeeded: Mapping[int, bool]) ->
         f" failed_job_ids = %s, finished_at = {'NULL' if pending else NOW} WHERE id = %s",
         (pending, len(buried), json.dumps(failed + buried, separators=(",", ":")), batch_id),
     )
+
+
+def batch_of_job(db: Session, ids: Collection[int]) -> str:
+    """SQL for a job's batch in PHP Queuety."""
+    return "batch_id"

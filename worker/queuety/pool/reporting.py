@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from queuety.jobs.settlement import Settled
+from queuety.jobs.feature import Settled
 from queuety.models import Outcome, Reason
 from queuety.pool.context import PoolContext
 from queuety.pool.shared_state.counters import Counters

@@ -15,7 +15,7 @@ from queuety.limits.sql import gates
 from queuety.models import Closures, Priority, Profile, fold
 from queuety.scaling.rule import Backlog, Lane, Running
 from queuety.scaling.sql import catalogs, counts, lane_counts
-from queuety.scaling.sql.counts import CAP, running
+from queuety.scaling.sql.counts import COUNTED, running
 from queuety.scaling.sql.lane_counts import LaneCounter, Stretch
 
 _EXACT = 500
@@ -147,7 +147,7 @@ class BacklogReader:
                     cut[key] = stretch.lane.ready < stretch.due
             if self._cursors[queue, priority] or any(cut.values()):
                 unseen |= {_key(priority, lane): lane for lane in counter.newest(queue, priority, _NEWEST)}
-        share = max(CAP // max(len(cut), 1), _PAGE_ROWS)
+        share = max(COUNTED // max(len(cut), 1), _PAGE_ROWS)
         for key, has_expired_rows in cut.items():
             start = front.starts.get(priority := key[0])
             if not has_expired_rows:

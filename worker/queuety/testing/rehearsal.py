@@ -12,7 +12,8 @@ from functools import partial
 from queuety.app import Queuety
 from queuety.errors import UsageError
 from queuety.features.steps.checkpoints import HandedBack, is_only
-from queuety.jobs import context, labels, payloads, pipeline
+from queuety.jobs import context, payloads, pipeline
+from queuety.jobs import metadata as labels
 from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.limits.gated import Gated

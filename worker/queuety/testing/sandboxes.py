@@ -15,10 +15,10 @@ from queuety.db.database import Database
 from queuety.db.embedded import DISPOSABLE, EmbeddedServer
 from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError, UsageError
-from queuety.jobs.insertion import Inserter
-from queuety.jobs.sql import selections
-from queuety.jobs.sql.selections import JobRow, Selection
-from queuety.models import JobStatus, Seconds, fold
+from queuety.jobs import insertion, search
+from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.search import Selection
+from queuety.models import SHOWN_STATUSES, JobStatus, Seconds, fold
 from queuety.scaling.sql import counts
 from queuety.testing import sql
 
@@ -75,10 +75,10 @@ class Sandbox:
 
     def jobs(self, status: str | None = None) -> list[JobRow]:
         """Return the jobs, oldest first. Each has id, handler, queue, status, attempts and error."""
-        if status not in (None, *selections.STATUSES):
-            raise UsageError(f"there is no status {status}; use {', '.join(selections.STATUSES)}")
+        if status not in (None, *SHOWN_STATUSES):
+            raise UsageError(f"there is no status {status}; use {', '.join(SHOWN_STATUSES)}")
         selection = Selection(statuses=(status,) if status else ())
-        rows = self._database.run(lambda db: selections.latest(db, selection, 2**31))
+        rows = self._database.run(lambda db: search.latest(db, selection))
         return sorted(rows, key=lambda row: row.id)
 
     def pass_time(self, seconds: Seconds) -> None:
@@ -100,7 +100,7 @@ class Sandbox:
             raise NotFound(
                 f"there is no schedule {name}; this app has: {', '.join(self._schedules) or 'none'}"
             )
-        return self._database.transact(lambda db: Inserter().insert(db, schedule.make_job()))
+        return self._database.transact(lambda db: insertion.insert(db, schedule.make_job()))
 
     def _work(self, names: list[str], concurrency: int) -> int:
         return self._app.worker(concurrency=concurrency).flush(names or "default")

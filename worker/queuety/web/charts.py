@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from queuety.features.summaries.history import Series, Sums
+from queuety.features.summaries.history import Series
+from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.web.formatting import counted, duration, number
 
 _TICKS = 4

@@ -10,6 +10,7 @@ from queuety import checks, time_parsing
 from queuety.admin import filters
 from queuety.admin.search import JobFilter
 from queuety.errors import UsageError
+from queuety.models import SHOWN_STATUSES
 
 Given = MultiDict[str, str]
 
@@ -48,7 +49,7 @@ def job_filter(given: Given) -> JobFilter:
     status = text(given, "status")
     return JobFilter(
         ids=tuple(dict.fromkeys(_whole("a job's id", word) for word in _ids(given))),
-        status=status and checks.one_of("status", status, filters.STATUSES),
+        status=status and checks.one_of("status", status, SHOWN_STATUSES),
         queue=text(given, "queue"),
         handler=text(given, "handler"),
         tag=text(given, "tag"),

@@ -13,7 +13,8 @@ from queuety.db.session import Session
 from queuety.errors import DatabaseError, NewerRelease
 from queuety.features.batches import progress
 from queuety.features.workflows.progress import NEWER_RUN_SECONDS
-from queuety.jobs.settlement import Settled, settle
+from queuety.jobs.feature import Settled
+from queuety.jobs.settlement import settle
 from queuety.jobs.sql import table
 from queuety.limits import rates
 from queuety.models import Failure, Outcome, Reason, Result

@@ -6,7 +6,7 @@ from dataclasses import replace
 from queuety.db.server_errors import Rejected
 from queuety.db.session import Session
 from queuety.errors import DatabaseError, NewerRelease
-from queuety.jobs.settlement import Settled
+from queuety.jobs.feature import Settled
 from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.resources.cpu import CpuAdmission
 from queuety.limits.resources.memory import ProcessMemory

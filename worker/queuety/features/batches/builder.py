@@ -1,15 +1,11 @@
 """Putting a batch together, and dispatching it."""
 
-import tempfile
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
-from itertools import groupby, islice
+from functools import lru_cache, partial
 from typing import Any, Unpack
 
-import msgspec
 from msgspec.structs import replace
 
 from queuety import checks
@@ -21,12 +17,12 @@ from queuety.features.batches import progress
 from queuety.features.batches.sql import batches
 from queuety.features.batches.sql.members import State
 from queuety.features.workflows.sql.runs import TIMER
-from queuety.jobs import labels, payloads
-from queuety.jobs.dispatch import SPOOL_BYTES, Dispatcher, Recorder
-from queuety.jobs.insertion import Inserter, take_turns
-from queuety.jobs.labels import Metadata
-from queuety.jobs.request import DispatchOptions, DispatchRequest
-from queuety.jobs.sql import table
+from queuety.jobs import insertion, payloads
+from queuety.jobs import metadata as labels
+from queuety.jobs.dispatch import Dispatcher, Recorder
+from queuety.jobs.metadata import Metadata
+from queuety.jobs.options import DispatchOptions
+from queuety.jobs.request import DispatchRequest, Spool
 from queuety.models import NewJob
 
 Payload = Mapping[str, object]
@@ -54,11 +50,11 @@ class Batch:
     def add(self, job: object, payload: Payload | None = None, **options: Unpack[DispatchOptions]) -> None:
         """Add a job, given as for `app.dispatch`. Its payload is checked now."""
         request, arguments = self._member(job, payload, options)
-        self._members.add(request, [arguments], numbered=False)
+        self._members.join(request, [arguments], many=False)
 
     def add_many(self, job: object, payloads: Iterable[Payload], **options: Unpack[DispatchOptions]) -> int:
         """Add one job for each payload, all or none, and return the number of payloads."""
-        return self._members.add(self._member(job, {}, options)[0], payloads, numbered=True)
+        return self._members.join(self._member(job, {}, options)[0], payloads, many=True)
 
     def dispatch(self, *, connection: Any = None) -> int:
         """Store the batch with all of its members, or nothing, and return the batch's id.
@@ -90,7 +86,7 @@ class Batch:
             return None
         request, _ = self._request(job, {}, {})
         require_plain(request, option)
-        if request.after or request.connection is not None:
+        if request.template.after or request.connection is not None:
             raise UsageError(f"{option} is dispatched when the batch ends; remove after= and connection=")
         try:
             _callback_row(request, 1, {})
@@ -128,7 +124,7 @@ class Batch:
     def _owner(self) -> NewJob:
         """A job that tells whose batch it is. Every app has the timer."""
         callbacks = (_callback_row(each, 1, {}) for each in self._callbacks)
-        return self._members.first or next(filter(None, callbacks), NewJob(TIMER, ""))
+        return next(iter(self._members), None) or next(filter(None, callbacks), NewJob(TIMER, ""))
 
     def _store(self, db: Session, metadata: Payload) -> int:
         """This may be a caller's transaction, so it touches no row but those that it inserts."""
@@ -136,7 +132,7 @@ class Batch:
         batch_id = batches.create(db, self.name, owner.handler, owner.queue)
         on_success, on_finish = (_callback_row(each, batch_id, metadata) for each in self._callbacks)
         batches.set_callbacks(db, batch_id, progress.encode(on_success), progress.encode(on_finish))
-        self._members.insert(db, self._dispatcher.inserter, batch_id, metadata)
+        self._members.insert(db, batch_id, metadata)
         if not self._members.count and (batch := batches.get(db, batch_id)):
             progress.finish(db, batch, Counter())
         return batch_id
@@ -145,67 +141,34 @@ class Batch:
 def _callback_row(request: DispatchRequest | None, batch_id: int, metadata: Payload) -> NewJob | None:
     if request is None:
         return None
-    job = request.row(request.prepare({"batch_id": batch_id}), None)
+    job = request.row({"batch_id": batch_id})
     return replace(job, metadata=with_metadata(metadata, job.metadata))
 
 
-class Members:
-    def __init__(self) -> None:
-        self.count = 0
-        self.first: NewJob | None = None
-        self._ordered = False
-        self._spool = tempfile.SpooledTemporaryFile(SPOOL_BYTES)  # noqa: SIM115
-        self._size = 0
-        self._close = weakref.finalize(self, self._spool.close)
+class Members(Spool):
+    """Jobs that are checked and wait to join a batch."""
 
-    def add(self, request: DispatchRequest, given: Iterable[Mapping[str, object]], *, numbered: bool) -> int:
+    def join(self, request: DispatchRequest, given: Iterable[Payload], *, many: bool) -> int:
         """All of the payloads or none. Returns how many there were."""
         require_plain(request, "a member of a batch")
-        self._spool.seek(self._size)
-        count, first = 0, self.first
-        for count, payload in enumerate(given, 1):
-            try:
-                job = request.row(request.prepare(payload), request.after)
-            except PayloadError as error:
-                if numbered:
-                    raise PayloadError(f"payload {count}: {error}; none of them was added") from None
-                raise
-            self._spool.write(msgspec.json.encode(job) + b"\n")
-            first = first or job
-        self._size, self.first = self._spool.tell(), first
-        self.count += count
-        self._ordered |= request.ordered
-        return count
+        if many:
+            return self.add_many(request, given, "none of them was added")
+        return self.add(map(request.row, given))
 
-    def insert(self, db: Session, inserter: Inserter, batch_id: int, metadata: Mapping[str, object]) -> int:
+    def insert(self, db: Session, batch_id: int, metadata: Payload) -> int:
         """Safe to repeat. Returns the lowest of the new ids, or 0."""
-        awaited, merged = cache(partial(inserter.awaited, db)), lru_cache(partial(with_metadata, metadata))
-        jobs = (
-            replace(job, batch_id=batch_id, after=awaited(job.after), metadata=merged(job.metadata))
-            for job in self._jobs()
-        )
-        first_ids = (table.insert_many(db, alike) for _, alike in groupby(jobs, lambda job: job.tags))
-        if first_id := min(filter(None, first_ids), default=0):
+        if first_id := insertion.insert_many(db, self._of_batch(batch_id, metadata)):
             counts = Counter({State.PENDING: self.count})
             batches.add_to_counts(db, batch_id, counts, by_caller=isinstance(db, CallerSession))
-            if self._ordered:
-                take_turns(db, first_id)
-        return first_id
+        return first_id or 0
 
-    def record(self, recorder: Recorder, batch_id: int, metadata: Mapping[str, object]) -> int:
+    def record(self, recorder: Recorder, batch_id: int, metadata: Payload) -> int:
         """As `insert`, in a test."""
-        jobs = (
-            replace(job, batch_id=batch_id, metadata=with_metadata(metadata, job.metadata))
-            for job in self._jobs()
-        )
-        return min(map(recorder.record_job, jobs), default=0)
+        return min(map(recorder.record_job, self._of_batch(batch_id, metadata)), default=0)
 
-    def close(self) -> None:
-        self._close()
-
-    def _jobs(self) -> Iterator[NewJob]:
-        self._spool.seek(0)
-        return map(msgspec.json.Decoder(NewJob).decode, islice(self._spool, self.count))
+    def _of_batch(self, batch_id: int, metadata: Payload) -> Iterator[NewJob]:
+        merged = lru_cache(partial(with_metadata, metadata))
+        return (replace(job, batch_id=batch_id, metadata=merged(job.metadata)) for job in self)
 
 
 def require_plain(request: DispatchRequest, what: str) -> None:

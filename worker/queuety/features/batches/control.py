@@ -13,8 +13,8 @@ from typing import Any, Unpack
 import msgspec
 
 from queuety import checks
-from queuety.admin import actions, cancelling
 from queuety.db import bridge
+from queuety.db.callers_connection import latest, past_the_snapshot
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError, UsageError
@@ -25,12 +25,11 @@ from queuety.features.batches.sql import batches
 from queuety.features.batches.sql import members as batch_members
 from queuety.features.batches.sql.batches import BatchRow
 from queuety.features.batches.sql.members import State
+from queuety.jobs.changes import GIVEN_UP, Changer
 from queuety.jobs.dispatch import Dispatcher
-from queuety.jobs.request import DispatchOptions, DispatchRequest
-from queuety.jobs.sql.selections import Selection
-from queuety.models import UNFINISHED, JobStatus
-
-_RETRIED = {State.BURIED: (JobStatus.BURIED, JobStatus.FAILED), State.CANCELLED: (JobStatus.CANCELLED,)}
+from queuety.jobs.options import DispatchOptions
+from queuety.jobs.request import DispatchRequest
+from queuety.jobs.sql.search import Selection
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,10 +71,13 @@ class Batches:
     A method that takes an id raises `NotFound` if the batch is unknown, purged or not yet committed.
     """
 
-    def __init__(self, database: Callable[[], Database], request: Requester, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, database: Callable[[], Database], request: Requester, dispatcher: Dispatcher, changer: Changer
+    ) -> None:
         self._database = database
         self._request = request
         self._dispatcher = dispatcher
+        self._changer = changer
 
     def get(self, batch_id: int) -> BatchInfo:
         """Return a batch's status and counts. The time that it takes does not depend on the batch's size."""
@@ -156,11 +158,9 @@ class Batches:
         """Cancel the waiting and running members, and refuse new ones. Returns how many were cancelled."""
         database = self._database()
         batch = database.run(lambda db: _require(db, batch_id))
-        if not batch.finished_at:
-            database.transact(lambda db: batches.mark_cancelled(db, batch.id))
-        selection = Selection(statuses=UNFINISHED, batch_id=batch.id)
+        database.transact(lambda db: progress.close(db, batch.id))
         # Twice, for what members were adding just then.
-        cancelled = sum(cancelling.cancel(database, selection) for _ in range(2))
+        cancelled = sum(self._changer.apply_to_all("cancel", Selection(batch_id=batch.id)) for _ in range(2))
         database.transact(lambda db: progress.finish_if_done(db, [batch.id]))
         return cancelled
 
@@ -168,8 +168,7 @@ class Batches:
         """Run the buried and cancelled members again, and return their number."""
         database = self._database()
         batch_id = database.run(lambda db: _require(db, batch_id)).id
-        selections = (Selection(statuses=statuses, batch_id=batch_id) for statuses in _RETRIED.values())
-        return sum(actions.apply(database, selection, actions.retry) for selection in selections)
+        return self._changer.apply_to_all("retry", Selection(statuses=GIVEN_UP, batch_id=batch_id))
 
     @contextmanager
     def _adding(
@@ -180,14 +179,13 @@ class Batches:
             raise UsageError("the batch's id is None; current_job().batch_id is set only in a batch's member")
         batch_id, dispatcher = checks.batch_id(given_id), self._dispatcher
         with closing(Members()) as members, dispatcher.hooked(request.labelled()) as metadata:
-            members.add(request.with_metadata(metadata), payloads, numbered=many)
+            members.join(request.with_metadata(metadata), payloads, many=many)
 
             def store(db: Session) -> int:
-                inserter = dispatcher.inserter
                 # First with no lock: one on a missing row would keep others from making batches.
-                _require_open(inserter.latest(db, lambda db: batches.get(db, batch_id)), batch_id)
-                _require_open(batches.keep_open(inserter.past_the_snapshot(db), batch_id), batch_id)
-                return members.insert(db, inserter, batch_id, {})
+                _require_open(latest(db, lambda db: batches.get(db, batch_id)), batch_id)
+                _require_open(batches.keep_open(past_the_snapshot(db), batch_id), batch_id)
+                return members.insert(db, batch_id, {})
 
             def add(connection: Any) -> int:
                 if dispatcher.recorder:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 
@@ -14,8 +14,18 @@ from queuety.features.batches.sql import batches
 from queuety.features.batches.sql import members as batch_members
 from queuety.features.batches.sql.batches import BatchRow
 from queuety.features.batches.sql.members import State
-from queuety.jobs.insertion import Inserter
-from queuety.models import NewJob
+from queuety.jobs import insertion
+from queuety.jobs.feature import Concerned, SettleStep
+from queuety.jobs.sql.rows import JobRow
+from queuety.models import NewJob, Outcome
+
+_STATES = {
+    Outcome.COMPLETED: State.COMPLETED,
+    Outcome.SKIPPED: State.COMPLETED,
+    Outcome.BURIED: State.BURIED,
+    Outcome.CANCELLED: State.CANCELLED,
+    Outcome.EXPIRED: State.CANCELLED,
+}
 
 
 class Status(StrEnum):
@@ -31,7 +41,23 @@ class Status(StrEnum):
         return cls.CANCELLED if batch.cancelled else cls.FAILED
 
 
-def members_ended(db: Session, members: Mapping[int, tuple[int, State]]) -> dict[int, Status]:
+def _count_settled(db: Session, jobs: Concerned) -> None:
+    ended = {
+        each.job.id: (batch_id, _STATES[each.outcome]) for each, batch_id in jobs if each.outcome.ends_the_job
+    }
+    finished = _members_ended(db, ended)
+    for each, batch_id in jobs:
+        each.finished_batch = finished.pop(batch_id, None)
+
+
+SETTLE = SettleStep(batch_members.batch_of_job, _count_settled)
+
+
+def on_delete(db: Session, pending: Sequence[JobRow]) -> None:
+    _members_ended(db, {row.id: (row.batch_id, State.CANCELLED) for row in pending if row.batch_id})
+
+
+def _members_ended(db: Session, members: Mapping[int, tuple[int, State]]) -> dict[int, Status]:
     """For jobs by id, each with its batch and its new state. Returns the batches that this finishes."""
     by_batch: dict[int, dict[int, State]] = defaultdict(dict)
     for job_id, (batch_id, state) in members.items():
@@ -41,11 +67,10 @@ def members_ended(db: Session, members: Mapping[int, tuple[int, State]]) -> dict
     return finish_if_done(db, by_batch)
 
 
-def members_retried(db: Session, batch_ids: Mapping[int, int]) -> None:
-    """For jobs that this transaction makes pending again, by id."""
-    for batch_id in sorted(set(batch_ids.values())):
+def on_retry(db: Session, ended: Sequence[JobRow]) -> None:
+    for batch_id in sorted({row.batch_id for row in ended if row.batch_id}):
         batches.reopen(db, batch_id)  # first: its lock keeps the batch from finishing meanwhile
-        _count(db, batch_id, {job_id: State.PENDING for job_id in batch_ids if batch_ids[job_id] == batch_id})
+        _count(db, batch_id, {row.id: State.PENDING for row in ended if row.batch_id == batch_id})
 
 
 def catch_up(db: Session, batch_id: int) -> bool:
@@ -80,7 +105,7 @@ def finish(db: Session, batch: BatchRow, counts: Counter[State]) -> Status | Non
     if counts[State.PENDING] or (batch.finished_at and not on_success):
         return None
     callbacks = [_decode(batch, text) for text in (on_success, None if batch.finish_job else batch.on_finish)]
-    success_job, finish_job = (Inserter().insert(db, job) if job else None for job in callbacks)
+    success_job, finish_job = (insertion.insert(db, job) if job else None for job in callbacks)
     batches.finish(db, batch.id, batch.success_job or success_job, batch.finish_job or finish_job)
     return status
 
@@ -100,3 +125,9 @@ def _decode(batch: BatchRow, text: str | None) -> NewJob | None:
 def _count(db: Session, batch_id: int, states: Mapping[int, State]) -> None:
     if changes := batch_members.move(db, batch_id, states):
         batches.add_to_counts(db, batch_id, changes)
+
+
+def close(db: Session, batch_id: int) -> None:
+    """Before its members are cancelled, so that it takes no more, and ends as cancelled."""
+    if (batch := batches.get(db, batch_id)) and not batch.finished_at:
+        batches.mark_cancelled(db, batch_id)

@@ -1,1 +1,103 @@
-"""Dependencies."""
+"""Dependencies: a job that is dispatched with `after` waits, parked, until that job has completed."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from queuety import checks
+from queuety.db.callers_connection import latest
+from queuety.db.session import Session
+from queuety.errors import UsageError
+from queuety.features.dependencies import sql
+from queuety.jobs.feature import Concerned, Draft, InsertStep, SettleStep
+from queuety.jobs.sql import table
+from queuety.jobs.sql.conditions import PARKED
+from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.table import Columns
+from queuety.models import UNFINISHED, JobStatus, NewJob
+
+_MOST_PAGES = 50
+
+
+def read_options(draft: Draft) -> None:
+    if "after" in draft.options:
+        draft.set(after=checks.whole("after (a job id)", draft.options["after"], 2**63))
+
+
+class Insert(InsertStep):
+    has_rows = False
+
+    def __init__(self, db: Session) -> None:
+        super().__init__(db)
+        self._statuses: dict[int, str] = {}
+
+    @staticmethod
+    def applies(job: NewJob) -> bool:
+        return job.after is not None
+
+    def columns(self, job: NewJob) -> Columns:
+        if self._status(parent := job.after or 0) == JobStatus.COMPLETED:
+            return {}
+        return {"depends_on": f"{parent:d}", "available_at": PARKED}
+
+    def _status(self, parent: int) -> str:
+        if parent not in self._statuses:
+            status = table.status(self.db, parent) or latest(self.db, lambda db: table.status(db, parent))
+            if status is None:
+                raise UsageError(f"there is no job {parent} to run after; it may have been purged")
+            self._statuses[parent] = status
+        return self._statuses[parent]
+
+
+def _release(db: Session, jobs: Concerned) -> None:
+    if completed := [each.job.id for each, _ in jobs if each.outcome.succeeded]:
+        sql.release(db, completed)
+
+
+SETTLE = SettleStep(sql.may_be_awaited, _release)
+
+
+def lock_descendants(db: Session, parents: Collection[int]) -> Iterator[list[int]]:
+    """The jobs that wait for these, and those that wait for them. The caller ends each page before the next.
+
+    It gives up after many pages, and maintenance does the rest.
+    """
+    generations = [parents]
+    for _ in range(_MOST_PAGES):
+        if ids := sql.lock_dependants(db, generations[-1]):
+            yield ids
+            generations.append(ids)
+        elif generations.pop() is parents:
+            return
+
+
+def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
+    """A job cannot be hurried past its parent. Nor is it revived only to be cancelled with that again."""
+    found: dict[int, str] = {}
+    retried = {row.id for row in rows}
+    for row in sorted(rows, key=lambda row: row.id):  # a parent is older than its dependants
+        if row.after is None:
+            continue
+        comes_along = row.after in retried and row.after not in found
+        parent = JobStatus.PENDING if comes_along else table.status(db, row.after)
+        if parent is None:
+            found[row.id] = f"runs after job {row.after}, which is gone"
+        elif parent == JobStatus.CANCELLED:
+            found[row.id] = f"runs after job {row.after}, which was cancelled and must be retried first"
+        elif row.status == JobStatus.PENDING and (row.parked or parent != JobStatus.COMPLETED):
+            found[row.id] = f"waits for job {row.after}"
+    return found
+
+
+def explain(db: Session, job: JobRow) -> str | None:
+    if job.after is None:
+        return None
+    if (parent := table.status(db, job.after)) in UNFINISHED:
+        return f"It waits for job {job.after}, which is {parent}."
+    if parent == JobStatus.CANCELLED:
+        return f"It waits for job {job.after}, which was cancelled; a worker cancels this one too."
+    if parent is None:
+        return f"It waits for job {job.after}, which is gone; dispatch it again."
+    if parent != JobStatus.COMPLETED:
+        return f"It waits for job {job.after}, which is buried; `queuety retry {job.after}` runs that again."
+    if job.parked:
+        return f"Job {job.after} has completed, and the next worker to look releases this one."
+    return None

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.features.dependencies import sql as dependants
+from queuety.features.dependencies import sql
 from queuety.jobs.settlement import cancel_dependants
 from queuety.service import Service
 
@@ -23,9 +23,9 @@ class DependantReleaser(Service):
 
     def step(self) -> bool:
         database = self._database
-        parents, self._below = database.run(lambda db: dependants.overdue(db, self._below))
+        parents, self._below = database.run(lambda db: sql.overdue(db, self._below))
         if completed := [parent for parent, was_cancelled in parents.items() if not was_cancelled]:
-            database.transact(lambda db: dependants.release(db, completed))
+            database.transact(lambda db: sql.release(db, completed))
         if cancelled := [parent for parent, was_cancelled in parents.items() if was_cancelled]:
             database.transact(lambda db: cancel_dependants(db, cancelled))
         return self._below is not None and self._is_starting()

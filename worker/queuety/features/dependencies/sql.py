@@ -1,8 +1,8 @@
-"""Jobs dispatched with `after`. They are parked at the end of time, where no claim reads them."""
+"""Finding the jobs that wait for another, and releasing them."""
 
 from collections.abc import Collection
 
-from queuety.db.session import NOW, Session, by_ids, id_list, whole_second
+from queuety.db.session import NOW, Session, by_ids, id_list, id_span, whole_second
 from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, PARKED, PENDING
 
 _PAGE = 500
@@ -77,3 +77,10 @@ def lock_dependants(db: Session, parents: Collection[int]) -> list[int]:
 def any_waiting(db: Session) -> list[str]:
     """FROM clauses for the jobs that wait for another."""
     return [f"{db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on > 0"]
+
+
+def may_be_awaited(db: Session, ids: Collection[int]) -> str:
+    """SQL that is true if some job may wait for one of these."""
+    return (
+        f"(SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on {id_span(ids)} LIMIT 1)"
+    )

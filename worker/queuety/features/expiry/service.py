@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.features.expiry import sql as expiries
-from queuety.jobs.settlement import Settled, expire
+from queuety.features.expiry import sql
+from queuety.jobs.feature import Settled
+from queuety.jobs.settlement import expire
 from queuety.models import fold
 from queuety.service import Service
 
@@ -27,8 +28,8 @@ class Expirer(Service):
         return sql.any_due(db)
 
     def step(self) -> bool:
-        due = self._database.run(lambda db: expiries.due(db, _OTHER_QUEUES_SECONDS))
+        due = self._database.run(lambda db: sql.due(db, _OTHER_QUEUES_SECONDS))
         if ids := [each.job_id for each in due if each.long_ago or fold(each.queue or "") in self._served]:
-            settled = self._database.transact(lambda db: expire(db, expiries.lock_expired(db, ids)))
+            settled = self._database.transact(lambda db: expire(db, sql.lock_expired(db, ids)))
             self._report(settled)
-        return len(ids) == expiries.PAGE
+        return len(ids) == sql.PAGE

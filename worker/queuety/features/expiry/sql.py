@@ -87,3 +87,8 @@ def forget(db: Session, ids: Collection[int]) -> None:
 def any_due(db: Session) -> list[str]:
     """FROM clauses for the jobs whose time has come."""
     return [f"{db.tables.expiries} FORCE INDEX (idx_due) WHERE due_at <= {PRECISELY_NOW}"]
+
+
+def may_expire(db: Session, ids: Collection[int]) -> str:
+    """SQL for a job that has a time of expiry."""
+    return "expires_at IS NOT NULL"

@@ -1,1 +1,101 @@
-"""Order keys."""
+"""Order keys: the jobs of a key run one at a time, in the order of their dispatch.
+
+One job holds the key, and the others wait parked.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from queuety.db.callers_connection import CallerSession
+from queuety.db.session import Session, binary
+from queuety.errors import UsageError
+from queuety.features.ordering import sql
+from queuety.jobs.feature import Concerned, Draft, InsertStep, SettleStep
+from queuety.jobs.sql import table
+from queuety.jobs.sql.conditions import PARKED
+from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.table import Columns
+from queuety.models import UNFINISHED, JobStatus, NewJob
+from queuety.wording import count
+
+_MOST_KEYS_REMEMBERED = 50_000
+_AHEAD_COUNTED = 1000
+
+
+def read_options(draft: Draft) -> None:
+    if "order_key" not in draft.options:
+        return
+    key_for = draft.key("order_key", "order_key")
+    if draft.job.after is not None:
+        raise UsageError(
+            "order_key cannot be combined with after=, since a buried job could block the key for ever;"
+            " give both jobs the order_key"
+        )
+    draft.for_each_payload.append(lambda job, arguments: replace(job, order_key=key_for(arguments)))
+
+
+class Insert(InsertStep):
+    def __init__(self, db: Session) -> None:
+        super().__init__(db)
+        self._first_id: int | None = None
+        self._marked: set[int] = set()
+
+    @staticmethod
+    def applies(job: NewJob) -> bool:
+        return job.order_key is not None
+
+    def columns(self, job: NewJob) -> Columns:
+        return {"order_key": binary(job.order_key), "available_at": PARKED}
+
+    def inserted(self, jobs: Mapping[int, NewJob]) -> None:
+        self._first_id = self._first_id or min(jobs)
+        sql.add_waiters(self.db, {job_id: job.order_key or "" for job_id, job in jobs.items()}, self._marked)
+        if len(self._marked) > _MOST_KEYS_REMEMBERED:
+            self._marked.clear()
+
+    def finish(self) -> None:
+        """It takes the keys' locks, so for a caller's transaction maintenance does it after the commit."""
+        if self._first_id and not isinstance(self.db, CallerSession):
+            sql.advance_marked(self.db, sql.marked(self.db, self._first_id - 1))
+
+
+def _pass_keys_on(db: Session, jobs: Concerned) -> None:
+    sql.leave(db, {each.job.id: sql.hashed_from_hex(key) for each, key in jobs if each.outcome.ends_the_job})
+
+
+SETTLE = SettleStep(sql.key_in_hex, _pass_keys_on, refused=sql.note_stopped)
+
+
+def on_stop(db: Session, ids: Collection[int]) -> None:
+    """For jobs that are about to be ended from outside. The next must not start while one still runs."""
+    sql.hold_while_stopping(db, ids)
+
+
+def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
+    waiting = (row for row in rows if row.order_key and row.parked and row.status == JobStatus.PENDING)
+    return {row.id: "waits for another job with its order key" for row in waiting}
+
+
+def on_retry(db: Session, ended: Sequence[JobRow]) -> None:
+    sql.rejoin(db, _keys(ended))
+
+
+def on_delete(db: Session, pending: Sequence[JobRow]) -> None:
+    sql.leave(db, _keys(pending))
+
+
+def _keys(rows: Sequence[JobRow]) -> dict[int, int]:
+    return {row.id: sql.hashed(row.order_key) for row in rows if row.order_key}
+
+
+def explain(db: Session, job: JobRow) -> str | None:
+    if not (job.parked and job.order_key):
+        return None
+    holder, others = sql.ahead_of(db, job.id, job.order_key, _AHEAD_COUNTED)
+    waits = f"It waits for the turn of its order key {job.order_key}"
+    if others:
+        waits += f", behind {count(others, 'waiting job')}{' or more' * (others == _AHEAD_COUNTED)}"
+    if holder and (status := table.status(db, holder)) in UNFINISHED:
+        return f"{waits}; job {holder} has the turn, and is {status}."
+    return f"{waits}; a worker starts the next job once none with that key is running."

@@ -2,7 +2,7 @@
 
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.features.ordering import sql as order_keys
+from queuety.features.ordering import sql
 from queuety.service import Service
 
 
@@ -19,14 +19,14 @@ class OrderKeyReleaser(Service):
 
     def step(self) -> bool:
         more = self.release_marked()
-        keys, self._after_key = self._database.run(lambda db: order_keys.stalled(db, self._after_key))
+        keys, self._after_key = self._database.run(lambda db: sql.stalled(db, self._after_key))
         if keys:
-            self._database.transact(lambda db: order_keys.advance(db, keys))
+            self._database.transact(lambda db: sql.advance(db, keys))
         return more or (bool(keys) and self._after_key is not None)
 
     def release_marked(self) -> bool:
         """For jobs that were dispatched in a caller's transaction. Returns whether there is another page."""
-        if waiters := self._database.run(lambda db: order_keys.marked(db, self._after_id)):
-            self._database.transact(lambda db: order_keys.advance_marked(db, waiters))
-        self._after_id = max(waiters) if len(waiters) == order_keys.PAGE else 0
+        if waiters := self._database.run(lambda db: sql.marked(db, self._after_id)):
+            self._database.transact(lambda db: sql.advance_marked(db, waiters))
+        self._after_id = max(waiters) if len(waiters) == sql.PAGE else 0
         return bool(self._after_id)

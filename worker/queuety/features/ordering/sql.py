@@ -1,4 +1,4 @@
-"""Order keys. One job of a key has its turn, and the others wait with an `available_at` that no claim reads.
+"""The keys, each with the job that holds it, and their waiters.
 
 A dispatch only adds a waiter, which takes no lock that another wants. All else is done on connections of
 ours, under the lock of the key's row. So a caller's open transaction holds up no worker and no dispatch.
@@ -35,7 +35,7 @@ def add_waiters(db: Session, keys: Mapping[int, str], marked: set[int]) -> None:
 
 
 def is_free() -> str:
-    """SQL on a key's row `j` and its job `holder`: whether the next job may have its turn."""
+    """SQL on a key's row `j` and its job `holder`: whether the next job may hold it."""
     return f"COALESCE(holder.status NOT {_UNFINISHED}, 1) AND COALESCE(j.held_until <= {PRECISELY_NOW}, 1)"
 
 
@@ -47,8 +47,16 @@ def first_waiter(db: Session, key: str) -> str:
     )
 
 
+def is_last(db: Session, job_id: int, key: str) -> str:
+    """SQL for whether no later job waits for the key."""
+    return (
+        f"NOT EXISTS (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_key)"
+        f" WHERE hash = {hashed(key):d} AND job_id > {job_id:d})"
+    )
+
+
 def advance(db: Session, keys: Collection[int]) -> int:
-    """Give each of these keys that is free to its next job. Returns how many jobs got their turn."""
+    """Give each of these keys that is free to its next job. Returns how many jobs got their key."""
     _lock(db, keys)
     return _advance(db, keys)
 
@@ -92,7 +100,7 @@ def stalled(db: Session, after: int | None, also: str = "FALSE") -> tuple[list[i
     return [key for key, free in rows if free], rows[-1][0] if len(rows) == PAGE else None
 
 
-def of_jobs(db: Session, ids: Collection[int], condition: str = "TRUE") -> dict[int, int]:
+def _of_jobs(db: Session, ids: Collection[int], condition: str = "TRUE") -> dict[int, int]:
     """The keys of those of these jobs that have one."""
     rows = ids and db.rows(
         f"SELECT id, HEX(order_key) FROM {by_ids(db.tables.jobs, ids)}"
@@ -102,15 +110,15 @@ def of_jobs(db: Session, ids: Collection[int], condition: str = "TRUE") -> dict[
 
 
 def hold_while_stopping(db: Session, ids: Collection[int]) -> None:
-    """For jobs that are about to be ended from outside. The next must not start while one still runs."""
-    if keys := of_jobs(db, ids, f"status = {PROCESSING}").values():
+    """Keep the keys of those that run from the next job, until these have had the time to stop."""
+    if keys := _of_jobs(db, ids, f"status = {PROCESSING}").values():
         _lock(db, keys)
         _update_keys(db, keys, f"held_until = {later(STOPPING_SECONDS)}")
 
 
 def note_stopped(db: Session, ids: Collection[int]) -> None:
     """These jobs, whose claims had been ended from outside, run no more."""
-    if keys := set(of_jobs(db, ids).values()):
+    if keys := set(_of_jobs(db, ids).values()):
         _lock(db, keys)
         _update_keys(db, keys, "held_until = NULL")
         _advance(db, keys)
@@ -129,7 +137,7 @@ def rejoin(db: Session, keys: Mapping[int, int]) -> None:
 
 
 def ahead_of(db: Session, job_id: int, key: str, cap: int) -> tuple[int | None, int]:
-    """The job that has the key's turn, and how many others wait before this one, up to `cap`."""
+    """The job that holds the key, and how many others wait before this one, up to `cap`."""
     ((holder, others),) = db.rows(
         f"SELECT (SELECT job_id FROM {db.tables.order_keys} WHERE hash = {hashed(key):d}),"
         f" (SELECT COUNT(*) FROM (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_key)"
@@ -151,22 +159,22 @@ def _advance(db: Session, keys: Collection[int]) -> int:
     locked = db.rows(
         f"SELECT id FROM {by_ids(db.tables.jobs, next_up)} WHERE status {_UNFINISHED} FOR UPDATE SKIP LOCKED"
     )
-    if turns := {job_id: next_up.pop(job_id) for (job_id,) in locked}:
-        _give_turns(db, turns)
+    if holders := {job_id: next_up.pop(job_id) for (job_id,) in locked}:
+        _hand_over(db, holders)
     for key in next_up.values():
         _pass_over_the_ended(db, key)
-    return len(turns)
+    return len(holders)
 
 
-def _give_turns(db: Session, keys: Mapping[int, int]) -> None:
+def _hand_over(db: Session, keys: Mapping[int, int]) -> None:
     db.defer(
         f"UPDATE {by_ids(db.tables.jobs, keys)}"
         f" SET available_at = GREATEST({NOW}, COALESCE({whole_second('not_before')}, {NOW}))"
         f" WHERE available_at = {PARKED}"
     )
     _remove_waiters(db, keys)
-    holders = f"ELT(FIELD(hash, {id_list(keys.values())}), {id_list(keys)})"
-    _update_keys(db, keys.values(), f"job_id = {holders}, held_until = NULL")
+    holder = f"ELT(FIELD(hash, {id_list(keys.values())}), {id_list(keys)})"
+    _update_keys(db, keys.values(), f"job_id = {holder}, held_until = NULL")
 
 
 def _pass_over_the_ended(db: Session, key: int) -> None:
@@ -210,3 +218,8 @@ def any_marked(db: Session) -> str:
 def any_in_use(db: Session) -> list[str]:
     """FROM clauses for the keys that are held, or are about to be."""
     return [db.tables.order_keys, any_marked(db)]
+
+
+def key_in_hex(db: Session, ids: Collection[int]) -> str:
+    """SQL for a job's key, as `hashed_from_hex` takes it."""
+    return "HEX(order_key)"

@@ -13,12 +13,11 @@ import msgspec
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseUnavailable, NewerRelease, NotFound
-from queuety.features.schedules import Overlap, Schedule
-from queuety.features.schedules import sql as schedules
+from queuety.features.schedules import Overlap, Schedule, sql
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.schedules.sql import Entry
 from queuety.features.unique.sql import keys
-from queuety.jobs.insertion import Inserter
+from queuety.jobs import insertion
 from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, NewJob
 from queuety.service import Service
@@ -59,7 +58,7 @@ class Scheduler(Service):
     def step(self) -> None:
         if not self._contents:
             return
-        due = self._database.run(lambda db: schedules.dueness(db, [each.version for each in self._contents]))
+        due = self._database.run(lambda db: sql.dueness(db, [each.version for each in self._contents]))
         errors = []
         for schedule, content in self._contents.items():
             try:
@@ -83,13 +82,13 @@ class Scheduler(Service):
 def register(db: Session, schedule: Schedule, content: Content) -> None:
     """A new version takes over the pause and the last job of its name, and a time that is overdue."""
     now, text = utc_now(db), msgspec.json.encode(content).decode()
-    earlier = schedules.entries(db, schedule.name, lock=True)
+    earlier = sql.entries(db, schedule.name, lock=True)
     shared = earlier[0] if earlier else Entry(schedule.name, "", text, now + _MOMENT, False, None, None)
     with suppress(NewerRelease):
         _warn_of_change(schedule.name, Content.of(shared).job, content.job)
     first = schedule.recurrence.next_after(min(now, shared.next_at - _MOMENT))
     entry = replace(shared, version=schedule.version, content=text, next_at=first)
-    schedules.register(db, entry, content.job.queue)
+    sql.register(db, entry, content.job.queue)
 
 
 def _warn_of_change(name: str, was: NewJob, job: NewJob) -> None:
@@ -101,24 +100,24 @@ def _warn_of_change(name: str, was: NewJob, job: NewJob) -> None:
 
 
 def _fire(db: Session, schedule: Schedule, content: Content) -> None:
-    entries = schedules.entries(db, schedule.name, lock=True)
+    entries = sql.entries(db, schedule.name, lock=True)
     now = utc_now(db)
     for entry in entries:
         if entry.version != schedule.version or entry.paused or entry.next_at > now:
             continue
         if not keys.are_free(db, content.job.unique_keys):
             return  # a caller's open transaction has one, so the next tick tries again
-        schedules.move(db, entry, schedule.recurrence.next_after(now, entry.next_at))
+        sql.move(db, entry, schedule.recurrence.next_after(now, entry.next_at))
         if entry.last_at and entry.last_at >= entry.next_at:
             return  # another version has made the job for this time
         if content.overlap == "skip" and table.status(db, entry.last_job or 0) in UNFINISHED:
             return
-        schedules.note_job(db, entry.name, Inserter().insert(db, content.job), now)
+        sql.note_job(db, entry.name, insertion.insert(db, content.job), now)
 
 
 def pause(db: Session, name: str) -> None:
     _lock(db, name)
-    schedules.set_paused(db, name, True)
+    sql.set_paused(db, name, True)
 
 
 def resume(db: Session, name: str) -> None:
@@ -126,20 +125,20 @@ def resume(db: Session, name: str) -> None:
     now = utc_now(db)
     for entry in _lock(db, name):
         if entry.paused and entry.next_at <= now:
-            schedules.move(db, entry, Content.of(entry).recurrence.next_after(now, entry.next_at))
-    schedules.set_paused(db, name, False)
+            sql.move(db, entry, Content.of(entry).recurrence.next_after(now, entry.next_at))
+    sql.set_paused(db, name, False)
 
 
 def run(db: Session, name: str) -> int:
     """Make its job now, whatever its times, its pause and its overlap."""
-    job_id = Inserter().insert(db, Content.of(_lock(db, name)[0]).job)
-    schedules.note_job(db, name, job_id, None)
+    job_id = insertion.insert(db, Content.of(_lock(db, name)[0]).job)
+    sql.note_job(db, name, job_id, None)
     return job_id
 
 
 def _lock(db: Session, name: str) -> list[Entry]:
-    if entries := schedules.entries(db, name, lock=True):
+    if entries := sql.entries(db, name, lock=True):
         return entries
-    nearest = difflib.get_close_matches(name, [entry.name for entry in schedules.entries(db)], 1)
+    nearest = difflib.get_close_matches(name, [entry.name for entry in sql.entries(db)], 1)
     cure = f"did you mean {nearest[0]}?" if nearest else "start a worker that has it, or pass --app"
     raise NotFound(f"there is no schedule {name}; {cure}")

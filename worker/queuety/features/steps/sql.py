@@ -61,3 +61,8 @@ def read(db: Session, job_ids: Collection[int]) -> dict[int, dict[str, str]]:
 def remove(db: Session, job_ids: Collection[int]) -> None:
     if job_ids:
         db.defer(f"DELETE j FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}")
+
+
+def has_any(db: Session, ids: Collection[int]) -> str:
+    """SQL for a job that has saved something."""
+    return "has_checkpoints"

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from queuety.db.database import Database
 from queuety.db.server_errors import Rejected
 from queuety.errors import JobCancelled, Unstorable, UsageError
-from queuety.features.steps import sql as checkpoints
+from queuety.features.steps import sql
 from queuety.features.steps.sql import Key
 from queuety.jobs.time_limits import CANCELLED, Interrupted
 from queuety.models import OUR_THREADS, Claim
@@ -58,7 +58,7 @@ class CheckpointWriter:
     def _write(self, writes: list[_Write]) -> None:
         values = {write.key: write.text for write in writes}
         try:
-            saved, cancelled = self._database.persist(lambda db: checkpoints.save(db, values))
+            saved, cancelled = self._database.persist(lambda db: sql.save(db, values))
         except Rejected as error:
             if len(writes) == 1:
                 return writes[0].done.set_exception(Unstorable(f"the checkpoint could not be saved: {error}"))

@@ -16,8 +16,6 @@ from queuety.features.summaries.sql import error_groups, log_position, minute_su
 from queuety.features.summaries.sql.error_groups import ErrorGroup
 from queuety.features.summaries.sql.minute_sums import Sums
 
-__all__ = ["Error", "ErrorGroup", "History", "Series", "Sums"]
-
 T = TypeVar("T")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -1,30 +1,109 @@
-"""The keys by which two dispatches that would make the same call are one job."""
+"""Unique jobs: a dispatch that meets a waiting or running duplicate stores nothing, or debounces it."""
 
 import hashlib
 import json
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
+from uuid import UUID
 
-from queuety.jobs.definition import Definition
+from msgspec.structs import replace
+
+from queuety.db.callers_connection import CallerSession, latest, past_the_snapshot
+from queuety.db.session import Session, binary
+from queuety.errors import UsageError
+from queuety.features.unique import debounce
+from queuety.features.unique.sql import keys
+from queuety.jobs import context, payloads
+from queuety.jobs.feature import Defined, Draft, InsertStep
 from queuety.jobs.payloads import Payload
-from queuety.models import fold
+from queuety.jobs.sql.table import Columns
+from queuety.models import UNFINISHED, NewJob, fold
+
+_MOST_SORTED = 50_000
 
 
-def keys(handler: str, payload: Payload, definition: Definition | None) -> tuple[str, ...]:
+def read_options(draft: Draft) -> None:
+    unique = draft.options.get("unique", False)
+    if isinstance(unique, str | UUID) or callable(unique):
+        key_for = draft.key("unique", "the unique key")
+        draft.for_each_payload.append(
+            lambda job, arguments: _by_key(job, key_for(arguments), draft.definition)
+        )
+    elif unique not in (True, False):
+        raise UsageError(f"unique must be True or a key as text, not a {type(unique).__name__}; use str()")
+    elif unique:
+        draft.for_each_payload.append(lambda job, _: _by_call(job, draft.definition))
+    debounce.read_options(draft)
+
+
+def _by_call(job: NewJob, definition: Defined | None) -> NewJob:
     """A job is a duplicate if it shares any key with another.
 
     The first is that of the payload as it was given, which is all that a program without the job's
     definition can work out.
     """
-    found = [_key(handler, payload)]
+    payload = payloads.decode(job.payload)
+    found = [_hashed(job.handler, payload)]
     if definition:
-        found += (_key(handler, spelling) for spelling in definition.parameters.spellings(payload))
-        found += (_key(alias, payload) for alias in definition.aliases)
-    return tuple(dict.fromkeys(found))
+        found += (_hashed(job.handler, spelling) for spelling in definition.parameters.spellings(payload))
+        found += (_hashed(name, payload) for name in definition.names[1:])
+    return replace(job, unique_keys=tuple(dict.fromkeys(found)))
 
 
-def named_keys(handler: str, key: str, definition: Definition | None) -> tuple[str, ...]:
-    """For `unique="key"`. No payload is a string, so these never equal the others."""
-    return tuple(_key(name, key) for name in (definition.names if definition else (handler,)))
+def _by_key(job: NewJob, key: str | None, definition: Defined | None) -> NewJob:
+    """No payload is a string, so these never equal the others."""
+    if key is not None:
+        names = definition.names if definition else (job.handler,)
+        return replace(job, unique_keys=tuple(_hashed(name, key) for name in names))
+    if job.debounce_max is not None:
+        raise UsageError(f"debounce needs a key, and the function in unique= of {job.handler} returned None")
+    return job
 
 
-def _key(handler: str, payload: Payload | str) -> str:
+def _hashed(handler: str, payload: Payload | str) -> str:
     return hashlib.sha256(json.dumps([fold(handler), payload], sort_keys=True).encode()).hexdigest()
+
+
+class Insert(InsertStep):
+    """For a job that `duplicate_of` has let by, and whose keys this transaction therefore holds."""
+
+    @staticmethod
+    def applies(job: NewJob) -> bool:
+        return bool(job.unique_keys)
+
+    def columns(self, job: NewJob) -> Columns:
+        return {"payload_hash": binary(job.unique_keys[0]), **debounce.columns(job)}
+
+    def inserted(self, jobs: Mapping[int, NewJob]) -> None:
+        for job_id, job in jobs.items():
+            keys.assign(past_the_snapshot(self.db), job.unique_keys, job_id)
+
+
+def create_keys(db: Session, wanted: Collection[str]) -> None:
+    """Before a caller's transaction locks them."""
+    if wanted and isinstance(db, CallerSession):
+        db.database().run(lambda own: keys.create(own, wanted))
+
+
+def hold_keys(db: Session, jobs: Iterable[NewJob]) -> None:
+    """All at once and in one order, so that two dispatches of many jobs never wait for each other."""
+    wanted = {key for job in islice(jobs, _MOST_SORTED) for key in job.unique_keys}
+    create_keys(db, wanted)
+    keys.hold(past_the_snapshot(db), wanted)
+
+
+def duplicate_of(db: Session, job: NewJob) -> int | None:
+    """Lock the job's keys. Returns the earlier job that stands for it, or that has taken its payload."""
+    if not job.unique_keys:
+        return None
+    takes_its_place = _is_unfinished if job.debounce_max is None else debounce.replace
+    earlier = sorted(keys.lock(past_the_snapshot(db), job.unique_keys))
+    return next((job_id for job_id in earlier if takes_its_place(db, job_id, job)), None)
+
+
+def _is_unfinished(db: Session, job_id: int, job: NewJob) -> bool:
+    """A running job is no duplicate of what it dispatches itself: that is its successor."""
+    attempt = context.attempt_if_any()
+    if attempt is not None and (attempt.claim.id, attempt.name) == (job_id, job.handler):
+        return False
+    return latest(db, lambda db: keys.status_unless_expired(db, job_id)) in UNFINISHED

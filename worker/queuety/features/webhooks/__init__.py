@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from queuety.db.session import Session, utc_now
-from queuety.features.webhooks import sql as webhooks
+from queuety.features.webhooks import sql
 from queuety.features.webhooks.receiver import group_of
-from queuety.jobs.sql import table
-from queuety.jobs.sql.logs import Entry
+from queuety.jobs import insertion
+from queuety.jobs.feature import Concerned, Settled, SettleStep
 from queuety.models import INTERNAL_PREFIX, Limits, NewJob, Outcome, fold
 
 EVENTS = ("job.completed", "job.failed", "job.buried", "workflow.failed")
@@ -26,18 +26,26 @@ class Event:
     data: dict[str, object]
 
 
-def of_attempt(entry: Entry, *, is_step: bool) -> Event | None:
-    if fold(entry.handler).startswith(INTERNAL_PREFIX):
+def _of_attempt(settled: Settled) -> Event | None:
+    job, result = settled.job, settled.result
+    if fold(job.handler).startswith(INTERNAL_PREFIX):
         return None
-    job = {"job_id": entry.job_id, "handler": entry.handler, "queue": entry.queue}
-    error = {"error_message": entry.failure and entry.failure.message}
-    if entry.outcome.succeeded and not is_step:
-        return Event("job.completed", entry.queue, job | {"duration_ms": round((entry.seconds or 0) * 1000)})
-    if entry.outcome is Outcome.FAILED:
-        return Event("job.failed", entry.queue, job | {"attempt": entry.attempt} | error)
-    if entry.outcome is Outcome.BURIED:
-        return Event("job.buried", entry.queue, job | error)
+    data = {"job_id": job.id, "handler": job.handler, "queue": job.queue}
+    error = {"error_message": result.failure and result.failure.message}
+    if settled.outcome.succeeded and job.run_id is None:
+        return Event("job.completed", job.queue, data | {"duration_ms": round((result.seconds or 0) * 1000)})
+    if settled.outcome is Outcome.FAILED:
+        return Event("job.failed", job.queue, data | {"attempt": job.attempt} | error)
+    if settled.outcome is Outcome.BURIED:
+        return Event("job.buried", job.queue, data | error)
     return None
+
+
+def _announce_attempts(db: Session, jobs: Concerned) -> None:
+    announce(db, [event for each, _ in jobs if (event := _of_attempt(each))])
+
+
+SETTLE = SettleStep(sql.any_registered, _announce_attempts)
 
 
 def workflow_failed(run_id: int, job_id: int | None, handler: str | None, reason: str, queue: str) -> Event:
@@ -46,14 +54,14 @@ def workflow_failed(run_id: int, job_id: int | None, handler: str | None, reason
 
 
 def announce(db: Session, events: Sequence[Event]) -> None:
-    registered = webhooks.registered(db).values() if events else ()
+    registered = sql.registered(db).values() if events else ()
     wanted = [(event, webhook) for event in events for webhook in registered if webhook.event == event.name]
     if wanted:
         timestamp = f"{utc_now(db):%Y-%m-%dT%H:%M:%SZ}"
-        table.insert_many(db, (_delivery(event, webhook, timestamp) for event, webhook in wanted))
+        insertion.insert_many(db, (_delivery(event, webhook, timestamp) for event, webhook in wanted))
 
 
-def _delivery(event: Event, webhook: webhooks.Webhook, timestamp: str) -> NewJob:
+def _delivery(event: Event, webhook: sql.Webhook, timestamp: str) -> NewJob:
     """The row holds neither URL nor secret. Its group lets one delivery at a time go to a receiver."""
     body = {"event": event.name, "data": event.data, "timestamp": timestamp}
     payload = json.dumps({"webhook_id": webhook.id, "body": body})

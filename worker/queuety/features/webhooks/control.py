@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import NotFound
-from queuety.features.webhooks import receiver
-from queuety.features.webhooks import sql as webhooks
+from queuety.features.webhooks import receiver, sql
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,20 +28,20 @@ class Webhooks:
         receiver.parse(url := url.strip())
 
         def register(db: Session) -> int:
-            for known in webhooks.registered(db).values():
+            for known in sql.registered(db).values():
                 if (known.event, known.url) == (event, url):
-                    webhooks.set_secret(db, known.id, secret or known.secret)
+                    sql.set_secret(db, known.id, secret or known.secret)
                     return known.id
-            return webhooks.add(db, event, url, secret)
+            return sql.add(db, event, url, secret)
 
         return self._database().transact(register)
 
     def list(self) -> list[WebhookInfo]:
         return [
             WebhookInfo(each.id, each.event, receiver.shown(each.url), bool(each.secret))
-            for each in self._database().run(webhooks.registered).values()
+            for each in self._database().run(sql.registered).values()
         ]
 
     def remove(self, webhook_id: int) -> None:
-        if not self._database().transact(lambda db: webhooks.remove(db, webhook_id)):
+        if not self._database().transact(lambda db: sql.remove(db, webhook_id)):
             raise NotFound(f"there is no webhook {webhook_id}; see `queuety webhook list`")

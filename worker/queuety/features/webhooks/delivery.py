@@ -8,8 +8,7 @@ from urllib.parse import SplitResult
 
 from queuety.db.session import Session
 from queuety.errors import Bury, JobTimeout, UsageError
-from queuety.features.webhooks import HANDLER, receiver
-from queuety.features.webhooks import sql as webhooks
+from queuety.features.webhooks import HANDLER, receiver, sql
 from queuety.jobs import context
 from queuety.jobs.definition import Definition
 from queuety.limits.sql import gates
@@ -32,7 +31,7 @@ def delivery() -> Definition:
 
 def _deliver(webhook_id: int, body: dict[str, Any]) -> None:
     attempt = context.attempt()
-    webhook = attempt.transact(webhooks.registered).get(webhook_id)
+    webhook = attempt.transact(sql.registered).get(webhook_id)
     if webhook is None:
         return
     try:

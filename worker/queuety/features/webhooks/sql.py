@@ -1,5 +1,6 @@
 """The registered webhooks. PHP Queuety reads and writes the same table."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from queuety.db.session import NOW, Session
@@ -31,3 +32,8 @@ def remove(db: Session, webhook_id: int) -> bool:
 def registered(db: Session) -> dict[int, Webhook]:
     rows = db.rows(f"SELECT id, event, url, secret FROM {db.tables.webhooks} ORDER BY id")
     return {row[0]: Webhook(*row) for row in rows}
+
+
+def any_registered(db: Session, ids: Collection[int]) -> str:
+    """SQL that is true if there is a webhook."""
+    return f"(SELECT 1 FROM {db.tables.webhooks} LIMIT 1)"

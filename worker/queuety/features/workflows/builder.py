@@ -13,7 +13,8 @@ from queuety.errors import UsageError
 from queuety.features.workflows import plan, progress
 from queuety.features.workflows.plan import MAX_STATE_BYTES, MAX_STEPS, Call, ForEach, Stage, Steps, Wait
 from queuety.features.workflows.step import Step
-from queuety.jobs import labels, payloads
+from queuety.jobs import metadata as labels
+from queuety.jobs import payloads
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
 from queuety.jobs.registry import Registry

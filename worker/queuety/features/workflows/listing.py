@@ -16,8 +16,6 @@ from queuety.features.workflows.sql import runs as workflows
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
 
-__all__ = ["Part", "RunSummary", "Runs", "Status"]
-
 STATUSES = tuple(status.value for status in Status if status is not Status.UNKNOWN)
 MOST_LOOKED_AT = 20_000
 

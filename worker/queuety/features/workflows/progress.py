@@ -14,7 +14,7 @@ from queuety.features.workflows.sql import parts as workflow_parts
 from queuety.features.workflows.sql import runs
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
-from queuety.jobs import payloads
+from queuety.jobs import insertion, payloads
 from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, JobStatus
 from queuety.wording import shortened
@@ -183,7 +183,9 @@ class Progress:
             rest = {key: value for key, value in state.items() if key != stage.key}
             runs.set_step_input(db, run.id, payloads.dump(rest))
         present = {part.number for part in parts}
-        workflow_parts.add(db, run.id, {n: job for n, job in enumerate(wanted) if n not in present})
+        missing = {number: job for number, job in enumerate(wanted) if number not in present}
+        if first_id := insertion.insert_many(db, missing.values()):
+            workflow_parts.add(db, run.id, missing, first_id)
         status = Status.WAITING if isinstance(stage, Wait) else Status.RUNNING
         left = len(wanted) - sum(part.done for part in parts)
         self._save(replace(self.run, status=status, parts_left=left, error=None))

@@ -12,7 +12,8 @@ from queuety.features.workflows.plan import MAX_STATE_BYTES, State
 from queuety.features.workflows.sql import runs
 from queuety.features.workflows.step_input import StepInput
 from queuety.jobs import payloads
-from queuety.jobs.definition import Definition, JobOptions
+from queuety.jobs.definition import Definition
+from queuety.jobs.options import JobOptions
 from queuety.jobs.payloads import Payload
 from queuety.jobs.payloads.parameters import Arguments, Parameters, signature
 

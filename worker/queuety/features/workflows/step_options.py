@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from queuety import checks
-from queuety.jobs.definition import CLASS_LIMITS, JobOptions, middleware_list
+from queuety.jobs.definition import CLASS_LIMITS, middleware_list
+from queuety.jobs.options import JobOptions
 from queuety.limits.rates import RateLimited
 
 log = logging.getLogger("queuety")

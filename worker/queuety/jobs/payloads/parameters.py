@@ -17,15 +17,19 @@ from queuety.wording import shortened
 Arguments = dict[str, Any]
 
 
-_DISPATCH_OPTIONS = (
-    *("delay", "at", "queue", "priority", "unique", "after", "connection", "tags", "metadata"),
-    *("expires", "debounce", "debounce_max", "order_key"),
-)
-
-
 class Parameters:
-    def __init__(self, job_name: str, target: Callable[..., object], injected: Collection[str] = ()) -> None:
-        """The `injected` are supplied by a decorator, and so are none of the job's arguments."""
+    def __init__(
+        self,
+        job_name: str,
+        target: Callable[..., object],
+        injected: Collection[str] = (),
+        options: Collection[str] = (),
+    ) -> None:
+        """The `injected` are supplied by a decorator, and so are none of the job's arguments.
+
+        `options` are the names of the dispatch options, which a caller may take for arguments.
+        """
+        self._options = options
         self._job_name = job_name
         self._target = target
         self._injected = injected
@@ -199,7 +203,7 @@ class Parameters:
             cure = "it is injected, so leave it out"
         elif name in ("countdown", "eta"):
             cure += f"; to delay the job, {celery.OPTIONS[name]} in .options()"
-        elif name in _DISPATCH_OPTIONS:
+        elif name in self._options:
             cure += f"; for the dispatch option, write .options({name}=...).dispatch()"
         return self._misfit(f"`{shortened(name, 60)}` is unknown; {cure}")
 

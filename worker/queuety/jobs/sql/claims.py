@@ -195,12 +195,6 @@ def refresh(db: Session, ids: Collection[int], worker: str) -> None:
         db.defer(f"UPDATE {db.tables.jobs} SET reserved_at = {NOW} WHERE id IN ({stale})")
 
 
-def max_neighbours_of(db: Session, job_id: int) -> int | None:
-    """None for a job that may run beside any number."""
-    rows = db.rows(f"SELECT max_neighbours FROM {db.tables.jobs} WHERE id = %s", (job_id,))
-    return rows[0][0] if rows else None
-
-
 def sole_claims(db: Session, ids: Collection[int]) -> dict[int, int | None]:
     """For each of these jobs that a worker of ours holds: the token, or None while others share its batch."""
     rows = db.rows(f"SELECT id, claim_token, claim_batched FROM {by_ids(db.tables.jobs, ids)} WHERE {OURS}")

@@ -1,5 +1,6 @@
 """The states of a job's row, as SQL."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from queuety.db.session import PRECISELY_NOW
@@ -34,3 +35,10 @@ NOT_PHPS_OWN = f"workflow_id IS NULL AND LEFT(handler, {len(PHP_INTERNAL_PREFIX)
 def has_expired(job: str = "j") -> str:
     """SQL for a pending row, which is never NULL. An attempt that was handed back counts as none."""
     return f"({job}.expires_at <= {PRECISELY_NOW} AND {job}.attempts = 0) IS TRUE"
+
+
+def has_status(statuses: Iterable[str]) -> str:
+    """SQL for a row with any of these. With none it is true of all."""
+    own = {JobStatus.CANCELLED: IS_CANCELLED, JobStatus.FAILED: f"status = {FAILED} AND completed_at IS NULL"}
+    tests = (own.get(status) or f"status = '{status}'" for status in map(JobStatus, statuses))
+    return f"({' OR '.join(tests) or 'TRUE'})"

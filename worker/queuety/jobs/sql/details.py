@@ -5,9 +5,8 @@ All of it is JSON in the job's row, and so goes with that. Tags are also in a ta
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
-from queuety.db.session import Session, by_ids, id_list, in_utc, marks
+from queuety.db.session import Session, by_ids, id_list, marks
 from queuety.jobs.sql.claims import MAX_READ_BYTES
 from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING, STATUS
 
@@ -21,11 +20,6 @@ class Details:
     metadata: str | None = None
     progress: str | None = None
     result: str | None = None
-    expires_at: datetime | None = None
-    order_key: str | None = None
-    debounce_until: datetime | None = None
-    batch_id: int | None = None
-    has_checkpoints: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +33,9 @@ def read(db: Session, ids: Collection[int], *, brief: bool) -> dict[int, Details
     """`brief` leaves out the payload and the result."""
     payload, result = ("NULL", "NULL") if brief else (f"LEFT(payload, {MAX_READ_BYTES})", "result")
     rows = ids and db.rows(
-        f"SELECT id, {payload}, tags, metadata, progress, {result}, expires_at,"
-        " CONVERT(order_key USING utf8mb4), debounce_until, member_of, has_checkpoints"
-        f" FROM {by_ids(db.tables.jobs, ids)}"
+        f"SELECT id, {payload}, tags, metadata, progress, {result} FROM {by_ids(db.tables.jobs, ids)}"
     )
-    return {job_id: Details(*map(in_utc, rest)) for job_id, *rest in rows or ()}
+    return {job_id: Details(*rest) for job_id, *rest in rows or ()}
 
 
 def endings(db: Session, ids: Collection[int]) -> dict[int, Ending | None]:

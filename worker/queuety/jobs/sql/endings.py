@@ -1,6 +1,7 @@
 """Locking claimed rows, and writing how their attempts ended. Only settlement does that."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -31,25 +32,16 @@ class Held(Struct, frozen=True):
     retry_delay: float
     has_failed_hook: bool
     run_id: int | None
-    php_batch_id: int | None
-    # Found in the same query, to spare the usual job three more.
-    watched: bool  # some webhook is registered
-    may_be_awaited: bool
-    may_have_locks: bool
-    order_key: str | None  # in hex
     batch_id: int | None
-    has_checkpoints: bool
     worker: str | None
+    for_features: list[Any]  # the `more` of `lock_held`
 
 
-def lock_held(db: Session, ids: Collection[int]) -> dict[int, Held]:
-    span = f"BETWEEN {min(ids):d} AND {max(ids):d}"
+def lock_held(db: Session, ids: Collection[int], more: Sequence[str]) -> dict[int, Held]:
+    """Those of the jobs that are claimed. `more` is SQL that is read with each."""
     columns = packed(
         "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
-        f" batch_id, (SELECT 1 FROM {db.tables.webhooks} LIMIT 1),"
-        f" (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on {span} LIMIT 1),"
-        f" (SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {span} LIMIT 1),"
-        " HEX(order_key), member_of, has_checkpoints, claimed_by"
+        f" member_of, claimed_by, {packed(', '.join(more))}"
     )
     rows = db.rows(
         f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"

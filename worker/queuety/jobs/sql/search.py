@@ -1,19 +1,18 @@
-"""Finding jobs by any mix of filters, newest first, in stretches of bounded cost.
+"""Finding jobs by any mix of filters, newest first, in steps of bounded cost.
 
 No index serves every mix. So a scanner follows the one that suits best, tests the rest on each row, and says
 how far it has come.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from queuety.db.paging import first_id_since, last_id
 from queuety.db.session import NOW, Args, Session, all_given, by_ids, id_list
 from queuety.features.batches.sql.members import State
-from queuety.jobs.sql.conditions import NOT_PHPS_OWN, PENDING, PROCESSING
-from queuety.jobs.sql.selections import STATUSES, Selection
-from queuety.models import JobStatus
+from queuety.jobs.sql.conditions import BURIED, NOT_PHPS_OWN, PARKED, PENDING, PROCESSING, has_status
+from queuety.models import SHOWN_STATUSES, JobStatus
 from queuety.scaling.sql import counts
 
 COUNTED = 10_000
@@ -34,21 +33,30 @@ _HAVE_AN_END = (JobStatus.COMPLETED, JobStatus.CANCELLED)
 
 
 @dataclass(frozen=True, slots=True)
-class Criteria:
-    selection: Selection
+class Selection:
+    """The jobs that pass all of the tests that are given."""
+
+    ids: tuple[int, ...] = ()
+    queues: tuple[str, ...] = ()
+    handler: str | None = None
+    statuses: tuple[str, ...] = ()
+    tag: str | None = None
+    batch_id: int | None = None
     error_group: str | None = None
-    since: datetime | None = None  # these two are times of dispatch
-    until: datetime | None = None
+    since: datetime | None = None  # buried since, or for any other job dispatched since
+    dispatched_since: datetime | None = None
+    dispatched_until: datetime | None = None
     texts: tuple[str, ...] = ()  # the payload has one of them, or is too large for the server to search
     ended_by: datetime | None = None  # leave out those that have ended since
     changeable: bool = False  # leave out PHP Queuety's own
+    unparked: bool = False  # leave out those that wait for another job
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class Matches:
     ids: list[int]
     rows: int  # that it has looked at, at most
-    before: int | None  # where the next starts; None after the last
+    before: int | None  # where to go on; None after the last
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,26 +71,29 @@ class _Range:
 
 
 class JobScanner:
-    def __init__(self, db: Session, criteria: Criteria, before: int | None) -> None:
+    def __init__(self, db: Session, selection: Selection, before: int | None) -> None:
         jobs = db.tables.jobs
         self._db = db
-        self._criteria = criteria
-        self._floor = first_id_since(db, jobs, criteria.since - _OVERLAP) if criteria.since else 0
-        top = first_id_since(db, jobs, criteria.until + _OVERLAP) if criteria.until else last_id(db, jobs) + 1
-        self._before = min(top, before or top)
+        self._selection = selection
+        since, until = selection.dispatched_since, selection.dispatched_until
+        self._floor = first_id_since(db, jobs, since - _OVERLAP) if since else 0
+        top = first_id_since(db, jobs, until + _OVERLAP) if until else last_id(db, jobs) + 1
+        self._before = top if before is None else min(top, before)
         self._ranges = self._best_ranges()
 
-    def next(self, rows: int, wanted: int) -> Stretch:
+    def next(self, rows: int, wanted: int) -> Matches:
         """Look at about so many more rows, for up to `wanted` jobs."""
         share = max(rows // max(len(self._ranges), 1), min(rows, _LEAST_SHARE))
         extents = self._extents(self._ranges, share)
-        self._ranges = [each for each, (count, _) in zip(self._ranges, extents, strict=True) if count]
+        # A job that is claimed just now moves to a range that may have been empty. A change must not miss it.
+        if not self._selection.changeable:
+            self._ranges = [each for each, (count, _) in zip(self._ranges, extents, strict=True) if count]
         # Down to here, every range has been read in full.
         reached = max((lowest for count, lowest in extents if count == share), default=None)
         ids = self._matches(self._floor if reached is None else reached, wanted)
         before = ids[-1] if len(ids) == wanted else reached
         self._before = before or 0
-        return Stretch(ids, sum(count for count, _ in extents), before)
+        return Matches(ids, sum(count for count, _ in extents), before)
 
     def _extents(self, ranges: Sequence[_Range], most: int) -> list[tuple[int, int]]:
         """How many of the next `most` entries each range has, and the lowest id among them."""
@@ -100,7 +111,7 @@ class JobScanner:
     def _matches(self, floor: int, wanted: int) -> list[int]:
         if not self._ranges:
             return []
-        where, args = _where(self._db, self._criteria)
+        where, args = _where(self._db, self._selection)
         jobs = f"STRAIGHT_JOIN {self._db.tables.jobs} j FORCE INDEX (PRIMARY) ON j.id = r.found"
         rows = self._db.rows(
             " UNION ALL ".join(
@@ -120,12 +131,12 @@ class JobScanner:
         )
 
     def _best_ranges(self) -> list[_Range]:
-        db, selection = self._db, self._criteria.selection
+        db, selection = self._db, self._selection
         if selection.ids:
             return [_Range(db.tables.jobs, "PRIMARY", f"id IN ({id_list(selection.ids)})")]
         if selection.handler and (lanes := _of_rare_handler(db, selection)) is not None:
             return lanes
-        choices = list(_choices(db, self._criteria)) or [[_Range(db.tables.jobs, "PRIMARY")]]
+        choices = list(_choices(db, selection)) or [[_Range(db.tables.jobs, "PRIMARY")]]
         return min(choices, key=self._density) if len(choices) > 1 else choices[0]
 
     def _density(self, ranges: Sequence[_Range]) -> float:
@@ -138,11 +149,11 @@ class JobScanner:
         )
 
 
-def _choices(db: Session, criteria: Criteria) -> Iterator[list[_Range]]:
+def _choices(db: Session, selection: Selection) -> Iterator[list[_Range]]:
     """Each covers all that can match, and each of its ranges is in the order of ids."""
-    tables, selection = db.tables, criteria.selection
-    if criteria.error_group:
-        yield [_Range(tables.burials, "idx_error", "fingerprint = %s", (criteria.error_group,), "job_id")]
+    tables = db.tables
+    if selection.error_group:
+        yield [_Range(tables.burials, "idx_error", "fingerprint = %s", (selection.error_group,), "job_id")]
     if selection.tag:
         yield [_Range(tables.job_tags, "PRIMARY", "tag = %s", (selection.tag.encode(),), "job_id")]
     if selection.batch_id:
@@ -154,7 +165,7 @@ def _choices(db: Session, criteria: Criteria) -> Iterator[list[_Range]]:
                 (selection.batch_id, n),
                 "job_id",
             )
-            for n in sorted({State.of(status).value for status in selection.statuses or STATUSES})
+            for n in sorted({State.of(status).value for status in selection.statuses or SHOWN_STATUSES})
         ]
     if not (selection.queues or selection.statuses):
         return
@@ -193,33 +204,63 @@ def _of_rare_handler(db: Session, selection: Selection) -> list[_Range] | None:
 
 
 def _stored(selection: Selection) -> tuple[str, ...]:
-    statuses = map(JobStatus, selection.statuses or STATUSES)
+    statuses = map(JobStatus, selection.statuses or SHOWN_STATUSES)
     return tuple(sorted({_STORED_AS.get(status, status).value for status in statuses}))
 
 
-def _where(db: Session, criteria: Criteria) -> tuple[str, Args]:
-    tag = criteria.selection.tag
-    where, args = replace(criteria.selection, tag=None).where()
-    more, more_args = all_given(
+def _where(db: Session, only: Selection) -> tuple[str, Args]:
+    """For a row `j`."""
+    where, args = all_given(
         {
+            "id IN %s": only.ids,
+            "queue IN %s": only.queues,
+            "handler = %s": only.handler,
+            "member_of = %s": only.batch_id,
             # Not EXISTS, which the server may turn into a join that starts from the other table.
-            f"(SELECT 1 FROM {db.tables.job_tags} WHERE job_id = j.id AND tag = %s)": tag and tag.encode(),
-            f"(SELECT fingerprint FROM {db.tables.burials} WHERE job_id = j.id) = %s": criteria.error_group,
-            "created_at >= %s": criteria.since,
-            "created_at <= %s": criteria.until,
-            f"NOT {_HAS_ENDED_SINCE}": criteria.ended_by,
+            f"(SELECT 1 FROM {db.tables.job_tags} WHERE job_id = j.id AND tag = %s)": (
+                only.tag or ""
+            ).encode(),
+            f"(SELECT fingerprint FROM {db.tables.burials} WHERE job_id = j.id) = %s": only.error_group,
+            f"IF(status = {BURIED}, COALESCE(failed_at, created_at), created_at) >= %s": only.since,
+            "created_at >= %s": only.dispatched_since,
+            "created_at <= %s": only.dispatched_until,
+            f"NOT {_HAS_ENDED_SINCE}": only.ended_by,
         }
     )
-    tests = [
-        f"LENGTH(payload) > {MOST_SEARCHED_BYTES}",
-        *["payload LIKE %s ESCAPE '!'"] * len(criteria.texts),
-    ]
-    texts = " OR ".join(tests) if criteria.texts else "TRUE"
-    patterns = (
-        f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%" for text in criteria.texts
+    tests = [where, has_status(only.statuses)]
+    if only.changeable:
+        tests.append(NOT_PHPS_OWN)
+    if only.unparked:
+        tests.append(f"NOT (status = {PENDING} AND available_at = {PARKED})")
+    if only.texts:
+        likes = " OR payload LIKE %s ESCAPE '!'" * len(only.texts)
+        tests.append(f"(LENGTH(payload) > {MOST_SEARCHED_BYTES}{likes})")
+    patterns = (f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%" for text in only.texts)
+    return " AND ".join(tests), (*args, *patterns)
+
+
+def is_in_order_of_ending(only: Selection) -> bool:
+    """Whether `last_ended` can list these."""
+    has_own_index = only.ids or only.tag or only.batch_id
+    return len(only.statuses) == 1 and only.statuses[0] in _HAVE_AN_END and not has_own_index
+
+
+def last_ended(db: Session, only: Selection, count: int, before: int | None) -> list[int]:
+    """Completed or cancelled jobs, the one that ended last first. `before` is the last of the page before."""
+    where, args = _where(db, only)
+    if before is not None:
+        rows = db.rows(f"SELECT completed_at FROM {db.tables.jobs} WHERE id = {before:d}")
+        if moment := rows[0][0] if rows else None:
+            where += f" AND (completed_at < %s OR completed_at = %s AND id < {before:d})"
+            args = (*args, moment, moment)
+        else:
+            where += f" AND id < {before:d}"
+    rows = db.rows(
+        f"SELECT id FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed) WHERE {where}"
+        f" ORDER BY completed_at DESC, id DESC LIMIT {count:d}",
+        args,
     )
-    ours = NOT_PHPS_OWN if criteria.changeable else "TRUE"
-    return f"{where} AND {more} AND {ours} AND ({texts})", (*args, *more_args, *patterns)
+    return [job_id for (job_id,) in rows]
 
 
 def _count(db: Session, of: _Range) -> int:
@@ -230,10 +271,8 @@ def _count(db: Session, of: _Range) -> int:
 def count_by_status(db: Session) -> dict[str, int]:
     """Each count stops at COUNTED."""
     return {
-        status: _count(
-            db, _Range(db.tables.jobs, "idx_status_completed", *Selection(statuses=(status,)).where())
-        )
-        for status in STATUSES
+        status: _count(db, _Range(db.tables.jobs, "idx_status_completed", has_status([status])))
+        for status in SHOWN_STATUSES
     }
 
 

@@ -1,7 +1,6 @@
-"""Inserting jobs, and changing them on a user's word."""
+"""Inserting the rows of jobs, reviving them and deleting them. The features' own rows are theirs to keep."""
 
-import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 
@@ -9,19 +8,12 @@ from queuety.db.session import (
     NOW,
     PRECISELY_NOW,
     Session,
-    binary,
     by_ids,
     id_list,
     later,
     timestamp,
     whole_second,
 )
-from queuety.features.batches.sql import members
-from queuety.features.expiry import sql as expiries
-from queuety.features.ordering import sql as order_keys
-from queuety.features.steps import sql as checkpoints
-from queuety.features.tags import sql as tags
-from queuety.jobs.sql import conditions
 from queuety.jobs.sql.conditions import (
     BURIED,
     FAILED,
@@ -31,65 +23,62 @@ from queuety.jobs.sql.conditions import (
     STATUS,
     STOPPING_SECONDS,
 )
-from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, JobStatus, Limits, NewJob
+from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Limits, NewJob
 
-_ROWS_PER_INSERT = 1000
-_BYTES_PER_INSERT = 512 * 1024
-_MOST_KEYS_REMEMBERED = 50_000
 _STOPPED_AT = (
     f"IF({IS_CANCELLED} AND claimed_by IS NOT NULL, completed_at + INTERVAL {STOPPING_SECONDS} SECOND, {NOW})"
 )
-_V2_COLUMNS = ", tags, metadata, expires_at, order_key, debounce_until, member_of"
 
 
-def is_indexed(job: NewJob) -> bool:
-    """Whether it has rows in other tables too, and so needs a transaction."""
-    return bool(job.tags or job.expires or job.order_key or job.batch_id)
+Columns = Mapping[str, str]  # SQL by the name of the column
+NewRow = tuple[NewJob, Columns]  # with what features add to it, or put in the place of the usual
 
 
-def insert(db: Session, job: NewJob) -> int:
-    job_id = db.insert(*_insertion(db, [job]))
-    if is_indexed(job):
-        _index(db, {job_id: job}, set())
-    return job_id
+def insert(db: Session, rows: Sequence[NewRow]) -> int:
+    """Returns the id of the first."""
+    added = sorted({name for _, columns in rows for name in columns} - {"available_at", "run_alone"})
+    values = []
+    args: list[object] = []
+    for job, columns in rows:
+        args += (job.payload, job.queue, job.handler, *filter(None, (job.limits.group, job.metadata)))
+        terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook, job.run_id)
+        usual, available_at = _usual_values(*terms, job.at or job.delay, bool(job.metadata))
+        alone = columns.get("run_alone", "1" if len(job.payload) > MAX_BATCHED_BYTES else "0")
+        more = "".join([f",{columns.get(name, 'DEFAULT')}" for name in added])
+        values.append(f"({usual},{columns.get('available_at', available_at)},{alone}{more})")
+    return db.insert(
+        f"INSERT INTO {db.tables.jobs} (payload, queue, handler, concurrency_group, metadata,"
+        " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_id,"
+        f" created_at, not_before, {', '.join(['available_at', 'run_alone', *added])})"
+        f" VALUES {','.join(values)}",
+        args,
+    )
 
 
-def insert_many(db: Session, jobs: Iterable[NewJob]) -> int | None:
-    """They must all have the same tags. Returns the lowest of the new ids."""
-    keys: set[int] = set()
-    return min((_insert_chunk(db, chunk, keys) for chunk in _chunks(jobs)), default=None)
+@lru_cache(maxsize=8)  # the rows of a bulk dispatch differ in their text alone
+def _usual_values(
+    limits: Limits,
+    priority: int,
+    max_attempts: int,
+    checked: bool,
+    has_failed_hook: bool,
+    run_id: int | None,
+    when: float | datetime,
+    has_metadata: bool,
+) -> tuple[str, str]:
+    """Those up to `not_before`, and `available_at`."""
+    available_at, not_before = due(when)
+    return (
+        f"%s,%s,%s,{'%s' if limits.group else 'NULL'},{'%s' if has_metadata else 'NULL'},"
+        f"{limits.limit or 'NULL'},{limits.cost:d},{priority:d},{max_attempts:d},{checked:d},"
+        f"{has_failed_hook:d},{run_id or 'NULL'},{NOW},{not_before}"
+    ), available_at
 
 
-def _insert_chunk(db: Session, jobs: Sequence[NewJob], keys: set[int]) -> int:
-    first_id = db.insert(*_insertion(db, jobs))
-    if any(map(is_indexed, jobs)):
-        # InnoDB reserves the ids of an INSERT with VALUES together.
-        step = int(db.rows("SELECT @@auto_increment_increment")[0][0])
-        _index(db, {first_id + n * step: job for n, job in enumerate(jobs)}, keys)
-    if len(keys) > _MOST_KEYS_REMEMBERED:
-        keys.clear()
-    return first_id
-
-
-def _index(db: Session, jobs: dict[int, NewJob], keys: set[int]) -> None:
-    tags.add(db, list(jobs), next(iter(jobs.values())).tags)
-    expiries.watch(db, jobs)
-    members.add(db, {job_id: job.batch_id for job_id, job in jobs.items() if job.batch_id})
-    order_keys.add_waiters(db, {job_id: job.order_key for job_id, job in jobs.items() if job.order_key}, keys)
-
-
-def _chunks(jobs: Iterable[NewJob]) -> Iterator[list[NewJob]]:
-    chunk: list[NewJob] = []
-    size = 0
-    for job in jobs:
-        chunk.append(job)
-        size += len(job.payload)
-        size += sum(map(len, _labels(job))) + len(binary(job.order_key))
-        if len(chunk) == _ROWS_PER_INSERT or size > _BYTES_PER_INSERT:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+def ids_from(db: Session, first_id: int, count: int) -> range:
+    """Those of one `insert`. InnoDB reserves the ids of an INSERT with VALUES together."""
+    step = int(db.rows("SELECT @@auto_increment_increment")[0][0]) if count > 1 else 1
+    return range(first_id, first_id + count * step, step)
 
 
 def due(when: float | datetime) -> tuple[str, str]:
@@ -103,73 +92,9 @@ def due(when: float | datetime) -> tuple[str, str]:
     return (whole_second(later(when)), later(when)) if when else (NOW, "NULL")
 
 
-def _insertion(db: Session, jobs: Sequence[NewJob]) -> tuple[str, list[object]]:
-    rows = []
-    args: list[object] = []
-    for job in jobs:
-        args += (job.payload, job.queue, job.handler)
-        if job.unique_keys:
-            args.append(job.unique_keys[0])
-        if job.limits.group:
-            args.append(job.limits.group)
-        args += (text or None for text in _labels(job))
-        terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook)
-        # After a lost batch nobody knows which jobs had started, and that decides whether one expires.
-        alone = len(job.payload) > MAX_BATCHED_BYTES or bool(job.expires) or job.debounce_max is not None
-        waits = (job.after, bool(job.after or job.order_key), job.at or job.delay)
-        row = _row(*terms, alone, job.run_id, *waits, bool(job.unique_keys))
-        rows.append(f"({row}{_v2_values(job)})")
-    return (
-        f"INSERT INTO {db.tables.jobs} (payload, queue, handler, payload_hash, concurrency_group,"
-        " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_alone,"
-        f" run_id, depends_on, available_at, not_before, created_at{_V2_COLUMNS})"
-        f" VALUES {','.join(rows)}",
-        args,
-    )
-
-
-def _v2_values(job: NewJob) -> str:
-    debounce_until = "NULL" if job.debounce_max is None else later(job.debounce_max)
-    return f",%s,%s,{expiries.moment(job)},{binary(job.order_key)},{debounce_until},{job.batch_id or 'NULL'}"
-
-
-def _labels(job: NewJob) -> tuple[str, str]:
-    return json.dumps(job.tags) if job.tags else "", job.metadata or ""
-
-
-@lru_cache(maxsize=8)  # the rows of a bulk dispatch differ in their text alone
-def _row(
-    limits: Limits,
-    priority: int,
-    max_attempts: int,
-    checked: bool,
-    has_failed_hook: bool,
-    alone: bool,
-    run_id: int | None,
-    after: int | None,
-    parked: bool,
-    when: float | datetime,
-    unique: bool,
-) -> str:
-    available_at, not_before = due(when)
-    return (
-        f"%s,%s,%s,{'%s' if unique else 'NULL'},{'%s' if limits.group else 'NULL'},"
-        f"{limits.limit or 'NULL'},{limits.cost:d},{priority:d},{max_attempts:d},{checked:d},"
-        f"{has_failed_hook:d},{alone:d},{run_id or 'NULL'},{after or 'NULL'},"
-        f"{PARKED if parked else available_at},{not_before},{NOW}"
-    )
-
-
 def status(db: Session, job_id: int) -> str | None:
     rows = db.rows(f"SELECT {STATUS} FROM {db.tables.jobs} WHERE id = %s", (job_id,))
     return str(rows[0][0]) if rows else None
-
-
-def status_unless_expired(db: Session, job_id: int) -> str | None:
-    """A job that has expired counts as cancelled, also before maintenance has come to it."""
-    expired = f"status = {PENDING} AND {conditions.has_expired()}"
-    rows = db.rows(f"SELECT {expired}, {STATUS} FROM {db.tables.jobs} j WHERE id = {job_id:d}")
-    return next((JobStatus.CANCELLED if is_expired else str(found) for is_expired, found in rows), None)
 
 
 def payload(db: Session, job_id: int) -> str:
@@ -186,27 +111,19 @@ def withdraw(db: Session, ids: Collection[int]) -> None:
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE id IN ({id_list(ids)}) AND status = {PENDING} FOR UPDATE SKIP LOCKED"
     )
-    if pending:  # a producer's login may do this, and has no right to the other tables
-        db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, (job_id for (job_id,) in pending))}")
+    delete(db, [job_id for (job_id,) in pending or ()])
 
 
 def delete(db: Session, ids: Collection[int]) -> int:
-    """With their rows in the tables of tags, expiries and checkpoints."""
-    if not ids:
-        return 0
-    tags.remove(db, ids)
-    expiries.forget(db, ids)
-    checkpoints.remove(db, ids)
-    return db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, ids)}")
+    return db.execute(f"DELETE j FROM {by_ids(db.tables.jobs, ids)}") if ids else 0
 
 
 def revive(db: Session, ids: Collection[int]) -> None:
-    """Make buried, cancelled or waiting jobs ready now.
+    """Make buried, cancelled or waiting jobs ready now, unless they are parked.
 
-    One that had ended gets all of its attempts again, and waits for the turn of its order key. None expires.
+    One that had ended gets all of its attempts again. None expires.
     """
     if ids:
-        ordered = order_keys.of_jobs(db, ids, f"status IN ({BURIED}, {FAILED})")
         db.execute(
             # The status comes last: each assignment sees those before it.
             f"UPDATE {db.tables.jobs} SET attempts = IF(status = {PENDING}, attempts, 0), not_before = NULL,"
@@ -216,4 +133,3 @@ def revive(db: Session, ids: Collection[int]) -> None:
             " reserved_at = NULL, failed_at = NULL, completed_at = NULL, claimed_by = NULL"
             f" WHERE id IN ({id_list(ids)}) AND status IN ({PENDING}, {BURIED}, {FAILED})"
         )
-        order_keys.rejoin(db, ordered)

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from queuety import checks
 from queuety.db.session import Session
 from queuety.errors import LockHeld
+from queuety.jobs.feature import Concerned, SettleStep
+from queuety.jobs.sql.rows import JobRow
 from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.locks import sql
 from queuety.limits.locks.keys import LockKey
@@ -117,3 +119,16 @@ class WithoutOverlapping(Locking):
         self.release_after = checks.seconds(
             "release_after of WithoutOverlapping", release_after, positive=True
         )
+
+
+def _release(db: Session, jobs: Concerned) -> None:
+    sql.release(db, [each.job.id for each, _ in jobs])
+
+
+SETTLE = SettleStep(sql.may_hold_any, _release)
+
+
+def explain(db: Session, job: JobRow) -> str | None:
+    if not (lock := sql.awaited_by(db, job.id)):
+        return None
+    return f"It waits for the lock {lock[0]}, which {f'job {lock[1]}' if lock[1] else 'PHP'} holds."

@@ -2,7 +2,7 @@
 
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.limits.locks import sql as locks
+from queuety.limits.locks import sql
 from queuety.service import Service
 
 
@@ -18,7 +18,7 @@ class LockReleaser(Service):
 
     def step(self) -> None:
         def release(db: Session) -> str:
-            locks.release_lapsed(db)
-            return locks.wake_forgotten(db, self._after)
+            sql.release_lapsed(db)
+            return sql.wake_forgotten(db, self._after)
 
         self._after = self._database.transact(release)

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, marks
+from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, id_span, marks
 from queuety.jobs.sql.conditions import OURS, PARKED, PENDING
 from queuety.limits.locks.keys import LockKey
 from queuety.limits.sql import gates
@@ -220,3 +220,8 @@ def awaited_by(db: Session, job_id: int) -> tuple[str, int | None] | None:
 def any_in_use(db: Session) -> list[str]:
     """FROM clauses for the locks that our jobs hold or wait for."""
     return [f"{db.tables.locks} FORCE INDEX (idx_job) WHERE job_id IS NOT NULL", db.tables.lock_waiters]
+
+
+def may_hold_any(db: Session, ids: Collection[int]) -> str:
+    """SQL that is true if one of these jobs may hold a lock."""
+    return f"(SELECT 1 FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id {id_span(ids)} LIMIT 1)"

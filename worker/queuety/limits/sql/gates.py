@@ -7,12 +7,22 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks, seconds_between
+from queuety.db.paging import Page
+from queuety.db.session import (
+    NOW,
+    PRECISELY_NOW,
+    Row,
+    Session,
+    later,
+    marks,
+    seconds_between,
+)
 from queuety.jobs.sql.conditions import PENDING
 from queuety.models import Closure, Closures, Pace, Reason, fold
 
 _TURN_SECONDS = 5
 _TOUCH = f"touched_at = IF(touched_at < {NOW} - INTERVAL 30 SECOND, {NOW}, touched_at)"
+_PAGE = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,3 +191,22 @@ def wait_for_turn(db: Session, gate: str, job_id: int) -> None:
         f" WHERE name = %s AND NOT (turn_job <=> %s AND turn_until > {later(_TURN_SECONDS - 1)})",
         (job_id, gate, job_id),
     )
+
+
+def lapsed_limits(db: Session, _start: Row | None) -> Page:
+    """Starts that no longer count, throttles that have decayed, and gates that nobody passes."""
+    deleted = [
+        db.execute(f"DELETE FROM {table} WHERE {condition} LIMIT {_PAGE}")
+        for table, condition in (
+            # A moment's grace, in which a job that has just begun may still correct its start.
+            (db.tables.rate_starts, f"expires_at < {later(-1)}"),
+            (db.tables.locks, f"gate IS NOT NULL AND job_id IS NULL AND expires_at < {NOW}"),
+            (
+                db.tables.gates,
+                f"touched_at < {NOW} - INTERVAL 10 MINUTE AND COALESCE(closed_until < {NOW}, 1)"
+                # A handler's pace is kept for the operator, across quiet nights and weekends.
+                f" AND (capacity IS NULL OR touched_at < {NOW} - INTERVAL 40 DAY)",
+            ),
+        )
+    ]
+    return Page(sum(deleted), () if _PAGE in deleted else None)

@@ -17,7 +17,7 @@ from queuety.jobs.sql import logs
 from queuety.limits.locks.service import LockReleaser
 from queuety.limits.sql import gates
 from queuety.models import fold
-from queuety.php import sql as php_site
+from queuety.php import sql as php_sql
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.maintenance.chore_probe import ChoreProbe
 from queuety.pool.maintenance.crashes import BatchBreaker, CrashHandler
@@ -114,7 +114,7 @@ class Maintainer:
         if context.options.migrate:
             migrations.migrate(context.database, take_over=False)
         migrations.require(context.database)
-        if warning := context.database.run(php_site.zone_warning):
+        if warning := context.database.run(php_sql.zone_warning):
             log.warning("%s", warning)
         if serves:
             self._heartbeat.beat()  # recovery goes by the timestamp that this updates

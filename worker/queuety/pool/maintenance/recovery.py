@@ -6,8 +6,9 @@ from collections.abc import Collection
 from queuety.backoff import retry_delay
 from queuety.db.database import Database
 from queuety.db.session import Session
+from queuety.jobs.feature import Settled
 from queuety.jobs.registry import Registry
-from queuety.jobs.settlement import Settled, settle
+from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims, endings
 from queuety.models import Failure, Outcome, Result
 from queuety.php import rows

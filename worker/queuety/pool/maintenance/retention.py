@@ -5,8 +5,13 @@ from collections.abc import Callable
 from queuety.db.paging import Sweeper
 from queuety.features.schedules import sql as schedules
 from queuety.features.summaries.sql import error_groups, minute_sums
+from queuety.features.tags import sql as tags_sql
+from queuety.features.unique.sql import keys
 from queuety.features.workflows import progress
+from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql import retention
+from queuety.jobs.sql.retention import Scope
+from queuety.limits.sql import gates
 from queuety.models import fold
 from queuety.pool.context import PoolContext
 from queuety.pool.sql import abandoned
@@ -30,9 +35,9 @@ class Cleaner(Service):
 def cleaners(context: PoolContext) -> list[Service]:
     database, settings = context.database, context.settings
     found: list[Service] = [
-        Cleaner(Sweeper(database, retention.lapsed_limits).step, 5),
-        Cleaner(Sweeper(database, retention.unique_keys).step),
-        Cleaner(Sweeper(database, retention.orphaned_tags).step, _DAY),
+        Cleaner(Sweeper(database, gates.lapsed_limits).step, 5),
+        Cleaner(Sweeper(database, keys.of_ended_jobs).step),
+        Cleaner(Sweeper(database, tags_sql.of_purged_jobs).step, _DAY),
         Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
         Cleaner(lambda: database.run(pool_reports.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
@@ -45,14 +50,9 @@ def cleaners(context: PoolContext) -> list[Service]:
         found.append(Cleaner(Sweeper(database, error_groups.old_groups(age)).step, _HOUR))
     # An app with no jobs has lost none.
     queues = set(map(fold, context.options.queues)) if context.registry.own else set()
-    for sweep, days in (
-        (retention.completed_jobs, settings.retention_days),
-        (retention.cancelled_jobs, settings.retention_days),
-        (retention.finished_runs, settings.retention_days),
-        (retention.finished_batches, settings.retention_days),
-        (retention.logs, settings.log_retention_days),
-    ):
+    sweeps = [(sweep, settings.retention_days) for sweep in SWEEPS.values()]
+    for sweep, days in (*sweeps, (retention.logs, settings.log_retention_days)):
         if age := days * _DAY:
-            sweeper = Sweeper(database, sweep(age, context.catalog.handlers.keys(), queues))
+            sweeper = Sweeper(database, sweep(Scope(age, context.catalog.handlers.keys(), queues)))
             found.append(Cleaner(sweeper.step, min(max(age / 10, 1), _TIDY_SECONDS)))
     return found

@@ -17,7 +17,7 @@ _MOST_READY_ELSEWHERE = 200
 _BURIED = f"status = {BURIED}"
 # Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are
 # walked a page at a time, and those that fill a page share what is left of the cap.
-CAP = 10_000
+COUNTED = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ def read(db: Session, queues: Sequence[str], lead: float) -> Present:
 
 @dataclass(frozen=True, slots=True)
 class AtRest:
-    """The jobs of a queue that are neither ready nor running. Each count stops at CAP."""
+    """The jobs of a queue that are neither ready nor running. Each count stops at COUNTED."""
 
     delayed: int  # also those that wait for another job
     buried: int
@@ -98,7 +98,7 @@ def ready_elsewhere(db: Session, served: Iterable[str]) -> dict[str, int]:
     return {queue: count for queue, count in counts.items() if count}
 
 
-def _count(db: Session, condition: str, column: str = "id", cap: int = CAP) -> str:
+def _count(db: Session, condition: str, column: str = "id", cap: int = COUNTED) -> str:
     """SQL that takes the queue as its argument."""
     return (
         f"(SELECT COUNT({column}) FROM (SELECT {column} FROM {db.tables.jobs} FORCE INDEX (idx_order)"

@@ -14,7 +14,7 @@ from queuety.jobs.sql import lanes
 from queuety.jobs.sql.conditions import PENDING, has_expired
 from queuety.jobs.sql.lanes import Cursor, Position, at_or_after
 from queuety.models import Limits
-from queuety.php import sql as php_site
+from queuety.php import sql as php_sql
 from queuety.scaling.rule import Lane
 
 EXPIRED_HOLDER = f"holder.status = {PENDING} AND {has_expired('holder')}"
@@ -58,7 +58,7 @@ class LaneCounter:
         db = self.db
         counted = f"({lanes.startable(db)})"
         if php_workers:
-            counted += f" OR {php_site.claimable_step(db)}"
+            counted += f" OR {php_sql.claimable_step(db)}"
         rows = db.rows(
             f"SELECT priority, MIN({_POSITION}), COUNT(*), {_LANE} FROM ("
             f" SELECT {_COLUMNS} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, later
-from queuety.scaling.rule import Load as Load
+from queuety.scaling.rule import Load
 
 # A mark lapses unless the operator repeats it, so pods go back to work if the operator is gone.
 RETIREMENT_SECONDS = 60

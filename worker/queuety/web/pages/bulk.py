@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
-from queuety.admin.search import JobFilter, Verb, statuses_for
+from queuety.admin.search import JobFilter, statuses_for
 from queuety.errors import UsageError
+from queuety.jobs.changes import Verb
 from queuety.models import JobStatus
 from queuety.web import parameters
 from queuety.web.access import require_admin

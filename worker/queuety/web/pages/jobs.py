@@ -2,9 +2,11 @@
 
 from flask import Blueprint, render_template, request
 
-from queuety.admin import filters
-from queuety.admin.search import COUNTED, Verb, statuses_for
+from queuety.admin.search import statuses_for
 from queuety.errors import NotFound, UsageError
+from queuety.jobs.changes import Verb
+from queuety.jobs.sql.search import COUNTED
+from queuety.models import SHOWN_STATUSES
 from queuety.web import parameters
 from queuety.web.context import dashboard
 
@@ -17,7 +19,7 @@ VERBS: tuple[Verb, ...] = ("retry", "cancel", "delete")
 def index() -> tuple[str, int]:
     operations, given = dashboard().operations, parameters.as_given(request.args)
     given.pop("whole_batch", None)
-    shown: dict[str, object] = {"given": given, "statuses": filters.STATUSES, "COUNTED": COUNTED}
+    shown: dict[str, object] = {"given": given, "statuses": SHOWN_STATUSES, "COUNTED": COUNTED}
     try:
         only = parameters.job_filter(request.args)
         error = operations.history.error(only.error) if only.error else None

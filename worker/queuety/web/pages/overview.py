@@ -7,9 +7,10 @@ from flask import Blueprint, get_template_attribute, render_template, request, u
 from markupsafe import Markup
 
 from queuety import checks
-from queuety.admin.overview import COUNTED, QueueStatus
+from queuety.admin.overview import QueueStatus
 from queuety.admin.queues import Overview, remarks
 from queuety.features.schedules.control import ScheduleInfo
+from queuety.scaling.sql.counts import COUNTED
 from queuety.web import charts, parameters
 from queuety.web.context import dashboard, now
 from queuety.web.formatting import counted, duration

@@ -3,8 +3,9 @@
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
-from queuety.admin.overview import COUNTED, QueueStatus
+from queuety.admin.overview import QueueStatus
 from queuety.models import Reason
+from queuety.scaling.sql.counts import COUNTED
 from queuety.web import parameters
 from queuety.web.context import dashboard
 from queuety.web.formatting import counted, number

@@ -9,7 +9,9 @@ from werkzeug import Response
 
 from queuety.admin.masking import masked, masked_payload
 from queuety.errors import PayloadError
-from queuety.features.workflows.listing import STATUSES, Part, RunSummary, StageInfo, Status
+from queuety.features.workflows.listing import STATUSES, RunSummary, StageInfo
+from queuety.features.workflows.sql.parts import Part
+from queuety.features.workflows.sql.runs import Status
 from queuety.jobs import payloads
 from queuety.web import parameters
 from queuety.web.context import dashboard

@@ -16,7 +16,7 @@ from queuety.errors import DatabaseError
 from queuety.features.steps.writer import CheckpointWriter
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
-from queuety.jobs.settlement import Settled
+from queuety.jobs.feature import Settled
 from queuety.jobs.sql.claims import START_SECONDS, tokens
 from queuety.jobs.time_limits import Limit, TimeLimits
 from queuety.limits import rates

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from queuety.backoff import retry_delay
 from queuety.db.session import Session
 from queuety.features.steps import sql as checkpoints
-from queuety.features.unique.sql import debounces
+from queuety.features.unique import debounce
 from queuety.jobs.sql import claims
 from queuety.jobs.sql.claims import Among, Candidate, Terms
 from queuety.jobs.sql.lanes import Head, Start
@@ -128,23 +128,12 @@ class Claimer:
         if len(rows) == self.wanted:
             locked = {row.head.id for row in rows}
             heads = heads[: max(n for n, head in enumerate(heads, 1) if head.id in locked)]
-        if overdue := {head.id for head in heads if head.past_debounce_max}:
-            debounces.ask_for(self._db, overdue.difference(row.head.id for row in rows))
         self._claim_each(rows, heads)
         return len(heads)
 
-    def _unless_being_replaced(self, rows: Sequence[Candidate]) -> Sequence[Candidate]:
-        if not (debounced := [row.head for row in rows if row.head.past_debounce_max is not None]):
-            return rows
-        busy = debounces.being_replaced(self._db, [head.id for head in debounced])
-        debounces.ask_for(
-            self._db, [head.id for head in debounced if head.past_debounce_max and head.id in busy]
-        )
-        return [row for row in rows if row.head.id not in busy]
-
     def _claim_each(self, rows: Sequence[Candidate], heads: Sequence[Head]) -> int:
         alike: dict[tuple[int, Terms], list[Claim]] = defaultdict(list)
-        grants = self._admission.admit(self._unless_being_replaced(rows), heads)
+        grants = self._admission.admit(debounce.claimable(self._db, rows, heads), heads)
         saved = checkpoints.read(self._db, [grant.claim.id for grant in grants if grant.row.has_checkpoints])
         for grant in grants:
             terms, claim = self._terms(grant), grant.claim

@@ -7,7 +7,7 @@ from queuety.backoff import rest_after
 from queuety.db.session import Session
 from queuety.models import fold
 from queuety.pool.context import PoolContext
-from queuety.worker.fetch import sql as fetch_sql
+from queuety.worker.fetch import sql
 from queuety.worker.fetch.scan_position import ScanPosition
 
 _LOOKED_AT_IN_TURN = 2
@@ -41,11 +41,11 @@ class QueueScanner:
             if (in_turn or state.ready) and fold(name) not in paused
         )
 
-    def read(self, db: Session) -> fetch_sql.Readiness:
+    def read(self, db: Session) -> sql.Readiness:
         """One read for all queues, whose answer the whole pool shares."""
-        self._collation = self._collation or fetch_sql.collation(db)
+        self._collation = self._collation or sql.collation(db)
         began = time.monotonic()
-        found = fetch_sql.readiness(db, self._names, self._collation)
+        found = sql.readiness(db, self._names, self._collation)
         for state, ready in zip(self._states, found.ready, strict=True):
             state.ready = ready
         took = time.monotonic() - began

@@ -15,7 +15,7 @@ from queuety.jobs.sql import lanes
 from queuety.jobs.sql.lanes import Cursor, Head, Start, Stretch
 from queuety.limits.admission import Admission
 from queuety.models import fold
-from queuety.worker.fetch import sql as turns
+from queuety.worker.fetch import sql
 from queuety.worker.fetch.claimer import SPARE_ROWS, Claimer
 from queuety.worker.fetch.lane_scanner import PAGES, page_rows
 from queuety.worker.fetch.sql import Turn
@@ -55,7 +55,7 @@ class RoundRobin:
 
     def run(self, handlers: list[str]) -> None:
         """One job from each lane, or one batch of quick jobs. Slots that are left are then shared out."""
-        before = turns.latest(self._db, self._queue, self._priority)
+        before = sql.latest(self._db, self._queue, self._priority)
         places = {handler: place for place, handler in enumerate(before)}
         after = {}
         for handler in sorted(set(map(fold, handlers)), key=lambda name: (places.get(name, -1), name)):
@@ -66,7 +66,7 @@ class RoundRobin:
         if self._longer and not self._claimer.done:
             self._share_out()
         if any(after.values()) and after != before:
-            turns.record(self._db, self._queue, self._priority, after, before)
+            sql.record(self._db, self._queue, self._priority, after, before)
 
     def _go_round(self, handler: str, last: Turn | None) -> Turn | None:
         """Returns the group that the next round is to start after, if that has changed."""

@@ -10,14 +10,29 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.db.session import NOW, Row, Session, all_given, binary, by_ids, delete_by_key, id_list, in_utc
+from queuety.db.paging import Page, Sweep
+from queuety.db.session import (
+    NOW,
+    Row,
+    Session,
+    all_given,
+    binary,
+    by_ids,
+    delete_by_key,
+    id_list,
+    in_utc,
+    later,
+)
+from queuety.features.batches.sql import members
 from queuety.features.batches.sql.members import State
 from queuety.jobs.sql.conditions import PENDING, PROCESSING
+from queuety.jobs.sql.retention import Scope, expired
 
 PAGE = 200
 
 _SHARDS = 64
 _COUNTS = tuple(state.name.lower() for state in State)
+_SWEPT = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,3 +188,27 @@ def _of(row: Row) -> BatchRow:
 def any_unfinished(db: Session) -> list[str]:
     """FROM clauses for the batches that have not finished."""
     return [f"{db.tables.job_batches} FORCE INDEX (idx_finished) WHERE finished_at IS NULL"]
+
+
+def finished_batches(scope: Scope) -> Sweep:
+    """One with a buried member stays as long as that job does. A large one takes many steps."""
+
+    def sweep(db: Session, start: Row | None) -> Page:
+        past = "AND (finished_at > %s OR finished_at = %s AND id >= %s)" if start else ""
+        rows = db.rows(
+            f"SELECT id, handler, TRUE, finished_at, queue FROM {db.tables.job_batches}"
+            f" FORCE INDEX (idx_finished) WHERE finished_at < {later(-scope.age)} {past}"
+            f" ORDER BY finished_at, id LIMIT {_SWEPT}",
+            start or (),
+        )
+        ids, deleted = expired(db, rows, scope), 0
+        for batch_id, _, _, finished_at, _ in rows:
+            batch = try_lock(db, batch_id) if batch_id in ids else None
+            if batch and batch.finished_at and not members.has_buried_job(db, batch_id):
+                if members.remove_page(db, batch_id):
+                    return Page(deleted, (finished_at, finished_at, batch_id))
+                delete(db, batch_id)
+                deleted += 1
+        return Page(deleted, (rows[-1][3], rows[-1][3], rows[-1][0] + 1) if len(rows) == _SWEPT else None)
+
+    return sweep

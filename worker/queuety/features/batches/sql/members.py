@@ -47,13 +47,6 @@ def move(db: Session, batch_id: int, states: Mapping[int, State]) -> Counter[Sta
     return changes
 
 
-def of_jobs(db: Session, ids: Collection[int]) -> dict[int, int]:
-    """The batch of each of these jobs that is in one."""
-    return dict(
-        db.rows(f"SELECT id, member_of FROM {by_ids(db.tables.jobs, ids)} WHERE member_of") if ids else ()
-    )
-
-
 def ended_elsewhere(db: Session, batch_id: int) -> dict[int, State]:
     """Of the first page of pending members, those whose jobs another program has ended or deleted.
 
@@ -115,3 +108,8 @@ def _in_state(db: Session, batch_id: int, state: State, after_id: int) -> str:
         f"(SELECT job_id FROM {db.tables.batch_members} FORCE INDEX (idx_state) WHERE batch_id = {batch_id:d}"
         f" AND state = {state:d} AND job_id > {after_id:d} ORDER BY job_id LIMIT {PAGE}) members"
     )
+
+
+def batch_of_job(db: Session, ids: Collection[int]) -> str:
+    """SQL for the batch that a job is a member of."""
+    return "member_of"

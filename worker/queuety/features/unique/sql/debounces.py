@@ -72,12 +72,7 @@ def ask_for(db: Session, ids: Collection[int]) -> None:
 
 def _waits(db: Session, job_id: int, job: NewJob) -> str:
     """An update must not overtake the jobs that its order key has got since."""
-    is_last = "TRUE"
-    if job.order_key:
-        is_last = (
-            f"NOT EXISTS (SELECT 1 FROM {db.tables.order_waiters} FORCE INDEX (idx_key)"
-            f" WHERE hash = {order_keys.hashed(job.order_key):d} AND job_id > {job_id:d})"
-        )
+    is_last = order_keys.is_last(db, job_id, job.order_key) if job.order_key else "TRUE"
     return (
         f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {conditions.has_expired()}"
         f" AND NOT has_checkpoints AND order_key <=> {binary(job.order_key)} AND {is_last}"

@@ -7,10 +7,15 @@ no worker.
 from collections.abc import Collection
 from contextlib import suppress
 
+from queuety.db.paging import Page
 from queuety.db.server_errors import Withheld
-from queuety.db.session import Session, marks
+from queuety.db.session import Row, Session, delete_by_key, marks
+from queuety.jobs.sql import conditions
+from queuety.jobs.sql.conditions import PENDING, PROCESSING, STATUS
+from queuety.models import JobStatus
 
 _PAGE = 1000
+_SWEPT = 500
 
 
 def create(db: Session, keys: Collection[str]) -> None:
@@ -58,3 +63,31 @@ def assign(db: Session, keys: Collection[str], job_id: int) -> None:
 
 def _rows(db: Session, keys: Collection[str]) -> str:
     return f"{db.tables.unique_keys} (hash) VALUES {','.join(['(%s)'] * len(keys))}"
+
+
+def status_unless_expired(db: Session, job_id: int) -> str | None:
+    """A job that has expired counts as cancelled, also before maintenance has come to it."""
+    expired = f"status = {PENDING} AND {conditions.has_expired()}"
+    rows = db.rows(f"SELECT {expired}, {STATUS} FROM {db.tables.jobs} j WHERE id = {job_id:d}")
+    return next((JobStatus.CANCELLED if is_expired else str(found) for is_expired, found in rows), None)
+
+
+def of_ended_jobs(db: Session, start: Row | None) -> Page:
+    """Keys whose job has ended. One that a dispatch holds is passed over."""
+    rows = db.rows(
+        f"SELECT k.hash, k.job_id, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING}), 1)"
+        f" FROM {db.tables.unique_keys} k LEFT JOIN {db.tables.jobs} j ON j.id = k.job_id"
+        f" WHERE k.hash > %s ORDER BY k.hash LIMIT {_SWEPT}",
+        start or ("",),
+    )
+    deleted = 0
+    if ended := {key: job_id for key, job_id, over in rows if over}:
+        locked = db.rows(
+            f"SELECT hash, job_id FROM {db.tables.unique_keys} FORCE INDEX (PRIMARY)"
+            " WHERE hash IN %s FOR UPDATE SKIP LOCKED",
+            (tuple(ended),),
+        )
+        # One by one: a list of strings is read as ranges, and each of those waits for the key next to it.
+        one = f"{delete_by_key(db.tables.unique_keys)} WHERE hash = %s"
+        deleted = sum(db.execute(one, (key,)) for key, job_id in locked if ended[key] == job_id)
+    return Page(deleted, rows[-1][:1] if len(rows) == _SWEPT else None)

@@ -3,13 +3,11 @@
 A job moves its run on only while it has a row here with no output. That makes a run advance exactly once.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from queuety.db.session import Row, Session, by_ids, delete_by_key
-from queuety.jobs.sql import table
 from queuety.jobs.sql.conditions import PENDING, PROCESSING
-from queuety.models import NewJob
 
 PAGE = 500
 
@@ -22,18 +20,16 @@ class Part:
     job_status: str | None  # None if the job has been deleted
 
 
-def add(db: Session, run_id: int, new: Mapping[int, NewJob]) -> None:
-    """Insert a job for each part's number."""
-    if (first := table.insert_many(db, new.values())) is None:
-        return
+def add(db: Session, run_id: int, numbers: Collection[int], first_id: int) -> None:
+    """For the jobs that have just been inserted for these parts, in this order."""
     # The ids of one INSERT rise, but need not be consecutive.
     rows = db.rows(
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY) WHERE id >= %s AND run_id = %s"
-        f" ORDER BY id LIMIT {len(new)}",
-        (first, run_id),
+        f" ORDER BY id LIMIT {len(numbers)}",
+        (first_id, run_id),
     )
     values = ",".join(
-        f"({run_id:d},{job_id:d},{number:d})" for number, (job_id,) in zip(new, rows, strict=True)
+        f"({run_id:d},{job_id:d},{number:d})" for number, (job_id,) in zip(numbers, rows, strict=True)
     )
     db.execute(f"INSERT INTO {db.tables.flow_parts} (run_id, job_id, number) VALUES {values}")
 

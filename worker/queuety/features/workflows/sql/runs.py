@@ -1,10 +1,13 @@
 """Workflow runs, their states and their signals. Whoever changes a run holds its row's lock."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from queuety.db.session import NOW, Row, Session, delete_by_key, in_utc
+from queuety.db.paging import Page, Sweep
+from queuety.db.session import NOW, Row, Session, delete_by_key, in_utc, later
+from queuety.jobs.sql.retention import Scope, expired
 from queuety.models import INTERNAL_PREFIX
 
 TIMER = f"{INTERNAL_PREFIX}timer"
@@ -12,6 +15,7 @@ TIMER = f"{INTERNAL_PREFIX}timer"
 _COLUMNS = (
     "id, name, plan, max_cost, status, stage, parts_left, output_bytes, cost, error, created_at, finished_at"
 )
+_PAGE = 500
 
 
 class Status(StrEnum):
@@ -148,3 +152,28 @@ def take_signal(db: Session, run_id: int, name: str) -> str | None:
         return None
     db.execute(f"DELETE FROM {db.tables.flow_signals} WHERE id = %s", (rows[0][0],))
     return str(rows[0][1])
+
+
+def run_of_job(db: Session, ids: Collection[int]) -> str:
+    """SQL for the run that a job is a step of."""
+    return "run_id"
+
+
+def finished_runs(scope: Scope) -> Sweep:
+    """Workflow runs that were completed or cancelled. A failed one stays, as a buried job does."""
+
+    def sweep(db: Session, start: Row | None) -> Page:
+        past = "AND (finished_at > %s OR finished_at = %s AND id > %s)" if start else ""
+        rows = db.rows(
+            f"SELECT id, COALESCE(handler, '{TIMER}'), status <> 'failed', finished_at,"
+            # The queue of its first step.
+            " JSON_UNQUOTE(JSON_EXTRACT(JSON_EXTRACT(IF(JSON_VALID(plan), plan, '[]'), '$**.queue'), '$[0]'))"
+            f" FROM {db.tables.flow_runs} FORCE INDEX (idx_finished)"
+            f" WHERE finished_at < {later(-scope.age)} {past} ORDER BY finished_at, id LIMIT {_PAGE}",
+            start or (),
+        )
+        for run_id in (ids := expired(db, rows, scope)):
+            delete(db, run_id)
+        return Page(len(ids), (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
+
+    return sweep

@@ -1,0 +1,82 @@
+"""A job's row as people are shown it, and as it is locked to be changed on their word."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from queuety.db.session import Row, Session, id_list, in_utc
+from queuety.jobs.sql.conditions import COMPLETED, NOT_PHPS_OWN, PARKED_AT, PROCESSING, STATUS, has_status
+
+_EPOCH = datetime(1970, 1, 1)
+_COLUMNS = (
+    f"id, queue, handler, {STATUS}, priority, attempts, max_attempts, created_at,"
+    # Another program that makes a row ready early changes available_at alone.
+    " COALESCE(IF(not_before < available_at + INTERVAL 1 SECOND, GREATEST(not_before, available_at), NULL),"
+    "  available_at),"
+    f" reserved_at, IF(status = {COMPLETED}, completed_at, failed_at), error_message, concurrency_group,"
+    " concurrency_limit, cost_units, checked, depends_on, run_id, batch_id,"
+    f" IF(status = {PROCESSING} AND claim_attempt = attempts, claimed_by, NULL),"
+    f" NOT ({NOT_PHPS_OWN}), has_failed_hook, expires_at, CONVERT(order_key USING utf8mb4), debounce_until,"
+    " member_of, has_checkpoints, max_neighbours"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class JobRow:
+    id: int
+    queue: str
+    handler: str
+    status: str
+    priority: int
+    attempts: int
+    max_attempts: int
+    created_at: datetime
+    available_at: datetime
+    reserved_at: datetime | None
+    ended_at: datetime | None
+    error: str | None
+    concurrency_group: str | None
+    concurrency_limit: int | None
+    cost_units: int
+    checked: bool
+    after: int | None
+    run_id: int | None
+    php_batch_id: int | None
+    worker: str | None
+    phps_own: bool
+    has_failed_hook: bool
+    expires_at: datetime | None
+    order_key: str | None
+    debounce_until: datetime | None
+    batch_id: int | None
+    has_checkpoints: bool
+    max_neighbours: int | None  # set since a crash: how many other jobs may run in its worker
+
+    @classmethod
+    def of(cls, row: Row) -> "JobRow":
+        # The driver gives a zero date, which another program may have written, as text.
+        times = (_EPOCH if isinstance(value, str) else value for value in row[7:11])
+        return cls(*map(in_utc, (*row[:7], *times, *row[11:])))
+
+    @property
+    def parked(self) -> bool:
+        """Until the job that it runs after has completed, or it gets its order key."""
+        return self.available_at == PARKED_AT
+
+
+def read(db: Session, ids: Sequence[int]) -> list[JobRow]:
+    """Those of the jobs that exist, in the order given."""
+    found = {row.id: row for row in _select(db, ids, "")}
+    return [found[job_id] for job_id in ids if job_id in found]
+
+
+def lock(db: Session, ids: Collection[int], statuses: Collection[str]) -> list[JobRow]:
+    """Those that still have one of these statuses. It waits for one row, but of several skips the locked."""
+    return _select(db, ids, f"AND {has_status(statuses)} FOR UPDATE {'SKIP LOCKED' * (len(ids) > 1)}")
+
+
+def _select(db: Session, ids: Collection[int], rest: str) -> list[JobRow]:
+    rows = ids and db.rows(
+        f"SELECT {_COLUMNS} FROM {db.tables.jobs} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) {rest}"
+    )
+    return [JobRow.of(row) for row in rows or ()]
