@@ -12,7 +12,7 @@ from benchmarks.harness.journal import Journal
 from queuety.db.address import Address
 from queuety.db.database import Database
 from queuety.db.session import NOW, Session, id_list
-from queuety.models import MAX_BATCH
+from queuety.models import MAX_PREFETCH
 
 
 def complete(db: Session, ids: Sequence[int]) -> None:
@@ -32,7 +32,7 @@ def claim(db: Session) -> dict[int, str]:
         f"SELECT id, payload FROM {db.tables.jobs} FORCE INDEX (idx_order)"
         " WHERE queue = 'default' AND status = 'pending' AND priority IN (3, 2, 1, 0)"
         f" AND available_at <= {NOW} ORDER BY priority DESC, available_at, id"
-        f" LIMIT {MAX_BATCH} FOR UPDATE SKIP LOCKED"
+        f" LIMIT {MAX_PREFETCH} FOR UPDATE SKIP LOCKED"
     )
     batch: dict[int, str] = dict(rows)
     if batch:

@@ -14,7 +14,7 @@ from benchmarks.harness.stage import Site
 
 Ballast = Sequence[tuple[Rows, int]]
 
-UNBATCHED = {"QUEUETY_WORKER_PREFETCH": "1"}
+NO_PREFETCH = {"QUEUETY_WORKER_PREFETCH": "1"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)

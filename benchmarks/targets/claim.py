@@ -3,7 +3,7 @@
 from functools import partial
 
 from benchmarks.apps.terms import HANDLERS
-from benchmarks.harness.backlogs import UNBATCHED, Shape, blocked, compare
+from benchmarks.harness.backlogs import NO_PREFETCH, Shape, blocked, compare
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rows import Rows
@@ -14,7 +14,7 @@ _GROUPS, _FULL_GROUPS = 5_000, 64
 def measure(lab: Lab) -> Findings:
     """Between two no-op jobs of one unbatched worker lies one transaction, which settles and claims."""
     behind = lab.scaled(200_000, quick=10_000)
-    backlog = partial(Shape, waiting=4 * _GROUPS, timed=lab.scaled(400, quick=100), variables=UNBATCHED)
+    backlog = partial(Shape, waiting=4 * _GROUPS, timed=lab.scaled(400, quick=100), variables=NO_PREFETCH)
     # The full groups also have the oldest waiting jobs, so that every claim must look past them.
     full = Rows.in_groups(_FULL_GROUPS)
     one_lane = backlog("One lane")

@@ -14,12 +14,12 @@ from benchmarks.harness.rounds import Spread, alternate
 from benchmarks.harness.stage import SCHEDULING, Site
 from benchmarks.targets import drain
 from benchmarks.targets.systems import QUEUETY
-from queuety.models import MAX_BATCH
+from queuety.models import MAX_PREFETCH
 
 _SMALL_TENANTS = 100
 _WORKERS = 2
 # The jobs in one turn. No-op jobs are quick enough to fill a batch.
-_TURNS = {"in batches": MAX_BATCH, "claimed alone": 1}
+_TURNS = {"in batches": MAX_PREFETCH, "claimed alone": 1}
 
 
 class _Wait(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from benchmarks.harness.backlogs import UNBATCHED, Shape, compare
+from benchmarks.harness.backlogs import NO_PREFETCH, Shape, compare
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 
@@ -12,7 +12,7 @@ def drain_with(lab: Lab, obstacle: str, hinder: Callable[[Shape], Shape]) -> Fin
     """Also with each job claimed alone, since a batch spreads a slow claim over hundreds of jobs."""
     jobs = lab.scaled(5_000, quick=2_000)
     batched = Shape("in batches", 2 * jobs, jobs, seconds=1.5)
-    alone = replace(batched, name="claimed alone", variables=UNBATCHED)
+    alone = replace(batched, name="claimed alone", variables=NO_PREFETCH)
     pairs = [(plain, hinder(plain)) for plain in (batched, alone)]
     speeds = compare(lab, [shape for pair in pairs for shape in pair], [1])
     return Findings(

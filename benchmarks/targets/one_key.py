@@ -1,6 +1,6 @@
 """Another job's claim, and the operator's slots, with a million jobs behind one order key."""
 
-from benchmarks.harness.backlogs import UNBATCHED, Backlog, Shape
+from benchmarks.harness.backlogs import NO_PREFETCH, Backlog, Shape
 from benchmarks.harness.dispatching import copy_job, jobs_of
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
@@ -17,7 +17,7 @@ _TARGET_SECONDS = 1
 def measure(lab: Lab) -> Findings:
     """As in `claim`, one transaction lies between two jobs. Those behind the key have the same handler."""
     behind = lab.scaled(1_000_000, quick=30_000)
-    others = Shape("Other jobs", waiting=20_000, timed=lab.scaled(1_000, quick=200), variables=UNBATCHED)
+    others = Shape("Other jobs", waiting=20_000, timed=lab.scaled(1_000, quick=200), variables=NO_PREFETCH)
     with lab.site() as plain, lab.site() as keyed:
         first = _fill(keyed, behind)
         slots = {"ready": _slots(keyed)}

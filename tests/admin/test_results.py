@@ -151,7 +151,7 @@ QUICK = """
 def test_results_in_a_batch_outlive_a_crash_and_do_not_wait_for_a_slow_job(site, sql, then):
     site.define(QUICK)
     sql.profile("quick", ms=0)
-    batched = sql.watch_batches()
+    batched = sql.watch_prefetches()
     sizes = [1, 40_000, 1, 20_000, 20_000, 1]
     jobs = [site.dispatch("quick", {"n": n, "size": size}) for n, size in enumerate(sizes)]
     last = site.dispatch("quick", {"n": 9, "then": then})

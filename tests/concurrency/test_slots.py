@@ -175,7 +175,7 @@ def test_a_signal_lets_all_running_jobs_finish_and_a_second_hands_them_back(site
 
 def test_quick_jobs_are_batched_and_a_batch_that_drags_spreads_over_the_slots(site, sql):
     sql.profile("task")
-    batched = sql.watch_batches()
+    batched = sql.watch_prefetches()
     site.dispatch_many("task", [{}] * 300)
     site.run("flush", "--concurrency=4")
     assert len(batched()) > 250

@@ -79,14 +79,14 @@ class Schema:
             *(handler, ms, mb * 1024),
         )
 
-    def watch_batches(self):
+    def watch_prefetches(self):
         """Returns a function that gives the ids of all jobs that have been claimed in a batch since.
 
         A row shows only its last claim, and on a busy machine a batch drags and its rest is claimed anew.
         """
         self.rows("CREATE TABLE batched (id BIGINT UNSIGNED PRIMARY KEY)")
         self.rows(
-            "CREATE TRIGGER watch_batches AFTER UPDATE ON queuety_jobs FOR EACH ROW"
+            "CREATE TRIGGER watch_prefetches AFTER UPDATE ON queuety_jobs FOR EACH ROW"
             " IF NEW.claim_batched THEN INSERT IGNORE INTO batched VALUES (NEW.id); END IF"
         )
         return lambda: set(self.column("SELECT id FROM batched"))

@@ -97,7 +97,7 @@ def test_a_tenant_alone_gets_every_slot_and_a_newcomer_the_next_free_one(site, s
 def test_quick_fair_jobs_are_claimed_in_batches_of_one_tenant(site, sql):
     site.define("app.job(lambda tag: note('ran', tag=tag), name='quick', fair=True)")
     sql.profile("quick")
-    batched = sql.watch_batches()
+    batched = sql.watch_prefetches()
     site.dispatch_many("quick", [{"tag": "big"}] * 1000, concurrency_group="big")
     for number in range(20):
         site.dispatch("quick", {"tag": "small"}, concurrency_group=f"small {number}")

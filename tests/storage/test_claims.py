@@ -16,7 +16,7 @@ from queuety.models import Failure, Limits, Outcome, Result
 
 def claim(db, token, count=1):
     for head in lanes.first(db, "default", 1):
-        if rows := claims.lock_batch(db, head, count, Among.ALL, None):
+        if rows := claims.lock_prefetch(db, head, count, Among.ALL, None):
             taken = [claim_of(row, token, Limits()) for row in rows]
             claims.take(db, taken, Terms(None, 3, 0, False), "worker")
             return taken
@@ -83,7 +83,7 @@ def test_the_claim_neither_sorts_nor_reads_the_backlog(app, database, monkeypatc
     assert "filesort" not in str(plans)
 
 
-def test_a_read_from_a_bookmark_seeks_to_it(app, database):
+def test_a_read_from_a_scan_position_seeks_to_it(app, database):
     app.dispatch_many("a", ({} for _ in range(3000)))
     with closing(database.connect()) as db:
         head = lanes.first(db, "default", 2900)[-1]
@@ -106,7 +106,7 @@ def test_a_step_among_the_lanes_reads_only_its_page(app, database, cursor):
         app.dispatch_many(handler, [{}] * 2000, concurrency_group=group)
     with closing(database.connect()) as db:
         before = rows_read(db)
-        assert [stretch.rows for stretch in lanes.page(db, "default", 0, cursor, 32)] == [32]
+        assert [part.rows for part in lanes.page(db, "default", 0, cursor, 32)] == [32]
         assert rows_read(db) - before < 100
 
 

@@ -17,7 +17,7 @@ def batch_around(site, **odd_one):
 
 @pytest.fixture
 def batched(sql):
-    return sql.watch_batches()
+    return sql.watch_prefetches()
 
 
 def test_quick_jobs_are_batched_unless_prefetch_is_one(site, sql, batched):

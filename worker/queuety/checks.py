@@ -1,8 +1,10 @@
-"""Checks of the names and numbers that users write, against what the tables can hold."""
+"""Checks of the names, numbers and times that users write, against what the tables can hold."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
@@ -12,6 +14,9 @@ from queuety.errors import UsageError
 from queuety.models import MAX_CONCURRENCY, Backoff, Priority
 
 MAX_SECONDS = 100 * 365 * 86400
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"([0-9]*\.?[0-9]+)\s*(ms|s|m|h|d|w)(?:(?:ec(?:ond)?|in(?:ute)?|(?:ou)?r|ay|eek)s?)?\s*"
+MOMENT_EXAMPLES = "write it like 2h, or in UTC like '2027-01-31 14:00'"
 
 
 def name(what: str, value: object, longest: int) -> str:
@@ -193,3 +198,30 @@ def one_of(what: str, given: str, known: tuple[str, ...]) -> str:
     if (word := str(given).strip().lower()) not in known:
         raise UsageError(f"there is no {what} {given!r}; use {', '.join(known)}")
     return word
+
+
+def parse_seconds(what: str, given: str) -> float | None:
+    """From a number of them, or a sum such as 1h30m. None for any other text."""
+    text = given.strip().lower()
+    if re.fullmatch(r"[0-9]*\.?[0-9]+", text):
+        text += "s"
+    if len(text) > 40 or not re.fullmatch(f"(?:{_PART})+", text):
+        return None
+    return seconds(what, sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text)))
+
+
+def parse_moment(what: str, given: str) -> datetime | timedelta | None:
+    """A time, in UTC unless it has a zone, or a length of time back from now. None for any other text."""
+    text = given.strip()
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text.removesuffix(" UTC"))
+        if not text.isdigit():
+            return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    back = parse_seconds(what, text.removesuffix("ago"))
+    return None if back is None else timedelta(seconds=back)
+
+
+def fingerprint(given: str) -> str:
+    if not re.fullmatch("[0-9a-f]{16}", given):
+        raise UsageError(f"{reprlib.repr(given)} names no group of errors; pick one from the list of errors")
+    return given

@@ -13,8 +13,8 @@ Backoff = Literal["exponential", "linear", "fixed"] | tuple[float, ...]
 
 MAX_PAYLOAD_BYTES = 1024 * 1024
 MAX_CONCURRENCY = 1000
-MAX_BATCH = 256
-MAX_BATCHED_BYTES = 16 * 1024  # a job with a larger payload is claimed alone
+MAX_PREFETCH = 256
+MAX_PREFETCHED_BYTES = 16 * 1024  # a job with a larger payload is claimed alone
 
 CHECKPOINT = ""  # the name that a checkpoint is saved under, beside those of the steps done once
 
@@ -168,7 +168,7 @@ class Claim(Struct, frozen=True):
     checked: bool
     group: str | None
     waited: float
-    batched: bool = False
+    prefetched: bool = False
     max_neighbours: int | None = None  # set since a crash: how many other jobs may run in its worker
     metadata: str | None = None
     run_id: int | None = None  # the workflow run that it is a step of

@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from queuety import checks
 from queuety.errors import SettingsError, UsageError
-from queuety.models import MAX_BATCH, MAX_CONCURRENCY, Backoff, Budgets, fold
+from queuety.models import MAX_CONCURRENCY, MAX_PREFETCH, Backoff, Budgets, fold
 
 PREFIX = "QUEUETY_"
 MB = 1024 * 1024
@@ -40,7 +40,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     worker_sleep: _Interval = 1
     worker_max_jobs: _Count = 1000
     worker_max_memory: _Count = 128
-    worker_prefetch: Annotated[int, Meta(ge=1, le=MAX_BATCH)] = MAX_BATCH
+    worker_prefetch: Annotated[int, Meta(ge=1, le=MAX_PREFETCH)] = MAX_PREFETCH
     worker_shutdown_timeout: _Seconds = 300
     worker_lease: Annotated[float, Meta(ge=1, le=86400)] = 20
     worker_pool_scale_interval: _Interval = 1

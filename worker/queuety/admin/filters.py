@@ -1,7 +1,5 @@
 """The filters that a person gives, checked."""
 
-import re
-import reprlib
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
@@ -62,9 +60,3 @@ def moment(db: Session, since: Since) -> datetime | None:
     if not isinstance(since, datetime) or since.utcoffset() is None:
         raise UsageError("since must be a timedelta, or a datetime with a time zone")
     return min(max(since, _EARLIEST), _LATEST).astimezone(UTC).replace(microsecond=0)
-
-
-def fingerprint(given: str) -> str:
-    if not re.fullmatch("[0-9a-f]{16}", given):
-        raise UsageError(f"{reprlib.repr(given)} names no group of errors; pick one from the list of errors")
-    return given

@@ -151,7 +151,7 @@ def _selection(db: Session, only: JobFilter) -> Selection:
     return replace(
         selection,
         ids=tuple(map(checks.job_id, only.ids)),
-        error_group=only.error and filters.fingerprint(only.error),
+        error_group=only.error and checks.fingerprint(only.error),
         dispatched_since=since,
         dispatched_until=until,
         texts=_as_stored(only.text) if only.text else (),

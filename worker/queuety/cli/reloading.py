@@ -12,7 +12,7 @@ from queuety.cli.source_files import SourceFiles
 
 log = logging.getLogger("queuety")
 
-_TURN_SECONDS = 0.1
+_PAUSE_SECONDS = 0.1
 
 
 class Reloader:
@@ -33,7 +33,7 @@ class Reloader:
         gives_up_at, status = time.monotonic() + (max_time or math.inf), None
         while not self._stop_signals and status != 0:
             self._follow_the_code()
-            time.sleep(_TURN_SECONDS)
+            time.sleep(_PAUSE_SECONDS)
             if self._current and (status := self._current.exit_status) is not None:
                 self._retire()
                 if status:
@@ -42,7 +42,7 @@ class Reloader:
                 break
         self._retire()
         while self._drain():
-            time.sleep(_TURN_SECONDS)
+            time.sleep(_PAUSE_SECONDS)
         return 1 if status and not self._stop_signals else 0
 
     def _follow_the_code(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from queuety import checks, time_parsing
+from queuety import checks
 from queuety.errors import PayloadError, UsageError
 from queuety.jobs import payloads
 from queuety.jobs.payloads import Payload
@@ -30,7 +30,7 @@ class Duration(click.ParamType[float]):
     name = "duration"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if (seconds := time_parsing.seconds(param.opts[0] if param else self.name, str(value))) is None:
+        if (seconds := checks.parse_seconds(param.opts[0] if param else self.name, str(value))) is None:
             self.fail(f"{value!r} is not a duration; write it like 90, 5m or 1h30m.", param, ctx)
         return seconds
 
@@ -48,8 +48,8 @@ class _Moment(click.ParamType[Since]):
     name = "duration|time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Since:
-        if (moment := time_parsing.moment(param.opts[0] if param else self.name, str(value))) is None:
-            self.fail(f"{value!r} is not a time; {time_parsing.MOMENT_EXAMPLES}.", param, ctx)
+        if (moment := checks.parse_moment(param.opts[0] if param else self.name, str(value))) is None:
+            self.fail(f"{value!r} is not a time; {checks.MOMENT_EXAMPLES}.", param, ctx)
         return moment
 
 

@@ -1,1 +1,1 @@
-"""Whether a job may start: the resources of this worker, and the permits that all pods share."""
+"""Whether a job may start: the limits that all pods share, and the resources of this worker."""

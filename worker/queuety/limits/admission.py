@@ -28,7 +28,7 @@ class JobType:
     number: int  # its place in shared memory
     definition: Definition
     rules: tuple[Rule, ...]  # those of its middleware that are known without its arguments, outermost first
-    may_batch: bool
+    may_prefetch: bool
     is_async: bool
     needs_thread: bool  # it is plain, or has plain code around it
 
@@ -142,7 +142,7 @@ class Admission:
                 if grant := self._decide(*wanted[head.id], shared):
                     grants.append(grant)
             elif kind := self.open_type(head.queue, head.handler, head.limits.group):
-                # The other worker may be about to refuse it. Its turn for memory holds here too.
+                # The other worker may be about to refuse it. Its place in line for memory holds here too.
                 self._fits_resources(kind)
         if shared and (lost := shared.save()):
             for grant in grants:
@@ -236,9 +236,9 @@ class Admission:
         self.reopens_in = min(self.reopens_in, seconds_left)
 
 
-def claim_of(row: Candidate, token: int, limits: Limits, *, batched: bool = False) -> Claim:
+def claim_of(row: Candidate, token: int, limits: Limits, *, prefetched: bool = False) -> Claim:
     head = row.head
     return Claim(
         *(head.id, token, head.queue, head.handler, row.payload, row.attempt, head.checked, limits.group),
-        *(row.waited, batched, row.max_neighbours, row.metadata, row.run_id, row.batch_id),
+        *(row.waited, prefetched, row.max_neighbours, row.metadata, row.run_id, row.batch_id),
     )

@@ -24,8 +24,8 @@ class Blocked(Defer):
         self.delay = delay
 
 
-class Batched(Blocked):
-    """A limit that another middleware hides was reached in a batch. It can count only a job claimed alone."""
+class Prefetched(Blocked):
+    """A prefetched job has come to a limit that another middleware hides, and must be claimed alone."""
 
 
 class Gated(ABC):
@@ -54,8 +54,8 @@ class Gated(ABC):
 
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
         attempt = context.attempt()
-        if attempt.claim.batched:
-            raise Batched(self.reason, None)
+        if attempt.claim.prefetched:
+            raise Prefetched(self.reason, None)
         rule = self.rule(attempt.name)
         wait = attempt.acquire(rule)
         if wait is None:

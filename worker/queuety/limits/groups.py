@@ -6,8 +6,7 @@ from queuety.db.session import Session
 from queuety.jobs.sql.lanes import Head
 from queuety.limits import decisions
 from queuety.limits.decisions import Shared
-from queuety.limits.sql import gates
-from queuety.limits.sql import usage as sql_usage
+from queuety.limits.sql import gates, usage
 from queuety.limits.sql.gates import FirstInLine
 from queuety.models import Budgets, Limits, Reason, Usage, fold
 
@@ -24,7 +23,7 @@ class ConcurrencyLimiter:
         self._jobs: dict[str, int] = {}
         self._cost: dict[str, int] = {}
         self._queue_cost = 0
-        self._turns: dict[str, FirstInLine] = {}
+        self._first_in_line: dict[str, FirstInLine] = {}
 
     def gates_of(self, queue: str, limits: Limits) -> list[str]:
         """The same for every row of a lane."""
@@ -53,19 +52,19 @@ class ConcurrencyLimiter:
         if group in self._jobs:
             return limits.limit - self._jobs[group]
         if self._glimpsed is None:
-            self._glimpsed = sql_usage.running_by_group(self._db)
+            self._glimpsed = usage.running_by_group(self._db)
         return limits.limit - self._glimpsed.get(group, 0)
 
     def count(self, queue: str, groups: Collection[str]) -> None:
         """Read what runs in the queue and these groups, whose gates must be held."""
         names = list(groups) or [""]
-        for name, usage in zip(names, sql_usage.of_groups(self._db, queue, names), strict=True):
-            self._jobs[name], self._cost[name] = usage.group_jobs, usage.group_cost
-            self._queue_cost = usage.queue_cost
+        for name, used in zip(names, usage.of_groups(self._db, queue, names), strict=True):
+            self._jobs[name], self._cost[name] = used.group_jobs, used.group_cost
+            self._queue_cost = used.queue_cost
         budgeted = [gates.for_group(name) for name in groups if name in self._budgets.groups]
         if fold(queue) in self._budgets.queues:
             budgeted.append(gates.for_queue(fold(queue)))
-        self._turns = gates.turns(self._db, budgeted) if budgeted else {}
+        self._first_in_line = gates.first_in_line(self._db, budgeted) if budgeted else {}
 
     def refusal(self, job: Head, limits: Limits, *, fair: bool) -> Reason | None:
         """The exact answer, for a job whose queue and group have been counted."""
@@ -73,8 +72,8 @@ class ConcurrencyLimiter:
             return reason
         group, queue = fold(limits.group or ""), fold(job.queue)
         group_budget, queue_budget = self._budgets.groups.get(group), self._budgets.queues.get(queue)
-        usage = Usage(self._jobs.get(group, 0), self._cost.get(group, 0), self._queue_cost)
-        exhausted = decisions.exhausted(limits, usage, group_budget, queue_budget)
+        used = Usage(self._jobs.get(group, 0), self._cost.get(group, 0), self._queue_cost)
+        exhausted = decisions.exhausted(limits, used, group_budget, queue_budget)
         if exhausted is Shared.GROUP_LIMIT:
             return self._refuse(gates.for_group(group), Reason.CONCURRENCY)
         for gate, budget, shared in (
@@ -83,12 +82,12 @@ class ConcurrencyLimiter:
         ):
             if budget is None:
                 continue
-            # The turn is kept in the database, for workers that cannot see this job from where they look.
-            turn = self._turns.get(gate)
-            if turn and _goes_first(turn, job, limits, fair=fair):
+            # That is kept in the database, for workers that cannot see this job from where they look.
+            first = self._first_in_line.get(gate)
+            if first and _goes_first(first, job, limits, fair=fair):
                 return Reason.BUDGET
             if exhausted is shared:
-                gates.wait_for_turn(self._db, gate, job.id)
+                gates.put_first_in_line(self._db, gate, job.id)
                 return self._refuse(gate, Reason.BUDGET)
         return None
 
@@ -98,8 +97,10 @@ class ConcurrencyLimiter:
             group = fold(limits.group)
             self._jobs[group] += 1
             self._cost[group] += limits.cost
-        if self._turns:
-            self._turns = {gate: turn for gate, turn in self._turns.items() if turn.id != job.id}
+        if self._first_in_line:
+            self._first_in_line = {
+                gate: first for gate, first in self._first_in_line.items() if first.id != job.id
+            }
 
     def _refuse(self, gate: str, reason: Reason) -> Reason:
         self._shut[gate] = reason

@@ -7,42 +7,23 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.jobs.context import Attempt
-from queuety.limits.locks import LockLimiter, LockRule
-from queuety.limits.rates import RateLimiter, RateRule
+from queuety.limits.rates import RateRule
 from queuety.limits.rates import sql as rates
 from queuety.limits.rules import Permit, Rule
 from queuety.limits.sql import gates
-from queuety.limits.throttles import ThrottleLimiter, ThrottleRule
 from queuety.models import Claim
 
 T = TypeVar("T")
 
 
-class _Limiter(Protocol):
-    def wait(self, rule: Any, claim: Claim) -> float | None: ...
-
-    def grant(self, rule: Any, claim: Claim, earlier: Permit | None) -> Permit: ...
-
-    def refuse(self, rule: Any, claim: Claim) -> None: ...
-
-    def save(self) -> Mapping[tuple[str, int], float]: ...
-
-
-_LIMITERS: Mapping[type[Rule], Callable[[Session, Mapping[Any, int]], _Limiter]] = {
-    RateRule: RateLimiter,
-    LockRule: LockLimiter,
-    ThrottleRule: ThrottleLimiter,
-}
-
-
 def gates_of(rules: Iterable[Rule]) -> list[str]:
     """Those that must be held to decide on these rules."""
-    return [rule.gate for rule in rules if not isinstance(rule, ThrottleRule)]
+    return [rule.gate for rule in rules if rule.needs_gate]
 
 
 class Permits:
@@ -56,7 +37,7 @@ class Permits:
             by_kind[type(rule)][rule] = jobs
             if rule.pace:
                 gates.set_pace(db, rule.gate, rule.handler, rule.pace)
-        self._limiters = {kind: _LIMITERS[kind](db, rules) for kind, rules in by_kind.items()}
+        self._limiters = {kind: kind.limiter(db, rules) for kind, rules in by_kind.items()}
         self._closing: dict[Rule, float] = {}
 
     def wait(self, rule: Rule, claim: Claim) -> float | None:
@@ -74,7 +55,7 @@ class Permits:
     def save(self) -> dict[tuple[str, int], float]:
         """Returns the wait for each gate and token whose permit was lost after all."""
         lost = {key: wait for limiter in self._limiters.values() for key, wait in limiter.save().items()}
-        gates.hold(self._db, *(rule.gate for rule in self._closing if isinstance(rule, ThrottleRule)))
+        gates.hold(self._db, *(rule.gate for rule in self._closing if not rule.needs_gate))
         for rule, wait in self._closing.items():
             gates.close(self._db, rule.gate, rule.handler, wait)
         return lost

@@ -40,7 +40,7 @@ def job_type(number: int, job: Definition, registry: Registry) -> JobType:
         number,
         job,
         rules=tuple(layer.rule(job.name) for layer in certain),
-        may_batch=not (gated or job.computes_middleware),
+        may_prefetch=not (gated or job.computes_middleware),
         is_async=is_async,
         needs_thread=wrapped or job.is_step or not is_async,
     )

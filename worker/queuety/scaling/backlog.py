@@ -16,7 +16,7 @@ from queuety.models import Closures, Priority, Profile, fold
 from queuety.scaling.rule import Backlog, Lane, Running
 from queuety.scaling.sql import catalogs, counts, lane_counts
 from queuety.scaling.sql.counts import COUNTED, running
-from queuety.scaling.sql.lane_counts import LaneCounter, Stretch
+from queuety.scaling.sql.lane_counts import LaneCount, LaneCounter
 
 _EXACT = 500
 _PAGE_ROWS = 200
@@ -112,11 +112,11 @@ class BacklogReader:
         """It stays on a page of keys until none of them waits for a worker."""
         try:
             marked = order_keys.marked(db, self._marked_after)
-            stalled, following = order_keys.stalled(db, self._keys_after, lane_counts.EXPIRED_HOLDER)
+            stalled, following = order_keys.stalled(db, self._keys_after, or_expired=True)
         except Denied:  # the operator scales without this grant
             return []
         keys = {*marked.values(), *stalled}
-        found = lane_counts.next_in_order(db, keys) if keys else []
+        found = lane_counts.if_ready(db, order_keys.next_jobs(db, keys)) if keys else []
         served = set(map(fold, self._served))
         if found is not None and not any(lane.ready and fold(lane.queue) in served for lane in found):
             self._marked_after = max(marked) if len(marked) == order_keys.PAGE else 0
@@ -141,10 +141,10 @@ class BacklogReader:
         unseen: dict[_Key, Lane] = {}
         # The front holds all the ready rows of each priority above its last.
         for priority in range(min(front.starts), min(Priority) - 1, -1):
-            for stretch, whole in self._walk(counter, queue, priority, front.starts.get(priority)):
-                walked[key := _key(priority, stretch.lane)] = stretch.lane
+            for part, whole in self._walk(counter, queue, priority, front.starts.get(priority)):
+                walked[key := _key(priority, part.lane)] = part.lane
                 if not whole:
-                    cut[key] = stretch.lane.ready < stretch.due
+                    cut[key] = part.lane.ready < part.due
             if self._cursors[queue, priority] or any(cut.values()):
                 unseen |= {_key(priority, lane): lane for lane in counter.newest(queue, priority, _NEWEST)}
         share = max(COUNTED // max(len(cut), 1), _PAGE_ROWS)
@@ -163,16 +163,16 @@ class BacklogReader:
 
     def _walk(
         self, counter: LaneCounter, queue: str, priority: int, start: Position | None
-    ) -> Iterator[tuple[Stretch, bool]]:
+    ) -> Iterator[tuple[LaneCount, bool]]:
         """Each lane with rows that are due, and whether the page held all of them."""
         cursor = self._cursors.get((queue, priority))
         for _ in range(max(self._pages_left // 2, _LEAST_PAGES) if self._brief else _MOST_PAGES):
             self._pages_left -= 1
             page = counter.page(queue, priority, start=start, after=cursor, count=_PAGE_ROWS)
-            full = sum(stretch.rows for stretch in page) == _PAGE_ROWS
-            for stretch in page:
-                if stretch.due:
-                    yield stretch, not (full and stretch is page[-1] and stretch.due == stretch.rows)
+            full = sum(part.rows for part in page) == _PAGE_ROWS
+            for part in page:
+                if part.due:
+                    yield part, not (full and part is page[-1] and part.due == part.rows)
             cursor = page[-1].lane if full else None
             if cursor is None:
                 break

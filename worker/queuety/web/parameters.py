@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from werkzeug.datastructures import MultiDict
 
-from queuety import checks, time_parsing
+from queuety import checks
 from queuety.admin import filters
 from queuety.admin.search import JobFilter
 from queuety.errors import UsageError
@@ -81,6 +81,6 @@ def _whole(what: str, word: str) -> int:
 def _moment(given: Given, name: str) -> filters.Since:
     if (value := text(given, name)) is None:
         return None
-    if (moment := time_parsing.moment(name, value)) is None:
-        raise UsageError(f"{reprlib.repr(value)} is not a time; {time_parsing.MOMENT_EXAMPLES}")
+    if (moment := checks.parse_moment(name, value)) is None:
+        raise UsageError(f"{reprlib.repr(value)} is not a time; {checks.MOMENT_EXAMPLES}")
     return moment

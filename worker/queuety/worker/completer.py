@@ -48,8 +48,8 @@ class Completer:
         early, waiting = self._split()
         return early + (self._persist(self._context.database, waiting) if waiting else [])
 
-    def save_batch(self, assignment: Assignment) -> None:
-        """From a batch's own thread, so that the server settles one batch while it claims the next."""
+    def save_prefetched(self, assignment: Assignment) -> None:
+        """From their slot's own thread, so that the server settles them while it claims the next."""
         assignment.settled = self._persist(self._jobs_database, [assignment])
 
     def _split(self) -> tuple[list[Settled], list[Assignment]]:
@@ -89,7 +89,7 @@ class Completer:
                     continue
                 if result.outcome is Outcome.CANCELLED:
                     self._note_cancelled(assignment, result)
-                # Of a batch that the maintainer broke up, it has saved a part already.
+                # Of a prefetch that the maintainer broke up, it has saved a part already.
                 elif result.token != assignment.slot.revoked_token:
                     log.warning(
                         "result refused: this worker no longer owns the job", extra={"job_id": result.job_id}

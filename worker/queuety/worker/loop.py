@@ -1,4 +1,4 @@
-"""A worker's loop. In each turn one transaction saves all that has finished and fills the free slots."""
+"""A worker's loop. In each pass one transaction saves all that has finished and fills the free slots."""
 
 import time
 from dataclasses import replace
@@ -24,7 +24,7 @@ from queuety.worker.slot_table import SlotTable
 
 _WAKE_SECONDS = 0.1
 _IDLE_SECONDS = 1
-_MOST_BATCHES = 3  # one is saved, one runs, and one is fetched
+_MOST_PREFETCHES = 3  # one is saved, one runs, and one is fetched
 
 
 class Worker:
@@ -68,14 +68,14 @@ class Worker:
             self._collect()
             # Shown before the flags are read, so that a retiring pool never looks idle too soon.
             self._state.claiming = True
-            vacancy = self._vacancy()
+            free = self._free_slots()
             starting = []
-            if self._completer.unsaved or (vacancy and not self._polling.seconds_left):
-                starting = self._exchange(vacancy)
+            if self._completer.unsaved or (free and not self._polling.seconds_left):
+                starting = self._exchange(free)
             self._state.claiming, self._state.claims_long_job, self._state.fetch_id = False, False, 0
             self._executor.start(starting, self._completer.report)
             if not starting:
-                self._wait(vacancy)
+                self._wait(free)
 
     def _await_crashed_workers(self) -> None:
         """Their jobs are about to come back, and need a worker that is still empty."""
@@ -96,7 +96,7 @@ class Worker:
             if not assignment.goes_on:
                 self._slots.stop_counting(assignment)
 
-    def _vacancy(self) -> FreeSlots | None:
+    def _free_slots(self) -> FreeSlots | None:
         options, state, running = self._context.options, self._state, self._slots.running
         if self._completer.unsaved or not self._polling.seconds_left:
             self._memory.read()
@@ -112,28 +112,28 @@ class Worker:
             if state.short_of_cpu and time.monotonic() > self._context.flags.quiet_until:
                 self._counters.count_deferral(Reason.CPU)
             return None
-        batches = options.supervised and self._slots.batches < _MOST_BATCHES
+        prefetches = options.supervised and self._slots.prefetches < _MOST_PREFETCHES
         return FreeSlots(
-            slots=min(ceiling - running, left),
-            free_slots=options.concurrency - running,
+            wanted=min(ceiling - running, left),
+            slots=options.concurrency - running,
             freed=len(self._completer.unsaved),
-            batch=min(self._context.settings.worker_prefetch, left) if batches else 1,
+            prefetch=min(self._context.settings.worker_prefetch, left) if prefetches else 1,
             yields_to_suspects=self._lifetime.replaceable
             and not any(w.isolating or not w.busy for w in self._shared.staying() if w is not state),
         )
 
-    def _exchange(self, vacancy: FreeSlots | None) -> list[Assignment]:
+    def _exchange(self, free: FreeSlots | None) -> list[Assignment]:
         """Returns the assignments to start: those that go on, and the new ones."""
         if not self._slots.running:
             self._slots.rest(self._memory.rss)
 
         def save_and_fetch(db: Session) -> tuple[list[Settled], Fetched | None]:
             settled = self._completer.save(db)
-            if vacancy is None:
+            if free is None:
                 return settled, None
-            return settled, self._fetcher.fetch(db, vacancy, self._slots.by_job, self._slots.company())
+            return settled, self._fetcher.fetch(db, free, self._slots.by_job, self._slots.company())
 
-        if vacancy:
+        if free:
             self._polling.before()
         try:
             settled, fetched = self._context.database.transact(save_and_fetch)
@@ -163,7 +163,7 @@ class Worker:
             self._cpu.note_started(self._slots.running)
             if self._slots.running == len(fetched.work):
                 self._memory.added()  # what the claim itself took is not the jobs'
-        self._polling.after(fetched)  # first, so that a worker that is woken finds this one's turn over
+        self._polling.after(fetched)  # first, so that a worker that is woken finds that this one has polled
         if fetched.more and any(other.listening for other in self._shared.workers):
             self._shared.wakeup.set()
         for reason in fetched.refusals:
@@ -172,19 +172,19 @@ class Worker:
         self._lifetime.after(fetched, self._slots.running)
         return starting
 
-    def _wait(self, vacancy: FreeSlots | None) -> None:
+    def _wait(self, free: FreeSlots | None) -> None:
         if self._lifetime.over and not self._state.busy:
             return
         seconds = _WAKE_SECONDS
-        if vacancy:
+        if free:
             # A supervisor that begins to drain sets the wake-up, so an idle worker can sleep.
             idle = self._context.options.supervised and not (
                 self._slots.running or self._state.short_of_memory
             )
             seconds = min(self._polling.seconds_left, _IDLE_SECONDS if idle else _WAKE_SECONDS)
-        if 0 < self._slots.running < self._context.options.concurrency and not vacancy:
+        if 0 < self._slots.running < self._context.options.concurrency and not free:
             seconds = min(seconds, self._cpu.seconds_to_next_sample)
-        listening = self._state.listening = vacancy is not None and not self._state.short_of_memory
+        listening = self._state.listening = free is not None and not self._state.short_of_memory
         self._executor.wait(seconds, [self._shared.wakeup] * listening)
         self._state.listening = False
         if listening and not self._context.flags.draining and self._shared.wakeup.take():

@@ -14,7 +14,7 @@ class SlotTable:
 
     def __init__(self, state: WorkerState) -> None:
         self.by_job = Counter[int]()
-        self.batches = 0
+        self.prefetches = 0
         self._state = state
         self._running: set[Assignment] = set()
         self._suspects: dict[Assignment, int] = {}
@@ -36,7 +36,7 @@ class SlotTable:
             state.slots_used = max(state.slots_used, number + 1)
             assignment.publish()
             self.by_job[each.type.number] += 1
-            self.batches += len(each.claims) > 1
+            self.prefetches += len(each.claims) > 1
             if (most := each.claims[0].max_neighbours) is not None:
                 self._suspects[assignment] = most
         self._running.update(assignments)
@@ -47,7 +47,7 @@ class SlotTable:
         if assignment in self._running:
             self._running.remove(assignment)
             self._suspects.pop(assignment, None)
-            self.batches -= len(assignment.work.claims) > 1
+            self.prefetches -= len(assignment.work.claims) > 1
             self.by_job[job := assignment.work.type.number] -= 1
             if not self.by_job[job]:
                 del self.by_job[job]
@@ -69,4 +69,4 @@ class SlotTable:
         state = self._state
         state.busy = len(state.slots) - len(self._free)
         state.most_busy = max(state.most_busy, state.busy)
-        state.batches, state.isolating = self.batches, bool(self._suspects) and len(state.slots) > 1
+        state.prefetches, state.isolating = self.prefetches, bool(self._suspects) and len(state.slots) > 1

@@ -1,7 +1,6 @@
 """The project's one Queuety app, on a database of DATABASES."""
 
 import inspect
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -20,14 +19,17 @@ from django.apps import apps
 from django.conf import ENVIRONMENT_VARIABLE, settings
 from django.core.checks import run_checks
 from django.db import connections
+from django.dispatch import Signal
 from django.utils.connection import ConnectionProxy
 from django.utils.module_loading import import_string
 
 from queuety.contrib.django import addresses, under_test
-from queuety.contrib.django.configuration import Configuration, tasks_backends, uses_our_backend
+from queuety.contrib.django.configuration import Configuration, tasks_backends
 from queuety.contrib.django.orm import OrmEnvironment
 
 _PACKAGE = "queuety.contrib.django"
+loaded = Signal()  # sent when a command or a worker has loaded the app, and so has imported the project
+
 _LOGIN = ("ENGINE", "HOST", "PORT", "NAME", "USER", "PASSWORD")
 
 
@@ -99,8 +101,7 @@ class DjangoApp(Queuety):
         if not self._is_checked:
             _require_no_errors()
             self._is_checked = True
-        if uses_our_backend():
-            _prepare_tasks()
+        loaded.send(self)
         self._orm.close()  # a pool forks next, and its workers must not share a connection
 
     def _queue_names(self) -> list[str]:
@@ -111,16 +112,6 @@ class DjangoApp(Queuety):
 def _middleware(given: object) -> object:
     found = import_string(given) if isinstance(given, str) else given
     return found() if inspect.isclass(found) else found
-
-
-def _prepare_tasks() -> None:
-    from queuety.contrib.django.tasks_api.api import signals
-    from queuety.contrib.django.tasks_api.known_tasks import known_tasks
-
-    known_tasks.add_imported()
-    if not settings.LOGGING:
-        # Its two lines for each task repeat the worker's own, and many threads queue up to write them.
-        logging.getLogger(signals.__package__).setLevel(logging.WARNING)
 
 
 def _require_no_errors() -> None:

@@ -7,12 +7,21 @@ ours, under the lock of the key's row. So a caller's open transaction holds up n
 import hashlib
 from collections.abc import Collection, Mapping
 
-from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, later, whole_second
-from queuety.jobs.sql.conditions import PARKED, PENDING, PROCESSING, STOPPING_SECONDS
+from queuety.db.session import (
+    NOW,
+    PRECISELY_NOW,
+    Session,
+    by_ids,
+    id_list,
+    later,
+    whole_second,
+)
+from queuety.jobs.sql.conditions import PARKED, PENDING, PROCESSING, STOPPING_SECONDS, has_expired
 
 PAGE = 500
 
 _UNFINISHED = f"IN ({PENDING}, {PROCESSING})"
+_HOLDER_HAS_EXPIRED = f"holder.status = {PENDING} AND {has_expired('holder')}"
 
 
 def hashed(key: str) -> int:
@@ -34,12 +43,12 @@ def add_waiters(db: Session, keys: Mapping[int, str], marked: set[int]) -> None:
         db.execute(f"INSERT INTO {db.tables.order_waiters} (job_id, hash, marked) VALUES {','.join(rows)}")
 
 
-def is_free() -> str:
+def _is_free() -> str:
     """SQL on a key's row `j` and its job `holder`: whether the next job may hold it."""
     return f"COALESCE(holder.status NOT {_UNFINISHED}, 1) AND COALESCE(j.held_until <= {PRECISELY_NOW}, 1)"
 
 
-def first_waiter(db: Session, key: str) -> str:
+def _first_waiter(db: Session, key: str) -> str:
     """SQL for the id of the next job of a key."""
     return (
         f"(SELECT job_id FROM {db.tables.order_waiters} FORCE INDEX (idx_key)"
@@ -86,14 +95,15 @@ def advance_marked(db: Session, waiters: Mapping[int, int]) -> int:
     return _advance(db, set(waiters.values()))
 
 
-def stalled(db: Session, after: int | None, also: str = "FALSE") -> tuple[list[int], int | None]:
-    """Of a page of keys, those that are free, or of whose `holder` the SQL `also` is true.
+def stalled(db: Session, after: int | None, *, or_expired: bool = False) -> tuple[list[int], int | None]:
+    """Of a page of keys, those that are free, and if `or_expired` those whose holder has expired.
 
-    That is when the hold on a stopped job has run out, or PHP Queuety has ended or deleted the job. Also
-    returns the `after` of the next page, or None after the last.
+    A key is left free when the hold on a stopped job has run out, or PHP Queuety has ended or deleted the
+    job. Also returns the `after` of the next page, or None after the last.
     """
+    also = _HOLDER_HAS_EXPIRED if or_expired else "FALSE"
     rows = db.rows(
-        f"SELECT j.hash, {is_free()} OR {also} FROM {db.tables.order_keys} j FORCE INDEX (PRIMARY)"
+        f"SELECT j.hash, {_is_free()} OR {also} FROM {db.tables.order_keys} j FORCE INDEX (PRIMARY)"
         f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
         f" WHERE j.hash >= {0 if after is None else after + 1:d} ORDER BY j.hash LIMIT {PAGE}"
     )
@@ -148,8 +158,8 @@ def ahead_of(db: Session, job_id: int, key: str, cap: int) -> tuple[int | None, 
 
 def _advance(db: Session, keys: Collection[int]) -> int:
     rows = db.rows(
-        f"SELECT wanted, {first_waiter(db, 'wanted')} FROM {by_ids(db.tables.order_keys, keys, 'hash')}"
-        f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id WHERE {is_free()}"
+        f"SELECT wanted, {_first_waiter(db, 'wanted')} FROM {by_ids(db.tables.order_keys, keys, 'hash')}"
+        f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id WHERE {_is_free()}"
     )
     if done := [key for key, job_id in rows if job_id is None]:
         db.defer(f"DELETE j FROM {by_ids(db.tables.order_keys, done, 'hash')}")
@@ -223,3 +233,13 @@ def any_in_use(db: Session) -> list[str]:
 def key_in_hex(db: Session, ids: Collection[int]) -> str:
     """SQL for a job's key, as `hashed_from_hex` takes it."""
     return "HEX(order_key)"
+
+
+def next_jobs(db: Session, keys: Collection[int]) -> str:
+    """A query for the ids of the jobs that would get these keys if a worker passed them on."""
+    return (
+        f"SELECT {_first_waiter(db, 'wanted')} AS id"
+        f" FROM {by_ids(db.tables.order_keys, keys, 'hash', optional=True)}"
+        f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
+        f" WHERE {_is_free()} OR {_HOLDER_HAS_EXPIRED} LIMIT {len(keys):d}"
+    )

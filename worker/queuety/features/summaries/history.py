@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from queuety import checks
-from queuety.admin import filters
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseError, NotFound
@@ -62,14 +61,14 @@ class History:
 
     def errors(self, limit: int, before: tuple[datetime, str] | None = None) -> list[Error]:
         """The latest first. For the next page, give the last one's `last_at` and fingerprint as `before`."""
-        cursor = before and (before[0], filters.fingerprint(before[1]))
+        cursor = before and (before[0], checks.fingerprint(before[1]))
         return self._summed(
             lambda db: [_error(db, group) for group in error_groups.latest(db, limit, cursor)]
         )
 
     def error(self, fingerprint: str) -> Error:
         def read(db: Session) -> Error:
-            if group := error_groups.get(db, filters.fingerprint(fingerprint)):
+            if group := error_groups.get(db, checks.fingerprint(fingerprint)):
                 return _error(db, group)
             raise NotFound(f"there is no group of errors {fingerprint}; it may have been purged")
 

@@ -1,4 +1,4 @@
-"""Taking claims and ending them. A row is ours only while the attempt that we recorded is its own."""
+"""Taking claims, and reading them. A row is ours only while the attempt that we recorded is its own."""
 
 from collections.abc import Collection, Sequence
 from enum import StrEnum
@@ -22,16 +22,15 @@ from queuety.db.session import (
 from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING
 from queuety.jobs.sql.lanes import (
     HEAD,
-    IN_ORDER,
     Head,
     Position,
     Start,
     at_or_after,
     front_of,
-    ready_from,
+    in_order,
     startable,
 )
-from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Claim, Limits
+from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
 
 # Other programs are not bound by our limit at dispatch. Past this a payload is not even fetched.
 MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
@@ -86,13 +85,10 @@ class Terms(Struct, frozen=True):
 
 def lock_next(db: Session, queue: str, count: int, start: Start | None) -> list[Candidate]:
     """Lock the ready rows that are next in order. Like the other locks here, it skips other claims' rows."""
-    rows = db.rows(
-        f"SELECT {_CANDIDATE}, {_PAYLOAD} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
-        f" WHERE queue = %s AND {ready_from(start)} AND {startable(db)}"
-        f" ORDER BY {IN_ORDER} LIMIT {count:d} FOR UPDATE SKIP LOCKED",
-        (queue,),
+    ready, args = in_order(db, queue, count, start, startable(db))
+    return _candidates(
+        queue, db.rows(f"SELECT {_CANDIDATE}, {_PAYLOAD} {ready} FOR UPDATE SKIP LOCKED", args)
     )
-    return _candidates(queue, rows)
 
 
 def lock_first_of(db: Session, heads: Sequence[Head], count: int, among: Among) -> list[Candidate]:
@@ -105,7 +101,9 @@ def lock_first_of(db: Session, heads: Sequence[Head], count: int, among: Among) 
     return _candidates(heads[0].queue, rows)
 
 
-def lock_batch(db: Session, lane: Head, count: int, among: Among, start: Position | None) -> list[Candidate]:
+def lock_prefetch(
+    db: Session, lane: Head, count: int, among: Among, start: Position | None
+) -> list[Candidate]:
     """Lock the first rows of a lane. One that must run alone comes alone."""
 
     def lock(count: int, payload: str) -> list[Candidate]:
@@ -116,18 +114,18 @@ def lock_batch(db: Session, lane: Head, count: int, among: Among, start: Positio
 
     # Payloads are fetched apart, since the server reads each one that a query names, however large.
     rows = lock(count, "NULL")
-    batch = list(takewhile(lambda row: not row.head.alone, rows))
-    if len(batch) < 2:
+    leading = list(takewhile(lambda row: not row.head.alone, rows))
+    if len(leading) < 2:
         return lock(1, _PAYLOAD) if rows else []
     found = db.rows(
-        f"SELECT id, {_payload_within(MAX_BATCHED_BYTES)} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
-        f" WHERE id IN ({id_list(row.head.id for row in batch)})"
+        f"SELECT id, {_payload_within(MAX_PREFETCHED_BYTES)} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE id IN ({id_list(row.head.id for row in leading)})"
     )
     payloads = {int(job_id): payload for job_id, payload in found}
     if large := [job_id for job_id in payloads if payloads[job_id] is None]:  # written by another program
         db.execute(f"UPDATE {db.tables.jobs} SET run_alone = 1 WHERE id IN ({id_list(large)})")
-        return lock_batch(db, lane, count, among, start)
-    return [replace(row, payload=payloads[row.head.id]) for row in batch]
+        return lock_prefetch(db, lane, count, among, start)
+    return [replace(row, payload=payloads[row.head.id]) for row in leading]
 
 
 def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
@@ -146,7 +144,7 @@ def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
 
 
 def take(db: Session, claims: Sequence[Claim], terms: Terms, worker: str) -> None:
-    """Write claims on rows that are locked. They are all at one attempt, and are one batch or none."""
+    """Write claims on rows that are locked. They are all at one attempt, and are one prefetch or none."""
     first, ids = claims[0], id_list(claim.id for claim in claims)
     token = f"{first.token:d}"
     if claims[-1].token != first.token:
@@ -156,7 +154,7 @@ def take(db: Session, claims: Sequence[Claim], terms: Terms, worker: str) -> Non
         f"UPDATE {db.tables.jobs} SET status = {PROCESSING}, reserved_at = {NOW}, claimed_by = %s,"
         f" claimed_at = {PRECISELY_NOW},"
         f" attempts = {first.attempt:d}, claim_attempt = {first.attempt:d}, claim_token = {token},"
-        f" claim_batched = {first.batched:d}, max_attempts = {terms.max_attempts:d}, retry_delay = %s,"
+        f" claim_batched = {first.prefetched:d}, max_attempts = {terms.max_attempts:d}, retry_delay = %s,"
         f" has_failed_hook = {terms.has_failed_hook:d}"
         f"{', concurrency_group = %s, concurrency_limit = %s, cost_units = %s' if limits else ''}"
         f" WHERE id IN ({ids})",
@@ -196,13 +194,13 @@ def refresh(db: Session, ids: Collection[int], worker: str) -> None:
 
 
 def sole_claims(db: Session, ids: Collection[int]) -> dict[int, int | None]:
-    """For each of these jobs that a worker of ours holds: the token, or None while others share its batch."""
+    """For each of these jobs that a worker of ours holds: the token, or None while others share it."""
     rows = db.rows(f"SELECT id, claim_token, claim_batched FROM {by_ids(db.tables.jobs, ids)} WHERE {OURS}")
     shared = set()
-    if batches := {token for _, token, batched in rows if batched}:
+    if prefetches := {token for _, token, prefetched in rows if prefetched}:
         counts = db.rows(
             f"SELECT claim_token, COUNT(*) FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
-            f" WHERE {OURS} AND claim_token IN ({id_list(batches)}) GROUP BY claim_token"
+            f" WHERE {OURS} AND claim_token IN ({id_list(prefetches)}) GROUP BY claim_token"
         )
         shared = {token for token, count in counts if count > 1}
     return {job_id: None if token in shared else token for job_id, token, _ in rows}

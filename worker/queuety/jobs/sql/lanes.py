@@ -1,7 +1,7 @@
-"""Unlocked reads of the ready rows, by order and by lane, each of bounded cost.
+"""The one reader of lanes: the four ways through the pending rows, each of bounded cost.
 
-A lane is the rows of one queue, handler and group. Every query forces its index: the optimizer's
-statistics are always stale on a queue.
+A lane is the rows of one queue, handler and group. Workers lock or list the rows of these ranges, and scaling
+sums them. Every range forces its index: the optimizer's statistics are always stale on a queue.
 """
 
 import math
@@ -17,7 +17,7 @@ from queuety.models import Limits
 
 # Spelt out, this is four ranges that each end at now; left out, delayed rows would be scanned.
 READY = f"status = {PENDING} AND priority IN (3, 2, 1, 0) AND available_at <= {NOW}"
-IN_ORDER = "priority DESC, available_at, id"
+_IN_ORDER = "priority DESC, available_at, id"
 
 HEAD = (
     "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked,"
@@ -39,7 +39,7 @@ class Start(NamedTuple):
     position: Position
 
 
-def ready_from(start: Start | None) -> str:
+def _ready_from(start: Start | None) -> str:
     if start is None:
         return READY
     # The higher priorities are left out: a range that is empty reads on to the next living entry.
@@ -80,7 +80,7 @@ class Head(Struct, frozen=True):
     handler: str
     limits: Limits
     checked: bool
-    alone: bool  # not to be claimed in a batch
+    alone: bool  # not to be prefetched
     ready_at: int
     expired: bool = False  # it is never claimed, and maintenance is about to cancel it
     past_debounce_max: bool | None = None  # None for a job that is not debounced
@@ -109,7 +109,7 @@ class Cursor:
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class LanePart:
     """The part of one lane that a page covers."""
 
     head: Head
@@ -118,32 +118,90 @@ class Stretch:
     is_cut: bool = False  # the page ends with it, so the lane may have more
 
 
-def first(db: Session, queue: str, count: int, start: Start | None = None) -> list[Head]:
+Range = tuple[str, Args]  # a FROM clause for rows `j`, with all that follows it
+
+
+def in_order(db: Session, queue: str, count: int, start: Start | None, condition: str) -> Range:
     """The ready rows that are next in order."""
-    rows = db.rows(
-        f"SELECT {packed(HEAD)} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
-        f" WHERE queue = %s AND {ready_from(start)} AND {startable(db)} ORDER BY {IN_ORDER} LIMIT {count:d}",
+    return (
+        f"FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
+        f" WHERE queue = %s AND {_ready_from(start)} AND ({condition}) ORDER BY {_IN_ORDER} LIMIT {count:d}",
         (queue,),
     )
-    return [Head.of(queue, unpack(row)) for (row,) in rows]
 
 
-def front_of(db: Session, lane: Head, condition: str, count: int) -> tuple[str, Args]:
-    """A FROM clause, with all that follows it, for the first ready rows of this row's lane and priority.
+def newest_first(db: Session, queue: str, priority: int, count: int) -> Range:
+    """The rows of one priority that became ready last."""
+    return (
+        f"FROM {db.tables.jobs} j FORCE INDEX (idx_order) WHERE {_pending(priority)}"
+        f" AND available_at <= {NOW} ORDER BY available_at DESC, id DESC LIMIT {count:d}",
+        (queue,),
+    )
+
+
+def by_lane(
+    db: Session, queue: str, priority: int, after: Cursor | None, count: int, start: Position | None = None
+) -> Range:
+    """The next pending rows of one priority, lane after lane. Fewer than `count` mean the end."""
+    past, args = _past_lane(after)
+    return (
+        f"FROM {db.tables.jobs} j FORCE INDEX (idx_lane) WHERE {_pending(priority)} {past}"
+        f"{at_or_after(start)} ORDER BY handler, concurrency_group, available_at, id LIMIT {count:d}",
+        (queue, *args),
+    )
+
+
+def of_lane(db: Session, queue: str, priority: int, handler: str, group: str | None, rest: str) -> Range:
+    """The ready rows of one lane and priority. `rest` goes on from the condition."""
+    return (
+        f"FROM {db.tables.jobs} j FORCE INDEX (idx_lane) WHERE {_pending(priority)} AND handler = %s"
+        f" AND concurrency_group <=> %s AND available_at <= {NOW}{rest}",
+        (queue, handler, group),
+    )
+
+
+def _pending(priority: int) -> str:
+    return f"queue = %s AND status = {PENDING} AND priority = {priority:d}"
+
+
+def _past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
+    # Spelt with OR: the server scans for a row comparison.
+    if cursor is None:
+        return "", ()
+    past = ">=" if cursor.before else ">"
+    if cursor.whole_handler:
+        return f"AND handler {past} %s", (cursor.handler,)
+    if cursor.group is None:
+        return "AND (handler > %s OR handler = %s AND concurrency_group IS NOT NULL)", (cursor.handler,) * 2
+    return (
+        f"AND (handler > %s OR handler = %s AND concurrency_group {past} %s)",
+        (cursor.handler, cursor.handler, cursor.group),
+    )
+
+
+def first(db: Session, queue: str, count: int, start: Start | None = None) -> list[Head]:
+    return _heads(db, queue, in_order(db, queue, count, start, startable(db)))
+
+
+def _heads(db: Session, queue: str, rows: Range) -> list[Head]:
+    return [Head.of(queue, unpack(row)) for (row,) in db.rows(f"SELECT {packed(HEAD)} {rows[0]}", rows[1])]
+
+
+def front_of(db: Session, lane: Head, condition: str, count: int) -> Range:
+    """The first rows of this row's lane and priority that may start.
 
     If this row has expired, so may a million behind it. The lane is then read from its end.
     """
     order = "available_at DESC, id DESC" if lane.expired else "available_at, id"
-    return (
-        f"FROM {db.tables.jobs} j FORCE INDEX (idx_lane)"
-        f" WHERE queue = %s AND status = {PENDING} AND priority = {lane.priority:d} AND handler = %s"
-        f" AND concurrency_group <=> %s AND available_at <= {NOW} AND {startable(db)}{condition}"
+    rest = (
+        f" AND {startable(db)}{condition}"
         # The index also takes "é" for "e".
         " AND LOWER(handler) = LOWER(%s) COLLATE utf8mb4_bin"
         # Naming the group here too would make the server sort.
-        f" ORDER BY {order} LIMIT {count:d}",
-        (lane.queue, lane.handler, lane.limits.group, lane.handler),
+        f" ORDER BY {order} LIMIT {count:d}"
     )
+    clause, args = of_lane(db, lane.queue, lane.priority, lane.handler, lane.limits.group, rest)
+    return clause, (*args, lane.handler)
 
 
 def fronts(db: Session, counts: Mapping[Head, int], condition: str = "") -> list[Head]:
@@ -160,33 +218,25 @@ def fronts(db: Session, counts: Mapping[Head, int], condition: str = "") -> list
 
 
 def newest(db: Session, queue: str, priority: int, count: int) -> list[Head]:
-    """The rows of one priority that became ready last, oldest first."""
-    rows = db.rows(
-        f"SELECT {packed(HEAD)} FROM {db.tables.jobs} j FORCE INDEX (idx_order)"
-        f" WHERE queue = %s AND status = {PENDING} AND priority = {priority:d} AND available_at <= {NOW}"
-        f" ORDER BY available_at DESC, id DESC LIMIT {count:d}",
-        (queue,),
-    )
-    return [Head.of(queue, unpack(row)) for (row,) in reversed(rows)]
+    """Oldest first."""
+    return _heads(db, queue, newest_first(db, queue, priority, count))[::-1]
 
 
-def page(db: Session, queue: str, priority: int, after: Cursor | None, count: int) -> list[Stretch]:
-    """The next `count` pending rows of the lane index, summed by lane. Fewer rows mean its end."""
-    past, args = past_lane(after)
+def page(db: Session, queue: str, priority: int, after: Cursor | None, count: int) -> list[LanePart]:
+    """What `by_lane` has, summed by lane, from the index alone but for each lane's head."""
+    pending, args = by_lane(db, queue, priority, after, count)
     rows = db.rows(
         f"SELECT {HEAD}, lane.total, lane.ready FROM ("
         f" SELECT COALESCE(MIN(IF(available_at <= {NOW}, id, NULL)), MIN(id)) AS head, COUNT(*) AS total,"
         f"  SUM(available_at <= {NOW}) AS ready FROM ("
-        f"  SELECT id, handler, concurrency_group, available_at FROM {db.tables.jobs} FORCE INDEX (idx_lane)"
-        f"  WHERE queue = %s AND status = {PENDING} AND priority = {priority:d} {past}"
-        f"  ORDER BY handler, concurrency_group, available_at, id LIMIT {count:d}"
+        f"  SELECT id, handler, concurrency_group, available_at {pending}"
         " ) pending GROUP BY handler, concurrency_group"
         f") lane STRAIGHT_JOIN {db.tables.jobs} j ON j.id = lane.head"
         " ORDER BY j.handler, j.concurrency_group",
-        (queue, *args),
+        args,
     )
     full = sum(row[-2] for row in rows) == count
-    return [Stretch(Head.of(queue, row), row[-2], int(row[-1]), full and row is rows[-1]) for row in rows]
+    return [LanePart(Head.of(queue, row), row[-2], int(row[-1]), full and row is rows[-1]) for row in rows]
 
 
 def next_ready(db: Session, queue: str, priority: int, after: Cursor) -> Cursor | None:
@@ -219,18 +269,3 @@ def handlers(db: Session, queue: str, priority: int) -> list[str]:
     ):
         found.append(rows[0][0])
     return found
-
-
-def past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
-    # Spelt with OR: the server scans for a row comparison.
-    if cursor is None:
-        return "", ()
-    past = ">=" if cursor.before else ">"
-    if cursor.whole_handler:
-        return f"AND handler {past} %s", (cursor.handler,)
-    if cursor.group is None:
-        return "AND (handler > %s OR handler = %s AND concurrency_group IS NOT NULL)", (cursor.handler,) * 2
-    return (
-        f"AND (handler > %s OR handler = %s AND concurrency_group {past} %s)",
-        (cursor.handler, cursor.handler, cursor.group),
-    )

@@ -23,7 +23,7 @@ from queuety.jobs.sql.conditions import (
     STATUS,
     STOPPING_SECONDS,
 )
-from queuety.models import MAX_BATCHED_BYTES, MAX_PAYLOAD_BYTES, Limits, NewJob
+from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Limits, NewJob
 
 _STOPPED_AT = (
     f"IF({IS_CANCELLED} AND claimed_by IS NOT NULL, completed_at + INTERVAL {STOPPING_SECONDS} SECOND, {NOW})"
@@ -43,7 +43,7 @@ def insert(db: Session, rows: Sequence[NewRow]) -> int:
         args += (job.payload, job.queue, job.handler, *filter(None, (job.limits.group, job.metadata)))
         terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook, job.run_id)
         usual, available_at = _usual_values(*terms, job.at or job.delay, bool(job.metadata))
-        alone = columns.get("run_alone", "1" if len(job.payload) > MAX_BATCHED_BYTES else "0")
+        alone = columns.get("run_alone", "1" if len(job.payload) > MAX_PREFETCHED_BYTES else "0")
         more = "".join([f",{columns.get(name, 'DEFAULT')}" for name in added])
         values.append(f"({usual},{columns.get('available_at', available_at)},{alone}{more})")
     return db.insert(

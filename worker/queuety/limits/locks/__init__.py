@@ -1,7 +1,8 @@
-"""Locks: one running job for each key."""
+"""Locks: one running job for each key. The lock belongs to the claim: whatever settles the job frees it."""
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from queuety import checks
 from queuety.db.session import Session
@@ -12,7 +13,7 @@ from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.locks import sql
 from queuety.limits.locks.keys import LockKey
 from queuety.limits.locks.sql import Holder, Wanted
-from queuety.limits.rules import Permit, Rule
+from queuety.limits.rules import Limiter, Permit, Rule
 from queuety.models import Claim, Pace, Reason, Seconds
 
 # Freeing a lock wakes those who wait for it, so this only bounds the harm of a lost wake-up.
@@ -26,6 +27,10 @@ _UNTIL_SETTLED = Permit(math.inf)
 class LockRule(Rule, frozen=True):
     key: LockKey
     hold_seconds: float | None
+
+    @staticmethod
+    def limiter(db: Session, demand: Mapping[Any, int]) -> Limiter:
+        return LockLimiter(db, demand)
 
 
 class LockLimiter:

@@ -9,7 +9,6 @@ import hashlib
 from dataclasses import dataclass
 from typing import Self
 
-from queuety.db.session import Session
 from queuety.limits.sql import gates
 from queuety.models import Reason, fold
 
@@ -42,15 +41,3 @@ class LockKey:
     def usual(self) -> str:
         """The `lock_key` of its row, unless the collation takes that for another key."""
         return self.hashed if self.plain is None else self.plain
-
-    def locate(self, db: Session) -> str:
-        """The `lock_key` of this key's row, or the one to insert if it has none."""
-        if self.plain is None:
-            return self.hashed
-        rows = db.rows(
-            f"SELECT lock_key FROM {db.tables.locks} WHERE lock_key IN (%s, %s)", (self.plain, self.hashed)
-        )
-        for (stored,) in rows:
-            if stored == self.hashed or fold(stored) == fold(self.plain):
-                return str(stored)
-        return self.hashed if rows else self.plain

@@ -30,6 +30,19 @@ class Wanted:
     hold_seconds: float | None
 
 
+def locate(db: Session, key: LockKey) -> str:
+    """The `lock_key` of this key's row, or the one to insert if it has none."""
+    if key.plain is None:
+        return key.hashed
+    rows = db.rows(
+        f"SELECT lock_key FROM {db.tables.locks} WHERE lock_key IN (%s, %s)", (key.plain, key.hashed)
+    )
+    for (stored,) in rows:
+        if stored == key.hashed or fold(stored) == fold(key.plain):
+            return str(stored)
+    return key.hashed if rows else key.plain
+
+
 def holders(db: Session, keys: Collection[LockKey]) -> dict[str, Holder]:
     """By gate, for those of the locks that are taken. Their gates must be held."""
     names = {name for key in keys for name in (key.usual, key.hashed)}
@@ -54,7 +67,7 @@ def acquire(db: Session, wanted: Sequence[Wanted]) -> dict[str, Holder]:
 def _acquire_contested(db: Session, wanted: Wanted) -> Holder:
     """The row in the way may be a lock that has lapsed, or that of another key which collates alike."""
     while True:
-        stored = wanted.key.locate(db)
+        stored = locate(db, wanted.key)
         rows = db.rows(
             f"SELECT claim_token, {_lapsed(db)} FROM {db.tables.locks} l WHERE lock_key = %s", (stored,)
         )

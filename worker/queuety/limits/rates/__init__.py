@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from queuety.db.session import Session
 from queuety.errors import RateLimitExceeded
 from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.rates import sql
-from queuety.limits.rules import Permit, Rule
+from queuety.limits.rules import Limiter, Permit, Rule
 from queuety.limits.sql import gates
 from queuety.models import Claim, Pace, Reason, Seconds
 
@@ -24,6 +25,10 @@ _ROOMY_ALLOWANCE = 0.5
 class RateRule(Rule, frozen=True):
     most: int
     window: float
+
+    @staticmethod
+    def limiter(db: Session, demand: Mapping[Any, int]) -> Limiter:
+        return RateLimiter(db, demand)
 
 
 class RateLimiter:

@@ -20,7 +20,7 @@ from queuety.db.session import (
 from queuety.jobs.sql.conditions import PENDING
 from queuety.models import Closure, Closures, Pace, Reason, fold
 
-_TURN_SECONDS = 5
+_FIRST_IN_LINE_SECONDS = 5
 _TOUCH = f"touched_at = IF(touched_at < {NOW} - INTERVAL 30 SECOND, {NOW}, touched_at)"
 _PAGE = 500
 
@@ -170,8 +170,8 @@ def paced(db: Session) -> list[tuple[str, str, Pace]]:
     return [(gate, handler, Pace(capacity, window)) for gate, handler, capacity, window in rows]
 
 
-def turns(db: Session, gates: Sequence[str]) -> dict[str, FirstInLine]:
-    """For each of the gates where a job waits for its turn."""
+def first_in_line(db: Session, gates: Sequence[str]) -> dict[str, FirstInLine]:
+    """For each of the gates where a job waits for room in a budget."""
     rows = db.rows(
         f"SELECT FIELD(g.name, {marks(gates)}), j.priority, j.available_at + 0, j.id, j.cost_units"
         f" FROM {db.tables.gates} g STRAIGHT_JOIN {db.tables.jobs} j ON j.id = g.turn_job"
@@ -184,11 +184,11 @@ def turns(db: Session, gates: Sequence[str]) -> dict[str, FirstInLine]:
     }
 
 
-def wait_for_turn(db: Session, gate: str, job_id: int) -> None:
-    """Put the job first in line. The turn lapses when no worker asks for that job any more."""
+def put_first_in_line(db: Session, gate: str, job_id: int) -> None:
+    """That lapses when no worker asks for that job any more."""
     db.defer(
-        f"UPDATE {db.tables.gates} SET turn_job = %s, turn_until = {later(_TURN_SECONDS)}"
-        f" WHERE name = %s AND NOT (turn_job <=> %s AND turn_until > {later(_TURN_SECONDS - 1)})",
+        f"UPDATE {db.tables.gates} SET turn_job = %s, turn_until = {later(_FIRST_IN_LINE_SECONDS)}"
+        f" WHERE name = %s AND NOT (turn_job <=> %s AND turn_until > {later(_FIRST_IN_LINE_SECONDS - 1)})",
         (job_id, gate, job_id),
     )
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from queuety import checks
 from queuety.db.session import Session
@@ -10,7 +10,7 @@ from queuety.errors import Bury, Defer, JobCancelled, LockHeld, RateLimitExceede
 from queuety.jobs import context
 from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.locks.keys import LockKey
-from queuety.limits.rules import Permit, Rule
+from queuety.limits.rules import Limiter, Permit, Rule
 from queuety.limits.throttles import sql
 from queuety.models import Claim, Reason
 
@@ -22,6 +22,12 @@ _NOT_COUNTED = (Defer, Bury, JobCancelled, LockHeld, RateLimitExceeded, Throttle
 class ThrottleRule(Rule, frozen=True):
     key: LockKey
     most: int
+
+    needs_gate: ClassVar[bool] = False
+
+    @staticmethod
+    def limiter(db: Session, demand: Mapping[Any, int]) -> Limiter:
+        return ThrottleLimiter(db, demand)
 
 
 class ThrottleLimiter:

@@ -4,6 +4,7 @@ import math
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, seconds_between
 from queuety.limits.locks.keys import LockKey
+from queuety.limits.locks.sql import locate
 from queuety.limits.sql import gates
 
 
@@ -12,7 +13,7 @@ def counted(db: Session, key: LockKey) -> tuple[int, float]:
     rows = db.rows(
         f"SELECT owner, {seconds_between(PRECISELY_NOW, 'expires_at')} FROM {db.tables.locks}"
         f" WHERE lock_key = %s AND expires_at > {PRECISELY_NOW}",
-        (key.locate(db),),
+        (locate(db, key),),
     )
     if rows and rows[0][0].isdecimal():
         return int(rows[0][0]), float(rows[0][1])
@@ -27,5 +28,5 @@ def count_exception(db: Session, key: LockKey, decay_seconds: float) -> None:
     db.execute(
         f"INSERT INTO {db.tables.locks} (lock_key, owner, gate, acquired_at, expires_at)"
         f" VALUES (%s, %s, %s, {NOW}, {expiry}) ON DUPLICATE KEY UPDATE owner = %s, expires_at = {expiry}",
-        (key.locate(db), str(count + 1), key.gate, str(count + 1)),
+        (locate(db, key), str(count + 1), key.gate, str(count + 1)),
     )

@@ -17,7 +17,7 @@ from queuety.service import Service
 from queuety.settings import MB
 from queuety.worker.fetch.prefetch import DRAG_SECONDS
 
-# Between revoking a batch and reading how far its worker got: ample for each to see the other's write.
+# Between revoking a prefetch and reading how far its worker got: ample for each to see the other's write.
 _REVOCATION_SECONDS = 0.02
 
 
@@ -131,7 +131,7 @@ def describe_exit(code: int) -> str:
     return f"was killed by {names.get(-code, f'signal {-code}')}{hint}"
 
 
-class BatchBreaker(Service):
+class PrefetchBreaker(Service):
     interval = 0.1
 
     def __init__(self, context: PoolContext) -> None:
@@ -139,16 +139,16 @@ class BatchBreaker(Service):
         self._broken_up: set[int] = set()
 
     def step(self) -> None:
-        batches = {
+        prefetches = {
             token: (slot, worker.kept(slot))
             for worker in self._context.shared.having(Status.LIVE)
-            if worker.batches
+            if worker.prefetches
             for slot in worker.claimed_slots()
             if (token := slot.token) and slot.count > 1 and time.monotonic() - slot.claimed_at >= DRAG_SECONDS
         }
-        self._broken_up &= batches.keys()
-        for token in batches.keys() - self._broken_up:
-            self._break_up(*batches[token], token)
+        self._broken_up &= prefetches.keys()
+        for token in prefetches.keys() - self._broken_up:
+            self._break_up(*prefetches[token], token)
             self._broken_up.add(token)
 
     def pause(self, seconds_taken: float) -> float:

@@ -20,7 +20,7 @@ from queuety.models import fold
 from queuety.php import sql as php_sql
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.maintenance.chore_probe import ChoreProbe
-from queuety.pool.maintenance.crashes import BatchBreaker, CrashHandler
+from queuety.pool.maintenance.crashes import CrashHandler, PrefetchBreaker
 from queuety.pool.maintenance.heartbeat import Heartbeat
 from queuety.pool.maintenance.queue_watcher import QueueWatcher
 from queuety.pool.maintenance.recovery import OrphanReturner, Recoverer
@@ -47,7 +47,7 @@ class Maintainer:
         self._opening, continual = _services(context)
         continual = [OrphanReturner(context), *continual]
         self._probe = ChoreProbe(context, continual)
-        urgent = [self._crashes, BatchBreaker(context)]
+        urgent = [self._crashes, PrefetchBreaker(context)]
         self._services = [*urgent, self._probe, *continual]
         self._outages: dict[Service, Outage] = {}
         for service in (*self._opening, *self._services):

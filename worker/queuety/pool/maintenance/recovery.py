@@ -70,7 +70,7 @@ def recover(
 
 def _of_lapsed(claim: Lapsed) -> Result:
     failure = Failure("WorkerLost", f"the lease of worker {claim.worker} ran out")
-    if claim.batched:
+    if claim.prefetched:
         # Nobody knows which of them was running, so none pays. Alone, the next loss has a culprit.
         return Result(claim.id, claim.token, Outcome.DEFERRED, failure=failure, run_alone=True)
     return Result(claim.id, claim.token, Outcome.FAILED, failure=failure)

@@ -17,7 +17,7 @@ from queuety.pool.context import PoolContext
 from queuety.pool.sql import abandoned
 from queuety.scaling.sql import pool_reports
 from queuety.service import Service
-from queuety.worker.fetch import sql as turns
+from queuety.worker.fetch import sql as fetching
 
 _HOUR, _DAY = 3600, 86400
 _TIDY_SECONDS = 60
@@ -41,7 +41,7 @@ def cleaners(context: PoolContext) -> list[Service]:
         Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
         Cleaner(lambda: database.run(pool_reports.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
-        Cleaner(lambda: database.run(turns.forget_old), _DAY),
+        Cleaner(lambda: database.run(fetching.forget_old_turns), _DAY),
         Cleaner(Sweeper(database, progress.fail_broken_runs).step),
         Cleaner(lambda: database.run(minute_sums.forget_old), _HOUR),
         Cleaner(Sweeper(database, error_groups.ended_burials).step, _HOUR),

@@ -2,16 +2,20 @@
 
 import ctypes
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import c_bool, c_char, c_double, c_int, c_int64, c_uint64
+from operator import attrgetter
 
 from queuety.models import Profile
 from queuety.pool.shared_state import shared_array
-from queuety.pool.shared_state.problems import Problems
 from queuety.pool.shared_state.workers import Status, WorkerState
 from queuety.scaling.rule import Load
 from queuety.worker.fetch.prefetch import next_mean
+
+_MOST_PROBLEMS = 16
+_MOST_BYTES = 1000
 
 
 class PoolFlags(ctypes.Structure):
@@ -49,7 +53,7 @@ class QueueState(ctypes.Structure):
         ("claimed_in_a_row", c_int64),
         ("slow", c_bool),  # the last read from its start was
         # Where its ready rows begin.
-        ("bookmark_until", c_double),
+        ("position_until", c_double),
         ("priority", c_int),
         ("ready_at", c_uint64),
         ("job_id", c_uint64),
@@ -84,6 +88,32 @@ class Wakeup:
     def close(self) -> None:
         os.close(self._read_end)
         os.close(self._write_end)
+
+
+class _Problem(ctypes.Structure):
+    _fields_ = (("until", c_double), ("text", c_char * _MOST_BYTES))
+
+
+class Problems:
+    """Any process writes them. A problem lapses unless it is repeated, so none outlives its process."""
+
+    def __init__(self, patience: float) -> None:
+        self.patience = patience
+        self._entries = list(shared_array(_Problem, _MOST_PROBLEMS))
+
+    def show(self, problem: str, seconds: float) -> bool:
+        """Returns whether it is news to the pool."""
+        text = " ".join(problem.replace("\0", " ").split()).encode(errors="backslashreplace")[:_MOST_BYTES]
+        now = time.monotonic()
+        same = next((entry for entry in self._entries if entry.text == text), None)
+        news = same is None or same.until < now
+        entry = same or min(self._entries, key=attrgetter("until"))
+        entry.until, entry.text = max(now + seconds, same.until if same else 0), text
+        return news
+
+    def current(self) -> list[str]:
+        now = time.monotonic()
+        return sorted({entry.text.decode(errors="ignore") for entry in self._entries if entry.until >= now})
 
 
 class SharedState:

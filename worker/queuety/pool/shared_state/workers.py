@@ -8,7 +8,7 @@ import ctypes
 from ctypes import c_bool, c_double, c_int, c_int16, c_int64, c_uint64
 from enum import IntEnum
 
-from queuety.models import MAX_BATCH, Outcome
+from queuety.models import MAX_PREFETCH, Outcome
 from queuety.pool.shared_state import shared_array
 
 OUTCOMES = tuple(Outcome)
@@ -70,7 +70,7 @@ class Kept(ctypes.Structure):
 
 
 class Slot(ctypes.Structure):
-    """One claim: a job, or a batch of quick ones that run one after another."""
+    """One claim: a job, or several quick ones that are prefetched and run one after another."""
 
     _fields_ = (
         # Written by the worker.
@@ -96,7 +96,7 @@ class Slot(ctypes.Structure):
         ("grown", c_int64),  # the most that the claim `grown_token` has added, with its subprocesses
         ("grown_token", c_uint64),
         ("stuck_job", c_uint64),
-        ("entries", Entry * MAX_BATCH),
+        ("entries", Entry * MAX_PREFETCH),
     )
 
     @property
@@ -140,7 +140,7 @@ class WorkerState(ctypes.Structure):
         ("fetch_id", c_uint64),  # that of the tokens being claimed, which may be committed already
         ("busy", c_int),  # slots, until their results are saved
         ("slots_used", c_int),  # slots[slots_used:] have never had a claim
-        ("batches", c_int),
+        ("prefetches", c_int),
         ("listening", c_bool),  # it has a free slot, and waits to hear of a job
         ("short_of_memory", c_bool),
         ("short_of_cpu", c_bool),

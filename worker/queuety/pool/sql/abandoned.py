@@ -17,7 +17,7 @@ class Lapsed:
     id: int
     token: int
     worker: str
-    batched: bool
+    prefetched: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ def lapsed(db: Session, *, by_uptime: bool) -> list[Lapsed]:
         f" FORCE INDEX (idx_status_completed) LEFT JOIN {db.tables.workers} w ON w.name = j.claimed_by"
         f" WHERE {OURS} AND (w.name IS NULL OR w.lease_until <= {PRECISELY_NOW} AND {steady}) LIMIT {PAGE}"
     )
-    return [Lapsed(job_id, token, worker, bool(batched)) for job_id, token, worker, batched in rows]
+    return [Lapsed(job_id, token, worker, bool(prefetched)) for job_id, token, worker, prefetched in rows]
 
 
 def lock_ownerless(db: Session, stale_timeout: float, handlers: Collection[str] | None) -> list[Ownerless]:

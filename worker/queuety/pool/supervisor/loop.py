@@ -48,7 +48,7 @@ class Supervisor:
         self._stop_signals = 0
         self._drain_ends_at = math.inf
 
-    def run(self, each_turn: Callable[[], None] = lambda: None) -> int:
+    def run(self, each_pass: Callable[[], None] = lambda: None) -> int:
         """Returns the number of jobs run."""
         # Built and loaded once, for every child to inherit.
         _ = self._context.database.address.tls, codecs.lookup("idna")
@@ -59,7 +59,7 @@ class Supervisor:
             watchdog.patrol(self._children)
             self._children.adjust()
             pause = self._memory_guard.patrol()
-            each_turn()
+            each_pass()
             self._wait(pause if self._flags.open else _OPENING_SECONDS)
         self._dismiss_maintainer()
         signal.set_wakeup_fd(-1)

@@ -21,7 +21,7 @@ from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.time_limits import Interrupted, Limit, Source
-from queuety.limits.gated import Batched, Blocked
+from queuety.limits.gated import Blocked, Prefetched
 from queuety.middleware import RateLimited
 from queuety.models import Failure, Outcome, Reason, Result
 from queuety.php import rows
@@ -186,7 +186,7 @@ def _judge(attempt: Attempt, error: BaseException) -> Result:
         return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)
     if isinstance(error, Needless):
         return replace(deferred, outcome=Outcome.SKIPPED)
-    if isinstance(error, Batched):
+    if isinstance(error, Prefetched):
         return replace(deferred, reason=error.reason, run_alone=True)
     if isinstance(error, Blocked):
         return replace(deferred, delay=error.delay, reason=error.reason)

@@ -121,7 +121,7 @@ class ConcurrentExecutor(Executor):
             try:
                 self._runner.run(assignment)
                 if len(assignment.results) > 1:
-                    self._completer.save_batch(assignment)
+                    self._completer.save_prefetched(assignment)
             except BaseException:
                 _abort()
             self._end(assignment)

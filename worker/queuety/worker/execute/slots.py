@@ -20,7 +20,7 @@ from queuety.jobs.feature import Settled
 from queuety.jobs.sql.claims import START_SECONDS, tokens
 from queuety.jobs.time_limits import Limit, TimeLimits
 from queuety.limits import rates
-from queuety.limits.gated import Batched
+from queuety.limits.gated import Prefetched
 from queuety.limits.permits import PermitBroker
 from queuety.limits.rates import RateRule
 from queuety.limits.resources.memory import ProcessMemory
@@ -238,7 +238,7 @@ class SlotRunner:
         slot, work, claim = assignment.slot, assignment.work, attempt.claim
         assignment.current = attempt.current = None
         seconds = time.monotonic() - slot.started_at
-        memory = max(self._memory.share(self._worker.busy), 0 if claim.batched else slot.growth)
+        memory = max(self._memory.share(self._worker.busy), 0 if claim.prefetched else slot.growth)
         result = replace(ending.result, seconds=seconds, memory_bytes=memory, waited=claim.waited)
         entry = slot.entries[assignment.position]
         entry.outcome, entry.seconds, entry.memory = OUTCOMES.index(result.outcome), seconds, memory
@@ -265,8 +265,8 @@ class SlotRunner:
             self._context.shared.learn(work.type.number, seconds, memory)
         if ending.error is None:
             return result.outcome.succeeded and entry.kept_size != NO_ROOM
-        if isinstance(ending.error, Batched):
-            work.type.may_batch = False
+        if isinstance(ending.error, Prefetched):
+            work.type.may_prefetch = False
         last = result.outcome is Outcome.FAILED and claim.attempt >= work.max_attempts
         if (last or result.outcome is Outcome.BURIED) and work.type.definition.has_failed_hook:
             assignment.hook = FailedHook(claim, ending.error)

@@ -21,7 +21,7 @@ from queuety.models import Claim, Reason, fold
 from queuety.php import rows as php
 from queuety.php.rows import NO_RUNTIME, Runtime
 from queuety.pool.context import PoolContext
-from queuety.worker.fetch.prefetch import batch_size
+from queuety.worker.fetch.prefetch import prefetch_size
 
 SPARE_ROWS = 31  # to read beyond the wanted ones: other workers may have locked some
 
@@ -30,15 +30,15 @@ SPARE_ROWS = 31  # to read beyond the wanted ones: other workers may have locked
 class FreeSlots:
     """What a worker has room for."""
 
-    slots: int  # to be filled now
-    free_slots: int  # also those that the CPU keeps empty for now
+    wanted: int  # to be filled now
+    slots: int  # also those that the CPU keeps empty for now
     freed: int  # slots whose jobs this transaction settles
-    batch: int  # the most jobs for one slot
+    prefetch: int  # the most jobs for one slot
     yields_to_suspects: bool  # it can be replaced, and no other worker of the pool could take them
 
 
 class Work(Struct, frozen=True):
-    """For one slot: a job, or a batch of quick ones."""
+    """For one slot: a job, or several quick ones that are prefetched."""
 
     type: JobType
     claims: Sequence[Claim]
@@ -49,14 +49,14 @@ class Work(Struct, frozen=True):
 class Claimer:
     """For one transaction."""
 
-    def __init__(self, db: Session, context: PoolContext, admission: Admission, vacancy: FreeSlots) -> None:
+    def __init__(self, db: Session, context: PoolContext, admission: Admission, free: FreeSlots) -> None:
         self.work: list[Work] = []
-        self.wanted = vacancy.slots
+        self.wanted = free.wanted
         self.last: Head | None = None  # the row that was claimed last
         self._db = db
         self._context = context
         self._admission = admission
-        self.vacancy = vacancy
+        self.free = free
 
     @property
     def isolating(self) -> bool:
@@ -66,7 +66,7 @@ class Claimer:
     def meets_suspect(self) -> bool:
         """It has come to a suspect of a crash, which needs a fresh worker."""
         refused = Reason.ISOLATION in self._admission.refusals
-        return refused and self.vacancy.yields_to_suspects and not self.isolating
+        return refused and self.free.yields_to_suspects and not self.isolating
 
     @property
     def done(self) -> bool:
@@ -82,7 +82,7 @@ class Claimer:
         """Returns whether they were all claimed."""
         heads = [row.head for row in rows]
         for head in {head.handler: head for head in heads}.values():
-            if self._batch_size(head, None) > 1 or self._admission.takes_turns(head):
+            if self._prefetch_size(head, None) > 1 or self._admission.takes_turns(head):
                 return False
         return not rows or self._claim_each(rows, heads) == len(rows)
 
@@ -93,20 +93,20 @@ class Claimer:
             singles = []
             for head in heads:
                 if (lane := (head.handler, head.alone, head.limits.group)) not in sizes:
-                    sizes[lane] = self._batch_size(head, ready)
+                    sizes[lane] = self._prefetch_size(head, ready)
                 if sizes[lane] > 1:
                     break
                 singles.append(head)
             if singles:
                 heads = heads[self._claim_singles(singles) :]
             else:
-                self._claim_batch(first := heads[0], sizes[lane], start)
+                self._prefetch(first := heads[0], sizes[lane], start)
                 heads = [head for head in heads if _lane_of(head) != _lane_of(first)]
 
-    def _batch_size(self, head: Head, ready: int | None) -> int:
+    def _prefetch_size(self, head: Head, ready: int | None) -> int:
         """Jobs go alone if they have a limit, a free slot each, or a group without being fair."""
         kind = self._context.types.get(fold(head.handler))
-        if head.alone or not kind or not kind.may_batch or self.isolating:
+        if head.alone or not kind or not kind.may_prefetch or self.isolating:
             return 1
         limits, job = kind.limits_of(head), kind.definition
         if (limits.group or job.computes_group) and not (job.fair and head.limits.group):
@@ -114,11 +114,11 @@ class Claimer:
         if not head.checked and job.max_attempts == 1:
             return 1
         profile = self._context.shared.profile(kind.number)
-        mean, vacancy = profile.mean_seconds if profile else None, self.vacancy
-        size = batch_size(
-            mean, vacancy.batch - len(self.work), ready=ready, children=self._context.options.most
+        mean, free = profile.mean_seconds if profile else None, self.free
+        size = prefetch_size(
+            mean, free.prefetch - len(self.work), ready=ready, children=self._context.options.most
         )
-        if size <= vacancy.free_slots or not self._admission.concurrency.limits_nothing(head.queue, limits):
+        if size <= free.slots or not self._admission.concurrency.limits_nothing(head.queue, limits):
             return 1
         return size
 
@@ -147,22 +147,22 @@ class Claimer:
         self.wanted -= len(grants)
         return len(grants)
 
-    def _claim_batch(self, lane: Head, size: int, start: Start | None) -> None:
+    def _prefetch(self, lane: Head, size: int, start: Start | None) -> None:
         position = start.position if start and start.priority == lane.priority else None
         if self._admission.met_expired:
             position = lane.position  # past those
-        rows = claims.lock_batch(self._db, lane, size, self.among, position)
-        batch = list(takewhile(lambda row: _alike(row, rows[0]), rows))
+        rows = claims.lock_prefetch(self._db, lane, size, self.among, position)
+        alike = list(takewhile(lambda row: _alike(row, rows[0]), rows))
         kind = self._context.types[fold(lane.handler)]
-        if len(batch) < 2 or batch[0].attempt >= _max_attempts(batch[0], kind):  # a last attempt goes alone
+        if len(alike) < 2 or alike[0].attempt >= _max_attempts(alike[0], kind):  # a last attempt goes alone
             self._claim_each(rows[:1], [rows[0].head if rows else lane])
             return
-        for grant in self._admission.admit(batch[:1], [batch[0].head]):
+        for grant in self._admission.admit(alike[:1], [alike[0].head]):
             terms = self._terms(grant)
-            taken = [claim_of(row, grant.claim.token, grant.limits, batched=True) for row in batch]
+            taken = [claim_of(row, grant.claim.token, grant.limits, prefetched=True) for row in alike]
             claims.take(self._db, taken, terms, self._context.identity.name)
             self.work.append(Work(grant.type, taken, grant.permits, terms.max_attempts))
-            self.last, self.wanted = lane, 0  # the batch should start before more is fetched
+            self.last, self.wanted = lane, 0  # these should start before more is fetched
 
     def _terms(self, grant: Grant) -> Terms:
         row, job = grant.row, grant.type.definition

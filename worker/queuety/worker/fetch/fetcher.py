@@ -15,7 +15,7 @@ from queuety.pool.shared_state.workers import TOKEN_BITS, WorkerState
 from queuety.worker.fetch.claimer import Claimer, FreeSlots, Work
 from queuety.worker.fetch.contended_gates import ContendedGates
 from queuety.worker.fetch.queue_scanner import QueueScanner
-from queuety.worker.fetch.queue_search import Front, QueueMemory, QueueSearch
+from queuety.worker.fetch.queue_search import FirstRows, QueueMemory, QueueSearch
 
 _MOST_QUEUES = 16  # that one transaction claims from
 _BUSY_GATES_SECONDS = 0.1
@@ -42,18 +42,20 @@ class Fetcher:
         self._contended = ContendedGates()
 
     def fetch(
-        self, db: Session, vacancy: FreeSlots, running: Mapping[int, int], company: list[int | None]
+        self, db: Session, free: FreeSlots, running: Mapping[int, int], company: list[int | None]
     ) -> Fetched:
         """`running` counts the busy slots by the number of their job."""
         context = self._context
         fetch_id = self._worker.fetch_id = secrets.randbits(63 - TOKEN_BITS) or 1
-        self._resources.begin(running, vacancy.slots)
+        self._resources.begin(running, free.wanted)
         tokens = itertools.count(fetch_id << TOKEN_BITS)
         admission = Admission(db, context.types, context.catalog.budgets, self._resources, company, tokens)
         if running and self._worker.loop_blocked:  # with no job left, that is old news
             admission.refuse_async_jobs()
-        claimer = Claimer(db, context, admission, vacancy)
-        refills = vacancy.freed > 0 and any(queue.front is Front.AT_LIMIT for queue in self._queues.values())
+        claimer = Claimer(db, context, admission, free)
+        refills = free.freed > 0 and any(
+            queue.first_rows is FirstRows.AT_LIMIT for queue in self._queues.values()
+        )
         admission.wait_for_gates(self._contended.before(refills=refills))
         fetched = self._search(db, admission, claimer)
         if context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
@@ -75,10 +77,10 @@ class Fetcher:
 
     def _search(self, db: Session, admission: Admission, claimer: Claimer) -> Fetched:
         waits, fruitful, more = [self._scanner.seconds_left or None], 0, False
-        for name, bookmark in self._scanner.ready(db, admission.closures.paused_queues):
+        for name, scan_position in self._scanner.ready(db, admission.closures.paused_queues):
             queue = self._queues.get(name) or self._queues.setdefault(name, QueueMemory(name))
             is_last = name == self._context.options.queues[-1]
-            search = QueueSearch(db, queue, bookmark, admission, claimer, is_last=is_last)
+            search = QueueSearch(db, queue, scan_position, admission, claimer, is_last=is_last)
             search.run()
             waits.append(search.unfinished_for)
             fruitful += search.claimed > 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from queuety.db.session import Session
 from queuety.jobs.sql import lanes
-from queuety.jobs.sql.lanes import Cursor, Head, Stretch
+from queuety.jobs.sql.lanes import Cursor, Head, LanePart
 
 PAGES = 12  # in one fetch
 
@@ -43,34 +43,34 @@ class LaneScanner:
 
     def pages(
         self, db: Session, queue: str, priority: int, wanted: int, closed: Callable[[str], bool]
-    ) -> Iterator[list[Stretch]]:
+    ) -> Iterator[list[LanePart]]:
         """The next lanes with ready rows. All lanes of a `closed` handler are passed in one step."""
         rows = page_rows(wanted)
         for number in range(PAGES):
             if number == _PAGES_BEFORE_NEWEST:
                 # What has just arrived is the likeliest to be open, and should not wait for a whole lap.
-                yield [Stretch(head, 1, 1) for head in lanes.newest(db, queue, priority, _NEWEST)]
+                yield [LanePart(head, 1, 1) for head in lanes.newest(db, queue, priority, _NEWEST)]
             cursor = self._cursors.get(priority)
             if cursor is None:
                 self._begun.add(priority)
             page = lanes.page(db, queue, priority, cursor, rows)
             if page:
                 self.go_on_after(page[-1].head, whole_handler=closed(page[-1].head.handler))
-            yield [stretch for stretch in page if stretch.ready]
-            if sum(stretch.rows for stretch in page) < rows:
+            yield [part for part in page if part.ready]
+            if sum(part.rows for part in page) < rows:
                 self._cursors[priority] = None
                 if priority in self._begun:
                     self._lapped.add(priority)
                     return
 
-    def full_scan(self, db: Session, queue: str, priority: int) -> Iterator[list[Stretch]]:
+    def full_scan(self, db: Session, queue: str, priority: int) -> Iterator[list[LanePart]]:
         """All lanes in large pages, until `is_blocked`. If the caller stops early, it starts anew."""
         scan, began = self._full_scans.pop(priority, _FullScan()), time.monotonic()
         cursor = scan.cursor
         for _ in range(PAGES):
             page = lanes.page(db, queue, priority, cursor, _MOST_PAGE_ROWS)
-            yield [stretch for stretch in page if stretch.ready]
-            if sum(stretch.rows for stretch in page) < _MOST_PAGE_ROWS:
+            yield [part for part in page if part.ready]
+            if sum(part.rows for part in page) < _MOST_PAGE_ROWS:
                 now = time.monotonic()
                 self._blocked_until[priority] = now + _TRUST_FACTOR * (scan.seconds + now - began)
                 self._lapped.add(priority)

@@ -9,13 +9,13 @@ from queuety.pool.context import PoolContext
 from queuety.worker.fetch.fetcher import Fetched
 
 _SAME_FOR_ALL = {Reason.CONCURRENCY, Reason.BUDGET}
-_LONGEST_TURN_SECONDS = 0.25
+_LONGEST_POLL_GAP_SECONDS = 0.25
 
 
 class Polling:
     """While the pool's one read finds the queues empty, a worker does not poll, and waits to be woken.
 
-    Workers that have found only jobs held back by a group or a budget take turns to poll. What one of them
+    Workers that have found only jobs held back by a group or a budget poll one at a time. What one of them
     cannot claim the others cannot either, and their polls would take the CPU from those that have work.
     """
 
@@ -23,7 +23,7 @@ class Polling:
         self._flags = context.flags
         self._longest = context.settings.worker_sleep
         self._active_at = self._began = time.monotonic()
-        self._longest_turn = min(self._longest, _LONGEST_TURN_SECONDS)
+        self._longest_gap = min(self._longest, _LONGEST_POLL_GAP_SECONDS)
         self._blocked = False
         self.wake()
 
@@ -44,14 +44,14 @@ class Polling:
     def before(self) -> None:
         self._began = time.monotonic()
         if self._blocked:
-            self._flags.blocked_until = self._began + self._longest_turn
+            self._flags.blocked_until = self._began + self._longest_gap
 
     def after(self, fetched: Fetched) -> None:
         now = time.monotonic()
         in_vain = not fetched.work and fetched.unfinished_for != 0
         blocked = in_vain and fetched.met_group_or_budget and fetched.refusals <= _SAME_FOR_ALL
         if blocked:
-            self._flags.blocked_until = now + min(rest_after(now - self._began), self._longest_turn)
+            self._flags.blocked_until = now + min(rest_after(now - self._began), self._longest_gap)
         elif self._blocked:
             self._flags.blocked_until = 0
         self._blocked = blocked

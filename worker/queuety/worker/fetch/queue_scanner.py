@@ -10,7 +10,7 @@ from queuety.pool.context import PoolContext
 from queuety.worker.fetch import sql
 from queuety.worker.fetch.scan_position import ScanPosition
 
-_LOOKED_AT_IN_TURN = 2
+_LOOKED_AT_ONE_BY_ONE = 2
 # Up to here each fetch asks anew which queues have work, so their order is strict to the moment.
 _ALWAYS_READ = 32
 _SLOW_READINESS_SECONDS = 0.025
@@ -27,18 +27,18 @@ class QueueScanner:
     def seconds_left(self) -> float:
         """For how long `ready` goes by an earlier reading."""
         left = float(self._flags.readiness_until) - time.monotonic()
-        return max(left, 0) if len(self._names) > _LOOKED_AT_IN_TURN else 0
+        return max(left, 0) if len(self._names) > _LOOKED_AT_ONE_BY_ONE else 0
 
     def ready(self, db: Session, paused: Container[str]) -> Iterator[tuple[str, ScanPosition]]:
         """In order, the queues that may have a ready row."""
-        in_turn = len(self._names) <= _LOOKED_AT_IN_TURN
-        if not (in_turn or self.seconds_left):
+        one_by_one = len(self._names) <= _LOOKED_AT_ONE_BY_ONE
+        if not (one_by_one or self.seconds_left):
             self.read(db)
         each = zip(self._names, self._states, strict=True)
         return (
             (name, ScanPosition(state))
             for name, state in each
-            if (in_turn or state.ready) and fold(name) not in paused
+            if (one_by_one or state.ready) and fold(name) not in paused
         )
 
     def read(self, db: Session) -> sql.Readiness:

@@ -15,7 +15,7 @@ from itertools import groupby, islice
 
 from queuety.db.session import Session
 from queuety.jobs.sql import claims, lanes
-from queuety.jobs.sql.lanes import Head, Stretch
+from queuety.jobs.sql.lanes import Head, LanePart
 from queuety.limits.admission import Admission
 from queuety.models import Reason
 from queuety.worker.fetch.claimer import SPARE_ROWS, Claimer
@@ -27,7 +27,7 @@ from queuety.worker.fetch.scan_position import ScanPosition
 _TRUST_SECONDS = 0.1
 
 
-class Front(Enum):
+class FirstRows(Enum):
     """What a worker last found at the front of a queue."""
 
     MIXED = auto()
@@ -42,8 +42,8 @@ class QueueMemory:
     name: str
     lanes: LaneScanner = field(default_factory=LaneScanner)
     handlers: PendingHandlers = field(default_factory=PendingHandlers)
-    front: Front = Front.MIXED
-    front_read_at: float = 0
+    first_rows: FirstRows = FirstRows.MIXED
+    first_rows_read_at: float = 0
     lapped_in_vain_at: float = 0
 
 
@@ -54,7 +54,7 @@ class QueueSearch:
         self,
         db: Session,
         queue: QueueMemory,
-        bookmark: ScanPosition,
+        scan_position: ScanPosition,
         admission: Admission,
         claimer: Claimer,
         *,
@@ -66,7 +66,7 @@ class QueueSearch:
         self._is_last = is_last
         self._db = db
         self._queue = queue
-        self._bookmark = bookmark
+        self._scan_position = scan_position
         self._admission = admission
         self._claimer = claimer
         self._earlier = len(claimer.work)
@@ -76,19 +76,19 @@ class QueueSearch:
         return sum(len(work.claims) for work in self._claimer.work[self._earlier :])
 
     def run(self) -> None:
-        if self._queue.front is Front.MIXED or self._claimer.isolating or not self._claim_next():
+        if self._queue.first_rows is FirstRows.MIXED or self._claimer.isolating or not self._claim_next():
             self._claim_by_window()
-        self._bookmark.note_claimed(self.claimed)
-        if self._bookmark.skips_rows and self.unfinished_for is None:
-            self.unfinished_for = self._bookmark.seconds_left
+        self._scan_position.note_claimed(self.claimed)
+        if self._scan_position.skips_rows and self.unfinished_for is None:
+            self.unfinished_for = self._scan_position.seconds_left
 
     def _claim_next(self) -> bool:
         """Returns whether that is enough."""
-        queue, claimer, at_limit = self._queue, self._claimer, self._queue.front is Front.AT_LIMIT
-        if count := min(claimer.wanted, claimer.vacancy.freed) if at_limit else claimer.wanted:
-            if self._bookmark.has_run_out:
+        queue, claimer, at_limit = self._queue, self._claimer, self._queue.first_rows is FirstRows.AT_LIMIT
+        if count := min(claimer.wanted, claimer.free.freed) if at_limit else claimer.wanted:
+            if self._scan_position.has_run_out:
                 self._read_window(1)  # with no lock, which passes dead rows far more quickly
-            rows = self._bookmark.read(
+            rows = self._scan_position.read(
                 self._db,
                 count,
                 lambda start: claims.lock_next(self._db, queue.name, count, start),
@@ -96,13 +96,13 @@ class QueueSearch:
             )
             admitted = claimer.claim_locked(rows)
             if not (rows and admitted):
-                queue.front = Front.MIXED
+                queue.first_rows = FirstRows.MIXED
             if not admitted:
                 return claimer.done
             self.exhausted = len(rows) < count
         if claimer.done or not at_limit:
             return True
-        if trusted := time.monotonic() < queue.front_read_at + _TRUST_SECONDS:
+        if trusted := time.monotonic() < queue.first_rows_read_at + _TRUST_SECONDS:
             self.unfinished_for = _TRUST_SECONDS
         return trusted
 
@@ -114,7 +114,7 @@ class QueueSearch:
         if fair := any(map(self._admission.takes_turns, {h.handler: h for h in window}.values())):
             self._claim_fairly(window)
         else:
-            claimer.claim(window, len(window) if short else None, self._bookmark.start)
+            claimer.claim(window, len(window) if short else None, self._scan_position.start)
         from_front = self.claimed
         self.exhausted = short and from_front - before >= len(window)
         if not (short or claimer.done or claimer.isolating):
@@ -122,22 +122,22 @@ class QueueSearch:
 
         singly = from_front > 0 and len(claimer.work[-1].claims) == 1
         if fair:
-            queue.front = Front.MIXED
+            queue.first_rows = FirstRows.MIXED
         elif singly and not self._admission.has_passed_over:
-            queue.front = Front.OPEN
+            queue.first_rows = FirstRows.OPEN
         elif (
-            (singly or queue.front is Front.AT_LIMIT)
+            (singly or queue.first_rows is FirstRows.AT_LIMIT)
             and not self.holds_back
             and self.claimed == from_front
             and self._at_limit(window)
         ):
-            queue.front, queue.front_read_at = Front.AT_LIMIT, time.monotonic()
+            queue.first_rows, queue.first_rows_read_at = FirstRows.AT_LIMIT, time.monotonic()
         else:
-            queue.front = Front.MIXED
+            queue.first_rows = FirstRows.MIXED
 
     def _claim_fairly(self, window: list[Head]) -> None:
         """Other jobs that are older than every fair one still go first."""
-        db, claimer, start = self._db, self._claimer, self._bookmark.start
+        db, claimer, start = self._db, self._claimer, self._scan_position.start
         for priority, alike in groupby(window, lambda head: head.priority):
             heads = list(alike)
             older = next((n for n, head in enumerate(heads) if self._admission.takes_turns(head)), len(heads))
@@ -168,7 +168,7 @@ class QueueSearch:
             for page in queue.lanes.pages(self._db, queue.name, priority, claimer.wanted, self._is_closed):
                 self._claim_from(page)
                 if claimer.done:
-                    if claimer.last and any(stretch.head.id == claimer.last.id for stretch in page[:-1]):
+                    if claimer.last and any(part.head.id == claimer.last.id for part in page[:-1]):
                         queue.lanes.go_on_after(claimer.last)
                     return
             if (priority or not self._is_last) and not self._rule_out(priority):
@@ -191,10 +191,10 @@ class QueueSearch:
             self.holds_back, self.unfinished_for = True, 0
         return not self.holds_back
 
-    def _claim_from(self, page: list[Stretch]) -> None:
+    def _claim_from(self, page: list[LanePart]) -> None:
         """First one job from each lane, and then more from those that have more."""
         claimer = self._claimer
-        claimer.claim([stretch.head for stretch in page])
+        claimer.claim([part.head for part in page])
         if not claimer.done:
             most = claimer.wanted + SPARE_ROWS
             rooms = ((each.head, self._admission.room(each.head)) for each in page if each.ready > 1)
@@ -205,7 +205,7 @@ class QueueSearch:
         return self._admission.open_type(self._queue.name, handler, None) is None
 
     def _read_window(self, size: int) -> list[Head]:
-        return self._bookmark.read(
+        return self._scan_position.read(
             self._db,
             size,
             lambda start: lanes.first(self._db, self._queue.name, size, start),

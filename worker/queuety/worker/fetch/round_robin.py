@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from queuety.backoff import rest_after
 from queuety.db.session import Session
 from queuety.jobs.sql import lanes
-from queuety.jobs.sql.lanes import Cursor, Head, Start, Stretch
+from queuety.jobs.sql.lanes import Cursor, Head, LanePart, Start
 from queuety.limits.admission import Admission
 from queuety.models import fold
 from queuety.worker.fetch import sql
@@ -54,8 +54,8 @@ class RoundRobin:
         self._longer: list[Head] = []  # the lanes that have had their turn, and have more
 
     def run(self, handlers: list[str]) -> None:
-        """One job from each lane, or one batch of quick jobs. Slots that are left are then shared out."""
-        before = sql.latest(self._db, self._queue, self._priority)
+        """One job from each lane, or a prefetch of quick jobs. Slots that are left are then shared out."""
+        before = sql.latest_turns(self._db, self._queue, self._priority)
         places = {handler: place for place, handler in enumerate(before)}
         after = {}
         for handler in sorted(set(map(fold, handlers)), key=lambda name: (places.get(name, -1), name)):
@@ -66,15 +66,15 @@ class RoundRobin:
         if self._longer and not self._claimer.done:
             self._share_out()
         if any(after.values()) and after != before:
-            sql.record(self._db, self._queue, self._priority, after, before)
+            sql.record_turns(self._db, self._queue, self._priority, after, before)
 
     def _go_round(self, handler: str, last: Turn | None) -> Turn | None:
         """Returns the group that the next round is to start after, if that has changed."""
         claimer, turn = self._claimer, None
         for page in self._pages(handler, last):
             earlier = claimer.last
-            ready = [stretch for stretch in page if stretch.ready]
-            # A lane's only job is no batch, and such jobs are locked together.
+            ready = [part for part in page if part.ready]
+            # A lane's only job is no prefetch, and such jobs are locked together.
             heads = [each.head if each.ready > 1 else replace(each.head, alone=True) for each in ready]
             claimer.claim(heads, start=self._start)
             if claimer.last and claimer.last is not earlier:
@@ -86,7 +86,7 @@ class RoundRobin:
                 return Turn(page[-1].head.limits.group)  # or blocked lanes would hide those behind them
         return turn
 
-    def _pages(self, handler: str, last: Turn | None) -> Iterator[list[Stretch]]:
+    def _pages(self, handler: str, last: Turn | None) -> Iterator[list[LanePart]]:
         """The handler's lanes after the one that went last, and then from the first up to that one."""
         rows, seen = page_rows(self._claimer.wanted), set[str]()
         from_first = Cursor(handler, whole_handler=True, before=True)

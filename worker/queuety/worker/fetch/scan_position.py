@@ -1,7 +1,7 @@
 """Where a queue's ready rows begin, so that a fetch need not read past what lies before them.
 
 That is the index entries of jobs that have run, until the server purges them, and the rows of a dispatch that
-is not yet committed. A ready row can still turn up before the bookmark, so it runs out soon.
+is not yet committed. A ready row can still turn up before the scan position, so it runs out soon.
 """
 
 import time
@@ -16,7 +16,7 @@ from queuety.pool.shared_state.pool import QueueState
 
 T = TypeVar("T")
 
-# A pool keeps a bookmark once it has claimed so many jobs from a queue in a row, or after a slow read.
+# A pool keeps a scan position once it has claimed so many jobs from a queue in a row, or after a slow read.
 _BUSY_JOBS = 200
 _BUSY_SECONDS = 0.05
 # A read is slow when it takes this much longer than two round trips.
@@ -32,13 +32,13 @@ class ScanPosition:
         self._state = state
         self.start = self._shared_start()
         self.skips_rows = self.start is not None
-        self.has_run_out = bool(state.bookmark_until) and not self.start
+        self.has_run_out = bool(state.position_until) and not self.start
         if self.has_run_out:
-            state.bookmark_until = time.monotonic() + _CHECKING_SECONDS  # this worker checks it for all
+            state.position_until = time.monotonic() + _CHECKING_SECONDS  # this worker checks it for all
 
     @property
     def seconds_left(self) -> float:
-        return max(float(self._state.bookmark_until) - time.monotonic(), 0)
+        return max(float(self._state.position_until) - time.monotonic(), 0)
 
     def read(
         self,
@@ -57,7 +57,7 @@ class ScanPosition:
         if not self.start:
             state.slow = slow
         if not (state.slow or state.claimed_in_a_row >= _BUSY_JOBS):
-            state.bookmark_until = 0
+            state.position_until = 0
             return rows
         if rows:
             first = head_of(rows[0])
@@ -65,7 +65,7 @@ class ScanPosition:
         elif slow:
             state.priority, (state.ready_at, state.job_id) = 0, lanes.position_ago(db, took + 1)
         if not self.start:
-            state.bookmark_until = time.monotonic() + max(rest_after(took), _BUSY_SECONDS)
+            state.position_until = time.monotonic() + max(rest_after(took), _BUSY_SECONDS)
         self.start = self._shared_start()
         return rows
 
@@ -73,7 +73,7 @@ class ScanPosition:
         state = self._state
         state.claimed_in_a_row += jobs
         if not (jobs or state.slow):
-            state.bookmark_until = 0
+            state.position_until = 0
 
     def _shared_start(self) -> Start | None:
         state = self._state

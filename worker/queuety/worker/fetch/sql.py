@@ -15,7 +15,7 @@ class Turn:
     group: str | None
 
 
-def latest(db: Session, queue: str, priority: int) -> dict[str, Turn]:
+def latest_turns(db: Session, queue: str, priority: int) -> dict[str, Turn]:
     """By folded handler, and the handler that has waited longest first."""
     rows = db.rows(
         f"SELECT handler, concurrency_group FROM {db.tables.turns} WHERE queue = %s AND priority = %s"
@@ -25,7 +25,7 @@ def latest(db: Session, queue: str, priority: int) -> dict[str, Turn]:
     return {fold(handler): Turn(group) for handler, group in rows}
 
 
-def record(
+def record_turns(
     db: Session, queue: str, priority: int, turns: Mapping[str, Turn | None], known: Container[str]
 ) -> None:
     """These handlers have had a turn, in this order. None leaves the turn among its groups as it is.
@@ -51,7 +51,7 @@ def record(
             )
 
 
-def forget_old(db: Session) -> None:
+def forget_old_turns(db: Session) -> None:
     db.execute(f"DELETE FROM {db.tables.turns} WHERE taken_at < {NOW} - INTERVAL 40 DAY LIMIT 500")
 
 

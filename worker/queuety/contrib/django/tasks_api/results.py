@@ -53,7 +53,7 @@ class History:
         self.worker_ids.append(worker)
 
     def count_up_to(self, attempts: int) -> None:
-        """Make up for attempts that have left the log, or that a worker of an earlier release made."""
+        """Make up for attempts that have left the log."""
         while len(self.worker_ids) < attempts:
             self.start("unknown", self.clock)
 
