@@ -1,10 +1,11 @@
-"""The last release's code, taken from this repository's history."""
+"""Released code, taken from this repository's history."""
 
 import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-COMMIT = "ea3bb13"
+COMMIT = "e68b406"  # the last release, 0.2.0
+FORMATS = {1: "ea3bb13", 2: "e68b406"}  # each version of the schema, and the commit that released it
 
 
 def unpack(directory: Path, commit: str = COMMIT) -> Path:

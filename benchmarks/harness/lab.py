@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from benchmarks.harness import servers
@@ -50,14 +49,15 @@ class Lab:
         return self.site(on_mysql=True)
 
     @contextmanager
-    def released_site(self, *, on_mysql: bool = False) -> Iterator[Site]:
-        """Its programs run the last release's code, on tables that the release has made."""
+    def released_site(self, commit: str = release.COMMIT, *, on_mysql: bool = False) -> Iterator[Site]:
+        """Its programs run a release's code, on tables that the release has made."""
         with (
             scratch_folder() as folder,
             _schema(self._server(on_mysql=on_mysql)) as url,
             closing(servers.database(url).connect()) as db,
         ):
-            site = Site(folder, {**self.options.settings, URL: url, "PYTHONPATH": str(self._release)}, db)
+            code = str(self._unpacked(commit) / "worker")
+            site = Site(folder, {**self.options.settings, URL: url, "PYTHONPATH": code}, db)
             site.output("queuety", "migrate")
             yield site
 
@@ -76,9 +76,9 @@ class Lab:
         with scratch_folder() as folder, servers.redis(folder) as url:
             yield Stage(folder, PEERS_PYTHON, {"BENCH_URL": url})
 
-    @cached_property
-    def _release(self) -> Path:
-        return release.unpack(self._folder / "release") / "worker"
+    def _unpacked(self, commit: str) -> Path:
+        folder = self._folder / commit
+        return folder if folder.exists() else release.unpack(folder, commit)
 
     def _server(self, *, on_mysql: bool) -> EmbeddedServer:
         """Started on first use."""

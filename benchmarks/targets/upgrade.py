@@ -1,4 +1,4 @@
-"""`queuety migrate` on 1,000,000 jobs of the release, while the release works and dispatches. One round."""
+"""`queuety migrate` on 1,000,000 jobs of a release, while that release works and dispatches. One round."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,7 @@ from queuety.storage import migrations
 from support import release
 
 _WORKERS = 2
+_RELEASE = release.FORMATS[1]  # the last whose tables need a migration
 _TODAYS_CODE = {"PYTHONPATH": ""}  # in place of the release's
 
 
@@ -32,9 +33,9 @@ class _Phase:
 def measure(lab: Lab) -> Findings:
     jobs = lab.scaled(1_000_000, quick=100_000)
     with ExitStack() as resources:
-        sites = {"MariaDB": resources.enter_context(lab.released_site())}
+        sites = {"MariaDB": resources.enter_context(lab.released_site(_RELEASE))}
         if lab.options.mysql:
-            sites["MySQL"] = resources.enter_context(lab.released_site(on_mysql=True))
+            sites["MySQL"] = resources.enter_context(lab.released_site(_RELEASE, on_mysql=True))
         with ThreadPoolExecutor() as threads:  # one fill keeps only one core busy
             list(threads.map(lambda site: site.run("benchmarks.apps.send_in_bulk", jobs, 0), sites.values()))
         outcomes = {server: _upgrade(site, jobs) for server, site in sites.items()}
@@ -59,7 +60,7 @@ def measure(lab: Lab) -> Findings:
             Target(f"{name}: jobs lost", lost, Bound.AT_MOST, 0, "{:,}"),
         ]
     return Findings(
-        f"Upgrade of {jobs:,} jobs that the release, {release.COMMIT}, wrote and works on",
+        f"Upgrade of {jobs:,} jobs that the release, {_RELEASE}, wrote and works on",
         ("Server", "Phase", "Seconds", "Jobs run", "Dispatches", "Longest dispatch, ms"),
         rows,
         targets,

@@ -1,75 +1,120 @@
 """Prints the public surface of the Queuety that it imports, as JSON: each name with its traits.
 
-It runs on the release and on today's code, so it may use only what both have.
+The first argument is the release's tree. With --only-shown it leaves out what that manual does not show.
+It runs on the release and on today's code, so it imports no module of `queuety` that may move.
 """
 
 import enum
 import inspect
 import json
+import pkgutil
+import re
 import sys
-import types
+import tomllib
 import typing
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import click
-import msgspec
+import django.conf
+import pymysql
 import yaml
 
 import queuety
-import queuety.cli
-import queuety.middleware
-import queuety.testing.plugin
-import queuety_operator.main
-from queuety.settings import Settings
+import queuety.testing
 from queuety_operator.metrics import PoolCollector
 
 ROOT = Path(queuety.__file__).parents[2]
-MODULES = (queuety, queuety.middleware, queuety.testing)
-EXPORTS = {f"{m.__name__}.{name}": getattr(m, name) for m in MODULES for name in m.__all__}
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+RELEASE, ONLY_SHOWN = Path(sys.argv[1]), "--only-shown" in sys.argv
+MANUAL = "\n".join(page.read_text() for page in (RELEASE / "README.md", *RELEASE.glob("docs/**/*.md")))
+NEVER_IMPORTED = ("JobOptions", "DispatchOptions")  # the manual says so; their keys count as keywords
+SETTING_VALUES = (0, 0.5, 1, 256, 1000, 86400, "true", "10,60", '{"imports": 20}')
 SCHEMA_TRAITS = ("type", "default", "enum", "pattern", "minimum", "maximum")
 SCHEMA_TRAITS += ("minLength", "maxLength", "minItems", "maxItems")
 
 
+def counts(word, text=MANUAL):
+    return not ONLY_SHOWN or re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", text)
+
+
+def reference(page):
+    """Of this tree's own manual, which tests/test_docs.py holds against its code."""
+    return (ROOT / "docs/reference" / page).read_text()
+
+
+def resolve(path):
+    with suppress(ImportError, AttributeError):
+        return pkgutil.resolve_name(path)
+
+
+def import_paths():
+    """Those in `import` lines, in the API reference, and in settings such as Django's."""
+    paths = set(re.findall(r"(?<![\w./-])queuety(?:[.:]\w+)+", MANUAL))
+    for module, names in re.findall(r"from (queuety[\w.]*) import ([\w, ]+)", MANUAL):
+        paths |= {f"{module}.{name.strip()}" for name in names.split(",")}
+    for path in sorted(paths):
+        if not path.endswith(NEVER_IMPORTED) and resolve(path):
+            yield f"import {path}", {}
+
+
 def python_names():
-    for name, value in EXPORTS.items():
-        yield from of_class(name, value) if inspect.isclass(value) else of_function(name, value)
-    # These have classes that are not exported.
+    """By their last part, so that a name which has moved is one break, that of its import path."""
+    for path, options in re.findall(r"^::: (\S+)\n(.*)", reference("api.md"), re.M):
+        name, value = path.rpartition(".")[2], resolve(path)
+        if inspect.isfunction(value):
+            yield from of_function(name, value)
+        elif value and name not in NEVER_IMPORTED:
+            yield from of_class(name, value, options)
     app = queuety.Queuety(database_url="mysql://nobody@127.0.0.1/unused")
-    reached = {name: value for name, value in vars(app).items() if not name.startswith("_")}
-    for name, value in (reached | {"worker()": app.worker()}).items():
-        yield from members(f"app.{name}", type(value))
-    for name, value in vars(queuety.testing.plugin).items():
-        if "fixture" in type(value).__name__.lower():
+    for name, value in (vars(app) | {"worker()": app.worker()}).items():
+        if not name.startswith("_"):
+            yield f"app.{name}", {"type": type(value).__name__}
+    (row,) = typing.get_args(typing.get_type_hints(queuety.testing.Sandbox.jobs)["return"])
+    for name in attributes(row):
+        if counts(name, queuety.testing.Sandbox.jobs.__doc__):
+            yield f"Sandbox.jobs().{name}", {}
+    if callable(app.job(lambda: None, name="any")):
+        yield "Job.__call__", {}
+    for name, value in vars(resolve(PROJECT["entry-points"]["pytest11"]["queuety"])).items():
+        if "fixture" in type(value).__name__.lower() and counts(name):
             yield f"fixture {name}", {}
 
 
-def of_class(name, cls):
-    bases = [base.__name__ for base in cls.__mro__ if not is_private(base)]
-    yield name, {"bases": bases}
-    if inspect.isfunction(cls.__init__):
+def of_class(name, cls, options):
+    """`options` are those of its entry in the API reference, which decide what the site shows."""
+    bases = [base.__name__ for base in cls.__mro__ if issubclass(base, BaseException)]
+    yield name, {"bases": [base for base in bases if counts(base, MANUAL + cls.__doc__)]}
+    if inspect.isfunction(cls.__init__) and counts("merge_init_into_class", options):
         yield from of_function(f"{name}.__init__", cls.__init__)
-    yield from members(name, cls)
-
-
-def members(owner, cls):
     if issubclass(cls, enum.Enum):
-        yield from ((f"{owner}.{member.name}", {"default": member.value}) for member in cls)
-    for base in reversed(cls.__mro__):
-        if not base.__module__.startswith("queuety") or issubclass(base, enum.Enum):
-            continue
-        for name in (*inspect.get_annotations(base), *vars(base)):
-            if name.startswith("_") and name not in ("__call__", "__iter__", "__len__", "__getitem__"):
-                continue
-            if inspect.isroutine(value := getattr(cls, name, None)):
-                yield from of_function(f"{owner}.{name}", value)
-            elif not (isinstance(value, property) and is_private(value.fget.__annotations__.get("return"))):
-                yield f"{owner}.{name}", {}
+        yield from ((f"{name}.{member.name}", {"default": member.value}) for member in cls)
+        return
+    if ONLY_SHOWN and "members: false" in options:
+        return
+    for member in attributes(cls):
+        value = getattr(cls, member, None)
+        if inspect.isroutine(value):
+            if value.__doc__ or not ONLY_SHOWN:
+                yield from of_function(f"{name}.{member}", value)
+        elif "show_if_no_docstring" in options or isinstance(value, property) or counts(member, cls.__doc__):
+            yield f"{name}.{member}", {}
+
+
+def attributes(cls):
+    """Those of the class and of its instances."""
+    names = set()
+    for base in cls.__mro__:
+        if base.__module__.startswith("queuety"):
+            names |= {*inspect.get_annotations(base), *vars(base)}
+            with suppress(OSError, TypeError):  # its __init__ has no source
+                names |= set(re.findall(r"self\.(\w+)(?::.*)? = ", inspect.getsource(base.__init__)))
+    return sorted(name for name in names if not name.startswith("_"))
 
 
 def of_function(name, function):
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    if any(p.default is p.empty and (p.name[0] == "_" or is_private(p.annotation)) for p in parameters):
-        return  # no user can call it
     yield name, {"type": "async" if inspect.iscoroutinefunction(function) else "plain"}
     for position, p in enumerate(parameters):
         if typing.get_origin(p.annotation) is typing.Unpack:
@@ -85,14 +130,21 @@ def of_function(name, function):
                 yield f"{name} #{position}", traits | {"keyword": p.kind is p.POSITIONAL_ONLY or p.name}
 
 
-def is_private(annotation):
-    if isinstance(annotation, types.UnionType):
-        return all(is_private(each) for each in annotation.__args__ if each is not types.NoneType)
-    return (
-        inspect.isclass(annotation)
-        and annotation.__module__.startswith("queuety")
-        and annotation not in EXPORTS.values()
-    )
+def programs():
+    """Each is started as its script would be, and stopped when it hands over to click."""
+
+    class Started(BaseException):
+        pass
+
+    def stop(command, *_, **__):
+        raise Started(command)
+
+    for name, entry_point in PROJECT["scripts"].items():
+        try:
+            with patch.object(click.Command, "main", stop):
+                resolve(entry_point)()
+        except Started as started:
+            yield from commands(name, *started.args)
 
 
 def commands(name, command):
@@ -109,22 +161,38 @@ def commands(name, command):
             "maximum": about["type"].get("max"),
         }
         for word in [f"#{arguments.index(p)}"] if p in arguments else [*p.opts, *p.secondary_opts]:
-            yield f"{name} {word}", {trait: value for trait, value in traits.items() if value is not None}
+            if p in arguments or counts(word):
+                yield f"{name} {word}", {trait: value for trait, value in traits.items() if value is not None}
     for word, inner in getattr(command, "commands", {}).items():
-        yield from commands(f"{name} {word}", inner)
+        if name != "queuety-operator" or counts(f"{name} {word}"):  # only the chart runs the others
+            yield from commands(f"{name} {word}", inner)
 
 
 def settings():
-    defaults = Settings.load({})
-    for field in msgspec.structs.fields(Settings):
-        accepted = msgspec.json.schema(field.type)
-        traits = {trait: accepted[trait] for trait in SCHEMA_TRAITS if trait in accepted and trait != "type"}
-        yield f"QUEUETY_{field.name.upper()}", traits | {"default": getattr(defaults, field.name)}
+    """Each with its default, and with those of some values that it accepts."""
+
+    def accepts(name, value):
+        with suppress(queuety.SettingsError):
+            return queuety.Queuety(**{name.lower(): str(value)})
+
+    row = r"^\| `(\w+)` \|(.*?)\|(.*)"
+    released = re.findall(row, (RELEASE / "docs/reference/settings.md").read_text(), re.M)
+    defaults = {
+        name: default.strip("` ") for name, default, _ in re.findall(row, reference("settings.md"), re.M)
+    }
+    for name, default, meaning in released:
+        values = (*SETTING_VALUES, default.strip("` "), *re.findall("`(.*?)`", meaning))
+        accepted = [value for value in values if accepts(name, value)]
+        yield f"QUEUETY_{name}", {"default": defaults.get(name), "enum": accepted}
 
 
 def operator_metrics():
     for family in PoolCollector([]).collect():
         yield f"metric {family.name}", {"type": family.type, "labels": family._labelnames}
+    for name in re.findall(r"`(queuety_\w+)", reference("monitoring.md")):
+        yield f"documented metric {name}", {}
+    for name in re.findall(r"alert: (\w+)", (ROOT / "charts/queuety/files/alerts.yaml").read_text()):
+        yield f"alert {name}", {}
 
 
 def schema_fields(name, schema, required=False):
@@ -159,11 +227,20 @@ def chart_values():
     yield from defaults("values", yaml.safe_load((chart / "values.yaml").read_text()))
 
 
+def set_up_django():
+    pymysql.install_as_MySQLdb()
+    database = {"ENGINE": "django.db.backends.mysql", "HOST": "127.0.0.1", "NAME": "unused"}
+    apps = ["django.contrib.contenttypes", "django.contrib.auth", "queuety.contrib.django"]
+    django.conf.settings.configure(DATABASES={"default": database}, INSTALLED_APPS=apps, SECRET_KEY="unused")
+    django.setup()
+
+
 if __name__ == "__main__":
+    set_up_django()
     surface = [
+        *import_paths(),
         *python_names(),
-        *commands("queuety", queuety.cli.queuety),
-        *commands("queuety-operator", queuety_operator.main.main),
+        *programs(),
         *settings(),
         *operator_metrics(),
         *pool_fields(),

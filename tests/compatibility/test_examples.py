@@ -3,14 +3,14 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from queuety.storage import migrations
 from tests.compatibility.release import CURRENT
 from tests.harness.schema import Schema
 from tests.harness.site import Site
-from tests.test_docs import examples
+from tests.test_docs import PAGES, examples
 
 
 @pytest.fixture
@@ -19,10 +19,14 @@ def site(site, release):
     return site
 
 
-def test_the_manual(release, server, tmp_path_factory):
+def test_the_manual(release, server, sql, tmp_path_factory):
+    """A page whose examples are still in today's manual is left to tests/test_docs.py, all but one."""
+    tables = sql.dump()
+
     def failure(page, directory):
         sql = Schema(server)
-        migrations.migrate(sql.database, take_over=False)
+        for statement in tables:
+            sql.rows(statement)
         with closing(Site(directory, sql.url)) as site:
             for name, text in (files := examples(page)).items():
                 (directory / name).write_text(text)
@@ -33,31 +37,36 @@ def test_the_manual(release, server, tmp_path_factory):
             finally:
                 sql.disconnect()
 
-    pages = list(filter(examples, release.root.rglob("*.md")))
+    todays = [examples(page) for page in PAGES if page.name != "jobs.md"]
+    pages = [page for page in release.root.rglob("*.md") if examples(page) and examples(page) not in todays]
     assert pages
     with ThreadPoolExecutor(2) as threads:
         failures = threads.map(failure, pages, [tmp_path_factory.mktemp("page") for _ in pages])
     assert list(filter(None, failures)) == []
 
 
-def test_every_example_imports(release, site):
-    modules = [path.stem for path in (release.root / "examples").glob("*.py")]
-    assert CURRENT.python("-c", f"import {', '.join(modules)}; print('done')", site=site) == "done\n"
-
-
+@pytest.mark.stress
 def test_the_demo(site):
-    assert "All 12 jobs have ended" in CURRENT.python("demo.py", site=site, app=None, database_url=None)
+    assert "charged at the second attempt" in CURRENT.python(
+        "demo.py", site=site, app=None, database_url=None
+    )
 
 
-def test_the_django_shop(site, sql):
+def test_the_django_shop(site, sql, monkeypatch):
+    url = urlsplit(sql.url)
+    login = {"HOST": url.hostname, "PORT": url.port, "USER": url.username, "PASSWORD": unquote(url.password)}
+    for name, value in (login | {"NAME": sql.name}).items():
+        monkeypatch.setenv(f"DB_{name}", str(value))
     site.directory /= "django_shop"
-    CURRENT.python("manage.py", "test", "--noinput", site=site, app=None)
+    CURRENT.python("manage.py", "test", "--noinput", site=site, app=None, database_url=None)
     assert sql.count() == 0
 
 
-def test_the_sqlalchemy_recipe(site, sql):
+def test_every_example_imports_and_the_sqlalchemy_recipe_works(release, site, sql):
+    modules = [path.stem for path in (release.root / "examples").glob("*.py")]
     script = (
-        "from with_sqlalchemy import *; Base.metadata.create_all(engine); session = Session(engine);"
+        f"import {', '.join(modules)};"
+        " from with_sqlalchemy import *; Base.metadata.create_all(engine); session = Session(engine);"
         " sign_up(session, 'ada@example.com'); session.commit(); app.worker().flush()"
     )
     CURRENT.python("-c", script, site=site)

@@ -3,8 +3,6 @@
 import pytest
 
 from queuety import QueuetyError
-from queuety.models import Reason
-from queuety.storage import gates, workers
 
 NEWER_RUNS = [
     """UPDATE queuety_flow_runs SET plan = JSON_ARRAY_APPEND(plan, '$', JSON_OBJECT('type', 'Race'))""",
@@ -39,7 +37,7 @@ def test_a_lane_that_is_closed_for_an_unknown_reason_stays_closed(app, sql):
         sql.insert("gates", name=name, handler=handler, closed_until="2999-01-01", touched_at="2999-01-01")
     assert app.worker().flush() == 1
     assert (sql.state(held), sql.state(free)) == (("pending", 0), ("completed", 1))
-    assert [closure.reason for closure in sql.database.run(gates.closures)] == [Reason.NEWER_RELEASE]
+    assert "held by newer_release" in app.jobs.explain(held)
 
 
 def test_a_schedule_of_an_unknown_form_stays_beside_ours(app, sql):
@@ -52,7 +50,9 @@ def test_a_schedule_of_an_unknown_form_stays_beside_ours(app, sql):
     assert (len(contents), contents.count(newer)) == (2, 1)
 
 
-def test_a_catalog_of_an_unknown_form_counts_as_not_published(sql):
-    sql.insert("catalogs", template="t", pool="p", content='{"handlers": []}', published_at="2020-01-01")
-    assert sql.database.run(workers.catalogs) == {}
-    assert sql.database.run(workers.current_catalogs) == []
+@pytest.mark.parametrize(("handlers", "served"), [("{}", True), ("[]", False)], ids=["known", "unknown"])
+def test_a_catalog_counts_as_published_only_in_a_known_form(app, sql, handlers, served):
+    content = f'{{"handlers": {handlers}, "queues": ["default"]}}'
+    times = {"published_at": "2020-01-01", "served_until": "2999-01-01"}
+    sql.insert("catalogs", template="t", pool="p", content=content, **times)
+    assert [queue.served for queue in app.queues.list("default")] == [served]

@@ -1,17 +1,16 @@
 """Released workers and today's share one database, as during a rollout."""
 
-import shutil
+import re
 import time
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from queuety import Queuety
 from support.waiting import eventually
-from tests.compatibility.release import CURRENT
+from tests.compatibility.release import CURRENT, add_apps
 
-SETTINGS = {"app": "shared_jobs:app", "resource_group_cost_budgets": '{"costly": 7}'}
+SETTINGS = {"app": "newer_jobs:app", "resource_group_cost_budgets": '{"costly": 7}'}
 AT_ONCE = {"grouped": 2, "budgeted": 2, "locked": 1}
 # Each side has a queue to itself, so both are sure to want every limit.
 QUEUES = ("old", "new", "both")
@@ -19,7 +18,7 @@ QUEUES = ("old", "new", "both")
 
 @pytest.fixture
 def site(site):
-    shutil.copy(Path(__file__).with_name("shared_jobs.py"), site.directory)
+    add_apps(site.directory)
     return site
 
 
@@ -42,13 +41,15 @@ def dispatch(app, handler, each, queues=QUEUES, batch="", **payload):
         app.dispatch_many(handler, [{"tag": tag, **payload} for tag in tags], queue=queue)
 
 
-@pytest.mark.parametrize("concurrency", [1, 8])
-def test_each_job_runs_once_and_every_limit_holds_across_both(release, site, sql, concurrency):
+def test_each_job_runs_once_and_every_limit_holds_across_both(release, site, sql):
     def await_all(handler):
         eventually(lambda: not sql.count("handler = %s AND status <> 'completed'", handler))
 
-    old = site.pool(3, "--queue=old,both", wrapper=release.wrapper, **SETTINGS)
-    new = site.pool(3, "--queue=new,both", worker_concurrency=concurrency, **SETTINGS)
+    pools = [
+        site.pool(1, f"--queue={queue},both", f"--concurrency={slots}", wrapper=code.wrapper, **SETTINGS)
+        for queue, code in (("old", release), ("new", CURRENT))
+        for slots in (1, 8)
+    ]
     began = time.time()
     for turn, queue in enumerate(("new", "old", "new", "old")):  # each must count the other's starts
         dispatch(site, "hourly", 2, [queue], batch=f"{turn}.")
@@ -64,7 +65,7 @@ def test_each_job_runs_once_and_every_limit_holds_across_both(release, site, sql
     for handler in ("free", "paced"):
         await_all(handler)
     site.await_notes("end", 10, handler="hourly")
-    assert (old.stop(), new.stop()) == (0, 0)
+    assert [pool.stop() for pool in pools] == [0] * 4
 
     assert broken_promises(site, began) == set()
     assert sql.column("SELECT DISTINCT attempts FROM queuety_jobs WHERE status = 'completed'") == [1]
@@ -74,33 +75,56 @@ def test_each_job_runs_once_and_every_limit_holds_across_both(release, site, sql
         assert packages == {release.package, CURRENT.package}
 
 
-def test_a_newer_pool_passes_order_keys_on_and_cancels_expired_jobs_for_released_workers(release, site, sql):
-    site.dispatch_many("free", [{"tag": str(n)} for n in range(4)], queue="old", order_key="k")
-    site.dispatch("free", {"tag": "expired"}, queue="old", expires=0.01)
-    site.pool(1, "--queue=new", **SETTINGS)
-    eventually(lambda: sql.count("status = 'failed'"))
-    site.pool(2, "--queue=old", wrapper=release.wrapper, **SETTINGS)
-
-    ended = site.await_notes("end", 4)
-
-    assert [(note["tag"], note["package"]) for note in ended] == [(str(n), release.package) for n in range(4)]
-
-
-def test_a_newer_pool_finishes_a_batch_whose_members_released_workers_have_run(release, site, sql):
-    batch = site.producer.batch("b", on_success="callback")
-    batch.add_many("free", [{"tag": str(n)} for n in range(20)], queue="old")
+def test_each_takes_up_what_the_other_began_and_exports_the_same_metrics(release, site, sql):
+    app = site.producer
+    for number in range(8):
+        app.dispatch("free", {"tag": f"ordered {number}"}, queue=QUEUES[number % 2], order_key="k")
+    earlier = None
+    for number in range(4):
+        earlier = app.dispatch("free", {"tag": f"after {number}"}, queue=QUEUES[number % 2], after=earlier)
+    batch = app.batch("mixed", on_success="callback")
+    for queue in QUEUES:
+        batch.add_many("double", [{"number": number} for number in range(20)], queue=queue)
     batch_id = batch.dispatch()
-    site.pool(1, "--queue=old", wrapper=release.wrapper, **SETTINGS)
-    eventually(lambda: sql.count("status = 'completed'") == 20)
+    script = "from newer_jobs import relay; print(relay.dispatch({}))"
+    run_id = int(release.python("-c", script, site=site))
 
-    site.run("flush", "--queue=new", **SETTINGS)
+    old = site.pool(1, "--queue=old,both,default", wrapper=release.wrapper, **SETTINGS)
+    new = site.pool(1, "--queue=new,both,default", **SETTINGS)
+    eventually(lambda: not sql.count("status <> 'completed'") and site.notes("callback"))
 
-    assert (site.producer.batches.get(batch_id).completed, sql.count("handler = 'callback'")) == (20, 1)
+    for name, count in (("ordered", 8), ("after", 4), ("relay", 4)):
+        ends = [(note["tag"], note["package"]) for note in site.notes("end") if note["tag"].startswith(name)]
+        assert ends == [(f"{name} {n}", (release, CURRENT)[n % 2].package) for n in range(count)]
+    assert app.workflows.get(run_id).state == {"legs": 4}
+    assert list(app.batches.results(batch_id)) == [2 * number for number in range(20)] * 3
+    assert (app.batches.get(batch_id).completed, sql.count("handler = 'callback'")) == (60, 1)
+    assert sql.column("SELECT DISTINCT attempts FROM queuety_jobs") == [1]
+
+    manual = (release.root / "docs/reference/monitoring.md").read_text().partition("## Workers' metrics")[2]
+    documented = set(re.findall(r"^\| `(queuety_\w+)", manual, re.M))
+    assert documented and documented <= metric_types(new).keys()
+    assert {(name, metric_types(old)[name]) for name in documented} <= metric_types(new).items()
+    eventually(lambda: series(old, documented) <= series(new, documented))
 
 
+def metric_types(pool):
+    return dict(re.findall(r"^# TYPE (\S+) (\S+)", pool.body("/metrics"), re.M))
+
+
+def series(pool, metrics):
+    """Each with its labels, and with the values of those that do not depend on which jobs it ran."""
+    return {
+        (sample.name, *sorted(sample.labels), sample.labels.get("state"), sample.labels.get("outcome"))
+        for sample in pool.samples()
+        if sample.name.startswith(tuple(metrics)) and not sample.name.startswith("queuety_batches")
+    }
+
+
+@pytest.mark.stress
 def test_pools_that_share_no_tables_break_every_one_of_these_promises(release, site, sql):
-    site.pool(2, "--queue=both", wrapper=release.wrapper, **SETTINGS)
-    site.pool(2, "--queue=both", "--migrate", table_prefix="apart_", **SETTINGS)
+    site.pool(1, "--queue=both", "--concurrency=2", wrapper=release.wrapper, **SETTINGS)
+    site.pool(1, "--queue=both", "--concurrency=2", "--migrate", table_prefix="apart_", **SETTINGS)
     apps = (site.producer, Queuety(database_url=sql.url, table_prefix="apart_"))
     for app in apps:
         dispatch(app, "hourly", 6, ["both"])

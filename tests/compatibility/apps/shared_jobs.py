@@ -1,6 +1,7 @@
-"""An app that runs on the release and on today's code. Each start notes which of them ran it."""
+"""An app that runs on every release and on today's code. Each start notes which of them ran it."""
 
 import time
+from pathlib import Path
 
 from site_jobs import app, noted, wait_for
 
@@ -25,8 +26,13 @@ app.job(work, name="paced", middleware=[RateLimited(6, 1)])
 
 @app.job(backoff=[3600])
 def mended_later():
-    if queuety.current_job().attempt == 1:
+    if not Path("go").exists():
         raise RuntimeError("it broke")
+
+
+@app.job(max_attempts=1)
+def broken():
+    raise RuntimeError("it always breaks")
 
 
 @app.step
@@ -47,6 +53,8 @@ def add(state):
 
 sums = app.workflow("sums").then(split).for_each("items", square, into="squares")
 sums = sums.wait_for_signal("go").then(add)
+slow_sums = app.workflow("slow sums").then(split).delay(3600).for_each("items", square, into="squares")
+slow_sums = slow_sums.then(add)
 
 app.schedule("free", {"tag": "scheduled"}, every=3600, name="each hour")
 app.schedule("free", {"tag": "paused schedule"}, every=3600, name="on hold")
