@@ -71,7 +71,6 @@ nav:
       - how-to/deployment.md
       - how-to/wordpress.md
       - how-to/troubleshooting.md
-      - how-to/upgrading.md
   - Reference:
       - reference/api.md
       - reference/commands.md
@@ -89,6 +88,7 @@ nav:
       - reference/monitoring.md
       - reference/failure-modes.md
       - reference/security.md
+  - changelog.md
   - Internals:
       - architecture.md
       - repository/CONTRIBUTING.md

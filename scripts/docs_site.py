@@ -1,7 +1,8 @@
 """MkDocs hooks that let the manual link as it does in the repository.
 
-The README becomes the home page. Any other file or folder outside docs/ that a page links to becomes a page
-under repository/. A link to something that does not exist gets no page, and so fails the strict build.
+The README becomes the home page, and the changelog a page of its own. Any other file or folder outside docs/
+that a page links to becomes a page under repository/. A link to something that does not exist gets no page,
+and so fails the strict build.
 """
 
 import os
@@ -15,7 +16,11 @@ from mkdocs.structure.pages import Page
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 _LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+(?=[)#])")
-_OUTSIDE_PAGES = {"index.md": ROOT / "README.md", "repository/CONTRIBUTING.md": ROOT / "CONTRIBUTING.md"}
+_OUTSIDE_PAGES = {
+    "index.md": ROOT / "README.md",
+    "changelog.md": ROOT / "CHANGELOG.md",
+    "repository/CONTRIBUTING.md": ROOT / "CONTRIBUTING.md",
+}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
