@@ -91,4 +91,7 @@ nav:
   - changelog.md
   - Internals:
       - architecture.md
+      - internals/fetch.md
+      - internals/benchmarks.md
+      - internals/chaos.md
       - repository/CONTRIBUTING.md

@@ -1,8 +1,8 @@
 """MkDocs hooks that let the manual link as it does in the repository.
 
-The README becomes the home page, and the changelog a page of its own. Any other file or folder outside docs/
-that a page links to becomes a page under repository/. A link to something that does not exist gets no page,
-and so fails the strict build.
+The README becomes the home page, and the other `_OUTSIDE_PAGES` are rendered too. Any other file or folder
+outside docs/ that a page links to becomes a listing under repository/. A link to something that does not
+exist gets no page, and so fails the strict build.
 """
 
 import os
@@ -19,6 +19,9 @@ _LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+(?=[)#])")
 _OUTSIDE_PAGES = {
     "index.md": ROOT / "README.md",
     "changelog.md": ROOT / "CHANGELOG.md",
+    "internals/fetch.md": ROOT / "worker/queuety/worker/fetch/README.md",
+    "internals/benchmarks.md": ROOT / "benchmarks/README.md",
+    "internals/chaos.md": ROOT / "chaos/README.md",
     "repository/CONTRIBUTING.md": ROOT / "CONTRIBUTING.md",
 }
 

@@ -24,6 +24,7 @@ from queuety.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES += [page for code in ("benchmarks", "chaos", "worker") for page in (ROOT / code).rglob("README.md")]
 
 
 def examples(page):
