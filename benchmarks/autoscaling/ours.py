@@ -7,7 +7,7 @@ import statistics
 
 from queuety.models import Catalog, Handler, Limits, Profile
 from queuety.scaling.rule import Backlog, Lane, Load, Running
-from queuety.scaling.sql.counts import CAP
+from queuety.scaling.sql.counts import COUNTED
 from queuety.scaling.sql.workers import Identity, Worker
 from queuety_operator.planning import objects, patience, retirement, sizing
 from queuety_operator.planning.observation import Reading
@@ -72,7 +72,7 @@ class Operator:
         lanes = ()
         if waiting := len(world.ready):
             age = world.now - world.ready[0][0]
-            lanes = (Lane(QUEUE, HANDLER, min(waiting, CAP), age, waiting >= CAP, limits),)
+            lanes = (Lane(QUEUE, HANDLER, min(waiting, COUNTED), age, waiting >= COUNTED, limits),)
         started = [pod for pod in (*world.pods, *world.draining) if pod.started]
         running = tuple(
             Running(QUEUE, HANDLER, limits.group, pod.name, pod.jobs, pod.jobs, pod.jobs)

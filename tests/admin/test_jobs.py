@@ -7,7 +7,8 @@ import pytest
 from queuety import Bury, NotFound, QueuetyError, UsageError, current_job, testing
 from queuety.db import paging
 from queuety.features.tags import sql as tags_sql
-from queuety.jobs.sql import retention
+from queuety.jobs.retention import SWEEPS
+from queuety.jobs.sql.retention import Scope
 
 
 def ids(jobs):
@@ -89,7 +90,7 @@ def test_tags_are_written_with_their_jobs_and_go_with_them(app, sql, database):
         "UPDATE queuety_jobs SET status = 'completed', completed_at = '2020-01-01' WHERE id > %s",
         found[600].id,
     )
-    paging.Sweeper(database, retention.completed_jobs(60, None)).finish()
+    paging.Sweeper(database, SWEEPS["completed"](Scope(60))).finish()
     assert sql.value("SELECT COUNT(*) FROM queuety_job_tags") == 2 * 600
     sql.rows("DELETE FROM queuety_jobs")  # as PHP would
     assert paging.Sweeper(database, tags_sql.of_purged_jobs).finish() == 2 * 600

@@ -42,7 +42,7 @@ def fill(sql, count, **columns):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_any_mix_of_filters_finds_what_a_plain_model_does(sql, finder, monkeypatch, seed):
+def test_any_mix_of_filters_finds_what_a_plain_model_does(app, sql, finder, monkeypatch, seed):
     monkeypatch.setattr(search, "MOST_LOOKED_AT", 40)  # so that many searches give up and go on
     chance, jobs = random.Random(seed), {}
     for n in range(150):
@@ -80,6 +80,8 @@ def test_any_mix_of_filters_finds_what_a_plain_model_does(sql, finder, monkeypat
             and job_id in (ids or jobs)
         ]
         assert every_page(finder, only := JobFilter(ids, since=since, until=until, **given)) == expected, only
+        if not (ids or since or until or "text" in given):
+            assert [job.id for job in app.jobs.list(limit=150, **given)] == expected, given
 
 
 @pytest.mark.parametrize(
@@ -194,7 +196,7 @@ def test_a_retry_of_all_that_match_takes_only_the_buried_unless_others_are_asked
     assert [app.jobs.get(each).status for each in (buried, cancelled)] == ["pending", "cancelled"]
     assert sql.due_in(delayed) > 500
     step = finder.apply("retry", JobFilter(ids=(delayed, cancelled, parked)), parked + 1)
-    assert (step.matched, step.changed) == (3, 2)
+    assert (step.matched, step.changed) == (2, 2)
     assert sql.due_in(delayed) <= 0
 
 
@@ -226,3 +228,24 @@ def test_a_brief_overview_stops_counting_thousands_of_groups_sooner_and_says_so(
     ((whole,), (brief,)) = app.queues.overview().queues, app.queues.overview(brief=True).queues
     assert (whole.ready, whole.capped) == (6000, False)
     assert (4000 <= brief.ready < 6000, brief.capped) == (True, True)
+
+
+def test_a_cancel_does_not_miss_a_job_that_is_claimed_during_its_search(app, sql, monkeypatch):
+    job_id, matches = app.dispatch("task"), job_search.JobScanner._matches
+
+    def claim_first(scanner, *args):
+        sql.rows("UPDATE queuety_jobs SET status = 'processing', attempts = 1")
+        return matches(scanner, *args)
+
+    monkeypatch.setattr(job_search.JobScanner, "_matches", claim_first)
+    assert app.jobs.bulk("cancel", queue="default").apply() == 1
+    assert app.jobs.get(job_id).status == "cancelled"
+
+
+def test_a_bulk_action_spares_a_job_that_comes_to_match_after_its_count(app, sql):
+    older = sql.insert(handler="task")
+    sql.insert(handler="task", status="buried")
+    action = app.jobs.bulk("delete", status="buried")
+    sql.rows("UPDATE queuety_jobs SET status = 'buried'")
+    assert (action.count, action.apply()) == (1, 1)
+    assert sql.column("SELECT id FROM queuety_jobs") == [older]

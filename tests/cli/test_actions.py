@@ -83,7 +83,7 @@ def test_a_step_takes_its_run_along(cli, app, sql):
     cli("delete", 2)
     assert app.workflows.get(second).error == "step step was deleted"
     app.workflows.cancel(third)
-    with pytest.raises(QueuetyError, match="retried 0 of 1 job"):
+    with pytest.raises(QueuetyError, match="no longer needs"):
         cli("retry", 3)
     assert (app.workflows.get(first).status, cli("retry-buried")) == ("failed", "Retried 1 job.\n")
     app.worker().flush()

@@ -10,7 +10,7 @@ import json
 from django.db import connections
 from queuety import QueuetyError
 from queuety.contrib.django import addresses
-from queuety.storage.database import Database
+from queuety.db.database import Database
 
 def session(rows):
     return [rows("SELECT CURRENT_USER()")[0][0], bool(rows("SHOW STATUS LIKE 'Ssl_cipher'")[0][1])]

@@ -8,7 +8,7 @@ from queuety.scaling.backlog import BacklogReader
 from queuety.scaling.rule import demand
 from queuety.scaling.sql import counts as queue_counts
 from queuety.scaling.sql import workers
-from queuety.scaling.sql.counts import CAP
+from queuety.scaling.sql.counts import COUNTED
 
 DIGITS = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
 
@@ -59,14 +59,14 @@ def test_a_lane_past_the_cap_hides_no_other_and_costs_no_more_as_it_grows(sql, d
 
         before = total()
         found = BacklogReader(["default"]).read(db)
-        assert counts(found) == {("big", None): CAP, ("small", None): 1}
+        assert counts(found) == {("big", None): COUNTED, ("small", None): 1}
         assert {lane.handler for lane in found.lanes if lane.capped} == {"big"}
         return total() - before
 
-    fill(sql, CAP + 1, "'big'")
+    fill(sql, COUNTED + 1, "'big'")
     sql.insert(handler="small", available_at="2021-01-01")
     at_the_cap = database.run(rows_read)
-    fill(sql, CAP, "'big'")
+    fill(sql, COUNTED, "'big'")
     assert database.run(rows_read) < at_the_cap * 1.1
 
 

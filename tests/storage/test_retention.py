@@ -1,7 +1,8 @@
 from queuety.db import paging
 from queuety.features.unique.sql import keys
 from queuety.features.workflows.sql import runs
-from queuety.jobs.sql import retention
+from queuety.jobs.retention import SWEEPS
+from queuety.jobs.sql.retention import Scope
 from queuety.models import Catalog, Handler, Limits
 from queuety.scaling.sql import catalogs
 from support.waiting import eventually
@@ -47,7 +48,7 @@ def test_a_sweep_gets_past_pages_of_rows_that_it_spares(app, sql, database):
     app.dispatch_many("theirs", ({} for _ in range(1200)))
     app.dispatch_many("ours", ({} for _ in range(700)))
     sql.rows("UPDATE queuety_jobs SET status = 'completed', completed_at = %s", OLD)
-    assert paging.Sweeper(database, retention.completed_jobs(60, {"ours"})).finish() == 700
+    assert paging.Sweeper(database, SWEEPS["completed"](Scope(60, {"ours"}))).finish() == 700
     assert sql.count() == 1200
 
 
@@ -60,7 +61,7 @@ def test_purge_takes_an_age_and_says_what_it_did(site, sql):
 def test_only_the_unique_keys_of_ended_jobs_go(app, sql, database):
     ended, waiting = app.dispatch("a", unique=True), app.dispatch("b", unique=True)
     sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", ended)
-    paging.Sweeper(database, keys.unique_keys).finish()
+    paging.Sweeper(database, keys.of_ended_jobs).finish()
     assert sql.column("SELECT job_id FROM queuety_unique_keys") == [waiting]
 
 
@@ -75,7 +76,7 @@ def test_deleting_most_of_a_table_waits_for_no_open_dispatch(app, sql, database)
     with sql.connect() as caller:
         app.dispatch("task", unique=True, connection=caller)
         flow.dispatch(connection=caller)
-        sweeps = (retention.completed_jobs(1, None), keys.unique_keys, runs.finished_runs(1, None))
+        sweeps = (SWEEPS["completed"](Scope(1)), keys.of_ended_jobs, runs.finished_runs(Scope(1)))
         assert [paging.Sweeper(database, sweep).finish() for sweep in sweeps] == [400, 400, 20]
 
 
