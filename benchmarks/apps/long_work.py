@@ -5,7 +5,6 @@ import time
 from benchmarks.apps.ours import app, journal
 from benchmarks.apps.terms import CALLBACK_NUMBER
 from queuety import current_job
-from queuety.features.workflows.plan import State
 
 __all__ = ["app", "each_item", "finished"]
 
@@ -32,7 +31,7 @@ async def async_pages(number: int, count: int) -> None:
 
 
 @app.step
-def item(state: State) -> None:
+def item(state: dict) -> None:
     journal.note(state["item"])
 
 

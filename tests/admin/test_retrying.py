@@ -75,7 +75,8 @@ ways = pytest.mark.parametrize("retry", [by_id, by_filter, by_command, on_the_jo
 @ways
 def test_a_job_that_can_run_again_is_retried(app, sql, retry):
     for case in (delayed, cancelled, buried_behind_a_waiting_parent):
-        assert retry(app, sql, job_id := case(app)), case
+        job_id = case(app)
+        assert retry(app, sql, job_id), case
         assert sql.state(job_id) == ("pending", 0)
         assert (sql.due_in(job_id) <= 0) == (case is not buried_behind_a_waiting_parent)
         app.jobs.delete(job_id)

@@ -4,7 +4,7 @@ import pytest
 
 from queuety import NotFound
 from queuety.features.batches import progress
-from queuety.features.batches.service import BatchFinisher
+from queuety.features.batches.progress import BatchFinisher
 from queuety.features.batches.sql import batches
 from queuety.features.batches.sql import members as batch_members
 from queuety.operations import Operations

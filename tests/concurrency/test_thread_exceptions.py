@@ -82,7 +82,7 @@ def test_raising_does_not_deadlock_with_the_garbage_collector():
     # Freeing a thread-local takes the interpreter's lock on its list of threads.
     program = """if True:
         import gc, threading, time
-        from queuety.worker.thread_exceptions import raise_in
+        from queuety.worker.execute.thread_exceptions import raise_in
 
         threads = [threading.Thread(target=time.sleep, args=[600], daemon=True) for _ in range(20)]
         for thread in threads:

@@ -14,7 +14,7 @@ def container(site):
     """A container of 1000 MB, whose use the test sets."""
     root = site.directory / "root"
     site.define(f"""
-        from queuety.limits.memory import SystemMemory
+        from queuety.limits.resources.memory import SystemMemory
         SystemMemory.__init__.__defaults__ = (Path("{root}"),)
     """)
 

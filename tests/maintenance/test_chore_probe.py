@@ -2,11 +2,11 @@
 
 import pytest
 
-from queuety.features.batches.service import BatchFinisher
+from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
 from queuety.features.expiry.service import Expirer
-from queuety.features.ordering.service import OrderKeyReleaser
-from queuety.limits.locks.service import LockReleaser
+from queuety.features.ordering import OrderKeyReleaser
+from queuety.limits.locks import LockReleaser
 from queuety.pool.context import PoolOptions
 from queuety.pool.maintenance import chore_probe
 from queuety.pool.maintenance.chore_probe import ChoreProbe

@@ -1,4 +1,4 @@
-"""The Queuety facade. It only wires the layers together."""
+"""The Queuety facade. It only wires the packages below it together."""
 
 import inspect
 import os

@@ -1,4 +1,4 @@
-"""The values that pass between layers. Those made for every job are Structs, which are far cheaper."""
+"""The values that pass between packages. Those made for every job are Structs, which are far cheaper."""
 
 import traceback
 from collections.abc import Iterable, Iterator, Mapping

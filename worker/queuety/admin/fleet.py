@@ -6,8 +6,8 @@ from typing import Self
 
 from queuety.db.session import Session
 from queuety.models import Budgets, Catalog, fold
-from queuety.scaling.sql import catalogs as sql_catalogs
 from queuety.scaling.sql import workers
+from queuety.scaling.sql.catalogs import current_catalogs
 from queuety.scaling.sql.workers import Worker
 
 
@@ -48,7 +48,7 @@ class Fleet:
 
     @classmethod
     def read(cls, db: Session, own: Catalog | None) -> Self:
-        return cls(workers.living(db), sql_catalogs.current_catalogs(db), own)
+        return cls(workers.living(db), current_catalogs(db), own)
 
     def serving(self, queue: str) -> list[Worker]:
         return [worker for worker in self.living if fold(queue) in map(fold, worker.identity.queues)]

@@ -1,4 +1,4 @@
-"""`app.queues`: what each queue holds, and holding its work back."""
+"""`app.queues`: what each queue holds, what needs a person's attention, and holding work back."""
 
 import builtins
 import shlex
@@ -118,6 +118,7 @@ class Queues:
 
 
 def remarks(seen: Overview) -> Iterator[str]:
+    """What needs a person's attention: a sentence each, with the cure."""
     queues, problems, old = seen.queues, seen.problems, seen.old_transaction
     for problem in problems:
         if problem.workers:

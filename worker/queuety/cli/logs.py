@@ -1,4 +1,7 @@
-"""Log lines as text or JSON. One written while a job runs carries its id, handler and attempt."""
+"""A worker's output: its log lines as text or JSON, and the streams that its jobs print to.
+
+A line that is written while a job runs carries its id, handler and attempt.
+"""
 
 import io
 import json

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from queuety import Defer, JobCancelled, Queuety, __version__, current_job
-from queuety.jobs.metadata import MAX_METADATA_BYTES, Metadata
+from queuety.jobs.payloads import MAX_METADATA_BYTES, Metadata
 
 try:
     from opentelemetry import context, propagate, trace

@@ -18,7 +18,10 @@ class OldTransaction:
 
 
 def oldest_transaction(db: Session, least_seconds: float) -> OldTransaction | None:
-    """None also where the login lacks the PROCESS privilege, and so may not see it."""
+    """The one that has kept the server from purging old row versions for longest.
+
+    None also where the login lacks the PROCESS privilege, and so may not see it.
+    """
     try:
         rows = db.rows(
             f"SELECT {_AGE}, p.id, p.user, p.host FROM information_schema.innodb_trx"

@@ -13,8 +13,8 @@ from queuety.db.callers_connection import CallerSession
 from queuety.db.database import Database
 from queuety.db.session import Session, Tables
 from queuety.jobs import insertion
-from queuety.jobs.metadata import Metadata, encode_metadata
 from queuety.jobs.options import DispatchOptions
+from queuety.jobs.payloads import Metadata, encode_metadata
 from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchRequest, Spool
 from queuety.jobs.results import Results

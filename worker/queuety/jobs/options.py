@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.errors import UsageError
 from queuety.features import dependencies, expiry, ordering, tags, unique
-from queuety.jobs import metadata as labels
+from queuety.jobs import payloads
 from queuety.jobs.feature import Defined, Draft
 from queuety.models import Limits, NewJob, Priority, Seconds
 
@@ -124,7 +124,7 @@ def _read_terms(draft: Draft) -> None:
             None if limit is None else checks.concurrency_limit(limit),
             checks.cost_units(options.get("cost_units", job.limits.cost)),
         ),
-        metadata=labels.encode_metadata(options["metadata"]) if "metadata" in options else None,
+        metadata=payloads.encode_metadata(options["metadata"]) if "metadata" in options else None,
     )
 
 

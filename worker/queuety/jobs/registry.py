@@ -7,8 +7,8 @@ from queuety.features.schedules import Schedule
 from queuety.jobs import failed_hook
 from queuety.jobs.context import Environment
 from queuety.jobs.definition import Definition, middleware_list
-from queuety.jobs.metadata import Metadata
 from queuety.jobs.options import Middleware
+from queuety.jobs.payloads import Metadata
 from queuety.models import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, fold
 
 Hook = Callable[[], object]

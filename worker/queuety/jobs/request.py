@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.errors import PayloadError, UsageError
 from queuety.jobs import celery, options, payloads
-from queuety.jobs import metadata as labels
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import DispatchOptions
 from queuety.models import NewJob
@@ -40,14 +39,14 @@ class DispatchRequest:
         self.connection = given.get("connection")
         self.unique = bool(self._draft.options.get("unique"))
 
-    def labelled(self) -> labels.Metadata:
+    def labelled(self) -> payloads.Metadata:
         """A copy of the metadata, for the app's hooks to add to."""
         metadata = self._draft.options.get("metadata", {})
-        return labels.Metadata(metadata, self.template.handler, self.template.queue)
+        return payloads.Metadata(metadata, self.template.handler, self.template.queue)
 
-    def with_metadata(self, metadata: labels.Metadata) -> Self:
+    def with_metadata(self, metadata: payloads.Metadata) -> Self:
         other = copy.copy(self)
-        other.template = replace(self.template, metadata=labels.encode_metadata(metadata))
+        other.template = replace(self.template, metadata=payloads.encode_metadata(metadata))
         return other
 
     def row(self, payload: Mapping[str, object]) -> NewJob:

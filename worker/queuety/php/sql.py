@@ -50,6 +50,7 @@ def _phps_table(db: Session, suffix: str) -> str:
 def last_starts(db: Session, handlers: Iterable[str]) -> dict[str, int]:
     """By folded queue, the seconds since PHP last started a job there.
 
+    Its workers do not announce themselves, but only they log starts.
     It reads the end of the log, and the last rows of these handlers, since a busy queue soon pushes a quiet
     one out of the first.
     """

@@ -18,6 +18,8 @@ from queuety.scaling.sql import catalogs, counts, lane_counts
 from queuety.scaling.sql.counts import COUNTED, running
 from queuety.scaling.sql.lane_counts import LaneCount, LaneCounter
 
+# Up to so many ready rows are read one by one. Past that the lanes are walked a page at a time, and those
+# that fill a page share what is left of COUNTED.
 _EXACT = 500
 _PAGE_ROWS = 200
 _MOST_PAGES = 50
@@ -59,7 +61,7 @@ class BacklogReader:
 
     def read(self, db: Session, lead: float = 0) -> Backlog:
         """`lead` is how many seconds it looks ahead, for delayed jobs and schedules."""
-        present = counts.read(db, self._served, lead)
+        present = counts.present(db, self._served, lead)
         ready = self._ready(counter := LaneCounter(db))
         in_order = self._next_in_order(db) if present.order_keys else []
         served = set(map(fold, self._served))

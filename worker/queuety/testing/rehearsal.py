@@ -13,7 +13,6 @@ from queuety.app import Queuety
 from queuety.errors import UsageError
 from queuety.features.steps.checkpoints import HandedBack, is_only
 from queuety.jobs import context, payloads, pipeline
-from queuety.jobs import metadata as labels
 from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.limits.gated import Gated
@@ -159,7 +158,7 @@ def _run(
         True,
         definition.group_for(arguments),
         0,
-        metadata=labels.encode_metadata(setting.metadata or {}),
+        metadata=payloads.encode_metadata(setting.metadata or {}),
         batch_id=setting.batch_id,
         checkpoints=stored(setting.checkpoints),
     )

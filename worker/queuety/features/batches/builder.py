@@ -18,10 +18,9 @@ from queuety.features.batches.sql import batches
 from queuety.features.batches.sql.members import State
 from queuety.features.workflows.sql.runs import TIMER
 from queuety.jobs import insertion, payloads
-from queuety.jobs import metadata as labels
 from queuety.jobs.dispatch import Dispatcher, Recorder
-from queuety.jobs.metadata import Metadata
 from queuety.jobs.options import DispatchOptions
+from queuety.jobs.payloads import Metadata
 from queuety.jobs.request import DispatchRequest, Spool
 from queuety.models import NewJob
 
@@ -181,4 +180,4 @@ def require_plain(request: DispatchRequest, what: str) -> None:
 
 def with_metadata(shared: Mapping[str, object], own: str | None) -> str | None:
     """A job's own metadata, over that which the app's hooks gave the dispatch."""
-    return labels.encode_metadata({**shared, **payloads.decode(own or "{}")}) if shared else own
+    return payloads.encode_metadata({**shared, **payloads.decode(own or "{}")}) if shared else own

@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 
 import msgspec
 
+from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
 from queuety.features.batches.sql import batches
@@ -18,6 +20,7 @@ from queuety.jobs import insertion
 from queuety.jobs.feature import Concerned, SettleStep
 from queuety.jobs.sql.rows import JobRow
 from queuety.models import NewJob, Outcome
+from queuety.service import Service
 
 _STATES = {
     Outcome.COMPLETED: State.COMPLETED,
@@ -73,7 +76,7 @@ def on_retry(db: Session, ended: Sequence[JobRow]) -> None:
         _count(db, batch_id, {row.id: State.PENDING for row in ended if row.batch_id == batch_id})
 
 
-def catch_up(db: Session, batch_id: int) -> bool:
+def _catch_up(db: Session, batch_id: int) -> bool:
     """Count a page of the members that another program has ended, as PHP Queuety does those of its queues.
 
     Returns whether there were any.
@@ -131,3 +134,27 @@ def close(db: Session, batch_id: int) -> None:
     """Before its members are cancelled, so that it takes no more, and ends as cancelled."""
     if (batch := batches.get(db, batch_id)) and not batch.finished_at:
         batches.mark_cancelled(db, batch_id)
+
+
+class BatchFinisher(Service):
+    """Finishes the batches that no settlement has finished."""
+
+    interval = 0.5
+
+    def __init__(self, database: Database, on_finish: Callable[[str], None]) -> None:
+        """`on_finish` gets the status of each batch that it finishes."""
+        self._database = database
+        self._on_finish = on_finish
+        self._after = 0
+
+    def subjects(self, db: Session) -> list[str]:
+        return batches.any_unfinished(db)
+
+    def step(self) -> bool:
+        database = self._database
+        stalled, self._after = database.run(lambda db: batches.stalled(db, self._after))
+        counted = [database.transact(partial(_catch_up, batch_id=each)) for each in stalled]
+        if stalled:
+            for status in database.transact(lambda db: finish_if_done(db, stalled)).values():
+                self._on_finish(status)
+        return any(counted)

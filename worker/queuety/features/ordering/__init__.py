@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from queuety.db.callers_connection import CallerSession
+from queuety.db.database import Database
 from queuety.db.session import Session, binary
 from queuety.errors import UsageError
 from queuety.features.ordering import sql
@@ -17,6 +18,7 @@ from queuety.jobs.sql.conditions import PARKED
 from queuety.jobs.sql.rows import JobRow
 from queuety.jobs.sql.table import Columns
 from queuety.models import UNFINISHED, JobStatus, NewJob
+from queuety.service import Service
 from queuety.wording import count
 
 _MOST_KEYS_REMEMBERED = 50_000
@@ -99,3 +101,31 @@ def explain(db: Session, job: JobRow) -> str | None:
     if holder and (status := table.status(db, holder)) in UNFINISHED:
         return f"{waits}; job {holder} has the turn, and is {status}."
     return f"{waits}; a worker starts the next job once none with that key is running."
+
+
+class OrderKeyReleaser(Service):
+    """Passes on the keys that no settlement and no dispatch of ours has passed on."""
+
+    interval = 0.5
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._after_id = 0
+        self._after_key: int | None = None
+
+    def subjects(self, db: Session) -> list[str]:
+        return sql.any_in_use(db)
+
+    def step(self) -> bool:
+        more = self.release_marked()
+        keys, self._after_key = self._database.run(lambda db: sql.stalled(db, self._after_key))
+        if keys:
+            self._database.transact(lambda db: sql.advance(db, keys))
+        return more or (bool(keys) and self._after_key is not None)
+
+    def release_marked(self) -> bool:
+        """For jobs that were dispatched in a caller's transaction. Returns whether there is another page."""
+        if waiters := self._database.run(lambda db: sql.marked(db, self._after_id)):
+            self._database.transact(lambda db: sql.advance_marked(db, waiters))
+        self._after_id = max(waiters) if len(waiters) == sql.PAGE else 0
+        return bool(self._after_id)

@@ -15,7 +15,7 @@ from queuety.features.schedules.scheduler import Content
 from queuety.features.schedules.sql import entries
 from queuety.jobs.registry import Registry
 from queuety.models import fold
-from queuety.scaling.sql import catalogs as sql_catalogs
+from queuety.scaling.sql.catalogs import current_catalogs
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ class Schedules:
 
 
 def _infos(db: Session, registry: Registry) -> Iterator[ScheduleInfo]:
-    now, catalogs = utc_now(db), sql_catalogs.current_catalogs(db)
+    now, catalogs = utc_now(db), current_catalogs(db)
     in_code = {version for catalog in catalogs for version in catalog.schedules}
     in_code |= {each.version for each in registry.schedules.values()}
     served = {fold(queue) for catalog in catalogs for queue in catalog.queues}

@@ -13,7 +13,6 @@ from queuety.errors import UsageError
 from queuety.features.workflows import plan, progress
 from queuety.features.workflows.plan import MAX_STATE_BYTES, MAX_STEPS, Call, ForEach, Stage, Steps, Wait
 from queuety.features.workflows.step import Step
-from queuety.jobs import metadata as labels
 from queuety.jobs import payloads
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
@@ -130,12 +129,12 @@ class Workflow:
             raise UsageError(f"the workflow {self.name} is empty; use what .then(step) returns")
         text = payloads.encode_unchanged({} if state is None else state, "state", MAX_STATE_BYTES)
         queue = None if queue is None else checks.queue(queue)
-        labels.encode_metadata(given := {} if given is None else given)
+        payloads.encode_metadata(given := {} if given is None else given)
         hooked = self._dispatcher.hooked(
-            labels.Metadata(given, self.name, queue or _first_queue(self._stages))
+            payloads.Metadata(given, self.name, queue or _first_queue(self._stages))
         )
         with hooked as metadata:
-            stages = _routed(self._stages, queue, labels.encode_metadata(metadata))
+            stages = _routed(self._stages, queue, payloads.encode_metadata(metadata))
 
             def start(connection: Any) -> int:
                 if recorder := self._dispatcher.recorder:

@@ -12,7 +12,7 @@ from queuety.db.session import Session
 from queuety.errors import NewerRelease
 from queuety.features.workflows import control, plan
 from queuety.features.workflows.sql import parts
-from queuety.features.workflows.sql import runs as workflows
+from queuety.features.workflows.sql import runs as sql
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
 
@@ -78,7 +78,7 @@ class Runs:
         self._database = database
 
     def latest(self, name: str | None, status: str | None, limit: int) -> list[RunSummary]:
-        runs = self._database().run(lambda db: workflows.latest(db, name, status, limit, range(2**63)))
+        runs = self._database().run(lambda db: sql.latest(db, name, status, limit, range(2**63)))
         return list(map(RunSummary.of, runs))
 
     def page(self, name: str | None, status: str | None, limit: int, before: int | None = None) -> RunPage:
@@ -88,10 +88,8 @@ class Runs:
 
         def read(db: Session) -> RunPage:
             top = before or last_id(db, db.tables.flow_runs) + 1
-            lowest = workflows.id_back_from(db, top, MOST_LOOKED_AT) if only or wanted else None
-            runs = list(
-                map(RunSummary.of, workflows.latest(db, only, wanted, limit + 1, range(lowest or 0, top)))
-            )
+            lowest = sql.id_back_from(db, top, MOST_LOOKED_AT) if only or wanted else None
+            runs = list(map(RunSummary.of, sql.latest(db, only, wanted, limit + 1, range(lowest or 0, top))))
             if len(runs) > limit:
                 return RunPage(runs[:limit], runs[limit - 1].id, gave_up=False)
             return RunPage(runs, lowest, gave_up=bool(lowest))
@@ -111,6 +109,6 @@ class Runs:
             lambda db: (
                 RunSummary.of(control.require(db, run_id)),
                 parts.of_run(db, run_id),
-                workflows.state(db, run_id),
+                sql.state(db, run_id),
             )
         )

@@ -53,7 +53,10 @@ class StepInput:
 
 
 class LazyCopy(dict[str, Any]):
-    """Behaves as a deep copy of a dict. Each value is copied when it is first handed out."""
+    """Behaves as a deep copy of a dict. Each value is copied when it is first handed out.
+
+    So the items of a `for_each` share a large state, and each pays only for what it reads.
+    """
 
     __slots__ = ("_shared",)
 

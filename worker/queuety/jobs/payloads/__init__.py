@@ -1,4 +1,4 @@
-"""Payloads as JSON text, within the limits of size and depth."""
+"""Payloads, and the metadata that travels beside them, as JSON text within the limits of size and depth."""
 
 import json
 import reprlib
@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from queuety.errors import PayloadError
+from queuety.errors import PayloadError, Unstorable
 from queuety.jobs.payloads import arrival
 from queuety.jobs.payloads.plain import MAX_DEPTH, Flattener, NotJson, TooMany
 from queuety.models import MAX_PAYLOAD_BYTES
@@ -17,6 +17,7 @@ Payload = dict[str, Any]
 
 _UNFIT = (NotJson, TooMany, RecursionError, OverflowError, TypeError, ValueError)
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds itself; flatten it"
+MAX_METADATA_BYTES = 8 * 1024
 
 
 def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
@@ -95,3 +96,21 @@ def decode(text: str | bytes, parse: Callable[[str | bytes], object] = msgspec.j
     if not isinstance(payload, dict):
         raise PayloadError('the payload is not a JSON object; write it like {"name": "value"}')
     return payload
+
+
+class Metadata(dict[str, Any]):
+    """What a function under `@app.on_dispatch` gets. For a workflow, `handler` is the workflow's name."""
+
+    def __init__(self, given: Mapping[str, object], handler: str, queue: str) -> None:
+        super().__init__(given)
+        self.handler = handler
+        self.queue = queue
+        self.id: int | None = None  # once a single job or a run has been stored
+
+
+def encode_metadata(metadata: Mapping[str, object]) -> str | None:
+    try:
+        text = encode_unchanged(metadata, "metadata", MAX_METADATA_BYTES)
+    except PayloadError as error:
+        raise Unstorable(str(error)) from None
+    return text if metadata else None

@@ -127,7 +127,7 @@ def _mend_empty_objects(value: object, kind: types.Type) -> object:
     return value
 
 
-def resolve(parameter: inspect.Parameter, target: Callable[..., object]) -> Any:
+def annotation_of(parameter: inspect.Parameter, target: Callable[..., object]) -> Any:
     """Each by itself, so that a name which only a type checker imports spoils no other."""
     if parameter.annotation is parameter.empty:
         return Any

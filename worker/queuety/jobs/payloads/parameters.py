@@ -156,7 +156,7 @@ class Parameters:
 
     def _reader(self, name: str) -> conversion.Reader:
         """Made at first use, when the names that the annotation mentions have been defined."""
-        annotation = conversion.resolve(self._named[name], self._target)
+        annotation = conversion.annotation_of(self._named[name], self._target)
         if conversion.is_complete(annotation):
             self._annotated.add(name)
         return self._readers.setdefault(name, conversion.reader(annotation))

@@ -56,5 +56,5 @@ class Returns:
     def _reading(self) -> tuple[conversion.Reader, bool]:
         written = inspect.signature(self._body).return_annotation
         parameter = inspect.Parameter("result", inspect.Parameter.KEYWORD_ONLY, annotation=written)
-        annotation = conversion.resolve(parameter, self._body)
+        annotation = conversion.annotation_of(parameter, self._body)
         return conversion.reader(annotation), conversion.is_complete(annotation)

@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from queuety import checks
+from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import LockHeld
 from queuety.jobs.feature import Concerned, SettleStep
 from queuety.jobs.sql.rows import JobRow
 from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.locks import sql
-from queuety.limits.locks.keys import LockKey
-from queuety.limits.locks.sql import Holder, Wanted
+from queuety.limits.locks.sql import Holder, LockKey, Wanted
 from queuety.limits.rules import Limiter, Permit, Rule
 from queuety.models import Claim, Pace, Reason, Seconds
+from queuety.service import Service
 
 # Freeing a lock wakes those who wait for it, so this only bounds the harm of a lost wake-up.
 _WAIT_SECONDS = 60
@@ -137,3 +138,23 @@ def explain(db: Session, job: JobRow) -> str | None:
     if not (lock := sql.awaited_by(db, job.id)):
         return None
     return f"It waits for the lock {lock[0]}, which {f'job {lock[1]}' if lock[1] else 'PHP'} holds."
+
+
+class LockReleaser(Service):
+    """Frees the locks that have lapsed, and wakes the waiters that no settlement has woken."""
+
+    interval = 0.5
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._after = ""
+
+    def subjects(self, db: Session) -> list[str]:
+        return sql.any_in_use(db)
+
+    def step(self) -> None:
+        def release(db: Session) -> str:
+            sql.release_lapsed(db)
+            return sql.wake_forgotten(db, self._after)
+
+        self._after = self._database.transact(release)

@@ -9,7 +9,7 @@ from queuety.db.session import Session
 from queuety.errors import Bury, Defer, JobCancelled, LockHeld, RateLimitExceeded, Throttled, UsageError
 from queuety.jobs import context
 from queuety.limits.gated import Gated, Key, WhenBlocked
-from queuety.limits.locks.keys import LockKey
+from queuety.limits.locks.sql import LockKey
 from queuety.limits.rules import Limiter, Permit, Rule
 from queuety.limits.throttles import sql
 from queuety.models import Claim, Reason

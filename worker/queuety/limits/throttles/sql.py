@@ -3,8 +3,7 @@
 import math
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, seconds_between
-from queuety.limits.locks.keys import LockKey
-from queuety.limits.locks.sql import locate
+from queuety.limits.locks.sql import LockKey, locate
 from queuety.limits.sql import gates
 
 

@@ -132,6 +132,8 @@ def describe_exit(code: int) -> str:
 
 
 class PrefetchBreaker(Service):
+    """Breaks up a prefetch that drags on: its results are saved, and the rest is handed back."""
+
     interval = 0.1
 
     def __init__(self, context: PoolContext) -> None:

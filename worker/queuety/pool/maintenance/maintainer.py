@@ -7,14 +7,14 @@ import time
 from queuety.db import migrations
 from queuety.db.outage import Outage
 from queuety.errors import DatabaseError, DatabaseUnavailable
-from queuety.features.batches.service import BatchFinisher
+from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
 from queuety.features.expiry.service import Expirer
-from queuety.features.ordering.service import OrderKeyReleaser
+from queuety.features.ordering import OrderKeyReleaser
 from queuety.features.schedules.scheduler import Scheduler
 from queuety.features.summaries import Summarizer
 from queuety.jobs.sql import logs
-from queuety.limits.locks.service import LockReleaser
+from queuety.limits.locks import LockReleaser
 from queuety.limits.sql import gates
 from queuety.models import fold
 from queuety.php import sql as php_sql
@@ -160,6 +160,8 @@ def _services(context: PoolContext) -> tuple[list[Service], list[Service]]:
 
 
 class ProfileReader(Service):
+    """Reads what each handler's recent attempts took, in all pools."""
+
     def __init__(self, context: PoolContext) -> None:
         self.interval = context.settings.resource_profile_ttl
         self._context = context

@@ -4,7 +4,7 @@ import time
 
 from queuety.backoff import rest_after, watch_pause
 from queuety.db.session import Session
-from queuety.features.ordering.service import OrderKeyReleaser
+from queuety.features.ordering import OrderKeyReleaser
 from queuety.models import fold
 from queuety.pool.context import PoolContext
 from queuety.scaling.sql import workers

@@ -94,6 +94,8 @@ def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) 
 
 
 class OrphanReturner(Service):
+    """Returns the claims whose commit went through, though its worker never heard so."""
+
     interval = 1
 
     def __init__(self, context: PoolContext) -> None:

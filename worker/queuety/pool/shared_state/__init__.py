@@ -8,5 +8,5 @@ S = TypeVar("S", bound=ctypes.Structure)
 
 
 def shared_array(kind: type[S], count: int) -> "ctypes.Array[S]":
-    """Zeroed. Only the pages that are touched take memory."""
+    """Zeroed, and anonymous, so it needs no file system. Only the pages that are touched take memory."""
     return (kind * count).from_buffer(mmap.mmap(-1, max(ctypes.sizeof(kind) * count, 1)))

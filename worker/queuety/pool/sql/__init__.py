@@ -1,1 +1,1 @@
-"""What only a pool's maintainer reads and writes."""
+"""What a pool reads and writes of itself, and of the pools that have died."""

@@ -4,7 +4,6 @@ import msgspec
 
 from queuety.db.session import PRECISELY_NOW, Session, later
 from queuety.models import Catalog
-from queuety.scaling.rule import Load as Load
 
 # Likewise, a pool that was deleted while the operator was away stops counting as serving its queues.
 SERVICE_SECONDS = 60

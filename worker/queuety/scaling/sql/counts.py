@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from queuety.db.server_errors import Denied
 from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks
+from queuety.features.batches.sql import batches
+from queuety.features.dependencies import sql as dependants
+from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import conditions, lanes
 from queuety.jobs.sql.conditions import BURIED, PENDING, PROCESSING
 from queuety.limits.sql import pauses
@@ -15,9 +18,7 @@ from queuety.scaling.sql.lane_counts import is_upcoming
 _MOST_QUEUES = 1000
 _MOST_READY_ELSEWHERE = 200
 _BURIED = f"status = {BURIED}"
-# Counts stop here, in each queue. Up to _EXACT ready rows are read one by one; past that the lanes are
-# walked a page at a time, and those that fill a page share what is left of the cap.
-COUNTED = 10_000
+COUNTED = 10_000  # counts stop here, in each queue
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,8 @@ class Present:
     batches: bool = True
 
 
-def read(db: Session, queues: Sequence[str], lead: float) -> Present:
+def present(db: Session, queues: Sequence[str], lead: float) -> Present:
+    """One statement that says which parts of a reading can find anything. It keeps an idle pool cheap."""
     tables, served = db.tables, f"queue IN ({marks(queues)})"
 
     def any_of(*sources: str) -> str:
@@ -38,9 +40,9 @@ def read(db: Session, queues: Sequence[str], lead: float) -> Present:
     columns = (
         any_of(f"{tables.jobs} FORCE INDEX (idx_order) WHERE {served} AND {is_upcoming(lead)}"),
         any_of(f"{tables.timetable} WHERE {served} AND next_at <= {later(lead)} AND NOT paused"),
-        any_of(f"{tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on > 0"),
-        any_of(tables.order_keys, tables.order_waiters),
-        any_of(f"{tables.job_batches} FORCE INDEX (idx_finished) WHERE finished_at IS NULL"),
+        any_of(*dependants.any_waiting(db)),
+        any_of(*order_keys.any_in_use(db)),
+        any_of(*batches.any_unfinished(db)),
     )
     try:
         return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues, *queues])[0]))

@@ -1,4 +1,4 @@
-"""Worker rows: leases, retirement, the witness of outages, and published catalogs.
+"""Worker rows: leases, retirement, protection, and the witness of outages.
 
 A row stands for a supervisor with all of its children, which in Kubernetes is a pod.
 """

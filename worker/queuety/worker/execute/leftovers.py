@@ -82,7 +82,10 @@ def _has_subprocess(since: float) -> bool:
 
 
 class Heap:
-    """All objects but those from before a fork, which are frozen. It is too slow to be read for each job."""
+    """Finds the app's objects by their class, where no library keeps a list of them.
+
+    It lacks those from before a fork, which are frozen. It is too slow to be read for each job.
+    """
 
     def __init__(self) -> None:
         # By `type`, since `isinstance` would make a lazy proxy load its object; and not every class hashes.
