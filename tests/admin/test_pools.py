@@ -7,9 +7,8 @@ import pytest
 
 from queuety.admin.pools import PoolInfo, Pools, RunningJob
 from queuety.limits.resources.memory import SystemMemory
-from queuety.pool.sql import problems
 from queuety.scaling.rule import Load
-from queuety.scaling.sql import pool_reports, workers
+from queuety.scaling.sql import pool_reports, problems, workers
 from queuety.scaling.sql.pool_reports import PoolReport
 from queuety.scaling.sql.workers import Identity
 from support.waiting import eventually

@@ -62,7 +62,11 @@ def on_the_jobs_page(app, sql, job_id):
 
 
 def by_a_tick(app, sql, job_id):
-    return "Retried 1 job" in dashboard(app).act("/jobs/retry", id=job_id, total=1, before=job_id + 1)
+    admin = dashboard(app)
+    response = admin.send("/jobs/retry", id=job_id, total=1, before=job_id + 1)
+    while response.status_code == 200:
+        response = admin.submit(response)
+    return "Retried 1 job" in admin.read(response.location)
 
 
 def dashboard(app):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from queuety.models import Catalog, Handler, Limits
-from queuety.pool.sql import abandoned
+from queuety.pool import sql as abandoned
 from queuety.scaling.backlog import BacklogReader
 from queuety.scaling.sql import catalogs
 

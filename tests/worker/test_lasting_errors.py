@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from queuety.features.summaries import Summarizer
-from queuety.pool.sql import problems
+from queuety.scaling.sql import problems
 from support.waiting import eventually
 from tests.cli.test_status import run_on
 

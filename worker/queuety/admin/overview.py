@@ -12,9 +12,8 @@ from queuety.features.dependencies import sql as dependants
 from queuety.limits.sql import gates
 from queuety.models import Reason, fold
 from queuety.php import sql as php_sql
-from queuety.pool.sql import problems
 from queuety.scaling import backlog, rule
-from queuety.scaling.sql import counts
+from queuety.scaling.sql import counts, problems
 
 OLD_TRANSACTION_SECONDS = 60
 

@@ -76,11 +76,12 @@ class Queues:
         Returns the given names that no job and no worker has, since they may be misspelt.
         """
         queue, handler = self._names(queue, handler)
+        unknown = self._database().run(lambda db: self._unknown(db, queue, handler))
         if handler:
             self._database().transact(lambda db: pauses.pause_handler(db, handler, queue))
         elif queue:
             self._database().run(lambda db: pauses.pause(db, queue))
-        return self._database().run(lambda db: self._unknown(db, queue, handler))
+        return unknown
 
     def resume(self, queue: str | None = None, *, handler: str | None = None) -> bool:
         """Undo a `pause` with the same arguments. Returns whether there was such a pause."""

@@ -18,8 +18,7 @@ from queuety.pool.maintenance import sizing
 from queuety.pool.maintenance.memory_meter import MemoryMeter
 from queuety.pool.maintenance.protection import ProtectionKeeper
 from queuety.pool.shared_state.workers import Slot, Status, WorkerState
-from queuety.pool.sql import problems
-from queuety.scaling.sql import workers
+from queuety.scaling.sql import problems, workers
 
 _LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one waits for protection
 

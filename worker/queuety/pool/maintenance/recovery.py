@@ -12,11 +12,11 @@ from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims, endings
 from queuety.models import Failure, Outcome, Result
 from queuety.php import rows
+from queuety.pool import sql
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.reporting import report
 from queuety.pool.shared_state.workers import TOKEN_BITS
-from queuety.pool.sql import abandoned
-from queuety.pool.sql.abandoned import Lapsed, Ownerless
+from queuety.pool.sql import Lapsed, Ownerless
 from queuety.service import Service
 from queuety.settings import Settings
 
@@ -57,14 +57,14 @@ def recover(
     """
 
     def one_page(db: Session) -> list[Settled]:
-        results = [_of_lapsed(claim) for claim in abandoned.lapsed(db, by_uptime=by_uptime)]
-        stale = abandoned.lock_ownerless(db, settings.stale_timeout, handlers)
+        results = [_of_lapsed(claim) for claim in sql.lapsed(db, by_uptime=by_uptime)]
+        stale = sql.lock_ownerless(db, settings.stale_timeout, handlers)
         return settle(db, results + [_adopt(db, row, settings, registry) for row in stale])
 
     recovered = []
     while True:
         recovered += (page := database.transact(one_page))
-        if len(page) < abandoned.PAGE:
+        if len(page) < sql.PAGE:
             return recovered
 
 
@@ -84,7 +84,7 @@ def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) 
         and (most := rows.max_attempts(row.max_attempts, job.max_attempts, checked=row.checked))
         != row.max_attempts
     ):
-        abandoned.limit_attempts(db, row.id, most)
+        sql.limit_attempts(db, row.id, most)
     token = secrets.randbits(63)
     endings.adopt(db, [row.id], token, delay, has_failed_hook=bool(job and job.has_failed_hook))
     message = (

@@ -13,8 +13,8 @@ from queuety.jobs.sql import retention
 from queuety.jobs.sql.retention import Scope
 from queuety.limits.sql import gates
 from queuety.models import fold
+from queuety.pool import sql
 from queuety.pool.context import PoolContext
-from queuety.pool.sql import abandoned
 from queuety.scaling.sql import pool_reports
 from queuety.service import Service
 from queuety.worker.fetch import sql as fetching
@@ -38,7 +38,7 @@ def cleaners(context: PoolContext) -> list[Service]:
         Cleaner(Sweeper(database, gates.lapsed_limits).step, 5),
         Cleaner(Sweeper(database, keys.of_ended_jobs).step),
         Cleaner(Sweeper(database, tags.of_purged_jobs).step, _DAY),
-        Cleaner(lambda: database.run(abandoned.forget_dead_workers)),
+        Cleaner(lambda: database.run(sql.forget_dead_workers)),
         Cleaner(lambda: database.run(pool_reports.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),
         Cleaner(lambda: database.run(fetching.forget_old_turns), _DAY),

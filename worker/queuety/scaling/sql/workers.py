@@ -85,7 +85,7 @@ def living(db: Session, most: int | None = None) -> list[Worker]:
     limit = "" if most is None else f" LIMIT {most:d}"
     rows = db.rows(
         f"SELECT name, queues, pool, pod, template, retiring_until > {PRECISELY_NOW}, retired,"
-        " children, busy, short_of_memory, draining, concurrency, COALESCE(busy_slots, 0), short_of_cpu,"
+        " children, busy, short_of_memory, draining, concurrency, COALESCE(busy_slots, busy), short_of_cpu,"
         f" held_slots, wants_protection, protected FROM {db.tables.workers}"
         f" WHERE lease_until > {PRECISELY_NOW} ORDER BY name{limit}"
     )

@@ -1,1 +1,0 @@
-"""What a pool reads and writes of itself, and of the pools that have died."""
