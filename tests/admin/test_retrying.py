@@ -1,11 +1,15 @@
 """However a retry is asked for, it has one answer, and that answer is true."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from click.testing import CliRunner
 
 from queuety import QueuetyError
 from queuety.cli import queuety
+from queuety.jobs import changes
 from queuety.web import create_app
+from support.waiting import eventually
 from tests.web.conftest import visitor
 
 
@@ -108,7 +112,11 @@ def test_the_refusal_and_inspect_name_the_job_to_retry_first(app):
     assert app.jobs.explain(job_id) == f"It was cancelled; it {cause}."
 
 
-def test_a_chain_that_was_cancelled_together_is_retried_together_and_runs_in_order(app, flush):
+@pytest.mark.parametrize("page", [1, 200])
+def test_a_chain_that_was_cancelled_together_is_retried_together_and_runs_in_order(
+    app, flush, monkeypatch, page
+):
+    monkeypatch.setattr(changes, "_PAGE", page)
     ran = []
     link = app.job(lambda number: ran.append(number), name="link")
     ids = [link.dispatch(0)]
@@ -120,6 +128,39 @@ def test_a_chain_that_was_cancelled_together_is_retried_together_and_runs_in_ord
     assert ran == [0, 1, 2, 3]
 
 
-def test_a_count_leaves_out_the_jobs_that_cannot_be_hurried(app):
-    delayed(app), waiting_for_its_parent(app), waiting_for_its_order_key(app)
+def test_a_count_leaves_out_the_jobs_that_it_would_leave_as_they_are(app):
+    for case in (delayed, waiting_for_its_parent, waiting_for_its_order_key, cancelled_with_its_parent):
+        case(app)
     assert app.jobs.bulk("retry", handler="job").count == 1
+
+
+def test_dependants_are_retried_after_a_parent_whose_row_was_locked(app, sql, caller):
+    grandchild = app.dispatch(
+        "job", after=(child := app.dispatch("job", after=(parent := app.dispatch("job"))))
+    )
+    app.jobs.cancel(parent)
+    action, holder = app.jobs.bulk("retry", [parent, child, grandchild]), caller()
+    holder.cursor().execute("SELECT 1 FROM queuety_jobs WHERE id = %s FOR UPDATE", (parent,))
+    waiting = (
+        "SELECT 1 FROM information_schema.processlist WHERE db = %s AND info LIKE 'SELECT id,%%FOR UPDATE%%'"
+    )
+    with ThreadPoolExecutor() as threads:
+        retried = threads.submit(action.apply)
+        eventually(lambda: sql.rows(f"{waiting} AND info NOT LIKE '%%SKIP LOCKED'", sql.name))
+        holder.rollback()
+        assert retried.result() == 3
+    assert sql.count("status = 'pending'") == 3
+
+
+@ways
+def test_a_job_that_is_parked_with_nothing_ahead_of_it_can_be_hurried(app, sql, caller, flush, retry):
+    job, parent = app.job(lambda: None, name="job"), app.job(lambda: None, name="parent")
+    for waits_for in ({"order_key": "k"}, {"after": parent.options(delay=600).dispatch()}):
+        job_id = job.options(delay=600, connection=(connection := caller()), **waits_for).dispatch()
+        if "after" in waits_for:
+            app.jobs.retry(waits_for["after"])
+            flush()
+        connection.commit()
+        assert retry(app, sql, job_id)
+        flush()
+        assert sql.state(job_id) == ("completed", 1)

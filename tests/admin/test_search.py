@@ -196,7 +196,7 @@ def test_a_retry_of_all_that_match_takes_only_the_buried_unless_others_are_asked
     assert [app.jobs.get(each).status for each in (buried, cancelled)] == ["pending", "cancelled"]
     assert sql.due_in(delayed) > 500
     step = finder.apply("retry", JobFilter(ids=(delayed, cancelled, parked)), parked + 1)
-    assert (step.matched, step.changed) == (2, 2)
+    assert (step.matched, step.changed) == (3, 2)
     assert sql.due_in(delayed) <= 0
 
 
@@ -230,16 +230,28 @@ def test_a_brief_overview_stops_counting_thousands_of_groups_sooner_and_says_so(
     assert (4000 <= brief.ready < 6000, brief.capped) == (True, True)
 
 
-def test_a_cancel_does_not_miss_a_job_that_is_claimed_during_its_search(app, sql, monkeypatch):
-    job_id, matches = app.dispatch("task"), job_search.JobScanner._matches
+@pytest.mark.parametrize("moment", ["_best_ranges", "_extents", "_matches"])
+@pytest.mark.parametrize(
+    "found",
+    [
+        lambda app, finder: len(app.jobs.list(queue="default")),
+        lambda app, finder: len(app.jobs.list(status="pending", tag="t")),
+        lambda app, finder: len(finder.page(JobFilter(queue="default"), 5).found),
+        lambda app, finder: app.jobs.bulk("cancel", queue="default").apply(),
+    ],
+    ids=["list", "list by status", "page", "cancel"],
+)
+def test_a_search_does_not_miss_a_job_that_is_claimed_meanwhile(app, sql, finder, monkeypatch, moment, found):
+    app.dispatch("task", tags="t")
+    step = getattr(job_search.JobScanner, moment)
 
-    def claim_first(scanner, *args):
+    def then_claim(*args):
+        answer = step(*args)
         sql.rows("UPDATE queuety_jobs SET status = 'processing', attempts = 1")
-        return matches(scanner, *args)
+        return answer
 
-    monkeypatch.setattr(job_search.JobScanner, "_matches", claim_first)
-    assert app.jobs.bulk("cancel", queue="default").apply() == 1
-    assert app.jobs.get(job_id).status == "cancelled"
+    monkeypatch.setattr(job_search.JobScanner, moment, then_claim)
+    assert found(app, finder) == 1
 
 
 def test_a_bulk_action_spares_a_job_that_comes_to_match_after_its_count(app, sql):

@@ -65,7 +65,8 @@ def test_maintenance_counts_what_another_program_has_ended_and_the_operator_star
     flush()
     assert (called, slots()) == ([("finish", 0, 6, 1, 0)], 0)
 
-    assert app.batches.retry(batch_id) == 1
+    sql.rows("UPDATE queuety_jobs SET status = 'completed'")
+    assert app.batches.retry(batch_id) == 0
     flush()
     assert called[1:] == [("success", 0, 7, 0, 0)]
 

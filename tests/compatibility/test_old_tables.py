@@ -46,7 +46,9 @@ def test_a_worker_is_refused(site):
 
 
 def test_the_other_commands_are_refused(site):
-    answers = CURRENT.commands(site, ["dispatch task", "status", "list", "retry 2", "pause default", "purge"])
+    answers = CURRENT.commands(
+        site, ["dispatch task", "status", "list", "retry 2", "pause default", "purge", "recover"]
+    )
     refused = [
         line for line, got in answers.items() if got["status"] == 1 and "queuety migrate" in got["stderr"]
     ]

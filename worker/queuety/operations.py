@@ -69,6 +69,7 @@ class Operations:
         )
 
     def recover(self) -> list[Settled]:
+        migrations.require(self._app._database)
         return recovery.recover(self._app._database, self.settings, self._app._registry, by_uptime=True)
 
     def purge(self, older_than: float | None, logs_older_than: float | None) -> Purged:

@@ -40,7 +40,7 @@ def survey(db: Session, verb: Verb, only: Selection) -> tuple[list[int], tuple[s
     only = changes.changeable(verb, only)
     found = search.find(db, only).ids
     _check_named(db, verb, only, set(found))
-    return found, only.statuses
+    return list(changes.retriable(db, found)) if verb == "retry" else found, only.statuses
 
 
 def require_ours(verb: Verb, row: JobRow) -> None:

@@ -123,9 +123,9 @@ class Jobs:
     def retry(self, job_id: int) -> bool:
         """Run a buried or cancelled job again with all of its attempts, or run a delayed job now.
 
-        Returns False, and changes nothing, if that would not get the job to run: it is running, has
-        completed or waits for another job; the job that it runs `after` was cancelled or is gone; or it is a
-        step that its run no longer needs.
+        Returns False, and changes nothing, if the job is running, has completed or is pending behind another
+        job; if the job that it runs `after` was cancelled or is gone; or if it is a step that its run no
+        longer needs.
         """
         return self._change("retry", job_id)
 

@@ -160,9 +160,9 @@ def _selection(db: Session, only: JobFilter) -> Selection:
 
 
 def _find(db: Session, only: JobFilter, selection: Selection, wanted: int, before: int | None) -> Matches:
-    patience = Patience(MOST_LOOKED_AT, time.monotonic() + _MOST_SECONDS)
-    sift = partial(_showing, db, text=only.text, deadline=patience.deadline) if only.text else None
-    return search.find(db, selection, wanted, before, patience, sift)
+    deadline = time.monotonic() + _MOST_SECONDS
+    sift = partial(_showing, db, text=only.text, deadline=deadline) if only.text else None
+    return search.find(db, selection, wanted, before, Patience(MOST_LOOKED_AT, deadline, sift))
 
 
 def _as_typed(text: str) -> set[str]:

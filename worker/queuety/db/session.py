@@ -1,6 +1,7 @@
 """The few calls that the SQL modules need of a connection, and the pieces of SQL that they share."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from itertools import compress
@@ -167,3 +168,12 @@ def having_rows(db: Session, sources: Sequence[str]) -> set[str]:
 def id_span(ids: Collection[int]) -> str:
     """A test that all of these ids pass. In an index it costs one seek."""
     return f"BETWEEN {min(ids):d} AND {max(ids):d}"
+
+
+@contextmanager
+def snapshot(db: Session) -> Iterator[None]:
+    """Every read inside sees the tables as the first did. For a session of ours with no open transaction."""
+    db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    db.execute("START TRANSACTION READ ONLY")
+    yield  # after an error, the session is closed
+    db.execute("COMMIT")

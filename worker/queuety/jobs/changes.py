@@ -1,7 +1,7 @@
 """The one way to cancel, retry, bury and delete jobs, behind the API, the command line and the dashboard."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -19,7 +19,7 @@ from queuety.features.workflows import job_events as workflows
 from queuety.jobs import search, settlement
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import claims, table
-from queuety.jobs.sql.rows import JobRow, lock
+from queuety.jobs.sql.rows import JobRow, lock, read
 from queuety.jobs.sql.search import Selection
 from queuety.models import UNFINISHED, Failure, JobStatus
 
@@ -40,13 +40,34 @@ _Action = Callable[[Session, Sequence[JobRow]], int]  # for locked rows; returns
 
 def changeable(verb: Verb, only: Selection) -> Selection:
     """Those of the selected jobs that the verb applies to."""
-    return replace(only, statuses=only.statuses or STATUSES[verb], changeable=True, unparked=verb == "retry")
+    return replace(only, statuses=only.statuses or STATUSES[verb], changeable=True)
 
 
-def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
-    """The jobs that a retry of all of these would not get to run, each with a clause that says why."""
-    features = (dependencies, ordering, workflows)
-    return {job_id: why for each in features for job_id, why in each.retry_obstacles(db, rows).items()}
+def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int] = ()) -> dict[int, str]:
+    """The jobs that a retry of all of these leaves as they are, each with a clause that says why.
+
+    The `earlier` jobs count as retried.
+    """
+    return (
+        dependencies.retry_obstacles(db, rows, earlier)
+        | ordering.retry_obstacles(db, rows)
+        | workflows.retry_obstacles(db, rows)
+    )
+
+
+def retriable(db: Session, ids: Iterable[int]) -> set[int]:
+    """Those that a retry of all of these would change."""
+    found: set[int] = set()
+    for page in _pages(ids):
+        obstacles = retry_obstacles(db, read(db, page), found)
+        found.update(job_id for job_id in page if job_id not in obstacles)
+    return found
+
+
+def _pages(ids: Iterable[int]) -> Iterator[list[int]]:
+    """The oldest first, so that a job comes after its parent and after the earlier jobs of its key."""
+    ordered = sorted(ids)
+    return (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
 
 
 class Changer:
@@ -69,21 +90,29 @@ class Changer:
             "bury": partial(self._bury, reason),
             "delete": _delete,
         }
-        return self._in_pages(ids, statuses, actions[verb])
+        return self._in_pages(ids, statuses, actions[verb], parents_first=verb == "retry")
 
-    def _in_pages(self, ids: Iterable[int], statuses: Collection[str], action: _Action) -> int:
-        """A page to a transaction, the oldest first.
+    def _in_pages(
+        self, ids: Iterable[int], statuses: Collection[str], action: _Action, *, parents_first: bool = False
+    ) -> int:
+        """A page to a transaction.
 
         A row that another transaction holds gets one of its own, so that no worker waits for the rest.
+        With `parents_first`, so do the jobs that run after it.
         """
 
         def change(db: Session, page: Sequence[int]) -> tuple[int, set[int]]:
             rows = lock(db, page, statuses)
-            return action(db, rows) if rows else 0, set(page).difference(row.id for row in rows)
+            passed_by = set(page).difference(row.id for row in rows)
+            for row in sorted(rows, key=lambda row: row.id) if parents_first and passed_by else ():
+                if row.after in passed_by:
+                    passed_by.add(row.id)
+            rows = [row for row in rows if row.id not in passed_by]
+            return action(db, rows) if rows else 0, passed_by
 
-        database, ordered, changed = self._database(), sorted(ids), 0
-        for start in range(0, len(ordered), _PAGE):
-            more, passed_by = database.transact(partial(change, page=ordered[start : start + _PAGE]))
+        database, changed = self._database(), 0
+        for page in _pages(ids):
+            more, passed_by = database.transact(partial(change, page=page))
             changed += more + sum(
                 database.transact(partial(change, page=[each]))[0] for each in sorted(passed_by)
             )

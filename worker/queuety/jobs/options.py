@@ -172,6 +172,8 @@ def require_fit_for_a_step(draft: Draft) -> None:
     """A workflow's plan keeps a step's queue, priority, attempts and limits, and nothing else."""
     job, options = draft.job, draft.options
     terms = {"queue", "priority", "max_attempts", "concurrency_group", "concurrency_limit", "cost_units"}
-    unset = {name for name in ("unique", "delay", "tags", "metadata") if not options.get(name)}
+    unset = {name for name in ("delay", "at", "tags", "metadata") if not getattr(job, name)}
+    if not options.get("unique"):
+        unset.add("unique")
     if others := [name for name in options if name not in terms | unset]:
         raise UsageError(f"the workflow decides when step {job.handler} starts; remove {', '.join(others)}")

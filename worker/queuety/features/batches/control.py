@@ -161,14 +161,24 @@ class Batches:
         database.transact(lambda db: progress.close(db, batch.id))
         # Twice, for what members were adding just then.
         cancelled = sum(self._changer.apply_to_all("cancel", Selection(batch_id=batch.id)) for _ in range(2))
-        database.transact(lambda db: progress.finish_if_done(db, [batch.id]))
+        self._catch_up(batch.id, [State.PENDING])
         return cancelled
 
     def retry(self, batch_id: int) -> int:
         """Run the buried and cancelled members again, and return their number."""
         database = self._database()
         batch_id = database.run(lambda db: _require(db, batch_id)).id
+        self._catch_up(batch_id, [State.BURIED, State.CANCELLED])
         return self._changer.apply_to_all("retry", Selection(statuses=GIVEN_UP, batch_id=batch_id))
+
+    def _catch_up(self, batch_id: int, states: Iterable[State]) -> None:
+        database = self._database()
+        for state in states:
+            after = None
+            while after != 0:
+                step = partial(progress.catch_up, batch_id=batch_id, state=state, after_id=after or 0)
+                _, after = database.transact(step)
+        database.transact(lambda db: progress.finish_if_done(db, [batch_id]))
 
     @contextmanager
     def _adding(

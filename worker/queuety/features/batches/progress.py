@@ -76,14 +76,17 @@ def on_retry(db: Session, ended: Sequence[JobRow]) -> None:
         _count(db, batch_id, {row.id: State.PENDING for row in ended if row.batch_id == batch_id})
 
 
-def _catch_up(db: Session, batch_id: int) -> bool:
-    """Count a page of the members that another program has ended, as PHP Queuety does those of its queues.
+def catch_up(db: Session, batch_id: int, state: State = State.PENDING, after_id: int = 0) -> tuple[int, int]:
+    """Count a page of the members in a state that PHP Queuety has run, buried, retried or deleted.
 
-    Returns whether there were any.
+    Returns how many that was, and the `after_id` of the next page, or 0.
     """
-    if found := batch_members.ended_elsewhere(db, batch_id):
+    found, following = batch_members.miscounted(db, batch_id, state, after_id)
+    if State.PENDING in found.values():
+        batches.reopen(db, batch_id)
+    if found:
         _count(db, batch_id, found)
-    return bool(found)
+    return len(found), following
 
 
 def finish_if_done(db: Session, batch_ids: Collection[int]) -> dict[int, Status]:
@@ -153,7 +156,7 @@ class BatchFinisher(Service):
     def step(self) -> bool:
         database = self._database
         stalled, self._after = database.run(lambda db: batches.stalled(db, self._after))
-        counted = [database.transact(partial(_catch_up, batch_id=each)) for each in stalled]
+        counted = [database.transact(partial(catch_up, batch_id=each))[0] for each in stalled]
         if stalled:
             for status in database.transact(lambda db: finish_if_done(db, stalled)).values():
                 self._on_finish(status)

@@ -1,6 +1,6 @@
 """Dependencies: a job that is dispatched with `after` waits, parked, until that job has completed."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 
 from queuety import checks
 from queuety.db.callers_connection import latest
@@ -69,21 +69,20 @@ def lock_descendants(db: Session, parents: Collection[int]) -> Iterator[list[int
             return
 
 
-def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
+def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]) -> dict[int, str]:
     """A job cannot be hurried past its parent. Nor is it revived only to be cancelled with that again."""
     found: dict[int, str] = {}
-    retried = {row.id for row in rows}
-    for row in sorted(rows, key=lambda row: row.id):  # a parent is older than its dependants
-        if row.after is None:
-            continue
-        comes_along = row.after in retried and row.after not in found
-        parent = JobStatus.PENDING if comes_along else table.status(db, row.after)
+    dependants = sorted((row.id, row.after, row.status) for row in rows if row.after)  # parents come first
+    retried, statuses = {row.id for row in rows}, table.statuses(db, {after for _, after, _ in dependants})
+    for job_id, after, status in dependants:
+        comes_along = after in earlier or (after in retried and after not in found)
+        parent = JobStatus.PENDING if comes_along else statuses.get(after)
         if parent is None:
-            found[row.id] = f"runs after job {row.after}, which is gone"
+            found[job_id] = f"runs after job {after}, which is gone"
         elif parent == JobStatus.CANCELLED:
-            found[row.id] = f"runs after job {row.after}, which was cancelled and must be retried first"
-        elif row.status == JobStatus.PENDING and (row.parked or parent != JobStatus.COMPLETED):
-            found[row.id] = f"waits for job {row.after}"
+            found[job_id] = f"runs after job {after}, which was cancelled and must be retried first"
+        elif status == JobStatus.PENDING and parent != JobStatus.COMPLETED:
+            found[job_id] = f"waits for job {after}"
     return found
 
 

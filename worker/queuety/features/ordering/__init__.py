@@ -75,8 +75,12 @@ def on_stop(db: Session, ids: Collection[int]) -> None:
 
 
 def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
-    waiting = (row for row in rows if row.order_key and row.parked and row.status == JobStatus.PENDING)
-    return {row.id: "waits for another job with its order key" for row in waiting}
+    """A job cannot be hurried past those ahead of it. One may be parked with none ahead, for a moment."""
+    waiting = _keys([row for row in rows if row.parked and row.status == JobStatus.PENDING])
+    unhindered = sql.next_up(db, set(waiting.values())) if waiting else ()
+    return {
+        job_id: "waits for another job with its order key" for job_id in waiting if job_id not in unhindered
+    }
 
 
 def on_retry(db: Session, ended: Sequence[JobRow]) -> None:

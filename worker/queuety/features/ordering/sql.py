@@ -243,3 +243,7 @@ def next_jobs(db: Session, keys: Collection[int]) -> str:
         f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
         f" WHERE {_is_free()} OR {_HOLDER_HAS_EXPIRED} LIMIT {len(keys):d}"
     )
+
+
+def next_up(db: Session, keys: Collection[int]) -> set[int]:
+    return {job_id for (job_id,) in db.rows(next_jobs(db, keys))}

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from queuety.db.paging import first_id_since, last_id
 from queuety.db.session import NOW, Args, Session, all_given, by_ids, id_list
 from queuety.features.batches.sql.members import State
-from queuety.jobs.sql.conditions import BURIED, NOT_PHPS_OWN, PARKED, PENDING, PROCESSING, has_status
+from queuety.jobs.sql.conditions import BURIED, NOT_PHPS_OWN, PENDING, PROCESSING, has_status
 from queuety.models import SHOWN_STATUSES, JobStatus
 from queuety.scaling.sql import counts
 
@@ -49,28 +49,33 @@ class Selection:
     texts: tuple[str, ...] = ()  # the payload has one of them, or is too large for the server to search
     ended_by: datetime | None = None  # leave out those that have ended since
     changeable: bool = False  # leave out PHP Queuety's own
-    unparked: bool = False  # leave out those that wait for another job
 
 
 @dataclass(frozen=True, slots=True)
 class Matches:
     ids: list[int]
-    rows: int  # that it has looked at, at most
+    rows: int  # that it has looked at, at most; 0 if they were not counted
     before: int | None  # where to go on; None after the last
 
 
 @dataclass(frozen=True, slots=True)
 class _Range:
-    """A part of an index, of the jobs or of a table that names them."""
+    """A part of an index, of the jobs `j` or of a table `r` that names them."""
 
     table: str
     index: str
     where: str = "TRUE"
     args: Args = ()
-    key: str = "r.id"
+    key: str = "j.id"
+
+    @property
+    def source(self) -> str:
+        return f"{self.table} {self.key[0]} FORCE INDEX ({self.index})"
 
 
 class JobScanner:
+    """It needs a snapshot, since a job that changes moves from one range to another."""
+
     def __init__(self, db: Session, selection: Selection, before: int | None) -> None:
         jobs = db.tables.jobs
         self._db = db
@@ -85,9 +90,7 @@ class JobScanner:
         """Look at about so many more rows, for up to `wanted` jobs."""
         share = max(rows // max(len(self._ranges), 1), min(rows, _LEAST_SHARE))
         extents = self._extents(self._ranges, share)
-        # A job that is claimed just now moves to a range that may have been empty. A change must not miss it.
-        if not self._selection.changeable:
-            self._ranges = [each for each, (count, _) in zip(self._ranges, extents, strict=True) if count]
+        self._ranges = [each for each, (count, _) in zip(self._ranges, extents, strict=True) if count]
         # Down to here, every range has been read in full.
         reached = max((lowest for count, lowest in extents if count == share), default=None)
         ids = self._matches(self._floor if reached is None else reached, wanted)
@@ -95,13 +98,19 @@ class JobScanner:
         self._before = before or 0
         return Matches(ids, sum(count for count, _ in extents), before)
 
+    def rest(self, wanted: int) -> Matches:
+        """Look as far as it takes."""
+        ids = self._matches(self._floor, wanted)
+        return Matches(ids, 0, ids[-1] if len(ids) == wanted else None)
+
     def _extents(self, ranges: Sequence[_Range], most: int) -> list[tuple[int, int]]:
         """How many of the next `most` entries each range has, and the lowest id among them."""
         if not ranges:
             return []
         rows = self._db.rows(
             " UNION ALL ".join(
-                f"SELECT {n}, COUNT(*), MIN(id) FROM ({self._select(each, self._floor, most)}) r{n}"
+                f"SELECT {n}, COUNT(*), MIN(id) FROM (SELECT {each.key} AS id FROM {each.source}"
+                f" WHERE {self._part(each, self._floor)} ORDER BY {each.key} DESC LIMIT {most:d}) r{n}"
                 for n, each in enumerate(ranges)
             ),
             [arg for each in ranges for arg in each.args],
@@ -112,23 +121,20 @@ class JobScanner:
         if not self._ranges:
             return []
         where, args = _where(self._db, self._selection)
-        jobs = f"STRAIGHT_JOIN {self._db.tables.jobs} j FORCE INDEX (PRIMARY) ON j.id = r.found"
+        jobs = self._db.tables.jobs
+        join = f"STRAIGHT_JOIN {jobs} j FORCE INDEX (PRIMARY) ON j.id = r.job_id"
         rows = self._db.rows(
             " UNION ALL ".join(
-                f"(SELECT j.id FROM ({self._select(each, floor, 2**31, 'found')}) r {jobs} WHERE {where}"
-                f" ORDER BY r.found DESC LIMIT {wanted:d})"
+                f"(SELECT j.id FROM {each.source} {join * (each.table != jobs)}"
+                f" WHERE {self._part(each, floor)} AND {where} ORDER BY {each.key} DESC LIMIT {wanted:d})"
                 for each in self._ranges
             ),
             [arg for each in self._ranges for arg in (*each.args, *args)],
         )
         return sorted({job_id for (job_id,) in rows}, reverse=True)[:wanted]
 
-    def _select(self, of: _Range, floor: int, most: int, name: str = "id") -> str:
-        return (
-            f"SELECT {of.key} AS {name} FROM {of.table} r FORCE INDEX ({of.index}) WHERE {of.where}"
-            f" AND {of.key} >= {floor:d} AND {of.key} < {self._before:d}"
-            f" ORDER BY {of.key} DESC LIMIT {most:d}"
-        )
+    def _part(self, of: _Range, floor: int) -> str:
+        return f"{of.where} AND {of.key} >= {floor:d} AND {of.key} < {self._before:d}"
 
     def _best_ranges(self) -> list[_Range]:
         db, selection = self._db, self._selection
@@ -137,7 +143,9 @@ class JobScanner:
         if selection.handler and (lanes := _of_rare_handler(db, selection)) is not None:
             return lanes
         choices = list(_choices(db, selection)) or [[_Range(db.tables.jobs, "PRIMARY")]]
-        return min(choices, key=self._density) if len(choices) > 1 else choices[0]
+        if len(choices) == 1 or sum(count for count, _ in self._extents(choices[0], _PROBED)) < _PROBED:
+            return choices[0]
+        return min(choices, key=self._density)
 
     def _density(self, ranges: Sequence[_Range]) -> float:
         """The share of all ids that they hold, judged by their newest entries."""
@@ -153,17 +161,19 @@ def _choices(db: Session, selection: Selection) -> Iterator[list[_Range]]:
     """Each covers all that can match, and each of its ranges is in the order of ids."""
     tables = db.tables
     if selection.error_group:
-        yield [_Range(tables.burials, "idx_error", "fingerprint = %s", (selection.error_group,), "job_id")]
+        yield [
+            _Range(tables.burials, "idx_error", "r.fingerprint = %s", (selection.error_group,), "r.job_id")
+        ]
     if selection.tag:
-        yield [_Range(tables.job_tags, "PRIMARY", "tag = %s", (selection.tag.encode(),), "job_id")]
+        yield [_Range(tables.job_tags, "PRIMARY", "r.tag = %s", (selection.tag.encode(),), "r.job_id")]
     if selection.batch_id:
         yield [
             _Range(
                 tables.batch_members,
                 "idx_state",
-                "batch_id = %s AND state = %s",
+                "r.batch_id = %s AND r.state = %s",
                 (selection.batch_id, n),
-                "job_id",
+                "r.job_id",
             )
             for n in sorted({State.of(status).value for status in selection.statuses or SHOWN_STATUSES})
         ]
@@ -230,8 +240,6 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
     tests = [where, has_status(only.statuses)]
     if only.changeable:
         tests.append(NOT_PHPS_OWN)
-    if only.unparked:
-        tests.append(f"NOT (status = {PENDING} AND available_at = {PARKED})")
     if only.texts:
         likes = " OR payload LIKE %s ESCAPE '!'" * len(only.texts)
         tests.append(f"(LENGTH(payload) > {MOST_SEARCHED_BYTES}{likes})")
@@ -264,7 +272,7 @@ def last_ended(db: Session, only: Selection, count: int, before: int | None) -> 
 
 
 def _count(db: Session, of: _Range) -> int:
-    rows = f"SELECT 1 FROM {of.table} r FORCE INDEX ({of.index}) WHERE {of.where} LIMIT {COUNTED}"
+    rows = f"SELECT 1 FROM {of.source} WHERE {of.where} LIMIT {COUNTED}"
     return int(db.rows(f"SELECT COUNT(*) FROM ({rows}) capped", of.args)[0][0])
 
 

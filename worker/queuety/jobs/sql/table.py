@@ -97,6 +97,10 @@ def status(db: Session, job_id: int) -> str | None:
     return str(rows[0][0]) if rows else None
 
 
+def statuses(db: Session, ids: Collection[int]) -> dict[int, str]:
+    return dict(db.rows(f"SELECT id, {STATUS} FROM {by_ids(db.tables.jobs, ids)}")) if ids else {}
+
+
 def payload(db: Session, job_id: int) -> str:
     """Cut off, and so no longer JSON, if it is too large to be copied into another job."""
     rows = db.rows(

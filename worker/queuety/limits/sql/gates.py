@@ -21,6 +21,8 @@ from queuety.jobs.sql.conditions import PENDING
 from queuety.models import Closure, Closures, Pace, Reason, fold
 
 _FIRST_IN_LINE_SECONDS = 5
+# Closures that no release of an app can have lifted.
+_NOT_IN_CODE = (Reason.PAUSED, Reason.LOCK, Reason.RECEIVER, Reason.NEWER_RELEASE)
 _TOUCH = f"touched_at = IF(touched_at < {NOW} - INTERVAL 30 SECOND, {NOW}, touched_at)"
 _PAGE = 500
 
@@ -120,12 +122,12 @@ def reopen(db: Session, *gates: str) -> None:
 
 
 def reopen_limits(db: Session, handlers: Collection[str]) -> None:
-    """Let these folded handlers try their rates and throttles again. The first refusal closes them anew."""
+    """Let these folded handlers try their limits again. The first refusal closes them anew."""
     rows = db.rows(
         f"SELECT name, handler FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {NOW}"
     )
     for gate, handler in rows:
-        if reason_of(gate) in (Reason.RATE, Reason.THROTTLE) and fold(handler) in handlers:
+        if reason_of(gate) not in _NOT_IN_CODE and fold(handler) in handlers:
             reopen(db, gate)
 
 

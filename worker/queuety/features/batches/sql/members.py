@@ -1,12 +1,12 @@
 """The members of batches, each with the state that it is counted in. So none is ever counted twice."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 
 from queuety.db.session import Session, by_ids, later
 from queuety.jobs.sql.conditions import STATUS
-from queuety.models import UNFINISHED, JobStatus
+from queuety.models import JobStatus
 
 PAGE = 1000
 
@@ -47,20 +47,21 @@ def move(db: Session, batch_id: int, states: Mapping[int, State]) -> Counter[Sta
     return changes
 
 
-def ended_elsewhere(db: Session, batch_id: int) -> dict[int, State]:
-    """Of the first page of pending members, those whose jobs another program has ended or deleted.
+def miscounted(db: Session, batch_id: int, state: State, after_id: int) -> tuple[dict[int, State], int]:
+    """Of a page of the members in a state, those whose jobs say otherwise; and the next `after_id`, or 0.
 
     The jobs are then locked. One that is being changed is passed over.
     """
     rows = db.rows(
-        f"SELECT job_id, {STATUS} FROM {_in_state(db, batch_id, State.PENDING, 0)}"
+        f"SELECT job_id, {STATUS} FROM {_in_state(db, batch_id, state, after_id)}"
         f" LEFT JOIN {db.tables.jobs} j ON j.id = job_id"
     )
-    found = {job_id: State.CANCELLED for job_id, status in rows if not status}
-    if ended := [job_id for job_id, status in rows if status and status not in UNFINISHED]:
-        locked = db.rows(f"SELECT id, {STATUS} FROM {by_ids(db.tables.jobs, ended)} FOR UPDATE SKIP LOCKED")
-        found |= {job_id: State.of(status) for job_id, status in locked if status not in UNFINISHED}
-    return found
+    # A job that is gone tells nothing new of a member that had ended.
+    found = {job_id: State.CANCELLED for job_id, status in rows if not status and state is State.PENDING}
+    if others := [job_id for job_id, status in rows if status and State.of(status) is not state]:
+        locked = db.rows(f"SELECT id, {STATUS} FROM {by_ids(db.tables.jobs, others)} FOR UPDATE SKIP LOCKED")
+        found |= {job_id: State.of(status) for job_id, status in locked}
+    return found, _following(rows)
 
 
 def completed(db: Session, batch_id: int, after_id: int) -> tuple[list[tuple[int, bool, str | None]], int]:
@@ -69,7 +70,7 @@ def completed(db: Session, batch_id: int, after_id: int) -> tuple[list[tuple[int
         f"SELECT job_id, j.id IS NOT NULL, result FROM {_in_state(db, batch_id, State.COMPLETED, after_id)}"
         f" LEFT JOIN {db.tables.jobs} j ON j.id = job_id"
     )
-    return sorted(rows), max(row[0] for row in rows) if len(rows) == PAGE else 0
+    return sorted(rows), _following(rows)
 
 
 def has_buried_job(db: Session, batch_id: int) -> bool:
@@ -113,3 +114,7 @@ def _in_state(db: Session, batch_id: int, state: State, after_id: int) -> str:
 def batch_of_job(db: Session, ids: Collection[int]) -> str:
     """SQL for the batch that a job is a member of."""
     return "member_of"
+
+
+def _following(rows: Sequence[tuple[int, ...]]) -> int:
+    return max(row[0] for row in rows) if len(rows) == PAGE else 0
