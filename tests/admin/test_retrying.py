@@ -6,11 +6,13 @@ import pytest
 from click.testing import CliRunner
 
 from queuety import QueuetyError
+from queuety.admin import search
 from queuety.cli import queuety
 from queuety.jobs import changes
 from queuety.web import create_app
 from support.waiting import eventually
 from tests.web.conftest import visitor
+from tests.web.test_actions import confirm
 
 
 def delayed(app):
@@ -164,3 +166,18 @@ def test_a_job_that_is_parked_with_nothing_ahead_of_it_can_be_hurried(app, sql, 
         assert retry(app, sql, job_id)
         flush()
         assert sql.state(job_id) == ("completed", 1)
+
+
+@pytest.mark.parametrize("waits_for", ["parent", "order key"])
+def test_the_dashboard_retries_many_jobs_the_oldest_first(app, flush, monkeypatch, waits_for):
+    monkeypatch.setattr(search, "_MOST_CHANGED", 2)
+    ran, ids = [], [None]
+    link = app.job(lambda number: ran.append(number), name="link")
+    for number in range(7):
+        options = {"after": ids[-1]} if waits_for == "parent" else {"order_key": "k"}
+        ids.append(link.options(**options).dispatch(number))
+    app.jobs.bulk("cancel", handler="link").apply()
+    _, report = confirm(dashboard(app), "/jobs/retry?status=cancelled")
+    assert "Retried 7 jobs." in report
+    flush()
+    assert ran == list(range(7))

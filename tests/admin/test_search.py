@@ -79,7 +79,13 @@ def test_any_mix_of_filters_finds_what_a_plain_model_does(app, sql, finder, monk
             and (since or START) <= job["at"] <= (until or job["at"])
             and job_id in (ids or jobs)
         ]
-        assert every_page(finder, only := JobFilter(ids, since=since, until=until, **given)) == expected, only
+        only = JobFilter(ids, since=since, until=until, **given)
+        assert every_page(finder, only) == expected, only
+        upwards, cursor = [], 0
+        while cursor is not None:
+            found = finder._changeable("delete", only, 7, None, cursor)
+            upwards, cursor = upwards + found.ids, found.cursor
+        assert upwards == [each for each in reversed(expected) if jobs[each]["status"] != "processing"], only
         if not (ids or since or until or "text" in given):
             assert [job.id for job in app.jobs.list(limit=150, **given)] == expected, given
 
@@ -177,12 +183,12 @@ def test_a_search_does_not_tell_what_a_masked_value_is(app, finder):
 def test_an_action_goes_in_steps_and_spares_what_was_dispatched_after_the_count(app, sql, finder):
     fill(sql, 2100, status="'buried'")
     counted = finder.count("delete", only := JobFilter(status="buried"))
-    assert (counted.matched, counted.before) == (2100, None)
+    assert (counted.matched, counted.cursor) == (2100, None)
     newer = sql.insert(handler="task", status="buried")
     changes, before = [], counted.highest_id + 1
     while before:
         step = finder.apply("delete", only, before)
-        changes, before = [*changes, step.changed], step.before
+        changes, before = [*changes, step.changed], step.cursor
     assert changes == [1000, 1000, 100]
     assert sql.column("SELECT id FROM queuety_jobs") == [newer]
 

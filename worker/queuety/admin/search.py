@@ -74,7 +74,7 @@ class Step:
     matched: int
     changed: int
     highest_id: int | None
-    before: int | None  # for the next step; None after the last
+    cursor: int | None  # for the next step; None after the last
 
 
 class Search:
@@ -90,9 +90,9 @@ class Search:
             ids = matches.ids[:limit]
             if len(matches.ids) > limit:
                 return JobPage(_found(db, ids), ids[-1], gave_up=False)
-            last = rows.read(db, [matches.before]) if matches.before else []
+            last = rows.read(db, [matches.cursor]) if matches.cursor else []
             return JobPage(
-                _found(db, ids), matches.before, bool(matches.before), *(job.created_at for job in last)
+                _found(db, ids), matches.cursor, bool(matches.cursor), *(job.created_at for job in last)
             )
 
         return self._database().run(read)
@@ -105,16 +105,24 @@ class Search:
         """The next of the jobs that the action would change."""
         return _step(self._changeable(verb, only, MOST_LOOKED_AT, before), 0)
 
-    def apply(self, verb: Verb, only: JobFilter, before: int, most: int = _MOST_CHANGED) -> Step:
-        """Change the next of them. Begin just above the highest id that was counted, to spare newer jobs."""
+    def apply(
+        self, verb: Verb, only: JobFilter, before: int, most: int = _MOST_CHANGED, cursor: int | None = None
+    ) -> Step:
+        """Change the next of them. `before` is just above the highest id counted, to spare newer jobs.
+
+        A retry takes the oldest first, so that a job comes after its parent and the earlier jobs of its key.
+        """
         if verb == "cancel" and only.whole_batch:
             self._database().transact(lambda db: batches.close(db, checks.batch_id(only.batch)))
-        matches = self._changeable(verb, only, min(most, _MOST_CHANGED), before)
+        before, above = (before, cursor or 0) if verb == "retry" else (cursor or before, None)
+        matches = self._changeable(verb, only, min(most, _MOST_CHANGED), before, above)
         return _step(matches, self._changer.apply(verb, matches.ids, statuses_for(verb, only)))
 
-    def _changeable(self, verb: Verb, only: JobFilter, wanted: int, before: int | None) -> Matches:
+    def _changeable(
+        self, verb: Verb, only: JobFilter, wanted: int, before: int | None, above: int | None = None
+    ) -> Matches:
         def read(db: Session) -> Matches:
-            selection = replace(_selection(db, only), statuses=statuses_for(verb, only))
+            selection = replace(_selection(db, only), statuses=statuses_for(verb, only), above_id=above)
             if not selection.statuses:
                 return Matches([], 0, None)
             return _find(db, only, changes.changeable(verb, selection), wanted, before)
@@ -180,7 +188,7 @@ def _as_stored(text: str) -> tuple[str, ...]:
 def _showing(db: Session, matches: Matches, text: str, deadline: float) -> Matches:
     """The jobs that still have the text when masked. Otherwise a search would give a secret away, bit by bit.
 
-    Large payloads are read one by one, and the matches ends early if they take the time that is left.
+    Large payloads are read one by one, and the step ends early if they take the time that is left.
     """
     typed, spellings = {each.lower() for each in _as_typed(text)}, [each.lower() for each in _as_stored(text)]
 
@@ -192,8 +200,8 @@ def _showing(db: Session, matches: Matches, text: str, deadline: float) -> Match
 
     ids = []
     small = sql.payloads(db, matches.ids, sql.MOST_SEARCHED_BYTES)
-    for job_id, (_, payload) in sorted(small.items(), reverse=True):
-        if is_large := payload is None:
+    for job_id in filter(small.__contains__, matches.ids):
+        if is_large := (payload := small[job_id][1]) is None:
             payload = details.read(db, [job_id], brief=False).get(job_id, Details(None)).payload
         if shows(payload or ""):
             ids.append(job_id)
@@ -213,4 +221,4 @@ def _found(db: Session, ids: Sequence[int]) -> list[Found]:
 
 
 def _step(matches: Matches, changed: int) -> Step:
-    return Step(len(matches.ids), changed, max(matches.ids, default=None), matches.before)
+    return Step(len(matches.ids), changed, max(matches.ids, default=None), matches.cursor)

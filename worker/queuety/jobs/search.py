@@ -36,7 +36,7 @@ def find(
     before: int | None = None,
     patience: Patience | None = None,
 ) -> Matches:
-    """Newest first."""
+    """Newest first, unless the selection says otherwise."""
     with snapshot(db):
         scanner = JobScanner(db, only, before)
         return _step_by_step(scanner, only, wanted, patience) if patience else scanner.rest(wanted)
@@ -61,7 +61,7 @@ def _step_by_step(scanner: JobScanner, only: Selection, wanted: int, patience: P
         ids += found.ids
         looked_at, now = looked_at + found.rows, time.monotonic()
         is_spent = looked_at >= patience.rows or now >= patience.deadline
-        if found.before is None or len(ids) == wanted or is_spent:
-            return Matches(ids, looked_at, found.before)
+        if found.cursor is None or len(ids) == wanted or is_spent:
+            return Matches(ids, looked_at, found.cursor)
         if now - began < _QUICK_SECONDS:
             step = min(step * 4, longest)

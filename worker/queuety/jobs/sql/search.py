@@ -1,4 +1,4 @@
-"""Finding jobs by any mix of filters, newest first, in steps of bounded cost.
+"""Finding jobs by any mix of filters, in steps of bounded cost.
 
 No index serves every mix. So a scanner follows the one that suits best, tests the rest on each row, and says
 how far it has come.
@@ -49,13 +49,14 @@ class Selection:
     texts: tuple[str, ...] = ()  # the payload has one of them, or is too large for the server to search
     ended_by: datetime | None = None  # leave out those that have ended since
     changeable: bool = False  # leave out PHP Queuety's own
+    above_id: int | None = None  # with this, a search goes from the oldest to the newest
 
 
 @dataclass(frozen=True, slots=True)
 class Matches:
     ids: list[int]
     rows: int  # that it has looked at, at most; 0 if they were not counted
-    before: int | None  # where to go on; None after the last
+    cursor: int | None  # the last id that it has dealt with; None at the end
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +85,8 @@ class JobScanner:
         self._floor = first_id_since(db, jobs, since - _OVERLAP) if since else 0
         top = first_id_since(db, jobs, until + _OVERLAP) if until else last_id(db, jobs) + 1
         self._before = top if before is None else min(top, before)
+        self._upwards = selection.above_id is not None
+        self._floor = max(self._floor, (selection.above_id or -1) + 1)
         self._ranges = self._best_ranges()
 
     def next(self, rows: int, wanted: int) -> Matches:
@@ -91,33 +94,36 @@ class JobScanner:
         share = max(rows // max(len(self._ranges), 1), min(rows, _LEAST_SHARE))
         extents = self._extents(self._ranges, share)
         self._ranges = [each for each, (count, _) in zip(self._ranges, extents, strict=True) if count]
-        # Down to here, every range has been read in full.
-        reached = max((lowest for count, lowest in extents if count == share), default=None)
-        ids = self._matches(self._floor if reached is None else reached, wanted)
-        before = ids[-1] if len(ids) == wanted else reached
-        self._before = before or 0
-        return Matches(ids, sum(count for count, _ in extents), before)
+        # As far as this, every range has been read in full.
+        ends = [last for count, last in extents if count == share]
+        reached = (min if self._upwards else max)(ends, default=None)
+        ids = self._matches(reached, wanted)
+        cursor = ids[-1] if len(ids) == wanted else reached
+        if cursor is not None:
+            self._floor, self._before = (cursor + 1, self._before) if self._upwards else (self._floor, cursor)
+        return Matches(ids, sum(count for count, _ in extents), cursor)
 
     def rest(self, wanted: int) -> Matches:
         """Look as far as it takes."""
-        ids = self._matches(self._floor, wanted)
+        ids = self._matches(None, wanted)
         return Matches(ids, 0, ids[-1] if len(ids) == wanted else None)
 
     def _extents(self, ranges: Sequence[_Range], most: int) -> list[tuple[int, int]]:
-        """How many of the next `most` entries each range has, and the lowest id among them."""
+        """How many of the next `most` entries each range has, and the last id among them."""
         if not ranges:
             return []
         rows = self._db.rows(
             " UNION ALL ".join(
-                f"SELECT {n}, COUNT(*), MIN(id) FROM (SELECT {each.key} AS id FROM {each.source}"
-                f" WHERE {self._part(each, self._floor)} ORDER BY {each.key} DESC LIMIT {most:d}) r{n}"
+                f"SELECT {n}, COUNT(*), {'MAX' if self._upwards else 'MIN'}(id)"
+                f" FROM (SELECT {each.key} AS id FROM {each.source}"
+                f" WHERE {self._part(each, None, most)}) r{n}"
                 for n, each in enumerate(ranges)
             ),
             [arg for each in ranges for arg in each.args],
         )
-        return [(count, lowest) for _, count, lowest in sorted(rows)]
+        return [(count, last) for _, count, last in sorted(rows)]
 
-    def _matches(self, floor: int, wanted: int) -> list[int]:
+    def _matches(self, as_far_as: int | None, wanted: int) -> list[int]:
         if not self._ranges:
             return []
         where, args = _where(self._db, self._selection)
@@ -126,15 +132,20 @@ class JobScanner:
         rows = self._db.rows(
             " UNION ALL ".join(
                 f"(SELECT j.id FROM {each.source} {join * (each.table != jobs)}"
-                f" WHERE {self._part(each, floor)} AND {where} ORDER BY {each.key} DESC LIMIT {wanted:d})"
+                f" WHERE {where} AND {self._part(each, as_far_as, wanted)})"
                 for each in self._ranges
             ),
-            [arg for each in self._ranges for arg in (*each.args, *args)],
+            [arg for each in self._ranges for arg in (*args, *each.args)],
         )
-        return sorted({job_id for (job_id,) in rows}, reverse=True)[:wanted]
+        return sorted({job_id for (job_id,) in rows}, reverse=not self._upwards)[:wanted]
 
-    def _part(self, of: _Range, floor: int) -> str:
-        return f"{of.where} AND {of.key} >= {floor:d} AND {of.key} < {self._before:d}"
+    def _part(self, of: _Range, as_far_as: int | None, most: int) -> str:
+        """The condition for the next entries of a range, with their order."""
+        end = "" if as_far_as is None else f" AND {of.key} {'<=' if self._upwards else '>='} {as_far_as:d}"
+        return (
+            f"{of.where} AND {of.key} >= {self._floor:d} AND {of.key} < {self._before:d}{end}"
+            f" ORDER BY {of.key} {'ASC' if self._upwards else 'DESC'} LIMIT {most:d}"
+        )
 
     def _best_ranges(self) -> list[_Range]:
         db, selection = self._db, self._selection
@@ -148,12 +159,11 @@ class JobScanner:
         return min(choices, key=self._density)
 
     def _density(self, ranges: Sequence[_Range]) -> float:
-        """The share of all ids that they hold, judged by their newest entries."""
+        """The share of all ids that they hold, judged by their next entries."""
+        start, whole = self._floor - 1 if self._upwards else self._before, self._before - self._floor
         extents = self._extents(ranges, _PROBED)
         return sum(
-            count / (self._before - (lowest if count == _PROBED else self._floor))
-            for count, lowest in extents
-            if count
+            count / (abs(last - start) if count == _PROBED else whole) for count, last in extents if count
         )
 
 

@@ -67,7 +67,7 @@ def count(verb: Verb) -> str:
         action=action,
         total=step.matched + (parameters.whole(args, "total") or 0),
         highest_id=parameters.whole(args, "highest_id") or step.highest_id,
-        before=step.before,
+        before=step.cursor,
     )
 
 
@@ -77,9 +77,11 @@ def apply(verb: Verb) -> Response | str:
     total, done, before = (parameters.whole(form, name) or 0 for name in ("total", "done", "before"))
     if not before or done >= total:
         raise UsageError("the jobs have not been counted; go back, and choose the action again")
-    step = dashboard().operations.search.apply(verb, action.only, before, total - done)
+    step = dashboard().operations.search.apply(
+        verb, action.only, before, total - done, parameters.whole(form, "cursor")
+    )
     changed = step.changed
-    is_last = step.before is None or done + changed >= total  # never more than was confirmed
+    is_last = step.cursor is None or done + changed >= total  # never more than was confirmed
     if is_last and verb == "cancel" and action.only.whole_batch:
         changed += dashboard().app.batches.cancel(action.only.batch or 0)  # those added since the count
     if changed:
@@ -87,7 +89,13 @@ def apply(verb: Verb) -> Response | str:
     done += changed
     if not is_last:
         return render_template(
-            "bulk_apply.html", action=action, word=_DONE[verb], total=total, done=done, before=step.before
+            "bulk_apply.html",
+            action=action,
+            word=_DONE[verb],
+            total=total,
+            done=done,
+            before=before,
+            cursor=step.cursor,
         )
     report = f"{_DONE[verb]} {counted(done, 'job')}."
     if done < total:
