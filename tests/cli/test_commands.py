@@ -11,6 +11,7 @@ from tests.harness.site import COMMAND, Site
 
 def test_from_empty_database_to_finished_job(tmp_path, empty_schema):
     site = Site(tmp_path, empty_schema.url)
+    site.fresh = True  # so that a command which relies on another's imports fails here
     for command in (("status",), ("dispatch", "task"), ("flush",), ("recover",), ("work", "--once")):
         (line,) = site.run(*command, expect=1).stderr.splitlines()
         assert "run `queuety migrate`" in line

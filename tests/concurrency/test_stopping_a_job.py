@@ -92,6 +92,7 @@ def test_a_stuck_thread_has_its_worker_replaced_and_killed_after_its_neighbours(
     ids=["loop", "interpreter"],
 )
 def test_neighbours_that_a_stuck_job_keeps_from_ending_lose_no_attempt(site, sql, hang):
+    site.shorten("kill grace")
     site.define(f"""
         {hang}
         app.job(hangs, timeout=0.5)
@@ -109,6 +110,7 @@ def test_neighbours_that_a_stuck_job_keeps_from_ending_lose_no_attempt(site, sql
 
 
 def test_a_job_that_is_late_because_another_holds_the_interpreter_does_not_pay(site, sql):
+    site.shorten("kill grace")
     site.define("""
         @app.job(timeout=1)
         def victim():
@@ -144,6 +146,7 @@ def test_timeouts_in_jobs_that_log_leave_no_lock_held(site, sql):
 
 
 def test_a_job_that_has_left_a_thread_behind_keeps_its_deadline_when_the_loop_is_blocked(site, sql):
+    site.shorten("kill grace")
     site.define("""
         @app.job(timeout=0.2)
         async def leaves():

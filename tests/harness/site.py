@@ -5,10 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -17,17 +18,25 @@ from prometheus_client.parser import text_string_to_metric_families
 from queuety import Queuety
 from support.ports import free_port
 from support.waiting import eventually
+from tests.harness.constants import SHORTENED
+from tests.harness.forking import Forks
 
 STANDARD_JOBS = Path(__file__).with_name("standard_jobs.py")
 COMMAND = (sys.executable, "-m", "queuety")
+FORKS = Forks("queuety")
 
 
 class Site:
+    """Its processes are forks that have Queuety imported. Under a wrapper, or with `fresh` set, they are
+    new interpreters, as a test of start-up or of imports needs."""
+
     def __init__(self, directory, url):
         self.directory = directory
         self.url = url
         self.producer = Queuety(database_url=url)  # knows no job, like another program
         self.dispatch, self.dispatch_many = self.producer.dispatch, self.producer.dispatch_many
+        self.fresh = False
+        self._constants = {}
         self._started = []
         (directory / "site_jobs.py").write_text(STANDARD_JOBS.read_text())
         (directory / "journal").touch()
@@ -35,6 +44,10 @@ class Site:
     def define(self, source):
         with (self.directory / "site_jobs.py").open("a") as module:
             module.write(textwrap.dedent(source))
+
+    def shorten(self, wait):
+        """For the processes that start from now on."""
+        self._constants |= SHORTENED[wait]
 
     def environment(self, **settings):
         """A setting of None is left out."""
@@ -46,32 +59,45 @@ class Site:
         )
 
     def run(self, *args, expect=0, stdin=None, **settings):
-        done = subprocess.run(
-            [*COMMAND, *args],
-            cwd=self.directory,
-            env=self.environment(**settings),
-            capture_output=True,
-            text=True,
-            input=stdin,
-            timeout=90,
-        )
-        assert done.returncode == expect, done.stderr
+        return self.run_python("-m", "queuety", *args, expect=expect, stdin=stdin, **settings)
+
+    def run_python(self, *args, expect=0, stdin=None, **settings):
+        """A script or `-m` and a module, to its end."""
+        with ExitStack() as stack:
+            given, *outputs = (stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3))
+            given.write(stdin or "")
+            given.seek(0)
+            process = self._launch(args, settings, given, *outputs)
+            stack.callback(Started(process, None, None).kill)
+            status = process.wait(timeout=90)
+            for output in outputs:
+                output.seek(0)
+            done = subprocess.CompletedProcess(args, status, *(output.read() for output in outputs))
+        assert done.returncode == expect, done.stdout + done.stderr
         return done
 
     def start(self, *args, metrics=False, wrapper=(), **settings):
         port = free_port() if metrics else None
         log = self.directory / f"process-{len(self._started)}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [*wrapper, *COMMAND, *args, *([f"--metrics-port={port}"] if port else [])],
-                cwd=self.directory,
-                env=self.environment(**settings),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+        args = ["-m", "queuety", *args, *([f"--metrics-port={port}"] if port else [])]
+        with Path(os.devnull).open() as nothing, log.open("w") as output:
+            process = self._launch(args, settings, nothing, output, output, wrapper)
         self._started.append(started := Started(process, log, port))
         return started
+
+    def _launch(self, args, settings, stdin, stdout, stderr, wrapper=()):
+        environment = self.environment(**settings)
+        options = {
+            "cwd": self.directory,
+            "env": environment,
+            "stdin": stdin,
+            "stdout": stdout,
+            "stderr": stderr,
+        }
+        if self.fresh or wrapper or not FORKS.can_have(environment):
+            assert not self._constants, "only a fork can have its waits shortened"
+            return subprocess.Popen([*wrapper, sys.executable, *args], **options)
+        return FORKS.start(args, constants=self._constants, **options)
 
     def pool(self, workers, *args, **settings):
         """Returns once all of its children are polling."""

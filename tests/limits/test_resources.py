@@ -119,6 +119,7 @@ def test_profiles_are_read_again_after_their_ttl(site, sql, container):
 
 
 def test_an_adaptive_pool_adds_only_the_children_that_memory_allows(site, container):
+    site.shorten("wait for memory")
     container(anon=700)
     pool = site.start(
         "work", "--max-workers=4", metrics=True, worker_max_memory=300, worker_pool_scale_interval=0.1
