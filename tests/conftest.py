@@ -1,5 +1,6 @@
 """Every test gets an empty database to itself, on a real server that the run starts itself."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
@@ -24,6 +25,15 @@ def pytest_addoption(parser):
     )
     parser.addoption("--wheel-python", default=sys.executable, help="the Python to install the wheel in")
     parser.addoption("--django-python", default=sys.executable, help="the Python for tests/django's projects")
+
+
+def pytest_collection_modifyitems(items):
+    """The first runner starts on the long tests, and the others take its short ones from it."""
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection, and each worker that looks through the heap, would read all tests
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +75,10 @@ def spare():
 
 @pytest.fixture
 def sql(request, server, migrated, spare):
-    """A migrated database. MySQL takes half a second to make one, so with --server they are used again."""
+    """A migrated database. Emptying one is far quicker than making one, so they are used again.
+
+    A test whose processes outlive it asks for `empty_schema` too, and so gets one that no other will.
+    """
     is_shared = "empty_schema" in request.fixturenames
     name = None if is_shared else spare.pop(server, None)
     schema = request.getfixturevalue("empty_schema") if is_shared else Schema(server, name)
@@ -75,12 +88,11 @@ def sql(request, server, migrated, spare):
     elif not name:
         for statement in migrated[server]:
             schema.rows(statement)
-    may_be_reused = request.config.getoption("server") and not is_shared
-    before = may_be_reused and schema.fingerprint()
+    before = None if is_shared else schema.fingerprint()
     yield schema
     schema.disconnect()
     with suppress(pymysql.MySQLError):  # the test has broken its server or its tables
-        if may_be_reused and schema.fingerprint() == before and not schema.is_in_use():
+        if not is_shared and schema.fingerprint() == before and not schema.is_in_use():
             schema.truncate()
             spare[server] = schema.name
     schema.disconnect()

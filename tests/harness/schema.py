@@ -118,10 +118,14 @@ class Schema:
 
     def truncate(self):
         """Leave the tables as a migration does: empty, and with ids that start at 1."""
-        for table in set(self.column("SHOW TABLES")) - {"queuety_migrations"}:
-            definition = self.rows(f"SHOW CREATE TABLE {table}")[0]["Create Table"]
-            if "AUTO_INCREMENT=" in definition or self.rows(f"SELECT 1 FROM {table} LIMIT 1"):
-                self.rows(f"TRUNCATE {table}")
+        self.rows("/*!80000 SET information_schema_stats_expiry = 0 */")  # or MySQL answers from a cache
+        checks = [
+            "SELECT table_name FROM information_schema.tables"
+            f" WHERE table_schema = '{self.name}' AND auto_increment > 1",
+            *(f"(SELECT '{table}' FROM {table} LIMIT 1)" for table in self.column("SHOW TABLES")),
+        ]
+        for table in set(self.column(" UNION ALL ".join(checks))) - {"queuety_migrations"}:
+            self.rows(f"TRUNCATE {table}")
 
     def disconnect(self):
         if self._connection:

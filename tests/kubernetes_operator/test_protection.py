@@ -91,6 +91,7 @@ def test_the_marks_come_off_again_but_for_those_of_the_pools_own_template():
     }
 
 
+@pytest.mark.long
 def test_a_worker_starts_a_long_job_once_it_is_protected_and_short_ones_at_once(site, sql):
     def wants():
         return sql.value("SELECT wants_protection FROM queuety_workers")

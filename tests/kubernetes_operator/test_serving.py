@@ -96,7 +96,8 @@ def running(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(running, sql):
+def cluster(running, sql, empty_schema):
+    """The operator outlives the test, so no later test may get this database."""
     yield running
     print(running.log())
     running.api.answers.clear()
@@ -208,6 +209,7 @@ def test_answers_that_never_end_are_backed_off_from_and_told_until_they_do(clust
     eventually(lambda: {cluster.ready(name)["reason"] for name in (*stopping, "mute")} == {"Ready"})
 
 
+@pytest.mark.long
 def test_a_standby_and_a_leader_that_was_frozen_past_its_lease_write_nothing(tmp_path, sql):
     def hold(holder):
         api.put("leases", {"metadata": {"name": "queuety"}, "spec": {"holderIdentity": holder}})

@@ -9,6 +9,7 @@ from tests.harness.site import is_running
 LEASE = 3
 
 
+@pytest.mark.long
 def test_a_job_that_runs_for_five_leases_runs_once_asleep_or_holding_the_gil(site, sql):
     site.define("""
         @app.job

@@ -6,6 +6,7 @@ from queuety.storage.backlog import BacklogReader
 from support.waiting import eventually, throughout
 
 
+@pytest.mark.long
 def test_two_pools_never_pass_the_rate_and_waiting_costs_no_attempt(site, sql, two_pools):
     site.define("app.job(lambda: note('start'), name='call', middleware=[RateLimited(max=10, window=2)])")
     two_pools()

@@ -84,6 +84,7 @@ def container(site):
     cgroup.rmdir()
 
 
+@pytest.mark.long
 def test_the_child_that_grows_is_killed_first_and_pays_only_if_it_ran_alone(site, sql, container):
     site.define("""
         @app.job

@@ -21,6 +21,7 @@ def each_ran_once(site, sql, count):
     assert set(Counter(note["id"] for note in site.notes("start")).values()) == {1}
 
 
+@pytest.mark.long
 def test_after_an_outage_longer_than_the_lease_no_healthy_worker_is_declared_dead(site, sql, server):
     slow_to_return = site.pool(2, worker_lease=4)
     site.dispatch("task", {"until": "during"})
@@ -56,6 +57,7 @@ def test_a_server_that_turns_read_only_as_a_job_finishes(site, sql):
     each_ran_once(site, sql, 1)
 
 
+@pytest.mark.long
 def test_a_server_that_stalls_as_a_job_finishes(site, sql, server):
     pool = site.pool(1, worker_lease=4)
     site.dispatch("task", {"until": "go"})

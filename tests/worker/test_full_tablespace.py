@@ -50,6 +50,7 @@ def test_status_names_it_where_the_workers_have_lost_their_leases(sql, fill):
     assert sql.column("SELECT name FROM queuety_workers") == ["mute"]
 
 
+@pytest.mark.long
 def test_readiness_names_it_and_no_job_pays(app, sql, fill):
     readers = []
     app.job(lambda: readers.append(fill()), name="first").dispatch()

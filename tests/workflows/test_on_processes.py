@@ -5,6 +5,7 @@ import signal
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from support.waiting import eventually
 
@@ -39,6 +40,7 @@ FLOW = """
 """
 
 
+@pytest.mark.long
 def test_200_runs_end_right_while_workers_are_killed(site, sql):
     site.define(FLOW)
     site.dispatch("start", {"runs": 200})
