@@ -125,7 +125,8 @@ class Pool:
         return self
 
     def drained(self, timeout=90):
-        until(lambda: self.database.count("pending") + self.database.count("processing") == 0, timeout)
+        count = self.database.count
+        until(lambda: count("pending") + count("processing") == 0, timeout=timeout)
 
     def assert_undisturbed(self):
         """Every job that keeps account ran once, to its end, in a pod that got no signal."""

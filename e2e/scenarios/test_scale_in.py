@@ -27,6 +27,7 @@ def two_busy_pods_one_retiring(pool):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)  # it starts dozens of pods, which takes a busy machine six minutes
 def test_twenty_scale_ins_among_short_and_long_jobs_interrupt_none(pool):
     pool.create(maxReplicas=4, drainSeconds=1, scaling={"idleGraceSeconds": 0}).settle(0)
     chance = random.Random(1)

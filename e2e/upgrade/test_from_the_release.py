@@ -1,10 +1,11 @@
-"""From the released chart, operator and worker to today's, under load."""
+"""From the released chart, operator and worker to today's, under load. The schema goes first."""
 
 import os
 
 from e2e.harness.kube import Namespace
 from e2e.harness.processes import run
 from e2e.harness.release import Release
+from queuety.storage import migrations
 from support.waiting import until
 
 
@@ -19,10 +20,12 @@ def test_upgrading_the_chart_interrupts_no_job_and_touches_no_pod(site):
     pool.dispatch("work", 40, seconds=0.3)
     pods, template = pool.pods(), pool.namespace.get("deployments", pool.name)["spec"]["template"]
 
+    run("env", f"QUEUETY_DATABASE_URL={pool.database.outside_url}", "queuety", "migrate")
     operator.install("replicaCount=2")
     until(lambda: pool.condition("Progressing")["reason"] == "Finished")
     assert (pool.pods(), pool.namespace.get("deployments", pool.name)["spec"]["template"]) == (pods, template)
-    assert pool.database.sql("SELECT MAX(version) AS version FROM queuety_migrations") == [{"version": 1}]
+    applied = pool.database.sql("SELECT MAX(version) AS version FROM queuety_migrations")
+    assert applied == [{"version": migrations.VERSION}]
 
     pool.change(minReplicas=0)
     pool.settle(1)
