@@ -11,14 +11,21 @@ NEWEST_PYTHON := $(TOOLS)/python-3.13/bin/python
 ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 # The benchmarks leave out their rows for MySQL where it is neither there nor to be had.
 BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
+# Many processes import the same modules and tests, and without bytecode each would compile them again.
+unexport PYTHONDONTWRITEBYTECODE
 # The tests mostly wait on other processes, so there are more runners than cores.
-PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
+RUNNERS := 4
+PYTEST = $(BIN)/pytest -q -n $(RUNNERS) --dist worksteal
 JOB_TESTS := $(addprefix tests/jobs/test_,dispatch.py async_dispatch.py callers_connection.py unique.py)
 SQL_TESTS := tests/storage tests/admin $(JOB_TESTS) tests/middleware tests/workflows/test_runs.py tests/schedules \
 	tests/scheduling tests/batches tests/checkpoints/test_saving.py tests/wordpress \
 	tests/web/test_pages.py tests/cli/test_queries.py tests/cli/test_actions.py tests/testing \
 	tests/worker/test_life_of_a_job.py \
 	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
+# The queue's own statements, and a few of each feature.
+QUICK_SQL_TESTS := tests/storage tests/jobs/test_dispatch.py tests/jobs/test_unique.py \
+	tests/worker/test_life_of_a_job.py tests/workflows/test_runs.py tests/scheduling/test_debounce.py \
+	tests/batches/test_finishing.py tests/checkpoints/test_saving.py tests/web/test_pages.py
 # Between them, these use every dependency.
 LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_session.py tests/test_settings.py \
 	tests/web/test_serving.py \
@@ -31,13 +38,24 @@ LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_ses
 DJANGO_TESTS := $(addprefix tests/django/,test_addresses.py test_connections.py \
 	test_test_runners.py::test_the_suite_passes_in_parallel_and_leaves_the_real_queue_alone)
 
-.PHONY: demo test test-browser test-mysql test-servers test-stress test-packages test-lowest test-django lint docs bench chaos chaos-mysql chaos-quick e2e demo-cluster server
+RELEASE_TESTS := test-stress test-mysql test-servers test-lowest test-django-newest
+
+.PHONY: demo test test-browser test-django test-mysql-quick test-packages test-release $(RELEASE_TESTS) lint docs \
+	bench chaos chaos-mysql chaos-quick e2e e2e-installs e2e-scenarios demo-cluster server tools
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
+test: RUNNERS := 6
 test: .venv/.develops server
 	$(PYTEST) $(addprefix --ignore=tests/,packages servers browser django) -m 'not stress'
+
+test-release: $(RELEASE_TESTS)
+
+# Each runner has a server of its own, and MySQL takes many seconds to make one.
+test-mysql-quick: RUNNERS := 2
+test-mysql-quick: .venv/.develops $(MYSQL)/bin/mysqld
+	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(QUICK_SQL_TESTS)
 
 test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(PYTEST) --server=$(MYSQL)/bin/mysqld $(SQL_TESTS)
@@ -61,8 +79,10 @@ test-packages: .venv/.develops server $(NEWEST_PYTHON)
 test-lowest: .venv/lowest/.installed server
 	.venv/lowest/bin/python -m pytest -q -n 3 --dist loadfile $(LOWEST_TESTS)
 
-test-django: .venv/.develops .venv/django-6.0/.installed server
-	$(BIN)/pytest -q -n 2 --dist worksteal tests/django
+test-django: .venv/.develops server
+	$(PYTEST) tests/django
+
+test-django-newest: .venv/.develops .venv/django-6.0/.installed server
 	$(BIN)/pytest -q -n 2 --django-python=.venv/django-6.0/bin/python $(DJANGO_TESTS)
 
 lint: .venv/.develops $(ACTIONLINT)
@@ -93,11 +113,19 @@ chaos-quick: .venv/.runs server
 e2e: .venv/.develops server
 	e2e/run test
 
+e2e-installs e2e-scenarios: e2e-%: .venv/.develops server
+	e2e/run test-$*
+
 demo-cluster: .venv/.develops server
 	e2e/run demo
 
 server:
 	@scripts/install-server
+
+# All that .ci/run needs from apt and micromamba, so that it can be fetched while pip works.
+tools: server $(ACTIONLINT) $(NEWEST_PYTHON) $(MYSQL)/bin/mysqld
+	@scripts/install-browser
+	e2e/run install
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
