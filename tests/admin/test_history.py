@@ -45,7 +45,8 @@ def test_attempts_are_summed_by_queue_and_by_step(history, log):
 
 
 def test_a_pool_sums_its_attempts_with_their_waits_by_itself(site, sql):
-    sql.insert(handler="task", available_at=datetime.now(UTC) - timedelta(minutes=10))
+    now = datetime.now(UTC).replace(microsecond=0)  # or MySQL may round it up
+    sql.insert(handler="task", available_at=now - timedelta(minutes=10))
     site.run("flush")
     site.run("flush")
     (sums,) = sql.rows("SELECT completed, wait_ms FROM queuety_minute_sums WHERE queue = 'default'")
