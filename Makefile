@@ -16,26 +16,25 @@ unexport PYTHONDONTWRITEBYTECODE
 # The tests mostly wait on other processes, so there are more runners than cores.
 RUNNERS := 4
 PYTEST = $(BIN)/pytest -q -n $(RUNNERS) --dist worksteal
-JOB_TESTS := $(addprefix tests/jobs/test_,dispatch.py async_dispatch.py callers_connection.py unique.py)
-SQL_TESTS := tests/storage tests/admin $(JOB_TESTS) tests/middleware tests/workflows/test_runs.py tests/schedules \
-	tests/scheduling tests/batches tests/checkpoints/test_saving.py tests/wordpress \
-	tests/web/test_pages.py tests/cli/test_queries.py tests/cli/test_actions.py tests/testing \
-	tests/worker/test_life_of_a_job.py \
-	tests/worker/test_fetching.py tests/concurrency/test_permits.py tests/limits/test_groups_and_budgets.py
+SQL_TESTS := tests/db tests/jobs tests/features tests/admin tests/scaling/test_backlog.py tests/php tests/testing \
+	$(addprefix tests/limits/,locks rates throttles test_groups_and_budgets.py) tests/middleware \
+	tests/web/test_pages.py tests/cli/test_queries.py tests/cli/test_actions.py \
+	$(addprefix tests/worker/,test_life_of_a_job.py fetch/test_fetching.py fetch/test_fair.py execute/test_permits.py)
 # The queue's own statements, and a few of each feature.
-QUICK_SQL_TESTS := tests/storage tests/jobs/test_dispatch.py tests/jobs/test_unique.py \
-	tests/worker/test_life_of_a_job.py tests/workflows/test_runs.py tests/scheduling/test_debounce.py \
-	tests/batches/test_finishing.py tests/checkpoints/test_saving.py tests/web/test_pages.py
+QUICK_SQL_TESTS := tests/db tests/scaling/test_backlog.py tests/limits/rates/test_windows.py \
+	$(addprefix tests/jobs/test_,claims.py dispatch.py retention.py retrying.py) tests/admin/test_search.py \
+	$(addprefix tests/features/,unique workflows/test_runs.py batches/test_finishing.py steps/test_saving.py) \
+	tests/worker/test_life_of_a_job.py tests/web/test_pages.py
 # Between them, these use every dependency.
-LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/storage/test_session.py tests/test_settings.py \
+LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/db/test_session.py tests/test_settings.py \
 	tests/web/test_serving.py \
-	tests/jobs/test_payload.py tests/policy/test_recurrence.py \
+	tests/jobs/payloads/test_payload.py tests/features/schedules/test_recurrence.py \
 	'tests/cli/test_terminal.py::test_top_is_live_and_shows_names_as_text[1]' \
 	tests/cli/test_terminal.py::test_flush_shows_progress_on_a_terminal_and_pipes_get_plain_text \
 	tests/cli/test_commands.py::test_from_empty_database_to_finished_job \
-	tests/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
+	tests/pool/supervisor/test_endpoints.py::test_metrics_count_outcomes_durations_and_workers
 # Those in which Django's version or its driver matters most.
-DJANGO_TESTS := $(addprefix tests/django/,test_addresses.py test_connections.py \
+DJANGO_TESTS := $(addprefix tests/contrib/django/,test_addresses.py test_connections.py \
 	test_test_runners.py::test_the_suite_passes_in_parallel_and_leaves_the_real_queue_alone)
 
 RELEASE_TESTS := test-stress test-mysql test-servers test-lowest test-django-newest
@@ -48,7 +47,7 @@ demo: .venv/.runs server
 
 test: RUNNERS := 6
 test: .venv/.develops server
-	$(PYTEST) $(addprefix --ignore=tests/,packages servers browser django) -m 'not stress'
+	$(PYTEST) $(addprefix --ignore=tests/,packages servers browser contrib/django) -m 'not stress'
 
 test-release: $(RELEASE_TESTS)
 
@@ -63,7 +62,7 @@ test-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 test-servers: .venv/.develops server $(OTHER_SERVERS)
 	$(PYTEST) tests/servers
 	printf '%s\n' $(OTHER_SERVERS) | xargs -t -P 3 -I {} \
-		$(BIN)/pytest -q -p no:cacheprovider --server={} tests/servers tests/storage/test_claims.py
+		$(BIN)/pytest -q -p no:cacheprovider --server={} tests/servers tests/jobs/test_claims.py
 
 test-browser: .venv/.develops server
 	@scripts/install-browser
@@ -80,7 +79,7 @@ test-lowest: .venv/lowest/.installed server
 	.venv/lowest/bin/python -m pytest -q -n 3 --dist loadfile $(LOWEST_TESTS)
 
 test-django: .venv/.develops server
-	$(PYTEST) tests/django
+	$(PYTEST) tests/contrib/django
 
 test-django-newest: .venv/.develops .venv/django-6.0/.installed server
 	$(BIN)/pytest -q -n 2 --django-python=.venv/django-6.0/bin/python $(DJANGO_TESTS)

@@ -25,7 +25,9 @@ def pytest_addoption(parser):
         "--server", type=Path, help="the mysqld or mariadbd to test on; default: the installed one"
     )
     parser.addoption("--wheel-python", default=sys.executable, help="the Python to install the wheel in")
-    parser.addoption("--django-python", default=sys.executable, help="the Python for tests/django's projects")
+    parser.addoption(
+        "--django-python", default=sys.executable, help="the Python for tests/contrib/django's projects"
+    )
 
 
 def pytest_collection_modifyitems(items):

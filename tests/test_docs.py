@@ -1,5 +1,5 @@
 """The manual is held against the code. Its `python` blocks run; a `py` block is a fragment, or
-Django's, which tests/django/test_manual.py runs.
+Django's, which tests/contrib/django/test_manual.py runs.
 
 A block whose first line names a file is saved under that name, and the others of a page make one script.
 """

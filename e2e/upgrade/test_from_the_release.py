@@ -5,7 +5,7 @@ import os
 from e2e.harness.kube import Namespace
 from e2e.harness.processes import run
 from e2e.harness.release import Release
-from queuety.storage import migrations
+from queuety.db import migrations
 from support.waiting import until
 
 

@@ -11,7 +11,7 @@ from queuety.scaling.rule import Load
 from queuety.scaling.sql import workers
 from queuety.scaling.sql.workers import Identity
 from support.waiting import eventually
-from tests.storage.test_backlog import fill
+from tests.scaling.test_backlog import fill
 
 SHORT_OF_CPU = Load(2, 2, concurrency=100, busy_slots=3, short_of_cpu=2, held_slots=197)
 

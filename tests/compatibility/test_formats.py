@@ -11,9 +11,9 @@ import pytest
 from support.release import FORMATS
 from support.waiting import eventually
 from tests.compatibility.release import CURRENT, add_apps
+from tests.features.webhooks.conftest import new_receiver  # noqa: F401
 from tests.harness.schema import Schema
 from tests.harness.site import Site
-from tests.webhooks.conftest import new_receiver  # noqa: F401
 
 APPS = {1: "shared_jobs:app", 2: "newer_jobs:app"}
 # Every other table has rows. These are PHP's, the operator's, or in use only for a moment.

@@ -8,5 +8,5 @@ SHORTENED = {
     # test_a_time_limit_holds_however_the_job_behaves
     "kill grace": {"queuety.jobs.time_limits.KILL_GRACE_SECONDS": 2},
     # test_the_child_that_grows_is_killed_first_and_pays_only_if_it_ran_alone
-    "wait for memory": {"queuety.policy.admission.PATIENCE_SECONDS": 1},
+    "wait for memory": {"queuety.limits.decisions.PATIENCE_SECONDS": 1},
 }

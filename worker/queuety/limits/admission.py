@@ -74,7 +74,7 @@ class Admission:
         self._resources = resources
         self._tokens = tokens
         self._refused: set[JobType] = set()
-        self._held: set[str] = set()
+        self._held: set[str] = set()  # by folded name, and of each gate one spelling
 
     @property
     def has_passed_over(self) -> bool:
@@ -160,7 +160,7 @@ class Admission:
         A read with SKIP LOCKED keeps the index entry of a row that it skips, which the row's claim needs.
         """
         gates.hold(self._db, *names)
-        self._held.update(map(fold, names))
+        self._held.update(map(fold, names if len(names) < 2 else gates.try_hold(self._db, list(names))))
 
     def _is_live(self, head: Head) -> bool:
         self.met_expired |= head.expired
@@ -177,7 +177,8 @@ class Admission:
         }
         self.needed_gates |= needed
         if new := [gate for key, gate in needed.items() if key not in self._held]:
-            self._held.update(map(fold, gates.try_hold(self._db, new)))
+            # With those that it holds, so that a second spelling of one is not counted as a gate of its own.
+            self._held.update(map(fold, gates.try_hold(self._db, [*self._held, *new])))
             self.busy_gates |= {key: gate for key, gate in needed.items() if key not in self._held}
         if self.busy_gates:
             jobs = [job for job in jobs if self._holds(job[0], job[1].head, job[2])]

@@ -6,7 +6,7 @@ import pytest
 
 from queuety import UsageError, current_job
 from queuety.middleware import RateLimited, WithoutOverlapping
-from tests.scheduling.model import Model
+from tests.features.model import Model
 
 # Time passes in thousands of seconds, and each wait ends between two of those, so real time plays no part.
 STEP = 1000

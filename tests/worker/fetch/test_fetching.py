@@ -221,3 +221,18 @@ def test_strict_order_holds_behind_thousands_of_blocked_lanes(
     others = [per_tenant.options(**later).dispatch(n) for n in (3000, 3001)]
     worker = fetching(("default", "later"))
     assert [eventually(lambda: worker.fetch(1))[0].id for _ in range(3)] == [runnable, *others]
+
+
+def test_a_gate_that_was_waited_for_does_not_let_another_spelling_of_its_group_by(
+    app, sql, fetching, monkeypatch
+):
+    monkeypatch.setattr(contended_gates, "_REMEMBERED_SECONDS", 600)
+    sql.insert("gates", name="group:café", touched_at="2030-01-01")
+    job = app.job(lambda: None, name="job", concurrency_limit=3)
+    app.dispatch_many(job, [{}] * 5, concurrency_group="café")
+    first, second = fetching(), fetching()
+    first.fetch(1, commit=False)
+    assert second.fetch(1) == []
+    first.db.execute("COMMIT")
+    app.dispatch_many(job, [{}] * 5, concurrency_group="cafe")
+    assert len(second.fetch(10)) == 2

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[2] / "examples/django_shop"
+EXAMPLE = Path(__file__).parents[3] / "examples/django_shop"
 
 
 def test_the_suite_passes_in_parallel_and_leaves_the_real_queue_alone(project, sql):

@@ -2,8 +2,8 @@
 
 import json
 
+from tests.db.test_session import certificate
 from tests.harness.schema import Schema
-from tests.storage.test_session import certificate
 
 PROBE = """
 import json

@@ -6,7 +6,7 @@ from queuety.pool.context import PoolOptions
 from queuety.pool.shared_state.workers import Status
 from queuety.worker.slot_table import SlotTable
 from support.waiting import eventually, throughout
-from tests.limits.test_memory import cgroup
+from tests.limits.resources.test_memory import cgroup
 
 
 @pytest.fixture

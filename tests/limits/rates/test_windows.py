@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from queuety.limits.rates import sql as rates
 from queuety.limits.rates.sql import Demand, Start
-from tests.storage.test_claims import rows_read
+from tests.jobs.test_claims import rows_read
 
 steps = st.one_of(
     st.tuples(st.just("take"), st.integers(1, 12)),

@@ -4,7 +4,7 @@ import pytest
 from queuety.limits.resources.memory import SystemMemory
 from queuety.pool.context import PoolOptions
 from queuety.pool.maintenance.memory_meter import MemoryMeter
-from tests.limits.test_memory import MB, cgroup
+from tests.limits.resources.test_memory import MB, cgroup
 
 
 @pytest.fixture

@@ -1,0 +1,2 @@
+from tests.features.conftest import note as note
+from tests.features.conftest import ran as ran
