@@ -44,7 +44,7 @@ def insert(db: Session, rows: Sequence[NewRow]) -> int:
         terms = (job.limits, job.priority, job.max_attempts, job.checked, job.has_failed_hook, job.run_id)
         usual, available_at = _usual_values(*terms, job.at or job.delay, bool(job.metadata))
         alone = columns.get("run_alone", "1" if len(job.payload) > MAX_PREFETCHED_BYTES else "0")
-        more = "".join([f",{columns.get(name, 'DEFAULT')}" for name in added])
+        more = "".join([f",{columns.get(name, 'DEFAULT')}" for name in added]) if added else ""
         values.append(f"({usual},{columns.get('available_at', available_at)},{alone}{more})")
     return db.insert(
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, concurrency_group, metadata,"
