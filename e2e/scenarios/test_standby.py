@@ -14,8 +14,10 @@ def test_the_standby_finishes_the_scale_in_of_a_leader_that_is_killed_or_frozen(
     pool = own_site.pool("shop")
     jobs, last = two_busy_pods_one_retiring(pool)
 
-    operator.process_of(killed := operator.leader()).kill()
+    # Its pod goes first, or it would restart there and lead on. Frozen, it cannot resign.
+    (process := operator.process_of(killed := operator.leader())).suspend()
     namespace.kubectl("delete", "pod", killed, "--wait=false")
+    process.kill()
     pool.database.release(last)
     pool.settle(1)
     assert operator.leader() != killed
