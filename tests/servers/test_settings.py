@@ -10,7 +10,7 @@ from queuety import DatabaseError, DatabaseUnavailable, Queuety
 from queuety.db import migrations
 from queuety.middleware import RateLimited, WithoutOverlapping
 from tests.cli.test_status import run_on
-from tests.storage import test_claims
+from tests.jobs import test_claims
 
 TEXT = 'it\'s \\ "100%" \0 ☕🙂'
 MB = 1024 * 1024
