@@ -13,11 +13,11 @@ __all__ = ["app"]
 _save = checkpoints.save
 
 
-def _save_for_anyone(db: Session, values: Mapping[Key, str]) -> tuple[set[Key], set[int]]:
+def _save_for_anyone(db: Session, values: Mapping[Key, str]) -> checkpoints.Saved:
     tokens = claims.tokens(db, {key.job_id for key in values})
     forged = {key: key._replace(token=tokens.get(key.job_id, key.token)) for key in values}
-    saved, cancelled = _save(db, {forged[key]: text for key, text in values.items()})
-    return {key for key in values if forged[key] in saved}, cancelled
+    saved = _save(db, {forged[key]: text for key, text in values.items()})
+    return saved._replace(keys={key for key in values if forged[key] in saved.keys})
 
 
 checkpoints.save = _save_for_anyone

@@ -37,11 +37,11 @@ def test_a_job_exists_only_if_the_caller_commits(app, job, sql, caller):
 
 def test_an_open_transaction_blocks_no_worker_and_its_dependant_is_not_lost(app, job, sql, caller):
     parent = job.options(unique=True).dispatch()
-    assert job.options(unique=True, connection=caller).dispatch() == parent
+    assert job.options(unique=True, connection=caller).dispatch(1) > parent
     child = job.options(after=parent, connection=caller).dispatch()
     assert app.worker().flush() == 1
     caller.commit()
-    assert app.worker().flush() == 1
+    assert app.worker().flush() == 2
     assert sql.state(child) == ("completed", 1)
 
 

@@ -40,7 +40,7 @@ JOBS = """
     @app.job
     async def blocks(in_thread: bool = False):
         note("start")
-        await asyncio.to_thread(wait_for) if in_thread else wait_for()
+        await asyncio.to_thread(time.sleep, 60) if in_thread else wait_for()
 
     @app.job(failed=lambda error: (note("failed"), wait_for()))
     def quick(n: int):

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
@@ -11,6 +11,7 @@ from queuety.admin.jobs import Jobs
 from queuety.admin.queues import Queues
 from queuety.db.database import Database
 from queuety.db.session import Tables
+from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
 from queuety.features.batches.builder import Batch
 from queuety.features.batches.control import Batches
@@ -21,6 +22,7 @@ from queuety.features.workflows.builder import Workflow
 from queuety.features.workflows.control import Workflows
 from queuety.features.workflows.plan import State
 from queuety.features.workflows.step import JobAsStep, Step, StepDefinition, timer
+from queuety.jobs import relay
 from queuety.jobs.changes import Changer
 from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
@@ -70,8 +72,10 @@ class Queuety:
 
     Args:
         middleware: Middleware that wraps every job. The first is the outermost.
-        connection: A function that returns your own database connection. Every dispatch then joins the
-            transaction on that connection.
+        connection: A function that returns your own database connection. Every call that dispatches or
+            changes something then joins the transaction on that connection.
+        transaction: A function that returns a context manager, such as SQLAlchemy's `Session.begin`. That
+            must give a connection or session, and commit it at its end. Atomic jobs and steps run in it.
         **settings: Settings in lower case, such as `database_url=`. They override the `QUEUETY_*` variables.
 
     Attributes:
@@ -86,21 +90,22 @@ class Queuety:
         *,
         middleware: Iterable[Middleware] = (),
         connection: Callable[[], Any] | None = None,
+        transaction: Callable[[], Any] | None = None,
         **settings: object,
     ) -> None:
-        if connection is not None and not callable(connection):
-            raise UsageError("connection= must be a function that returns the connection; use a lambda")
         self._settings = Settings.load(os.environ, settings)
-        self._registry = Registry(middleware, (timer(), delivery()))
         tables = Tables.with_prefix(self._settings.table_prefix)
-        self._dispatcher = Dispatcher(self._registry, lambda: self._database, tables, connection)
-        self._changer = Changer(lambda: self._database, self._registry)
-        self.workflows = Workflows(lambda: self._database)
-        self.jobs = Jobs(lambda: self._database, self._changer, self._catalog, self._dispatcher.results)
-        self.batches = Batches(lambda: self._database, self._request, self._dispatcher, self._changer)
-        self.queues = Queues(
-            lambda: self._database, self._registry, self._catalog, self._settings.stale_timeout
+        self._transactions = transactions = Transactions(
+            lambda: self._database, tables, connection, transaction
         )
+        self._registry = Registry(middleware, (timer(), delivery()), transactions)
+        self._dispatcher = Dispatcher(self._registry, transactions)
+        self._changer = Changer(lambda: self._database, self._registry)
+        catch_up = partial(relay.catch_up, transactions.database)
+        self.workflows = Workflows(transactions, catch_up)
+        self.jobs = Jobs(transactions, self._changer, self._catalog, self._dispatcher.results)
+        self.batches = Batches(transactions, self._request, self._dispatcher, self._changer, catch_up)
+        self.queues = Queues(transactions, self._registry, self._catalog, self._settings.stale_timeout)
 
     @overload
     def job(self, target: type[C], /, **options: Unpack[JobOptions]) -> type[C]: ...  # type: ignore[overload-overlap]

@@ -55,6 +55,10 @@ def batch_id(value: object) -> int:
     return _id("a batch's id", value)
 
 
+def run_id(value: object) -> int:
+    return whole("a run's id", value, 2**63)
+
+
 def _id(what: str, value: object) -> int:
     """Also as text, as it comes from a URL."""
     is_digits = isinstance(value, str) and value.strip().isdecimal() and len(value) < 30

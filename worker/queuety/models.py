@@ -17,6 +17,7 @@ MAX_PREFETCH = 256
 MAX_PREFETCHED_BYTES = 16 * 1024  # a job with a larger payload is claimed alone
 
 CHECKPOINT = ""  # the name that a checkpoint is saved under, beside those of the steps done once
+WHOLE_JOB = "\0"  # that of the step which is an atomic job's whole body; no user's name is unprintable
 
 INTERNAL_PREFIX = "queuety:"
 PHP_INTERNAL_PREFIX = "__queuety_"
@@ -92,6 +93,7 @@ class Reason(StrEnum):
     CHECKPOINT = "checkpoint"  # it was handed back at one
     PAUSED = "paused"  # its handler is
     RECEIVER = "receiver"  # a webhook's receiver is failing or slow
+    TRANSACTION = "transaction"  # one that is still open has the job's row, or an earlier attempt's writes
     NEWER_RELEASE = "newer_release"  # one that this release does not know
 
 
@@ -173,7 +175,9 @@ class Claim(Struct, frozen=True):
     metadata: str | None = None
     run_id: int | None = None  # the workflow run that it is a step of
     batch_id: int | None = None  # the batch that it is a member of
-    checkpoints: Mapping[str, str] | None = None  # what earlier attempts have saved, as JSON by name
+    has_saved: bool = False  # an earlier attempt may have saved steps
+    was_claimed: bool = False  # so an earlier attempt may still have its transaction open
+    nonce: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -227,6 +231,10 @@ class Result(Struct, frozen=True):
     cleared: bool = False
     progress: str | None = None  # the last that it reported, as JSON
     waited: float | None = None  # from when the job was ready until it was claimed
+    is_atomic: bool = False  # the job has left its transaction with no error, so that must have committed
+    is_stand_in: bool = (
+        False  # for a result that cannot be saved, so it holds even for a job that has committed
+    )
 
 
 @dataclass(frozen=True, slots=True)

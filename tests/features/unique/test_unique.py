@@ -101,9 +101,10 @@ def test_snapshot_isolation_does_not_roll_the_callers_transaction_back(job, sql)
         caller.query("SET innodb_snapshot_isolation = ON")
         caller.query("INSERT INTO queuety_queue_states (queue) VALUES ('mine')")
         caller.query("SELECT * FROM queuety_jobs")
-        earlier = job.dispatch(1)
-        assert job.options(connection=caller).dispatch(1) == earlier
-        sql.rows("UPDATE queuety_jobs SET status = 'completed'")
+        waiting, earlier = job.dispatch(0), job.dispatch(1)
+        sql.rows("UPDATE queuety_jobs SET status = 'processing' WHERE id = %s", earlier)
+        assert [job.options(connection=caller).dispatch(n) for n in (0, 1)] == [waiting, earlier]
+        sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", earlier)
         assert job.options(connection=caller).dispatch(1) > earlier
         with caller.cursor() as cursor:
             cursor.execute("SELECT @@innodb_snapshot_isolation")

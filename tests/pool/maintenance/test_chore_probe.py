@@ -6,6 +6,7 @@ from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
 from queuety.features.expiry.service import Expirer
 from queuety.features.ordering import OrderKeyReleaser
+from queuety.jobs.relay import Relay
 from queuety.limits.locks import LockReleaser
 from queuety.pool.context import PoolOptions
 from queuety.pool.maintenance import chore_probe
@@ -23,6 +24,7 @@ PROBED = {
     LockReleaser,
     OrderKeyReleaser,
     BatchFinisher,
+    Relay,
 }
 BATCH = {"name": "b", "handler": "a", "queue": "q", "created_at": "2020-01-01"}
 
@@ -41,6 +43,11 @@ BATCH = {"name": "b", "handler": "a", "queue": "q", "created_at": "2020-01-01"}
         ("order_waiters", {"job_id": 7, "hash": 1, "marked": 1}, {OrderKeyReleaser}),
         ("job_batches", BATCH | {"finished_at": "2020-01-01"}, set()),
         ("job_batches", BATCH, {BatchFinisher}),
+        (
+            "outbox",
+            {"kind": "k", "subject": 7, "data": "", "connection_id": 1, "created_at": "2020-01-01"},
+            {Relay},
+        ),
     ],
 )
 def test_each_row_that_may_need_care_calls_for_its_service(app, sql, database, table, row, needed):

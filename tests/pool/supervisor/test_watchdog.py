@@ -122,8 +122,7 @@ def test_an_attempt_that_timed_out_lasts_until_what_it_started_has_ended(site, s
         import asyncio, subprocess, threading
 
         def linger():
-            time.sleep(1.5)
-            os.system("echo left over >> order")
+            os.system("sleep 1.5; echo left over >> order")
 
         @app.job(timeout=0.5, backoff=[0])
         async def job():

@@ -198,8 +198,7 @@ def test_time_for_which_another_job_blocks_the_loop_does_not_count(site, sql):
 def test_a_retry_waits_for_what_the_attempt_left_running(site, work):
     site.define(f"""
         def linger():
-            time.sleep(1.5)
-            os.system("echo left over >> order")
+            os.system("sleep 1.5; echo left over >> order")
 
         @app.job(timeout=0.5, backoff=[0])
         async def job():

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
+from queuety.db.callers_connection import CallerSession, with_uncommitted
+from queuety.db.database import Database
 from queuety.db.session import Session
+from queuety.db.transactions import Transactions
 from queuety.errors import NotFound, QueuetyError, UsageError
-from queuety.jobs import changes, search
+from queuety.jobs import actions, changes, search
 from queuety.jobs.changes import STATUSES, Verb
 from queuety.jobs.sql import rows
 from queuety.jobs.sql.rows import JobRow
@@ -22,25 +26,44 @@ class BulkAction:
     """
 
     count: int
-    _apply: Callable[[], int] = field(repr=False)
+    _apply: Callable[..., int] = field(repr=False)
+    _transactions: Transactions = field(repr=False)
+    _connection: Any = field(repr=False)
 
-    def apply(self) -> int:
-        """Change the jobs, in one transaction for each page of them, and return how many changed."""
-        return self._apply()
+    def apply(self, *, connection: Any = None) -> int:
+        """Change the jobs, and return how many changed. The default `connection` is that given to `bulk`.
+
+        Outside your transaction, each page of jobs has a transaction of its own.
+        """
+        return self._apply(self._connection if connection is None else connection)
+
+    async def aapply(self, *, connection: Any = None) -> int:
+        """The async form of `apply`."""
+        return await self._transactions.call(
+            self._apply, self._connection if connection is None else connection
+        )
 
 
-def survey(db: Session, verb: Verb, only: Selection) -> tuple[list[int], tuple[str, ...]]:
-    """The jobs that the action would change, and the statuses that they must still have then."""
+def selection(verb: Verb, only: Selection) -> Selection:
+    """Those of the selected jobs that the action applies to."""
     if verb not in STATUSES:
         raise UsageError(f"there is no action {verb!r}; use {', '.join(STATUSES)}")
     if only == Selection():
         raise UsageError("no jobs are selected; give ids, or a queue, handler, status, tag or time")
     if not set(only.statuses) <= set(STATUSES[verb]):
         raise UsageError(f"cannot {verb} a job that is {only.statuses[0]}")
-    only = changes.changeable(verb, only)
-    found = search.find(db, only).ids
-    _check_named(db, verb, only, set(found))
-    return list(changes.retriable(db, found)) if verb == "retry" else found, only.statuses
+    return changes.changeable(verb, only)
+
+
+def survey(database: Database, verb: Verb, only: Selection, caller: CallerSession | None) -> list[int]:
+    """The jobs that the action would change."""
+    found = changes.find(caller, only) if caller else database.run(lambda db: search.find(db, only)).ids
+
+    def check(db: Session) -> list[int]:
+        _check_named(db, verb, only, set(found))
+        return list(changes.retriable(db, found)) if verb == "retry" else found
+
+    return with_uncommitted(caller, check) if caller else database.run(check)
 
 
 def require_ours(verb: Verb, row: JobRow) -> None:
@@ -54,7 +77,7 @@ def _check_named(db: Session, verb: Verb, only: Selection, found: set[int]) -> N
     for missing in set(only.ids) - {row.id for row in named}:
         raise NotFound(f"there is no job {missing}; it may have been purged")
     retried = [row for row in named if verb == "retry" and row.status in only.statuses]
-    obstacles = changes.retry_obstacles(db, retried)
+    obstacles = actions.retry_obstacles(db, retried)
     for row in named:
         require_ours(verb, row)
         if row.id in obstacles:

@@ -5,14 +5,15 @@ import shlex
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.db.session import Session, utc_now
 from queuety.features import dependencies, expiry, ordering
+from queuety.features.steps.earlier import awaited_transaction
 from queuety.features.unique import debounce
-from queuety.jobs import changes
-from queuety.jobs.sql import lanes
+from queuety.jobs import actions
+from queuety.jobs.sql import lanes, outbox
 from queuety.jobs.sql.rows import JobRow
 from queuety.limits import decisions, locks
 from queuety.limits.decisions import Shared
 from queuety.limits.sql import gates, pauses, usage
-from queuety.models import Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
+from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
 from queuety.php import sql as php_sql
 from queuety.wording import count, span
 
@@ -27,6 +28,12 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
         return f"It {fate}; {_cure(db, job, 'runs it anyway')}."
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
+    is_running = any(worker.identity.name == job.worker for worker in fleet.living)
+    is_held_up = not is_running or outbox.kinds_for(db, [outbox.Kind.RESULT], job.id)
+    if job.status in UNFINISHED and is_held_up and (wait := awaited_transaction(db, job.id)):
+        return f"It {wait}."
+    if job.has_committed and job.status in UNFINISHED:
+        return "Its transaction has committed, so it never runs again; a worker is about to complete it."
     if job.status == JobStatus.PROCESSING:
         return _running(job, fleet)
     if job.status != JobStatus.PENDING:
@@ -57,7 +64,7 @@ def _running(job: JobRow, fleet: Fleet) -> str:
 
 
 def _cure(db: Session, job: JobRow, effect: str) -> str:
-    if obstacle := changes.retry_obstacles(db, [job]).get(job.id):
+    if obstacle := actions.retry_obstacles(db, [job]).get(job.id):
         return f"it {obstacle}"
     return f"`queuety retry {job.id}` {effect}"
 

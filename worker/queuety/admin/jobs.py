@@ -15,15 +15,17 @@ from queuety.admin.bulk import BulkAction
 from queuety.admin.fleet import Fleet
 from queuety.admin.job_info import JobInfo
 from queuety.admin.performance import HandlerMetrics
-from queuety.db.database import Database
+from queuety.db.callers_connection import CallerSession
 from queuety.db.session import Session, utc_now
+from queuety.db.transactions import Transactions
 from queuety.errors import QueuetyError
-from queuety.jobs import search
+from queuety.jobs import joined, search
 from queuety.jobs.changes import STATUSES, Changer, Verb
 from queuety.jobs.results import Results, no_such_job
 from queuety.jobs.sql import logs, rows
 from queuety.jobs.sql.logs import LogRow
 from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.search import Selection
 from queuety.models import Catalog, Seconds
 
 _MOST_LISTED = 2**31
@@ -32,17 +34,19 @@ _MOST_LISTED = 2**31
 class Jobs:
     """`app.jobs`: inspect, wait for, cancel and retry jobs. It does not need the jobs' code.
 
-    A method that takes an id raises `NotFound` if the job is unknown, purged or not yet committed.
+    A method that takes an id raises `NotFound` if the job is unknown, purged or not yet committed. One that
+    changes jobs joins the transaction on `connection`, and finds the jobs that were dispatched there.
     """
 
     def __init__(
         self,
-        database: Callable[[], Database],
+        transactions: Transactions,
         changer: Changer,
         catalog: Callable[[], Catalog | None],
         results: Results,
     ) -> None:
-        self._database = database
+        self._transactions = transactions
+        self._database = transactions.database
         self._changer = changer
         self._catalog = catalog
         self._results = results
@@ -109,30 +113,40 @@ class Jobs:
         """The async form of `result`."""
         return msgspec.json.decode(await self._results.wait_async(job_id, timeout) or "null")
 
-    def cancel(self, job_id: int) -> bool:
+    def cancel(self, job_id: int, *, connection: Any = None) -> bool:
         """Cancel a waiting or running job, and the jobs that wait `after` it.
 
-        Returns True if this call cancelled the job, and False if the job had already ended.
+        Returns True if this call cancelled the job. Returns False if the job had already ended, or is atomic
+        and has committed.
         """
-        return self._change("cancel", job_id)
+        return self._change("cancel", job_id, connection)
 
-    async def acancel(self, job_id: int) -> bool:
+    async def acancel(self, job_id: int, *, connection: Any = None) -> bool:
         """The async form of `cancel`."""
-        return await asyncio.to_thread(self.cancel, job_id)
+        return await self._transactions.call(self.cancel, connection, job_id)
 
-    def retry(self, job_id: int) -> bool:
+    def retry(self, job_id: int, *, connection: Any = None) -> bool:
         """Run a buried or cancelled job again with all of its attempts, or run a delayed job now.
 
         Returns False, and changes nothing, if the job is running, has completed or is pending behind another
         job; if the job that it runs `after` was cancelled or is gone; or if it is a step that its run no
         longer needs.
         """
-        return self._change("retry", job_id)
+        return self._change("retry", job_id, connection)
 
-    def delete(self, job_id: int) -> None:
+    async def aretry(self, job_id: int, *, connection: Any = None) -> bool:
+        """The async form of `retry`."""
+        return await self._transactions.call(self.retry, connection, job_id)
+
+    def delete(self, job_id: int, *, connection: Any = None) -> None:
         """Delete a job and its result permanently. Cancel a running job first, or this raises an error."""
-        if not self._change("delete", job_id):
-            raise QueuetyError(f"job {self.get(job_id).id} is running; cancel it first")
+        if not self._change("delete", job_id, connection):
+            row = self._row(job_id, self._transactions.joined(connection))
+            raise QueuetyError(f"job {row.id} is running; cancel it first")
+
+    async def adelete(self, job_id: int, *, connection: Any = None) -> None:
+        """The async form of `delete`."""
+        await self._transactions.call(self.delete, connection, job_id)
 
     def bulk(
         self,
@@ -146,6 +160,7 @@ class Jobs:
         batch: int | None = None,
         since: filters.Since = None,
         reason: str = "buried by hand",
+        connection: Any = None,
     ) -> BulkAction:
         """Prepare to `"cancel"`, `"retry"`, `"bury"` or `"delete"` many jobs.
 
@@ -154,13 +169,24 @@ class Jobs:
         """
         named, queue = tuple(map(checks.job_id, ids)), filters.queues(queue) or None
 
-        def survey(db: Session) -> tuple[builtins.list[int], tuple[str, ...]]:
-            return bulk.survey(
-                db, action, replace(filters.of_jobs(db, queue, handler, status, tag, since, batch), ids=named)
-            )
+        def select(db: Session) -> Selection:
+            return replace(filters.of_jobs(db, queue, handler, status, tag, since, batch), ids=named)
 
-        found, statuses = self._database().run(survey)
-        return BulkAction(len(found), lambda: self._changer.apply(action, found, statuses, reason))
+        only = bulk.selection(action, self._database().run(select))
+        found = bulk.survey(self._database(), action, only, self._transactions.joined(connection))
+
+        def apply(connection: Any) -> int:
+            caller = self._transactions.joined(connection)
+            return self._changer.apply(action, found, only.statuses, reason, caller)
+
+        return BulkAction(len(found), apply, self._transactions, connection)
+
+    async def abulk(
+        self, action: Verb, ids: Iterable[int] = (), *, connection: Any = None, **options: Any
+    ) -> BulkAction:
+        """The async form of `bulk`, with the same options. Call `aapply()` on the result."""
+        prepared = await self._transactions.call(self.bulk, connection, action, ids, **options)
+        return replace(prepared, _connection=connection)
 
     def explain(self, job_id: int) -> str:
         """Describe a job's state in one sentence. For a waiting job, say why it waits and what to do."""
@@ -196,9 +222,17 @@ class Jobs:
             )
         )
 
-    def _change(self, verb: Verb, job_id: int) -> bool:
-        bulk.require_ours(verb, row := self._database().run(lambda db: _row(db, job_id)))
-        return bool(self._changer.apply(verb, [row.id], STATUSES[verb]))
+    def _change(self, verb: Verb, job_id: int, connection: Any) -> bool:
+        caller = self._transactions.joined(connection)
+        bulk.require_ours(verb, row := self._row(job_id, caller))
+        return bool(self._changer.apply(verb, [row.id], STATUSES[verb], caller=caller))
+
+    def _row(self, job_id: int, caller: CallerSession | None) -> JobRow:
+        if not caller:
+            return self._database().run(lambda db: _row(db, job_id))
+        for row in joined.read(caller, [checks.job_id(job_id)]):
+            return row
+        raise no_such_job(job_id)
 
 
 def _row(db: Session, job_id: int) -> JobRow:

@@ -9,13 +9,19 @@ from queuety.db import server_status
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session
 from queuety.features.dependencies import sql as dependants
+from queuety.features.steps import sql as steps
+from queuety.features.steps.earlier import awaited_transaction
+from queuety.jobs.sql import outbox, rows
 from queuety.limits.sql import gates
-from queuety.models import Reason, fold
+from queuety.models import UNFINISHED, Reason, fold
 from queuety.php import sql as php_sql
 from queuety.scaling import backlog, rule
 from queuety.scaling.sql import counts, problems
 
 OLD_TRANSACTION_SECONDS = 60
+
+_LONG_WAIT_SECONDS = 10
+_MOST_WAITS_SHOWN = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +124,17 @@ def read(
 def old_transaction(db: Session) -> OldTransaction | None:
     """The one that has kept the server from purging for longest, if that is long enough to slow claims."""
     return server_status.oldest_transaction(db, OLD_TRANSACTION_SECONDS)
+
+
+def transaction_waits(db: Session, queues: Sequence[QueueStatus]) -> list[str]:
+    """A sentence for each of some jobs in these queues that an open transaction has held up for long."""
+    ids = {*steps.long_waits(db, _LONG_WAIT_SECONDS), *outbox.old_results(db, _LONG_WAIT_SECONDS)}
+    names = {fold(each.queue) for each in queues}
+    jobs = [
+        job for job in rows.read(db, sorted(ids)) if job.status in UNFINISHED and fold(job.queue) in names
+    ]
+    waits = ((job, awaited_transaction(db, job.id)) for job in jobs[:_MOST_WAITS_SHOWN])
+    return [f"{job.queue}: job {job.id} {wait}" for job, wait in waits if wait]
 
 
 def problems_of(db: Session, queues: Sequence[QueueStatus]) -> list[Problem]:

@@ -5,21 +5,25 @@ import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any, TypeVar
 
 from queuety import checks
 from queuety.admin import filters, overview
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.admin.overview import Problem, QueueStatus
-from queuety.db.database import Database
+from queuety.db.callers_connection import past_the_snapshot
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session, utc_now
+from queuety.db.transactions import Transactions
 from queuety.errors import QueuetyError, UsageError
 from queuety.jobs import search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql.search import Selection
-from queuety.limits.sql import gates, pauses
-from queuety.models import Catalog, Reason, fold
+from queuety.limits.sql import pauses
+from queuety.models import Catalog, fold
 from queuety.wording import count, span
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,19 +35,21 @@ class Overview:
     capacity: Capacity  # of the workers that serve them
     problems: list[Problem]
     old_transaction: OldTransaction | None
+    transaction_waits: list[str]  # a sentence for each job that an open transaction has held up for long
 
 
 class Queues:
-    """`app.queues`: inspect, pause and resume queues."""
+    """`app.queues`: inspect, pause and resume queues. A change joins the transaction on `connection`."""
 
     def __init__(
         self,
-        database: Callable[[], Database],
+        transactions: Transactions,
         registry: Registry,
         catalog: Callable[[], Catalog | None],
         stale_timeout: float,
     ) -> None:
-        self._database = database
+        self._transactions = transactions
+        self._database = transactions.database
         self._registry = registry
         self._catalog = catalog
         self._stale_timeout = stale_timeout
@@ -65,12 +71,19 @@ class Queues:
             found = overview.read(db, fleet, only, self._stale_timeout, brief=brief)
             capacity = Capacity.of({worker for each in found for worker in fleet.serving(each.queue)})
             return Overview(
-                utc_now(db), found, capacity, overview.problems_of(db, found), overview.old_transaction(db)
+                utc_now(db),
+                found,
+                capacity,
+                overview.problems_of(db, found),
+                overview.old_transaction(db),
+                overview.transaction_waits(db, found),
             )
 
         return self._database().run(read)
 
-    def pause(self, queue: str | None = None, *, handler: str | None = None) -> builtins.list[str]:
+    def pause(
+        self, queue: str | None = None, *, handler: str | None = None, connection: Any = None
+    ) -> builtins.list[str]:
         """Pause a queue, a handler, or a handler in one queue. Running jobs finish, and dispatch works.
 
         Returns the given names that no job and no worker has, since they may be misspelt.
@@ -78,21 +91,36 @@ class Queues:
         queue, handler = self._names(queue, handler)
         unknown = self._database().run(lambda db: self._unknown(db, queue, handler))
         if handler:
-            self._database().transact(lambda db: pauses.pause_handler(db, handler, queue))
+            self._write(connection, lambda db: pauses.pause_handler(db, handler, queue))
         elif queue:
-            self._database().run(lambda db: pauses.pause(db, queue))
+            self._write(connection, lambda db: pauses.pause(db, queue))
         return unknown
 
-    def resume(self, queue: str | None = None, *, handler: str | None = None) -> bool:
+    async def apause(
+        self, queue: str | None = None, *, handler: str | None = None, connection: Any = None
+    ) -> builtins.list[str]:
+        """The async form of `pause`."""
+        return await self._transactions.call(self.pause, connection, queue, handler=handler)
+
+    def resume(self, queue: str | None = None, *, handler: str | None = None, connection: Any = None) -> bool:
         """Undo a `pause` with the same arguments. Returns whether there was such a pause."""
         queue, handler = self._names(queue, handler)
         if not handler:
-            return self._database().run(lambda db: pauses.resume(db, queue or ""))
-        was_paused = self._database().transact(lambda db: pauses.resume_handler(db, handler, queue))
-        left = self._database().run(gates.closures).of(queue or "", None, handler)
-        if left and left.reason is Reason.PAUSED:
+            return self._write(connection, lambda db: pauses.resume(db, queue or ""))
+        was_paused, is_paused = self._write(connection, lambda db: pauses.resume_handler(db, handler, queue))
+        if is_paused:
             raise QueuetyError(f"{handler} is paused in all queues; resume it without naming one")
         return was_paused
+
+    async def aresume(
+        self, queue: str | None = None, *, handler: str | None = None, connection: Any = None
+    ) -> bool:
+        """The async form of `resume`."""
+        return await self._transactions.call(self.resume, connection, queue, handler=handler)
+
+    def _write(self, connection: Any, work: Callable[[Session], T]) -> T:
+        joined = self._transactions.connection(connection)
+        return self._transactions.write(joined, lambda db: work(past_the_snapshot(db)), atomic=True)
 
     def _names(self, queue: str | None, handler: str | None) -> tuple[str | None, str | None]:
         if queue is None and handler is None:
@@ -130,6 +158,7 @@ def remarks(seen: Overview) -> Iterator[str]:
             yield f"No worker can run: {problem.cause}"
     for queue in queues:
         yield from _remarks(queue, workers_can_run=all(problem.workers for problem in problems))
+    yield from seen.transaction_waits
     if old:
         yield (
             f"Connection {old.connection_id} ({old.user}@{old.host}) has had a transaction open for"

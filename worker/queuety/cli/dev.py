@@ -12,7 +12,7 @@ import click
 from queuety.app import Queuety
 from queuety.cli import children, logs, web, work
 from queuety.cli.children import Child
-from queuety.cli.loading import any_app, app_option, named_app
+from queuety.cli.loading import app_option, app_or_empty, named_app
 from queuety.cli.reloading import Reloader
 from queuety.cli.values import queues_option
 from queuety.errors import UsageError
@@ -55,7 +55,7 @@ def dev(
     if role == _DASHBOARD:
         context.invoke(web.web, port=web.port_beside_dev(web_port))
     elif role == _POOL:
-        host = Operations(app := any_app())
+        host = Operations(app := app_or_empty())
         options = PoolOptions(
             queues or tuple(dict.fromkeys([*host.queues_of_jobs, "default"])),
             most=max_workers,
@@ -68,7 +68,7 @@ def dev(
         work.supervise(app, options)
     else:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the reloader takes over
-        with _services(any_app(), web_port):
+        with _services(app_or_empty(), web_port):
             if not named_app():
                 log.warning("no app is named, so no job will run; pass --app module:attribute")
             # Two pools cannot share the port of the metrics.

@@ -5,6 +5,7 @@ import os
 import click
 
 from queuety.app import Queuety
+from queuety.db.transactions import detached
 from queuety.errors import SettingsError
 from queuety.loading import load
 from queuety.operations import Operations
@@ -37,10 +38,17 @@ def required_app() -> Queuety:
     raise SettingsError("no app is named; pass --app module:attribute, or set QUEUETY_APP")
 
 
-def any_app() -> Queuety:
+def app_or_empty() -> Queuety:
     """The named app, which may carry its own settings, or else one that has no jobs."""
     name = named_app()
     return load(name) if name else Queuety()
+
+
+def any_app() -> Queuety:
+    """For a command that runs no job. What it changes is committed at once, not on the app's connection."""
+    app = app_or_empty()
+    click.get_current_context().with_resource(detached())
+    return app
 
 
 def operations() -> Operations:

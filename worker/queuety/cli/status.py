@@ -27,7 +27,12 @@ def status(queues: tuple[str, ...] | None, form: str) -> None:
     seen = any_app().queues.overview(queues)
     if form == "json":
         return output.as_json(
-            {"queues": seen.queues, "problems": seen.problems, "old_transaction": seen.old_transaction}
+            {
+                "queues": seen.queues,
+                "problems": seen.problems,
+                "old_transaction": seen.old_transaction,
+                "transaction_waits": seen.transaction_waits,
+            }
         )
     click.echo(
         "\n".join(output.aligned(*table(seen.queues))) if seen.queues else "There are no jobs and no workers."

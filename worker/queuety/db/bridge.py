@@ -4,8 +4,9 @@ import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
 from queuety.db.callers_connection import AsyncConnection, is_async
@@ -19,10 +20,29 @@ async def run(work: Callable[[Any], T], connection: Any = None) -> T:
     """Call `work` on a thread, with the caller's connection in a form that the thread can use."""
     if connection is None:
         return await asyncio.to_thread(work, None)
-    if hasattr(connection, "in_atomic_block"):  # Django's, which belongs to the thread that asgiref picks
+    if hasattr(connection, "in_atomic_block"):  # Django's, which belongs to a thread
+        with loop_hidden():
+            if connection.in_atomic_block:  # this thread's: the loop was started inside `atomic()`
+                return work(connection)
         done: T = await sys.modules["asgiref.sync"].sync_to_async(work)(connection)
         return done
     return await _Call(work, connection).result()
+
+
+@contextmanager
+def loop_hidden() -> Iterator[None]:
+    """Hide the running loop, which a blocking call stops anyway. Django's ORM refuses to work beside one.
+
+    These are the functions that asyncio exports for other implementations of loops and tasks.
+    """
+    with ExitStack() as stack:
+        if loop := asyncio._get_running_loop():
+            if task := asyncio.current_task():
+                asyncio._leave_task(loop, task)
+                stack.callback(asyncio._enter_task, loop, task)
+            asyncio._set_running_loop(None)
+            stack.callback(asyncio._set_running_loop, loop)
+        yield
 
 
 class _Call(Generic[T]):

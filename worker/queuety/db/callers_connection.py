@@ -1,14 +1,15 @@
-"""The connection of an app that dispatches inside its own transaction."""
+"""The connection of an app that dispatches or changes something inside its own transaction."""
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from pymysql.constants import ER
+from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
 
 from queuety.db.database import Database
-from queuety.db.session import Args, Row, Session, Tables
+from queuety.db.session import Args, Row, Session, Tables, uncommitted
 from queuety.errors import SchemaError, UsageError
 
 T = TypeVar("T")
@@ -53,10 +54,8 @@ class CallerSession:
                 return reply
             return _send(self._connection, *statement)
         except Exception as error:  # each driver has its own classes, and SQLAlchemy wraps them
-            if getattr(error, "orig", error).args[:1] == (ER.BAD_FIELD_ERROR,):
-                raise SchemaError(
-                    "the tables are too old for this dispatch; run `queuety migrate`"
-                ) from error
+            if _code(error) == ER.BAD_FIELD_ERROR:
+                raise SchemaError("the tables are too old for this call; run `queuety migrate`") from error
             raise
 
     def rows(self, sql: str, args: Args = ()) -> Sequence[Row]:
@@ -113,6 +112,53 @@ def latest(db: Session, read: Callable[[Session], T | None]) -> T | None:
     """
     found = db.database().run(read) if isinstance(db, CallerSession) else None
     return read(db) if found is None else found
+
+
+def with_uncommitted(db: CallerSession, read: Callable[[Session], T]) -> T:
+    """Read the latest rows together with the caller's own writes, and lock nothing.
+
+    It sees the writes of other open transactions too. So it is exact for rows that the caller has locked.
+    """
+
+    def read_uncommitted(own: Session) -> T:
+        with uncommitted(own):
+            return read(own)
+
+    return db.database().run(read_uncommitted)
+
+
+def existing(db: Session, read: Callable[[Session], Iterable[T]]) -> set[T]:
+    """What `read` finds among the committed rows, however old the snapshot, and among the caller's own.
+
+    Lock no others there. For a missing row the server locks the gap, and so holds up everyone's inserts.
+    """
+    if not isinstance(db, CallerSession):
+        return set(read(db))
+    found = set(db.database().run(read))
+    if own_or_stale := set(read(db)) - found:
+        found |= own_or_stale.intersection(with_uncommitted(db, read))
+    return found
+
+
+def has_begun(connection: Any) -> bool:
+    """Whether it has a transaction open, by its own account. One that cannot tell may have."""
+    if isinstance(connection, AsyncConnection):
+        return has_begun(connection.connection)
+    if hasattr(connection, "in_atomic_block"):
+        return bool(connection.in_atomic_block or (connection.connection and not connection.autocommit))
+    if hasattr(connection, "registry") and callable(connection):  # a scoped session of SQLAlchemy's
+        return bool(connection.registry.has() and connection().in_transaction())
+    if (told := getattr(connection, "in_transaction", None)) is not None:
+        return bool(told() if callable(told) else told)
+    return bool(getattr(connection, "server_status", SERVER_STATUS_IN_TRANS) & SERVER_STATUS_IN_TRANS)
+
+
+def lacks_our_tables(error: Exception) -> bool:
+    return _code(error) in (ER.NO_SUCH_TABLE, ER.NO_DB_ERROR)
+
+
+def _code(error: Exception) -> object:
+    return next(iter(getattr(error, "orig", error).args), None)
 
 
 def _send(connection: Any, sql: str, args: tuple[object, ...], fetch: bool) -> _Reply:
@@ -183,4 +229,6 @@ def _done(result: T) -> T:
 
 
 def _needs_await() -> UsageError:
-    return UsageError("connection= was given an async connection or session; use `await adispatch()` with it")
+    return UsageError(
+        "the connection or session is async; use the call's async form, such as `await adispatch()`"
+    )

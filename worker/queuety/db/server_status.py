@@ -47,3 +47,9 @@ def connections(db: Session) -> Connections:
     """A proxy may not tell how many are in use. That must not keep a pool from growing."""
     in_use = sum(int(value) for _, value in db.rows("SHOW GLOBAL STATUS LIKE 'Threads_connected'"))
     return Connections(in_use, int(db.rows("SELECT @@max_connections")[0][0]))
+
+
+def login_of(db: Session, connection_id: int) -> str | None:
+    """Its user and host. Without the PROCESS privilege a login sees only its own connections."""
+    rows = db.rows(f"SELECT user, host FROM information_schema.processlist WHERE id = {connection_id:d}")
+    return "{}@{}".format(*rows[0]) if rows else None

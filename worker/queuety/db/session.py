@@ -36,6 +36,11 @@ def binary(text: str | None) -> str:
     return "NULL" if text is None else f"X'{text.encode().hex()}'"
 
 
+def text(value: str | None) -> str:
+    """As `binary`, for a column of text."""
+    return f"CONVERT({binary(value)} USING utf8mb4)"
+
+
 def whole_second(moment: str) -> str:
     """Rounded down: left to itself MySQL would round to the nearest, and MariaDB down."""
     return f"({moment} - INTERVAL MICROSECOND({moment}) MICROSECOND)"
@@ -126,6 +131,8 @@ class Tables:
     minute_sums: str
     error_groups: str
     burials: str
+    outbox: str
+    transaction_waits: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:
@@ -173,7 +180,17 @@ def id_span(ids: Collection[int]) -> str:
 @contextmanager
 def snapshot(db: Session) -> Iterator[None]:
     """Every read inside sees the tables as the first did. For a session of ours with no open transaction."""
-    db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    yield from _reading(db, "REPEATABLE READ")
+
+
+@contextmanager
+def uncommitted(db: Session) -> Iterator[None]:
+    """As `snapshot`, but the reads see the latest rows, and also what open transactions have written."""
+    yield from _reading(db, "READ UNCOMMITTED")
+
+
+def _reading(db: Session, isolation: str) -> Iterator[None]:
+    db.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
     db.execute("START TRANSACTION READ ONLY")
     yield  # after an error, the session is closed
     db.execute("COMMIT")

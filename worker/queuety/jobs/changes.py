@@ -1,27 +1,20 @@
 """The one way to cancel, retry, bury and delete jobs, behind the API, the command line and the dashboard."""
 
 import time
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from queuety import php
+from queuety.db.callers_connection import CallerSession, existing
 from queuety.db.database import Database
-from queuety.db.session import Session
-from queuety.errors import Bury
-from queuety.features import dependencies, ordering
-from queuety.features.batches import progress as batches
-from queuety.features.expiry import sql as expiries
-from queuety.features.steps import sql as checkpoints
-from queuety.features.tags import sql as tags
-from queuety.features.workflows import job_events as workflows
-from queuety.jobs import search, settlement
+from queuety.db.session import Session, uncommitted
+from queuety.jobs import actions, joined, search
 from queuety.jobs.registry import Registry
-from queuety.jobs.sql import claims, table
-from queuety.jobs.sql.rows import JobRow, lock, read
+from queuety.jobs.sql import claims
+from queuety.jobs.sql.rows import JobRow, Ties, having, lock, read
 from queuety.jobs.sql.search import Selection
-from queuety.models import UNFINISHED, Failure, JobStatus
+from queuety.models import UNFINISHED, JobStatus
 
 Verb = Literal["cancel", "retry", "bury", "delete"]
 GIVEN_UP = (JobStatus.BURIED, JobStatus.FAILED, JobStatus.CANCELLED)
@@ -43,23 +36,11 @@ def changeable(verb: Verb, only: Selection) -> Selection:
     return replace(only, statuses=only.statuses or STATUSES[verb], changeable=True)
 
 
-def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int] = ()) -> dict[int, str]:
-    """The jobs that a retry of all of these leaves as they are, each with a clause that says why.
-
-    The `earlier` jobs count as retried.
-    """
-    return (
-        dependencies.retry_obstacles(db, rows, earlier)
-        | ordering.retry_obstacles(db, rows)
-        | workflows.retry_obstacles(db, rows)
-    )
-
-
 def retriable(db: Session, ids: Iterable[int]) -> set[int]:
     """Those that a retry of all of these would change."""
     found: set[int] = set()
     for page in _pages(ids):
-        obstacles = retry_obstacles(db, read(db, page), found)
+        obstacles = actions.retry_obstacles(db, read(db, page), found)
         found.update(job_id for job_id in page if job_id not in obstacles)
     return found
 
@@ -70,27 +51,70 @@ def _pages(ids: Iterable[int]) -> Iterator[list[int]]:
     return (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
 
 
+def find(db: CallerSession, only: Selection) -> list[int]:
+    """The selected jobs as they are now, with those that this transaction has dispatched or changed."""
+    found = db.database().run(lambda own: search.find(own, only, reading=uncommitted)).ids
+    return sorted(each for page in _pages(found) for each in existing(db, partial(having, ids=page)))
+
+
 class Changer:
-    """Its methods return how many jobs they have changed."""
+    """Its methods return how many jobs they have changed. They join the `caller`'s transaction."""
 
     def __init__(self, database: Callable[[], Database], registry: Registry) -> None:
         self._database = database
         self._registry = registry
 
-    def apply_to_all(self, verb: Verb, only: Selection) -> int:
+    def apply_to_all(self, verb: Verb, only: Selection, caller: CallerSession | None = None) -> int:
         only = changeable(verb, only)
-        return self.apply(verb, self._database().run(lambda db: search.find(db, only)).ids, only.statuses)
+        ids = find(caller, only) if caller else self._database().run(lambda db: search.find(db, only)).ids
+        return self.apply(verb, ids, only.statuses, caller=caller)
 
-    def apply(self, verb: Verb, ids: Iterable[int], statuses: Collection[str], reason: str = "") -> int:
+    def apply(
+        self,
+        verb: Verb,
+        ids: Iterable[int],
+        statuses: Collection[str],
+        reason: str = "",
+        caller: CallerSession | None = None,
+    ) -> int:
         """To those of the jobs that still have one of these statuses. `reason` is for a burial."""
+        if caller:
+            return self._apply_in(caller, verb, list(ids), statuses, reason)
         if verb == "cancel":
             return self._cancel(ids, statuses)
-        actions: dict[Verb, _Action] = {
-            "retry": _retry,
-            "bury": partial(self._bury, reason),
-            "delete": _delete,
+        by_verb: dict[Verb, _Action] = {
+            "retry": actions.retry,
+            "bury": lambda db, rows: actions.bury(db, _ties(rows), self._hooks(rows), reason),
+            "delete": lambda db, rows: actions.delete(db, _ties(rows)),
         }
-        return self._in_pages(ids, statuses, actions[verb], parents_first=verb == "retry")
+        return self._in_pages(ids, statuses, by_verb[verb], parents_first=verb == "retry")
+
+    def _apply_in(
+        self, caller: CallerSession, verb: Verb, ids: Sequence[int], statuses: Collection[str], reason: str
+    ) -> int:
+        by_verb: dict[Verb, Callable[[CallerSession, Sequence[JobRow]], int]] = {
+            "cancel": joined.cancel,
+            "retry": joined.retry,
+            "bury": lambda db, rows: joined.bury(db, rows, self._hooks(rows), reason),
+            "delete": joined.delete,
+        }
+        changed, has_met_a_claim = 0, False
+        if verb == "cancel":
+            self._await_prefetches(ids)
+        for page in _pages(ids):
+            rows = joined.lock(caller, page, statuses)
+            changed += by_verb[verb](caller, rows)
+            has_met_a_claim |= any(row.worker for row in rows)
+        if verb == "cancel" and has_met_a_claim:
+            time.sleep(_LOOK_SECONDS)  # as in `_cancel`: then no claim is fresh at the commit
+        return changed
+
+    def _await_prefetches(self, ids: Sequence[int]) -> None:
+        for _ in range(_MOST_LOOKS):
+            tokens = [self._database().run(partial(claims.sole_claims, ids=page)) for page in _pages(ids)]
+            if not (ids := [job_id for page in tokens for job_id, token in page.items() if not token]):
+                return
+            time.sleep(_LOOK_SECONDS)
 
     def _in_pages(
         self, ids: Iterable[int], statuses: Collection[str], action: _Action, *, parents_first: bool = False
@@ -103,6 +127,8 @@ class Changer:
 
         def change(db: Session, page: Sequence[int]) -> tuple[int, set[int]]:
             rows = lock(db, page, statuses)
+            if joined.follow_up(db, [row.id for row in rows]) is not None:
+                rows = lock(db, page, statuses)
             passed_by = set(page).difference(row.id for row in rows)
             for row in sorted(rows, key=lambda row: row.id) if parents_first and passed_by else ():
                 if row.after in passed_by:
@@ -134,10 +160,8 @@ class Changer:
             time.sleep(_LOOK_SECONDS)
         return cancelled
 
-    def _bury(self, reason: str, db: Session, rows: Sequence[JobRow]) -> int:
-        """It takes each claim over, so a worker that runs the job stops it."""
-        hooks = {row.id: bool((self._registry.find(row.handler) or row).has_failed_hook) for row in rows}
-        return settlement.bury(db, hooks, replace(Failure.of(Bury(reason)), trace=None))
+    def _hooks(self, rows: Sequence[JobRow]) -> dict[int, bool]:
+        return {row.id: bool((self._registry.find(row.handler) or row).has_failed_hook) for row in rows}
 
 
 class _Look:
@@ -157,33 +181,8 @@ class _Look:
 
 
 def _cancel(db: Session, rows: Sequence[JobRow]) -> int:
-    return settlement.cancel(db, [row.id for row in rows])
+    return actions.cancel(db, _ties(rows))
 
 
-def _retry(db: Session, rows: Sequence[JobRow]) -> int:
-    obstacles = retry_obstacles(db, rows)
-    rows = [row for row in rows if row.id not in obstacles]
-    ended = [row for row in rows if row.status != JobStatus.PENDING]
-    batches.on_retry(db, ended)  # first: it may wait for a caller, and must then hold no order key
-    table.revive(db, [row.id for row in rows])
-    ordering.on_retry(db, ended)
-    workflows.on_retry(db, ended)
-    return len(rows)
-
-
-def _delete(db: Session, rows: Sequence[JobRow]) -> int:
-    erase(db, [row.id for row in rows])
-    pending = [row for row in rows if row.status == JobStatus.PENDING]
-    for feature in (ordering, php, workflows, batches):  # in the order of settlement
-        feature.on_delete(db, pending)
-    return len(rows)
-
-
-def erase(db: Session, ids: Collection[int]) -> int:
-    """Delete locked jobs, with the rows that features keep only for them."""
-    if not ids:
-        return 0
-    tags.remove(db, ids)
-    expiries.forget(db, ids)
-    checkpoints.remove(db, ids)
-    return table.delete(db, ids)
+def _ties(rows: Sequence[JobRow]) -> list[Ties]:
+    return list(map(Ties.of, rows))

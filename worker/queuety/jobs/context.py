@@ -1,22 +1,29 @@
 """The attempt that is running, as the job, its middleware and its log lines see it."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from queuety.db.session import Session
+from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
-from queuety.features.steps.checkpoints import Checkpoints, Store
+from queuety.features.steps.checkpoints import Checkpoints
+from queuety.features.steps.records import Records, RecordsApart, Store
 from queuety.jobs import payloads, progress
 from queuety.jobs.payloads import Payload
 from queuety.jobs.time_limits import TimeLimits
 from queuety.limits.rules import Permit, Rule
-from queuety.models import CHECKPOINT, Claim
+from queuety.models import Claim, Result
 
 T = TypeVar("T")
+
+_KEYS = uuid.UUID(
+    "6f1c2a0e-5d7b-4c39-9a58-3e0b7d41c6f2"
+)  # the namespace of idempotency keys; never change it
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +31,7 @@ class CurrentJob:
     """The running job, as `current_job()` returns it.
 
     Attributes:
-        id: The job's id. It is the same in every attempt, so it suits an idempotency key.
+        id: The job's id. It is the same in every attempt.
         handler: The job's name.
         queue: The job's queue.
         attempt: The number of this attempt, from 1.
@@ -42,7 +49,19 @@ class CurrentJob:
     metadata: Payload = field(default_factory=dict)
     _attempt: "Attempt | None" = field(default=None, repr=False, compare=False)
     batch_id: int | None = None
-    _checkpoints: Checkpoints | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def idempotency_key(self) -> str:
+        """A UUID to send to an outside service. It is the same in every attempt, and no other job has it."""
+        claim = self._running.claim
+        return str(uuid.uuid5(_KEYS, f"{claim.id} {claim.nonce}"))
+
+    @property
+    def connection(self) -> Any:
+        """In an atomic job or step: the connection or session that the app's `transaction` has given."""
+        if (connection := self._running.transactions.atomic_connection) is None:
+            raise UsageError("only an atomic job or step has a connection; write @app.job(atomic=True)")
+        return connection
 
     @property
     def stopping(self) -> bool:
@@ -63,39 +82,58 @@ class CurrentJob:
     @property
     def saved(self) -> Any:
         """The value of the job's last checkpoint, as plain JSON. None before the first."""
-        return self._kept.value(CHECKPOINT)
+        return self._kept.saved()
 
-    def checkpoint(self, value: object) -> None:
+    def checkpoint(self, value: object, *, connection: Any = None) -> None:
         """Save a JSON value of up to 1 MiB, which a later attempt finds in `saved`.
+
+        It joins the transaction on `connection`, or else the one that the app has open.
 
         If the worker is shutting down or its pod is retiring, the attempt ends here, and another worker
         resumes the job. That uses up no attempt.
         """
-        self._kept.checkpoint(value)
+        self._kept.checkpoint(value, connection)
 
-    async def acheckpoint(self, value: object) -> None:
+    async def acheckpoint(self, value: object, *, connection: Any = None) -> None:
         """The async form of `checkpoint`."""
-        await self._kept.acheckpoint(value)
+        await self._kept.acheckpoint(value, connection)
 
-    def once(self, name: str, function: Callable[[], object]) -> Any:
+    def once(
+        self, name: str, function: Callable[[], object], *, atomic: bool = False, connection: Any = None
+    ) -> Any:
         """Call `function` and save its value under `name`, or return the value that is already saved.
 
-        The value comes back as plain JSON. If the process dies after the call and before the value is saved,
-        the next attempt calls the function again.
+        The value comes back as plain JSON. Saving it joins the transaction on `connection`, or else the one
+        that the app has open. With `atomic`, the step has a transaction of its own. Either way its writes in
+        that transaction take effect exactly once. Anything else that it does is repeated if the process dies
+        before the value is saved.
         """
-        return self._kept.once(name, function)
+        return self._kept.once(name, function, connection, is_atomic=atomic)
 
-    async def aonce(self, name: str, function: Callable[[], Awaitable[object] | object]) -> Any:
+    async def aonce(
+        self,
+        name: str,
+        function: Callable[[], Awaitable[object] | object],
+        *,
+        atomic: bool = False,
+        connection: Any = None,
+    ) -> Any:
         """The async form of `once`. The function may be async too."""
-        return await self._kept.aonce(name, function)
+        return await self._kept.aonce(name, function, connection, is_atomic=atomic)
+
+    @property
+    def _running(self) -> "Attempt":
+        if self._attempt is None:
+            raise UsageError("only a running job has this; get it from current_job()")
+        return self._attempt
 
     @property
     def _kept(self) -> Checkpoints:
-        if self._checkpoints is None or (self._attempt and self._attempt.in_failed_hook):
+        if not (now := self._attempt) or now.steps is None or now.in_failed_hook:
             raise UsageError(
                 "only a running job has checkpoints, and failed() has none; catch the error in the job"
             )
-        return self._checkpoints
+        return now.steps
 
 
 class Environment:
@@ -130,6 +168,7 @@ class Attempt:
     time_limits: TimeLimits
     finish: Callable[[object], object]  # awaits a value, if it is awaitable
     stopping: Callable[[], bool]
+    transactions: Transactions
     payload: Payload = field(default_factory=dict)
     permits: dict[Rule, Permit] = field(default_factory=dict)
     began: float | None = None  # when the job's own code was reached, on the monotonic clock
@@ -144,6 +183,19 @@ class Attempt:
     environment: Environment = field(default_factory=Environment)
     has_ended: bool = False
     current: CurrentJob | None = None
+    steps: Checkpoints | None = None
+    committed: Result | None = None  # once an atomic job has left its transaction
+
+    def keep_steps(self, values: Mapping[str, str], unsure: Iterable[str] = ()) -> Checkpoints:
+        """Begin with these, as JSON by name."""
+        store, transactions = self.checkpoint_store, self.transactions
+        assert store
+        kind = Records if self.backend and transactions.joins else RecordsApart
+        records = kind(self.claim, store, transactions, self.time_limits, values)
+        for name in unsure:
+            records.doubt(name)
+        self.steps = Checkpoints(records, transactions, store.wants_jobs_back)
+        return self.steps
 
     def complete(self, value: object) -> object:
         """What the app's code has returned, or its result if that is an awaitable."""
@@ -193,10 +245,9 @@ def current_job() -> CurrentJob:
     now = attempt()
     if now.current is None:
         claim, metadata = now.claim, payloads.decode(now.claim.metadata or "{}")
-        store = now.checkpoint_store
-        checkpoints = Checkpoints(claim, store, now.time_limits) if store else None
+        now.steps = now.steps or (now.keep_steps({}) if now.checkpoint_store else None)
         now.current = CurrentJob(
             *(claim.id, claim.handler, claim.queue, claim.attempt, now.payload, now.stopping, metadata, now),
-            *(claim.batch_id, checkpoints),
+            claim.batch_id,
         )
     return now.current

@@ -71,6 +71,7 @@ class Definition:
                 )
             self.returns = Returns(self.name, getattr(target, "handle", target) if self.is_class else target)
 
+        self.atomic = bool(options.get("atomic"))
         self.fair = bool(options.get("fair"))
         self.options = job_options.without_none(
             {name: options.get(name) for name in SharedOptions.__annotations__}
@@ -94,6 +95,12 @@ class Definition:
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.aliases)
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(
+            getattr(self.target, "handle", None) if self.is_class else self.target
+        )
 
     @property
     def computes_middleware(self) -> bool:

@@ -1,17 +1,15 @@
 """Turning a call into rows, on our own connection or inside the caller's transaction."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.db import bridge
-from queuety.db.callers_connection import CallerSession
-from queuety.db.database import Database
-from queuety.db.session import Session, Tables
+from queuety.db.transactions import Transactions
 from queuety.jobs import insertion
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.payloads import Metadata, encode_metadata
@@ -19,8 +17,6 @@ from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchRequest, Spool
 from queuety.jobs.results import Results
 from queuety.models import NewJob
-
-T = TypeVar("T")
 
 
 class Recorder(Protocol):
@@ -34,20 +30,12 @@ class Recorder(Protocol):
 
 
 class Dispatcher:
-    def __init__(
-        self,
-        registry: Registry,
-        database: Callable[[], Database],
-        tables: Tables,
-        connection: Callable[[], Any] | None,
-    ) -> None:
+    def __init__(self, registry: Registry, transactions: Transactions) -> None:
         self._registry = registry
-        self._database = database  # a callable, because a caller's connection needs no URL
-        self._tables = tables
-        self._connection = connection
-        self.results = Results(database)
+        self._transactions = transactions
+        self.write = transactions.write
+        self.results = Results(transactions.database)
         self.recorder: Recorder | None = None
-        self.joins_callers = True  # false while a test has put the tables where no caller's connection leads
 
     def request(self, handler: str, options: DispatchOptions) -> DispatchRequest:
         return DispatchRequest(handler, self._registry.find(checks.handler(handler)), options)
@@ -89,21 +77,7 @@ class Dispatcher:
 
     def connection(self, given: Any) -> Any:
         """The caller's connection for a dispatch, if it has one."""
-        if self.recorder or not self.joins_callers:
-            return None
-        return self._connection() if given is None and self._connection else given
-
-    def write(self, connection: Any, work: Callable[[Session], T], *, atomic: bool) -> T:
-        """Do `work` in the caller's transaction, if there is one.
-
-        A caller in autocommit mode has none to join, and we may not start one on its connection. So work
-        that must be `atomic` then takes a transaction on ours.
-        """
-        if connection is not None:
-            session = CallerSession(connection, self._tables, self._database)
-            if not atomic or session.in_transaction():
-                return work(session)
-        return self._database().transact(work)
+        return None if self.recorder else self._transactions.connection(given)
 
     def _store(self, job: NewJob, connection: Any) -> int:
         if self.recorder:

@@ -72,6 +72,7 @@ class JobOptions(SharedOptions[Callable[..., str | int | UUID | None]], total=Fa
         store_result: Store what the job returns, for `result`.
         give_up_on: Exception classes that bury the job at once.
         fair: Let the job's groups take turns, instead of running the oldest job first.
+        atomic: Run the job in the app's `transaction`, so that its writes there take effect exactly once.
     """
 
     name: str
@@ -84,6 +85,7 @@ class JobOptions(SharedOptions[Callable[..., str | int | UUID | None]], total=Fa
     store_result: bool
     give_up_on: type[BaseException] | Sequence[type[BaseException]]
     fair: bool
+    atomic: bool
 
 
 class DispatchOptions(SharedOptions[Never], total=False):

@@ -13,7 +13,7 @@ from queuety.jobs.options import Middleware
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.limits.gated import Blocked
 from queuety.limits.rates import RateRule
-from queuety.models import Reason
+from queuety.models import Outcome, Reason, Result
 
 
 def run(
@@ -27,7 +27,8 @@ def run(
 
     def body(job: Any) -> object:
         attempt.began = attempt.began or time.monotonic()
-        value = definition.call(job, arguments)
+        call = partial(definition.call, job, arguments)
+        value = _atomically(attempt, definition, call) if definition.atomic else call()
         if attempt.permits and inspect.iscoroutine(value):
             value = _within_rates(attempt, value)
         attempt.returned = attempt.complete(value)
@@ -40,6 +41,29 @@ def run(
         if not isinstance(layer, without):
             call = partial(_through, attempt, layer, call)
     call(job)
+
+
+def _atomically(attempt: Attempt, definition: Definition, call: Callable[[], Any]) -> object:
+    """Inside all middleware, so that one which calls the job again cannot repeat what has committed."""
+    claim, steps = attempt.claim, attempt.steps or attempt.keep_steps({})
+
+    def output(returned: object) -> str | None:
+        attempt.returned = returned
+        return definition.output(attempt.payload, returned)
+
+    def ended(output: str | None) -> object:
+        is_checked = attempt.transactions.joins
+        attempt.committed = Result(
+            claim.id, claim.token, Outcome.COMPLETED, output=output, is_atomic=is_checked
+        )
+        return attempt.returned
+
+    async def on_loop() -> object:
+        return ended(await steps.awhole_job(call, output))
+
+    return (
+        on_loop() if definition.is_async else ended(steps.whole_job(lambda: attempt.complete(call()), output))
+    )
 
 
 async def _within_rates(attempt: Attempt, job: Coroutine[Any, Any, object]) -> object:

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
+from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
 from queuety.features.schedules import Schedule
+from queuety.features.steps import atomic
 from queuety.jobs import failed_hook
 from queuety.jobs.context import Environment
 from queuety.jobs.definition import Definition, middleware_list
@@ -16,7 +18,10 @@ DispatchHook = Callable[[Metadata], object]
 
 
 class Registry:
-    def __init__(self, middleware: Iterable[Middleware], built_in: Iterable[Definition]) -> None:
+    def __init__(
+        self, middleware: Iterable[Middleware], built_in: Iterable[Definition], transactions: Transactions
+    ) -> None:
+        self.transactions = transactions
         self._middleware = middleware_list(middleware)
         self.environment = Environment()
         self.definitions: list[Definition] = []
@@ -46,6 +51,8 @@ class Registry:
         for name in definition.names:
             if fold(name).startswith((INTERNAL_PREFIX, PHP_INTERNAL_PREFIX)):
                 raise UsageError(f"the job name {name} has a prefix that is reserved; choose another")
+        if definition.atomic:
+            atomic.require(self.transactions, f"job {definition.name}", is_async=definition.is_async)
         self._add(definition)
         if definition.has_failed_hook:
             self._add(failed_hook.as_job(definition))

@@ -7,7 +7,7 @@ from queuety.db.paging import Page, Sweep
 from queuety.db.session import Row, Session
 from queuety.features.batches.sql import batches, members
 from queuety.features.workflows.sql import runs
-from queuety.jobs import changes
+from queuety.jobs import actions
 from queuety.jobs.sql import retention as sql
 from queuety.jobs.sql.conditions import COMPLETED, FAILED
 from queuety.jobs.sql.retention import Scope
@@ -17,7 +17,7 @@ def _ended_jobs(status: str, scope: Scope) -> Sweep:
     def sweep(db: Session, start: Row | None) -> Page:
         ids, following = sql.ended_jobs(db, status, scope, start)
         unneeded = set(ids) - members.still_needed(db, ids, scope.age)
-        return Page(changes.erase(db, sql.lock_ended(db, unneeded)), following)
+        return Page(actions.erase(db, sql.lock_ended(db, unneeded)), following)
 
     return sweep
 

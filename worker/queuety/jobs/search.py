@@ -6,6 +6,7 @@ A search takes no lock, and so never waits for a dispatch that is not yet commit
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from queuety.db.session import Session, snapshot
@@ -35,9 +36,10 @@ def find(
     wanted: int = _ALL,
     before: int | None = None,
     patience: Patience | None = None,
+    reading: Callable[[Session], AbstractContextManager[None]] = snapshot,
 ) -> Matches:
     """Newest first, unless the selection says otherwise."""
-    with snapshot(db):
+    with reading(db):
         scanner = JobScanner(db, only, before)
         return _step_by_step(scanner, only, wanted, patience) if patience else scanner.rest(wanted)
 

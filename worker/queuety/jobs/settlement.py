@@ -1,8 +1,9 @@
 """The one transaction that ends an attempt, whoever ends it and for whatever cause."""
 
 import secrets
+import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -14,8 +15,9 @@ from queuety.features.batches import progress as batches
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import failed_hook, insertion
 from queuety.jobs.feature import Settled, SettleStep
-from queuety.jobs.sql import details, endings, logs, table
+from queuety.jobs.sql import claims, details, endings, logs, outbox, rows, table
 from queuety.jobs.sql.endings import Held
+from queuety.jobs.sql.outbox import Kind, NewEntry
 from queuety.limits import locks
 from queuety.models import Failure, Outcome, Result
 
@@ -31,37 +33,45 @@ _STEPS: tuple[SettleStep, ...] = (
     workflows.SETTLE,
     batches.SETTLE,
 )
+_LOCK_PAUSES = (0, 0, 0.002, 0.005, 0.01, 0.03, 0.05, 0.1)
 _EXPIRED = "it had not started when it expired"
 
 
-def settle(db: Session, results: Sequence[Result], *, hook_delay: float = 0) -> list[Settled]:
+def settle(
+    db: Session,
+    results: Sequence[Result],
+    *,
+    hook_delay: float = 0,
+    on_put_off: Callable[[Collection[int]], None] | None = None,
+) -> list[Settled]:
     """Record the results whose claims still hold, and refuse the others. So it is safe to repeat.
 
     A process that will call `failed()` itself gives a `hook_delay`, and then withdraws the internal job.
     Should it die first, that job still runs.
+
+    An app's open transaction may hold a job's row. That result is put off: it waits in the outbox.
     """
-    settled = _settle(db, results, hook_delay)
+    settled, put_off = _settle(db, results, hook_delay)
+    if put_off and on_put_off:
+        on_put_off(put_off)
     if parents := [each.job.id for each in settled if each.outcome.cancels]:
         cancel_dependants(db, parents)
     return settled
 
 
 def cancel(db: Session, ids: Collection[int]) -> int:
-    """Cancel jobs that this transaction has locked, and that have not ended."""
-    ordering.on_stop(db, ids)
-    return len(settle(db, _cancellations(db, ids)))
+    """Cancel jobs that this transaction has locked, and that have not ended. Returns how many it could."""
+    return sum(each.outcome.cancels for each in settle(db, _cancellations(db, ids)))
 
 
 def bury(db: Session, has_failed_hook: Mapping[int, bool], failure: Failure) -> int:
     """Bury jobs that this transaction has locked, and that have not ended. They are given by id."""
-    ordering.on_stop(db, has_failed_hook)
     token = secrets.randbits(63)
     for hooked in (False, True):
         ids = [job_id for job_id, has_one in has_failed_hook.items() if has_one is hooked]
         endings.adopt(db, ids, token, 0, has_failed_hook=hooked)
-    return len(
-        settle(db, [Result(job_id, token, Outcome.BURIED, failure=failure) for job_id in has_failed_hook])
-    )
+    burials = [Result(job_id, token, Outcome.BURIED, failure=failure) for job_id in has_failed_hook]
+    return sum(each.outcome is Outcome.BURIED for each in settle(db, burials))
 
 
 def expire(db: Session, ids: Collection[int]) -> list[Settled]:
@@ -80,25 +90,46 @@ def _cancellations(db: Session, ids: Collection[int], outcome: Outcome = Outcome
     return [Result(job_id, token, outcome) for job_id in ids]
 
 
-def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> list[Settled]:
+def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> tuple[list[Settled], set[int]]:
+    """Also returns the jobs whose results it has put off."""
     if not results:
-        return []
+        return [], set()
     ids = [result.job_id for result in results]
-    held = endings.lock_held(db, ids, [step.column(db, ids) for step in _STEPS])
+    held, put_off = _lock(db, results)
     settled = [
         _end(db, job, result, hook_delay)
         for result in results
         if (job := held.get(result.job_id)) and job.token == result.token
     ]
     _write(db, settled)
-    refused = set(ids).difference(each.job.id for each in settled) if len(settled) < len(ids) else None
+    refused = (
+        set(ids).difference(put_off, (each.job.id for each in settled)) if len(settled) < len(ids) else None
+    )
     with_features = [each for each in settled if any(each.job.for_features)]
     for number, step in enumerate(_STEPS):
         if concerned := [(each, value) for each in with_features if (value := each.job.for_features[number])]:
             step.settled(db, concerned)
         if refused and step.refused:
             step.refused(db, refused)
-    return settled
+    return settled, put_off
+
+
+def _lock(db: Session, results: Sequence[Result]) -> tuple[dict[int, Held], set[int]]:
+    """Transactions of ours hold a row for a moment, so it tries for a while before it puts a result off."""
+    held: dict[int, Held] = {}
+    for pause in _LOCK_PAUSES:
+        if pause:
+            time.sleep(pause)
+        ids = [result.job_id for result in results]
+        held |= endings.lock_held(db, ids, [step.column(db, ids) for step in _STEPS])
+        others = [job_id for job_id in ids if job_id not in held]
+        tokens = claims.tokens(db, others) if others else {}
+        if not (results := [each for each in results if tokens.get(each.job_id) == each.token]):
+            return held, set()
+    queues = {row.id: row.queue for row in rows.read(db, list(tokens))}
+    for result in results:  # one by one, since each may be large
+        outbox.add(db, Kind.RESULT, [NewEntry(result.job_id, queues.get(result.job_id), result)])
+    return held, {result.job_id for result in results}
 
 
 def _write(db: Session, settled: Sequence[Settled]) -> None:
@@ -117,6 +148,8 @@ def _write(db: Session, settled: Sequence[Settled]) -> None:
 
 def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
     """A retry is written here. The other outcomes are left to be written together."""
+    if job.has_committed or result.is_atomic:
+        result = steps.as_committed(db, job, result)
     if job.run_id and result.outcome is Outcome.COMPLETED and result.output is None:
         lost = Failure("WorkerCrashed", "the step ended, and its worker died before saving what it returned")
         result = replace(result, outcome=Outcome.DEFERRED, failure=lost)

@@ -113,6 +113,13 @@ class TimeLimits:
             if self._limits:
                 self._enforce([])
 
+    def require_time_left(self) -> None:
+        """Also for code that has swallowed the exception, or has outlasted its attempt in a thread."""
+        if late := [limit for limit in self._limits if limit.deadline <= time.monotonic()]:
+            raise late[0].error()
+        if self.passed and not self.interruptible:
+            raise self.passed.error()
+
     def extend(self, seconds: float) -> None:
         """For time in which the job could not run."""
         with self.lock:

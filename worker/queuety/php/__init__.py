@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from queuety.db.session import Session
 from queuety.jobs.feature import Concerned, SettleStep
-from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.rows import Ties
 from queuety.php import sql
 
 
@@ -21,7 +21,7 @@ def _count_in_batches(db: Session, jobs: Concerned) -> None:
 SETTLE = SettleStep(sql.batch_of_job, _count_in_batches)
 
 
-def on_delete(db: Session, pending: Sequence[JobRow]) -> None:
+def on_delete(db: Session, pending: Sequence[Ties]) -> None:
     """A batch counts a job that it was waiting for as failed."""
     for row in pending:
         if row.php_batch_id:

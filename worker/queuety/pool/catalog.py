@@ -1,6 +1,5 @@
 """What a worker knows of its app's jobs, and what it publishes for the operator and `queuety status`."""
 
-import inspect
 from itertools import takewhile
 
 from queuety.jobs.definition import Definition
@@ -32,17 +31,14 @@ def job_type(number: int, job: Definition, registry: Registry) -> JobType:
     gated = _gated_layers(job, registry)
     # A subclass with a `handle` of its own may let a job by without asking.
     certain = takewhile(lambda layer: type(layer).handle is Gated.handle, gated)
-    is_async = inspect.iscoroutinefunction(
-        getattr(job.target, "handle", None) if job.is_class else job.target
-    )
     wrapped = bool(registry.middleware_around(job) or job.fixed_middleware or job.computes_middleware)
     return JobType(
         number,
         job,
         rules=tuple(layer.rule(job.name) for layer in certain),
         may_prefetch=not (gated or job.computes_middleware),
-        is_async=is_async,
-        needs_thread=wrapped or job.is_step or not is_async,
+        is_async=job.is_async,
+        needs_thread=wrapped or job.is_step or job.atomic or not job.is_async,
     )
 
 

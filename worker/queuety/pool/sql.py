@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from queuety.db.session import PRECISELY_NOW, Session, id_list, later
+from queuety.jobs.sql import outbox
 from queuety.jobs.sql.conditions import NOT_PHPS_OWN, OURS, PROCESSING
 from queuety.scaling.sql import catalogs, workers
 
@@ -45,7 +46,8 @@ def lapsed(db: Session, *, by_uptime: bool) -> list[Lapsed]:
     rows = db.rows(
         f"SELECT id, claim_token, claimed_by, claim_batched FROM {db.tables.jobs} j"
         f" FORCE INDEX (idx_status_completed) LEFT JOIN {db.tables.workers} w ON w.name = j.claimed_by"
-        f" WHERE {OURS} AND (w.name IS NULL OR w.lease_until <= {PRECISELY_NOW} AND {steady}) LIMIT {PAGE}"
+        f" WHERE {OURS} AND (w.name IS NULL OR w.lease_until <= {PRECISELY_NOW} AND {steady})"
+        f" AND {outbox.has_no_result(db)} LIMIT {PAGE}"
     )
     return [Lapsed(job_id, token, worker, bool(prefetched)) for job_id, token, worker, prefetched in rows]
 

@@ -9,7 +9,7 @@ from queuety.features.batches.sql import batches
 from queuety.features.dependencies import sql as dependants
 from queuety.features.ordering import sql as order_keys
 from queuety.features.schedules import sql as schedules
-from queuety.jobs.sql import logs
+from queuety.jobs.sql import logs, outbox
 from queuety.jobs.sql.lanes import Position
 from queuety.limits.sql import gates
 from queuety.models import Closures, Priority, Profile, fold
@@ -87,6 +87,7 @@ class BacklogReader:
             chores_due=bool(overdue)
             or in_order is None
             or (present.batches and self._has_stalled_batch(db))
+            or (present.outbox and self._has_outbox_entry(db))
             or self._recovers(db, [job for job in claimed if job.abandoned and fold(job.queue) in served]),
             schedules_due=schedules.due_in(db, self._served, lead) if present.schedules else frozenset(),
             upcoming=tuple(lane for lane, _ in upcoming),
@@ -109,6 +110,12 @@ class BacklogReader:
             self._batches_after = following
             return False
         return True
+
+    def _has_outbox_entry(self, db: Session) -> bool:
+        try:
+            return outbox.needs_worker(db, self._served)
+        except Denied:  # the operator scales without this grant
+            return False
 
     def _next_in_order(self, db: Session) -> list[Lane] | None:
         """It stays on a page of keys until none of them waits for a worker."""

@@ -9,6 +9,7 @@ import msgspec
 
 from queuety.features.steps.checkpoints import MAX_BYTES
 from queuety.jobs import payloads
+from queuety.jobs.sql.table import new_nonce
 from queuety.models import CHECKPOINT, Claim
 
 
@@ -23,6 +24,8 @@ class Checkpoints:
 
     saved: Any = None
     once: dict[str, Any] = field(default_factory=dict)
+    # So the runs that share this object have one idempotency key, as the attempts of a job do.
+    _nonce: int = field(default_factory=new_nonce, init=False, repr=False, compare=False)
 
 
 def stored(checkpoints: Checkpoints) -> dict[str, str]:
@@ -35,10 +38,13 @@ class MemoryStore:
         self.wants_jobs_back = wants_jobs_back
         self._checkpoints = checkpoints
 
-    def save(self, claim: Claim, name: str, text: str) -> Future[None]:
+    def count_saved(self, number: int) -> None:
+        pass
+
+    def save(self, claim: Claim, name: str | None, text: str) -> Future[None]:
         if name == CHECKPOINT:
             self._checkpoints.saved = msgspec.json.decode(text)
-        else:
+        elif name:
             self._checkpoints.once[name] = msgspec.json.decode(text)
         done: Future[None] = Future()
         done.set_result(None)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from queuety.app import Queuety
+from queuety.db.bridge import loop_hidden
 from queuety.errors import UsageError
 from queuety.features.steps.checkpoints import HandedBack, is_only
 from queuety.jobs import context, payloads, pipeline
@@ -19,7 +20,6 @@ from queuety.limits.gated import Gated
 from queuety.models import Claim
 from queuety.testing.captures import Captured, _Recorder
 from queuety.testing.checkpoints import Checkpoints, MemoryStore, stored
-from queuety.worker.execute import event_loop
 from queuety.worker.execute.event_loop import EventLoop, TaskScope
 
 _LOOK_SECONDS = 0.05
@@ -69,7 +69,8 @@ def run(
     """Run one job with its middleware, with no database. Whatever the job raises is raised here.
 
     The payload goes through JSON, as in a worker. Rate limits, throttles and locks never block the job.
-    Jobs that it dispatches are not stored; use `capture` to see them.
+    Jobs that it dispatches are not stored; use `capture` to see them. An atomic job or step runs in the app's
+    `transaction`, so that needs the app's database.
 
     Args:
         app: The job's app.
@@ -84,7 +85,7 @@ def run(
     setting = _Setting(attempt, stopping, metadata, batch_id, checkpoints or Checkpoints())
     with (
         borrowed_alarm(),
-        event_loop.callers_loop_suspended(),
+        loop_hidden(),
         closing(EventLoop()) as loop,
         _storing_nothing(app),
     ):
@@ -160,14 +161,15 @@ def _run(
         0,
         metadata=payloads.encode_metadata(setting.metadata or {}),
         batch_id=setting.batch_id,
-        checkpoints=stored(setting.checkpoints),
+        nonce=setting.checkpoints._nonce,
     )
     outer = app._registry.middleware_around(definition)
     own_limit = definition.timeout is not None
     seconds = definition.timeout or 0 if own_limit else app._settings.max_execution_time
     is_stopping = setting.stopping if callable(setting.stopping) else partial(bool, setting.stopping)
-    now = context.Attempt(claim, definition.name, None, limits, finish, is_stopping, plain)
+    now = context.Attempt(claim, definition.name, None, limits, finish, is_stopping, app._transactions, plain)
     now.checkpoint_store = MemoryStore(setting.checkpoints, is_stopping)
+    now.keep_steps(stored(setting.checkpoints))
     now.environment = app._registry.environment
     context.enter(now)
     handed_back = False

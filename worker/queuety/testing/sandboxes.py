@@ -91,7 +91,7 @@ class Sandbox:
 
         After this call a dispatch uses the connection that it is given, so a rollback removes its job.
         """
-        self._app._dispatcher.joins_callers = True
+        self._app._transactions.joins = True
         return self._url
 
     def run_schedule(self, name: str) -> int:
@@ -146,7 +146,7 @@ def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = Tru
         stack.callback(database.run, migrations.drop_tables)
         migrations.migrate(database, take_over=False)
         stack.enter_context(patch.object(app, "_find_database", lambda: database))
-        stack.enter_context(patch.object(app._dispatcher, "joins_callers", bool(database_url and shared)))
+        stack.enter_context(patch.object(app._transactions, "joins", bool(database_url and shared)))
         box = Sandbox(app, database, url)
         stack.enter_context(patch.object(app._registry, "schedules", {}))
         yield box

@@ -7,6 +7,7 @@ import jinja2
 from flask import Flask, Response, request
 
 from queuety.app import Queuety
+from queuety.db.transactions import detached
 from queuety.errors import UsageError
 from queuety.web import access, admission, context, csrf, formatting, problems
 from queuety.web.access import Access, Authorize
@@ -61,6 +62,7 @@ def build(app: Queuety, admitted: Access) -> Flask:
     csrf.install(flask)
     admission.install(flask)
     flask.after_request(_add_headers)
+    flask.wsgi_app = detached()(flask.wsgi_app)  # type: ignore[method-assign]
     for page in overview, queues, jobs, job, bulk, errors, workflows, batches, schedules, workers:
         flask.register_blueprint(page.routes)
     return flask

@@ -33,6 +33,7 @@ class Completer:
     def __init__(self, context: PoolContext, counters: Counters, jobs_database: Database) -> None:
         self.unsaved: list[Assignment] = []
         self._unreported: list[Settled] = []
+        self._put_off: set[int] = set()
         self._context = context
         self._counters = counters
         self._jobs_database = jobs_database
@@ -59,7 +60,7 @@ class Completer:
     def _save(self, db: Session, unsaved: Sequence[Assignment], *, results: bool = True) -> list[Settled]:
         table.withdraw(db, [each.called_hook for each in unsaved if each.called_hook])
         ended = [result for each in unsaved for result in each.results] if results else []
-        settled = settle(db, ended, hook_delay=self._hook_delay)
+        settled = settle(db, ended, hook_delay=self._hook_delay, on_put_off=self._put_off.update)
         rates.correct(db, [use for each in unsaved for use in each.rate_uses])
         return settled
 
@@ -87,7 +88,9 @@ class Completer:
             for result in assignment.results:
                 if result.job_id in by_id:
                     continue
-                if result.outcome is Outcome.CANCELLED:
+                if result.job_id in self._put_off:
+                    self._put_off.discard(result.job_id)
+                elif result.outcome is Outcome.CANCELLED:
                     self._note_cancelled(assignment, result)
                 # Of a prefetch that the maintainer broke up, it has saved a part already.
                 elif result.token != assignment.slot.revoked_token:
@@ -149,6 +152,7 @@ def _settle_alone(database: Database, result: Result, hook_delay: float) -> list
         instead = replace(
             result, outcome=Outcome.DEFERRED, delay=NEWER_RUN_SECONDS, reason=Reason.NEWER_RELEASE
         )
+    instead = replace(instead, is_stand_in=True)
     return database.transact(lambda db: settle(db, [instead], hook_delay=hook_delay))
 
 

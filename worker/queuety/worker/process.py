@@ -1,11 +1,14 @@
 """Putting a worker together, and running it between the app's hooks."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 from queuety.db.connection import Timeouts
 from queuety.db.database import Database
+from queuety.errors import SettingsError
+from queuety.features.steps.atomic import Trial
 from queuety.jobs.registry import Registry
 from queuety.limits.resources.memory import ProcessMemory
 from queuety.pool.context import PoolContext
@@ -33,6 +36,7 @@ def work(context: PoolContext, place: int) -> None:
         )
         database = stack.enter_context(_database_for_jobs(context)) if concurrency > 1 else context.database
         stack.enter_context(_hooks(context.registry, loop))
+        _try_transactions(context, loop)
         state.started_up = True
         memory = ProcessMemory()
         progress_writer = stack.enter_context(closing(ProgressWriter(database)))
@@ -44,6 +48,24 @@ def work(context: PoolContext, place: int) -> None:
         if isinstance(loop, ThreadedEventLoop):
             executor = ConcurrentExecutor(runner, loop, Interrupter(state, context.flags, loop), completer)
         Worker(context, place, runner, stack.enter_context(closing(executor)), completer, memory).run()
+
+
+def _try_transactions(context: PoolContext, loop: EventLoop) -> None:
+    """Once for each pool: refuse to start where atomic jobs could not keep their promise."""
+    registry, flags = context.registry, context.flags
+    if flags.has_tried_transactions or not registry.transactions.joins:
+        return
+    try:
+        for is_async in {job.is_async for job in context.jobs if job.atomic}:
+            trial = Trial(registry.transactions)
+            with registry.environment.on_thread():
+                loop.finish(TaskScope(), nullcontext(), (trial.arun if is_async else trial.run)())
+    except SettingsError as error:
+        if not context.options.supervised:
+            raise
+        flags.fatal = str(error).encode()[:1999]
+        os._exit(0)
+    flags.has_tried_transactions = True
 
 
 @contextmanager

@@ -8,17 +8,18 @@ import asyncio
 import logging
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
+from weakref import WeakSet
 
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from queuety.contrib.django.idle_connections import IdleConnections
-from queuety.errors import JobCancelled, JobTimeout
 from queuety.jobs.context import Environment
+from queuety.worker.execute import thread_calls
 
 log = logging.getLogger("queuety")
 
@@ -45,7 +46,7 @@ class OrmEnvironment(Environment):
         try:
             yield
         except BaseException as error:
-            interrupted = isinstance(error, JobTimeout | JobCancelled) or not isinstance(error, Exception)
+            interrupted = thread_calls.is_stop(error)
             raise
         finally:
             kept = _tidy(but=joined, interrupted=interrupted)
@@ -73,20 +74,25 @@ class OrmEnvironment(Environment):
         thread.lend(joined)
         try:
             return await job
+        except BaseException as error:
+            if thread_calls.is_stop(error):
+                await thread.interrupt()
+            raise
         finally:
             # After a cancellation this also waits for the call that was running, so no retry overlaps it.
             await thread.take_back()
             self._free_threads.append(thread)
 
 
-class _OrmThread(ThreadPoolExecutor):
+class _OrmThread(thread_calls.InterruptibleThreads):
     """Where `sync_to_async` runs the calls of one job after another. One that makes none costs nothing."""
 
     def __init__(self, idle: IdleConnections) -> None:
         super().__init__(1, f"{_OUR_THREADS}orm")
         self._idle = idle
         self._joined: Connections = ()
-        self._is_used = False
+        self._is_used = self._is_interrupted = False
+        self._calls: WeakSet[Future[Any]] = WeakSet()
         self._context = ThreadSensitiveContext()
 
     def lend(self, joined: Connections) -> None:
@@ -98,6 +104,11 @@ class _OrmThread(ThreadPoolExecutor):
             # Or a worker that an async test runs would send the calls to the thread that it blocks.
             AsyncToSync.executors.current = None
 
+    async def interrupt(self) -> None:
+        if calls := [call for call in self._calls if not call.done()]:
+            self._is_interrupted = True
+            await thread_calls.interrupt(calls)
+
     async def take_back(self) -> None:
         if self._is_used:
             self._is_used = False
@@ -107,7 +118,8 @@ class _OrmThread(ThreadPoolExecutor):
         if not self._is_used:
             self._is_used = True
             super().submit(self._begin, self._joined)
-        return super().submit(function, *args, **kwargs)
+        self._calls.add(call := super().submit(function, *args, **kwargs))
+        return call
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         SyncToAsync.context_to_thread_executor.pop(self._context, None)
@@ -125,7 +137,8 @@ class _OrmThread(ThreadPoolExecutor):
         for connection in joined:
             del connections[connection.alias]
             connection.dec_thread_sharing()
-        self._idle.put(_tidy())
+        self._idle.put(_tidy(interrupted=self._is_interrupted))
+        self._is_interrupted = False
 
 
 def _opened() -> Connections:

@@ -18,7 +18,7 @@ except ImportError as error:
 from django.apps import apps
 from django.conf import ENVIRONMENT_VARIABLE, settings
 from django.core.checks import run_checks
-from django.db import connections
+from django.db import connections, transaction
 from django.dispatch import Signal
 from django.utils.connection import ConnectionProxy
 from django.utils.module_loading import import_string
@@ -46,7 +46,12 @@ class DjangoApp(Queuety):
             self._configuration = Configuration.read()
         except SettingsError as error:
             self._configuration, self._mistake = Configuration(), str(error)
-        super().__init__(connection=self._callers_connection, **self._configuration.overrides)  # type: ignore[arg-type]
+        super().__init__(
+            connection=self._callers_connection,
+            transaction=lambda: transaction.atomic(using=self._alias),
+            **self._configuration.overrides,  # type: ignore[arg-type]
+        )
+        self._transactions.suits_async = False
         self._alias = self._configuration.alias
         self._under_test = under_test.Alias(self._alias)
         self._databases: dict[tuple[object, ...], Database] = {}

@@ -8,14 +8,14 @@ from dataclasses import astuple
 
 from queuety.db.connection import Timeouts
 from queuety.db.database import Database
-from queuety.db.migrations import giving_way, v1_queue, v2_concurrency
+from queuety.db.migrations import giving_way, v1_queue, v2_concurrency, v3_transactions
 from queuety.db.migrations.table import Table, exists
 from queuety.db.session import NOW, Session
 from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
 
 log = logging.getLogger("queuety")
 
-MIGRATIONS = (v1_queue.STEPS, v2_concurrency.STEPS)
+MIGRATIONS = (v1_queue.STEPS, v2_concurrency.STEPS, v3_transactions.STEPS)
 VERSION = len(MIGRATIONS)
 
 _LEDGER = Table(

@@ -14,11 +14,11 @@ import msgspec
 
 from queuety import checks
 from queuety.db import bridge
-from queuety.db.callers_connection import latest, past_the_snapshot
-from queuety.db.database import Database
+from queuety.db.callers_connection import CallerSession, latest, past_the_snapshot
 from queuety.db.session import Session
+from queuety.db.transactions import Transactions
 from queuety.errors import NotFound, QueuetyError, UsageError
-from queuety.features.batches import progress
+from queuety.features.batches import progress, steering
 from queuety.features.batches.builder import Members, Payload, Requester
 from queuety.features.batches.progress import Status
 from queuety.features.batches.sql import batches
@@ -29,6 +29,7 @@ from queuety.jobs.changes import GIVEN_UP, Changer
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.request import DispatchRequest
+from queuety.jobs.sql import outbox
 from queuety.jobs.sql.search import Selection
 
 
@@ -68,19 +69,28 @@ class BatchInfo:
 class Batches:
     """`app.batches`: inspect, extend, cancel and retry batches.
 
-    A method that takes an id raises `NotFound` if the batch is unknown, purged or not yet committed.
+    A method that takes an id raises `NotFound` if the batch is unknown, purged or not yet committed. One that
+    changes a batch joins the transaction on `connection`, and finds the batches that were dispatched there.
     """
 
     def __init__(
-        self, database: Callable[[], Database], request: Requester, dispatcher: Dispatcher, changer: Changer
+        self,
+        transactions: Transactions,
+        request: Requester,
+        dispatcher: Dispatcher,
+        changer: Changer,
+        catch_up: Callable[[], None],
     ) -> None:
-        self._database = database
+        self._transactions = transactions
+        self._database = transactions.database
+        self._catch_up = catch_up
         self._request = request
         self._dispatcher = dispatcher
         self._changer = changer
 
     def get(self, batch_id: int) -> BatchInfo:
         """Return a batch's status and counts. The time that it takes does not depend on the batch's size."""
+        self._catch_up()
         return self._database().run(lambda db: _infos(db, [_require(db, batch_id)])[0])
 
     async def aget(self, batch_id: int) -> BatchInfo:
@@ -154,31 +164,57 @@ class Batches:
         with self._adding(batch_id, request, payloads, many=True) as add:
             return add(self._dispatcher.connection(request.connection))
 
-    def cancel(self, batch_id: int) -> int:
+    async def aadd_many(
+        self,
+        batch_id: int | None,
+        job: object,
+        payloads: Iterable[Payload],
+        **options: Unpack[DispatchOptions],
+    ) -> int:
+        """The async form of `add_many`."""
+        connection = options.pop("connection", None) or self._request(job, {}, options)[0].connection
+        return await self._transactions.call(self.add_many, connection, batch_id, job, payloads, **options)
+
+    def cancel(self, batch_id: int, *, connection: Any = None) -> int:
         """Cancel the waiting and running members, and refuse new ones. Returns how many were cancelled."""
-        database = self._database()
-        batch = database.run(lambda db: _require(db, batch_id))
+        database, caller = self._database(), self._transactions.joined(connection)
+        batch = self._find(batch_id, caller)
+        members = Selection(batch_id=batch.id)
+        if caller:
+            cancelled = self._changer.apply_to_all("cancel", members, caller)
+            if cancelled or not self._find(batch_id, caller).finished_at:
+                batches.mark_cancelled(past_the_snapshot(caller), batch.id)
+                outbox.add(caller, outbox.Kind.CANCEL_BATCH, [outbox.NewEntry(batch.id, None)])
+            return cancelled
         database.transact(lambda db: progress.close(db, batch.id))
         # Twice, for what members were adding just then.
-        cancelled = sum(self._changer.apply_to_all("cancel", Selection(batch_id=batch.id)) for _ in range(2))
-        self._catch_up(batch.id, [State.PENDING])
+        cancelled = sum(self._changer.apply_to_all("cancel", members) for _ in range(2))
+        steering.recount(database, batch.id, [State.PENDING])
         return cancelled
 
-    def retry(self, batch_id: int) -> int:
-        """Run the buried and cancelled members again, and return their number."""
-        database = self._database()
-        batch_id = database.run(lambda db: _require(db, batch_id)).id
-        self._catch_up(batch_id, [State.BURIED, State.CANCELLED])
-        return self._changer.apply_to_all("retry", Selection(statuses=GIVEN_UP, batch_id=batch_id))
+    async def acancel(self, batch_id: int, *, connection: Any = None) -> int:
+        """The async form of `cancel`."""
+        return await self._transactions.call(self.cancel, connection, batch_id)
 
-    def _catch_up(self, batch_id: int, states: Iterable[State]) -> None:
-        database = self._database()
-        for state in states:
-            after = None
-            while after != 0:
-                step = partial(progress.catch_up, batch_id=batch_id, state=state, after_id=after or 0)
-                _, after = database.transact(step)
-        database.transact(lambda db: progress.finish_if_done(db, [batch_id]))
+    def retry(self, batch_id: int, *, connection: Any = None) -> int:
+        """Run the buried and cancelled members again, and return their number."""
+        batch = self._find(batch_id, caller := self._transactions.joined(connection))
+        if not caller:
+            steering.recount(self._database(), batch.id, [State.BURIED, State.CANCELLED])
+        return self._changer.apply_to_all("retry", Selection(statuses=GIVEN_UP, batch_id=batch.id), caller)
+
+    async def aretry(self, batch_id: int, *, connection: Any = None) -> int:
+        """The async form of `retry`."""
+        return await self._transactions.call(self.retry, connection, batch_id)
+
+    def _find(self, batch_id: int, caller: CallerSession | None = None) -> BatchRow:
+        batch_id = checks.batch_id(batch_id)
+        if not caller:
+            self._catch_up()
+            return self._database().run(lambda db: _require(db, batch_id))
+        if batch := latest(caller, lambda db: batches.get(db, batch_id)):
+            return batch
+        raise _no_such_batch(batch_id)
 
     @contextmanager
     def _adding(

@@ -18,7 +18,7 @@ from queuety.features.batches.sql.batches import BatchRow
 from queuety.features.batches.sql.members import State
 from queuety.jobs import insertion
 from queuety.jobs.feature import Concerned, SettleStep
-from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.rows import Ties
 from queuety.models import NewJob, Outcome
 from queuety.service import Service
 
@@ -56,7 +56,7 @@ def _count_settled(db: Session, jobs: Concerned) -> None:
 SETTLE = SettleStep(batch_members.batch_of_job, _count_settled)
 
 
-def on_delete(db: Session, pending: Sequence[JobRow]) -> None:
+def on_delete(db: Session, pending: Sequence[Ties]) -> None:
     _members_ended(db, {row.id: (row.batch_id, State.CANCELLED) for row in pending if row.batch_id})
 
 
@@ -70,7 +70,7 @@ def _members_ended(db: Session, members: Mapping[int, tuple[int, State]]) -> dic
     return finish_if_done(db, by_batch)
 
 
-def on_retry(db: Session, ended: Sequence[JobRow]) -> None:
+def on_retry(db: Session, ended: Sequence[Ties]) -> None:
     for batch_id in sorted({row.batch_id for row in ended if row.batch_id}):
         batches.reopen(db, batch_id)  # first: its lock keeps the batch from finishing meanwhile
         _count(db, batch_id, {row.id: State.PENDING for row in ended if row.batch_id == batch_id})

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from queuety.db.session import NOW, Session, by_ids, id_list, id_span, whole_second
 from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, PARKED, PENDING
+from queuety.jobs.sql.rows import hold
 
 _PAGE = 500
 
@@ -11,8 +12,7 @@ _PAGE = 500
 def release(db: Session, parents: Collection[int]) -> int:
     """Make ready the jobs that wait for these, which have completed.
 
-    The read takes no lock, so it neither sees nor waits for a dispatch that is not yet committed.
-    `overdue` finds such a job later.
+    It waits for no open transaction that has dispatched or changed one. `overdue` finds such a job later.
     """
     rows = db.rows(
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
@@ -20,11 +20,12 @@ def release(db: Session, parents: Collection[int]) -> int:
     )
     ids = [job_id for (job_id,) in rows]
     for start in range(0, len(ids), _PAGE):
-        db.execute(
-            f"UPDATE {db.tables.jobs} SET depends_on = NULL,"
-            f" available_at = GREATEST({NOW}, COALESCE({whole_second('not_before')}, {NOW}))"
-            f" WHERE id IN ({id_list(ids[start : start + _PAGE])}) AND available_at = {PARKED}"
-        )
+        if free := hold(db, ids[start : start + _PAGE], skip_locked=True):
+            db.defer(
+                f"UPDATE {by_ids(db.tables.jobs, free)} SET depends_on = NULL,"
+                f" available_at = GREATEST({NOW}, COALESCE({whole_second('not_before')}, {NOW}))"
+                f" WHERE available_at = {PARKED}"
+            )
     return len(ids)
 
 
@@ -62,14 +63,14 @@ def stranded(db: Session, cap: int) -> dict[str, int]:
 
 
 def lock_dependants(db: Session, parents: Collection[int]) -> list[int]:
-    """A page of the jobs that wait for these. It neither sees nor waits for an uncommitted dispatch."""
+    """A page of the jobs that wait for these. Like `release`, it waits for no open transaction."""
     seen = db.rows(
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
         f" WHERE depends_on IN ({id_list(parents)}) AND status = {PENDING} LIMIT {_PAGE}"
     )
     rows = seen and db.rows(
         f"SELECT id FROM {by_ids(db.tables.jobs, (job_id for (job_id,) in seen))}"
-        f" WHERE status = {PENDING} FOR UPDATE"
+        f" WHERE status = {PENDING} FOR UPDATE SKIP LOCKED"
     )
     return [job_id for (job_id,) in rows]
 

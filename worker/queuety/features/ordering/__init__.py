@@ -3,7 +3,7 @@
 One job holds the key, and the others wait parked.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,7 +15,7 @@ from queuety.features.ordering import sql
 from queuety.jobs.feature import Concerned, Draft, InsertStep, SettleStep
 from queuety.jobs.sql import table
 from queuety.jobs.sql.conditions import PARKED
-from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.jobs.sql.table import Columns
 from queuety.models import UNFINISHED, JobStatus, NewJob
 from queuety.service import Service
@@ -69,9 +69,9 @@ def _pass_keys_on(db: Session, jobs: Concerned) -> None:
 SETTLE = SettleStep(sql.key_in_hex, _pass_keys_on, refused=sql.note_stopped)
 
 
-def on_stop(db: Session, ids: Collection[int]) -> None:
-    """For jobs that are about to be ended from outside. The next must not start while one still runs."""
-    sql.hold_while_stopping(db, ids)
+def on_stop(db: Session, jobs: Sequence[Ties]) -> None:
+    """For jobs that are ended from outside. The next must not start while one still runs."""
+    sql.hold_while_stopping(db, _keys([job for job in jobs if job.status == JobStatus.PROCESSING]).values())
 
 
 def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
@@ -83,15 +83,15 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
     }
 
 
-def on_retry(db: Session, ended: Sequence[JobRow]) -> None:
+def on_retry(db: Session, ended: Sequence[Ties]) -> None:
     sql.rejoin(db, _keys(ended))
 
 
-def on_delete(db: Session, pending: Sequence[JobRow]) -> None:
+def on_delete(db: Session, pending: Sequence[Ties]) -> None:
     sql.leave(db, _keys(pending))
 
 
-def _keys(rows: Sequence[JobRow]) -> dict[int, int]:
+def _keys(rows: Sequence[JobRow | Ties]) -> dict[int, int]:
     return {row.id: sql.hashed(row.order_key) for row in rows if row.order_key}
 
 

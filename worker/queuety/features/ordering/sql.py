@@ -44,8 +44,14 @@ def add_waiters(db: Session, keys: Mapping[int, str], marked: set[int]) -> None:
 
 
 def _is_free() -> str:
-    """SQL on a key's row `j` and its job `holder`: whether the next job may hold it."""
-    return f"COALESCE(holder.status NOT {_UNFINISHED}, 1) AND COALESCE(j.held_until <= {PRECISELY_NOW}, 1)"
+    """SQL on a key's row `j` and its job `holder`: whether the next job may hold it.
+
+    A holder with a token and no attempt was ended in an app's transaction, and may still run.
+    """
+    return (
+        f"COALESCE(holder.status NOT {_UNFINISHED}, 1) AND COALESCE(j.held_until <= {PRECISELY_NOW}, 1)"
+        " AND (holder.claim_token IS NULL OR holder.claim_attempt IS NOT NULL)"
+    )
 
 
 def _first_waiter(db: Session, key: str) -> str:
@@ -110,18 +116,17 @@ def stalled(db: Session, after: int | None, *, or_expired: bool = False) -> tupl
     return [key for key, free in rows if free], rows[-1][0] if len(rows) == PAGE else None
 
 
-def _of_jobs(db: Session, ids: Collection[int], condition: str = "TRUE") -> dict[int, int]:
+def _of_jobs(db: Session, ids: Collection[int]) -> dict[int, int]:
     """The keys of those of these jobs that have one."""
     rows = ids and db.rows(
-        f"SELECT id, HEX(order_key) FROM {by_ids(db.tables.jobs, ids)}"
-        f" WHERE order_key IS NOT NULL AND {condition}"
+        f"SELECT id, HEX(order_key) FROM {by_ids(db.tables.jobs, ids)} WHERE order_key IS NOT NULL"
     )
     return {job_id: hashed_from_hex(key) for job_id, key in rows or ()}
 
 
-def hold_while_stopping(db: Session, ids: Collection[int]) -> None:
-    """Keep the keys of those that run from the next job, until these have had the time to stop."""
-    if keys := _of_jobs(db, ids, f"status = {PROCESSING}").values():
+def hold_while_stopping(db: Session, keys: Collection[int]) -> None:
+    """Keep the keys from the next job, until their holders have had the time to stop."""
+    if keys:
         _lock(db, keys)
         _update_keys(db, keys, f"held_until = {later(STOPPING_SECONDS)}")
 

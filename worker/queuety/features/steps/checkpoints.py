@@ -4,22 +4,25 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent import futures
-from concurrent.futures import Future
-from typing import Any, Protocol
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from queuety import checks
-from queuety.errors import PayloadError, Unstorable, UsageError
+from queuety.db import bridge
+from queuety.db.callers_connection import has_begun
+from queuety.db.transactions import Transactions
+from queuety.errors import Bury, PayloadError, Unstorable, UsageError
+from queuety.features.steps import atomic, sql
+from queuety.features.steps.records import Records
 from queuety.jobs import payloads
 from queuety.jobs.payloads import arrival
-from queuety.jobs.time_limits import TimeLimits
-from queuety.models import CHECKPOINT, Claim
+from queuety.models import CHECKPOINT, WHOLE_JOB
 
 MAX_BYTES = 1024 * 1024  # of a checkpoint, and of all the names and values of `once` together
 
-_WAIT_SECONDS = 0.25
+_Encode = Callable[[object], str]
 
 
 class HandedBack(BaseException):
@@ -31,87 +34,214 @@ def is_only(error: BaseException, kind: type[BaseException]) -> bool:
     return error.split(kind)[1] is None if isinstance(error, BaseExceptionGroup) else isinstance(error, kind)
 
 
-class Store(Protocol):
-    def save(self, claim: Claim, name: str, text: str) -> Future[None]:
-        """The future raises what should stop the job, if the claim has ended."""
-
-    def wants_jobs_back(self) -> bool: ...
-
-
 class Checkpoints:
-    def __init__(self, claim: Claim, store: Store, time_limits: TimeLimits) -> None:
-        self._claim = claim
-        self._store = store
-        self._time_limits = time_limits
-        self._values = dict(claim.checkpoints or {})
-        self._once_bytes = sum(len(name) + len(text) for name, text in self._values.items() if name)
+    def __init__(
+        self, records: Records, transactions: Transactions, wants_jobs_back: Callable[[], bool]
+    ) -> None:
+        self._records = records
+        self._transactions = transactions
+        self._wants_jobs_back = wants_jobs_back
+        self._step_bytes = {name: len(name) + len(text) for name, text in records.values.items() if name}
+        self._total_bytes = sum(self._step_bytes.values())
         self._lock = threading.Lock()
         # By step, for a job whose threads or tasks come to one at the same time.
         self._thread_locks: dict[str, threading.RLock] = {}
         self._task_locks: dict[str, asyncio.Lock] = {}
 
-    def value(self, name: str) -> Any:
+    def saved(self) -> Any:
+        if self._records.is_unsure(CHECKPOINT):
+            on_loop = asyncio._get_running_loop() is not None  # where no other task could end its transaction
+            self._records.refresh(CHECKPOINT, self._connection(CHECKPOINT, None), waits=not on_loop)
+        return self._value(CHECKPOINT)
+
+    def checkpoint(self, value: object, given: Any) -> None:
+        text, connection = _encode(value, "checkpoint"), self._connection(CHECKPOINT, given)
+        may_leave = self._may_leave(connection)
+        if (not self._write(CHECKPOINT, text, connection, given) or may_leave) and self._wants_jobs_back():
+            raise HandedBack
+
+    async def acheckpoint(self, value: object, given: Any) -> None:
+        text, connection = _encode(value, "checkpoint"), self._connection(CHECKPOINT, given)
+        may_leave = self._wants_jobs_back() and await bridge.run(self._may_leave, connection)
+        if (
+            not await self._awrite(CHECKPOINT, text, connection, given) or may_leave
+        ) and self._wants_jobs_back():
+            raise HandedBack
+
+    def once(self, name: str, function: Callable[[], object], given: Any, *, is_atomic: bool) -> Any:
+        name = self._step(name, function, given, is_atomic=is_atomic, is_async=False)
+
+        def call() -> object:
+            if inspect.isawaitable(value := function()):
+                if inspect.iscoroutine(value):
+                    value.close()
+                raise UsageError(f"the function of step {name} is async; use `await job.aonce(...)`")
+            return value
+
+        with self._thread_locks.setdefault(name, threading.RLock()):
+            if not self._is_done(name, given):
+                if is_atomic:
+                    self._atomically(name, call, partial(self._step_value, name))
+                else:
+                    self._write(name, self._step_value(name, call()), self._connection(name, given), given)
+            return self._value(name)
+
+    async def aonce(
+        self, name: str, function: Callable[[], Awaitable[object] | object], given: Any, *, is_atomic: bool
+    ) -> Any:
+        name = self._step(name, function, given, is_atomic=is_atomic, is_async=True)
+
+        async def call() -> object:
+            return await value if inspect.isawaitable(value := function()) else value
+
+        async with self._task_locks.setdefault(name, asyncio.Lock()):
+            if not await self._ais_done(name, given):
+                if is_atomic:
+                    await self._aatomically(name, call, partial(self._step_value, name))
+                else:
+                    text = self._step_value(name, await call())
+                    await self._awrite(name, text, self._connection(name, given), given)
+            return self._value(name)
+
+    def whole_job(self, body: Callable[[], object], output: Callable[[object], str | None]) -> str | None:
+        """Run an atomic job's body, unless that has committed. Returns the `output` of what it returned."""
+        if not self._is_done(WHOLE_JOB, None):
+            self._atomically(WHOLE_JOB, body, lambda returned: sql.as_value(output(returned)))
+        return sql.output_of(self._records.values[WHOLE_JOB])
+
+    async def awhole_job(
+        self, body: Callable[[], Awaitable[object]], output: Callable[[object], str | None]
+    ) -> str | None:
+        if not await self._ais_done(WHOLE_JOB, None):
+            await self._aatomically(WHOLE_JOB, body, lambda returned: sql.as_value(output(returned)))
+        return sql.output_of(self._records.values[WHOLE_JOB])
+
+    def _atomically(self, name: str, function: Callable[[], object], encode: _Encode) -> None:
+        records = self._records
+        if self._is_nested(name):
+            with atomic.transaction(self._transactions) as connection:
+                self._write(name, encode(function()), connection, connection)
+            return
+        try:
+            with atomic.transaction(self._transactions) as connection:
+                records.begin(name, connection)
+                text = encode(function())
+                atomic.flush(connection)
+                records.seal(name, text, connection)
+        except BaseException:
+            records.rolled_back(name)
+            raise
+        records.committed(name)
+
+    async def _aatomically(
+        self, name: str, function: Callable[[], Awaitable[object]], encode: _Encode
+    ) -> None:
+        records = self._records
+        if self._is_nested(name):
+            async with atomic.atransaction(self._transactions) as connection:
+                await self._awrite(name, encode(await function()), connection, connection)
+            return
+        try:
+            async with atomic.atransaction(self._transactions) as connection:
+                await bridge.run(partial(records.begin, name), connection)
+                text = encode(await function())
+                if flushing := atomic.flush(connection):
+                    await flushing
+                await bridge.run(partial(records.seal, name, text), connection)
+        except BaseException:
+            records.rolled_back(name)
+            raise
+        await asyncio.to_thread(records.committed, name)
+
+    def _is_nested(self, name: str) -> bool:
+        """A step inside another transaction commits with that, so it must not keep the job's row locked."""
+        if name == WHOLE_JOB:
+            return False
+        inside = self._transactions.atomic_connection is not None
+        return inside or (
+            self._transactions.joins and getattr(self._connection(name, None), "in_atomic_block", False)
+        )
+
+    def _may_leave(self, connection: Any) -> bool:
+        """Leaving inside a transaction rolls that back, which may cost only the work since a checkpoint."""
+        if not self._wants_jobs_back() or self._transactions.atomic_connection is not None:
+            return False
+        return not self._records.refresh(CHECKPOINT, connection) and CHECKPOINT in self._records.values
+
+    def _is_done(self, name: str, given: Any) -> bool:
+        if self._records.is_unsure(name):
+            self._records.refresh(name, self._connection(name, given))
+        return self._has(name)
+
+    async def _ais_done(self, name: str, given: Any) -> bool:
+        if self._records.is_unsure(name):
+            await bridge.run(partial(self._records.refresh, name), self._connection(name, given))
+        return self._has(name)
+
+    def _has(self, name: str) -> bool:
+        if self._records.values.get(name) == sql.BEGUN:
+            self._records.forget(name)  # so that a person can retry it
+            what = "the atomic job" if name == WHOLE_JOB else f"the atomic step {name}"
+            raise Bury(
+                f"{what} committed before its end and then failed, so it may be half done; check its writes,"
+                " remove the commit or DDL statement from it, and retry it"
+            )
+        return name in self._records.values
+
+    def _write(self, name: str, text: str, connection: Any, given: Any) -> bool:
+        """Returns whether it has joined a transaction."""
+        if has_joined := self._records.join(name, text, connection, is_chosen=self._is_chosen(given)):
+            self._records.note_connection(name, connection)
+        else:
+            self._records.save(name, text)
+        return has_joined
+
+    async def _awrite(self, name: str, text: str, connection: Any, given: Any) -> bool:
+        join = partial(self._records.join, name, text, is_chosen=self._is_chosen(given))
+        may_join = connection is not None or self._records.is_unsure(name) or self._is_chosen(given)
+        if has_joined := may_join and await bridge.run(join, connection):
+            self._records.note_connection(name, connection)
+        else:
+            await self._records.asave(name, text)
+        return has_joined
+
+    def _is_chosen(self, given: Any) -> bool:
+        return given is not None or self._transactions.atomic_connection is not None
+
+    def _connection(self, name: str, given: Any) -> Any:
+        """The one whose transaction a step would join, or None."""
+        if self._is_chosen(given):
+            return self._transactions.connection(given)
+        if (connection := self._transactions.open_connection()) is not None:
+            return connection
+        earlier = self._records.written_on(name)
+        return earlier if earlier is not None and has_begun(earlier) else None
+
+    def _value(self, name: str) -> Any:
         """Each call gives a copy, as a later attempt would get it."""
-        return msgspec.json.decode(self._values.get(name, "null"))
+        return msgspec.json.decode(self._records.values.get(name, "null"))
 
-    def checkpoint(self, value: object) -> None:
-        self._save(CHECKPOINT, _encode(value, "checkpoint"))
-        self._leave_if_wanted()
-
-    async def acheckpoint(self, value: object) -> None:
-        await self._asave(CHECKPOINT, _encode(value, "checkpoint"))
-        self._leave_if_wanted()
-
-    def once(self, name: str, function: Callable[[], object]) -> Any:
-        with self._thread_locks.setdefault(name := _step_name(name, function), threading.RLock()):
-            if name not in self._values:
-                if inspect.isawaitable(value := function()):
-                    if inspect.iscoroutine(value):
-                        value.close()
-                    raise UsageError(f"the function of step {name} is async; use `await job.aonce(...)`")
-                self._save(name, self._step_value(name, value))
-        return self.value(name)
-
-    async def aonce(self, name: str, function: Callable[[], Awaitable[object] | object]) -> Any:
-        async with self._task_locks.setdefault(name := _step_name(name, function), asyncio.Lock()):
-            if name not in self._values:
-                if inspect.isawaitable(value := function()):
-                    value = await value
-                await self._asave(name, self._step_value(name, value))
-        return self.value(name)
+    def _step(self, name: str, function: object, given: Any, *, is_atomic: bool, is_async: bool) -> str:
+        name = _step_name(name, function)
+        if is_atomic:
+            atomic.require(self._transactions, f"step {name}", is_async=is_async)
+            if given is not None:
+                raise UsageError(
+                    f"step {name} is atomic, and so has a transaction of its own; remove connection="
+                )
+        return name
 
     def _step_value(self, name: str, value: object) -> str:
         text = _encode(value, f"value of step {name}")
         with self._lock:
-            if (size := self._once_bytes + len(name) + len(text)) > MAX_BYTES:
+            size = self._total_bytes - self._step_bytes.get(name, 0) + len(name) + len(text)
+            if size > MAX_BYTES:
                 raise Unstorable(
                     f"with step {name}, the job's steps would keep {size:,} bytes, past the limit of"
                     f" {MAX_BYTES:,}; return less from them, and use checkpoint() for a long loop"
                 )
-            self._once_bytes = size
+            self._total_bytes, self._step_bytes[name] = size, len(name) + len(text)
         return text
-
-    def _save(self, name: str, text: str) -> None:
-        """In an outage the job waits here, and its clock stands still."""
-        saving = self._store.save(self._claim, name, text)
-        while not futures.wait([saving], _WAIT_SECONDS).done:
-            self._time_limits.extend(_WAIT_SECONDS)
-        saving.result()
-        self._values[name] = text
-
-    async def _asave(self, name: str, text: str) -> None:
-        saving = self._store.save(self._claim, name, text)
-        waiting = asyncio.wrap_future(saving)
-        waiting.add_done_callback(asyncio.Future.exception)  # or asyncio logs it, if this task is cancelled
-        while not saving.done():
-            if not (await asyncio.wait([waiting], timeout=_WAIT_SECONDS))[0]:
-                self._time_limits.extend(_WAIT_SECONDS)
-        saving.result()
-        self._values[name] = text
-
-    def _leave_if_wanted(self) -> None:
-        if self._store.wants_jobs_back():
-            raise HandedBack
 
 
 def _step_name(name: str, function: object) -> str:

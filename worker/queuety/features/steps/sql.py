@@ -1,68 +1,194 @@
-"""What a job has saved for its later attempts: its checkpoint, and the value of each step done once."""
+"""What a job has saved for its later attempts: its checkpoint, and the value of each step done once.
+
+A row may be written on a connection of ours, or in the app's transaction, which then holds it until it ends.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from queuety.db.session import Session, binary, by_ids
-from queuety.jobs.sql.conditions import IS_CANCELLED, OURS
+from queuety.db.paging import Page
+from queuety.db.session import NOW, Row, Session, binary, by_ids, delete_by_key, later
+from queuety.jobs.sql.conditions import COMPLETED, IS_CANCELLED, OURS
+from queuety.jobs.sql.rows import having
+from queuety.models import WHOLE_JOB, Claim
+
+BEGUN = ""  # the value of an atomic step until its end. Only a transaction that commits too early shows it.
 
 _BYTES_PER_INSERT = 256 * 1024
+_PAGE = 500
+_WAIT_LAPSES_SECONDS = 30
 
 
 class Key(NamedTuple):
     job_id: int
     token: int  # of the claim that writes it
-    name: str
+    name: str | None  # None only marks the job as one that has steps
 
 
-def save(db: Session, values: Mapping[Key, str]) -> tuple[set[Key], set[int]]:
-    """Those whose claims still hold. Returns them, and the jobs that have been cancelled."""
+class Value(NamedTuple):
+    text: str  # JSON
+    connection_id: int | None = None  # the app's, if it was written in its transaction
+
+
+class Saved(NamedTuple):
+    keys: set[Key]  # those whose claims still hold
+    cancelled: set[int]
+    held: set[int]  # jobs whose rows another transaction holds, so nothing is decided for them yet
+
+
+def save(db: Session, values: Mapping[Key, str]) -> Saved:
+    ids = sorted({key.job_id for key in values})
     rows = db.rows(
         f"SELECT id, IF({OURS}, claim_token, NULL), has_checkpoints, {IS_CANCELLED}"
-        f" FROM {by_ids(db.tables.jobs, sorted({key.job_id for key in values}))} FOR UPDATE"
+        f" FROM {by_ids(db.tables.jobs, ids)} FOR UPDATE SKIP LOCKED"
     )
     claims = {(job_id, token): has_some for job_id, token, has_some, _ in rows}
-    held = [key for key in values if key[:2] in claims]
+    valid = [key for key in values if key[:2] in claims]
+    named = [key for key in valid if key.name is not None]
     start = size = 0
-    for end, key in enumerate(held, 1):
+    for end, key in enumerate(named, 1):
         size += len(values[key])
-        if size > _BYTES_PER_INSERT or end == len(held):
-            _write(db, {each: values[each] for each in held[start:end]})
+        if size > _BYTES_PER_INSERT or end == len(named):
+            _write(db, {each: values[each] for each in named[start:end]})
             start, size = end, 0
-    if first := {key.job_id for key in held if not claims[key[:2]]}:
-        # It is under way for good, and what it has saved is read with its claim.
+    if first := {key.job_id for key in valid if not claims[key[:2]]}:
+        # It is under way for good, and its next attempt reads what it has saved.
         db.defer(
             f"UPDATE {by_ids(db.tables.jobs, first)}"
             " SET has_checkpoints = 1, run_alone = 1, expires_at = NULL"
         )
-    return set(held), {job_id for job_id, *_, cancelled in rows if cancelled}
+    held = having(db, set(ids).difference(row[0] for row in rows))
+    return Saved(set(valid), {job_id for job_id, *_, cancelled in rows if cancelled}, set(held))
 
 
 def _write(db: Session, values: Mapping[Key, str]) -> None:
     rows = ",".join(f"({key.job_id:d},{binary(key.name)},%s)" for key in values)
     db.defer(
         f"INSERT INTO {db.tables.checkpoints} (job_id, name, value) VALUES {rows}"
-        " ON DUPLICATE KEY UPDATE value = VALUES(value)",
+        " ON DUPLICATE KEY UPDATE value = VALUES(value), connection_id = NULL",
         list(values.values()),
     )
 
 
+def write_joined(db: Session, job_id: int, name: str, text: str, *, replaces: bool = False) -> None:
+    """In the app's transaction. Unless it `replaces`, the server refuses a step that has been done."""
+    db.execute(
+        f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, connection_id)"
+        f" VALUES ({job_id:d}, {binary(name)}, %s, CONNECTION_ID())"
+        + " ON DUPLICATE KEY UPDATE value = VALUES(value), connection_id = CONNECTION_ID()"
+        * replaces,
+        (text,),
+    )
+
+
+def seal(db: Session, claim: Claim, name: str, text: str) -> bool:
+    """End an atomic step that this transaction has begun, if the claim holds. Returns whether it did.
+
+    It locks the job's row, so nobody can take the claim away until the transaction has ended.
+    """
+    return bool(
+        db.execute(
+            f"UPDATE {db.tables.jobs} j STRAIGHT_JOIN {db.tables.checkpoints} c"
+            f" SET c.value = %s, j.has_committed = j.has_committed OR {name == WHOLE_JOB:d}"
+            f" WHERE j.id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS}"
+            f" AND c.job_id = {claim.id:d} AND c.name = {binary(name)}",
+            (text,),
+        )
+    )
+
+
+def as_value(output: str | None) -> str:
+    """The value of an atomic job's step. A job that keeps nothing differs from one that keeps null."""
+    return f"[{output or ''}]"
+
+
+def output_of(value: str) -> str | None:
+    return value[1:-1] or None
+
+
+def values(db: Session, job_id: int, name: str | None = None) -> dict[str, Value]:
+    """All of a job's, or just one."""
+    rows = db.rows(
+        f"SELECT name, value, connection_id FROM {db.tables.checkpoints} WHERE job_id = {job_id:d}"
+        + ("" if name is None else f" AND name = {binary(name)}")
+    )
+    return {bytes(found).decode(): Value(text, writer) for found, text, writer in rows}
+
+
 def read(db: Session, job_ids: Collection[int]) -> dict[int, dict[str, str]]:
-    """As JSON, by job and name."""
+    """The finished steps as JSON, by job and name."""
     found: dict[int, dict[str, str]] = defaultdict(dict)
     if job_ids:
         rows = db.rows(f"SELECT job_id, name, value FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}")
         for job_id, name, value in rows:
-            found[job_id][name.decode()] = value
+            if value != BEGUN and name.decode() != WHOLE_JOB:
+                found[job_id][name.decode()] = value
     return found
 
 
-def remove(db: Session, job_ids: Collection[int]) -> None:
-    if job_ids:
-        db.defer(f"DELETE j FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}")
+def remove(db: Session, job_ids: Collection[int]) -> int:
+    """It passes over rows that an open transaction holds. `of_ended_jobs` finds those later."""
+    if not job_ids:
+        return 0
+    rows = db.rows(
+        f"SELECT job_id, name FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')} FOR UPDATE SKIP LOCKED"
+    )
+    for start in range(0, len(rows), _PAGE):
+        keys = ",".join(f'[{job_id:d},"{name.hex()}"]' for job_id, name in rows[start : start + _PAGE])
+        columns = "job BIGINT UNSIGNED PATH '$[0]', step VARCHAR(1528) CHARACTER SET ascii PATH '$[1]'"
+        db.defer(
+            f"DELETE c FROM JSON_TABLE('[{keys}]', '$[*]' COLUMNS ({columns})) listed"
+            f" STRAIGHT_JOIN {db.tables.checkpoints} c FORCE INDEX (PRIMARY)"
+            " ON c.job_id = job AND c.name = UNHEX(step)"
+        )
+    return len(rows)
+
+
+def forget(db: Session, job_id: int, name: str) -> None:
+    db.execute(f"{delete_by_key(db.tables.checkpoints)} WHERE job_id = {job_id:d} AND name = {binary(name)}")
+
+
+def of_ended_jobs(db: Session, start: Row | None) -> Page:
+    """Rows that were committed after their job had completed or been deleted."""
+    rows = db.rows(
+        f"SELECT c.job_id, COALESCE(j.status = {COMPLETED}, 1) FROM {db.tables.checkpoints} c"
+        f" LEFT JOIN {db.tables.jobs} j ON j.id = c.job_id"
+        f" WHERE c.job_id > %s ORDER BY c.job_id LIMIT {_PAGE}",
+        start or (0,),
+    )
+    ended = {job_id for job_id, is_over in rows if is_over}
+    return Page(remove(db, ended), rows[-1][:1] if len(rows) == _PAGE else None)
 
 
 def has_any(db: Session, ids: Collection[int]) -> str:
     """SQL for a job that has saved something."""
-    return "has_checkpoints"
+    return "has_checkpoints OR has_committed"
+
+
+def connection_id(db: Session) -> int:
+    return int(db.rows("SELECT CONNECTION_ID()")[0][0])
+
+
+def note_wait(db: Session, job_id: int, writer: int) -> None:
+    """The job still waits for the transaction of that connection."""
+    db.execute(
+        f"INSERT INTO {db.tables.transaction_waits} (job_id, connection_id, since, seen_at)"
+        f" VALUES ({job_id:d}, {writer:d}, {NOW}, {NOW}) ON DUPLICATE KEY UPDATE"
+        f" since = IF(connection_id = {writer:d}, since, {NOW}), connection_id = {writer:d}, seen_at = {NOW}"
+    )
+
+
+def long_waits(db: Session, seconds: float) -> list[int]:
+    """Some of the jobs that have waited for so long."""
+    rows = db.rows(
+        f"SELECT job_id FROM {db.tables.transaction_waits} WHERE seen_at > {later(-_WAIT_LAPSES_SECONDS)}"
+        f" AND since < {later(-seconds)} ORDER BY job_id LIMIT {_PAGE}"
+    )
+    return [job_id for (job_id,) in rows]
+
+
+def forget_lapsed_waits(db: Session) -> None:
+    db.execute(
+        f"DELETE FROM {db.tables.transaction_waits} WHERE seen_at < {later(-10 * _WAIT_LAPSES_SECONDS)}"
+    )

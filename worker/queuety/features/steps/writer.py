@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from queuety.features.steps import sql
 from queuety.features.steps.sql import Key
 from queuety.jobs.time_limits import CANCELLED, Interrupted
 from queuety.models import OUR_THREADS, Claim
+
+_HELD_SECONDS = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +33,13 @@ class CheckpointWriter:
         self.wants_jobs_back = wants_jobs_back
         self._database = database
         self._count_saved = count_saved
+        self._counting = threading.Lock()
         self._pid = os.getpid()
         self._waiting: SimpleQueue[_Write | None] = SimpleQueue()
         self._started = threading.Lock()  # taken once, and never freed
         self._closed = False
 
-    def save(self, claim: Claim, name: str, text: str) -> Future[None]:
+    def save(self, claim: Claim, name: str | None, text: str) -> Future[None]:
         if os.getpid() != self._pid or self._closed:
             raise UsageError("only the job's own process can save its checkpoints, and only while it runs")
         if self._started.acquire(blocking=False):
@@ -43,38 +47,48 @@ class CheckpointWriter:
         self._waiting.put(write := _Write(Key(claim.id, claim.token, name), text))
         return write.done
 
+    def count_saved(self, number: int) -> None:
+        with self._counting:
+            self._count_saved(number)
+
     def close(self) -> None:
         self._closed = True
         self._waiting.put(None)
 
     def _run(self) -> None:
+        held: list[_Write] = []
         while True:
-            writes = [self._waiting.get(), *(self._waiting.get() for _ in range(self._waiting.qsize()))]
-            if wanted := list(filter(None, writes)):
-                self._write(wanted)
+            if held:
+                time.sleep(_HELD_SECONDS)
+            first: list[_Write | None] = [*held] if held else [self._waiting.get()]
+            writes = [
+                *first,
+                *(self._waiting.get() for _ in range(self._waiting.qsize())),
+            ]
+            wanted = list(filter(None, writes))
+            held = self._write(wanted) if wanted else []
             if len(wanted) < len(writes):
                 return
 
-    def _write(self, writes: list[_Write]) -> None:
+    def _write(self, writes: list[_Write]) -> list[_Write]:
+        """Returns those whose jobs another transaction holds. They must not keep the others waiting."""
         values = {write.key: write.text for write in writes}
         try:
-            saved, cancelled = self._database.persist(lambda db: sql.save(db, values))
+            saved = self._database.persist(lambda db: sql.save(db, values))
         except Rejected as error:
-            if len(writes) == 1:
-                return writes[0].done.set_exception(Unstorable(f"the checkpoint could not be saved: {error}"))
-            for write in writes:  # nothing tells which is at fault
-                self._write([write])
-            return None
+            if len(writes) > 1:  # nothing tells which is at fault
+                return [held for write in writes for held in self._write([write])]
+            writes[0].done.set_exception(Unstorable(f"the checkpoint could not be saved: {error}"))
+            return []
         except Exception as error:
             for write in writes:
                 write.done.set_exception(error)
-            return None
-        self._count_saved(len(saved))
+            return []
+        self.count_saved(sum(key.name is not None for key in saved.keys))
         for write in writes:
-            if write.key in saved:
+            if write.key in saved.keys:
                 write.done.set_result(None)
-            else:
-                write.done.set_exception(
-                    JobCancelled(CANCELLED) if write.key.job_id in cancelled else Interrupted()
-                )
-        return None
+            elif write.key.job_id not in saved.held:
+                is_cancelled = write.key.job_id in saved.cancelled
+                write.done.set_exception(JobCancelled(CANCELLED) if is_cancelled else Interrupted())
+        return [write for write in writes if write.key.job_id in saved.held]

@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from itertools import islice
 from uuid import UUID
 
 from msgspec.structs import replace
 
-from queuety.db.callers_connection import CallerSession, latest, past_the_snapshot
+from queuety.db.callers_connection import CallerSession, past_the_snapshot, with_uncommitted
 from queuety.db.session import Session, binary
 from queuety.errors import UsageError
 from queuety.features.unique import debounce
@@ -17,7 +18,7 @@ from queuety.jobs import context, payloads
 from queuety.jobs.feature import Defined, Draft, InsertStep
 from queuety.jobs.payloads import Payload
 from queuety.jobs.sql.table import Columns
-from queuety.models import UNFINISHED, NewJob, fold
+from queuety.models import UNFINISHED, JobStatus, NewJob, fold
 
 _MOST_SORTED = 50_000
 
@@ -106,4 +107,12 @@ def _is_unfinished(db: Session, job_id: int, job: NewJob) -> bool:
     attempt = context.attempt_if_any()
     if attempt is not None and (attempt.claim.id, attempt.name) == (job_id, job.handler):
         return False
-    return latest(db, lambda db: keys.status_unless_expired(db, job_id)) in UNFINISHED
+    status = partial(keys.status_unless_expired, job_id=job_id)
+    if not isinstance(db, CallerSession):
+        return status(db) in UNFINISHED
+    # The lock holds a waiting job back, so that it sees what the caller commits. It also tells how a job
+    # stands that an open transaction has changed, which may be the caller's. One that runs is left alone.
+    committed = db.database().run(status)
+    if committed != JobStatus.PENDING and committed == with_uncommitted(db, status):
+        return committed in UNFINISHED
+    return status(past_the_snapshot(db), hold_back=True) in UNFINISHED

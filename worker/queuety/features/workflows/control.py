@@ -1,16 +1,17 @@
 """`app.workflows`: looking at runs and steering them. None of it needs the workflow's code."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from queuety import checks
-from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.errors import NotFound, QueuetyError
-from queuety.features.workflows.plan import State, Wait
-from queuety.features.workflows.progress import Progress
+from queuety.db.transactions import Transactions
+from queuety.features.workflows import steering
+from queuety.features.workflows.plan import State
+from queuety.features.workflows.progress import Signal
 from queuety.features.workflows.sql import runs
-from queuety.features.workflows.sql.runs import Run, Status
+from queuety.features.workflows.sql.runs import Status
 from queuety.jobs import payloads
 
 
@@ -36,82 +37,65 @@ class WorkflowRun:
 class Workflows:
     """`app.workflows`: inspect, signal, cancel and retry runs. It does not need the workflow's code.
 
-    Each method raises `NotFound` if the run is unknown, purged or not yet committed.
+    Each method raises `NotFound` if the run is unknown, purged or not yet committed. One that changes a run
+    joins the transaction on `connection`, and finds the runs that were dispatched there.
     """
 
-    def __init__(self, database: Callable[[], Database]) -> None:
-        self._database = database
+    def __init__(self, transactions: Transactions, catch_up: Callable[[], None]) -> None:
+        self._transactions = transactions
+        self._catch_up = catch_up
 
     def get(self, run_id: int) -> WorkflowRun:
         """Return a run's status and state."""
 
         def read(db: Session) -> WorkflowRun:
-            run = require(db, run_id)  # first: the state is then no older than the status
+            run = steering.require(
+                db, checks.run_id(run_id)
+            )  # first: the state is then no older than the status
             return WorkflowRun(
                 run.id, run.name, run.status, payloads.decode(runs.state(db, run.id)), run.error
             )
 
-        return self._database().run(read)
+        self._catch_up()
+        return self._transactions.database().run(read)
 
-    def signal(self, run_id: int, name: str, data: Mapping[str, object] | None = None) -> None:
+    def signal(
+        self, run_id: int, name: str, data: Mapping[str, object] | None = None, *, connection: Any = None
+    ) -> None:
         """Send a signal, whose `data` is merged into the state. It may come before the run waits for it.
 
         A repeated signal is ignored. One that the workflow never waits for raises `QueuetyError`.
         """
-        name, text = (
-            checks.signal(name),
-            payloads.encode_unchanged({} if data is None else data, "signal's data"),
-        )
+        text = payloads.encode_unchanged({} if data is None else data, "signal's data")
+        self._steer(run_id, Signal(checks.signal(name), text), connection)
 
-        def send(db: Session, progress: Progress) -> None:
-            run = _unless(progress.run, "be signalled", Status.CANCELLED)
-            signals = [stage.signal if isinstance(stage, Wait) else None for stage in progress.stages]
-            if name not in signals:
-                others = ", ".join(dict.fromkeys(filter(None, signals))) or "none"
-                raise QueuetyError(f"run {run.id} never waits for {name}; its signals are: {others}")
-            if runs.kept_signals(db, run.id).count(name) >= signals[run.stage :].count(name):
-                return  # a repeat
-            runs.keep_signal(db, run.id, name, text)
-            if run.status is Status.WAITING and signals[run.stage] == name:
-                progress.resume()
+    async def asignal(
+        self, run_id: int, name: str, data: Mapping[str, object] | None = None, *, connection: Any = None
+    ) -> None:
+        """The async form of `signal`."""
+        await self._transactions.call(self.signal, connection, run_id, name, data)
 
-        self._change(run_id, send)
-
-    def cancel(self, run_id: int) -> None:
+    def cancel(self, run_id: int, *, connection: Any = None) -> None:
         """Cancel a run permanently. Running steps finish, and what they return is dropped."""
+        self._steer(run_id, None, connection)
 
-        def cancel(db: Session, progress: Progress) -> None:
-            if _unless(progress.run, "be cancelled", Status.COMPLETED).status is not Status.CANCELLED:
-                progress.cancel()
+    async def acancel(self, run_id: int, *, connection: Any = None) -> None:
+        """The async form of `cancel`."""
+        await self._transactions.call(self.cancel, connection, run_id)
 
-        self._change(run_id, cancel)
-
-    def retry(self, run_id: int, *, max_cost_units: int | None = None) -> None:
+    def retry(self, run_id: int, *, max_cost_units: int | None = None, connection: Any = None) -> None:
         """Resume a failed run from the step that failed. `max_cost_units` replaces its budget."""
         budget = None if max_cost_units is None else checks.max_cost_units(max_cost_units)
+        self._steer(run_id, steering.Retry(budget), connection)
 
-        def retry(db: Session, progress: Progress) -> None:
-            run = _unless(progress.run, "be retried", *set(Status) - {Status.FAILED})
-            progress.run = replace(run, max_cost=budget or run.max_cost)
-            progress.resume()
+    async def aretry(self, run_id: int, *, max_cost_units: int | None = None, connection: Any = None) -> None:
+        """The async form of `retry`."""
+        await self._transactions.call(self.retry, connection, run_id, max_cost_units=max_cost_units)
 
-        self._change(run_id, retry)
-
-    def _change(self, run_id: int, change: Callable[[Session, Progress], None]) -> None:
-        def locked(db: Session) -> None:
-            require(db, run_id)  # a locking read would wait for a dispatch that is not committed
-            change(db, Progress(db, require(db, run_id, lock=True)))
-
-        self._database().transact(locked)
-
-
-def require(db: Session, run_id: int, *, lock: bool = False) -> Run:
-    if run := runs.get(db, checks.whole("a run's id", run_id, 2**63), lock=lock):
-        return run
-    raise NotFound(f"there is no workflow run {run_id}; it may have been purged, or not be committed yet")
-
-
-def _unless(run: Run, action: str, *statuses: Status) -> Run:
-    if run.status in statuses:
-        raise QueuetyError(f"run {run.id} is {run.status}, so it cannot {action}")
-    return run
+    def _steer(self, run_id: int, order: steering.Order, connection: Any) -> None:
+        run_id = checks.run_id(run_id)
+        if caller := self._transactions.joined(connection):
+            steering.steer_after_commit(caller, run_id, order)
+        else:
+            self._catch_up()
+            self._transactions.database().transact(lambda db: steering.steer(db, run_id, order))

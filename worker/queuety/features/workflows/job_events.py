@@ -6,7 +6,7 @@ from queuety.db.session import Session
 from queuety.features.workflows import progress
 from queuety.features.workflows.sql import parts, runs
 from queuety.jobs.feature import Concerned, SettleStep
-from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.models import JobStatus, Outcome
 
 
@@ -33,14 +33,14 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
     }
 
 
-def on_retry(db: Session, ended: Sequence[JobRow]) -> None:
+def on_retry(db: Session, ended: Sequence[Ties]) -> None:
     """A step takes its run along."""
     for run_id in sorted({row.run_id for row in ended if row.run_id}):
         if run := runs.get(db, run_id, lock=True):
             progress.Progress(db, run).resume()
 
 
-def on_delete(db: Session, pending: Sequence[JobRow]) -> None:
+def on_delete(db: Session, pending: Sequence[Ties]) -> None:
     for row in pending:
         if row.run_id:
             progress.step_lost(db, row.run_id, row.id, "was deleted")

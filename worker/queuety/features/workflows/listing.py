@@ -10,7 +10,7 @@ from queuety.db.database import Database
 from queuety.db.paging import last_id
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
-from queuety.features.workflows import control, plan
+from queuety.features.workflows import plan, steering
 from queuety.features.workflows.sql import parts
 from queuety.features.workflows.sql import runs as sql
 from queuety.features.workflows.sql.parts import Part
@@ -99,7 +99,9 @@ class Runs:
     def stages(self, run_id: int) -> list[StageInfo]:
         """There are none in the plan of a newer release."""
         with suppress(NewerRelease):
-            stages = plan.decode(self._database().run(lambda db: control.require(db, run_id)).plan)
+            stages = plan.decode(
+                self._database().run(lambda db: steering.require(db, checks.run_id(run_id))).plan
+            )
             return list(map(StageInfo.of, stages))
         return []
 
@@ -107,7 +109,7 @@ class Runs:
         """The run, the jobs of its present stage, and its state as JSON."""
         return self._database().run(
             lambda db: (
-                RunSummary.of(control.require(db, run_id)),
+                RunSummary.of(steering.require(db, checks.run_id(run_id))),
                 parts.of_run(db, run_id),
                 sql.state(db, run_id),
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from queuety.db.paging import Page
 from queuety.db.session import Row, Session
@@ -15,7 +15,7 @@ from queuety.features.workflows.sql import runs
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
 from queuety.jobs import insertion, payloads
-from queuety.jobs.sql import table
+from queuety.jobs.sql import outbox, table
 from queuety.models import UNFINISHED, JobStatus
 from queuety.wording import shortened
 
@@ -25,6 +25,12 @@ _MOST_ERROR_CHARACTERS = 500
 _TOO_LARGE = (
     f"the state has passed the limit of {MAX_STATE_BYTES:,} bytes; store data elsewhere and pass its id"
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    name: str
+    data: str  # as JSON
 
 
 def start(db: Session, name: str, stages: Sequence[Stage], max_cost: int | None, state: str) -> int:
@@ -44,14 +50,14 @@ def stages_of(run: Run) -> list[Stage]:
 
 def live_stage(db: Session, run_id: int) -> int | None:
     """None if the run has no more use for a step. No step starts whose result could not be merged."""
-    if (run := runs.get(db, run_id)) is None:
+    if (run := runs.get_for_step(db, run_id)) is None:
         return None
     stages_of(run)
     return None if run.status in (Status.COMPLETED, Status.CANCELLED) else run.stage
 
 
 def step_completed(db: Session, run_id: int, job_id: int, output: str | None) -> None:
-    if run := runs.get(db, run_id, lock=True):
+    if (run := runs.get_for_step(db, run_id, lock=True)) and run.status is not Status.CANCELLED:
         Progress(db, run).take_output(job_id, output or "{}")
 
 
@@ -126,6 +132,10 @@ class Progress:
 
     def take_output(self, job_id: int, output: str) -> None:
         """A failed run still takes what its last steps return, so that a retry need not repeat them."""
+        if isinstance(self.stage if self.run.status.active else None, Wait):
+            # A signal that was committed in time beats the timeout, also before the relay has come to it.
+            for entry in outbox.take(self._db, [outbox.Kind.SIGNAL_RUN], [self.run.id]):
+                self.take_signal(entry.read(Signal))
         run = self.run
         if not workflow_parts.record(self._db, run.id, job_id, output):
             return
@@ -140,6 +150,15 @@ class Progress:
             self._save(self.run)
         else:
             self.resume()
+
+    def take_signal(self, signal: Signal) -> None:
+        """A repeat is ignored."""
+        db, run = self._db, self.run
+        ahead = [stage.signal if isinstance(stage, Wait) else None for stage in self.stages[run.stage :]]
+        if runs.kept_signals(db, run.id).count(signal.name) < ahead.count(signal.name):
+            runs.keep_signal(db, run.id, signal.name, signal.data)
+            if run.status is Status.WAITING and ahead[0] == signal.name:
+                self.resume()
 
     def fail(self, reason: str, job_id: int | None = None, number: int = 0) -> None:
         was_active = self.run.status.active

@@ -19,6 +19,7 @@ from queuety.db.session import (
     seconds_between,
     unpack,
 )
+from queuety.jobs.sql import outbox
 from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING
 from queuety.jobs.sql.lanes import (
     HEAD,
@@ -37,7 +38,9 @@ MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
 _WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
 _CANDIDATE = packed(
     f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata,"
-    " run_id, member_of, has_checkpoints"
+    " run_id, member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL,"
+    # Another program's row has no nonce.
+    " COALESCE(nonce, TO_SECONDS(created_at), 0)"
 )
 _JUST_NOW_SECONDS = 30
 # A worker starts a claim that is older than this only after it has checked that the claim still holds.
@@ -71,7 +74,9 @@ class Candidate(Struct, frozen=True):
     metadata: str | None
     run_id: int | None
     batch_id: int | None
-    has_checkpoints: bool
+    has_saved: bool
+    was_claimed: bool
+    nonce: int
 
 
 class Terms(Struct, frozen=True):
@@ -131,13 +136,11 @@ def lock_prefetch(
 def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
-        *head, attempt, most, neighbours, waited, metadata, run_id, batch_id, has_checkpoints = unpack(
-            columns
-        )
+        values = unpack(columns)
+        *head, attempt, most, neighbours, waited = values[:-6]
         found.append(
             Candidate(
-                *(Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, metadata),
-                *(run_id, batch_id, has_checkpoints),
+                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-6:]
             )
         )
     return found
@@ -172,10 +175,10 @@ def tokens(db: Session, ids: Collection[int]) -> dict[int, int]:
 
 
 def of_worker(db: Session, worker: str) -> dict[int, int]:
-    """The token of each job that this worker holds."""
+    """The token of each job that this worker holds, and has given no result for."""
     rows = db.rows(
-        f"SELECT id, claim_token FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
-        f" WHERE {OURS} AND claimed_by = %s",
+        f"SELECT id, claim_token FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
+        f" WHERE {OURS} AND claimed_by = %s AND {outbox.has_no_result(db)}",
         (worker,),
     )
     return {job_id: int(token) for job_id, token in rows}
@@ -207,10 +210,12 @@ def sole_claims(db: Session, ids: Collection[int]) -> dict[int, int | None]:
 
 
 def cancelled_among(db: Session, ids: Collection[int]) -> set[int]:
-    """Those that have just been cancelled. The log tells, since a job may be deleted or retried at once."""
+    """Those that have just been cancelled. Their rows may have been deleted or retried at once."""
     rows = db.rows(
         f"SELECT job_id FROM {by_ids(db.tables.logs, ids, 'job_id', 'idx_job')}"
         f" WHERE event = 'debug' AND created_at > {later(-_JUST_NOW_SECONDS)}"
+        f" UNION ALL SELECT subject FROM {by_ids(db.tables.outbox, ids, 'subject', 'idx_subject')}"
+        f" WHERE kind = '{outbox.Kind.CANCEL}'"
     )
     return {job_id for (job_id,) in rows}
 

@@ -1,4 +1,4 @@
-"""Locking claimed rows, and writing how their attempts ended. Only settlement does that."""
+"""Locking claimed rows, and writing how their attempts ended."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -8,15 +8,18 @@ from msgspec import Struct
 from queuety.db.session import (
     NOW,
     Session,
+    by_ids,
     id_list,
     packed,
+    text,
     unpack,
 )
 from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, OURS, PENDING, PROCESSING
 from queuety.jobs.sql.table import due
 
 _UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
-
+# For a job that an app's transaction ends. Until it is settled, the token shows that it may still run.
+_UNSETTLED = "claim_attempt = NULL"
 _PENDING_AGAIN = f"status = {PENDING}, reserved_at = NULL, claimed_by = NULL, {_UNCLAIMED}"
 
 
@@ -34,18 +37,19 @@ class Held(Struct, frozen=True):
     run_id: int | None
     batch_id: int | None
     worker: str | None
+    has_committed: bool  # it is atomic, and its transaction has
     for_features: list[Any]  # the `more` of `lock_held`
 
 
 def lock_held(db: Session, ids: Collection[int], more: Sequence[str]) -> dict[int, Held]:
-    """Those of the jobs that are claimed. `more` is SQL that is read with each."""
+    """The claimed jobs that no other transaction holds. `more` is SQL that is read with each."""
     columns = packed(
         "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
-        f" member_of, claimed_by, {packed(', '.join(more))}"
+        f" member_of, claimed_by, has_committed, {packed(', '.join(more))}"
     )
     rows = db.rows(
         f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
-        f" WHERE id IN ({id_list(ids)}) AND {OURS} FOR UPDATE"
+        f" WHERE id IN ({id_list(ids)}) AND {OURS} FOR UPDATE SKIP LOCKED"
     )
     return {held.id: held for held in (Held(*unpack(row)) for (row,) in rows)}
 
@@ -66,19 +70,18 @@ def retry(db: Session, job_id: int, delay: float, message: str) -> None:
     )
 
 
-def bury(db: Session, ids: Collection[int], message: str) -> None:
+def bury(db: Session, ids: Collection[int], message: str, *, is_settled: bool = True) -> None:
     db.defer(
-        f"UPDATE {db.tables.jobs} SET status = {BURIED}, failed_at = {NOW}, error_message = %s, {_UNCLAIMED}"
-        f" WHERE id IN ({id_list(ids)})",
-        (message,),
+        f"UPDATE {by_ids(db.tables.jobs, ids)} SET status = {BURIED}, failed_at = {NOW},"
+        f" error_message = {text(message)}, {_UNCLAIMED if is_settled else _UNSETTLED}"
     )
 
 
-def cancel(db: Session, ids: Collection[int], reason: str | None) -> None:
+def cancel(db: Session, ids: Collection[int], reason: str | None, *, is_settled: bool = True) -> None:
     db.defer(
-        f"UPDATE {db.tables.jobs} SET status = {FAILED}, completed_at = {NOW}, failed_at = {NOW},"
-        f" error_message = %s, expires_at = NULL, {_UNCLAIMED} WHERE id IN ({id_list(ids)})",
-        (reason,),
+        f"UPDATE {by_ids(db.tables.jobs, ids)} SET status = {FAILED}, completed_at = {NOW},"
+        f" failed_at = {NOW}, error_message = {text(reason)}, expires_at = NULL,"
+        f" {_UNCLAIMED if is_settled else _UNSETTLED}"
     )
 
 

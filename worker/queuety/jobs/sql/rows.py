@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.db.session import Row, Session, id_list, in_utc
+from queuety.db.session import Row, Session, by_ids, id_list, in_utc
 from queuety.jobs.sql.conditions import COMPLETED, NOT_PHPS_OWN, PARKED_AT, PROCESSING, STATUS, has_status
 
 _EPOCH = datetime(1970, 1, 1)
@@ -17,7 +17,7 @@ _COLUMNS = (
     " concurrency_limit, cost_units, checked, depends_on, run_id, batch_id,"
     f" IF(status = {PROCESSING} AND claim_attempt = attempts, claimed_by, NULL),"
     f" NOT ({NOT_PHPS_OWN}), has_failed_hook, expires_at, CONVERT(order_key USING utf8mb4), debounce_until,"
-    " member_of, has_checkpoints, max_neighbours"
+    " member_of, has_checkpoints, max_neighbours, has_committed"
 )
 
 
@@ -51,6 +51,7 @@ class JobRow:
     batch_id: int | None
     has_checkpoints: bool
     max_neighbours: int | None  # set since a crash: how many other jobs may run in its worker
+    has_committed: bool
 
     @classmethod
     def of(cls, row: Row) -> "JobRow":
@@ -64,6 +65,27 @@ class JobRow:
         return self.available_at == PARKED_AT
 
 
+@dataclass(frozen=True, slots=True)
+class Ties:
+    """What features need of a job that is changed, as it was before. The outbox stores this as JSON."""
+
+    id: int
+    status: str
+    parked: bool
+    order_key: str | None
+    batch_id: int | None
+    run_id: int | None
+    php_batch_id: int | None
+
+    @classmethod
+    def of(cls, row: JobRow) -> "Ties":
+        return cls(row.id, row.status, row.parked, row.order_key, row.batch_id, row.run_id, row.php_batch_id)
+
+    @property
+    def binds_others(self) -> bool:
+        return bool(self.order_key or self.batch_id or self.run_id)
+
+
 def read(db: Session, ids: Sequence[int]) -> list[JobRow]:
     """Those of the jobs that exist, in the order given."""
     found = {row.id: row for row in _select(db, ids, "")}
@@ -73,6 +95,20 @@ def read(db: Session, ids: Sequence[int]) -> list[JobRow]:
 def lock(db: Session, ids: Collection[int], statuses: Collection[str]) -> list[JobRow]:
     """Those that still have one of these statuses. It waits for one row, but of several skips the locked."""
     return _select(db, ids, f"AND {has_status(statuses)} FOR UPDATE {'SKIP LOCKED' * (len(ids) > 1)}")
+
+
+def having(db: Session, ids: Collection[int], statuses: Collection[str] = ()) -> list[int]:
+    """Those of the jobs that have one of these statuses, or that exist at all."""
+    rows = ids and db.rows(f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE {has_status(statuses)}")
+    return [job_id for (job_id,) in rows or ()]
+
+
+def hold(db: Session, ids: Collection[int], *, skip_locked: bool = False) -> list[int]:
+    """Lock the jobs in the order of their ids, and return those that it has locked."""
+    rows = ids and db.rows(
+        f"SELECT id FROM {by_ids(db.tables.jobs, sorted(ids))} FOR UPDATE {'SKIP LOCKED' * skip_locked}"
+    )
+    return [job_id for (job_id,) in rows or ()]
 
 
 def _select(db: Session, ids: Collection[int], rest: str) -> list[JobRow]:

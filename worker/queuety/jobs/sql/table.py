@@ -1,5 +1,6 @@
 """Inserting the rows of jobs, reviving them and deleting them. The features' own rows are theirs to keep."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -37,7 +38,7 @@ NewRow = tuple[NewJob, Columns]  # with what features add to it, or put in the p
 def insert(db: Session, rows: Sequence[NewRow]) -> int:
     """Returns the id of the first."""
     added = sorted({name for _, columns in rows for name in columns} - {"available_at", "run_alone"})
-    values = []
+    values, nonce = [], new_nonce()
     args: list[object] = []
     for job, columns in rows:
         args += (job.payload, job.queue, job.handler, *filter(None, (job.limits.group, job.metadata)))
@@ -45,14 +46,19 @@ def insert(db: Session, rows: Sequence[NewRow]) -> int:
         usual, available_at = _usual_values(*terms, job.at or job.delay, bool(job.metadata))
         alone = columns.get("run_alone", "1" if len(job.payload) > MAX_PREFETCHED_BYTES else "0")
         more = "".join([f",{columns.get(name, 'DEFAULT')}" for name in added]) if added else ""
-        values.append(f"({usual},{columns.get('available_at', available_at)},{alone}{more})")
+        values.append(f"({usual},{columns.get('available_at', available_at)},{alone},{nonce}{more})")
     return db.insert(
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, concurrency_group, metadata,"
         " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_id,"
-        f" created_at, not_before, {', '.join(['available_at', 'run_alone', *added])})"
+        f" created_at, not_before, {', '.join(['available_at', 'run_alone', 'nonce', *added])})"
         f" VALUES {','.join(values)}",
         args,
     )
+
+
+def new_nonce() -> int:
+    """With the job's id, it makes the idempotency key."""
+    return int.from_bytes(os.urandom(8)) >> 1
 
 
 @lru_cache(maxsize=8)  # the rows of a bulk dispatch differ in their text alone
@@ -130,10 +136,26 @@ def revive(db: Session, ids: Collection[int]) -> None:
     if ids:
         db.execute(
             # The status comes last: each assignment sees those before it.
-            f"UPDATE {db.tables.jobs} SET attempts = IF(status = {PENDING}, attempts, 0), not_before = NULL,"
-            " expires_at = NULL,"
+            f"UPDATE {by_ids(db.tables.jobs, ids)} SET attempts = IF(status = {PENDING}, attempts, 0),"
+            " not_before = NULL, expires_at = NULL,"
             f" available_at = IF(available_at = {PARKED} OR status = {PENDING} AND available_at < {NOW},"
             f"  available_at, GREATEST({NOW}, {_STOPPED_AT})), status = {PENDING},"
             " reserved_at = NULL, failed_at = NULL, completed_at = NULL, claimed_by = NULL"
-            f" WHERE id IN ({id_list(ids)}) AND status IN ({PENDING}, {BURIED}, {FAILED})"
+            f" WHERE status IN ({PENDING}, {BURIED}, {FAILED})"
+        )
+
+
+def park(db: Session, ids: Collection[int]) -> None:
+    """Keep ready jobs from every claim until `unpark`."""
+    if ids:
+        db.execute(
+            f"UPDATE {by_ids(db.tables.jobs, ids)} SET not_before = available_at, available_at = {PARKED}"
+        )
+
+
+def unpark(db: Session, ids: Collection[int]) -> None:
+    if ids:
+        db.defer(
+            f"UPDATE {by_ids(db.tables.jobs, ids)}"
+            f" SET available_at = GREATEST({NOW}, COALESCE(not_before, {NOW})) WHERE available_at = {PARKED}"
         )

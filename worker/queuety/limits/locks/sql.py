@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, id_span, marks
+from queuety.jobs.sql import outbox
 from queuety.jobs.sql.conditions import OURS, PARKED, PENDING
 from queuety.limits.sql import gates
 from queuety.models import JobStatus, Reason, fold
@@ -138,7 +139,8 @@ def _lapsed(db: Session) -> str:
     return (
         f"COALESCE(IF(l.job_id IS NULL, l.expires_at <= {NOW},"
         f" NOT EXISTS (SELECT 1 FROM {db.tables.jobs} j"
-        f"  WHERE j.id = l.job_id AND j.claim_token = l.claim_token AND {OURS})"
+        f"  WHERE j.id = l.job_id AND j.claim_token = l.claim_token AND {OURS}"
+        f"  AND {outbox.has_no_result(db)})"
         f" OR EXISTS (SELECT 1 FROM {db.tables.witness}"
         f"  WHERE stamped_at >= l.expires_at AND steady_since + INTERVAL 5 SECOND <= {PRECISELY_NOW})), 0)"
     )

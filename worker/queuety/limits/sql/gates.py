@@ -13,6 +13,7 @@ from queuety.db.session import (
     PRECISELY_NOW,
     Row,
     Session,
+    delete_by_key,
     later,
     marks,
     seconds_between,
@@ -203,12 +204,17 @@ def lapsed_limits(db: Session, _start: Row | None) -> Page:
             # A moment's grace, in which a job that has just begun may still correct its start.
             (db.tables.rate_starts, f"expires_at < {later(-1)}"),
             (db.tables.locks, f"gate IS NOT NULL AND job_id IS NULL AND expires_at < {NOW}"),
-            (
-                db.tables.gates,
-                f"touched_at < {NOW} - INTERVAL 10 MINUTE AND COALESCE(closed_until < {NOW}, 1)"
-                # A handler's pace is kept for the operator, across quiet nights and weekends.
-                f" AND (capacity IS NULL OR touched_at < {NOW} - INTERVAL 40 DAY)",
-            ),
         )
     ]
+    # An app's open transaction may hold the gate of a pause.
+    unused = db.rows(
+        f"SELECT name FROM {db.tables.gates}"
+        f" WHERE touched_at < {NOW} - INTERVAL 10 MINUTE AND COALESCE(closed_until < {NOW}, 1)"
+        # A handler's pace is kept for the operator, across quiet nights and weekends.
+        f" AND (capacity IS NULL OR touched_at < {NOW} - INTERVAL 40 DAY)"
+        f" LIMIT {_PAGE} FOR UPDATE SKIP LOCKED"
+    )
+    for gate in unused:
+        db.defer(f"{delete_by_key(db.tables.gates)} WHERE name = %s", gate)
+    deleted.append(len(unused))
     return Page(sum(deleted), () if _PAGE in deleted else None)

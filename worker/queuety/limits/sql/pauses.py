@@ -1,7 +1,8 @@
 """Pausing queues and handlers."""
 
 from queuety import checks
-from queuety.db.session import NOW, Session
+from queuety.db.callers_connection import existing
+from queuety.db.session import NOW, Session, delete_by_key
 from queuety.limits.sql import gates
 from queuety.models import Reason, fold
 
@@ -32,12 +33,20 @@ def pause_handler(db: Session, handler: str, queue: str | None) -> None:
     gates.close(db, gate, handler, checks.MAX_SECONDS, queue=queue)
 
 
-def resume_handler(db: Session, handler: str, queue: str | None) -> bool:
-    """In one queue, or wherever it is paused. Returns whether it was."""
-    return bool(
-        db.execute(
-            f"DELETE FROM {db.tables.gates} WHERE handler = %s AND name LIKE '{Reason.PAUSED}:%%'"
-            " AND (%s IS NULL OR closed_queue = %s)",
-            (handler, queue, queue),
+def resume_handler(db: Session, handler: str, queue: str | None) -> tuple[bool, bool]:
+    """In one queue, or wherever it is paused. Returns whether it was, and whether it still is in all."""
+
+    def pauses(session: Session) -> list[tuple[str, bool, bool]]:
+        return list(
+            session.rows(
+                f"SELECT name, %s IS NULL OR closed_queue <=> %s, closed_queue IS NULL FROM {db.tables.gates}"
+                f" WHERE handler = %s AND name LIKE %s",
+                (queue, queue, handler, f"{Reason.PAUSED}:%"),
+            )
         )
-    )
+
+    found = existing(db, pauses)
+    # By key: a caller's transaction would also lock the gate that follows a range.
+    one = f"{delete_by_key(db.tables.gates)} WHERE name = %s"
+    resumed = [db.execute(one, (gate,)) for gate, is_meant, _ in sorted(found) if is_meant]
+    return any(resumed), any(everywhere and not is_meant for _, is_meant, everywhere in found)

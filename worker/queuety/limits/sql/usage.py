@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from queuety.db.session import PRECISELY_NOW, Session, marks
+from queuety.jobs.sql import outbox
 from queuety.jobs.sql.conditions import PROCESSING
 from queuety.models import Limits, Usage, fold
 
@@ -43,8 +44,8 @@ def starts(db: Session, gates: Collection[str]) -> dict[str, int]:
 def running_by_group(db: Session) -> dict[str, int]:
     """By folded name. Unlocked, so good only for passing over groups that look full."""
     rows = db.rows(
-        f"SELECT concurrency_group, COUNT(*) FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
-        f" WHERE status = {PROCESSING} AND concurrency_group IS NOT NULL GROUP BY concurrency_group"
+        f"SELECT concurrency_group, COUNT(*) FROM {_counted(db)}"
+        " AND concurrency_group IS NOT NULL GROUP BY concurrency_group"
     )
     return {fold(group): count for group, count in rows}
 
@@ -58,10 +59,17 @@ def of_groups(db: Session, queue: str, groups: Sequence[str]) -> list[Usage]:
     rows = db.rows(
         f"SELECT IF(concurrency_group IN ({marks(groups)}), FIELD(concurrency_group, {marks(groups)}), 0) n,"
         " COUNT(*), SUM(cost_units), SUM(IF(queue = %s, cost_units, 0))"
-        f" FROM {db.tables.jobs} FORCE INDEX (idx_status_completed) WHERE status = {PROCESSING} GROUP BY n",
+        f" FROM {_counted(db)} GROUP BY n",
         (*groups, *groups, queue),
     )
     queue_cost = int(sum(row[3] for row in rows))
     found = {number: Usage(jobs, int(cost), queue_cost) for number, jobs, cost, _ in rows}
     idle = Usage(0, 0, queue_cost)
     return [found.get(number, idle) for number in range(1, len(groups) + 1)]
+
+
+def _counted(db: Session) -> str:
+    return (
+        f"{db.tables.jobs} j FORCE INDEX (idx_status_completed)"
+        f" WHERE status = {PROCESSING} AND {outbox.has_no_result(db)}"
+    )

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from functools import partial
 
 from queuety.db import migrations
 from queuety.db.outage import Outage
@@ -13,10 +14,12 @@ from queuety.features.expiry.service import Expirer
 from queuety.features.ordering import OrderKeyReleaser
 from queuety.features.schedules.scheduler import Scheduler
 from queuety.features.summaries import Summarizer
+from queuety.jobs.feature import Settled
+from queuety.jobs.relay import Relay
 from queuety.jobs.sql import logs
 from queuety.limits.locks import LockReleaser
 from queuety.limits.sql import gates
-from queuety.models import fold
+from queuety.models import Reason, fold
 from queuety.php import sql as php_sql
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.maintenance.chore_probe import ChoreProbe
@@ -140,6 +143,7 @@ def _services(context: PoolContext) -> tuple[list[Service], list[Service]]:
     order_keys = OrderKeyReleaser(database)
     enabling = [
         ProfileReader(context),
+        Relay(database, partial(_after_relay, context), lambda: counters.count_deferral(Reason.TRANSACTION)),
         Expirer(database, options.queues, lambda settled: report(context, settled, counters)),
         DependantReleaser(database, lambda: not context.flags.open),
         LockReleaser(database),
@@ -157,6 +161,11 @@ def _services(context: PoolContext) -> tuple[list[Service], list[Service]]:
     sizing = [PoolSizer(context)] if options.least < options.most else []
     tidying = [Summarizer(database), *cleaners(context)]
     return opening, [*opening, *tidying, *sizing, QueueWatcher(context, order_keys)]
+
+
+def _after_relay(context: PoolContext, settled: list[Settled]) -> None:
+    report(context, settled, context.maintenance_counters)
+    context.shared.wakeup.set()  # it may have made jobs ready
 
 
 class ProfileReader(Service):

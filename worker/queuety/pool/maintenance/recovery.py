@@ -110,9 +110,14 @@ class OrphanReturner(Service):
         # Read after the query, and the fetches first: a token that nothing shows then is shown never again.
         fetches = {worker.fetch_id for worker in workers} - {0}
         shown = {slot.token for worker in workers for slot in worker.claimed_slots()}
-        if orphans := [
-            Result(job_id, token, Outcome.DEFERRED)
+        if orphans := {
+            (job_id, token)
             for job_id, token in held.items()
             if token not in shown and token >> TOKEN_BITS not in fetches
-        ]:
-            database.transact(lambda db: settle(db, orphans))
+        }:
+            database.transact(lambda db: self._hand_back(db, orphans))
+
+    def _hand_back(self, db: Session, orphans: set[tuple[int, int]]) -> None:
+        """It asks again, since the worker may have left a result in the outbox meanwhile."""
+        still = orphans & claims.of_worker(db, self._context.identity.name).items()
+        settle(db, [Result(job_id, token, Outcome.DEFERRED) for job_id, token in sorted(still)])

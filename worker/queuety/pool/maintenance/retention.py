@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from queuety.db.paging import Sweeper
 from queuety.features.schedules import sql as schedules
+from queuety.features.steps import sql as steps
 from queuety.features.summaries.sql import error_groups, minute_sums
 from queuety.features.tags import sql as tags
 from queuety.features.unique.sql import keys
@@ -38,6 +39,8 @@ def cleaners(context: PoolContext) -> list[Service]:
         Cleaner(Sweeper(database, gates.lapsed_limits).step, 5),
         Cleaner(Sweeper(database, keys.of_ended_jobs).step),
         Cleaner(Sweeper(database, tags.of_purged_jobs).step, _DAY),
+        Cleaner(Sweeper(database, steps.of_ended_jobs).step, _DAY),
+        Cleaner(lambda: database.run(steps.forget_lapsed_waits), _HOUR),
         Cleaner(lambda: database.run(sql.forget_dead_workers)),
         Cleaner(lambda: database.run(pool_reports.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),

@@ -39,6 +39,7 @@ class PoolFlags(ctypes.Structure):
         # Written by any process.
         ("ready", c_bool),
         ("has_started_a_job", c_bool),
+        ("has_tried_transactions", c_bool),
         ("met_long_job_at", c_double),
         ("blocked_until", c_double),  # until then the workers that limits have left idle do not poll
         ("readiness_until", c_double),  # until then the queues' `ready` is recent enough

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 
 from queuety import checks
+from queuety.db.bridge import loop_hidden
 from queuety.jobs.time_limits import Interrupted, borrowed_alarm
 from queuety.pool.context import Mode, PoolContext, PoolOptions
 from queuety.pool.maintenance.maintainer import Maintainer
 from queuety.pool.reporting import keep_logging
 from queuety.pool.shared_state.workers import Status
 from queuety.worker import process
-from queuety.worker.execute import event_loop
 
 
 class Worker:
@@ -54,7 +54,7 @@ class Worker:
             upkeep.start()
             context.shared.workers[0].status = Status.LIVE
             try:
-                with event_loop.callers_loop_suspended():
+                with loop_hidden():  # that of an async test or a notebook
                     process.work(context, 0)
             finally:
                 context.flags.closing = True

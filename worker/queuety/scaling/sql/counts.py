@@ -8,7 +8,7 @@ from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks
 from queuety.features.batches.sql import batches
 from queuety.features.dependencies import sql as dependants
 from queuety.features.ordering import sql as order_keys
-from queuety.jobs.sql import conditions, lanes
+from queuety.jobs.sql import conditions, lanes, outbox
 from queuety.jobs.sql.conditions import BURIED, PENDING, PROCESSING
 from queuety.limits.sql import pauses
 from queuety.models import fold
@@ -28,6 +28,7 @@ class Present:
     dependants: bool = True
     order_keys: bool = True
     batches: bool = True
+    outbox: bool = True
 
 
 def present(db: Session, queues: Sequence[str], lead: float) -> Present:
@@ -43,9 +44,10 @@ def present(db: Session, queues: Sequence[str], lead: float) -> Present:
         any_of(*dependants.any_waiting(db)),
         any_of(*order_keys.any_in_use(db)),
         any_of(*batches.any_unfinished(db)),
+        any_of(outbox.wakes(db, queues)),
     )
     try:
-        return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues, *queues])[0]))
+        return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues] * 3)[0]))
     except Denied:  # the operator scales without some of these grants
         return Present()
 

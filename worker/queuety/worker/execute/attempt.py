@@ -1,6 +1,7 @@
 """One attempt at a job, or one call of its `failed()` hook, and what came of it."""
 
 import asyncio
+import logging
 import os
 import random
 import threading
@@ -26,8 +27,10 @@ from queuety.middleware import RateLimited
 from queuety.models import Failure, Outcome, Reason, Result
 from queuety.php import rows
 from queuety.pool.context import PoolContext
-from queuety.worker.execute import leftovers
+from queuety.worker.execute import leftovers, resuming
 from queuety.worker.execute.event_loop import TaskScope
+
+log = logging.getLogger("queuety")
 
 Threads = list[threading.Thread]  # those that were there before an attempt
 
@@ -101,6 +104,8 @@ class AttemptRunner:
 
     def _run(self, attempt: Attempt, job: Definition) -> Result:
         claim = attempt.claim
+        if resuming.may_resume(claim, job) and (done := resuming.resume(attempt)):
+            return done
         arguments = _arguments(attempt, job)
         runtime = rows.Runtime.of(claim.payload) or rows.NO_RUNTIME
         outer = self._registry.middleware_around(job)
@@ -115,6 +120,8 @@ class AttemptRunner:
 
     def _failure(self, attempt: Attempt, job: Definition, error: BaseException) -> Ending:
         attempt.time_limits.end()  # again, in case an interruption struck the first call
+        if attempt.committed and attempt.committed.is_atomic:
+            log.warning("job %d has committed, so this error is ignored: %r", attempt.claim.id, error)
         result = _judge(attempt, error)
         if result.outcome is not Outcome.FAILED or result.delay is not None:
             return Ending(result, error)
@@ -156,6 +163,8 @@ class AttemptRunner:
 
 def _success(attempt: Attempt, job: Definition) -> Result:
     claim = attempt.claim
+    if attempt.committed:
+        return attempt.committed
     if attempt.began is None:
         return Result(claim.id, claim.token, Outcome.SKIPPED)
     return Result(

@@ -4,15 +4,15 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
 from queue import SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 from queuety.models import OUR_THREADS
-from queuety.worker.execute.leftovers import OUR_CALL
+from queuety.worker.execute import thread_calls
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,6 +41,8 @@ class TaskScope:
             return await awaitable
         except BaseException as error:
             self.task = None
+            if self.calls and thread_calls.is_stop(error):
+                await thread_calls.interrupt(list(self.calls))
             # Or they would go on after the attempt. After a success they may be a shared client's.
             if started := [task for task in list(self.others or ()) if task.cancel()]:
                 await asyncio.wait(started)
@@ -60,10 +62,9 @@ class TaskScope:
         return task is self.task or task in (self.others or ())
 
 
-class _Threads(ThreadPoolExecutor):
+class _Threads(thread_calls.InterruptibleThreads):
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future = super().submit(function, *args, **kwargs)
-        setattr(future, OUR_CALL, True)
         if scope := _scope.get(None):
             scope.calls = scope.calls or WeakSet()
             scope.calls.add(future)
@@ -195,20 +196,3 @@ def _create_task(
     if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
         loop.set_task_factory(_TaskFactory(factory))
     return asyncio.Task(coroutine, loop=loop, context=variables)
-
-
-@contextmanager
-def callers_loop_suspended() -> Iterator[None]:
-    """Hide the running loop of an async test or a notebook, which a blocking call has stopped anyway.
-
-    So an async job gets its loop, and a plain one may call `asyncio.run` or Django's ORM, as in a worker.
-    These are the functions that asyncio exports for other implementations of loops and tasks.
-    """
-    with ExitStack() as stack:
-        if loop := asyncio._get_running_loop():
-            if task := asyncio.current_task():
-                asyncio._leave_task(loop, task)
-                stack.callback(asyncio._enter_task, loop, task)
-            asyncio._set_running_loop(None)
-            stack.callback(asyncio._set_running_loop, loop)
-        yield

@@ -14,8 +14,7 @@ from typing import Any
 import psutil
 
 from queuety.models import OUR_THREADS
-
-OUR_CALL = "queuety_call"  # an attribute of each future of `asyncio.to_thread`, whose job is known
+from queuety.worker.execute.thread_calls import OUR_CALL
 
 _LOOK_SECONDS = 0.05
 _CLOCK_TICK = 0.01  # of a process's start time

@@ -75,7 +75,7 @@ class Assignment:
     def needs_thread(self) -> bool:
         kind, (claim, *others) = self.work.type, self.work.claims
         unusual = RUNTIME_KEY in (claim.payload or "") or (kind.definition.computes_group and not claim.group)
-        return bool(kind.needs_thread or others or self.hook or claim.run_id or unusual)
+        return bool(kind.needs_thread or others or self.hook or claim.run_id or claim.has_saved or unusual)
 
     def publish(self) -> None:
         slot, claims = self.slot, self.work.claims
@@ -224,6 +224,7 @@ class SlotRunner:
             *(claim, assignment.work.type.definition.name, self._backend, limits),
             finish=partial(self._loop.finish, scope, limits.lock),
             stopping=lambda: self.told_to_stop() or slot.claim_lost,
+            transactions=self._context.registry.transactions,
             permits=assignment.work.permits,
             on_first_report=self._progress_writer.watch,
             checkpoint_store=self._checkpoint_writer,

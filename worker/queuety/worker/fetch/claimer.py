@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from queuety.backoff import retry_delay
 from queuety.db.session import Session
-from queuety.features.steps import sql as checkpoints
 from queuety.features.unique import debounce
 from queuety.jobs.sql import claims
 from queuety.jobs.sql.claims import Among, Candidate, Terms
@@ -134,11 +132,8 @@ class Claimer:
     def _claim_each(self, rows: Sequence[Candidate], heads: Sequence[Head]) -> int:
         alike: dict[tuple[int, Terms], list[Claim]] = defaultdict(list)
         grants = self._admission.admit(debounce.claimable(self._db, rows, heads), heads)
-        saved = checkpoints.read(self._db, [grant.claim.id for grant in grants if grant.row.has_checkpoints])
         for grant in grants:
             terms, claim = self._terms(grant), grant.claim
-            if claim.id in saved:
-                claim = replace(claim, checkpoints=saved[claim.id])
             alike[claim.attempt, terms].append(claim)
             self.work.append(Work(grant.type, (claim,), grant.permits, terms.max_attempts))
             self.last = grant.row.head

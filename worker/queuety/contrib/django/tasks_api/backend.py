@@ -25,7 +25,10 @@ from queuety.errors import UsageError
 
 
 class Backend(BaseTaskBackend):
-    """Enqueues in the current transaction. A task runs once, unless OPTIONS has MAX_ATTEMPTS."""
+    """Enqueues in the current transaction. A task runs once, unless OPTIONS has MAX_ATTEMPTS.
+
+    With the option ATOMIC, each task of this backend is an atomic job.
+    """
 
     supports_defer = True
     supports_async_task = True
@@ -43,6 +46,11 @@ class Backend(BaseTaskBackend):
         try:
             checks.queue(task.queue_name)
             known_tasks.add(task)
+            if self.options.get("ATOMIC") and not known_tasks.is_atomic(task):
+                raise UsageError(
+                    f"the task {task.module_path} is not defined as atomic, so using() cannot send it to an"
+                    f" ATOMIC backend; write @task(backend={self.alias!r})"
+                )
         except UsageError as error:
             raise InvalidTask(str(error)) from None
 

@@ -36,6 +36,9 @@ class KnownTasks:
                     with suppress(UsageError):  # it could not be enqueued here either
                         self.add(value)
 
+    def is_atomic(self, task: Task) -> bool:
+        return self._jobs[task.module_path].is_atomic
+
     def find(self, path: str) -> Task | None:
         return job.task if (job := self._jobs.get(path)) else _imported(path)
 

@@ -5,9 +5,11 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.db import transaction
 from django.dispatch import Signal
 
 from queuety import checks
@@ -24,6 +26,8 @@ from queuety.jobs.payloads.returns import MAX_RESULT_BYTES
 class TaskJob:
     def __init__(self, task: Task) -> None:
         self.task = task
+        backend = task.get_backend()
+        self.is_atomic = backend.options.get("ATOMIC") is True
         app.job(
             self._run_async if inspect.iscoroutinefunction(task.func) else self._run,
             name=task.module_path,
@@ -31,6 +35,7 @@ class TaskJob:
             priority=level(task.priority),
             max_attempts=_max_attempts(task),  # for a schedule; `enqueue` gives that of the backend it uses
             store_result=True,
+            atomic=self.is_atomic,
             failed=self._failed,
         )
 
@@ -39,7 +44,12 @@ class TaskJob:
         sender = type(result.task.get_backend())
         signals.task_started.send(sender, task_result=result)
         _succeed(result, self._call(result))
-        signals.task_finished.send_robust(sender, task_result=result)  # the work is done, whatever they raise
+        # The work is done, whatever they raise. An atomic task's is done only once it has committed.
+        announce = partial(signals.task_finished.send_robust, sender, task_result=result)
+        if self.is_atomic:
+            transaction.on_commit(announce, using=app._alias)
+        else:
+            announce()
         return result.return_value
 
     async def _run_async(self, **payload: Any) -> Any:

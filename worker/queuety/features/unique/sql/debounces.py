@@ -10,7 +10,7 @@ from collections.abc import Collection
 from queuety.db.session import Session, binary, by_ids, later, whole_second
 from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
-from queuety.jobs.sql import conditions
+from queuety.jobs.sql import conditions, table
 from queuety.jobs.sql.conditions import PARKED, PENDING
 from queuety.limits.sql import gates
 from queuety.models import NewJob
@@ -29,13 +29,13 @@ def is_replaceable(db: Session, job_id: int, job: NewJob) -> bool | None:
 
 
 def replace(db: Session, job_id: int, job: NewJob) -> bool:
-    """Returns whether the job was still waiting. After a failed attempt it starts over."""
+    """Returns whether the job was still waiting. It starts over, with a new idempotency key."""
     waits = _waits(db, job_id, job)
     if not db.rows(f"SELECT 1 FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {waits} FOR UPDATE"):
         return False
     db.execute(
         f"UPDATE {db.tables.jobs} SET payload = %s, metadata = %s, concurrency_group = %s,"
-        f" checked = {job.checked:d}, error_message = NULL, progress = NULL,"
+        f" checked = {job.checked:d}, error_message = NULL, progress = NULL, nonce = {table.new_nonce():d},"
         f" expires_at = {expiries.moment(job)},"
         # Each assignment sees those before it.
         f" debounce_until = IF(attempts, {later(job.debounce_max or 0)}, debounce_until), attempts = 0,"

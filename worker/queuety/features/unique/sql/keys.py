@@ -65,10 +65,11 @@ def _rows(db: Session, keys: Collection[str]) -> str:
     return f"{db.tables.unique_keys} (hash) VALUES {','.join(['(%s)'] * len(keys))}"
 
 
-def status_unless_expired(db: Session, job_id: int) -> str | None:
+def status_unless_expired(db: Session, job_id: int, *, hold_back: bool = False) -> str | None:
     """A job that has expired counts as cancelled, also before maintenance has come to it."""
     expired = f"status = {PENDING} AND {conditions.has_expired()}"
-    rows = db.rows(f"SELECT {expired}, {STATUS} FROM {db.tables.jobs} j WHERE id = {job_id:d}")
+    locking = "LOCK IN SHARE MODE" if hold_back else ""
+    rows = db.rows(f"SELECT {expired}, {STATUS} FROM {db.tables.jobs} j WHERE id = {job_id:d} {locking}")
     return next((JobStatus.CANCELLED if is_expired else str(found) for is_expired, found in rows), None)
 
 

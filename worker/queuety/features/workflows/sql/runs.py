@@ -1,12 +1,13 @@
 """Workflow runs, their states and their signals. Whoever changes a run holds its row's lock."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import NOW, Row, Session, delete_by_key, in_utc, later
+from queuety.jobs.sql import outbox
 from queuety.jobs.sql.retention import Scope, expired
 from queuety.models import INTERNAL_PREFIX
 
@@ -63,12 +64,26 @@ def create(db: Session, name: str, handler: str | None, plan: str, max_cost: int
     return Run(run_id, name, plan, max_cost)
 
 
-def get(db: Session, run_id: int, *, lock: bool = False) -> Run | None:
-    rows = db.rows(
-        f"SELECT {_COLUMNS} FROM {db.tables.flow_runs} WHERE id = %s {'FOR UPDATE' if lock else ''}",
-        (run_id,),
-    )
+def get(db: Session, run_id: int, *, lock: bool = False, skip_locked: bool = False) -> Run | None:
+    locking = f"FOR UPDATE {'SKIP LOCKED' * skip_locked}" if lock else ""
+    rows = db.rows(f"SELECT {_COLUMNS} FROM {db.tables.flow_runs} WHERE id = %s {locking}", (run_id,))
     return Run.of(rows[0]) if rows else None
+
+
+def get_for_step(db: Session, run_id: int, *, lock: bool = False) -> Run | None:
+    """A run counts as cancelled from the commit of that, also before the relay has come to it."""
+    rows = db.rows(
+        f"SELECT {outbox.has(db, [outbox.Kind.CANCEL_RUN], 'r.id')}, {_COLUMNS}"
+        f" FROM {db.tables.flow_runs} r WHERE id = {run_id:d} {'FOR UPDATE' * lock}"
+    )
+    for is_cancelled, *row in rows:
+        run = Run.of(tuple(row))
+        return replace(run, status=Status.CANCELLED) if is_cancelled else run
+    return None
+
+
+def ids_among(db: Session, run_id: int) -> list[int]:
+    return [found for (found,) in db.rows(f"SELECT id FROM {db.tables.flow_runs} WHERE id = {run_id:d}")]
 
 
 def latest(db: Session, name: str | None, status: str | None, count: int, ids: range) -> list[Run]:

@@ -1,0 +1,39 @@
+"""Version 3: changes in the app's transactions, atomic jobs, and idempotency keys.
+
+Each column may be left out, so older workers run on beside it.
+"""
+
+from queuety.db.migrations.table import ID, Table
+
+_ID = "BIGINT UNSIGNED NOT NULL"
+
+STEPS = (
+    Table(
+        "jobs",
+        {
+            "nonce": "BIGINT UNSIGNED",  # random, so that an id which is given away again is told apart
+            "has_committed": "TINYINT(1) NOT NULL DEFAULT 0",  # set by an atomic job's own transaction
+        },
+    ),
+    # The app's connection, for a row that was written in its transaction.
+    Table("checkpoints", {"connection_id": "BIGINT UNSIGNED"}),
+    Table(
+        "outbox",
+        {
+            "id": ID,
+            "kind": "VARCHAR(32) CHARACTER SET ascii NOT NULL",
+            "subject": _ID,  # a job, a workflow run or a batch
+            "queue": "VARCHAR(64)",  # whose pool must wake for it, if any
+            "data": "MEDIUMTEXT NOT NULL",  # JSON, in ASCII
+            "connection_id": _ID,
+            "created_at": "DATETIME(6) NOT NULL",
+        },
+        {"idx_subject": "subject, kind", "idx_queue": "queue"},
+    ),
+    # The jobs that wait for the open transaction of an earlier attempt.
+    Table(
+        "transaction_waits",
+        {"job_id": _ID, "connection_id": _ID, "since": "DATETIME NOT NULL", "seen_at": "DATETIME NOT NULL"},
+        primary_key="job_id",
+    ),
+)

@@ -1,0 +1,155 @@
+"""Which transaction a call of the app joins. Every call that writes asks here."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from queuety.db import bridge
+from queuety.db.callers_connection import CallerSession, has_begun, is_async
+from queuety.db.database import Database
+from queuety.db.session import Session, Tables
+from queuety.errors import UsageError
+
+T = TypeVar("T")
+
+_is_detached = ContextVar("queuety_is_detached", default=False)
+
+
+@contextmanager
+def detached() -> Iterator[None]:
+    """Inside, a call joins only a connection that it is given. A command never commits the app's."""
+    token = _is_detached.set(True)
+    try:
+        yield
+    finally:
+        _is_detached.reset(token)
+
+
+@dataclass(slots=True, eq=False)
+class _Atomic:
+    connection: Any  # None once it has ended: a task that was started inside may outlast it
+
+
+class Transactions:
+    def __init__(
+        self,
+        database: Callable[[], Database],
+        tables: Tables,
+        connection: Callable[[], Any] | None,
+        begin: Callable[[], Any] | None,
+    ) -> None:
+        if connection is not None and not callable(connection):
+            raise UsageError("connection= must be a function that returns the connection; use a lambda")
+        if begin is not None and not callable(begin):
+            raise UsageError("transaction= must be a function, such as Session.begin; leave out the ()")
+        self.database = database  # a callable, because a dispatch on a caller's connection needs no URL
+        self.begin = begin
+        self.apps_connection = connection or (lambda: None)
+        self.suits_async = True
+        self.joins = True  # false while a test has put the tables where no caller's connection leads
+        self._tables = tables
+        self._atomic: ContextVar[_Atomic | None] = ContextVar("queuety_atomic", default=None)
+
+    @property
+    def atomic_connection(self) -> Any:
+        """That of the atomic job or step that is running here, or None."""
+        atomic = self._atomic.get()
+        return atomic.connection if atomic else None
+
+    @contextmanager
+    def atomic_on(self, connection: Any) -> Iterator[None]:
+        token = self._atomic.set(atomic := _Atomic(connection))
+        try:
+            yield
+        finally:
+            atomic.connection = None
+            self._atomic.reset(token)
+
+    def savepoint(self, connection: Any) -> "_Savepoint | _AsyncSavepoint":
+        """Only inside a transaction that we have begun."""
+        savepoint = _Savepoint(self, connection)
+        return _AsyncSavepoint(savepoint) if is_async(connection) else savepoint
+
+    def connection(self, given: Any) -> Any:
+        """The connection that a call joins, or None."""
+        if not self.joins:
+            return None
+        if given is not None or _is_detached.get():
+            return given
+        return self.apps_connection() if (atomic := self.atomic_connection) is None else atomic
+
+    def open_connection(self) -> Any:
+        """The app's, if it may have a transaction open. Django's can be asked only in its own thread.
+
+        Outside a request the app's function may raise. Then there is no transaction either.
+        """
+        with suppress(Exception):
+            connection = self.connection(None)
+            if connection is not None and (hasattr(connection, "in_atomic_block") or has_begun(connection)):
+                return connection
+        return None
+
+    def session(self, connection: Any) -> CallerSession:
+        return CallerSession(connection, self._tables, self.database)
+
+    def joined(self, given: Any) -> CallerSession | None:
+        """The caller's transaction. One in autocommit mode has none, and we may not start one there."""
+        if (connection := self.connection(given)) is None:
+            return None
+        session = self.session(connection)
+        return session if session.in_transaction() else None
+
+    def write(self, connection: Any, work: Callable[[Session], T], *, atomic: bool) -> T:
+        """Do `work` in the caller's transaction. With none, work that must be `atomic` takes one of ours."""
+        if connection is not None:
+            session = self.session(connection)
+            if not atomic or session.in_transaction():
+                return work(session)
+        return self.database().transact(work)
+
+    async def call(self, method: Callable[..., T], given: Any, /, *args: Any, **options: Any) -> T:
+        """The async form of a method that takes `connection=`. The app names that in the calling task."""
+
+        def call(connection: Any) -> T:
+            with detached():
+                return method(*args, **options, connection=connection)
+
+        return await bridge.run(call, self.connection(given))
+
+
+class _Savepoint:
+    def __init__(self, transactions: Transactions, connection: Any) -> None:
+        self.connection = connection
+        self._session = transactions.session
+        self._name = f"queuety_{secrets.token_hex(4)}"
+
+    def __enter__(self) -> None:
+        self.begin(self.connection)
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.end(self.connection, has_failed=kind is not None)
+
+    def begin(self, connection: Any) -> None:
+        self._session(connection).execute(f"SAVEPOINT {self._name}")
+
+    def end(self, connection: Any, *, has_failed: bool) -> None:
+        self._session(connection).execute(
+            f"{'ROLLBACK TO' if has_failed else 'RELEASE'} SAVEPOINT {self._name}"
+        )
+
+
+class _AsyncSavepoint:
+    def __init__(self, savepoint: _Savepoint) -> None:
+        self._savepoint = savepoint
+
+    async def __aenter__(self) -> None:
+        await bridge.run(self._savepoint.begin, self._savepoint.connection)
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await bridge.run(
+            partial(self._savepoint.end, has_failed=kind is not None), self._savepoint.connection
+        )

@@ -1,0 +1,221 @@
+"""Writing an attempt's steps, on a connection of ours or in the app's transaction, and knowing which hold."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Mapping
+from concurrent import futures
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from queuety.db.callers_connection import has_begun, past_the_snapshot
+from queuety.db.transactions import Transactions
+from queuety.errors import JobCancelled
+from queuety.features.steps import earlier, sql
+from queuety.jobs.sql import claims
+from queuety.jobs.time_limits import CANCELLED, Interrupted, TimeLimits
+from queuety.models import CHECKPOINT, WHOLE_JOB, Claim
+
+_WAIT_SECONDS = 0.25
+_LOOK_SECONDS = 0.02
+
+
+class Store(Protocol):
+    def save(self, claim: Claim, name: str | None, text: str) -> Future[None]:
+        """The future raises what should stop the job, if the claim has ended. With no name it saves nothing,
+        but later attempts then look for steps."""
+
+    def count_saved(self, number: int) -> None: ...
+
+    def wants_jobs_back(self) -> bool: ...
+
+
+class _Unsure(NamedTuple):
+    """Where a step was written that may yet be rolled back."""
+
+    connection: Any
+    thread: int
+
+
+class Records:
+    """The methods that take a connection block, so an async job calls them through the bridge."""
+
+    def __init__(
+        self,
+        claim: Claim,
+        store: Store,
+        transactions: Transactions,
+        time_limits: TimeLimits,
+        values: Mapping[str, str],
+    ) -> None:
+        self.values = dict(values)  # as JSON, by name
+        self._unsure: dict[str, _Unsure | None] = {}
+        self._claim = claim
+        self._store = store
+        self._transactions = transactions
+        self._time_limits = time_limits
+        self._is_marked = claim.has_saved
+
+    def is_unsure(self, name: str) -> bool:
+        return name in self._unsure
+
+    def doubt(self, name: str) -> None:
+        self._unsure[name] = None
+
+    def note_connection(self, name: str, connection: Any) -> None:
+        """From the job's own thread or task."""
+        if name in self._unsure:
+            self._unsure[name] = _Unsure(connection, threading.get_ident())
+
+    def confirm(self, name: str, text: str) -> None:
+        self.values[name] = text
+        self._unsure.pop(name, None)
+
+    def written_on(self, name: str) -> Any:
+        """The connection that a step is unsure on, if this thread may use it."""
+        unsure = self._unsure.get(name)
+        return unsure.connection if unsure and unsure.thread == threading.get_ident() else None
+
+    def refresh(self, name: str, connection: Any, *, waits: bool = True) -> bool:
+        """Learn what has become of an unsure step. Returns whether it is still uncommitted.
+
+        An uncommitted one counts only on its own connection. Another's may belong to a client that is gone,
+        so that is waited for.
+        """
+        while name in self._unsure:
+            steps = self._transactions.database().run(lambda db: earlier.read(db, self._claim.id, name))
+            if (value := steps.open.get(name)) and (not waits or self._is_on(connection, steps.writer)):
+                self.values[name] = value.text
+                return True
+            if value:
+                self._time_limits.require_time_left()
+                time.sleep(_LOOK_SECONDS)
+            elif value := steps.committed.get(name):
+                self.confirm(name, value.text)
+            else:
+                self.values.pop(name, None)
+                self._unsure.pop(name, None)
+        return False
+
+    def save(self, name: str | None, text: str) -> None:
+        """On our connection. In an outage the job waits here, and its clock stands still."""
+        saving = self._store.save(self._claim, name, text)
+        while not futures.wait([saving], _WAIT_SECONDS).done:
+            self._time_limits.extend(_WAIT_SECONDS)
+        self._saved(saving, name, text)
+
+    async def asave(self, name: str, text: str) -> None:
+        saving = self._store.save(self._claim, name, text)
+        waiting = asyncio.wrap_future(saving)
+        waiting.add_done_callback(asyncio.Future.exception)  # or asyncio logs it, if this task is cancelled
+        while not saving.done():
+            if not (await asyncio.wait([waiting], timeout=_WAIT_SECONDS))[0]:
+                self._time_limits.extend(_WAIT_SECONDS)
+        self._saved(saving, name, text)
+
+    def join(self, name: str, text: str, connection: Any, *, is_chosen: bool) -> bool:
+        """Write on the connection, if it has a transaction open or `is_chosen`. Returns whether it did."""
+        if connection is None or not (is_chosen or has_begun(connection)):
+            self.refresh(name, None)  # or our write would wait for the row, with other jobs' behind it
+            return False
+        self._write(name, text, connection)
+        self.values[name] = text
+        self.require_claim()  # after the write: see earlier.py
+        self._store.count_saved(1)
+        return True
+
+    def begin(self, name: str, connection: Any) -> None:
+        self._write(name, sql.BEGUN, connection)
+
+    def seal(self, name: str, text: str, connection: Any) -> None:
+        """Once this has returned, the transaction may commit."""
+        self._time_limits.require_time_left()
+        if not sql.seal(past_the_snapshot(self._transactions.session(connection)), self._claim, name, text):
+            self.require_claim()
+            raise RuntimeError(
+                "the job's transaction was rolled back before its end, or the job has cancelled itself in it;"
+                " let a database error end the job, and to give up raise Bury"
+            )
+        self._time_limits.require_time_left()  # it may have waited for the row
+        self.values[name] = text
+
+    def committed(self, name: str) -> None:
+        """The transaction that sealed the step has ended with no error. A job's settlement checks that."""
+        if name == WHOLE_JOB:
+            self._unsure.pop(name, None)
+            return
+        self.refresh(name, None)
+        if self.values.get(name, sql.BEGUN) == sql.BEGUN:
+            raise RuntimeError(
+                f"the transaction of step {name} was not committed; see that transaction= commits"
+            )
+        self._store.count_saved(1)
+
+    def rolled_back(self, name: str) -> None:
+        """The transaction of an atomic step has ended with an error, which may have come after its commit."""
+
+    def forget(self, name: str) -> None:
+        self._transactions.database().run(lambda db: sql.forget(db, self._claim.id, name))
+        del self.values[name]
+
+    def require_claim(self) -> None:
+        claim, database = self._claim, self._transactions.database()
+        if database.run(lambda db: claims.tokens(db, [claim.id])).get(claim.id) != claim.token:
+            is_cancelled = database.run(lambda db: claims.cancelled_among(db, [claim.id]))
+            raise JobCancelled(CANCELLED) if is_cancelled else Interrupted()
+
+    def _write(self, name: str, text: str, connection: Any) -> None:
+        session = past_the_snapshot(self._transactions.session(connection))
+        if name == WHOLE_JOB:
+            self._is_marked = (
+                True  # all else commits with it or not at all, and its next attempt looks anyway
+            )
+        elif not self._is_marked:
+            self.save(None, "")
+        self.doubt(name)
+        sql.write_joined(session, self._claim.id, name, text, replaces=name == CHECKPOINT)
+
+    def _saved(self, saving: Future[None], name: str | None, text: str) -> None:
+        saving.result()
+        self._is_marked = True
+        if name is not None:
+            self.confirm(name, text)
+
+    def _is_on(self, connection: Any, writer: int | None) -> bool:
+        if connection is None or not has_begun(connection):
+            return False
+        with suppress(Exception):  # it is broken, and so has lost its transaction
+            return sql.connection_id(self._transactions.session(connection)) == writer
+        return False
+
+
+class RecordsApart(Records):
+    """For a test, where the app's connections do not lead to our tables.
+
+    What an atomic step or job writes is kept back until its transaction has committed.
+    """
+
+    _before: dict[str, str] | None = None  # the values when that transaction began
+
+    def join(self, name: str, text: str, connection: Any, *, is_chosen: bool) -> bool:
+        if self._before is not None:
+            self.values[name] = text
+        return self._before is not None
+
+    def begin(self, name: str, connection: Any) -> None:
+        self._before = dict(self.values)
+
+    def seal(self, name: str, text: str, connection: Any) -> None:
+        self._time_limits.require_time_left()
+        self.values[name] = text
+
+    def committed(self, name: str) -> None:
+        before, self._before = self._before or {}, None
+        for each, text in list(self.values.items()):
+            if each != WHOLE_JOB and before.get(each) != text:
+                self.save(each, text)
+
+    def rolled_back(self, name: str) -> None:
+        if self._before is not None:
+            self.values, self._before = self._before, None

@@ -1,0 +1,130 @@
+"""Signalling, cancelling and retrying a run: at once, or through the outbox of an app's transaction."""
+
+from dataclasses import dataclass, replace
+
+from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot, with_uncommitted
+from queuety.db.database import Database
+from queuety.db.session import Session
+from queuety.errors import NotFound, QueuetyError
+from queuety.features.workflows import plan
+from queuety.features.workflows.plan import Wait
+from queuety.features.workflows.progress import Progress, Signal, stages_of
+from queuety.features.workflows.sql import parts, runs
+from queuety.features.workflows.sql.runs import Run, Status
+from queuety.jobs import joined
+from queuety.jobs.sql import outbox
+from queuety.jobs.sql.outbox import Kind, NewEntry
+from queuety.models import UNFINISHED
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    max_cost: int | None
+
+
+Order = Signal | Retry | None  # None cancels. The outbox stores each as JSON.
+
+
+def steer(db: Session, run_id: int, order: Order) -> None:
+    """In a transaction of ours."""
+    require(db, run_id)  # a locking read would wait for a dispatch that is not committed
+    run = require(db, run_id, lock=True)
+    _check(run, order)
+    _carry_out(Progress(db, run), order)
+
+
+def steer_after_commit(db: CallerSession, run_id: int, order: Order) -> None:
+    """The run's row stays unlocked while it has steps, since the workers that settle them need it."""
+    if not existing(db, lambda session: runs.ids_among(session, run_id)):
+        raise _no_such_run(run_id)
+    if not isinstance(order, Signal):
+        _hold(db, run_id)
+    run = with_uncommitted(db, lambda own: require(own, run_id))
+    for _, earlier in sorted(existing(db, lambda each: outbox.kinds_for(each, outbox.OF_RUNS, run_id))):
+        if earlier == Kind.CANCEL_RUN and run.status is not Status.COMPLETED:
+            run = replace(run, status=Status.CANCELLED)
+        elif earlier == Kind.RETRY_RUN and run.status is Status.FAILED:
+            run = replace(run, status=Status.RUNNING)
+    _check(run, order)
+    kind = (
+        Kind.CANCEL_RUN if order is None else Kind.RETRY_RUN if isinstance(order, Retry) else Kind.SIGNAL_RUN
+    )
+    stage = stages_of(run)[run.stage :][:1]
+    queue = next(
+        (each.queue if isinstance(each, Wait) else plan.calls(each)[0].queue for each in stage), None
+    )
+    outbox.add(db, kind, [NewEntry(run_id, queue, order)])
+
+
+def follow_up(database: Database, run_id: int) -> bool:
+    """Carry out what has been committed for a run, as far as that still applies. Returns whether it did."""
+
+    def follow(db: Session) -> bool:
+        run = runs.get(db, run_id, lock=True, skip_locked=True)
+        if run is None and runs.get(db, run_id):
+            return False  # another transaction holds it
+        entries = outbox.take(db, outbox.OF_RUNS, [run_id])
+        if run:
+            progress = Progress(db, run)
+            for entry in entries:
+                kind = {Kind.SIGNAL_RUN: Signal, Kind.RETRY_RUN: Retry}.get(entry.kind)
+                order: Order = entry.read(kind) if kind else None
+                if not _obstacle(progress.run, order):
+                    _carry_out(progress, order)
+        return bool(entries)
+
+    return database.transact(follow)
+
+
+def require(db: Session, run_id: int, *, lock: bool = False) -> Run:
+    if run := runs.get(db, run_id, lock=lock):
+        return run
+    raise _no_such_run(run_id)
+
+
+def _no_such_run(run_id: int) -> NotFound:
+    return NotFound(f"there is no workflow run {run_id}; it may have been purged, or not be committed yet")
+
+
+def _hold(db: CallerSession, run_id: int) -> None:
+    """Keep the run in its stage until the transaction ends, by one job that the stage still needs."""
+    tried: set[int] = set()
+    while unfinished := [
+        part.job_id
+        for part in with_uncommitted(db, lambda own: parts.of_run(own, run_id))
+        if part.job_status in UNFINISHED and part.job_id not in tried
+    ]:
+        if joined.lock(db, unfinished[-1:], UNFINISHED):
+            return
+        tried.add(unfinished[-1])
+    runs.get(past_the_snapshot(db), run_id, lock=True)
+
+
+def _check(run: Run, order: Order) -> None:
+    if obstacle := _obstacle(run, order):
+        raise QueuetyError(f"run {run.id} {obstacle}")
+
+
+def _obstacle(run: Run, order: Order) -> str | None:
+    signals = [stage.signal for stage in stages_of(run) if isinstance(stage, Wait) and stage.signal]
+    match order:
+        case Signal() if run.status is Status.CANCELLED:
+            return f"is {run.status}, so it cannot be signalled"
+        case Signal(name) if name not in signals:
+            return f"never waits for {name}; its signals are: {', '.join(dict.fromkeys(signals)) or 'none'}"
+        case Retry() if run.status is not Status.FAILED:
+            return f"is {run.status}, so it cannot be retried"
+        case None if run.status is Status.COMPLETED:
+            return f"is {run.status}, so it cannot be cancelled"
+    return None
+
+
+def _carry_out(progress: Progress, order: Order) -> None:
+    match order:
+        case Signal():
+            progress.take_signal(order)
+        case Retry(max_cost):
+            progress.run = replace(progress.run, max_cost=max_cost or progress.run.max_cost)
+            progress.resume()
+        case None if progress.run.status is not Status.CANCELLED:
+            progress.cancel()

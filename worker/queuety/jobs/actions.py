@@ -1,0 +1,78 @@
+"""What cancelling, burying, retrying and deleting do to locked jobs, with the step of each feature."""
+
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import replace
+
+from queuety import php
+from queuety.db.session import Session
+from queuety.errors import Bury
+from queuety.features import dependencies, ordering
+from queuety.features.batches import progress as batches
+from queuety.features.expiry import sql as expiries
+from queuety.features.steps import sql as checkpoints
+from queuety.features.tags import sql as tags
+from queuety.features.workflows import job_events as workflows
+from queuety.jobs import settlement
+from queuety.jobs.sql import table
+from queuety.jobs.sql.rows import JobRow, Ties
+from queuety.models import UNFINISHED, Failure, JobStatus
+
+
+def cancel(db: Session, jobs: Sequence[Ties]) -> int:
+    """Like the others, it returns how many jobs it has changed."""
+    ordering.on_stop(db, jobs)
+    return settlement.cancel(db, [job.id for job in jobs])
+
+
+def bury(db: Session, jobs: Sequence[Ties], has_failed_hook: Mapping[int, bool], reason: str) -> int:
+    """It takes each claim over, so a worker that runs the job stops it."""
+    ordering.on_stop(db, jobs)
+    return settlement.bury(db, has_failed_hook, burial(reason))
+
+
+def burial(reason: str) -> Failure:
+    return replace(Failure.of(Bury(reason)), trace=None)
+
+
+def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int] = ()) -> dict[int, str]:
+    """The jobs that a retry of all of these leaves as they are, each with a clause that says why.
+
+    The `earlier` jobs count as retried.
+    """
+    return (
+        dependencies.retry_obstacles(db, rows, earlier)
+        | ordering.retry_obstacles(db, rows)
+        | workflows.retry_obstacles(db, rows)
+    )
+
+
+def retry(db: Session, rows: Sequence[JobRow]) -> int:
+    obstacles = retry_obstacles(db, rows)
+    jobs = [Ties.of(row) for row in rows if row.id not in obstacles]
+    table.revive(db, [job.id for job in jobs])
+    after_retry(db, [job for job in jobs if job.status != JobStatus.PENDING])
+    return len(jobs)
+
+
+def after_retry(db: Session, ended: Sequence[Ties]) -> None:
+    batches.on_retry(db, ended)  # first: it may wait for a caller, and must then hold no order key
+    ordering.on_retry(db, ended)
+    workflows.on_retry(db, ended)
+
+
+def delete(db: Session, jobs: Sequence[Ties]) -> int:
+    erase(db, [job.id for job in jobs])
+    pending = [job for job in jobs if job.status in UNFINISHED]
+    for feature in (ordering, php, workflows, batches):  # in the order of settlement
+        feature.on_delete(db, pending)
+    return len(jobs)
+
+
+def erase(db: Session, ids: Collection[int]) -> int:
+    """Delete locked jobs, with the rows that features keep only for them."""
+    if not ids:
+        return 0
+    tags.remove(db, ids)
+    expiries.forget(db, ids)
+    checkpoints.remove(db, ids)
+    return table.delete(db, ids)

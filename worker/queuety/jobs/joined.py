@@ -1,0 +1,133 @@
+"""Changing jobs inside an app's transaction, in two halves.
+
+The first half runs there. It locks the jobs' own rows and changes them, so the answer is true, and the change
+shows as soon as it commits. It touches nothing that other jobs share. The second half runs after the commit,
+on a connection of ours, and does what the outbox says is left.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot, with_uncommitted
+from queuety.db.session import Session
+from queuety.features import ordering
+from queuety.jobs import actions, settlement
+from queuety.jobs.feature import Settled
+from queuety.jobs.sql import endings, outbox, rows, table
+from queuety.jobs.sql.outbox import Entry, Kind, NewEntry
+from queuety.jobs.sql.rows import JobRow, Ties
+from queuety.models import UNFINISHED, JobStatus, Result
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """An entry of the outbox, as JSON."""
+
+    before: Ties
+    has_failed_hook: bool = False
+
+
+def read(db: CallerSession, ids: Sequence[int]) -> list[JobRow]:
+    """The jobs as they are now, with those that this transaction has dispatched or changed."""
+    there = existing(db, lambda session: rows.having(session, ids))
+    return with_uncommitted(db, lambda own: rows.read(own, [each for each in ids if each in there]))
+
+
+def lock(db: CallerSession, ids: Collection[int], statuses: Collection[str]) -> list[JobRow]:
+    """Those that have one of these statuses, once other transactions have let go of them."""
+    likely = existing(db, lambda session: rows.having(session, ids, statuses))
+    locked = rows.hold(past_the_snapshot(db), likely)
+    return [row for row in with_uncommitted(db, lambda own: rows.read(own, locked)) if row.status in statuses]
+
+
+def cancel(db: CallerSession, locked: Sequence[JobRow]) -> int:
+    if locked := [row for row in locked if not row.has_committed]:
+        endings.cancel(past_the_snapshot(db), [row.id for row in locked], None, is_settled=False)
+    return _note(db, Kind.CANCEL, locked)
+
+
+def bury(
+    db: CallerSession, locked: Sequence[JobRow], has_failed_hook: Mapping[int, bool], reason: str
+) -> int:
+    if locked := [row for row in locked if not row.has_committed]:
+        message = actions.burial(reason).message
+        endings.bury(past_the_snapshot(db), [row.id for row in locked], message, is_settled=False)
+    return _note(db, Kind.BURY, locked, has_failed_hook.__getitem__)
+
+
+def retry(db: CallerSession, locked: Sequence[JobRow]) -> int:
+    """A job that must first rejoin its order key, its batch or its run is parked until it has."""
+    obstacles = with_uncommitted(db, lambda own: actions.retry_obstacles(own, locked))
+    revived = [row for row in locked if row.id not in obstacles]
+    bound = [row for row in revived if row.status != JobStatus.PENDING and Ties.of(row).binds_others]
+    table.revive(past_the_snapshot(db), [row.id for row in revived])
+    table.park(past_the_snapshot(db), [row.id for row in bound if not row.parked])
+    _note(db, Kind.RETRY, bound)
+    return len(revived)
+
+
+def delete(db: CallerSession, locked: Sequence[JobRow]) -> int:
+    table.delete(past_the_snapshot(db), [row.id for row in locked])
+    return _note(db, Kind.DELETE, locked)
+
+
+def _note(
+    db: CallerSession,
+    kind: Kind,
+    changed: Sequence[JobRow],
+    has_hook: Callable[[int], bool] = lambda _: False,
+) -> int:
+    """No pod is started for an entry that no other job waits for."""
+    entries = []
+    for row in changed:
+        change = Change(Ties.of(row), has_hook(row.id))
+        wakes = change.before.binds_others or kind is Kind.BURY
+        entries.append(NewEntry(row.id, row.queue if wakes else None, change))
+    outbox.add(db, kind, entries)
+    return len(entries)
+
+
+def follow_up(db: Session, ids: Collection[int]) -> list[Settled] | None:
+    """The second half, for jobs that this transaction has locked or that are gone. None if none is due.
+
+    Several changes to one job count as their sum: one that was cancelled and retried has never ended.
+    """
+    if not (entries := outbox.take(db, outbox.OF_JOBS, ids)):
+        return None
+    changes: dict[int, dict[Kind, Change]] = defaultdict(dict)
+    for entry in entries:
+        if entry.kind is not Kind.RESULT:
+            changes[entry.subject].setdefault(entry.kind, entry.read(Change))
+    _follow_changes(db, changes)
+    return settlement.settle(db, _results(entries))
+
+
+def _follow_changes(db: Session, changes: Mapping[int, Mapping[Kind, Change]]) -> None:
+    now = {row.id: row for row in rows.read(db, sorted(changes))}
+    first = {job_id: next(iter(changes[job_id].values())).before for job_id in sorted(changes)}
+
+    def ended(kind: Kind, status: JobStatus) -> list[Ties]:
+        return [first[row.id] for row in now.values() if row.status == status and kind in changes[row.id]]
+
+    gone = [job for job in first.values() if job.id not in now]
+    retried = [
+        each[Kind.RETRY].before for job_id, each in changes.items() if Kind.RETRY in each and job_id in now
+    ]
+    pending = [job for job in retried if now[job.id].status == JobStatus.PENDING]
+    ordering.on_stop(db, [*gone, *(first[job.id] for job in pending)])
+    table.unpark(db, [job.id for job in retried if not job.parked])
+    actions.after_retry(db, pending)
+    actions.cancel(db, ended(Kind.CANCEL, JobStatus.CANCELLED))
+    for job in ended(Kind.BURY, JobStatus.BURIED):
+        has_failed_hook = {job.id: changes[job.id][Kind.BURY].has_failed_hook}
+        actions.bury(db, [job], has_failed_hook, now[job.id].error or "")
+    actions.delete(db, gone)
+    if cancelled := [job.id for job in gone if Kind.CANCEL in changes[job.id] and job.status in UNFINISHED]:
+        settlement.cancel_dependants(db, cancelled)
+
+
+def _results(entries: Sequence[Entry]) -> list[Result]:
+    """Of several for one claim, the first holds."""
+    results = (entry.read(Result) for entry in reversed(entries) if entry.kind is Kind.RESULT)
+    return list({(result.job_id, result.token): result for result in results}.values())

@@ -1,0 +1,90 @@
+"""The relay: it empties the outbox, and so completes the changes that apps' transactions have committed."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+
+from queuety.db.database import Database
+from queuety.db.server_errors import Denied, Rejected, Withheld
+from queuety.db.session import Session
+from queuety.errors import NewerRelease
+from queuety.features.batches import steering as batches
+from queuety.features.workflows import steering as workflows
+from queuety.jobs import joined
+from queuety.jobs.feature import Settled
+from queuety.jobs.sql import outbox, rows
+from queuety.jobs.sql.outbox import Kind
+from queuety.service import Service
+
+log = logging.getLogger("queuety")
+
+_MOST_PAGES_FOR_A_READER = 5
+
+
+class Relay(Service):
+    interval = 0.2
+
+    def __init__(
+        self,
+        database: Database,
+        on_relayed: Callable[[list[Settled]], None] = lambda _: None,
+        on_held: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`on_held` is called for each job whose result still waits for an open transaction."""
+        self._database = database
+        self._on_relayed = on_relayed
+        self._on_held = on_held
+        self._after_id = 0
+
+    def subjects(self, db: Session) -> list[str]:
+        return [db.tables.outbox]
+
+    def step(self) -> bool:
+        entries = self._database.run(lambda db: outbox.page(db, self._after_id))
+        self._after_id = entries[-1][0] if len(entries) == outbox.PAGE else 0
+
+        def subjects(kinds: Collection[Kind]) -> list[int]:
+            return sorted({subject for _, kind, subject in entries if kind in kinds})
+
+        self._relay_jobs(subjects(outbox.OF_JOBS), set(subjects([Kind.RESULT])))
+        for follow_up, kinds in (workflows.follow_up, outbox.OF_RUNS), (batches.follow_up, outbox.OF_BATCHES):
+            for subject in subjects(kinds):
+                with suppress(NewerRelease):  # that release does it
+                    if follow_up(self._database, subject):
+                        self._on_relayed([])
+        return bool(self._after_id)
+
+    def _relay_jobs(self, ids: Sequence[int], with_results: set[int]) -> None:
+        if not ids:
+            return
+        try:
+            settled, held = self._database.transact(partial(_follow_up, ids=ids))
+        except (Rejected, NewerRelease) as error:  # nothing tells whose fault it is
+            if len(ids) > 1:
+                for job_id in ids:
+                    self._relay_jobs([job_id], with_results)
+            elif isinstance(error, Rejected):
+                log.warning("the result of job %d could not be saved: %s", ids[0], error)
+                self._database.transact(lambda db: outbox.take(db, [Kind.RESULT], ids))
+            return
+        if settled is not None:
+            self._on_relayed(settled)
+        for _ in held & with_results:
+            self._on_held()
+
+
+def _follow_up(db: Session, ids: Sequence[int]) -> tuple[list[Settled] | None, set[int]]:
+    """Also returns the jobs that another transaction holds."""
+    others = set(ids).difference(rows.hold(db, ids, skip_locked=True))
+    held = set(rows.having(db, others))
+    return joined.follow_up(db, set(ids) - held), held
+
+
+def catch_up(database: Callable[[], Database]) -> None:
+    """For a reader that should see what it has just committed, also while no worker runs."""
+    relay = Relay(database())
+    with suppress(Denied, Withheld):  # it may only read, and then workers do it
+        for _ in range(_MOST_PAGES_FOR_A_READER):
+            if not relay.step():
+                return

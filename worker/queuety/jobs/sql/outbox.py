@@ -1,0 +1,142 @@
+"""The outbox: what is left to do once an app's transaction has ended.
+
+Such a transaction may stay open for long, so it locks only what it changes, and adds an entry here. A
+connection of ours then does what follows for order keys, batches and workflow runs. The outbox also keeps the
+result of a job whose row such a transaction holds, so that the worker need not wait.
+"""
+
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from queuety.db.session import PRECISELY_NOW, Session, by_ids, id_list, later, marks, text
+from queuety.errors import NewerRelease
+
+T = TypeVar("T")
+
+PAGE = 200
+
+
+class Kind(StrEnum):
+    CANCEL = "cancel"
+    BURY = "bury"
+    RETRY = "retry"
+    DELETE = "delete"
+    RESULT = "result"
+    SIGNAL_RUN = "signal_run"
+    CANCEL_RUN = "cancel_run"
+    RETRY_RUN = "retry_run"
+    CANCEL_BATCH = "cancel_batch"
+
+
+OF_JOBS = (Kind.CANCEL, Kind.BURY, Kind.RETRY, Kind.DELETE, Kind.RESULT)
+OF_RUNS = (Kind.SIGNAL_RUN, Kind.CANCEL_RUN, Kind.RETRY_RUN)
+OF_BATCHES = (Kind.CANCEL_BATCH,)
+
+
+class NewEntry(NamedTuple):
+    subject: int
+    queue: str | None  # whose pool must wake for it
+    data: object = None  # its JSON is a storage format
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: int
+    kind: Kind
+    subject: int
+    data: str
+
+    def read(self, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.data, type=kind)
+        except msgspec.DecodeError:
+            raise NewerRelease(f"entry {self.id} of the outbox") from None
+
+
+def add(db: Session, kind: Kind, entries: Collection[NewEntry]) -> None:
+    if entries:
+        rows = (
+            f"('{kind}',{each.subject:d},{text(each.queue)},%s,CONNECTION_ID(),{PRECISELY_NOW})"
+            for each in entries
+        )
+        db.execute(
+            f"INSERT INTO {db.tables.outbox} (kind, subject, queue, data, connection_id, created_at)"
+            f" VALUES {','.join(rows)}",
+            [json.dumps(msgspec.to_builtins(each.data)) for each in entries],
+        )
+
+
+def page(db: Session, after_id: int) -> list[tuple[int, str, int]]:
+    """The id, kind and subject of each. A newer release may have kinds of its own."""
+    return list(
+        db.rows(
+            f"SELECT id, kind, subject FROM {db.tables.outbox} FORCE INDEX (PRIMARY)"
+            f" WHERE id > {after_id:d} ORDER BY id LIMIT {PAGE}"
+        )
+    )
+
+
+def kinds_for(db: Session, kinds: Iterable[Kind], subject: int) -> list[tuple[int, str]]:
+    """The id and kind of each of the subject's entries."""
+    return list(db.rows(f"SELECT id, kind FROM {_of(db, kinds, f'= {subject:d}')}"))
+
+
+def take(db: Session, kinds: Iterable[Kind], subjects: Collection[int]) -> list[Entry]:
+    """Remove and return the committed entries of these, the oldest first. It waits for no other."""
+    seen = subjects and db.rows(f"SELECT id FROM {_of(db, kinds, f'IN ({id_list(subjects)})')}")
+    rows = seen and db.rows(
+        f"SELECT id, kind, subject, data FROM {by_ids(db.tables.outbox, sorted(each for (each,) in seen))}"
+        " FOR UPDATE SKIP LOCKED"
+    )
+    entries = [Entry(number, Kind(kind), subject, data) for number, kind, subject, data in sorted(rows or ())]
+    if entries:
+        db.defer(f"DELETE j FROM {by_ids(db.tables.outbox, (each.id for each in entries))}")
+    return entries
+
+
+def has(db: Session, kinds: Iterable[Kind], subject: str) -> str:
+    """SQL for whether the subject in this column has an entry."""
+    return f"EXISTS (SELECT 1 FROM {_of(db, kinds, f'= {subject}')})"
+
+
+def has_no_result(db: Session, job: str = "j") -> str:
+    """SQL for a claimed row whose attempt has not ended yet. One that has ended counts against no limit."""
+    return f"NOT {has(db, [Kind.RESULT], f'{job}.id')}"
+
+
+def writer(db: Session, job_id: int) -> int | None:
+    """The connection that has changed this job last."""
+    rows = db.rows(
+        f"SELECT connection_id FROM {_of(db, set(OF_JOBS) - {Kind.RESULT}, f'= {job_id:d}')}"
+        " ORDER BY id DESC LIMIT 1"
+    )
+    return rows[0][0] if rows else None
+
+
+def old_results(db: Session, seconds: float) -> list[int]:
+    """Some of the jobs whose results have waited for so long."""
+    rows = db.rows(
+        f"SELECT subject FROM (SELECT kind, subject, created_at FROM {db.tables.outbox}"
+        f" ORDER BY id LIMIT {PAGE}) oldest WHERE kind = '{Kind.RESULT}' AND created_at < {later(-seconds)}"
+    )
+    return [job_id for (job_id,) in rows]
+
+
+def wakes(db: Session, queues: Collection[str]) -> str:
+    """A FROM clause for the entries that need a worker of these queues, which are its arguments."""
+    return f"{db.tables.outbox} FORCE INDEX (idx_queue) WHERE queue IN ({marks(queues)})"
+
+
+def needs_worker(db: Session, queues: Collection[str]) -> bool:
+    return bool(db.rows(f"SELECT 1 FROM {wakes(db, queues)} LIMIT 1", list(queues)))
+
+
+def _of(db: Session, kinds: Iterable[Kind], subject_test: str) -> str:
+    listed = ",".join(f"'{kind}'" for kind in kinds)
+    where = f"o.subject {subject_test} AND o.kind IN ({listed})"
+    return f"{db.tables.outbox} o FORCE INDEX (idx_subject) WHERE {where}"
