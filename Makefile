@@ -22,8 +22,8 @@ SQL_TESTS := tests/db tests/jobs tests/features tests/admin tests/scaling/test_b
 	$(addprefix tests/worker/,test_life_of_a_job.py fetch/test_fetching.py fetch/test_fair.py execute/test_permits.py)
 # The queue's own statements, and a few of each feature.
 QUICK_SQL_TESTS := tests/db tests/scaling/test_backlog.py tests/limits/rates/test_windows.py \
-	$(addprefix tests/jobs/test_,claims.py dispatch.py retention.py retrying.py) tests/admin/test_search.py \
-	$(addprefix tests/features/,unique workflows/test_runs.py batches/test_finishing.py steps/test_saving.py) \
+	$(addprefix tests/jobs/test_,claims.py dispatch.py joined_changes.py retention.py retrying.py) tests/admin/test_search.py \
+	$(addprefix tests/features/,unique workflows/test_runs.py batches/test_finishing.py steps/test_saving.py steps/test_joining.py) \
 	tests/worker/test_life_of_a_job.py tests/web/test_pages.py
 # Between them, these use every dependency.
 LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/db/test_session.py tests/test_settings.py \
@@ -100,13 +100,13 @@ bench: .venv/.benchmarks .venv/peers/.installed .venv/django-peer/.installed ser
 	@benchmarks/install-redis
 	@$(BIN)/python -m benchmarks.targets $(BENCH_MYSQLD:%=--mysql=%) $(BENCH)
 
-chaos: .venv/.runs server
+chaos: .venv/.develops server
 	$(BIN)/python -m chaos
 
-chaos-mysql: .venv/.runs $(MYSQL)/bin/mysqld
+chaos-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(BIN)/python -m chaos --server=$(MYSQL)/bin/mysqld
 
-chaos-quick: .venv/.runs server
+chaos-quick: .venv/.develops server
 	$(BIN)/python -m chaos --jobs=10000 --rounds=1
 
 e2e: .venv/.develops server

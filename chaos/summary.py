@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from chaos.bank.trial import Trial
 from chaos.checker import Report
+from chaos.checker.findings import Violation
 from chaos.records import CHECKPOINT, BatchRow, Dispatch, Evidence, Fate, StepKind
 
 _MOST_VIOLATIONS = 20
@@ -34,10 +36,26 @@ def render(evidence: Evidence, report: Report) -> str:
         "Checkpoints": _counts(_saves(evidence, once=False)),
         "Once steps": _counts(_saves(evidence, once=True)),
         "Limits reached": ", ".join(f"{peak.name} {peak.reached} of {peak.limit}" for peak in report.peaks),
-        "Violations": _counts(Counter(violation.rule for violation in report.violations)),
     }
+    return _table(rows, report.violations)
+
+
+def render_bank(trial: Trial, violations: Sequence[Violation]) -> str:
+    books, held = trial.books, {True: "held", False: "refused or rolled back", None: "not answered"}
+    rows = {
+        "Jobs": _counts(Counter(job.status for job in books.jobs)),
+        "Entries": _counts(Counter(entry.step or "atomic job" for entry in books.entries)),
+        "Faults": _counts(trial.faults),
+        "Cancel calls": _counts(Counter(held[cancel.holds] for cancel in books.cancels)),
+        "Sums read": f"{len(books.sums):,}",
+    }
+    return _table(rows, violations)
+
+
+def _table(rows: dict[str, str], violations: Sequence[Violation]) -> str:
+    rows["Violations"] = _counts(Counter(violation.rule for violation in violations))
     lines = [f"{title:16}{text}" for title, text in rows.items()]
-    lines += (f"  {each.rule}: {each.detail}" for each in report.violations[:_MOST_VIOLATIONS])
+    lines += (f"  {each.rule}: {each.detail}" for each in violations[:_MOST_VIOLATIONS])
     return "\n".join(lines)
 
 

@@ -21,6 +21,7 @@ Arguments = Sequence[object]  # what follows `python -m`
 OURS = "benchmarks.apps.ours"
 TALKING = "benchmarks.apps.talking"
 SCHEDULING = "benchmarks.apps.scheduling"
+BOOKING = "benchmarks.apps.booking"
 LONG_WORK = "benchmarks.apps.long_work"
 
 URL = "QUEUETY_DATABASE_URL"

@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks.harness import report, servers
 from benchmarks.harness.lab import Lab, Options
 from benchmarks.targets import (
+    atomic,
     batch,
     bulk,
     calls,
@@ -32,6 +33,7 @@ from benchmarks.targets import (
     group,
     handlers,
     idle,
+    joined,
     killed_child,
     killed_pool,
     lanes,
@@ -75,7 +77,7 @@ SCENARIOS = {
         *(wake, metrics, queues, uncommitted),
         *(results, round_trip, waiters, progress),
         *(debounce, ordered, one_key, fair, expired),
-        *(checkpoint, for_each),
+        *(checkpoint, for_each, atomic, joined),
         *(bulk, snapshot, lookup, pages, overviews, upgrade, batch, million, soak),
     )
 }

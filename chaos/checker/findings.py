@@ -21,6 +21,7 @@ class Rule(StrEnum):
     EXPIRY = "expiry"
     BATCHES = "batches"
     CHECKPOINTS = "checkpoints"
+    EXACTLY_ONCE = "exactly once"
     SUMS = "sums"
     LEFTOVERS = "leftovers"
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from chaos import checker, plan, trial
+from chaos.bank import audit
+from chaos.bank import trial as bank
 from chaos.checker.findings import Rule
 from chaos.records import FaultKind
 
@@ -43,3 +45,16 @@ def test_a_build_that_keeps_a_cancelled_job_in_its_batch_is_caught(tmp_path):
     recalls = [plan.Recall(plan.Moment.CLAIMED, "answer")] * 8
     _, violations = verdict("unbroken", FaultKind.DELAY_CLAIMS, tmp_path, recalls)
     assert any(v.rule is Rule.CANCELS and "after cancel had returned" in v.detail for v in violations)
+
+
+@pytest.mark.parametrize(
+    ("mutant", "fault", "breach"),
+    [
+        ("unsealed", "cancel while held", "is cancelled, with the entries ['']"),
+        ("unjoined", "kill at commits", "is completed, with the entries ['', '']"),
+    ],
+)
+def test_a_build_whose_atomic_jobs_are_not_atomic_is_caught(tmp_path, mutant, fault, breach):
+    done = bank.conduct(1, [fault] * 2, tmp_path, f"chaos.mutants.{mutant}:app")
+    assert done.stuck is None
+    assert any(breach in violation.detail for violation in audit.violations(done.books))

@@ -284,7 +284,9 @@ def test_an_open_cancel_of_a_running_job_holds_up_neither_its_worker_nor_its_lim
     site.define("""
         from queuety.middleware import WithoutOverlapping
 
-        @app.job(concurrency_limit=1, middleware=[WithoutOverlapping(when_blocked="defer")], store_result=True)
+        lock = WithoutOverlapping("k", when_blocked="defer")
+
+        @app.job(concurrency_limit=1, middleware=[lock], store_result=True)
         def limited(until: str = ""):
             with noted():
                 until and wait_for(until)
@@ -332,7 +334,7 @@ def test_a_running_job_is_told_of_the_commit_and_keeps_its_order_key_until_it_st
 
 def test_an_open_transaction_holds_up_no_job_but_those_that_it_changes(app, job, ran, caller, flush):
     locked = app.job(
-        lambda n: ran.append(n), name="locked", middleware=[WithoutOverlapping(when_blocked="defer")]
+        lambda n: ran.append(n), name="locked", middleware=[WithoutOverlapping("k", when_blocked="defer")]
     )
     parent = job.dispatch("parent")
     held = [
@@ -444,9 +446,8 @@ def test_the_dashboard_and_the_commands_do_not_use_the_apps_connection(site, sql
         import pymysql
 
         def connect():
-            address = app._database.address
-            login = {name: getattr(address, name) for name in ("host", "port", "user", "password", "database")}
-            return pymysql.connect(**login)
+            names = "host", "port", "user", "password", "database"
+            return pymysql.connect(**{name: getattr(app._database.address, name) for name in names})
 
         joining = queuety.Queuety(connection=connect)
     """)

@@ -13,9 +13,9 @@ from tests.cli.test_status import run_on
 
 
 @contextmanager
-def serving(app):
+def serving(app, **options):
     """Yields the shared state of a worker that runs in a thread, once it is ready."""
-    worker = app.worker()
+    worker = app.worker(**options)
     thread = threading.Thread(target=worker.run, daemon=True)
     thread.start()
     try:

@@ -52,7 +52,7 @@ class Registry:
             if fold(name).startswith((INTERNAL_PREFIX, PHP_INTERNAL_PREFIX)):
                 raise UsageError(f"the job name {name} has a prefix that is reserved; choose another")
         if definition.atomic:
-            atomic.require(self.transactions, f"job {definition.name}", is_async=definition.is_async)
+            atomic.require(self.transactions, f"job {definition.name}", awaits=definition.is_async)
         self._add(definition)
         if definition.has_failed_hook:
             self._add(failed_hook.as_job(definition))

@@ -6,7 +6,7 @@ app's writes and the record that they are done commit together, and only under a
 
 import inspect
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -17,7 +17,7 @@ from contextlib import (
 from typing import Any
 
 from queuety.db import bridge
-from queuety.db.callers_connection import lacks_our_tables, with_uncommitted
+from queuety.db.callers_connection import is_async, lacks_our_tables, with_uncommitted
 from queuety.db.transactions import Transactions
 from queuety.errors import SettingsError, UsageError
 from queuety.features.steps import sql
@@ -25,12 +25,12 @@ from queuety.features.steps import sql
 _NO_JOB = 0
 
 
-def require(transactions: Transactions, what: str, *, is_async: bool) -> None:
+def require(transactions: Transactions, what: str, *, awaits: bool) -> None:
     if transactions.begin is None:
         raise UsageError(
             f"{what} is atomic, and the app has no transaction; write Queuety(transaction=Session.begin)"
         )
-    if is_async and not transactions.suits_async:
+    if awaits and not transactions.suits_async:
         raise UsageError(
             f"{what} is atomic and async, and Django has no async transactions; make it a plain def"
         )
@@ -59,6 +59,14 @@ async def atransaction(transactions: Transactions) -> AsyncIterator[Any]:
             raise _unfit(manager, "it must be a context manager")
         with transactions.atomic_on(connection := _connection(transactions, given)):
             yield connection
+
+
+async def on(connection: Any, work: Callable[[Any], None]) -> None:
+    """On a plain connection it never yields: another task could block the loop on one of our rows."""
+    if is_async(connection):
+        await bridge.run(work, connection)
+    else:
+        work(connection)
 
 
 def flush(connection: Any) -> Awaitable[object] | None:
@@ -105,7 +113,7 @@ class Trial:
     async def arun(self) -> None:
         with self._judged():
             async with atransaction(self._transactions) as connection:
-                await bridge.run(self._write, connection)
+                await on(connection, self._write)
 
     def _write(self, connection: Any) -> None:
         caller = self._transactions.session(connection)

@@ -143,11 +143,11 @@ class Checkpoints:
             return
         try:
             async with atomic.atransaction(self._transactions) as connection:
-                await bridge.run(partial(records.begin, name), connection)
+                await atomic.on(connection, partial(records.begin, name))
                 text = encode(await function())
                 if flushing := atomic.flush(connection):
                     await flushing
-                await bridge.run(partial(records.seal, name, text), connection)
+                await atomic.on(connection, partial(records.seal, name, text))
         except BaseException:
             records.rolled_back(name)
             raise
@@ -224,7 +224,7 @@ class Checkpoints:
     def _step(self, name: str, function: object, given: Any, *, is_atomic: bool, is_async: bool) -> str:
         name = _step_name(name, function)
         if is_atomic:
-            atomic.require(self._transactions, f"step {name}", is_async=is_async)
+            atomic.require(self._transactions, f"step {name}", awaits=is_async)
             if given is not None:
                 raise UsageError(
                     f"step {name} is atomic, and so has a transaction of its own; remove connection="

@@ -1,7 +1,7 @@
 """Pausing queues and handlers."""
 
 from queuety import checks
-from queuety.db.callers_connection import existing
+from queuety.db.callers_connection import CallerSession, existing, with_uncommitted
 from queuety.db.session import NOW, Session, delete_by_key
 from queuety.limits.sql import gates
 from queuety.models import Reason, fold
@@ -49,4 +49,5 @@ def resume_handler(db: Session, handler: str, queue: str | None) -> tuple[bool, 
     # By key: a caller's transaction would also lock the gate that follows a range.
     one = f"{delete_by_key(db.tables.gates)} WHERE name = %s"
     resumed = [db.execute(one, (gate,)) for gate, is_meant, _ in sorted(found) if is_meant]
-    return any(resumed), any(everywhere and not is_meant for _, is_meant, everywhere in found)
+    left = with_uncommitted(db, pauses) if isinstance(db, CallerSession) else pauses(db)
+    return any(resumed), any(everywhere for *_, everywhere in found.intersection(left))

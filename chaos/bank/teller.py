@@ -1,0 +1,88 @@
+"""The bank's side of the queue: it dispatches transfers, cancels some, and keeps adding the accounts up."""
+
+import random
+import threading
+import time
+from contextlib import closing, suppress
+from typing import Any, Self
+
+import pymysql
+
+from chaos import terms as pools
+from chaos.bank import terms
+from chaos.bank.audit import Cancel
+from chaos.server import Server
+from queuety import DatabaseError, NotFound, Queuety
+
+_PAUSE_SECONDS = 0.05
+_EACH_TIME = 3
+_MOST_BACKLOG = 150
+
+
+class Teller:
+    """Works in a thread of its own, so that a fault may strike at any point of a call."""
+
+    def __init__(self, server: Server, seed: int) -> None:
+        self.app = Queuety(database_url=server.url)
+        self.cancels: list[Cancel] = []
+        self.sums: list[int] = []
+        self._sql = server.sql
+        self._random = random.Random(seed)
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._work)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def place(self, handler: str, payload: dict[str, Any] | None = None, **options: Any) -> int:
+        source, target = self._random.sample(range(terms.ACCOUNTS), 2)
+        options.setdefault("max_attempts", pools.MANY_ATTEMPTS)
+        return self.app.dispatch(handler, {"source": source, "target": target, **(payload or {})}, **options)
+
+    def cancel(self, job_id: int) -> None:
+        """On Queuety's connection, or in a transaction that stays open for a while, and may roll back."""
+        how, holds = self._random.choice(["at once", "commit", "rollback"]), None
+        with suppress(DatabaseError, pymysql.MySQLError):
+            holds = self.app.jobs.cancel(job_id) if how == "at once" else self._cancel_inside(job_id, how)
+        self.cancels.append(Cancel(job_id, holds))
+
+    def _cancel_inside(self, job_id: int, end: str) -> bool:
+        address = self.app._database.address
+        login = {name: getattr(address, name) for name in ("host", "port", "user", "password", "database")}
+        with closing(pymysql.connect(**login, ssl_disabled=True)) as connection:
+            level = self._random.choice(["REPEATABLE READ", "READ COMMITTED"])
+            connection.query(f"SET SESSION TRANSACTION ISOLATION LEVEL {level}, READ WRITE")
+            connection.query("SET innodb_lock_wait_timeout = 1")
+            connection.query("SELECT COUNT(*) FROM bank_accounts")
+            has_cancelled = self.app.jobs.cancel(job_id, connection=connection)
+            time.sleep(self._random.choice([0, 0, 0.3]))
+            getattr(connection, end)()
+            return has_cancelled and end == "commit"
+
+    def _work(self) -> None:
+        while not self._stopped.wait(_PAUSE_SECONDS):
+            with suppress(DatabaseError, NotFound):
+                self.sums.append(int(self._sql("SELECT SUM(cents) FROM bank_accounts")[0][0]))
+                if self._sql.count("queuety_jobs WHERE status = 'pending'") < _MOST_BACKLOG:
+                    self._place_some()
+
+    def _place_some(self) -> None:
+        for handler in list(terms.STEPS) * _EACH_TIME:
+            # Some fail once. With a single attempt, that or a fault buries them.
+            attempts = self._random.choice([1, *[pools.MANY_ATTEMPTS] * 4])
+            job_id = self.place(
+                handler, {"failures": int(self._random.random() < 0.1)}, max_attempts=attempts
+            )
+        running = self._sql(
+            "SELECT id FROM queuety_jobs WHERE status = 'processing' AND handler <> 'receipt'"
+        )
+        if self._random.random() < 0.5:
+            self.cancel(self._random.choice([job_id, *(each for (each,) in running)]))

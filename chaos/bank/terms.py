@@ -1,0 +1,20 @@
+"""What the bank's workers, its run and its checker agree on."""
+
+ACCOUNTS = 200
+OPENING_CENTS = 1_000_000
+
+# The entries that each handler makes, by the names of their steps.
+STEPS = {
+    "transfer": ("",),
+    "transfer_async": ("",),
+    "in_steps": ("own transaction", "joined", "page 0", "page 1"),
+}
+ATOMIC = ("transfer", "transfer_async")  # these also dispatch a receipt
+
+# Where a job's first run may be held, or may have its process killed or its connection cut.
+IN_BODY, BEFORE_COMMIT, DURING_COMMIT, AFTER_COMMIT = (
+    "in body",
+    "before commit",
+    "during commit",
+    "after commit",
+)

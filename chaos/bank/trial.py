@@ -1,0 +1,192 @@
+"""One run of the bank, from an empty directory to its books."""
+
+import itertools
+import logging
+import random
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from chaos import terms as pool_terms
+from chaos.bank import audit, terms
+from chaos.bank.teller import Teller
+from chaos.latches import Latches
+from chaos.pools import Pools, send
+from chaos.server import Server
+from chaos.sql import Sql
+from queuety import Queuety
+from queuety.operations import Operations
+from support.waiting import Stuck, until
+
+log = logging.getLogger("chaos")
+
+_PLAIN = ("transfer", "in_steps")
+_LOAD_SECONDS = 0.5
+_UNFINISHED = "queuety_jobs WHERE status IN ('pending', 'processing')"
+_LEFTOVERS = {
+    "an entry of the outbox": "queuety_outbox",
+    "a completed job's step": "queuety_checkpoints JOIN queuety_jobs ON id = job_id AND status = 'completed'",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    books: audit.Books
+    faults: Counter[str]
+    stuck: str | None  # why it was cut short
+
+
+class _Saboteur:
+    def __init__(self, server: Server, pools: Pools, teller: Teller, chance: random.Random) -> None:
+        self._server = server
+        self._pools = pools
+        self._teller = teller
+        self._random = chance
+
+    def kill_at_commits(self) -> None:
+        """Jobs kill their workers just before and just after their commits, also with no attempt left."""
+        places = terms.BEFORE_COMMIT, terms.AFTER_COMMIT
+        for handler, place, attempts in itertools.product(_PLAIN, places, (1, pool_terms.MANY_ATTEMPTS)):
+            self._await([self._place(handler, place, "kill", max_attempts=attempts, queue="slots-1")])
+
+    def cut_commits(self) -> None:
+        self._await([self._place(handler, terms.DURING_COMMIT, "cut") for handler in _PLAIN * 8])
+
+    def cancel_while_held(self) -> None:
+        """Jobs that ignore their cancel go on to their commits."""
+        with Latches() as latches:
+            ids = [self._place("transfer", terms.IN_BODY, "hold", latches) for _ in range(4)]
+            for job_id in ids:
+                until(lambda: job_id in latches.keys(), "a job is held")  # noqa: B023, SIM118
+                self._teller.cancel(job_id)
+                next(Path(latches.directory).glob(f"{job_id}.*")).unlink()
+        self._await(ids)
+
+    def freeze_pool(self) -> None:
+        """Past its lease, with transactions open at each point. They go on as it thaws."""
+        pool = next(pool for pool in self._pools.living if pool.concurrency == max(pool_terms.POOLS))
+        with Latches() as latches:
+            ids = []
+            for handler, place in itertools.product(_PLAIN * 2, (terms.IN_BODY, terms.BEFORE_COMMIT)):
+                ids.append(self._place(handler, place, "hold", latches, queue=pool.own_queue))
+            until(
+                lambda: len(latches.keys()) >= len(ids) - 2, "the jobs are held"
+            )  # two may share an account
+            workers = list(map(psutil.Process, latches.pids()))
+            pool.freeze()
+            held = (
+                "queuety_jobs WHERE id IN %s AND status = 'processing'"
+                " AND id NOT IN (SELECT subject FROM queuety_outbox)"
+            )
+            until(lambda: not self._server.sql.count(held, tuple(ids)), "its claims are recovered")
+            self._server.sql("UPDATE queuety_jobs SET queue = 'default' WHERE id IN %s", self._pending(ids))
+            time.sleep(_LOAD_SECONDS)  # for the other pools to try them
+        send(signal.SIGCONT, workers)  # ahead of the maintainer and the supervisor, who would stop those jobs
+        time.sleep(_LOAD_SECONDS)
+        pool.thaw()
+        self._await(ids)
+
+    def kill_workers(self) -> None:
+        for pool in self._pools.living:
+            send(signal.SIGKILL, [self._random.choice(until(pool.children, f"{pool.name} has children"))])
+
+    def kill_pool(self) -> None:
+        (pool := self._random.choice(self._pools.living)).kill()
+        self._pools.replace(pool)
+
+    def kill_connections(self) -> None:
+        for _ in range(10):
+            self._server.kill_connections()
+            time.sleep(0.05)
+
+    def restart_server(self) -> None:
+        with self._server.down(killed=False):
+            pass
+
+    def kill_server(self) -> None:
+        with self._server.down(killed=True):
+            pass
+
+    def _place(
+        self, handler: str, place: str, kind: str, latches: Latches | None = None, **options: object
+    ) -> int:
+        mishap = {"place": place, "kind": kind, "directory": latches.directory if latches else ""}
+        return self._teller.place(handler, {"mishap": mishap}, priority="urgent", **options)
+
+    def _pending(self, ids: Sequence[int]) -> tuple[int, ...]:
+        rows = self._server.sql(
+            "SELECT id FROM queuety_jobs WHERE id IN %s AND status = 'pending'", tuple(ids)
+        )
+        return (0, *(job_id for (job_id,) in rows))
+
+    def _await(self, ids: Sequence[int]) -> None:
+        until(
+            lambda: not self._server.sql.count(f"{_UNFINISHED} AND id IN %s", tuple(ids)),
+            "the staged jobs end",
+        )
+
+
+FAULTS: dict[str, Callable[[_Saboteur], None]] = {
+    name.replace("_", " "): strike for name, strike in vars(_Saboteur).items() if not name.startswith("_")
+}
+
+
+def conduct(
+    seed: int,
+    faults: Sequence[str],
+    directory: Path,
+    app: str = "chaos.bank.app:app",
+    program: Path | None = None,
+) -> Trial:
+    """The server's data and the pools' logs are left in `directory`."""
+    (struck := directory / "struck").mkdir(parents=True)
+    chance, stuck = random.Random(seed), None
+    with Server(directory / "server", program) as server:
+        _open_accounts(server)
+        with Pools(server, app, struck, directory) as pools, Teller(server, seed) as teller:
+            saboteur = _Saboteur(server, pools, teller, chance)
+            try:
+                pools.await_heartbeats()
+                for number, fault in enumerate(chance.sample(faults, len(faults)), 1):
+                    log.info("bank, %d of %d: %s", number, len(faults), fault)
+                    time.sleep(_LOAD_SECONDS)
+                    FAULTS[fault](saboteur)
+                    pools.await_heartbeats()
+                teller.stop()
+                until(
+                    lambda: not server.sql.count(_UNFINISHED) + server.sql.count("queuety_outbox"),
+                    "all jobs end",
+                )
+            except Stuck as error:
+                stuck = str(error)
+        return Trial(_books(server.sql, teller), Counter(faults), stuck)
+
+
+def _open_accounts(server: Server) -> None:
+    Operations(Queuety(database_url=server.url)).migrate()
+    server.sql("CREATE TABLE bank_accounts (id INT PRIMARY KEY, cents BIGINT NOT NULL)")
+    server.sql(
+        "CREATE TABLE bank_entries (id SERIAL, job_id BIGINT, step VARCHAR(20), source INT, target INT)"
+    )
+    rows = ",".join(f"({account}, {terms.OPENING_CENTS})" for account in range(terms.ACCOUNTS))
+    server.sql(f"INSERT INTO bank_accounts VALUES {rows}")
+
+
+def _books(sql: Sql, teller: Teller) -> audit.Books:
+    status = "IF(status = 'failed', 'cancelled', status)"
+    jobs = sql(f"SELECT id, handler, {status}, result FROM queuety_jobs WHERE handler <> 'receipt'")
+    receipts = sql("SELECT JSON_EXTRACT(payload, '$.job_id') FROM queuety_jobs WHERE handler = 'receipt'")
+    return audit.Books(
+        [audit.Job(*row) for row in jobs],
+        [audit.Entry(*row) for row in sql("SELECT job_id, step, source, target FROM bank_entries")],
+        dict(sql("SELECT id, cents FROM bank_accounts")),
+        teller.sums,
+        [int(job_id) for (job_id,) in receipts],
+        teller.cancels,
+        [what for what, source in _LEFTOVERS.items() if sql.count(source)],
+    )

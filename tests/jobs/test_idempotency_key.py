@@ -1,0 +1,53 @@
+import uuid
+
+import pytest
+
+from queuety import current_job
+
+
+@pytest.fixture
+def keys():
+    return []
+
+
+@pytest.fixture
+def job(app, keys):
+    @app.job(backoff=[0], max_attempts=2)
+    def job(fails: bool = False):
+        keys.append(current_job().idempotency_key)
+        if fails:
+            raise RuntimeError
+
+    return job
+
+
+def test_it_is_the_same_in_every_attempt_and_after_a_retry(app, job, keys, sql, flush):
+    for job_id in job.dispatch(True), sql.insert(handler="job", payload='{"fails": true}'):
+        flush()
+        app.jobs.retry(job_id)
+        flush()
+    assert (len(keys) >= 8, len(set(map(uuid.UUID, keys)))) == (True, 2)
+
+
+def test_no_other_job_has_it_even_with_the_same_id_and_time(app, job, keys, sql, flush):
+    for _ in range(2):
+        app.dispatch_many(job, [{}] * 2)
+        sql.rows("UPDATE queuety_jobs SET created_at = '2020-01-01'")
+        assert sql.column("SELECT id FROM queuety_jobs ORDER BY id") == [1, 2]
+        flush()
+        sql.rows("TRUNCATE queuety_jobs")
+    assert len(set(keys)) == 4
+
+
+def test_a_debounced_job_that_gets_a_new_payload_gets_a_new_key(app, keys, flush, pass_time):
+    @app.job(unique="k", debounce=1)
+    def job(fails: bool):
+        keys.append(current_job().idempotency_key)
+        assert not fails
+
+    ids = set()
+    for fails in True, False:
+        ids.add(job.dispatch(fails))
+        pass_time(1)
+        flush()
+    assert (len(ids), len(set(keys))) == (1, 2)
