@@ -51,6 +51,7 @@ nav:
   - how-to/django.md
   - Writing jobs:
       - how-to/jobs.md
+      - how-to/transactions.md
       - how-to/results.md
       - how-to/ordering.md
       - how-to/batches.md

@@ -32,6 +32,21 @@ tests:
               description: They have no attempt left. Find the cause, then retry or delete them.
       - {alertname: QueuetyJobsBuried, eval_time: 8m}
 
+  - name: a transaction that stays open, but not a short one
+    interval: 1m
+    input_series:
+      - {series: 'queuety_deferrals_total{namespace="shop",pool="bad",reason="transaction"}', values: 0+60x10}
+      - {series: 'queuety_deferrals_total{namespace="shop",pool="good",reason="transaction"}', values: 0 5x10}
+      - {series: 'queuety_deferrals_total{namespace="shop",pool="good",reason="rate"}', values: 0+60x10}
+    alert_rule_test:
+      - alertname: QueuetyTransactionOpen
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: A job of shop/bad waits for an open transaction.
+              description: queuety status names the job and the connection.
+
   - name: an unreachable database, but not a failover
     interval: 1m
     input_series:

@@ -18,7 +18,8 @@ def send_receipt(order_id: int, seconds: float = 0.2) -> None:
 def charge_card(order_id: int) -> None:
     if current_job().attempt == 1:
         raise ConnectionError("the payment provider did not answer")
-    print(f"card charged for order {order_id}")
+    key = current_job().idempotency_key  # with it, the provider would ignore a repeat
+    print(f"card charged for order {order_id}, with the key {key}")
 
 
 @app.job(concurrency_group="suppliers", concurrency_limit=2)

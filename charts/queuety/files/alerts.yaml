@@ -74,6 +74,14 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} has jobs that its image cannot run."
           description: "queuety status names the handlers. Deploy an image that has them."
 
+      - alert: QueuetyTransactionOpen
+        expr: sum by (namespace, pool) (rate(queuety_deferrals_total{reason="transaction"}[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A job of {{ $labels.namespace }}/{{ $labels.pool }} waits for an open transaction."
+          description: "queuety status names the job and the connection."
+
       - alert: QueuetyQueueUnserved
         expr: max by (namespace, pool, queue) (queuety_pool_unserved_jobs) > 0
         for: 10m

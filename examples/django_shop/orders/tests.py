@@ -4,7 +4,7 @@ from django.test import TestCase, TransactionTestCase
 from billing.tasks import invoice
 from orders.checkout import place_order
 from orders.jobs import confirm
-from orders.models import Order
+from orders.models import Account, Order
 from queuety import testing
 from queuety.contrib.django import app
 
@@ -27,5 +27,6 @@ class WithAWorker(TransactionTestCase):
         with self.assertRaises(ValidationError):
             place_order("no address")
         place_order("ada@example.com")
-        self.assertEqual(app.worker().flush(), 2)
+        self.assertEqual(app.worker().flush(), 3)
+        self.assertEqual(Account.objects.get().points, 10)
         self.assertTrue(Order.objects.get(confirmed=True).invoiced)

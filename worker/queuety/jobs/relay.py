@@ -23,7 +23,7 @@ _MOST_PAGES_FOR_A_READER = 5
 
 
 class Relay(Service):
-    interval = 0.2
+    interval = 0.25
 
     def __init__(
         self,

@@ -182,7 +182,8 @@ def _insert_hook(db: Session, job: Held, failure: Failure, delay: float) -> int:
 def _keep_details(db: Session, settled: Sequence[Settled]) -> None:
     results, reports = {}, {}
     for each in settled:
-        if each.result.output is not None and each.outcome.succeeded and not each.job.run_id:
+        goes_elsewhere = each.job.run_id or each.job.has_committed  # to its run, or it is there already
+        if each.result.output is not None and each.outcome.succeeded and not goes_elsewhere:
             results[each.job.id] = each.result.output
         if each.result.progress is not None:
             reports[each.job.id] = each.result.progress

@@ -6,7 +6,7 @@ from queuety.db.session import Session
 from queuety.features.steps import sql
 from queuety.jobs.feature import Concerned, SettleStep
 from queuety.jobs.sql.endings import Held
-from queuety.models import WHOLE_JOB, Failure, Outcome, Result
+from queuety.models import Failure, Outcome, Result
 
 _NOT_COMMITTED = Failure(
     "NotCommitted", "the job returned, but its transaction was not committed; see that transaction= commits"
@@ -16,6 +16,9 @@ _NOT_COMMITTED = Failure(
 def _forget(db: Session, jobs: Concerned) -> None:
     completed = [each.job for each, _ in jobs if each.outcome.succeeded]
     sql.remove(db, [job.id for job in completed])
+    sql.forget_outputs(
+        db, [job.id for job in completed if job.has_committed and job.run_id]
+    )  # its run has it
 
 
 SETTLE = SettleStep(sql.has_any, _forget)
@@ -27,7 +30,7 @@ def as_committed(db: Session, job: Held, result: Result) -> Result:
         return result
     if not job.has_committed:
         return replace(result, outcome=Outcome.FAILED, failure=_NOT_COMMITTED, output=None)
-    output = sql.output_of(sql.values(db, job.id, WHOLE_JOB).get(WHOLE_JOB, sql.Value("[]")).text)
+    (output,) = sql.committed_output(db, job.id)
     return Result(
         *(job.id, result.token, Outcome.COMPLETED, result.seconds, result.memory_bytes),
         output=output,

@@ -22,7 +22,7 @@ from queuety.models import CHECKPOINT, WHOLE_JOB
 
 MAX_BYTES = 1024 * 1024  # of a checkpoint, and of all the names and values of `once` together
 
-_Encode = Callable[[object], str]
+_Encode = Callable[[object], str | None]
 
 
 class HandedBack(BaseException):
@@ -44,6 +44,7 @@ class Checkpoints:
         self._step_bytes = {name: len(name) + len(text) for name, text in records.values.items() if name}
         self._total_bytes = sum(self._step_bytes.values())
         self._lock = threading.Lock()
+        self._output: list[str | None] = []  # that of the whole job, once it has committed
         # By step, for a job whose threads or tasks come to one at the same time.
         self._thread_locks: dict[str, threading.RLock] = {}
         self._task_locks: dict[str, asyncio.Lock] = {}
@@ -80,7 +81,10 @@ class Checkpoints:
 
         with self._thread_locks.setdefault(name, threading.RLock()):
             if not self._is_done(name, given):
-                if is_atomic:
+                if is_atomic and self._is_nested(name):
+                    with atomic.transaction(self._transactions) as connection:
+                        self._write(name, self._step_value(name, call()), connection, connection)
+                elif is_atomic:
                     self._atomically(name, call, partial(self._step_value, name))
                 else:
                     self._write(name, self._step_value(name, call()), self._connection(name, given), given)
@@ -96,32 +100,37 @@ class Checkpoints:
 
         async with self._task_locks.setdefault(name, asyncio.Lock()):
             if not await self._ais_done(name, given):
-                if is_atomic:
+                if is_atomic and self._is_nested(name):
+                    async with atomic.atransaction(self._transactions) as connection:
+                        await self._awrite(name, self._step_value(name, await call()), connection, connection)
+                elif is_atomic:
                     await self._aatomically(name, call, partial(self._step_value, name))
                 else:
                     text = self._step_value(name, await call())
                     await self._awrite(name, text, self._connection(name, given), given)
             return self._value(name)
 
-    def whole_job(self, body: Callable[[], object], output: Callable[[object], str | None]) -> str | None:
+    def whole_job(self, body: Callable[[], object], output: _Encode) -> str | None:
         """Run an atomic job's body, unless that has committed. Returns the `output` of what it returned."""
-        if not self._is_done(WHOLE_JOB, None):
-            self._atomically(WHOLE_JOB, body, lambda returned: sql.as_value(output(returned)))
-        return sql.output_of(self._records.values[WHOLE_JOB])
+        if not self._has_committed():
+            self._output = [self._atomically(WHOLE_JOB, body, output)]
+        return self._output[0]
 
-    async def awhole_job(
-        self, body: Callable[[], Awaitable[object]], output: Callable[[object], str | None]
-    ) -> str | None:
-        if not await self._ais_done(WHOLE_JOB, None):
-            await self._aatomically(WHOLE_JOB, body, lambda returned: sql.as_value(output(returned)))
-        return sql.output_of(self._records.values[WHOLE_JOB])
+    async def awhole_job(self, body: Callable[[], Awaitable[object]], output: _Encode) -> str | None:
+        is_unsure = self._records.is_unsure(WHOLE_JOB)
+        if not (await asyncio.to_thread(self._has_committed) if is_unsure else self._has_committed()):
+            self._output = [await self._aatomically(WHOLE_JOB, body, output)]
+        return self._output[0]
 
-    def _atomically(self, name: str, function: Callable[[], object], encode: _Encode) -> None:
+    def _has_committed(self) -> bool:
+        """A middleware may call the job again, also after an error that came just after its commit."""
+        if not self._output and self._records.is_unsure(WHOLE_JOB):
+            self._records.refresh(WHOLE_JOB, None)
+            self._output = self._records.committed_output()
+        return bool(self._output) or self._has(WHOLE_JOB)
+
+    def _atomically(self, name: str, function: Callable[[], object], encode: _Encode) -> str | None:
         records = self._records
-        if self._is_nested(name):
-            with atomic.transaction(self._transactions) as connection:
-                self._write(name, encode(function()), connection, connection)
-            return
         try:
             with atomic.transaction(self._transactions) as connection:
                 records.begin(name, connection)
@@ -132,15 +141,12 @@ class Checkpoints:
             records.rolled_back(name)
             raise
         records.committed(name)
+        return text
 
     async def _aatomically(
         self, name: str, function: Callable[[], Awaitable[object]], encode: _Encode
-    ) -> None:
+    ) -> str | None:
         records = self._records
-        if self._is_nested(name):
-            async with atomic.atransaction(self._transactions) as connection:
-                await self._awrite(name, encode(await function()), connection, connection)
-            return
         try:
             async with atomic.atransaction(self._transactions) as connection:
                 await atomic.on(connection, partial(records.begin, name))
@@ -152,11 +158,10 @@ class Checkpoints:
             records.rolled_back(name)
             raise
         await asyncio.to_thread(records.committed, name)
+        return text
 
     def _is_nested(self, name: str) -> bool:
         """A step inside another transaction commits with that, so it must not keep the job's row locked."""
-        if name == WHOLE_JOB:
-            return False
         inside = self._transactions.atomic_connection is not None
         return inside or (
             self._transactions.joins and getattr(self._connection(name, None), "in_atomic_block", False)

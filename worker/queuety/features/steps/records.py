@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from queuety.db.callers_connection import has_begun, past_the_snapshot
+from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import JobCancelled
 from queuety.features.steps import earlier, sql
@@ -128,7 +129,7 @@ class Records:
     def begin(self, name: str, connection: Any) -> None:
         self._write(name, sql.BEGUN, connection)
 
-    def seal(self, name: str, text: str, connection: Any) -> None:
+    def seal(self, name: str, text: str | None, connection: Any) -> None:
         """Once this has returned, the transaction may commit."""
         self._time_limits.require_time_left()
         if not sql.seal(past_the_snapshot(self._transactions.session(connection)), self._claim, name, text):
@@ -138,12 +139,10 @@ class Records:
                 " let a database error end the job, and to give up raise Bury"
             )
         self._time_limits.require_time_left()  # it may have waited for the row
-        self.values[name] = text
 
     def committed(self, name: str) -> None:
         """The transaction that sealed the step has ended with no error. A job's settlement checks that."""
         if name == WHOLE_JOB:
-            self._unsure.pop(name, None)
             return
         self.refresh(name, None)
         if self.values.get(name, sql.BEGUN) == sql.BEGUN:
@@ -151,6 +150,10 @@ class Records:
                 f"the transaction of step {name} was not committed; see that transaction= commits"
             )
         self._store.count_saved(1)
+
+    def committed_output(self) -> list[str | None]:
+        """After an error that may have come after the commit of the whole job."""
+        return self._transactions.database().run(lambda db: sql.committed_output(db, self._claim.id))
 
     def rolled_back(self, name: str) -> None:
         """The transaction of an atomic step has ended with an error, which may have come after its commit."""
@@ -166,12 +169,12 @@ class Records:
             raise JobCancelled(CANCELLED) if is_cancelled else Interrupted()
 
     def _write(self, name: str, text: str, connection: Any) -> None:
-        session = past_the_snapshot(self._transactions.session(connection))
+        session: Session = self._transactions.session(connection)
         if name == WHOLE_JOB:
-            self._is_marked = (
-                True  # all else commits with it or not at all, and its next attempt looks anyway
-            )
-        elif not self._is_marked:
+            self._is_marked = True  # all else commits with it, and its next attempt looks anyway
+        else:
+            session = past_the_snapshot(session)
+        if not self._is_marked:
             self.save(None, "")
         self.doubt(name)
         sql.write_joined(session, self._claim.id, name, text, replaces=name == CHECKPOINT)
@@ -206,14 +209,18 @@ class RecordsApart(Records):
     def begin(self, name: str, connection: Any) -> None:
         self._before = dict(self.values)
 
-    def seal(self, name: str, text: str, connection: Any) -> None:
+    def seal(self, name: str, text: str | None, connection: Any) -> None:
         self._time_limits.require_time_left()
-        self.values[name] = text
+        if name != WHOLE_JOB and text is not None:
+            self.values[name] = text
+
+    def committed_output(self) -> list[str | None]:
+        return []
 
     def committed(self, name: str) -> None:
         before, self._before = self._before or {}, None
         for each, text in list(self.values.items()):
-            if each != WHOLE_JOB and before.get(each) != text:
+            if before.get(each) != text:
                 self.save(each, text)
 
     def rolled_back(self, name: str) -> None:

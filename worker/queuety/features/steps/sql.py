@@ -13,7 +13,9 @@ from queuety.jobs.sql.conditions import COMPLETED, IS_CANCELLED, OURS
 from queuety.jobs.sql.rows import having
 from queuety.models import WHOLE_JOB, Claim
 
-BEGUN = ""  # the value of an atomic step until its end. Only a transaction that commits too early shows it.
+# The value of an atomic step until its end, and always that of a whole job. With no seal, it shows a
+# transaction that was committed too early.
+BEGUN = ""
 
 _BYTES_PER_INSERT = 256 * 1024
 _PAGE = 500
@@ -82,29 +84,37 @@ def write_joined(db: Session, job_id: int, name: str, text: str, *, replaces: bo
     )
 
 
-def seal(db: Session, claim: Claim, name: str, text: str) -> bool:
+def seal(db: Session, claim: Claim, name: str, text: str | None) -> bool:
     """End an atomic step that this transaction has begun, if the claim holds. Returns whether it did.
 
-    It locks the job's row, so nobody can take the claim away until the transaction has ended.
+    It locks the job's row, so nobody can take the claim away until the transaction has ended. The record of a
+    whole job goes in that row, where whoever settles the job finds it.
     """
-    return bool(
-        db.execute(
-            f"UPDATE {db.tables.jobs} j STRAIGHT_JOIN {db.tables.checkpoints} c"
-            f" SET c.value = %s, j.has_committed = j.has_committed OR {name == WHOLE_JOB:d}"
-            f" WHERE j.id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS}"
-            f" AND c.job_id = {claim.id:d} AND c.name = {binary(name)}",
-            (text,),
+    step = f"job_id = {claim.id:d} AND name = {binary(name)}"
+    job = f"id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS}"
+    if name == WHOLE_JOB:
+        return bool(
+            db.execute(
+                f"UPDATE {db.tables.jobs} SET has_committed = 1, result = %s"
+                f" WHERE {job} AND EXISTS (SELECT 1 FROM {db.tables.checkpoints} WHERE {step})",
+                (text,),
+            )
         )
+    return bool(
+        db.execute(f"UPDATE {db.tables.checkpoints} SET value = %s WHERE {step}", (text,))
+        and db.rows(f"SELECT 1 FROM {db.tables.jobs} WHERE {job} FOR UPDATE")
     )
 
 
-def as_value(output: str | None) -> str:
-    """The value of an atomic job's step. A job that keeps nothing differs from one that keeps null."""
-    return f"[{output or ''}]"
+def committed_output(db: Session, job_id: int) -> list[str | None]:
+    """That of an atomic job, or nothing if it has not committed."""
+    rows = db.rows(f"SELECT result FROM {db.tables.jobs} WHERE id = {job_id:d} AND has_committed")
+    return [output for (output,) in rows]
 
 
-def output_of(value: str) -> str | None:
-    return value[1:-1] or None
+def forget_outputs(db: Session, job_ids: Collection[int]) -> None:
+    if job_ids:
+        db.defer(f"UPDATE {by_ids(db.tables.jobs, job_ids)} SET result = NULL")
 
 
 def values(db: Session, job_id: int, name: str | None = None) -> dict[str, Value]:
@@ -122,7 +132,7 @@ def read(db: Session, job_ids: Collection[int]) -> dict[int, dict[str, str]]:
     if job_ids:
         rows = db.rows(f"SELECT job_id, name, value FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}")
         for job_id, name, value in rows:
-            if value != BEGUN and name.decode() != WHOLE_JOB:
+            if value != BEGUN:
                 found[job_id][name.decode()] = value
     return found
 

@@ -21,6 +21,7 @@ from queuety.pool.shared_state.workers import Slot, Status, WorkerState
 from queuety.scaling.sql import problems, workers
 
 _LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one waits for protection
+_WATCH_SECONDS = 0.5  # so that a cancelled job is told within a second
 
 
 class Heartbeat:
@@ -34,6 +35,7 @@ class Heartbeat:
         self._protection = ProtectionKeeper(context) if context.protects else None
         self._memory = MemoryMeter(context, SystemMemory())
         self._retired = False
+        self._watched_at = 0.0
         self._has_published = True  # an earlier maintainer of this pool may have
         self._stopped = threading.Event()
 
@@ -43,18 +45,22 @@ class Heartbeat:
         interval = min(self._seconds / 4, 1)
         due = time.monotonic() + interval
         while not self._stopped.wait(
-            min(due - time.monotonic(), _LOOK_SECONDS if self._flags.retiring or self._protection else 1)
+            min(
+                due - time.monotonic(),
+                _LOOK_SECONDS if self._flags.retiring or self._protection else _WATCH_SECONDS,
+            )
         ):
             awaited = self._protection and self._protection.is_awaited
-            if time.monotonic() >= due or self._has_retired() != self._retired or awaited:
-                due = time.monotonic() + interval
-                try:
+            try:
+                if time.monotonic() >= due or self._has_retired() != self._retired or awaited:
+                    due = time.monotonic() + interval
                     self.beat()
                     self._memory.measure_if_due()  # for the next beat, so that this one did not wait
-                except Exception as error:
-                    time.sleep(min(outage.note(error, "the heartbeat"), interval))
-                else:
                     outage.end()
+                elif time.monotonic() >= self._watched_at + _WATCH_SECONDS:
+                    self._watch()
+            except Exception as error:
+                time.sleep(min(outage.note(error, "the heartbeat"), interval))
         self._database.close()
 
     def stop(self) -> None:
@@ -62,6 +68,12 @@ class Heartbeat:
 
     def beat(self) -> None:
         self._database.run(self._renew)
+        if held := self._watch():
+            self._database.transact(lambda db: self._refresh(db, held))
+
+    def _watch(self) -> dict[int, int]:
+        """Stop the jobs whose claims have ended, and return the token of each of the others."""
+        self._watched_at = time.monotonic()
         # Read before the query, so that a job missing from its answer was truly taken away.
         shown = [
             (worker, slot, slot.snapshot())
@@ -74,8 +86,7 @@ class Heartbeat:
             [each for each in shown if (job_id := each[2].running_job) and held.get(job_id) != each[2].token]
         )
         ours = {before.token for *_, before in shown}
-        if held := {job_id: token for job_id, token in held.items() if token in ours}:
-            self._database.transact(lambda db: self._refresh(db, held))
+        return {job_id: token for job_id, token in held.items() if token in ours}
 
     def leave(self, db: Session) -> None:
         """With the workers gone, return whatever is still claimed."""

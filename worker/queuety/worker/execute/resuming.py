@@ -25,17 +25,17 @@ def resume(attempt: Attempt) -> Result | None:
     """
     claim, ours = attempt.claim, _apps_connection_id(attempt)
 
-    def read(db: Session) -> earlier.Steps:
+    def read(db: Session) -> tuple[earlier.Steps, list[str | None]]:
         steps = earlier.read(db, claim.id)
         if steps.writer and steps.writer != ours:
             sql.note_wait(db, claim.id, steps.writer)
-        return steps
+        return steps, sql.committed_output(db, claim.id) if WHOLE_JOB in steps.committed else []
 
-    steps = attempt.transact(read)
+    steps, outputs = attempt.transact(read)
     if steps.writer not in (None, ours):
         raise Blocked(Reason.TRANSACTION, _WAIT_SECONDS)
-    if (whole := steps.committed.get(WHOLE_JOB)) and whole.text != sql.BEGUN:
-        return Result(claim.id, claim.token, Outcome.COMPLETED, output=sql.output_of(whole.text))
+    for output in outputs:
+        return Result(claim.id, claim.token, Outcome.COMPLETED, output=output)
     attempt.keep_steps({name: value.text for name, value in steps.committed.items()}, unsure=steps.open)
     return None
 
