@@ -7,9 +7,10 @@ from orders.models import Order
 
 @transaction.atomic
 def place_order(email: str) -> Order:
-    """The order, its job and its task are stored together, or not at all."""
+    """The order, its jobs and its task are stored together, or not at all."""
     order = Order.objects.create(email=email)
     confirm.dispatch(order.pk)
+    award_points.dispatch(email, 10)
     invoice.enqueue(order.pk)
     order.full_clean()
     return order
