@@ -1,7 +1,7 @@
 from django.db import transaction
 
 from billing.tasks import invoice
-from orders.jobs import confirm
+from orders.jobs import award_points, confirm
 from orders.models import Order
 
 

@@ -130,7 +130,7 @@ def test_a_retry_waits_for_the_transaction_that_an_attempt_left_open(make_app, b
     job_id = job.dispatch()
     with serving(app):
         eventually(lambda: sql.rows("SELECT * FROM queuety_transaction_waits"))
-        assert f"`KILL {left_open.thread_id()}`" in app.jobs.explain(job_id)
+        eventually(lambda: f"`KILL {left_open.thread_id()}`" in app.jobs.explain(job_id))
         getattr(left_open, end)()
         eventually(lambda: sql.state(job_id) == ("completed", 2))
     assert books.entries() == ["credit"]

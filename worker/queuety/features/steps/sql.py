@@ -90,19 +90,21 @@ def seal(db: Session, claim: Claim, name: str, text: str | None) -> bool:
     It locks the job's row, so nobody can take the claim away until the transaction has ended. The record of a
     whole job goes in that row, where whoever settles the job finds it.
     """
+    # By another index it would lock gaps, and so block every dispatch.
+    jobs = f"{db.tables.jobs} FORCE INDEX (PRIMARY)"
     step = f"job_id = {claim.id:d} AND name = {binary(name)}"
     job = f"id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS}"
     if name == WHOLE_JOB:
         return bool(
             db.execute(
-                f"UPDATE {db.tables.jobs} SET has_committed = 1, result = %s"
+                f"UPDATE {jobs} SET has_committed = 1, result = %s"
                 f" WHERE {job} AND EXISTS (SELECT 1 FROM {db.tables.checkpoints} WHERE {step})",
                 (text,),
             )
         )
     return bool(
         db.execute(f"UPDATE {db.tables.checkpoints} SET value = %s WHERE {step}", (text,))
-        and db.rows(f"SELECT 1 FROM {db.tables.jobs} WHERE {job} FOR UPDATE")
+        and db.rows(f"SELECT 1 FROM {jobs} WHERE {job} FOR UPDATE")
     )
 
 
