@@ -365,6 +365,7 @@ def test_a_unique_dispatch_holds_its_waiting_duplicate_back_until_the_commit(app
     caller.commit()
     caller.query("UPDATE queuety_queue_states SET queue = 'new'")
     assert index.options(connection=caller).dispatch() == waiting
+    assert "An open transaction holds it back" in app.jobs.explain(waiting)
     assert flush() == 0
     caller.commit()
     assert (flush(), ran) == (1, ["new"])
@@ -455,3 +456,112 @@ def test_the_dashboard_and_the_commands_do_not_use_the_apps_connection(site, sql
     site.run("dispatch", "task", app="site_jobs:joining")
     assert sql.column("SELECT status FROM queuety_jobs ORDER BY id") == ["failed", "failed", "pending"]
     app._database.close()
+
+
+@pytest.fixture
+def no_relay(monkeypatch):
+    """Until the test calls it, as in the moment after a commit."""
+    monkeypatch.setattr("queuety.jobs.relay.Relay.step", lambda _: False)
+    return monkeypatch.undo
+
+
+def test_a_signal_cannot_move_a_run_that_an_open_transaction_has_cancelled(app, ran, sql, caller, flush):
+    flow = app.workflow("w").wait_for_signal("go", timeout=3600).then(app.step(ran.append, name="charge"))
+    app.workflows.cancel(run := flow.dispatch(), connection=caller)
+    with sql.connect() as other:
+        app.workflows.signal(run, "go", connection=other)
+        other.commit()
+    assert flush() == 0
+    caller.commit()
+    assert (flush(), app.workflows.get(run).status) == (0, "cancelled")
+
+
+def test_a_run_that_is_held_does_not_hold_up_the_relay(app, job, ran, caller, flush, no_relay):
+    run = app.workflow("w").then(app.step(lambda state: None, name="step")).dispatch()
+    (step,), (first, _) = app.jobs.list(), [job.options(order_key="k").dispatch(n) for n in (1, 2)]
+    app.jobs.bulk("cancel", [step.id, first], connection=caller).apply()
+    caller.commit()
+    app.workflows.cancel(run, connection=caller)
+    no_relay()
+    assert (flush(), ran) == (1, [2])
+
+
+def test_a_run_and_its_step_give_no_false_answer_in_one_transaction(app, caller):
+    run = app.workflow("w").then(app.step(lambda state: None, name="step")).dispatch()
+    step = buried(app, app.jobs.list()[0].id)
+    app.workflows.retry(run, connection=caller)
+    with pytest.raises(QueuetyError, match="is being retried"):
+        app.jobs.cancel(step, connection=caller)
+    caller.rollback()
+    app.workflows.cancel(run, connection=caller)
+    assert not app.jobs.retry(step, connection=caller)
+
+
+def test_a_batch_is_counted_in_the_transaction_that_changes_it(app, job, ran, caller, flush, no_relay):
+    batch = app.batch("b", on_finish=app.job(lambda batch_id: ran.append("finish"), name="finish"))
+    batch.add_many(job, [{"n": 1}, {"n": 2}])
+    batch_id = batch.dispatch()
+    second, first = (each.id for each in app.jobs.list())
+    assert app.jobs.retry(buried(app, first), connection=caller)
+    assert [
+        app.batches.cancel(batch_id, connection=caller),
+        app.batches.retry(batch_id, connection=caller),
+    ] == [2, 2]
+    app.batches.add(batch_id, job, {"n": 3}, connection=caller)
+    caller.commit()
+    assert app.jobs.cancel(second)
+    assert (app.batches.get(batch_id).pending, app.batches.get(batch_id).finish_job) == (2, None)
+    no_relay()
+    flush()
+    assert (sorted(ran[:2]), ran[2:], app.batches.get(batch_id).completed) == ([1, 3], ["finish"], 2)
+
+
+def test_a_retry_keeps_its_place_ahead_of_a_later_dispatch(app, job, ran, caller, flush):
+    assert app.jobs.retry(buried(app, job.options(order_key="k").dispatch(1)), connection=caller)
+    caller.commit()
+    job.options(order_key="k").dispatch(2)
+    assert (flush(), ran) == (2, [1, 2])
+
+
+def test_a_running_job_that_is_cancelled_and_retried_has_its_time_to_stop_from_the_commit(
+    app, sql, caller, flush
+):
+    job_id = sql.insert(
+        handler="job", status="processing", attempts=1, claim_attempt=1, claim_token=1, claimed_by="w"
+    )
+    assert app.jobs.cancel(job_id, connection=caller)
+    caller.query("UPDATE queuety_jobs SET completed_at = '2020-01-01'")  # as in a long transaction
+    assert app.jobs.retry(job_id, connection=caller)
+    caller.commit()
+    flush()
+    assert 0 < sql.due_in(job_id) <= 8
+
+
+@pytest.mark.parametrize("verb", ["cancel", "delete"])
+def test_a_change_that_another_transaction_rolls_back_misleads_no_call(app, job, sql, caller, verb):
+    ids = [job.options(tags=["t"]).dispatch() for _ in range(3)]
+    for call, expected in (
+        (lambda: app.jobs.bulk("cancel", tag="t", connection=caller).apply(), 3),
+        (lambda: app.jobs.bulk("cancel", ids, connection=caller).apply(), 3),
+        (lambda: app.jobs.cancel(ids[0], connection=caller), True),
+    ):
+        with sql.connect() as other, ThreadPoolExecutor() as thread:
+            getattr(app.jobs, verb)(ids[0], connection=other)
+            answer = thread.submit(call)
+            throughout(0.1, lambda: not answer.done())  # noqa: B023
+            other.rollback()
+            assert answer.result() == expected
+        caller.rollback()
+
+
+def test_a_duplicate_that_is_held_back_lasts_as_long_as_the_new_job(app, job, caller, flush, pass_time):
+    waiting = job.options(unique="k", expires=30).dispatch()
+    assert job.options(unique="k", expires=600, connection=caller).dispatch() == waiting
+    caller.commit()
+    pass_time(60)
+    assert flush() == 1
+
+
+def test_resuming_a_queue_that_is_not_paused_locks_nothing(app, caller):
+    assert not app.queues.resume("a", connection=caller)
+    app.queues.pause("b")

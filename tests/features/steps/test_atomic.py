@@ -109,6 +109,20 @@ def test_async_jobs_on_a_plain_connection_do_not_wait_for_each_others_rows_on_th
     assert books.entries() == ["8"]
 
 
+def test_a_member_can_cancel_its_own_batch(atomic_app, books):
+    app = atomic_app()
+
+    @app.job(atomic=True)
+    def member():
+        books.enter(current_job().connection, app.batches.cancel(current_job().batch_id))
+
+    batch = app.batch("b")
+    batch.add_many(member, [{}] * 3)
+    batch_id = batch.dispatch()
+    app.worker().flush()
+    assert (books.entries(), app.batches.get(batch_id).status) == (["2"], "cancelled")
+
+
 def test_a_workflow_step_may_be_atomic(atomic_app, books):
     app = atomic_app()
 

@@ -1,15 +1,17 @@
 """One sentence on where a job stands: for one that waits, why, and what would start it."""
 
 import shlex
+from contextlib import suppress
 
 from queuety.admin.fleet import Capacity, Fleet
+from queuety.db.server_errors import Denied, Withheld
 from queuety.db.session import Session, utc_now
 from queuety.features import dependencies, expiry, ordering
 from queuety.features.steps.earlier import awaited_transaction
 from queuety.features.unique import debounce
 from queuety.jobs import actions
 from queuety.jobs.sql import lanes, outbox
-from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.rows import JobRow, hold
 from queuety.limits import decisions, locks
 from queuety.limits.decisions import Shared
 from queuety.limits.sql import gates, pauses, usage
@@ -42,6 +44,7 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
         return expired
     why = (
         _not_ready(db, job)
+        or _held_back(db, job)
         or _unserved(db, job, fleet)
         or _limited(db, job, fleet)
         or _in_line(db, job, fleet)
@@ -84,6 +87,13 @@ def _not_ready(db: Session, job: JobRow) -> str | None:
         else "It is delayed or deferred, and runs"
     )
     return f"{cause} in {span(left)}; `queuety retry {job.id}` runs it now."
+
+
+def _held_back(db: Session, job: JobRow) -> str | None:
+    with suppress(Denied, Withheld):  # this login may only read
+        if not any(hold(db, [job.id], skip_locked=True) for _ in range(3)):  # a claim holds it for a moment
+            return "An open transaction holds it back, as one does that has dispatched a duplicate of it."
+    return None
 
 
 def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:

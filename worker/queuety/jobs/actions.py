@@ -50,14 +50,11 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
     obstacles = retry_obstacles(db, rows)
     jobs = [Ties.of(row) for row in rows if row.id not in obstacles]
     table.revive(db, [job.id for job in jobs])
-    after_retry(db, [job for job in jobs if job.status != JobStatus.PENDING])
-    return len(jobs)
-
-
-def after_retry(db: Session, ended: Sequence[Ties]) -> None:
+    ended = [job for job in jobs if job.status != JobStatus.PENDING]
     batches.on_retry(db, ended)  # first: it may wait for a caller, and must then hold no order key
     ordering.on_retry(db, ended)
     workflows.on_retry(db, ended)
+    return len(jobs)
 
 
 def delete(db: Session, jobs: Sequence[Ties]) -> int:

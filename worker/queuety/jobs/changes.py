@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 from queuety.db.callers_connection import CallerSession, existing
 from queuety.db.database import Database
-from queuety.db.session import Session, uncommitted
-from queuety.jobs import actions, joined, search
+from queuety.db.session import Session, snapshot, uncommitted
+from queuety.jobs import actions, context, joined, search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import claims
 from queuety.jobs.sql.rows import JobRow, Ties, having, lock, read
@@ -53,8 +54,15 @@ def _pages(ids: Iterable[int]) -> Iterator[list[int]]:
 
 def find(db: CallerSession, only: Selection) -> list[int]:
     """The selected jobs as they are now, with those that this transaction has dispatched or changed."""
-    found = db.database().run(lambda own: search.find(own, only, reading=uncommitted)).ids
-    return sorted(each for page in _pages(found) for each in existing(db, partial(having, ids=page)))
+
+    def found(reading: Callable[[Session], AbstractContextManager[None]]) -> set[int]:
+        return set(db.database().run(lambda own: search.find(own, only, reading=reading)).ids)
+
+    if changed := found(snapshot) - (latest := found(uncommitted)):
+        for page in _pages(changed):
+            joined.await_others(db, page)
+        latest = found(uncommitted)
+    return sorted(each for page in _pages(latest) for each in existing(db, partial(having, ids=page)))
 
 
 class Changer:
@@ -99,10 +107,13 @@ class Changer:
             "delete": joined.delete,
         }
         changed, has_met_a_claim = 0, False
+        if (attempt := context.attempt_if_any()) and attempt.transactions.atomic_connection is not None:
+            ids = [each for each in ids if each != attempt.claim.id]  # its commit wins, or there is none
         if verb == "cancel":
             self._await_prefetches(ids)
         for page in _pages(ids):
             rows = joined.lock(caller, page, statuses)
+            joined.require_steady_runs(caller, page)
             changed += by_verb[verb](caller, rows)
             has_met_a_claim |= any(row.worker for row in rows)
         if verb == "cancel" and has_met_a_claim:

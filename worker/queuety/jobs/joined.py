@@ -1,8 +1,8 @@
 """Changing jobs inside an app's transaction, in two halves.
 
 The first half runs there. It locks the jobs' own rows and changes them, so the answer is true, and the change
-shows as soon as it commits. It touches nothing that other jobs share. The second half runs after the commit,
-on a connection of ours, and does what the outbox says is left.
+shows as soon as it commits. It touches nothing that other jobs wait for. The second half runs after the
+commit, on a connection of ours, and does what the outbox says is left.
 """
 
 from collections import defaultdict
@@ -11,7 +11,10 @@ from dataclasses import dataclass
 
 from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot, with_uncommitted
 from queuety.db.session import Session
+from queuety.errors import QueuetyError
 from queuety.features import ordering
+from queuety.features.batches import progress as batches
+from queuety.features.workflows import job_events as workflows
 from queuety.jobs import actions, settlement
 from queuety.jobs.feature import Settled
 from queuety.jobs.sql import endings, outbox, rows, table
@@ -30,8 +33,21 @@ class Change:
 
 def read(db: CallerSession, ids: Sequence[int]) -> list[JobRow]:
     """The jobs as they are now, with those that this transaction has dispatched or changed."""
+
+    def latest() -> list[JobRow]:
+        return with_uncommitted(db, lambda own: rows.read(own, [each for each in ids if each in there]))
+
     there = existing(db, lambda session: rows.having(session, ids))
-    return with_uncommitted(db, lambda own: rows.read(own, [each for each in ids if each in there]))
+    found = latest()
+    if missing := there.difference(row.id for row in found):
+        await_others(db, missing)
+        return latest()
+    return found
+
+
+def await_others(db: CallerSession, ids: Collection[int]) -> None:
+    """For jobs that an open transaction has changed. If that is another, it may yet roll back."""
+    rows.hold(past_the_snapshot(db), ids)
 
 
 def lock(db: CallerSession, ids: Collection[int], statuses: Collection[str]) -> list[JobRow]:
@@ -41,9 +57,22 @@ def lock(db: CallerSession, ids: Collection[int], statuses: Collection[str]) -> 
     return [row for row in with_uncommitted(db, lambda own: rows.read(own, locked)) if row.status in statuses]
 
 
+def require_steady_runs(db: CallerSession, ids: Sequence[int]) -> None:
+    """The retry of a run changes its steps only after the commit, so nobody could tell the truth of them."""
+    for run_id in _runs_with(db, Kind.RETRY_RUN, with_uncommitted(db, lambda own: rows.read(own, ids))):
+        raise QueuetyError(f"run {run_id} is being retried; change its steps once that has taken effect")
+
+
+def _runs_with(db: CallerSession, kind: Kind, locked: Sequence[JobRow]) -> set[int]:
+    if not (runs := {row.run_id for row in locked if row.run_id}):
+        return set()
+    return existing(db, lambda session: outbox.subjects_among(session, [kind], runs))
+
+
 def cancel(db: CallerSession, locked: Sequence[JobRow]) -> int:
     if locked := [row for row in locked if not row.has_committed]:
         endings.cancel(past_the_snapshot(db), [row.id for row in locked], None, is_settled=False)
+        batches.count_ended(db, list(map(Ties.of, locked)), JobStatus.CANCELLED)
     return _note(db, Kind.CANCEL, locked)
 
 
@@ -53,22 +82,29 @@ def bury(
     if locked := [row for row in locked if not row.has_committed]:
         message = actions.burial(reason).message
         endings.bury(past_the_snapshot(db), [row.id for row in locked], message, is_settled=False)
+        batches.count_ended(db, list(map(Ties.of, locked)), JobStatus.BURIED)
     return _note(db, Kind.BURY, locked, has_failed_hook.__getitem__)
 
 
 def retry(db: CallerSession, locked: Sequence[JobRow]) -> int:
-    """A job that must first rejoin its order key, its batch or its run is parked until it has."""
+    """A job is parked until it has rejoined its order key or its run, or until its end has been settled."""
     obstacles = with_uncommitted(db, lambda own: actions.retry_obstacles(own, locked))
-    revived = [row for row in locked if row.id not in obstacles]
-    bound = [row for row in revived if row.status != JobStatus.PENDING and Ties.of(row).binds_others]
+    cancelled_runs = _runs_with(db, Kind.CANCEL_RUN, locked)
+    revived = [row for row in locked if row.id not in obstacles and row.run_id not in cancelled_runs]
+    ended = {row.id: row for row in revived if row.status != JobStatus.PENDING}
+    unsettled = with_uncommitted(db, lambda own: outbox.subjects_among(own, [Kind.CANCEL, Kind.BURY], ended))
+    waiting = [row for row in ended.values() if row.order_key or row.run_id or row.id in unsettled]
+    batches.on_retry(db, list(map(Ties.of, ended.values())))
     table.revive(past_the_snapshot(db), [row.id for row in revived])
-    table.park(past_the_snapshot(db), [row.id for row in bound if not row.parked])
-    _note(db, Kind.RETRY, bound)
+    table.park(past_the_snapshot(db), [row.id for row in waiting if not row.parked])
+    ordering.get_in_line(db, list(map(Ties.of, waiting)))
+    _note(db, Kind.RETRY, waiting)
     return len(revived)
 
 
 def delete(db: CallerSession, locked: Sequence[JobRow]) -> int:
     table.delete(past_the_snapshot(db), [row.id for row in locked])
+    batches.count_ended(db, [Ties.of(row) for row in locked if row.status == JobStatus.PENDING], None)
     return _note(db, Kind.DELETE, locked)
 
 
@@ -82,7 +118,8 @@ def _note(
     entries = []
     for row in changed:
         change = Change(Ties.of(row), has_hook(row.id))
-        wakes = change.before.binds_others or kind is Kind.BURY
+        may_leave_dependants = kind is Kind.DELETE and row.status == JobStatus.CANCELLED
+        wakes = change.before.binds_others or kind in (Kind.BURY, Kind.RETRY) or may_leave_dependants
         entries.append(NewEntry(row.id, row.queue if wakes else None, change))
     outbox.add(db, kind, entries)
     return len(entries)
@@ -116,8 +153,15 @@ def _follow_changes(db: Session, changes: Mapping[int, Mapping[Kind, Change]]) -
     ]
     pending = [job for job in retried if now[job.id].status == JobStatus.PENDING]
     ordering.on_stop(db, [*gone, *(first[job.id] for job in pending)])
-    table.unpark(db, [job.id for job in retried if not job.parked])
-    actions.after_retry(db, pending)
+    for was_running in False, True:
+        ids = [
+            job.id
+            for job in retried
+            if not job.parked and (first[job.id].status == JobStatus.PROCESSING) is was_running
+        ]
+        table.unpark(db, ids, may_still_run=was_running)
+    ordering.on_retry(db, pending)
+    workflows.on_retry(db, pending)
     actions.cancel(db, ended(Kind.CANCEL, JobStatus.CANCELLED))
     for job in ended(Kind.BURY, JobStatus.BURIED):
         has_failed_hook = {job.id: changes[job.id][Kind.BURY].has_failed_hook}

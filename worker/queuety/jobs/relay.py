@@ -11,6 +11,7 @@ from queuety.db.session import Session
 from queuety.errors import NewerRelease
 from queuety.features.batches import steering as batches
 from queuety.features.workflows import steering as workflows
+from queuety.features.workflows.sql import runs
 from queuety.jobs import joined
 from queuety.jobs.feature import Settled
 from queuety.jobs.sql import outbox, rows
@@ -75,9 +76,12 @@ class Relay(Service):
 
 
 def _follow_up(db: Session, ids: Sequence[int]) -> tuple[list[Settled] | None, set[int]]:
-    """Also returns the jobs that another transaction holds."""
+    """Also returns the jobs that another transaction holds, or whose runs it holds."""
     others = set(ids).difference(rows.hold(db, ids, skip_locked=True))
     held = set(rows.having(db, others))
+    steps = outbox.runs_of_changed(db, set(ids) - held)
+    busy = {run_id for run_id in sorted(set(steps.values())) if not runs.try_hold(db, run_id)}
+    held |= {job_id for job_id, run_id in steps.items() if run_id in busy}
     return joined.follow_up(db, set(ids) - held), held
 
 

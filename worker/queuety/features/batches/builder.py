@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.db import bridge
-from queuety.db.callers_connection import CallerSession
 from queuety.db.session import Session
 from queuety.errors import PayloadError, UsageError
 from queuety.features.batches import progress
@@ -158,7 +157,7 @@ class Members(Spool):
         """Safe to repeat. Returns the lowest of the new ids, or 0."""
         if first_id := insertion.insert_many(db, self._of_batch(batch_id, metadata)):
             counts = Counter({State.PENDING: self.count})
-            batches.add_to_counts(db, batch_id, counts, by_caller=isinstance(db, CallerSession))
+            batches.add_to_counts(db, batch_id, counts)
         return first_id or 0
 
     def record(self, recorder: Recorder, batch_id: int, metadata: Payload) -> int:

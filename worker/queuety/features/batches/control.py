@@ -14,7 +14,7 @@ import msgspec
 
 from queuety import checks
 from queuety.db import bridge
-from queuety.db.callers_connection import CallerSession, latest, past_the_snapshot
+from queuety.db.callers_connection import CallerSession, latest, past_the_snapshot, with_uncommitted
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import NotFound, QueuetyError, UsageError
@@ -182,7 +182,8 @@ class Batches:
         members = Selection(batch_id=batch.id)
         if caller:
             cancelled = self._changer.apply_to_all("cancel", members, caller)
-            if cancelled or not self._find(batch_id, caller).finished_at:
+            counts = with_uncommitted(caller, lambda db: batches.counts(db, [batch.id]))[batch.id]
+            if cancelled or counts[State.PENDING]:
                 batches.mark_cancelled(past_the_snapshot(caller), batch.id)
                 outbox.add(caller, outbox.Kind.CANCEL_BATCH, [outbox.NewEntry(batch.id, None)])
             return cancelled
@@ -229,8 +230,13 @@ class Batches:
 
             def store(db: Session) -> int:
                 # First with no lock: one on a missing row would keep others from making batches.
-                _require_open(latest(db, lambda db: batches.get(db, batch_id)), batch_id)
-                _require_open(batches.keep_open(past_the_snapshot(db), batch_id), batch_id)
+                seen = latest(db, lambda db: batches.get(db, batch_id))
+                if seen and isinstance(db, CallerSession) and (seen.cancelled or seen.finished_at):
+                    seen = with_uncommitted(
+                        db, lambda db: batches.get(db, batch_id)
+                    )  # it may have reopened it
+                _require_open(seen, batch_id)
+                _require_open(batches.keep_open(db, batch_id), batch_id)
                 return members.insert(db, batch_id, {})
 
             def add(connection: Any) -> int:

@@ -9,6 +9,7 @@ from functools import partial
 
 import msgspec
 
+from queuety.db.callers_connection import past_the_snapshot
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
@@ -62,12 +63,21 @@ def on_delete(db: Session, pending: Sequence[Ties]) -> None:
 
 def _members_ended(db: Session, members: Mapping[int, tuple[int, State]]) -> dict[int, Status]:
     """For jobs by id, each with its batch and its new state. Returns the batches that this finishes."""
+    return finish_if_done(db, _count_all(db, members))
+
+
+def count_ended(db: Session, jobs: Sequence[Ties], status: str | None) -> None:
+    """In an app's transaction, which finishes no batch. The status of a job that it has deleted is None."""
+    _count_all(db, {job.id: (job.batch_id, State.of(status)) for job in jobs if job.batch_id})
+
+
+def _count_all(db: Session, members: Mapping[int, tuple[int, State]]) -> Collection[int]:
     by_batch: dict[int, dict[int, State]] = defaultdict(dict)
     for job_id, (batch_id, state) in members.items():
         by_batch[batch_id][job_id] = state
     for batch_id in sorted(by_batch):
         _count(db, batch_id, by_batch[batch_id])
-    return finish_if_done(db, by_batch)
+    return by_batch
 
 
 def on_retry(db: Session, ended: Sequence[Ties]) -> None:
@@ -129,7 +139,7 @@ def _decode(batch: BatchRow, text: str | None) -> NewJob | None:
 
 
 def _count(db: Session, batch_id: int, states: Mapping[int, State]) -> None:
-    if changes := batch_members.move(db, batch_id, states):
+    if changes := batch_members.move(past_the_snapshot(db), batch_id, states):
         batches.add_to_counts(db, batch_id, changes)
 
 

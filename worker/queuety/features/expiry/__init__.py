@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from queuety import checks
+from queuety.db.callers_connection import CallerSession, past_the_snapshot, with_uncommitted
 from queuety.db.session import Session, utc_now
 from queuety.errors import UsageError
 from queuety.features.expiry import sql
@@ -65,3 +66,9 @@ def explain(db: Session, job: JobRow) -> str | None:
     if (left := seconds_left(db, job)) is None or left > 0:
         return None
     return "It has expired and will not start; a worker will cancel it."
+
+
+def extend(db: CallerSession, job_id: int, job: NewJob) -> None:
+    """A job that is held back to stand for a new one expires no sooner than that would have."""
+    if with_uncommitted(db, lambda own: sql.expires(own, job_id)):
+        sql.extend(past_the_snapshot(db), job_id, job)

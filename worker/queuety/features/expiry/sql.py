@@ -79,6 +79,17 @@ def lift(db: Session, ids: Collection[int]) -> None:
         db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET expires_at = NULL")
 
 
+def expires(db: Session, job_id: int) -> bool:
+    return bool(db.rows(f"SELECT 1 FROM {db.tables.jobs} WHERE id = {job_id:d} AND expires_at IS NOT NULL"))
+
+
+def extend(db: Session, job_id: int, job: NewJob) -> None:
+    """With no expiry of the new job's, GREATEST gives NULL."""
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET expires_at = GREATEST(expires_at, {moment(job)}) WHERE id = {job_id:d}"
+    )
+
+
 def forget(db: Session, ids: Collection[int]) -> None:
     if ids:
         db.defer(f"DELETE j FROM {by_ids(db.tables.expiries, ids, 'job_id')}")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from queuety.db.callers_connection import CallerSession
+from queuety.db.callers_connection import CallerSession, past_the_snapshot, with_uncommitted
 from queuety.db.database import Database
 from queuety.db.session import Session, binary
 from queuety.errors import UsageError
@@ -85,6 +85,14 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
 
 def on_retry(db: Session, ended: Sequence[Ties]) -> None:
     sql.rejoin(db, _keys(ended))
+
+
+def get_in_line(db: CallerSession, ended: Sequence[Ties]) -> None:
+    """For a retry in an app's transaction, so that no job that is dispatched after it overtakes these."""
+    if keys := _keys(ended):
+        waiting = with_uncommitted(db, lambda own: sql.waiters_among(own, keys))
+        new = {job.id: job.order_key for job in ended if job.order_key and job.id not in waiting}
+        sql.add_waiters(past_the_snapshot(db), new, set())
 
 
 def on_delete(db: Session, pending: Sequence[Ties]) -> None:

@@ -43,6 +43,13 @@ def add_waiters(db: Session, keys: Mapping[int, str], marked: set[int]) -> None:
         db.execute(f"INSERT INTO {db.tables.order_waiters} (job_id, hash, marked) VALUES {','.join(rows)}")
 
 
+def waiters_among(db: Session, ids: Collection[int]) -> set[int]:
+    return {
+        job_id
+        for (job_id,) in db.rows(f"SELECT job_id FROM {by_ids(db.tables.order_waiters, ids, 'job_id')}")
+    }
+
+
 def _is_free() -> str:
     """SQL on a key's row `j` and its job `holder`: whether the next job may hold it.
 

@@ -135,8 +135,8 @@ class Records:
         if not sql.seal(past_the_snapshot(self._transactions.session(connection)), self._claim, name, text):
             self.require_claim()
             raise RuntimeError(
-                "the job's transaction was rolled back before its end, or the job has cancelled itself in it;"
-                " let a database error end the job, and to give up raise Bury"
+                "the job's transaction was rolled back before its end, as at a deadlock;"
+                " let such an error end the job"
             )
         self._time_limits.require_time_left()  # it may have waited for the row
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from queuety.db.callers_connection import CallerSession, past_the_snapshot, with_uncommitted
 from queuety.db.session import Session, binary
 from queuety.errors import UsageError
+from queuety.features import expiry
 from queuety.features.unique import debounce
 from queuety.features.unique.sql import keys
 from queuety.jobs import context, payloads
@@ -115,4 +116,6 @@ def _is_unfinished(db: Session, job_id: int, job: NewJob) -> bool:
     committed = db.database().run(status)
     if committed != JobStatus.PENDING and committed == with_uncommitted(db, status):
         return committed in UNFINISHED
-    return status(past_the_snapshot(db), hold_back=True) in UNFINISHED
+    if (held := status(past_the_snapshot(db), hold_back=True)) == JobStatus.PENDING:
+        expiry.extend(db, job_id, job)
+    return held in UNFINISHED

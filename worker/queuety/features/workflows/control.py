@@ -94,8 +94,8 @@ class Workflows:
 
     def _steer(self, run_id: int, order: steering.Order, connection: Any) -> None:
         run_id = checks.run_id(run_id)
+        self._catch_up()
         if caller := self._transactions.joined(connection):
             steering.steer_after_commit(caller, run_id, order)
         else:
-            self._catch_up()
             self._transactions.database().transact(lambda db: steering.steer(db, run_id, order))

@@ -83,8 +83,7 @@ def fail_broken_runs(db: Session, start: Row | None) -> Page:
     """Another program may delete or bury a step's row. Its run then fails, rather than hang."""
     orphans, following = workflow_parts.orphans(db, start)
     for run_id, job_id in orphans.items():
-        runs.get(db, run_id, lock=True)
-        if table.status(db, job_id) not in UNFINISHED:
+        if runs.try_hold(db, run_id) and table.status(db, job_id) not in UNFINISHED:
             step_lost(db, run_id, job_id, "was ended or deleted by another program")
     return Page(0, following)
 

@@ -34,7 +34,7 @@ def steer(db: Session, run_id: int, order: Order) -> None:
 
 
 def steer_after_commit(db: CallerSession, run_id: int, order: Order) -> None:
-    """The run's row stays unlocked while it has steps, since the workers that settle them need it."""
+    """In an app's transaction. A signal locks nothing, since it suits a run in any stage."""
     if not existing(db, lambda session: runs.ids_among(session, run_id)):
         raise _no_such_run(run_id)
     if not isinstance(order, Signal):
@@ -60,13 +60,13 @@ def follow_up(database: Database, run_id: int) -> bool:
     """Carry out what has been committed for a run, as far as that still applies. Returns whether it did."""
 
     def follow(db: Session) -> bool:
-        run = runs.get(db, run_id, lock=True, skip_locked=True)
-        if run is None and runs.get(db, run_id):
-            return False  # another transaction holds it
+        if not runs.try_hold(db, run_id):
+            return False
         entries = outbox.take(db, outbox.OF_RUNS, [run_id])
-        if run:
+        if run := runs.get(db, run_id):
             progress = Progress(db, run)
-            for entry in entries:
+            # A cancel comes first: its caller was told that the run had not completed.
+            for entry in sorted(entries, key=lambda entry: entry.kind is not Kind.CANCEL_RUN):
                 kind = {Kind.SIGNAL_RUN: Signal, Kind.RETRY_RUN: Retry}.get(entry.kind)
                 order: Order = entry.read(kind) if kind else None
                 if not _obstacle(progress.run, order):
@@ -87,17 +87,18 @@ def _no_such_run(run_id: int) -> NotFound:
 
 
 def _hold(db: CallerSession, run_id: int) -> None:
-    """Keep the run in its stage until the transaction ends, by one job that the stage still needs."""
-    tried: set[int] = set()
-    while unfinished := [
-        part.job_id
-        for part in with_uncommitted(db, lambda own: parts.of_run(own, run_id))
-        if part.job_status in UNFINISHED and part.job_id not in tried
-    ]:
-        if joined.lock(db, unfinished[-1:], UNFINISHED):
-            return
-        tried.add(unfinished[-1])
+    """Keep the run in its stage until the transaction ends.
+
+    Its steps come first. Their results are then put off, so no worker waits for the run's row.
+    """
+
+    def hold_steps() -> None:
+        stage = with_uncommitted(db, lambda own: parts.of_run(own, run_id))
+        joined.lock(db, [part.job_id for part in stage if part.job_status in UNFINISHED], UNFINISHED)
+
+    hold_steps()
     runs.get(past_the_snapshot(db), run_id, lock=True)
+    hold_steps()  # it may have moved on meanwhile
 
 
 def _check(run: Run, order: Order) -> None:

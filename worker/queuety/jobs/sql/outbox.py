@@ -86,6 +86,22 @@ def kinds_for(db: Session, kinds: Iterable[Kind], subject: int) -> list[tuple[in
     return list(db.rows(f"SELECT id, kind FROM {_of(db, kinds, f'= {subject:d}')}"))
 
 
+def subjects_among(db: Session, kinds: Iterable[Kind], subjects: Collection[int]) -> set[int]:
+    """Those that have an entry."""
+    rows = subjects and db.rows(f"SELECT subject FROM {_of(db, kinds, f'IN ({id_list(subjects)})')}")
+    return {subject for (subject,) in rows or ()}
+
+
+def runs_of_changed(db: Session, job_ids: Collection[int]) -> dict[int, int]:
+    """The workflow run of each of these jobs that is a step, also if the job has been deleted."""
+    rows = job_ids and db.rows(
+        f"SELECT subject, COALESCE((SELECT run_id FROM {db.tables.jobs} WHERE id = subject),"
+        " IF(kind = 'result', NULL, NULLIF(JSON_UNQUOTE(JSON_EXTRACT(data, '$.before.run_id')), 'null')))"
+        f" FROM {_of(db, OF_JOBS, f'IN ({id_list(job_ids)})')}"
+    )
+    return {job_id: int(run_id) for job_id, run_id in rows or () if run_id}
+
+
 def take(db: Session, kinds: Iterable[Kind], subjects: Collection[int]) -> list[Entry]:
     """Remove and return the committed entries of these, the oldest first. It waits for no other."""
     seen = subjects and db.rows(f"SELECT id FROM {_of(db, kinds, f'IN ({id_list(subjects)})')}")

@@ -153,9 +153,11 @@ def park(db: Session, ids: Collection[int]) -> None:
         )
 
 
-def unpark(db: Session, ids: Collection[int]) -> None:
+def unpark(db: Session, ids: Collection[int], *, may_still_run: bool) -> None:
+    soonest = f"{NOW} + INTERVAL {STOPPING_SECONDS * may_still_run} SECOND"
     if ids:
         db.defer(
             f"UPDATE {by_ids(db.tables.jobs, ids)}"
-            f" SET available_at = GREATEST({NOW}, COALESCE(not_before, {NOW})) WHERE available_at = {PARKED}"
+            f" SET available_at = GREATEST({soonest}, COALESCE(not_before, {NOW}))"
+            f" WHERE available_at = {PARKED}"
         )

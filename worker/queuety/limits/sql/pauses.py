@@ -17,7 +17,9 @@ def pause(db: Session, queue: str) -> None:
 
 def resume(db: Session, queue: str) -> bool:
     """Returns whether the queue was paused."""
-    return bool(db.execute(f"DELETE FROM {db.tables.queue_states} WHERE queue = %s AND paused", (queue,)))
+    row = f"{db.tables.queue_states} WHERE queue = %s AND paused"
+    is_there = existing(db, lambda session: session.rows(f"SELECT 1 FROM {row}", (queue,)))
+    return bool(is_there and db.execute(f"DELETE FROM {row}", (queue,)))
 
 
 def paused(db: Session) -> frozenset[str]:

@@ -6,10 +6,11 @@ only to finish it, to reopen it, or to keep it open while members are added.
 
 import secrets
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
+from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot, with_uncommitted
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import (
     NOW,
@@ -76,7 +77,14 @@ def try_lock(db: Session, batch_id: int) -> BatchRow | None:
 
 def keep_open(db: Session, batch_id: int) -> BatchRow | None:
     """It cannot finish until this transaction has ended."""
-    return _one(db, batch_id, "LOCK IN SHARE MODE")
+    batch = _one(past_the_snapshot(db), batch_id, "LOCK IN SHARE MODE")
+    if not (batch and isinstance(db, CallerSession)):
+        return batch
+
+    def marks(session: Session) -> Sequence[Row]:
+        return session.rows(f"SELECT 1 FROM {db.tables.batch_cancels} WHERE batch_id = {batch_id:d}")
+
+    return replace(batch, cancelled=bool(existing(db, marks) and with_uncommitted(db, marks)))
 
 
 def latest(db: Session, name: str | None, count: int, before: int | None) -> list[BatchRow]:
@@ -100,7 +108,8 @@ def finish(db: Session, batch_id: int, success_job: int | None, finish_job: int 
 
 def reopen(db: Session, batch_id: int) -> None:
     """It cannot finish until this transaction has ended. That waits for nobody who adds members."""
-    if (batch := keep_open(db, batch_id)) and batch.finished_at:
+    batch, db = keep_open(db, batch_id), past_the_snapshot(db)
+    if batch and batch.finished_at:
         db.execute(f"UPDATE {db.tables.job_batches} SET finished_at = NULL WHERE id = {batch_id:d}")
     if batch and batch.cancelled:
         db.execute(f"{delete_by_key(db.tables.batch_cancels)} WHERE batch_id = {batch_id:d}")
@@ -119,13 +128,13 @@ def counts(db: Session, batch_ids: Collection[int]) -> dict[int, Counter[State]]
     return {batch_id: found.get(batch_id, Counter()) for batch_id in batch_ids}
 
 
-def add_to_counts(db: Session, batch_id: int, changes: Counter[State], *, by_caller: bool = False) -> None:
+def add_to_counts(db: Session, batch_id: int, changes: Counter[State]) -> None:
     """Each connection of a caller has a row of its own, which nobody waits for."""
-    shard = f"{_SHARDS} + CONNECTION_ID()" if by_caller else secrets.randbelow(_SHARDS)
+    shard = f"{_SHARDS} + CONNECTION_ID()" if isinstance(db, CallerSession) else secrets.randbelow(_SHARDS)
     if shard == 0:  # so now and then
         changes = _with_callers_rows(db, batch_id, changes)
     amounts = dict(zip(_COUNTS, (changes[state] for state in State), strict=True))
-    db.defer(
+    past_the_snapshot(db).defer(
         f"INSERT INTO {db.tables.batch_counts} (batch_id, shard, {', '.join(amounts)})"
         f" VALUES ({batch_id:d}, {shard}, {id_list(amounts.values())}) ON DUPLICATE KEY UPDATE"
         f" {', '.join(f'{column} = {column} + {amount:d}' for column, amount in amounts.items())}"
@@ -135,13 +144,13 @@ def add_to_counts(db: Session, batch_id: int, changes: Counter[State], *, by_cal
 def _with_callers_rows(db: Session, batch_id: int, changes: Counter[State]) -> Counter[State]:
     """Take over the rows that no caller holds, so that a batch never has many."""
     rows = db.rows(
-        f"SELECT shard, pending FROM {db.tables.batch_counts} FORCE INDEX (PRIMARY)"
+        f"SELECT shard, {', '.join(_COUNTS)} FROM {db.tables.batch_counts} FORCE INDEX (PRIMARY)"
         f" WHERE batch_id = {batch_id:d} AND shard >= {_SHARDS} FOR UPDATE SKIP LOCKED"
     )
     if rows:
-        theirs = by_ids(db.tables.batch_counts, (shard for shard, _ in rows), "shard")
+        theirs = by_ids(db.tables.batch_counts, (row[0] for row in rows), "shard")
         db.defer(f"DELETE j FROM {theirs} AND j.batch_id = {batch_id:d}")
-    return Counter({**changes, State.PENDING: changes[State.PENDING] + sum(added for _, added in rows)})
+    return Counter({state: changes[state] + sum(row[1 + state] for row in rows) for state in State})
 
 
 def stalled(db: Session, after: int) -> tuple[dict[int, str], int]:

@@ -70,6 +70,11 @@ def get(db: Session, run_id: int, *, lock: bool = False, skip_locked: bool = Fal
     return Run.of(rows[0]) if rows else None
 
 
+def try_hold(db: Session, run_id: int) -> bool:
+    """Lock the run if it exists. Returns False if another transaction holds it."""
+    return bool(get(db, run_id, lock=True, skip_locked=True) or not ids_among(db, run_id))
+
+
 def get_for_step(db: Session, run_id: int, *, lock: bool = False) -> Run | None:
     """A run counts as cancelled from the commit of that, also before the relay has come to it."""
     rows = db.rows(
