@@ -51,3 +51,15 @@ def test_a_debounced_job_that_gets_a_new_payload_gets_a_new_key(app, keys, flush
         pass_time(1)
         flush()
     assert (len(ids), len(set(keys))) == (1, 2)
+
+
+def test_failed_gets_the_jobs_key_also_in_another_process(app, keys, flush):
+    def note(error=None):
+        keys.append(current_job().idempotency_key)
+        assert error
+
+    job_id = app.job(lambda: note(), name="job", failed=note).dispatch()
+    flush()
+    app.jobs.bulk("bury", [job_id]).apply()
+    flush()
+    assert (len(keys), len(set(keys))) == (2, 1)

@@ -5,12 +5,14 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pymysql
 import pytest
 from sqlalchemy import create_engine
 
 from queuety import JobTimeout, Queuety, SettingsError, UsageError, current_job, testing
+from queuety.features.workflows.plan import MAX_STATE_BYTES
 from queuety.middleware import RateLimited
 from support.waiting import eventually, throughout
 from tests.features.steps.conftest import ASYNC, PLAIN
@@ -102,6 +104,7 @@ def test_async_jobs_on_a_plain_connection_do_not_wait_for_each_others_rows_on_th
     @app.job(atomic=True, max_attempts=1)
     async def job():
         current_job().connection.query("SELECT * FROM entries FOR UPDATE NOWAIT")
+        await app.adispatch("other", queue="elsewhere")
         current_job().connection.query("UPDATE entries SET name = name + 1")
 
     app.dispatch_many(job, [{}] * 8)
@@ -121,6 +124,67 @@ def test_a_member_can_cancel_its_own_batch(atomic_app, books):
     batch_id = batch.dispatch()
     app.worker().flush()
     assert (books.entries(), app.batches.get(batch_id).status) == (["2"], "cancelled")
+
+
+def test_the_retry_of_a_run_repeats_no_step_of_its_items(atomic_app, books, pass_time):
+    app, is_down, keys = atomic_app(), [True], set()
+
+    @app.step(backoff=[60])
+    def item(state):
+        current_job().once("a", lambda: books.enter(current_job().connection, state["item"]), atomic=True)
+        keys.add(current_job().idempotency_key)
+        assert not is_down
+
+    run = app.workflow("w").for_each("items", item).dispatch({"items": [1, 2, 3]})
+    app.worker().flush()
+    first, second, _ = sorted(job.id for job in app.jobs.list())
+    app.jobs.cancel(first)
+    assert (app.workflows.get(run).status, app.jobs.get(second).status) == ("failed", "pending")
+    is_down.clear()
+    app.workflows.retry(run)
+    pass_time(60)
+    app.worker().flush()
+    assert (sorted(books.entries()), len(keys), app.workflows.get(run).status) == (
+        ["1", "2", "3"],
+        3,
+        "completed",
+    )
+
+
+@pytest.mark.parametrize("items", [2, 3])
+def test_the_retry_of_a_run_whose_state_is_too_large_repeats_no_atomic_step(atomic_app, books, items):
+    app = atomic_app()
+
+    @app.step(atomic=True)
+    def item(state):
+        books.enter(current_job().connection, state["item"])
+        return "x" * (MAX_STATE_BYTES * 3 // 4)
+
+    run = app.workflow("w").for_each("items", item, into="all").dispatch({"items": list(range(items))})
+    app.worker().flush()
+    app.workflows.retry(run)
+    app.worker().flush()
+    assert (len(books.entries()), "does not run them again" in app.workflows.get(run).error) == (items, True)
+
+
+@pytest.mark.parametrize("kind", ["session", "async session"])
+def test_steps_that_overlap_inside_an_atomic_job_take_turns(atomic_app, books, kind):
+    app = atomic_app(kind)
+    receipt = app.job(lambda: None, name="receipt")
+
+    async def enter(name):
+        await (books.enter(current_job().connection, name) or asyncio.sleep(0))
+        await asyncio.sleep(0.05 if name == "undone" else 0)
+        assert name == "kept"
+
+    @app.job(atomic=True)
+    async def job():
+        steps = (current_job().aonce(name, partial(enter, name), atomic=True) for name in ("undone", "kept"))
+        await asyncio.gather(*steps, return_exceptions=True)
+        await asyncio.gather(*(receipt.adispatch() for _ in range(5)))
+
+    job.dispatch()
+    assert (app.worker().flush(), books.entries()) == (6, ["kept"])
 
 
 def test_a_workflow_step_may_be_atomic(atomic_app, books):
@@ -207,7 +271,7 @@ def test_a_transaction_that_was_rolled_back_halfway_does_not_count(atomic_app, b
 def test_one_that_commits_halfway_and_fails_is_buried_and_not_repeated(atomic_app, books):
     app, commits = atomic_app("db-api"), [True, False]
 
-    @app.job(atomic=True)
+    @app.job(atomic=True, max_attempts=1)
     def job():
         books.enter(connection := current_job().connection, "a")
         if commits.pop(0):
@@ -345,9 +409,10 @@ def test_a_test_runs_it_in_the_apps_transaction(atomic_app, books, server, how):
     def job():
         current_job().once("a", lambda: books.enter(current_job().connection, current_job().idempotency_key))
         keys.append(current_job().idempotency_key)
+        receipt.dispatch()
         fail_at_first()
 
-    keys = []
+    keys, receipt = [], app.job(lambda: None, name="receipt")
     if how == "run":
         with pytest.raises(RuntimeError):
             testing.run(app, job, checkpoints=kept)
@@ -356,7 +421,7 @@ def test_a_test_runs_it_in_the_apps_transaction(atomic_app, books, server, how):
     else:
         with testing.sandbox(app, Schema(server).url, shared=False) as box:
             job.dispatch()
-            assert box.flush() == 2
+            assert box.flush() == 3
     assert books.entries() == keys[:1] == keys[1:]
 
 

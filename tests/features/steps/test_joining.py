@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from sqlalchemy.orm import scoped_session
 
-from queuety import current_job
+from queuety import current_job, testing
 from support.waiting import eventually, throughout
 from tests.features.steps.conftest import ASYNC, PLAIN
 from tests.worker.test_lasting_errors import serving
@@ -214,3 +214,33 @@ def test_a_leaving_worker_hands_back_only_a_job_that_has_committed_a_checkpoint(
     assert app.jobs.get(job_id).saved == left_at
     app.worker().flush()
     assert (books.entries(), app.jobs.get(job_id).attempts) == (list(map(str, range(10))), 1)
+
+
+def test_a_checkpoint_joins_an_earlier_ones_connection_only_while_that_is_uncommitted(app, books, flush):
+    @app.job(max_attempts=1)
+    def job():
+        with books.sessions() as session:
+            current_job().checkpoint(1, connection=session)
+            current_job().checkpoint(2)
+            session.commit()
+            books.enter(session, "undone")
+            current_job().checkpoint(3)
+            raise RuntimeError
+
+    job_id = job.dispatch()
+    flush()
+    assert app.jobs.get(job_id).saved == 3
+
+
+def test_a_test_that_stops_a_job_loses_no_page(app, books):
+    @app.job
+    def job():
+        for page in range(current_job().saved or 0, 3):
+            with books.transaction()() as session:
+                current_job().checkpoint(page + 1, connection=session)
+                books.enter(session, page)
+
+    kept = testing.Checkpoints()
+    assert testing.run(app, job, checkpoints=kept, stopping=True).handed_back
+    testing.run(app, job, checkpoints=kept)
+    assert books.entries() == ["0", "1", "2"]

@@ -15,11 +15,18 @@ T = TypeVar("T")
 
 _Statement = Callable[[], Awaitable[Any]]
 
+# The connection of an atomic job, which uses it on the loop. If that is a plain one, we never yield with it:
+# another job could block the loop on a row that it holds.
+on_the_loop: contextvars.ContextVar[Any] = contextvars.ContextVar("queuety_on_the_loop", default=None)
+
 
 async def run(work: Callable[[Any], T], connection: Any = None) -> T:
     """Call `work` on a thread, with the caller's connection in a form that the thread can use."""
     if connection is None:
         return await asyncio.to_thread(work, None)
+    if connection is on_the_loop.get() and not is_async(connection):
+        with loop_hidden():
+            return work(connection)
     if hasattr(connection, "in_atomic_block"):  # Django's, which belongs to a thread
         with loop_hidden():
             if connection.in_atomic_block:  # this thread's: the loop was started inside `atomic()`

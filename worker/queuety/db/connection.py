@@ -3,8 +3,8 @@
 import math
 import ssl
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -123,6 +123,16 @@ class OwnSession:
         if on != self._autocommit:
             self.execute(f"SET autocommit = {on:d}")
             self._autocommit = on
+
+    @contextmanager
+    def transaction(self) -> Iterator[object]:
+        """Lend the driver's connection out for one transaction, as an app would its own, and close it."""
+        try:
+            self.set_autocommit(False)
+            yield self._connection
+            self.execute("COMMIT")
+        finally:
+            self.close()
 
     def close(self) -> None:
         with suppress(pymysql.MySQLError):

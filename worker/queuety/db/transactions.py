@@ -1,10 +1,12 @@
 """Which transaction a call of the app joins. Every call that writes asks here."""
 
+import asyncio
 import secrets
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,8 +32,11 @@ def detached() -> Iterator[None]:
 
 
 @dataclass(slots=True, eq=False)
-class _Atomic:
+class Atomic:
     connection: Any  # None once it has ended: a task that was started inside may outlast it
+    # The steps inside take turns, since rolling one back would undo what another has written meanwhile.
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    async_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Transactions:
@@ -52,22 +57,44 @@ class Transactions:
         self.suits_async = True
         self.joins = True  # false while a test has put the tables where no caller's connection leads
         self._tables = tables
-        self._atomic: ContextVar[_Atomic | None] = ContextVar("queuety_atomic", default=None)
+        self._atomic: ContextVar[Atomic | None] = ContextVar("queuety_atomic", default=None)
+        self._stand_in: ContextVar[Any] = ContextVar("queuety_stand_in", default=None)
 
     @property
     def atomic_connection(self) -> Any:
         """That of the atomic job or step that is running here, or None."""
+        return atomic.connection if (atomic := self.atomic) else None
+
+    @property
+    def atomic(self) -> Atomic | None:
         atomic = self._atomic.get()
-        return atomic.connection if atomic else None
+        return atomic if atomic and atomic.connection is not None else None
 
     @contextmanager
     def atomic_on(self, connection: Any) -> Iterator[None]:
-        token = self._atomic.set(atomic := _Atomic(connection))
+        token, loop_token = self._atomic.set(atomic := Atomic(connection)), bridge.on_the_loop.set(connection)
         try:
             yield
         finally:
             atomic.connection = None
             self._atomic.reset(token)
+            bridge.on_the_loop.reset(loop_token)
+
+    @contextmanager
+    def stand_in(self) -> Iterator[None]:
+        """Where nothing `joins`, calls inside join a transaction of ours that ends as the app's does."""
+        if self.joins:
+            yield
+        elif (outer := self._stand_in.get()) is not None:
+            with _Savepoint(self, outer):
+                yield
+        else:
+            with self.database().connect().transaction() as connection:
+                token = self._stand_in.set(connection)
+                try:
+                    yield
+                finally:
+                    self._stand_in.reset(token)
 
     def savepoint(self, connection: Any) -> "_Savepoint | _AsyncSavepoint":
         """Only inside a transaction that we have begun."""
@@ -77,7 +104,7 @@ class Transactions:
     def connection(self, given: Any) -> Any:
         """The connection that a call joins, or None."""
         if not self.joins:
-            return None
+            return None if self.atomic is None else self._stand_in.get()
         if given is not None or _is_detached.get():
             return given
         return self.apps_connection() if (atomic := self.atomic_connection) is None else atomic

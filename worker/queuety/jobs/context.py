@@ -53,8 +53,11 @@ class CurrentJob:
     @property
     def idempotency_key(self) -> str:
         """A UUID to send to an outside service. It is the same in every attempt, and no other job has it."""
-        claim = self._running.claim
-        return str(uuid.uuid5(_KEYS, f"{claim.id} {claim.nonce}"))
+        now = self._running
+        job_id, nonce = (
+            (now.buried_id, now.buried_nonce) if now.in_failed_hook else (now.claim.id, now.claim.nonce)
+        )
+        return str(uuid.uuid5(_KEYS, f"{job_id} {nonce}"))
 
     @property
     def connection(self) -> Any:
@@ -179,6 +182,7 @@ class Attempt:
     checkpoint_store: Store | None = None
     in_failed_hook: bool = False
     buried_id: int = 0  # whose failed() it calls; the claim may be that of an internal job
+    buried_nonce: int = 0
     worker: str = ""
     environment: Environment = field(default_factory=Environment)
     has_ended: bool = False

@@ -171,7 +171,9 @@ def _insert_hook(db: Session, job: Held, failure: Failure, delay: float) -> int:
     """A burial must always fit. Where the server would not take the payload again, the hook goes without."""
 
     def insert(payload: str) -> int:
-        return insertion.insert(db, failed_hook.new_job(job, payload, failure, delay))
+        return insertion.insert(
+            db, failed_hook.new_job(job, payload, table.nonce(db, job.id), failure, delay)
+        )
 
     try:
         return insert(table.payload(db, job.id))

@@ -6,18 +6,19 @@ app's writes and the record that they are done commit together, and only under a
 
 import inspect
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     asynccontextmanager,
     contextmanager,
+    nullcontext,
 )
 from typing import Any
 
 from queuety.db import bridge
-from queuety.db.callers_connection import is_async, lacks_our_tables, with_uncommitted
+from queuety.db.callers_connection import lacks_our_tables, with_uncommitted
 from queuety.db.transactions import Transactions
 from queuety.errors import SettingsError, UsageError
 from queuety.features.steps import sql
@@ -39,18 +40,19 @@ def require(transactions: Transactions, what: str, *, awaits: bool) -> None:
 @contextmanager
 def transaction(transactions: Transactions) -> Iterator[Any]:
     """A new one of the app's, or a savepoint in that of the atomic job or step which is running."""
-    manager = _manager(transactions)
-    if not isinstance(manager, AbstractContextManager):
-        raise _unfit(manager, "a plain job needs a plain context manager")
-    with manager as given:
-        connection = _connection(transactions, given)
-        with transactions.atomic_on(connection):
+    with outer.turn if (outer := transactions.atomic) else nullcontext(), transactions.stand_in():
+        if not isinstance(manager := _manager(transactions), AbstractContextManager):
+            raise _unfit(manager, "a plain job needs a plain context manager")
+        with manager as given, transactions.atomic_on(connection := _connection(transactions, given)):
             yield connection
 
 
 @asynccontextmanager
 async def atransaction(transactions: Transactions) -> AsyncIterator[Any]:
     async with AsyncExitStack() as stack:
+        if outer := transactions.atomic:
+            await stack.enter_async_context(outer.async_turn)
+        stack.enter_context(transactions.stand_in())
         if isinstance(manager := _manager(transactions), AbstractAsyncContextManager):
             given = await stack.enter_async_context(manager)
         elif isinstance(manager, AbstractContextManager):
@@ -59,14 +61,6 @@ async def atransaction(transactions: Transactions) -> AsyncIterator[Any]:
             raise _unfit(manager, "it must be a context manager")
         with transactions.atomic_on(connection := _connection(transactions, given)):
             yield connection
-
-
-async def on(connection: Any, work: Callable[[Any], None]) -> None:
-    """On a plain connection it never yields: another task could block the loop on one of our rows."""
-    if is_async(connection):
-        await bridge.run(work, connection)
-    else:
-        work(connection)
 
 
 def flush(connection: Any) -> Awaitable[object] | None:
@@ -90,7 +84,8 @@ def _connection(transactions: Transactions, given: Any) -> Any:
         return outer
     if given is None and (given := transactions.apps_connection()) is None:
         raise UsageError("the context manager of transaction= gives None; have it yield the connection")
-    return given
+    # `begin` of a session that exists already gives its transaction.
+    return given.session if hasattr(given, "nested") and hasattr(given, "session") else given
 
 
 def _unfit(manager: object, cure: str) -> UsageError:
@@ -113,7 +108,7 @@ class Trial:
     async def arun(self) -> None:
         with self._judged():
             async with atransaction(self._transactions) as connection:
-                await on(connection, self._write)
+                await bridge.run(self._write, connection)
 
     def _write(self, connection: Any) -> None:
         caller = self._transactions.session(connection)

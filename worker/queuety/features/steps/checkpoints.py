@@ -56,17 +56,17 @@ class Checkpoints:
         return self._value(CHECKPOINT)
 
     def checkpoint(self, value: object, given: Any) -> None:
-        text, connection = _encode(value, "checkpoint"), self._connection(CHECKPOINT, given)
-        may_leave = self._may_leave(connection)
-        if (not self._write(CHECKPOINT, text, connection, given) or may_leave) and self._wants_jobs_back():
+        text, previous = _encode(value, "checkpoint"), self._records.values.get(CHECKPOINT)
+        has_joined = self._write(CHECKPOINT, text, self._connection(CHECKPOINT, given), given)
+        if self._is_wanted_back() and (not has_joined or self._records.goes_back_to(previous)):
             raise HandedBack
 
     async def acheckpoint(self, value: object, given: Any) -> None:
-        text, connection = _encode(value, "checkpoint"), self._connection(CHECKPOINT, given)
-        may_leave = self._wants_jobs_back() and await bridge.run(self._may_leave, connection)
-        if (
-            not await self._awrite(CHECKPOINT, text, connection, given) or may_leave
-        ) and self._wants_jobs_back():
+        text, previous = _encode(value, "checkpoint"), self._records.values.get(CHECKPOINT)
+        has_joined = await self._awrite(CHECKPOINT, text, self._connection(CHECKPOINT, given), given)
+        if self._is_wanted_back() and (
+            not has_joined or await asyncio.to_thread(self._records.goes_back_to, previous)
+        ):
             raise HandedBack
 
     def once(self, name: str, function: Callable[[], object], given: Any, *, is_atomic: bool) -> Any:
@@ -82,7 +82,7 @@ class Checkpoints:
         with self._thread_locks.setdefault(name, threading.RLock()):
             if not self._is_done(name, given):
                 if is_atomic and self._is_nested(name):
-                    with atomic.transaction(self._transactions) as connection:
+                    with atomic.transaction(self._transactions) as connection, self._records.savepoint():
                         self._write(name, self._step_value(name, call()), connection, connection)
                 elif is_atomic:
                     self._atomically(name, call, partial(self._step_value, name))
@@ -102,7 +102,9 @@ class Checkpoints:
             if not await self._ais_done(name, given):
                 if is_atomic and self._is_nested(name):
                     async with atomic.atransaction(self._transactions) as connection:
-                        await self._awrite(name, self._step_value(name, await call()), connection, connection)
+                        with self._records.savepoint():
+                            text = self._step_value(name, await call())
+                            await self._awrite(name, text, connection, connection)
                 elif is_atomic:
                     await self._aatomically(name, call, partial(self._step_value, name))
                 else:
@@ -137,8 +139,10 @@ class Checkpoints:
                 text = encode(function())
                 atomic.flush(connection)
                 records.seal(name, text, connection)
-        except BaseException:
-            records.rolled_back(name)
+        except BaseException as error:
+            records.rolled_back()
+            if isinstance(error, Exception) and records.is_half_done(name):
+                raise self._half_done(name) from error
             raise
         records.committed(name)
         return text
@@ -149,13 +153,15 @@ class Checkpoints:
         records = self._records
         try:
             async with atomic.atransaction(self._transactions) as connection:
-                await atomic.on(connection, partial(records.begin, name))
+                await bridge.run(partial(records.begin, name), connection)
                 text = encode(await function())
                 if flushing := atomic.flush(connection):
                     await flushing
-                await atomic.on(connection, partial(records.seal, name, text))
-        except BaseException:
-            records.rolled_back(name)
+                await bridge.run(partial(records.seal, name, text), connection)
+        except BaseException as error:
+            records.rolled_back()
+            if isinstance(error, Exception) and await asyncio.to_thread(records.is_half_done, name):
+                raise self._half_done(name) from error
             raise
         await asyncio.to_thread(records.committed, name)
         return text
@@ -167,11 +173,9 @@ class Checkpoints:
             self._transactions.joins and getattr(self._connection(name, None), "in_atomic_block", False)
         )
 
-    def _may_leave(self, connection: Any) -> bool:
-        """Leaving inside a transaction rolls that back, which may cost only the work since a checkpoint."""
-        if not self._wants_jobs_back() or self._transactions.atomic_connection is not None:
-            return False
-        return not self._records.refresh(CHECKPOINT, connection) and CHECKPOINT in self._records.values
+    def _is_wanted_back(self) -> bool:
+        """An atomic job or step would lose all of its work."""
+        return self._transactions.atomic_connection is None and self._wants_jobs_back()
 
     def _is_done(self, name: str, given: Any) -> bool:
         if self._records.is_unsure(name):
@@ -185,30 +189,47 @@ class Checkpoints:
 
     def _has(self, name: str) -> bool:
         if self._records.values.get(name) == sql.BEGUN:
-            self._records.forget(name)  # so that a person can retry it
-            what = "the atomic job" if name == WHOLE_JOB else f"the atomic step {name}"
-            raise Bury(
-                f"{what} committed before its end and then failed, so it may be half done; check its writes,"
-                " remove the commit or DDL statement from it, and retry it"
-            )
+            raise self._half_done(name)
         return name in self._records.values
+
+    def _half_done(self, name: str) -> Bury:
+        self._records.forget(name)  # so that a person can retry it
+        what = "the atomic job" if name == WHOLE_JOB else f"the atomic step {name}"
+        return Bury(
+            f"{what} committed before its end and then failed, so it may be half done; check its writes, and"
+            " remove the commit or DDL statement from it before you retry it"
+        )
 
     def _write(self, name: str, text: str, connection: Any, given: Any) -> bool:
         """Returns whether it has joined a transaction."""
-        if has_joined := self._records.join(name, text, connection, is_chosen=self._is_chosen(given)):
+        if has_joined := self._join(name, text, given)(connection):
             self._records.note_connection(name, connection)
         else:
             self._records.save(name, text)
         return has_joined
 
     async def _awrite(self, name: str, text: str, connection: Any, given: Any) -> bool:
-        join = partial(self._records.join, name, text, is_chosen=self._is_chosen(given))
+        join = self._join(name, text, given)
         may_join = connection is not None or self._records.is_unsure(name) or self._is_chosen(given)
         if has_joined := may_join and await bridge.run(join, connection):
             self._records.note_connection(name, connection)
         else:
             await self._records.asave(name, text)
         return has_joined
+
+    def _join(self, name: str, text: str, given: Any) -> Callable[[Any], bool]:
+        records, is_chosen = self._records, self._is_chosen(given)
+        is_remembered = (
+            not is_chosen and records.is_unsure(name) and self._transactions.open_connection() is None
+        )
+
+        def join(connection: Any) -> bool:
+            # The connection of an earlier checkpoint is joined only while that is still uncommitted on it.
+            if is_remembered and not records.refresh(name, connection):
+                return False
+            return records.join(name, text, connection, is_chosen=is_chosen)
+
+        return join
 
     def _is_chosen(self, given: Any) -> bool:
         return given is not None or self._transactions.atomic_connection is not None

@@ -3,16 +3,16 @@
 import asyncio
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent import futures
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, Protocol
 
 from queuety.db.callers_connection import has_begun, past_the_snapshot
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
-from queuety.errors import JobCancelled
+from queuety.errors import DatabaseError, JobCancelled
 from queuety.features.steps import earlier, sql
 from queuety.jobs.sql import claims
 from queuety.jobs.time_limits import CANCELLED, Interrupted, TimeLimits
@@ -155,12 +155,30 @@ class Records:
         """After an error that may have come after the commit of the whole job."""
         return self._transactions.database().run(lambda db: sql.committed_output(db, self._claim.id))
 
-    def rolled_back(self, name: str) -> None:
-        """The transaction of an atomic step has ended with an error, which may have come after its commit."""
+    def rolled_back(self) -> None:
+        """The transaction of an atomic step has ended with an error. Its steps are unsure, and stay so."""
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        """Around an atomic step inside another. Its steps are unsure too."""
+        return nullcontext()
+
+    def is_half_done(self, name: str) -> bool:
+        """Whether the transaction was committed with no seal. In an outage the next attempt finds out."""
+        with suppress(DatabaseError):
+            found = (
+                self._transactions.database().run(lambda db: sql.values(db, self._claim.id, name)).get(name)
+            )
+            return bool(found and found.text == sql.BEGUN and not self.committed_output())
+        return False
+
+    def goes_back_to(self, checkpoint: str | None) -> bool:
+        """Whether leaving, which rolls the open transaction back, loses only the work since that."""
+        saved = self._transactions.database().run(lambda db: sql.values(db, self._claim.id, CHECKPOINT))
+        return any(value.text == checkpoint for value in saved.values())
 
     def forget(self, name: str) -> None:
         self._transactions.database().run(lambda db: sql.forget(db, self._claim.id, name))
-        del self.values[name]
+        self.values.pop(name, None)
 
     def require_claim(self) -> None:
         claim, database = self._claim, self._transactions.database()
@@ -204,7 +222,18 @@ class RecordsApart(Records):
     def join(self, name: str, text: str, connection: Any, *, is_chosen: bool) -> bool:
         if self._before is not None:
             self.values[name] = text
-        return self._before is not None
+            return True
+        # Each test of Django's TestCase has a transaction, which the job would not have in a worker.
+        is_apps = any(not block._from_testcase for block in getattr(connection, "atomic_blocks", ()))
+        if has_joined := is_apps if hasattr(connection, "atomic_blocks") else connection is not None:
+            self.save(name, text)
+        return has_joined
+
+    def goes_back_to(self, checkpoint: str | None) -> bool:
+        if checkpoint is None or checkpoint == "null":
+            return False
+        self.save(CHECKPOINT, checkpoint)
+        return True
 
     def begin(self, name: str, connection: Any) -> None:
         self._before = dict(self.values)
@@ -223,6 +252,18 @@ class RecordsApart(Records):
             if before.get(each) != text:
                 self.save(each, text)
 
-    def rolled_back(self, name: str) -> None:
+    def rolled_back(self) -> None:
         if self._before is not None:
             self.values, self._before = self._before, None
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        before = dict(self.values)
+        try:
+            yield
+        except BaseException:
+            self.values = before
+            raise
+
+    def is_half_done(self, name: str) -> bool:
+        return False

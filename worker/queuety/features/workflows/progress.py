@@ -116,14 +116,11 @@ class Progress:
     def resume(self) -> None:
         """Enter the present stage again. What has been done in it is kept, and what has not is started."""
         parts = workflow_parts.of_run(self._db, self.run.id)
+        given_up = (JobStatus.BURIED, JobStatus.FAILED)  # the second is how a cancelled job is stored
         table.revive(
-            self._db, [part.job_id for part in parts if not part.done and part.job_status == JobStatus.BURIED]
+            self._db, [part.job_id for part in parts if not part.done and part.job_status in given_up]
         )
-        kept = [
-            part
-            for part in parts
-            if part.done or part.job_status in (JobStatus.PENDING, JobStatus.PROCESSING, JobStatus.BURIED)
-        ]
+        kept = [part for part in parts if part.done or part.job_status in (*UNFINISHED, *given_up)]
         workflow_parts.remove(
             self._db, self.run.id, {part.job_id for part in parts} - {p.job_id for p in kept}
         )
@@ -143,8 +140,7 @@ class Progress:
             self.clear_stage()
             self.fail(f"the signal {stage.signal} did not come within {stage.seconds:g} s", job_id)
         elif self.run.output_bytes > 2 * MAX_STATE_BYTES:  # twice, since merging may drop a part of it
-            self.clear_stage()
-            self.fail(_TOO_LARGE, job_id)
+            self.fail(self._drop_outputs(), job_id)
         elif self.run.parts_left or not run.status.active:
             self._save(self.run)
         else:
@@ -160,8 +156,9 @@ class Progress:
                 self.resume()
 
     def fail(self, reason: str, job_id: int | None = None, number: int = 0) -> None:
+        """A step that has started stays, with what it has saved and its idempotency key."""
         was_active = self.run.status.active
-        self._withdraw_jobs()
+        self._withdraw_jobs(even_if_started=False)
         self._save(replace(self.run, status=Status.FAILED, error=reason))
         if was_active:
             calls = plan.calls(self.stage)
@@ -176,9 +173,16 @@ class Progress:
         self._save(replace(self.run, status=Status.CANCELLED))
 
     def clear_stage(self) -> None:
-        self._withdraw_jobs()
+        self._withdraw_jobs(even_if_started=True)
         workflow_parts.remove(self._db, self.run.id)
         self.run = replace(self.run, parts_left=0, output_bytes=0)
+
+    def _drop_outputs(self) -> str:
+        """For outputs that are too large, so that a retry runs the stage again. Returns the run's error."""
+        if workflow_parts.may_have_committed(self._db, self.run.id):
+            return f"{_TOO_LARGE}. Its steps have committed, so a retry does not run them again"
+        self.clear_stage()
+        return _TOO_LARGE
 
     def _begin(self, state: State, parts: Sequence[Part]) -> list[str] | None:
         """Insert the jobs that the stage lacks. If it lacks nothing, return its outputs."""
@@ -188,9 +192,7 @@ class Progress:
                 self.clear_stage()
                 return [data]
         elif parts and len(parts) == _size(stage, state) and all(part.done for part in parts):
-            outputs = workflow_parts.outputs(db, run.id)
-            workflow_parts.remove(db, run.id)
-            return outputs
+            return workflow_parts.outputs(db, run.id)
         wanted = stage.jobs(run.id, state)
         if isinstance(stage, ForEach) and not wanted:
             return []
@@ -214,14 +216,16 @@ class Progress:
         self.run = replace(self.run, parts_left=0, output_bytes=0)
         merged = stage.merge(state, [payloads.decode(output) for output in outputs])
         if len(text := payloads.dump(merged)) > MAX_STATE_BYTES:
-            raise PayloadError(_TOO_LARGE)
+            raise PayloadError(self._drop_outputs())
+        workflow_parts.remove(self._db, self.run.id)
         runs.set_state(self._db, self.run.id, text)
         self.run = replace(self.run, stage=self.run.stage + 1, cost=self.run.cost + stage.cost(len(outputs)))
         return merged
 
-    def _withdraw_jobs(self) -> None:
+    def _withdraw_jobs(self, *, even_if_started: bool) -> None:
         parts = workflow_parts.of_run(self._db, self.run.id)
-        table.withdraw(self._db, [part.job_id for part in parts if part.job_status == JobStatus.PENDING])
+        pending = [part.job_id for part in parts if part.job_status == JobStatus.PENDING]
+        table.withdraw(self._db, pending, even_if_started=even_if_started)
 
     def _save(self, run: Run) -> None:
         self.run = run

@@ -31,6 +31,7 @@ from queuety.jobs.sql.lanes import (
     in_order,
     startable,
 )
+from queuety.jobs.sql.table import NONCE
 from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
 
 # Other programs are not bound by our limit at dispatch. Past this a payload is not even fetched.
@@ -38,9 +39,7 @@ MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
 _WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
 _CANDIDATE = packed(
     f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata,"
-    " run_id, member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL,"
-    # Another program's row has no nonce.
-    " COALESCE(nonce, TO_SECONDS(created_at), 0)"
+    f" run_id, member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}"
 )
 _JUST_NOW_SECONDS = 30
 # A worker starts a claim that is older than this only after it has checked that the claim still holds.

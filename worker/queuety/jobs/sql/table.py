@@ -29,7 +29,8 @@ from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Limits, NewJ
 _STOPPED_AT = (
     f"IF({IS_CANCELLED} AND claimed_by IS NOT NULL, completed_at + INTERVAL {STOPPING_SECONDS} SECOND, {NOW})"
 )
-
+# Another program's row has none of its own.
+NONCE = "COALESCE(nonce, TO_SECONDS(created_at), 0)"
 
 Columns = Mapping[str, str]  # SQL by the name of the column
 NewRow = tuple[NewJob, Columns]  # with what features add to it, or put in the place of the usual
@@ -38,7 +39,7 @@ NewRow = tuple[NewJob, Columns]  # with what features add to it, or put in the p
 def insert(db: Session, rows: Sequence[NewRow]) -> int:
     """Returns the id of the first."""
     added = sorted({name for _, columns in rows for name in columns} - {"available_at", "run_alone"})
-    values, nonce = [], new_nonce()
+    values, shared_nonce = [], new_nonce()
     args: list[object] = []
     for job, columns in rows:
         args += (job.payload, job.queue, job.handler, *filter(None, (job.limits.group, job.metadata)))
@@ -46,7 +47,7 @@ def insert(db: Session, rows: Sequence[NewRow]) -> int:
         usual, available_at = _usual_values(*terms, job.at or job.delay, bool(job.metadata))
         alone = columns.get("run_alone", "1" if len(job.payload) > MAX_PREFETCHED_BYTES else "0")
         more = "".join([f",{columns.get(name, 'DEFAULT')}" for name in added]) if added else ""
-        values.append(f"({usual},{columns.get('available_at', available_at)},{alone},{nonce}{more})")
+        values.append(f"({usual},{columns.get('available_at', available_at)},{alone},{shared_nonce}{more})")
     return db.insert(
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, concurrency_group, metadata,"
         " concurrency_limit, cost_units, priority, max_attempts, checked, has_failed_hook, run_id,"
@@ -115,11 +116,16 @@ def payload(db: Session, job_id: int) -> str:
     return str(rows[0][0])
 
 
-def withdraw(db: Session, ids: Collection[int]) -> None:
+def nonce(db: Session, job_id: int) -> int:
+    return int(db.rows(f"SELECT {NONCE} FROM {db.tables.jobs} WHERE id = {job_id:d}")[0][0])
+
+
+def withdraw(db: Session, ids: Collection[int], *, even_if_started: bool = True) -> None:
     """Delete those of the jobs that are pending, and are not being claimed."""
+    unstarted = "" if even_if_started else "AND NOT (attempts OR has_checkpoints OR has_committed)"
     pending = ids and db.rows(
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
-        f" WHERE id IN ({id_list(ids)}) AND status = {PENDING} FOR UPDATE SKIP LOCKED"
+        f" WHERE id IN ({id_list(ids)}) AND status = {PENDING} {unstarted} FOR UPDATE SKIP LOCKED"
     )
     delete(db, [job_id for (job_id,) in pending or ()])
 

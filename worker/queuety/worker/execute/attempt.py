@@ -99,7 +99,7 @@ class AttemptRunner:
         with suppress(BaseException), attempt.environment.on_thread():
             context.enter(attempt)
             with self._time_limit(attempt, None):
-                failed_hook.call(job, attempt.claim.id, attempt.claim.payload, error)
+                failed_hook.call(job, attempt.claim.id, attempt.claim.nonce, attempt.claim.payload, error)
         attempt.time_limits.end()
 
     def _run(self, attempt: Attempt, job: Definition) -> Result:
@@ -121,7 +121,11 @@ class AttemptRunner:
     def _failure(self, attempt: Attempt, job: Definition, error: BaseException) -> Ending:
         attempt.time_limits.end()  # again, in case an interruption struck the first call
         if attempt.committed and attempt.committed.is_atomic:
-            log.warning("job %d has committed, so this error is ignored: %r", attempt.claim.id, error)
+            log.warning(
+                "job %d raised %r after its transaction; it completes if that has committed",
+                attempt.claim.id,
+                error,
+            )
         result = _judge(attempt, error)
         if result.outcome is not Outcome.FAILED or result.delay is not None:
             return Ending(result, error)

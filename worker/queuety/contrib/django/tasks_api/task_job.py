@@ -43,12 +43,12 @@ class TaskJob:
         result = self._running(context.attempt(), payload)
         sender = type(result.task.get_backend())
         signals.task_started.send(sender, task_result=result)
-        _succeed(result, self._call(result))
         # The work is done, whatever they raise. An atomic task's is done only once it has committed.
         announce = partial(signals.task_finished.send_robust, sender, task_result=result)
         if self.is_atomic:
-            transaction.on_commit(announce, using=app._alias)
-        else:
+            transaction.on_commit(announce, using=app._alias)  # ahead of the task's own, which may raise
+        _succeed(result, self._call(result))
+        if not self.is_atomic:
             announce()
         return result.return_value
 

@@ -43,6 +43,17 @@ def of_run(db: Session, run_id: int) -> list[Part]:
     return [Part(number, job_id, bool(done), status) for number, job_id, done, status in rows]
 
 
+def may_have_committed(db: Session, run_id: int) -> bool:
+    """Whether a finished job of the stage is atomic, has steps, or is gone. Those must not run again."""
+    return bool(
+        db.rows(
+            f"SELECT 1 FROM {db.tables.flow_parts} p LEFT JOIN {db.tables.jobs} j ON j.id = job_id"
+            f" WHERE p.run_id = {run_id:d} AND output IS NOT NULL"
+            " AND COALESCE(has_committed OR has_checkpoints, 1) LIMIT 1"
+        )
+    )
+
+
 def awaited(db: Session, run_id: int, job_id: int) -> int | None:
     """The number of this job's part, if the run still needs it."""
     rows = db.rows(
