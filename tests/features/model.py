@@ -27,13 +27,15 @@ class Model:
         self._max_attempts = max_attempts
         self._backoff = backoff
 
-    def dispatch(self, job_id, handler, value, fails, options):
+    def dispatch(self, job_id, handler, value, fails, options, *, in_transaction):
         """Returns the id that the dispatch should have given. `job_id` is the one that it has."""
         get, now = options.get, self.now
         expires = now + get("expires") if "expires" in options else None
         same = [j for j in self.jobs if get("unique") and (j.handler, j.unique) == (handler, get("unique"))]
         if same and (job := same[-1]).status == "pending" and not self._has_expired(job):
             if "debounce" not in options:
+                if in_transaction:  # it is held back, so it lasts as long as the new one would have
+                    job.expires = None if None in (job.expires, expires) else max(job.expires, expires)
                 return job.id
             behind = [j for j in self.jobs if j.id > job.id and j.status == "pending" and j.order_key]
             is_last = job.order_key not in {each.order_key for each in behind}

@@ -67,7 +67,9 @@ def test_the_queue_does_what_the_model_does(app, sql, pass_time, seed):
             return
         job_id = app.dispatch(handler, {"value": value, "fails": fails}, **given)
         connection.commit()
-        assert job_id == model.dispatch(job_id, handler, value, fails, options)
+        assert job_id == model.dispatch(
+            job_id, handler, value, fails, options, in_transaction=bool(given["connection"])
+        )
 
     def flush():
         started.clear()

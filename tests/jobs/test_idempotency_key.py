@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from queuety import current_job
+from queuety import Defer, current_job
 
 
 @pytest.fixture
@@ -61,5 +61,21 @@ def test_failed_gets_the_jobs_key_also_in_another_process(app, keys, flush):
     job_id = app.job(lambda: note(), name="job", failed=note).dispatch()
     flush()
     app.jobs.bulk("bury", [job_id]).apply()
+    flush()
+    assert (len(keys), len(set(keys))) == (2, 1)
+
+
+def test_a_deferred_step_keeps_its_key_through_the_failure_of_its_run(app, keys, flush, pass_time):
+    def charge(state):
+        keys.append(current_job().idempotency_key)
+        if len(keys) == 1:
+            raise Defer(60)
+
+    sibling = app.step(lambda state: {"n": 1 / (len(keys) - 1)}, name="sibling", max_attempts=1)
+    run = app.workflow("w").parallel(app.step(charge), sibling).dispatch()
+    flush()
+    assert app.workflows.get(run).status == "failed"
+    pass_time(60)
+    app.workflows.retry(run)
     flush()
     assert (len(keys), len(set(keys))) == (2, 1)

@@ -413,18 +413,49 @@ def test_what_is_committed_for_a_run_holds_before_the_relay_comes_to_it(
     )
 
 
-def test_a_cancelled_batch_loses_the_members_that_were_added_meanwhile(app, job, ran, caller, flush):
+@pytest.mark.parametrize("cancel_ends_first", [False, True])
+def test_a_cancelled_batch_runs_no_member_that_was_added_meanwhile(
+    app, job, ran, sql, caller, flush, cancel_ends_first
+):
     batch = app.batch("b")
     batch.add(job)
     batch_id = batch.dispatch()
-    assert app.batches.cancel(batch_id, connection=caller) == 1
-    app.batches.add(batch_id, job)
-    caller.commit()
-    assert (flush(), app.batches.get(batch_id).cancelled, app.batches.get(batch_id).status) == (
-        0,
+    with sql.connect() as adder:
+        app.batches.add(batch_id, job, connection=adder)
+        assert app.batches.cancel(batch_id, connection=caller) == 1
+        for connection in (caller, adder) if cancel_ends_first else (adder, caller):
+            connection.commit()
+            connection is caller and flush()
+    flush()
+    assert (ran, app.batches.get(batch_id).cancelled, app.batches.get(batch_id).status) == (
+        [],
         2,
         "cancelled",
     )
+
+
+def test_a_burial_keeps_its_hook_if_the_next_transaction_deletes_the_job(app, ran, caller, flush):
+    job_id = app.job(lambda: None, name="hooked", failed=lambda error: ran.append("failed")).dispatch()
+    app.jobs.bulk("bury", [job_id], connection=caller).apply()
+    caller.commit()
+    app.jobs.delete(job_id, connection=caller)
+    caller.commit()
+    assert (flush(), ran) == (1, ["failed"])
+
+
+def test_a_step_that_is_held_does_not_hold_up_the_relay(app, job, ran, sql, caller, flush):
+    step = app.step(lambda state: None, name="step")
+    app.workflow("w").parallel(step, step).dispatch()
+    steps, (first, _) = (
+        [each.id for each in app.jobs.list()],
+        [job.options(order_key="k").dispatch(n) for n in (1, 2)],
+    )
+    app.jobs.bulk("bury", steps).apply()
+    assert app.jobs.retry(steps[0], connection=caller)
+    with sql.connect() as other:
+        assert app.jobs.retry(steps[1], connection=other) and app.jobs.cancel(first, connection=other)
+        other.commit()
+    assert (flush(), ran) == (1, [2])
 
 
 def test_a_pause_of_a_handler_can_be_undone_in_its_own_transaction(app, job, caller, flush):

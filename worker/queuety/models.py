@@ -178,6 +178,7 @@ class Claim(Struct, frozen=True):
     has_saved: bool = False  # an earlier attempt may have saved steps
     was_claimed: bool = False  # so an earlier attempt may still have its transaction open
     nonce: int = 0
+    batch_is_cancelled: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -141,7 +141,7 @@ def test_callers_who_add_wait_neither_for_each_other_nor_for_a_retry_or_a_cancel
     monkeypatch.setattr(batches.secrets, "randbelow", lambda most: 0)
     flush()
     found = app.batches.get(batch_id)
-    assert (found.status, found.total, found.completed) == ("cancelled", 67, 66)
+    assert (found.status, found.total, found.cancelled) == ("cancelled", 67, 67)
     assert not sql.rows("SELECT 1 FROM queuety_batch_counts WHERE shard >= 64")
 
 

@@ -10,6 +10,8 @@ from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import sessionmaker
 
+from tests.harness.schema import Schema
+
 PLAIN = ["session", "connection", "db-api"]
 ASYNC = ["async session", "aiomysql"]
 
@@ -17,12 +19,12 @@ ASYNC = ["async session", "aiomysql"]
 class Books:
     def __init__(self, sql):
         self._sql = sql
-        sql.rows("CREATE TABLE entries (id SERIAL, name VARCHAR(50))")
+        sql.rows("DELETE FROM books.entries")
         self.engine = create_engine(sql.url.replace("mysql:", "mysql+pymysql:"), poolclass=NullPool)
         self.sessions = sessionmaker(self.engine)
 
     def entries(self):
-        return self._sql.column("SELECT name FROM entries ORDER BY id")
+        return self._sql.column("SELECT name FROM books.entries ORDER BY id")
 
     def transaction(self, kind="session"):
         """What an app gives as `transaction`."""
@@ -35,7 +37,7 @@ class Books:
     @staticmethod
     def enter(connection, name):
         """Await what it returns for an async connection."""
-        statement = f"INSERT INTO entries (name) VALUES ('{name}')"
+        statement = f"INSERT INTO books.entries (name) VALUES ('{name}')"
         done = (
             connection.query(statement)
             if hasattr(connection, "query") and hasattr(connection, "cursor")
@@ -68,8 +70,16 @@ async def _discarding(awaitable):
     await awaitable
 
 
+@pytest.fixture(scope="session")
+def books_table(server):
+    """In a database of its own, so that each test leaves Queuety's fit for the next."""
+    schema = Schema(server, "books")
+    schema.rows("CREATE TABLE IF NOT EXISTS entries (id SERIAL, name VARCHAR(50))")
+    schema.disconnect()
+
+
 @pytest.fixture
-def books(sql):
+def books(books_table, sql):
     return Books(sql)
 
 
@@ -101,7 +111,7 @@ BANK = """
 
     def enter(name):
         connection = queuety.current_job().connection
-        connection.execute(text("INSERT INTO entries (name) VALUES (:name)"), {"name": name})
+        connection.execute(text("INSERT INTO books.entries (name) VALUES (:name)"), {"name": name})
         connection.info["has_entry"] = True
         note("entered", connection=connection.execute(text("SELECT CONNECTION_ID()")).scalar())
         stop_at("in the body")

@@ -99,13 +99,13 @@ def test_async_jobs_on_a_plain_connection_do_not_wait_for_each_others_rows_on_th
     atomic_app, sql, books
 ):
     app = atomic_app("db-api")
-    sql.rows("INSERT INTO entries (name) VALUES ('0')")
+    sql.rows("INSERT INTO books.entries (name) VALUES ('0')")
 
     @app.job(atomic=True, max_attempts=1)
     async def job():
-        current_job().connection.query("SELECT * FROM entries FOR UPDATE NOWAIT")
+        current_job().connection.query("SELECT * FROM books.entries FOR UPDATE NOWAIT")
         await app.adispatch("other", queue="elsewhere")
-        current_job().connection.query("UPDATE entries SET name = name + 1")
+        current_job().connection.query("UPDATE books.entries SET name = name + 1")
 
     app.dispatch_many(job, [{}] * 8)
     app.worker(concurrency=8).flush()
@@ -170,17 +170,23 @@ def test_the_retry_of_a_run_whose_state_is_too_large_repeats_no_atomic_step(atom
 @pytest.mark.parametrize("kind", ["session", "async session"])
 def test_steps_that_overlap_inside_an_atomic_job_take_turns(atomic_app, books, kind):
     app = atomic_app(kind)
-    receipt = app.job(lambda: None, name="receipt")
+    receipt, is_inside = app.job(lambda: None, name="receipt"), asyncio.Event()
 
     async def enter(name):
         await (books.enter(current_job().connection, name) or asyncio.sleep(0))
-        await asyncio.sleep(0.05 if name == "undone" else 0)
+        is_inside.set()
+        await asyncio.sleep(0)
         assert name == "kept"
+
+    async def meanwhile():
+        await is_inside.wait()
+        await receipt.adispatch()
 
     @app.job(atomic=True)
     async def job():
         steps = (current_job().aonce(name, partial(enter, name), atomic=True) for name in ("undone", "kept"))
-        await asyncio.gather(*steps, return_exceptions=True)
+        *_, refusal = await asyncio.gather(*steps, meanwhile(), return_exceptions=True)
+        assert "wait for that step first" in str(refusal)
         await asyncio.gather(*(receipt.adispatch() for _ in range(5)))
 
     job.dispatch()

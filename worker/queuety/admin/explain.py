@@ -41,7 +41,7 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status != JobStatus.PENDING:
         return f"It is buried; {_cure(db, job, 'runs it again')}."
     if expired := expiry.explain(db, job):
-        return expired
+        return _held_back(db, job) or expired
     why = (
         _not_ready(db, job)
         or _held_back(db, job)

@@ -37,6 +37,7 @@ class Atomic:
     # The steps inside take turns, since rolling one back would undo what another has written meanwhile.
     turn: threading.Lock = field(default_factory=threading.Lock)
     async_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    has_step_open: bool = False
 
 
 class Transactions:
@@ -63,7 +64,12 @@ class Transactions:
     @property
     def atomic_connection(self) -> Any:
         """That of the atomic job or step that is running here, or None."""
-        return atomic.connection if (atomic := self.atomic) else None
+        if (atomic := self.atomic) and atomic.has_step_open:
+            raise UsageError(
+                "an atomic step is running in another task or thread of this transaction, and its failure"
+                " would undo this too; wait for that step first"
+            )
+        return atomic.connection if atomic else None
 
     @property
     def atomic(self) -> Atomic | None:
@@ -72,11 +78,13 @@ class Transactions:
 
     @contextmanager
     def atomic_on(self, connection: Any) -> Iterator[None]:
+        outer = self.atomic or Atomic(None)
         token, loop_token = self._atomic.set(atomic := Atomic(connection)), bridge.on_the_loop.set(connection)
         try:
+            outer.has_step_open = True
             yield
         finally:
-            atomic.connection = None
+            atomic.connection, outer.has_step_open = None, False
             self._atomic.reset(token)
             bridge.on_the_loop.reset(loop_token)
 
@@ -104,7 +112,7 @@ class Transactions:
     def connection(self, given: Any) -> Any:
         """The connection that a call joins, or None."""
         if not self.joins:
-            return None if self.atomic is None else self._stand_in.get()
+            return None if self.atomic_connection is None else self._stand_in.get()
         if given is not None or _is_detached.get():
             return given
         return self.apps_connection() if (atomic := self.atomic_connection) is None else atomic

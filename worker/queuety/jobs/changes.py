@@ -10,7 +10,7 @@ from typing import Literal
 from queuety.db.callers_connection import CallerSession, existing
 from queuety.db.database import Database
 from queuety.db.session import Session, snapshot, uncommitted
-from queuety.jobs import actions, context, joined, search
+from queuety.jobs import actions, context, joined, relay, search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import claims
 from queuety.jobs.sql.rows import JobRow, Ties, having, lock, read
@@ -107,7 +107,8 @@ class Changer:
             "delete": joined.delete,
         }
         changed, has_met_a_claim = 0, False
-        if (attempt := context.attempt_if_any()) and attempt.transactions.atomic_connection is not None:
+        relay.catch_up(self._database)  # or an earlier transaction's change would be summed with ours
+        if (attempt := context.attempt_if_any()) and attempt.transactions.atomic:
             ids = [each for each in ids if each != attempt.claim.id]  # its commit wins, or there is none
         if verb == "cancel":
             self._await_prefetches(ids)

@@ -9,9 +9,8 @@ from queuety.db.database import Database
 from queuety.db.server_errors import Denied, Rejected, Withheld
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
-from queuety.features.batches import steering as batches
 from queuety.features.workflows import steering as workflows
-from queuety.features.workflows.sql import runs
+from queuety.features.workflows.progress import try_hold
 from queuety.jobs import joined
 from queuety.jobs.feature import Settled
 from queuety.jobs.sql import outbox, rows
@@ -49,11 +48,10 @@ class Relay(Service):
             return sorted({subject for _, kind, subject in entries if kind in kinds})
 
         self._relay_jobs(subjects(outbox.OF_JOBS), set(subjects([Kind.RESULT])))
-        for follow_up, kinds in (workflows.follow_up, outbox.OF_RUNS), (batches.follow_up, outbox.OF_BATCHES):
-            for subject in subjects(kinds):
-                with suppress(NewerRelease):  # that release does it
-                    if follow_up(self._database, subject):
-                        self._on_relayed([])
+        for run_id in subjects(outbox.OF_RUNS):
+            with suppress(NewerRelease):  # that release does it
+                if workflows.follow_up(self._database, run_id):
+                    self._on_relayed([])
         return bool(self._after_id)
 
     def _relay_jobs(self, ids: Sequence[int], with_results: set[int]) -> None:
@@ -80,7 +78,7 @@ def _follow_up(db: Session, ids: Sequence[int]) -> tuple[list[Settled] | None, s
     others = set(ids).difference(rows.hold(db, ids, skip_locked=True))
     held = set(rows.having(db, others))
     steps = outbox.runs_of_changed(db, set(ids) - held)
-    busy = {run_id for run_id in sorted(set(steps.values())) if not runs.try_hold(db, run_id)}
+    busy = {run_id for run_id in sorted(set(steps.values())) if not try_hold(db, run_id)}
     held |= {job_id for job_id, run_id in steps.items() if run_id in busy}
     return joined.follow_up(db, set(ids) - held), held
 

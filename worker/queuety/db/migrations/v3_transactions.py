@@ -22,7 +22,7 @@ STEPS = (
         {
             "id": ID,
             "kind": "VARCHAR(32) CHARACTER SET ascii NOT NULL",
-            "subject": _ID,  # a job, a workflow run or a batch
+            "subject": _ID,  # a job or a workflow run
             "queue": "VARCHAR(64)",  # whose pool must wake for it, if any
             "data": "MEDIUMTEXT NOT NULL",  # JSON, in ASCII
             "connection_id": _ID,

@@ -18,7 +18,7 @@ from queuety.db.callers_connection import CallerSession, latest, past_the_snapsh
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import NotFound, QueuetyError, UsageError
-from queuety.features.batches import progress, steering
+from queuety.features.batches import progress
 from queuety.features.batches.builder import Members, Payload, Requester
 from queuety.features.batches.progress import Status
 from queuety.features.batches.sql import batches
@@ -29,7 +29,6 @@ from queuety.jobs.changes import GIVEN_UP, Changer
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.request import DispatchRequest
-from queuety.jobs.sql import outbox
 from queuety.jobs.sql.search import Selection
 
 
@@ -185,12 +184,11 @@ class Batches:
             counts = with_uncommitted(caller, lambda db: batches.counts(db, [batch.id]))[batch.id]
             if cancelled or counts[State.PENDING]:
                 batches.mark_cancelled(past_the_snapshot(caller), batch.id)
-                outbox.add(caller, outbox.Kind.CANCEL_BATCH, [outbox.NewEntry(batch.id, None)])
             return cancelled
         database.transact(lambda db: progress.close(db, batch.id))
         # Twice, for what members were adding just then.
         cancelled = sum(self._changer.apply_to_all("cancel", members) for _ in range(2))
-        steering.recount(database, batch.id, [State.PENDING])
+        progress.recount(database, batch.id, [State.PENDING])
         return cancelled
 
     async def acancel(self, batch_id: int, *, connection: Any = None) -> int:
@@ -201,7 +199,7 @@ class Batches:
         """Run the buried and cancelled members again, and return their number."""
         batch = self._find(batch_id, caller := self._transactions.joined(connection))
         if not caller:
-            steering.recount(self._database(), batch.id, [State.BURIED, State.CANCELLED])
+            progress.recount(self._database(), batch.id, [State.BURIED, State.CANCELLED])
         return self._changer.apply_to_all("retry", Selection(statuses=GIVEN_UP, batch_id=batch.id), caller)
 
     async def aretry(self, batch_id: int, *, connection: Any = None) -> int:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from functools import partial
@@ -97,6 +97,16 @@ def catch_up(db: Session, batch_id: int, state: State = State.PENDING, after_id:
     if found:
         _count(db, batch_id, found)
     return len(found), following
+
+
+def recount(database: Database, batch_id: int, states: Iterable[State]) -> None:
+    """The members in these states, which PHP Queuety may have changed."""
+    for state in states:
+        after = None
+        while after != 0:
+            step = partial(catch_up, batch_id=batch_id, state=state, after_id=after or 0)
+            _, after = database.transact(step)
+    database.transact(lambda db: finish_if_done(db, [batch_id]))
 
 
 def finish_if_done(db: Session, batch_ids: Collection[int]) -> dict[int, Status]:

@@ -168,14 +168,14 @@ class Checkpoints:
 
     def _is_nested(self, name: str) -> bool:
         """A step inside another transaction commits with that, so it must not keep the job's row locked."""
-        inside = self._transactions.atomic_connection is not None
+        inside = self._transactions.atomic is not None
         return inside or (
             self._transactions.joins and getattr(self._connection(name, None), "in_atomic_block", False)
         )
 
     def _is_wanted_back(self) -> bool:
         """An atomic job or step would lose all of its work."""
-        return self._transactions.atomic_connection is None and self._wants_jobs_back()
+        return self._transactions.atomic is None and self._wants_jobs_back()
 
     def _is_done(self, name: str, given: Any) -> bool:
         if self._records.is_unsure(name):
@@ -232,7 +232,7 @@ class Checkpoints:
         return join
 
     def _is_chosen(self, given: Any) -> bool:
-        return given is not None or self._transactions.atomic_connection is not None
+        return given is not None or self._transactions.atomic is not None
 
     def _connection(self, name: str, given: Any) -> Any:
         """The one whose transaction a step would join, or None."""

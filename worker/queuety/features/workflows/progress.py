@@ -15,12 +15,13 @@ from queuety.features.workflows.sql import runs
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
 from queuety.jobs import insertion, payloads
-from queuety.jobs.sql import outbox, table
+from queuety.jobs.sql import outbox, rows, table
 from queuety.models import UNFINISHED, JobStatus
 from queuety.wording import shortened
 
 NEWER_RUN_SECONDS = 30  # for so long a step of a run that this release cannot read is left to other workers
 
+_GIVEN_UP = (JobStatus.BURIED, JobStatus.FAILED)  # the second is how a cancelled job is stored
 _MOST_ERROR_CHARACTERS = 500
 _TOO_LARGE = (
     f"the state has passed the limit of {MAX_STATE_BYTES:,} bytes; store data elsewhere and pass its id"
@@ -54,6 +55,18 @@ def live_stage(db: Session, run_id: int) -> int | None:
         return None
     stages_of(run)
     return None if run.status in (Status.COMPLETED, Status.CANCELLED) else run.stage
+
+
+def try_hold(db: Session, run_id: int) -> bool:
+    """Lock the run, and the steps that resuming it revives, unless another transaction holds one."""
+    if not runs.try_hold(db, run_id):
+        return False
+    ids = [
+        part.job_id
+        for part in workflow_parts.of_run(db, run_id)
+        if not part.done and part.job_status in _GIVEN_UP
+    ]
+    return len(rows.hold(db, ids, skip_locked=True)) == len(ids)
 
 
 def step_completed(db: Session, run_id: int, job_id: int, output: str | None) -> None:
@@ -116,11 +129,10 @@ class Progress:
     def resume(self) -> None:
         """Enter the present stage again. What has been done in it is kept, and what has not is started."""
         parts = workflow_parts.of_run(self._db, self.run.id)
-        given_up = (JobStatus.BURIED, JobStatus.FAILED)  # the second is how a cancelled job is stored
         table.revive(
-            self._db, [part.job_id for part in parts if not part.done and part.job_status in given_up]
+            self._db, [part.job_id for part in parts if not part.done and part.job_status in _GIVEN_UP]
         )
-        kept = [part for part in parts if part.done or part.job_status in (*UNFINISHED, *given_up)]
+        kept = [part for part in parts if part.done or part.job_status in (*UNFINISHED, *_GIVEN_UP)]
         workflow_parts.remove(
             self._db, self.run.id, {part.job_id for part in parts} - {p.job_id for p in kept}
         )

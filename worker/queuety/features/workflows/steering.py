@@ -8,7 +8,7 @@ from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError
 from queuety.features.workflows import plan
 from queuety.features.workflows.plan import Wait
-from queuety.features.workflows.progress import Progress, Signal, stages_of
+from queuety.features.workflows.progress import Progress, Signal, stages_of, try_hold
 from queuety.features.workflows.sql import parts, runs
 from queuety.features.workflows.sql.runs import Run, Status
 from queuety.jobs import joined
@@ -60,7 +60,7 @@ def follow_up(database: Database, run_id: int) -> bool:
     """Carry out what has been committed for a run, as far as that still applies. Returns whether it did."""
 
     def follow(db: Session) -> bool:
-        if not runs.try_hold(db, run_id):
+        if not try_hold(db, run_id):
             return False
         entries = outbox.take(db, outbox.OF_RUNS, [run_id])
         if run := runs.get(db, run_id):

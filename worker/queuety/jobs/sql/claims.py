@@ -37,13 +37,20 @@ from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limit
 # Other programs are not bound by our limit at dispatch. Past this a payload is not even fetched.
 MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
 _WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
-_CANDIDATE = packed(
-    f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata,"
-    f" run_id, member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}"
-)
 _JUST_NOW_SECONDS = 30
 # A worker starts a claim that is older than this only after it has checked that the claim still holds.
 START_SECONDS = 0.2
+
+
+def _candidate(db: Session) -> str:
+    # A member may have been added or retried by a transaction that was open when its batch was cancelled.
+    cancelled = (
+        f"IF(member_of, (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of), NULL)"
+    )
+    return packed(
+        f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata, run_id,"
+        f" member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}, {cancelled}"
+    )
 
 
 def _payload_within(size: int) -> str:
@@ -76,6 +83,7 @@ class Candidate(Struct, frozen=True):
     has_saved: bool
     was_claimed: bool
     nonce: int
+    batch_is_cancelled: bool | None
 
 
 class Terms(Struct, frozen=True):
@@ -91,14 +99,14 @@ def lock_next(db: Session, queue: str, count: int, start: Start | None) -> list[
     """Lock the ready rows that are next in order. Like the other locks here, it skips other claims' rows."""
     ready, args = in_order(db, queue, count, start, startable(db))
     return _candidates(
-        queue, db.rows(f"SELECT {_CANDIDATE}, {_PAYLOAD} {ready} FOR UPDATE SKIP LOCKED", args)
+        queue, db.rows(f"SELECT {_candidate(db)}, {_PAYLOAD} {ready} FOR UPDATE SKIP LOCKED", args)
     )
 
 
 def lock_first_of(db: Session, heads: Sequence[Head], count: int, among: Among) -> list[Candidate]:
     """Lock the first `count` of these rows of one queue that are still ready."""
     rows = db.rows(
-        f"SELECT {_CANDIDATE}, {_PAYLOAD} FROM {by_ids(db.tables.jobs, (head.id for head in heads))}"
+        f"SELECT {_candidate(db)}, {_PAYLOAD} FROM {by_ids(db.tables.jobs, (head.id for head in heads))}"
         f" WHERE status = {PENDING} AND available_at <= {NOW} AND {startable(db)}{among}"
         f" LIMIT {count:d} FOR UPDATE SKIP LOCKED"
     )
@@ -113,7 +121,7 @@ def lock_prefetch(
     def lock(count: int, payload: str) -> list[Candidate]:
         front, args = front_of(db, lane, among + at_or_after(start), count)
         return _candidates(
-            lane.queue, db.rows(f"SELECT {_CANDIDATE}, {payload} {front} FOR UPDATE SKIP LOCKED", args)
+            lane.queue, db.rows(f"SELECT {_candidate(db)}, {payload} {front} FOR UPDATE SKIP LOCKED", args)
         )
 
     # Payloads are fetched apart, since the server reads each one that a query names, however large.
@@ -136,10 +144,10 @@ def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
         values = unpack(columns)
-        *head, attempt, most, neighbours, waited = values[:-6]
+        *head, attempt, most, neighbours, waited = values[:-7]
         found.append(
             Candidate(
-                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-6:]
+                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-7:]
             )
         )
     return found

@@ -30,12 +30,10 @@ class Kind(StrEnum):
     SIGNAL_RUN = "signal_run"
     CANCEL_RUN = "cancel_run"
     RETRY_RUN = "retry_run"
-    CANCEL_BATCH = "cancel_batch"
 
 
 OF_JOBS = (Kind.CANCEL, Kind.BURY, Kind.RETRY, Kind.DELETE, Kind.RESULT)
 OF_RUNS = (Kind.SIGNAL_RUN, Kind.CANCEL_RUN, Kind.RETRY_RUN)
-OF_BATCHES = (Kind.CANCEL_BATCH,)
 
 
 class NewEntry(NamedTuple):

@@ -122,7 +122,7 @@ def nonce(db: Session, job_id: int) -> int:
 
 def withdraw(db: Session, ids: Collection[int], *, even_if_started: bool = True) -> None:
     """Delete those of the jobs that are pending, and are not being claimed."""
-    unstarted = "" if even_if_started else "AND NOT (attempts OR has_checkpoints OR has_committed)"
+    unstarted = "" if even_if_started else "AND claimed_at IS NULL"
     pending = ids and db.rows(
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
         f" WHERE id IN ({id_list(ids)}) AND status = {PENDING} {unstarted} FOR UPDATE SKIP LOCKED"

@@ -178,6 +178,8 @@ def _success(attempt: Attempt, job: Definition) -> Result:
 
 def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     claim = attempt.claim
+    if claim.batch_is_cancelled:
+        raise JobCancelled("its batch was cancelled")
     if claim.payload is None:
         raise _Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
     try:
