@@ -39,17 +39,20 @@ DJANGO_TESTS := $(addprefix tests/contrib/django/,test_addresses.py test_connect
 
 RELEASE_TESTS := test-stress test-mysql test-servers test-lowest test-django-newest
 
-.PHONY: demo test test-browser test-django test-mysql-quick test-packages test-release $(RELEASE_TESTS) lint docs \
-	bench chaos chaos-mysql chaos-quick e2e e2e-installs e2e-scenarios demo-cluster server tools
+.PHONY: demo test test-compatibility test-browser test-django test-mysql-quick test-packages test-release \
+	$(RELEASE_TESTS) lint docs bench chaos chaos-mysql chaos-quick e2e e2e-installs e2e-scenarios demo-cluster server tools
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
 test: RUNNERS := 6
 test: .venv/.develops server
-	$(PYTEST) $(addprefix --ignore=tests/,packages servers browser contrib/django) -m 'not stress'
+	$(PYTEST) $(addprefix --ignore=tests/,packages servers browser compatibility contrib/django) -m 'not stress'
 
 test-release: $(RELEASE_TESTS)
+
+test-compatibility: .venv/.develops server
+	$(PYTEST) tests/compatibility
 
 # Each runner has a server of its own, and MySQL takes many seconds to make one.
 test-mysql-quick: RUNNERS := 2

@@ -81,11 +81,10 @@ def test_killed_connections_cost_nothing(site, sql):
         for connection in sql.column(others):
             with suppress(pymysql.MySQLError):
                 sql.rows("KILL %s", connection)
-        return len(site.notes("end")) > 400
+        return len(site.notes("end")) > 400 and "cannot reach" in pool.log
 
     eventually(kill_all, 60)
     each_ran_once(site, sql, 600)
-    assert "cannot reach" in pool.log
 
 
 @pytest.mark.stress
