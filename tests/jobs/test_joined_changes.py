@@ -434,6 +434,15 @@ def test_a_cancelled_batch_runs_no_member_that_was_added_meanwhile(
     )
 
 
+def test_a_member_that_came_late_to_a_cancelled_batch_can_be_retried(app, job, ran, caller, flush):
+    batch = app.batch("b")
+    batch.add(job)
+    late = app.batches.add(batch_id := batch.dispatch(), job, {"n": "late"}, connection=caller)
+    app.batches.cancel(batch_id)
+    caller.commit()
+    assert (app.jobs.retry(late), flush(), ran) == (True, 1, ["late"])
+
+
 def test_a_burial_keeps_its_hook_if_the_next_transaction_deletes_the_job(app, ran, caller, flush):
     job_id = app.job(lambda: None, name="hooked", failed=lambda error: ran.append("failed")).dispatch()
     app.jobs.bulk("bury", [job_id], connection=caller).apply()

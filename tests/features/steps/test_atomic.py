@@ -193,6 +193,21 @@ def test_steps_that_overlap_inside_an_atomic_job_take_turns(atomic_app, books, k
     assert (app.worker().flush(), books.entries()) == (6, ["kept"])
 
 
+def test_a_task_that_outlasts_its_step_joins_the_jobs_transaction(atomic_app, sql):
+    app, tasks = atomic_app(), []
+
+    @app.job(atomic=True, max_attempts=1)
+    async def job():
+        await current_job().aonce(
+            "a", lambda: tasks.append(asyncio.create_task(app.adispatch("late"))), atomic=True
+        )
+        assert await tasks[0] < 0
+
+    job_id = job.dispatch()
+    app.worker().flush()
+    assert (app.jobs.get(job_id).error_class, sql.count()) == ("AssertionError", 1)
+
+
 def test_a_workflow_step_may_be_atomic(atomic_app, books):
     app = atomic_app()
 

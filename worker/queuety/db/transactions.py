@@ -34,6 +34,7 @@ def detached() -> Iterator[None]:
 @dataclass(slots=True, eq=False)
 class Atomic:
     connection: Any  # None once it has ended: a task that was started inside may outlast it
+    outer: "Atomic | None" = None
     # The steps inside take turns, since rolling one back would undo what another has written meanwhile.
     turn: threading.Lock = field(default_factory=threading.Lock)
     async_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -74,12 +75,17 @@ class Transactions:
     @property
     def atomic(self) -> Atomic | None:
         atomic = self._atomic.get()
-        return atomic if atomic and atomic.connection is not None else None
+        while atomic and atomic.connection is None:
+            atomic = atomic.outer
+        return atomic
 
     @contextmanager
     def atomic_on(self, connection: Any) -> Iterator[None]:
         outer = self.atomic or Atomic(None)
-        token, loop_token = self._atomic.set(atomic := Atomic(connection)), bridge.on_the_loop.set(connection)
+        token, loop_token = (
+            self._atomic.set(atomic := Atomic(connection, outer)),
+            bridge.on_the_loop.set(connection),
+        )
         try:
             outer.has_step_open = True
             yield

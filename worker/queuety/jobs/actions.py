@@ -51,7 +51,7 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
     jobs = [Ties.of(row) for row in rows if row.id not in obstacles]
     table.revive(db, [job.id for job in jobs])
     ended = [job for job in jobs if job.status != JobStatus.PENDING]
-    batches.on_retry(db, ended)  # first: it may wait for a caller, and must then hold no order key
+    batches.on_retry(db, jobs)  # first: it may wait for a caller, and must then hold no order key
     ordering.on_retry(db, ended)
     workflows.on_retry(db, ended)
     return len(jobs)

@@ -94,7 +94,7 @@ def retry(db: CallerSession, locked: Sequence[JobRow]) -> int:
     ended = {row.id: row for row in revived if row.status != JobStatus.PENDING}
     unsettled = with_uncommitted(db, lambda own: outbox.subjects_among(own, [Kind.CANCEL, Kind.BURY], ended))
     waiting = [row for row in ended.values() if row.order_key or row.run_id or row.id in unsettled]
-    batches.on_retry(db, list(map(Ties.of, ended.values())))
+    batches.on_retry(db, list(map(Ties.of, revived)))
     table.revive(past_the_snapshot(db), [row.id for row in revived])
     table.park(past_the_snapshot(db), [row.id for row in waiting if not row.parked])
     ordering.get_in_line(db, list(map(Ties.of, waiting)))

@@ -80,10 +80,11 @@ def _count_all(db: Session, members: Mapping[int, tuple[int, State]]) -> Collect
     return by_batch
 
 
-def on_retry(db: Session, ended: Sequence[Ties]) -> None:
-    for batch_id in sorted({row.batch_id for row in ended if row.batch_id}):
+def on_retry(db: Session, jobs: Sequence[Ties]) -> None:
+    """Also for a pending job, which would not start in a batch that has been cancelled."""
+    for batch_id in sorted({job.batch_id for job in jobs if job.batch_id}):
         batches.reopen(db, batch_id)  # first: its lock keeps the batch from finishing meanwhile
-        _count(db, batch_id, {row.id: State.PENDING for row in ended if row.batch_id == batch_id})
+        _count(db, batch_id, {job.id: State.PENDING for job in jobs if job.batch_id == batch_id})
 
 
 def catch_up(db: Session, batch_id: int, state: State = State.PENDING, after_id: int = 0) -> tuple[int, int]:
