@@ -16,8 +16,12 @@ def test_upgrading_the_chart_interrupts_no_job_and_touches_no_pod(site):
         image="queuety-operator:released", minReplicas=2, maxReplicas=3, drainSeconds=1
     )
     pool.settle(2).change(maxReplicas=2)
-    jobs = pool.hold(1)
-    pool.dispatch("work", 40, seconds=0.3)
+    # As the release's app would. Today's needs today's tables.
+    insert = "INSERT INTO queuety_jobs (handler, payload, available_at) VALUES (%s, %s, UTC_TIMESTAMP())"
+    pool.database.sql(insert, "hold", "{}")
+    jobs = until(lambda: [each["job"] for each in pool.database.runs()])
+    for _ in range(40):
+        pool.database.sql(insert, "work", '{"seconds": 0.3}')
     pods, template = pool.pods(), pool.namespace.get("deployments", pool.name)["spec"]["template"]
 
     run("env", f"QUEUETY_DATABASE_URL={pool.database.outside_url}", "queuety", "migrate")
