@@ -9,7 +9,7 @@ from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import NotFound, QueuetyError, UsageError
-from queuety.jobs import actions, changes, search
+from queuety.jobs import actions, changes
 from queuety.jobs.changes import STATUSES, Verb
 from queuety.jobs.sql import rows
 from queuety.jobs.sql.rows import JobRow
@@ -57,7 +57,7 @@ def selection(verb: Verb, only: Selection) -> Selection:
 
 def survey(database: Database, verb: Verb, only: Selection, caller: CallerSession | None) -> list[int]:
     """The jobs that the action would change."""
-    found = changes.find(caller, only) if caller else database.run(lambda db: search.find(db, only)).ids
+    found = changes.find(database, only, caller)
 
     def check(db: Session) -> list[int]:
         _check_named(db, verb, only, set(found))

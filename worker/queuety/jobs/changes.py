@@ -52,17 +52,20 @@ def _pages(ids: Iterable[int]) -> Iterator[list[int]]:
     return (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE))
 
 
-def find(db: CallerSession, only: Selection) -> list[int]:
-    """The selected jobs as they are now, with those that this transaction has dispatched or changed."""
+def find(database: Database, only: Selection, caller: CallerSession | None) -> list[int]:
+    """The selected jobs as they are now, with those that the `caller` has dispatched or changed."""
 
-    def found(reading: Callable[[Session], AbstractContextManager[None]]) -> set[int]:
-        return set(db.database().run(lambda own: search.find(own, only, reading=reading)).ids)
+    def found(reading: Callable[[Session], AbstractContextManager[None]]) -> list[int]:
+        return database.run(lambda db: search.find(db, only, reading=reading)).ids
 
-    if changed := found(snapshot) - (latest := found(uncommitted)):
+    committed = found(snapshot)
+    if not caller:
+        return committed
+    if changed := set(committed).difference(latest := found(uncommitted)):
         for page in _pages(changed):
-            joined.await_others(db, page)
+            joined.await_others(caller, page)
         latest = found(uncommitted)
-    return sorted(each for page in _pages(latest) for each in existing(db, partial(having, ids=page)))
+    return sorted(each for page in _pages(latest) for each in existing(caller, partial(having, ids=page)))
 
 
 class Changer:
@@ -74,8 +77,7 @@ class Changer:
 
     def apply_to_all(self, verb: Verb, only: Selection, caller: CallerSession | None = None) -> int:
         only = changeable(verb, only)
-        ids = find(caller, only) if caller else self._database().run(lambda db: search.find(db, only)).ids
-        return self.apply(verb, ids, only.statuses, caller=caller)
+        return self.apply(verb, find(self._database(), only, caller), only.statuses, caller=caller)
 
     def apply(
         self,

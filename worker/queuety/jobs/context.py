@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeVar
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
+from queuety.features.steps.apart import RecordsApart
 from queuety.features.steps.checkpoints import Checkpoints
-from queuety.features.steps.records import Records, RecordsApart, Store
+from queuety.features.steps.records import Records, Store
 from queuety.jobs import payloads, progress
 from queuety.jobs.payloads import Payload
 from queuety.jobs.time_limits import TimeLimits

@@ -169,11 +169,10 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
 
 def _insert_hook(db: Session, job: Held, failure: Failure, delay: float) -> int:
     """A burial must always fit. Where the server would not take the payload again, the hook goes without."""
+    nonce = table.nonce(db, job.id)
 
     def insert(payload: str) -> int:
-        return insertion.insert(
-            db, failed_hook.new_job(job, payload, table.nonce(db, job.id), failure, delay)
-        )
+        return insertion.insert(db, failed_hook.new_job(job, payload, nonce, failure, delay))
 
     try:
         return insert(table.payload(db, job.id))

@@ -230,9 +230,8 @@ class Batches:
                 # First with no lock: one on a missing row would keep others from making batches.
                 seen = latest(db, lambda db: batches.get(db, batch_id))
                 if seen and isinstance(db, CallerSession) and (seen.cancelled or seen.finished_at):
-                    seen = with_uncommitted(
-                        db, lambda db: batches.get(db, batch_id)
-                    )  # it may have reopened it
+                    # The caller may have reopened it.
+                    seen = with_uncommitted(db, lambda db: batches.get(db, batch_id))
                 _require_open(seen, batch_id)
                 _require_open(batches.keep_open(db, batch_id), batch_id)
                 return members.insert(db, batch_id, {})

@@ -16,9 +16,8 @@ _NOT_COMMITTED = Failure(
 def _forget(db: Session, jobs: Concerned) -> None:
     completed = [each.job for each, _ in jobs if each.outcome.succeeded]
     sql.remove(db, [job.id for job in completed])
-    sql.forget_outputs(
-        db, [job.id for job in completed if job.has_committed and job.run_id]
-    )  # its run has it
+    # What a workflow's step has returned belongs to its run.
+    sql.forget_outputs(db, [job.id for job in completed if job.has_committed and job.run_id])
 
 
 SETTLE = SettleStep(sql.has_any, _forget)

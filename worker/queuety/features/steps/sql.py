@@ -30,7 +30,7 @@ class Key(NamedTuple):
 
 class Value(NamedTuple):
     text: str  # JSON
-    connection_id: int | None = None  # the app's, if it was written in its transaction
+    connection_id: int | None  # the app's, if it was written in its transaction
 
 
 class Saved(NamedTuple):
@@ -75,11 +75,10 @@ def _write(db: Session, values: Mapping[Key, str]) -> None:
 
 def write_joined(db: Session, job_id: int, name: str, text: str, *, replaces: bool = False) -> None:
     """In the app's transaction. Unless it `replaces`, the server refuses a step that has been done."""
+    or_replace = "ON DUPLICATE KEY UPDATE value = VALUES(value), connection_id = CONNECTION_ID()"
     db.execute(
         f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, connection_id)"
-        f" VALUES ({job_id:d}, {binary(name)}, %s, CONNECTION_ID())"
-        + " ON DUPLICATE KEY UPDATE value = VALUES(value), connection_id = CONNECTION_ID()"
-        * replaces,
+        f" VALUES ({job_id:d}, {binary(name)}, %s, CONNECTION_ID()) {or_replace if replaces else ''}",
         (text,),
     )
 

@@ -118,9 +118,9 @@ def has(db: Session, kinds: Iterable[Kind], subject: str) -> str:
     return f"EXISTS (SELECT 1 FROM {_of(db, kinds, f'= {subject}')})"
 
 
-def has_no_result(db: Session, job: str = "j") -> str:
-    """SQL for a claimed row whose attempt has not ended yet. One that has ended counts against no limit."""
-    return f"NOT {has(db, [Kind.RESULT], f'{job}.id')}"
+def has_no_result(db: Session) -> str:
+    """SQL for a claimed row `j` whose attempt has not ended. One that has ended counts against no limit."""
+    return f"NOT {has(db, [Kind.RESULT], 'j.id')}"
 
 
 def writer(db: Session, job_id: int) -> int | None:

@@ -17,12 +17,12 @@ from queuety.db.session import (
     Row,
     Session,
     all_given,
-    binary,
     by_ids,
     delete_by_key,
     id_list,
     in_utc,
     later,
+    text,
 )
 from queuety.features.batches.sql import members
 from queuety.features.batches.sql.members import State
@@ -54,7 +54,7 @@ def create(db: Session, name: str, handler: str, queue: str) -> int:
     """The handler and queue are those of a job of it, and tell whose batch it is."""
     return db.insert(
         f"INSERT INTO {db.tables.job_batches} (name, handler, queue, created_at)"
-        f" VALUES (CONVERT({binary(name)} USING utf8mb4), %s, %s, {NOW})",
+        f" VALUES ({text(name)}, %s, %s, {NOW})",
         (handler, queue),
     )
 
