@@ -7,6 +7,7 @@ import pytest
 
 from e2e.harness.processes import ROOT, CommandFailed
 from e2e.harness.prometheus import Prometheus
+from queuety_operator.controller.publisher import FIGURES_SECONDS
 from support.waiting import throughout, until
 
 
@@ -39,14 +40,14 @@ def test_a_burst_takes_the_pool_from_zero_to_its_maximum_and_back(shop, operator
 def test_an_idle_pool_causes_no_write_and_no_warning(shop, operator):
     shop.settle(0)
     until(lambda: shop.reason() == "No job is ready." and not shop.pod_objects())
-    api = shop.namespace.api
 
     def passes_without_a_write(count):
-        writes, goal = api.writes(), operator.metric("queuety_pool_reconciles_total", shop) + count
+        writes, goal = operator.writes(), operator.metric("queuety_pool_reconciles_total", shop) + count
         until(lambda: operator.metric("queuety_pool_reconciles_total", shop) >= goal)
-        return api.writes() == writes
+        return operator.writes() == writes
 
-    until(lambda: passes_without_a_write(2))  # Kubernetes is done with the last pod
+    assert operator.writes() > 0
+    until(lambda: passes_without_a_write(FIGURES_SECONDS + 1))  # the status has its last figures
     assert passes_without_a_write(10)
     assert set(shop.status()) == {
         *("replicas", "readyReplicas", "desiredReplicas", "backlog", "running"),

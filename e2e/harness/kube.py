@@ -52,16 +52,6 @@ class Api:
             sample for family in text_string_to_metric_families(self.text(path)) for sample in family.samples
         ]
 
-    def writes(self):
-        """How many requests, by anyone, have tried to change what the operator may change."""
-        return sum(
-            sample.value
-            for sample in self.samples("/metrics")
-            if sample.name == "apiserver_request_total"
-            and sample.labels["verb"] in ("POST", "PUT", "PATCH", "APPLY", "DELETE")
-            and sample.labels["resource"] in ("queuetypools", "deployments", "pods", "events")
-        )
-
 
 class Namespace:
     def __init__(self, api, name):

@@ -10,6 +10,7 @@ class Release:
     def __init__(self, namespace, *settings):
         self.namespace = namespace
         self._settings = ["image.tag=e2e", "image.pullPolicy=Never", *settings]
+        self._writes_schema = f"writes-of-{namespace.name}"
 
     @classmethod
     def for_own_namespace(cls, namespace):
@@ -65,6 +66,34 @@ class Release:
 
     def samples(self):
         return self.namespace.api.samples(self.namespace.metrics_path(self.pod()))
+
+    def count_writes(self):
+        """The API server counts requests by flow schema, so the operator's writes get one of their own."""
+        account = {"namespace": self.namespace.name, "name": "*"}
+        verbs = ["create", "update", "patch", "delete", "deletecollection"]
+        anywhere = {"apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
+        rule = {
+            "subjects": [{"kind": "ServiceAccount", "serviceAccount": account}],
+            "resourceRules": [{"verbs": verbs, **anywhere}],
+        }
+        self.namespace.apply(
+            {
+                "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
+                "kind": "FlowSchema",
+                "metadata": {"name": self._writes_schema},
+                "spec": {"priorityLevelConfiguration": {"name": "workload-low"}, "rules": [rule]},
+            }
+        )
+        return self
+
+    def writes(self):
+        """Since `count_writes`. Kubernetes has writes of its own for a while after a pod has gone."""
+        return sum(
+            sample.value
+            for sample in self.namespace.api.samples("/metrics")
+            if sample.name == "apiserver_flowcontrol_dispatched_requests_total"
+            and sample.labels["flow_schema"] == self._writes_schema
+        )
 
     def metric(self, name, pool, **labels):
         labels |= {"namespace": pool.namespace.name, "pool": pool.name}
