@@ -59,7 +59,7 @@ def test_any_mix_of_filters_finds_what_a_plain_model_does(app, sql, finder, monk
             handler=job["handler"],
             status={"cancelled": "failed"}.get(job["status"], job["status"]),
             completed_at=START if job["status"] in ("completed", "cancelled") or n % 25 == 0 else None,
-            priority=chance.choice([0, 0, 1, 3, 9, -1]),
+            priority=chance.choice([0, 0, 1, 3, 9, -1, -2]),
             payload=json.dumps({"item": job["text"]}),
             created_at=job["at"],
         )

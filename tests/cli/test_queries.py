@@ -122,7 +122,7 @@ def test_inspect_says_why_a_job_waits_with_no_worker_there(cli, app, sql):
             "No worker serves its queue; start `queuety work --queue='it'\"'\"'s'`.",
         ),
         (sql.insert(handler="a", available_at="0000-00-00"), "No worker serves"),
-        (sql.insert(handler="a", priority=9), "outside 0 to 3"),
+        (sql.insert(handler="a", priority=9), "outside -1 to 3"),
         (sql.insert(handler="a", workflow_id=1, payload="{broken"), "PHP Queuety"),
         (sql.insert(handler="a", status="processing", attempts=1), "Another program runs it"),
     ]:

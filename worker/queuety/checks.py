@@ -125,7 +125,9 @@ def priority(value: object) -> Priority:
     for known in Priority:
         if text in (known.name, str(known.value)):
             return known
-    raise UsageError(f"unknown priority {reprlib.repr(value)}; use low, normal, high, urgent, or 0 to 3")
+    raise UsageError(
+        f"unknown priority {reprlib.repr(value)}; use background, low, normal, high, urgent, or -1 to 3"
+    )
 
 
 def backoff(what: str, value: object) -> Backoff:

@@ -34,6 +34,7 @@ OUR_THREADS = "queuety-"  # how their names begin
 class Priority(IntEnum):
     """Within a queue, jobs with a higher priority start first. The default is `LOW`."""
 
+    BACKGROUND = -1
     LOW = 0
     NORMAL = 1
     HIGH = 2
@@ -156,6 +157,7 @@ class NewJob(Struct, frozen=True):
     order_key: str | None = None
     debounce_max: float | None = None  # for a debounced job, whose `delay` each dispatch renews
     batch_id: int | None = None
+    types: str | None = None  # those of the payload's values that JSON lacks
 
 
 class Claim(Struct, frozen=True):
@@ -179,6 +181,7 @@ class Claim(Struct, frozen=True):
     was_claimed: bool = False  # so an earlier attempt may still have its transaction open
     nonce: int = 0
     batch_is_cancelled: bool = False
+    types: str | None = None  # as in `NewJob`
 
 
 @dataclass(frozen=True, slots=True)

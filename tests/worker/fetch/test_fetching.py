@@ -236,3 +236,13 @@ def test_a_gate_that_was_waited_for_does_not_let_another_spelling_of_its_group_b
     first.db.execute("COMMIT")
     app.dispatch_many(job, [{}] * 5, concurrency_group="cafe")
     assert len(second.fetch(10)) == 2
+
+
+@pytest.mark.parametrize("blocked", [0, 600])
+def test_background_jobs_start_last_also_behind_a_blocked_backlog(app, sql, note, ran, flush, blocked):
+    stuck = app.job(lambda: None, name="stuck")
+    app.dispatch_many(stuck, [{}] * blocked)
+    app.queues.pause("default", handler="stuck")
+    for priority in ("background", "low", "normal"):
+        note.options(priority=priority).dispatch(priority)
+    assert (flush(), ran) == (3, ["normal", "low", "background"])

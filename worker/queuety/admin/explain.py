@@ -15,7 +15,7 @@ from queuety.jobs.sql.rows import JobRow, hold
 from queuety.limits import decisions, locks
 from queuety.limits.decisions import Shared
 from queuety.limits.sql import gates, pauses, usage
-from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Reason, fold
+from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Priority, Reason, fold
 from queuety.php import sql as php_sql
 from queuety.wording import count, span
 
@@ -73,8 +73,8 @@ def _cure(db: Session, job: JobRow, effect: str) -> str:
 
 
 def _not_ready(db: Session, job: JobRow) -> str | None:
-    if not 0 <= job.priority <= 3:
-        return f"Its priority {job.priority} is outside 0 to 3, so no worker claims it."
+    if not min(Priority) <= job.priority <= max(Priority):
+        return f"Its priority {job.priority} is outside -1 to 3, so no worker claims it."
     if why := dependencies.explain(db, job) or ordering.explain(db, job):
         return why
     if (left := (job.available_at - utc_now(db)).total_seconds()) <= 0:

@@ -27,7 +27,7 @@ class JobInfo:
         queue: The job's queue.
         handler: The job's name.
         status: `pending`, `processing`, `completed`, `buried` or `cancelled`.
-        priority: From 0 (`LOW`) to 3 (`URGENT`).
+        priority: From -1 (`BACKGROUND`) to 3 (`URGENT`).
         attempts: How many attempts it has used.
         max_attempts: How many it may use.
         payload: Its arguments as a dict; or the stored text, if another program wrote something else.

@@ -193,4 +193,4 @@ def _remarks(queue: QueueStatus, *, workers_can_run: bool) -> Iterator[str]:
     if queue.stranded:
         yield f"{name}: {count(queue.stranded, 'job')} waiting for one that is buried or gone"
     if queue.bad_priority:
-        yield f"{name}: {count(queue.bad_priority, 'job')} never claimed, for a priority outside 0 to 3"
+        yield f"{name}: {count(queue.bad_priority, 'job')} never claimed, for a priority outside -1 to 3"

@@ -110,7 +110,7 @@ class Definition:
     def has_failed_hook(self) -> bool:
         return self._failed is not None or self._has_method("failed")
 
-    def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
+    def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
         return self.parameters.convert(payload, ignore_unknown=ignore_unknown)
 
     def build(self, arguments: Arguments) -> Any:

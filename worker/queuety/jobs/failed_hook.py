@@ -22,7 +22,9 @@ def handler_for(handler: str) -> str:
     return f"{INTERNAL_PREFIX}failed:{hashlib.sha256(fold(handler).encode()).hexdigest()}"
 
 
-def new_job(job: Held, job_payload: str, nonce: int, failure: Failure, delay: float) -> NewJob:
+def new_job(
+    job: Held, job_payload: str, types: str | None, nonce: int, failure: Failure, delay: float
+) -> NewJob:
     arguments = {
         "job_payload": job_payload,
         "kind": failure.kind,
@@ -39,20 +41,25 @@ def as_job(definition: Definition) -> Definition:
         job_payload: str, kind: str, message: str, is_step: bool = False, job_id: int = 0, nonce: int = 0
     ) -> None:
         error = JobTimeout(message) if kind == JobTimeout.__name__ else JobFailed(f"{kind}: {message}")
-        call(definition.as_step if is_step else definition, job_id, nonce, job_payload, error)
+        call(definition.as_step if is_step else definition, job_id, nonce, job_payload, None, error)
 
     name, *aliases = map(handler_for, definition.names)
     return Definition(run_failed_hook, {"name": name, "aliases": aliases, "queue": definition.queue})
 
 
 def call(
-    definition: Definition, job_id: int, nonce: int, job_payload: str | None, error: BaseException
+    definition: Definition,
+    job_id: int,
+    nonce: int,
+    job_payload: str | None,
+    types: str | None,
+    error: BaseException,
 ) -> None:
     """The job is buried whatever the hook does, so the hook's own error is only logged."""
 
     def arguments() -> Arguments:
         given = rows.without_reserved_keys(payloads.decode(job_payload or ""))
-        return definition.arguments(given, ignore_unknown=True)
+        return definition.arguments(given, types, ignore_unknown=True)
 
     attempt = context.attempt()
     attempt.in_failed_hook, attempt.buried_id, attempt.buried_nonce = True, job_id, nonce

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from queuety.db.session import Session
+from queuety.db.session import Session, text
 from queuety.features import batches, dependencies, expiry, ordering, tags, unique
 from queuety.jobs.feature import InsertStep
 from queuety.jobs.sql import table
@@ -57,7 +57,7 @@ class _Insertion:
         self._steps: dict[type[InsertStep], InsertStep] = {}
 
     def row(self, job: NewJob) -> NewRow:
-        columns: dict[str, str] = {}
+        columns = {"payload_types": text(job.types)} if job.types else {}
         for kind in _STEPS:
             if kind.applies(job):
                 step = self._steps.get(kind) or self._steps.setdefault(kind, kind(self._db))

@@ -32,7 +32,7 @@ class SharedOptions(TypedDict, Generic[KeyFunction], total=False):
 
     Attributes:
         queue: The default is `"default"`.
-        priority: A `Priority`, its name, or 0 to 3. The default is `LOW`.
+        priority: A `Priority`, its name, or -1 to 3. The default is `LOW`.
         max_attempts: How often it may run before it is buried, up to 255. The default is 3.
         concurrency_group: The group that the limit applies to.
         concurrency_limit: How many jobs of the group may run at once, across all workers.

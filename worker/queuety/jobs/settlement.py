@@ -169,15 +169,15 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
 
 def _insert_hook(db: Session, job: Held, failure: Failure, delay: float) -> int:
     """A burial must always fit. Where the server would not take the payload again, the hook goes without."""
-    nonce = table.nonce(db, job.id)
+    payload, types, nonce = table.call_of(db, job.id)
 
-    def insert(payload: str) -> int:
-        return insertion.insert(db, failed_hook.new_job(job, payload, nonce, failure, delay))
+    def insert(payload: str, types: str | None) -> int:
+        return insertion.insert(db, failed_hook.new_job(job, payload, types, nonce, failure, delay))
 
     try:
-        return insert(table.payload(db, job.id))
+        return insert(payload, types)
     except TooLarge:
-        return insert("")
+        return insert("", None)
 
 
 def _keep_details(db: Session, settled: Sequence[Settled]) -> None:

@@ -1,4 +1,4 @@
-"""Version 3: changes in the app's transactions, atomic jobs, and idempotency keys.
+"""Version 3: changes in the app's transactions, atomic jobs, idempotency keys, and the types of values.
 
 Each column may be left out, so older workers run on beside it.
 """
@@ -6,6 +6,7 @@ Each column may be left out, so older workers run on beside it.
 from queuety.db.migrations.table import ID, Table
 
 _ID = "BIGINT UNSIGNED NOT NULL"
+_TYPES = "MEDIUMTEXT"  # in ASCII: the types that the plain JSON of another column lacks
 
 STEPS = (
     Table(
@@ -13,10 +14,15 @@ STEPS = (
         {
             "nonce": "BIGINT UNSIGNED",  # random, so that an id which is given away again is told apart
             "has_committed": "TINYINT(1) NOT NULL DEFAULT 0",  # set by an atomic job's own transaction
+            "payload_types": _TYPES,
+            "result_types": _TYPES,
         },
     ),
     # The app's connection, for a row that was written in its transaction.
-    Table("checkpoints", {"connection_id": "BIGINT UNSIGNED"}),
+    Table("checkpoints", {"connection_id": "BIGINT UNSIGNED", "value_types": _TYPES}),
+    Table("flow_states", {"state_types": _TYPES, "step_input_types": _TYPES}),
+    Table("flow_parts", {"output_types": _TYPES}),
+    Table("flow_signals", {"data_types": _TYPES}),
     Table(
         "outbox",
         {

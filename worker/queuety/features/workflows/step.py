@@ -46,7 +46,7 @@ class StepDefinition(Definition):
         super().__init__(target, options, built_in=built_in)
         self._input = StepInput()
 
-    def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
+    def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
         if not isinstance(run_id := payload.get("run"), int):
             raise PayloadError(f"{self.name} is a workflow step; dispatch a workflow that has it")
         return {"state": self._input.read(run_id, payload)}
@@ -84,7 +84,7 @@ class JobAsStep(Definition):
         vars(self).update(vars(job))
         self._input = StepInput()
 
-    def arguments(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
+    def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
         state = self._input.read(payload["run"], payload)
         if isinstance(item := payload.get("item"), dict):
             state.update(item)

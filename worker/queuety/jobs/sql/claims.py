@@ -49,7 +49,8 @@ def _candidate(db: Session) -> str:
     )
     return packed(
         f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata, run_id,"
-        f" member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}, {cancelled}"
+        f" member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}, {cancelled},"
+        " payload_types"
     )
 
 
@@ -84,6 +85,7 @@ class Candidate(Struct, frozen=True):
     was_claimed: bool
     nonce: int
     batch_is_cancelled: bool | None
+    types: str | None
 
 
 class Terms(Struct, frozen=True):
@@ -144,10 +146,10 @@ def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
         values = unpack(columns)
-        *head, attempt, most, neighbours, waited = values[:-7]
+        *head, attempt, most, neighbours, waited = values[:-8]
         found.append(
             Candidate(
-                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-7:]
+                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-8:]
             )
         )
     return found

@@ -4,13 +4,17 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from queuety.db.session import PRECISELY_NOW
-from queuety.models import PHP_INTERNAL_PREFIX, JobStatus
+from queuety.models import PHP_INTERNAL_PREFIX, JobStatus, Priority
 
 PENDING = f"'{JobStatus.PENDING}'"
 PROCESSING = f"'{JobStatus.PROCESSING}'"
 COMPLETED = f"'{JobStatus.COMPLETED}'"
 FAILED = f"'{JobStatus.FAILED}'"
 BURIED = f"'{JobStatus.BURIED}'"
+
+# Another program may write any other, and no claim reads that row.
+KNOWN_PRIORITY = f"priority IN ({', '.join(f'{each:d}' for each in reversed(Priority))})"
+UNKNOWN_PRIORITY = f"(priority < {min(Priority):d} OR priority > {max(Priority):d})"
 
 # The column has only PHP's five values. A cancelled job is `failed` with a time of completion: no release of
 # either program claims that, counts it as buried, retries it in bulk or starts the jobs that wait for it.

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from queuety.db.session import NOW, PRECISELY_NOW, Args, Session, packed, unpack
-from queuety.jobs.sql.conditions import COMPLETED, PENDING, has_expired
-from queuety.models import Limits
+from queuety.jobs.sql.conditions import COMPLETED, KNOWN_PRIORITY, PENDING, has_expired
+from queuety.models import Limits, Priority
 
 # Spelt out, this is four ranges that each end at now; left out, delayed rows would be scanned.
-READY = f"status = {PENDING} AND priority IN (3, 2, 1, 0) AND available_at <= {NOW}"
+READY = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at <= {NOW}"
 _IN_ORDER = "priority DESC, available_at, id"
 
 HEAD = (
@@ -43,7 +43,7 @@ def _ready_from(start: Start | None) -> str:
     if start is None:
         return READY
     # The higher priorities are left out: a range that is empty reads on to the next living entry.
-    lower = "".join(f" OR priority = {n:d}" for n in range(start.priority))
+    lower = "".join(f" OR priority = {n:d}" for n in Priority if n < start.priority)
     onwards = f"priority = {start.priority:d}{at_or_after(start.position)}{lower}"
     return f"status = {PENDING} AND ({onwards}) AND available_at <= {NOW}"
 

@@ -11,8 +11,16 @@ from datetime import datetime, timedelta
 from queuety.db.paging import first_id_since, last_id
 from queuety.db.session import NOW, Args, Session, all_given, by_ids, id_list
 from queuety.features.batches.sql.members import State
-from queuety.jobs.sql.conditions import BURIED, NOT_PHPS_OWN, PENDING, PROCESSING, has_status
-from queuety.models import SHOWN_STATUSES, JobStatus
+from queuety.jobs.sql.conditions import (
+    BURIED,
+    KNOWN_PRIORITY,
+    NOT_PHPS_OWN,
+    PENDING,
+    PROCESSING,
+    UNKNOWN_PRIORITY,
+    has_status,
+)
+from queuety.models import SHOWN_STATUSES, JobStatus, Priority
 from queuety.scaling.sql import counts
 
 COUNTED = 10_000
@@ -20,7 +28,7 @@ MOST_SEARCHED_BYTES = 16 * 1024
 
 _MOST_RANGES = 200
 _LEAST_SHARE, _PROBED = 64, 1000
-_PRIORITIES = (*(f"priority = {n}" for n in range(4)), "(priority < 0 OR priority > 3)")
+_PRIORITIES = (*(f"priority = {n:d}" for n in Priority), UNKNOWN_PRIORITY)
 # Dispatches that overlap may get their ids and their times in different orders.
 _OVERLAP = timedelta(seconds=2)
 _STORED_AS = {JobStatus.CANCELLED: JobStatus.FAILED}
@@ -216,7 +224,7 @@ def _of_rare_handler(db: Session, selection: Selection) -> list[_Range] | None:
     lanes = [
         _Range(db.tables.jobs, "idx_lane", f"{of_queues} AND {more}", (*args, *more_args))
         for more, more_args in (
-            ("priority IN (0, 1, 2, 3) AND handler = %s", [selection.handler]),
+            (f"{KNOWN_PRIORITY} AND handler = %s", [selection.handler]),
             (_PRIORITIES[-1], []),
         )
     ]

@@ -108,16 +108,13 @@ def statuses(db: Session, ids: Collection[int]) -> dict[int, str]:
     return dict(db.rows(f"SELECT id, {STATUS} FROM {by_ids(db.tables.jobs, ids)}")) if ids else {}
 
 
-def payload(db: Session, job_id: int) -> str:
-    """Cut off, and so no longer JSON, if it is too large to be copied into another job."""
-    rows = db.rows(
-        f"SELECT LEFT(payload, {MAX_PAYLOAD_BYTES}) FROM {db.tables.jobs} WHERE id = %s", (job_id,)
+def call_of(db: Session, job_id: int) -> tuple[str, str | None, int]:
+    """Its payload, that one's types, and its nonce. A payload too large for another job is cut off."""
+    ((payload, types, nonce),) = db.rows(
+        f"SELECT LEFT(payload, {MAX_PAYLOAD_BYTES}), payload_types, {NONCE}"
+        f" FROM {db.tables.jobs} WHERE id = {job_id:d}"
     )
-    return str(rows[0][0])
-
-
-def nonce(db: Session, job_id: int) -> int:
-    return int(db.rows(f"SELECT {NONCE} FROM {db.tables.jobs} WHERE id = {job_id:d}")[0][0])
+    return payload, types, int(nonce)
 
 
 def withdraw(db: Session, ids: Collection[int], *, even_if_started: bool = True) -> None:

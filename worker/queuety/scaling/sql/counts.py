@@ -9,7 +9,7 @@ from queuety.features.batches.sql import batches
 from queuety.features.dependencies import sql as dependants
 from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import conditions, lanes, outbox
-from queuety.jobs.sql.conditions import BURIED, PENDING, PROCESSING
+from queuety.jobs.sql.conditions import BURIED, KNOWN_PRIORITY, PENDING, PROCESSING, UNKNOWN_PRIORITY
 from queuety.limits.sql import pauses
 from queuety.models import fold
 from queuety.scaling.rule import Running
@@ -83,9 +83,9 @@ def at_rest(db: Session, queue: str) -> AtRest:
     # Where the index has all the columns that it needs, MariaDB runs on past the end of a range until it
     # meets a live entry. So the ranges count a column from outside the index.
     counts = (
-        _count(db, f"status = {PENDING} AND priority IN (3, 2, 1, 0) AND available_at > {NOW}", "attempts"),
+        _count(db, f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at > {NOW}", "attempts"),
         _count(db, _BURIED),
-        _count(db, f"status = {PENDING} AND (priority < 0 OR priority > 3)", "attempts"),
+        _count(db, f"status = {PENDING} AND {UNKNOWN_PRIORITY}", "attempts"),
     )
     return AtRest(*db.rows(f"SELECT {', '.join(counts)}", (queue,) * len(counts))[0])
 

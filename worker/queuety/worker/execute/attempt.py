@@ -95,11 +95,12 @@ class AttemptRunner:
         return ending
 
     def call_failed_hook(self, attempt: Attempt, job: Definition, error: BaseException) -> None:
+        claim = attempt.claim
         # The hook's own errors are logged, so what is suppressed is its time limit or an exit.
         with suppress(BaseException), attempt.environment.on_thread():
             context.enter(attempt)
             with self._time_limit(attempt, None):
-                failed_hook.call(job, attempt.claim.id, attempt.claim.nonce, attempt.claim.payload, error)
+                failed_hook.call(job, claim.id, claim.nonce, claim.payload, claim.types, error)
         attempt.time_limits.end()
 
     def _run(self, attempt: Attempt, job: Definition) -> Result:
@@ -187,7 +188,7 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     except PayloadError as error:
         raise _Unreadable(error) from None
     try:
-        return job.arguments(attempt.payload, ignore_unknown=not claim.checked)
+        return job.arguments(attempt.payload, claim.types, ignore_unknown=not claim.checked)
     except PayloadError as error:
         if claim.checked:
             raise  # it fitted once, so the code has changed, and another pod's may suit it

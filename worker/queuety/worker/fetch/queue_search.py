@@ -17,7 +17,7 @@ from queuety.db.session import Session
 from queuety.jobs.sql import claims, lanes
 from queuety.jobs.sql.lanes import Head, LanePart
 from queuety.limits.admission import Admission
-from queuety.models import Reason
+from queuety.models import Priority, Reason
 from queuety.worker.fetch.claimer import SPARE_ROWS, Claimer
 from queuety.worker.fetch.lane_scanner import LaneScanner
 from queuety.worker.fetch.round_robin import PendingHandlers, RoundRobin
@@ -163,7 +163,9 @@ class QueueSearch:
         if (claimer.work or self._admission.busy_gates) and now < queue.lapped_in_vain_at + _TRUST_SECONDS:
             self.unfinished_for = _TRUST_SECONDS
             return
-        priorities = range(highest, -1, -1)
+        # Few queues have the lowest, and each priority above another must be ruled out by a full scan.
+        has_lowest = highest < Priority.LOW or lanes.newest(self._db, queue.name, Priority.BACKGROUND, 1)
+        priorities = range(highest, (Priority.BACKGROUND if has_lowest else Priority.LOW) - 1, -1)
         for priority in priorities:
             for page in queue.lanes.pages(self._db, queue.name, priority, claimer.wanted, self._is_closed):
                 self._claim_from(page)
@@ -171,7 +173,7 @@ class QueueSearch:
                     if claimer.last and any(part.head.id == claimer.last.id for part in page[:-1]):
                         queue.lanes.go_on_after(claimer.last)
                     return
-            if (priority or not self._is_last) and not self._rule_out(priority):
+            if (priority > priorities[-1] or not self._is_last) and not self._rule_out(priority):
                 return
         if not all(map(queue.lanes.has_lapped, priorities)):
             self.unfinished_for = 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from queuety.db.session import NOW, PRECISELY_NOW, Session, marks, unpack
 from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql.conditions import PENDING
-from queuety.models import fold
+from queuety.models import Priority, fold
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +72,8 @@ def readiness(db: Session, served: Sequence[str], collated: str) -> Readiness:
     """One statement, with one index seek for each queue that has no pending row."""
     pending = f"FROM {db.tables.jobs} FORCE INDEX (idx_order) WHERE queue = q.name AND status = {PENDING}"
     due = " OR ".join(
-        f"(SELECT available_at {pending} AND priority = {priority} ORDER BY available_at LIMIT 1) <= {NOW}"
-        for priority in range(4)
+        f"(SELECT available_at {pending} AND priority = {priority:d} ORDER BY available_at LIMIT 1) <= {NOW}"
+        for priority in Priority
     )
     numbers, last_id, marked = db.rows(
         f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs}),"

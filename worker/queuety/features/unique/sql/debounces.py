@@ -34,15 +34,15 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
     if not db.rows(f"SELECT 1 FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {waits} FOR UPDATE"):
         return False
     db.execute(
-        f"UPDATE {db.tables.jobs} SET payload = %s, metadata = %s, concurrency_group = %s,"
-        f" checked = {job.checked:d}, error_message = NULL, progress = NULL, nonce = {table.new_nonce():d},"
-        f" expires_at = {expiries.moment(job)},"
+        f"UPDATE {db.tables.jobs} SET payload = %s, payload_types = %s, metadata = %s,"
+        f" concurrency_group = %s, checked = {job.checked:d}, error_message = NULL, progress = NULL,"
+        f" nonce = {table.new_nonce():d}, expires_at = {expiries.moment(job)},"
         # Each assignment sees those before it.
         f" debounce_until = IF(attempts, {later(job.debounce_max or 0)}, debounce_until), attempts = 0,"
         f" not_before = LEAST({later(job.delay)}, debounce_until),"
         f" available_at = IF(available_at = {PARKED}, available_at, {whole_second('not_before')})"
         f" WHERE id = {job_id:d}",
-        (job.payload, job.metadata, job.limits.group),
+        (job.payload, job.types, job.metadata, job.limits.group),
     )
     expiries.watch(db, {job_id: job})
     return True
