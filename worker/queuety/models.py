@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
@@ -173,7 +174,7 @@ class Claim(Struct, frozen=True):
     group: str | None
     waited: float
     prefetched: bool = False
-    max_neighbours: int | None = None  # set since a crash: how many other jobs may run in its worker
+    max_neighbours: int | None = None  # set since a crash: with how many other suspects it may run
     metadata: str | None = None
     run_id: int | None = None  # the workflow run that it is a step of
     batch_id: int | None = None  # the batch that it is a member of
@@ -195,15 +196,34 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException, *, context: str = "") -> Self:
-        report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(_OUR_CODE)]
         kind = type(error).__qualname__
+        message, trace = _described(error)
+        if type(error) is SystemExit:
+            message = f"the job called sys.exit({message})"
         return cls(
             _storable(kind, _MAX_KIND),
-            _storable(context + (str(report) or kind), _MAX_MESSAGE),
-            _storable("".join(report.format()), _MAX_TRACE),
+            _storable(context + (message or kind), _MAX_MESSAGE),
+            _storable(trace, _MAX_TRACE),
             _storable(str(type(error).__module__), _MAX_KIND),
         )
+
+
+def _described(error: BaseException) -> tuple[str, str]:
+    """Its message and its trace. Reading those runs the error's own code, which may raise."""
+    with suppress(BaseException):
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = _the_apps(report.stack)
+        return str(report), "".join(report.format())
+    message, frames = "", []
+    with suppress(BaseException):
+        message = f"{error}"
+    with suppress(BaseException):
+        frames = traceback.format_list(_the_apps(traceback.extract_tb(error.__traceback__)))
+    return message, "".join([*frames, f"{type(error).__qualname__}: {message}\n"])
+
+
+def _the_apps(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
+    return [frame for frame in stack if not frame.filename.startswith(_OUR_CODE)]
 
 
 def _storable(text: str, limit: int) -> str:
@@ -229,16 +249,18 @@ class Result(Struct, frozen=True):
     reason: Reason | None = None
     run_alone: bool = False
     group: str | None = None
-    cut_short: bool = False  # by a crash, which a job of one attempt does not survive
     # After a crash: with how many other jobs it may run next. `cleared` lifts that again.
     max_neighbours: int | None = None
     cleared: bool = False
     progress: str | None = None  # the last that it reported, as JSON
     waited: float | None = None  # from when the job was ready until it was claimed
     is_atomic: bool = False  # the job has left its transaction with no error, so that must have committed
-    is_stand_in: bool = (
-        False  # for a result that cannot be saved, so it holds even for a job that has committed
-    )
+    is_stand_in: bool = False  # for a result that cannot be saved; it holds even if the job has committed
+
+    @property
+    def is_cut_short(self) -> bool:
+        """The job was started, and was ended by something other than itself. That uses no attempt."""
+        return self.outcome is Outcome.DEFERRED and self.failure is not None and self.reason is None
 
 
 @dataclass(frozen=True, slots=True)

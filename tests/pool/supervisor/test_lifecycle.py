@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from collections import Counter
 
 import psutil
 import pytest
@@ -40,17 +41,20 @@ def test_a_signal_lets_the_running_job_finish_and_claims_no_more(site, sql, numb
 
 
 @pytest.mark.parametrize("second_signal", [True, False])
-def test_a_second_signal_or_the_shutdown_timeout_hands_jobs_back_at_no_cost(site, sql, second_signal):
+def test_a_second_signal_or_the_shutdown_timeout_hands_back_the_jobs_that_may_start_again(
+    site, sql, second_signal
+):
     site.define(SPAWNER)
     pool = site.pool(2, worker_shutdown_timeout=300 if second_signal else 0.5)
-    job_id = site.dispatch("spawner", {"detach": True}, max_attempts=1)
-    (started,) = site.await_notes("start")
+    job_id, once = (site.dispatch("spawner", {"detach": True}, max_attempts=most) for most in (2, 1))
+    started, _ = site.await_notes("start", 2)
     pool.process.terminate()
     if second_signal:
         eventually(lambda: "a second signal" in pool.log)
         pool.process.terminate()
     assert pool.wait() == 0
-    assert sql.state(job_id) == ("pending", 0)
+    assert (sql.state(job_id), sql.state(once)) == (("pending", 0), ("buried", 1))
+    assert "told to stop" in sql.job(once)["error_message"]
     eventually(lambda: not is_running(started["subprocess"]))
 
 
@@ -113,15 +117,23 @@ def test_memory_means_growth_so_a_large_app_still_works(site):
             note("end")
     """)
     site.dispatch_many("leak", [{}] * 6)
-    site.run("work", worker_max_memory=50, resource_admission="false")
-    assert len(site.notes("end")) == 3
+    site.run("work", "--max-jobs=6", worker_max_memory=50, resource_admission="false")
+    assert list(Counter(note["pid"] for note in site.notes("end")).values()) == [3, 3]
+
+
+@pytest.mark.parametrize("size", [(), ("--workers=3", "--concurrency=2"), ("--max-workers=4",)], ids=" ".join)
+def test_work_replaces_its_workers_until_max_jobs_have_run(site, sql, size):
+    site.dispatch("task", {"crash": True}, max_attempts=1)
+    site.dispatch_many("other", [{}] * 30, max_attempts=1)
+    site.run("work", "--max-jobs=11", *size, worker_max_jobs=2)
+    assert sql.count("status <> 'pending'") == 11
 
 
 @pytest.mark.parametrize("payload", [{}, {"fail": True}, {"crash": True}], ids=str)
-@pytest.mark.parametrize("command", [("work", "--once"), ("work",)], ids=" ".join)
+@pytest.mark.parametrize("command", [("work", "--once"), ("work", "--max-jobs=1")], ids=" ".join)
 def test_a_jobs_outcome_never_changes_the_exit_status(site, sql, command, payload):
     first, second = (site.dispatch("task", payload, max_attempts=1) for _ in range(2))
-    site.run(*command, worker_max_jobs=1 if command == ("work",) else None)
+    site.run(*command)
     assert (sql.state(first), sql.state(second)) == (
         ("buried" if payload else "completed", 1),
         ("pending", 0),

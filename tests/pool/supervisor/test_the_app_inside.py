@@ -75,16 +75,16 @@ def test_what_a_fork_would_break_is_named_with_its_cure(site, sql):
     site.define("app.dispatch('other')\n")
     assert "at import" not in site.run("flush").stderr
     site.define(f"""
-        import asyncio, concurrent.futures, socket, threading
+        import multiprocessing, socket, threading
 
         threading.Thread(target=time.sleep, args=(60,), name="refresher", daemon=True).start()
-        pool = concurrent.futures.ProcessPoolExecutor()
-        loop = asyncio.new_event_loop()
+        pool = multiprocessing.Pool(1)
         connection = socket.create_connection({(sql.address.host, sql.address.port)!r})
         signal.signal(signal.SIGTERM, print)
     """)
     warnings = [line for line in site.run("flush").stderr.splitlines() if "at import" in line]
-    named = ["thread 'refresher'", "a process pool", "an event loop", f"port {sql.address.port}", "SIGTERM"]
+    warnings = [line for line in warnings if "_handle_" not in line]  # the pool's own threads
+    named = ["thread 'refresher'", "a multiprocessing pool", f"port {sql.address.port}", "SIGTERM"]
     for what, warning in zip(named, warnings, strict=True):
         assert what in warning
         assert ("on_worker_stop" if what == "SIGTERM" else "on_worker_start") in warning

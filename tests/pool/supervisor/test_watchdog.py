@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -87,7 +88,7 @@ def container(site):
 @pytest.mark.long
 def test_the_child_that_grows_is_killed_first_and_pays_only_if_it_ran_alone(site, sql, container):
     site.define("""
-        @app.job
+        @app.job(backoff=[0])
         def glutton():
             eaten = []
             while True:
@@ -99,13 +100,14 @@ def test_the_child_that_grows_is_killed_first_and_pays_only_if_it_ran_alone(site
     site.pool(4, wrapper=container)
     site.dispatch_many("task", [{"until": "go", "mb": 20}] * 3)
     site.await_notes("start", 3)
-    glutton = site.dispatch("glutton", max_attempts=1)
+    glutton = site.dispatch("glutton", max_attempts=2)
     (killed,) = eventually(lambda: sql.logs(glutton))
     assert (killed["event"], killed["error_class"]) == ("retried", "OutOfMemory")
     assert killed["memory_peak_kb"] > 200 * 1024
     assert sql.state(glutton) == ("pending", 0)
     site.release()
-    eventually(lambda: sql.state(glutton) == ("buried", 1))
+    eventually(lambda: sql.state(glutton) == ("buried", 2))
+    assert all(int(re.search(r"by (\d+) MB", log["error_message"])[1]) > 200 for log in sql.logs(glutton))
     assert sql.count("status = 'completed' AND attempts = 1") == 3
 
 

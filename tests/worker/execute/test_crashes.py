@@ -90,11 +90,54 @@ def test_a_suspect_that_fails_by_itself_is_cleared(site, sql):
     assert (sql.state(job_id), sql.job(job_id)["max_neighbours"]) == (("pending", 1), None)
 
 
-def test_a_lost_pool_costs_each_of_its_jobs_one_attempt(site, sql, handler):
+def test_a_lost_pool_costs_none_of_its_several_jobs_an_attempt_and_slows_none(site, sql, handler):
     doomed = site.pool(1, "--concurrency=5", worker_lease=2)
-    site.dispatch_many(handler, [{"until": "go"}] * 5)
+    site.dispatch_many(handler, [{"until": "go"}] * 4)
+    once = site.dispatch(handler, {"until": "go"}, max_attempts=1)
     site.await_notes("start", 5)
     site.pool(1, "--concurrency=5")
     doomed.kill()
+    site.await_notes("start", 9)
     site.release()
-    eventually(lambda: sql.count("status = 'completed' AND attempts = 2") == 5)
+    eventually(lambda: sql.count("status = 'completed' AND attempts = 1 AND handler = %s", handler) == 4)
+    assert (sql.state(once), len(site.notes("start", id=once))) == (("buried", 1), 1)
+
+
+@pytest.mark.parametrize(("workers", "concurrency"), [(1, 6), (6, 1)])
+def test_of_the_jobs_in_a_container_that_is_killed_whole_only_the_culprit_pays(
+    site, sql, workers, concurrency
+):
+    site.define("""
+        @app.job(backoff=[0])
+        def hog():
+            note("hog")
+            wait_for("never")
+    """)
+    hog = site.dispatch("hog", max_attempts=2, priority=1)
+    site.dispatch_many("task", [{"until": "go"}] * 5)
+    kills = 0
+    while sql.state(hog)[0] != "buried":
+        pool = site.start("work", f"--workers={workers}", f"--concurrency={concurrency}")
+        site.await_notes("hog", kills := kills + 1)
+        running = {1: 6, 2: 6, 3: 2}.get(kills, 1)
+        eventually(lambda running=running: sql.count("status = 'processing'") >= running)
+        pool.kill()
+        sql.rows("DELETE FROM queuety_workers")  # as when its lease has run out
+        site.run("recover")
+        if kills == 3:
+            site.release()
+    site.run("flush")
+    assert sql.count("status = 'completed' AND attempts = 1") == 5
+    assert (sql.state(hog), kills <= 6) == (("buried", 2), True)
+
+
+def test_a_pool_runs_only_so_many_suspects_and_other_jobs_pass_them(site, sql):
+    for _ in range(40):
+        sql.insert(handler="task", payload='{"until": "go"}', max_neighbours=1, run_alone=1)
+    site.pool(4)
+    site.await_notes("start", 2)
+    site.dispatch("other")
+    site.await_notes("end")
+    site.release()
+    eventually(lambda: sql.count("status = 'completed'") == 41)
+    assert site.most_at_once(handler="task") == 2

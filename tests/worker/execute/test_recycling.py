@@ -61,12 +61,9 @@ def test_a_flush_waits_for_a_leaver_and_runs_what_its_job_dispatched(site, sql):
     assert site.run("flush", "--concurrency=2", worker_max_jobs=1).stdout == "Ran 3 jobs.\n"
 
 
-def test_a_lone_worker_ends_the_command_unless_a_long_job_would_stall_it(site, sql):
-    site.dispatch_many("other", [{"seconds": 0.06}] * 3)
-    site.run("work", "--concurrency=2", worker_max_jobs=1)
-    assert len(site.notes("end")) == 2
+def test_a_lone_worker_is_replaced_too(site, sql):
     site.dispatch("task", {"until": "go"})
-    later = site.dispatch("other")
+    site.dispatch_many("other", [{}] * 5)
     site.start("work", "--concurrency=2", worker_max_jobs=1, worker_prefetch=1)
-    site.await_notes("end", id=later)
+    site.await_notes("end", 5)
     assert sql.count("status = 'processing' AND handler = 'task'") == 1

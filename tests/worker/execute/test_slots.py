@@ -117,7 +117,7 @@ def test_an_async_job_that_fails_or_exits_cancels_its_own_tasks_and_no_others(si
             note("start")
             if error:
                 await await_file("fail")
-                raise {"exit": SystemExit, "error": ValueError, "cancel": asyncio.CancelledError}[error]
+                raise {"exit": SystemExit(1), "error": ValueError, "cancel": asyncio.CancelledError}[error]
             await child
     """)
     site.pool(1, "--concurrency=4")

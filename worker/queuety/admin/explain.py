@@ -149,12 +149,11 @@ def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:
     serving = [worker for worker in fleet.serving(job.queue) if not (worker.retiring or worker.load.draining)]
     if not serving:
         return "It is ready, and its pool has no worker that takes jobs; see `kubectl get queuetypools`."
-    most = job.max_neighbours
-    if most is not None and any(worker.load.concurrency > most + 1 for worker in serving):
-        others = f"at most {count(most, 'other job')}" if most else "no other job"
+    if (most := job.max_neighbours) is not None and any(w.load.busy for w in serving):
+        others = f"at most {count(most, 'other suspect')}" if most else "no other suspect"
         return (
-            "Its worker crashed with several jobs running. To find the one that crashed it, this job waits"
-            f" for a worker that runs {others}."
+            "It was running with other jobs when its worker crashed or was lost. To find the one that caused"
+            f" that, it waits for a worker that runs only such suspects, in a pool that runs {others}."
         )
     if any(worker.wants_protection and not worker.protected and not worker.load.busy for worker in serving):
         return "It is ready. A long job starts once the operator has protected its pod, within 5 s."

@@ -38,10 +38,11 @@ metrics_port_option = click.option(
 @app_option
 @_served
 @click.option("--once", is_flag=True, help="Run at most one job.")
-@click.option("--workers", type=WORKERS, help="Run this many workers, and restart any that exit.")
+@click.option("--workers", type=WORKERS, help="Run this many workers. Default: 1.")
 @click.option("--min-workers", type=WORKERS, help="The smallest size of an adaptive pool. Default: 1.")
 @click.option("--max-workers", type=WORKERS, help="Add workers as the backlog grows, up to this many.")
 @concurrency_option
+@click.option("--max-jobs", type=click.IntRange(1, 2**62), help="Run this many jobs in all, and then exit.")
 @max_time_option
 @click.option("--migrate", is_flag=True, help="Create or upgrade the tables first.")
 @metrics_port_option
@@ -52,6 +53,7 @@ def work(
     min_workers: int | None,
     max_workers: int | None,
     concurrency: int | None,
+    max_jobs: int | None,
     max_time: float | None,
     migrate: bool,
     metrics_port: int | None,
@@ -75,7 +77,9 @@ def work(
         least,
         most,
         concurrency=1 if once else concurrency or host.settings.worker_concurrency,
-        replaces_children=bool(workers or max_workers),
+        replaces_children=not once,
+        waits_for_a_start=bool(workers or max_workers),
+        max_jobs=1 if once else max_jobs,
         max_time=max_time or None,
         migrate=migrate,
         metrics_port=metrics_port,

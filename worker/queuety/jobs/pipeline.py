@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import closing
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from queuety.jobs.context import Attempt
@@ -28,11 +29,15 @@ def run(
     def body(job: Any) -> object:
         attempt.began = attempt.began or time.monotonic()
         call = partial(definition.call, job, arguments)
-        value = _atomically(attempt, definition, call) if definition.atomic else call()
-        if attempt.permits and inspect.iscoroutine(value):
-            value = _within_rates(attempt, value)
+        if definition.atomic:
+            value = rated(_atomically(attempt, definition, partial(run_to_end, call)))
+        else:
+            value = run_to_end(lambda: rated(call()))
         attempt.returned = attempt.complete(value)
         return attempt.returned
+
+    def rated(value: object) -> object:
+        return _within_rates(attempt, value) if attempt.permits and inspect.iscoroutine(value) else value
 
     job = definition.build(arguments)
     own = _traced(attempt, "while building its middleware list: ", definition.middleware_for, job, arguments)
@@ -41,6 +46,30 @@ def run(
         if not isinstance(layer, without):
             call = partial(_through, attempt, layer, call)
     call(job)
+
+
+def run_to_end(call: Callable[[], object]) -> object:
+    """A job may end as a command's `main` does: `sys.exit(0)` is a return of None."""
+    try:
+        value = call()
+    except SystemExit as ended:
+        if _is_a_failure(ended):
+            raise
+        return None
+    return _await_to_end(value) if type(value) is CoroutineType else value
+
+
+async def _await_to_end(job: Coroutine[Any, Any, object]) -> object:
+    try:
+        return await job
+    except SystemExit as ended:
+        if _is_a_failure(ended):
+            raise
+        return None
+
+
+def _is_a_failure(ended: SystemExit) -> bool:
+    return not (ended.code is None or (isinstance(ended.code, int) and ended.code == 0))
 
 
 def _atomically(attempt: Attempt, definition: Definition, call: Callable[[], Any]) -> object:

@@ -153,7 +153,7 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
     if job.run_id and result.outcome is Outcome.COMPLETED and result.output is None:
         lost = Failure("WorkerCrashed", "the step ended, and its worker died before saving what it returned")
         result = replace(result, outcome=Outcome.DEFERRED, failure=lost)
-    if result.cut_short and result.outcome is Outcome.DEFERRED and job.max_attempts == 1:
+    if result.is_cut_short and job.max_attempts == 1:
         result = replace(result, outcome=Outcome.BURIED)  # its author has asked that it never start twice
     settled = Settled(job, result, result.outcome)
     if result.outcome is Outcome.FAILED and job.attempt < job.max_attempts:

@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 from operator import attrgetter
@@ -73,28 +73,12 @@ class TimeLimits:
         if self.gets_signals:
             signal.signal(signal.SIGALRM, self._on_alarm)
 
-    @contextmanager
-    def limit(self, seconds: float, source: Source) -> Iterator[None]:
+    def limit(self, seconds: float, source: Source) -> AbstractContextManager[None]:
         """A block that outlasts its limit fails, even if it swallowed the exception. 0 is no limit."""
         self.interruptible = True
-        if not seconds:
-            yield
-            return
-        limit = Limit(source, seconds, time.monotonic() + seconds)
-        before, since = self._limits, time.monotonic()
-        try:
-            self._enforce([*(outer for outer in before if outer.source is not Source.SETTING), limit])
-            yield
-        except JobTimeout:
-            raise
-        except Exception as error:
-            if limit.fired:
-                raise limit.error() from error
-            raise
-        finally:
-            self._restore(before, since, kept=self._limits)
-        if time.monotonic() >= limit.deadline:
-            raise limit.error()
+        return (
+            _Limited(self, Limit(source, seconds, time.monotonic() + seconds)) if seconds else nullcontext()
+        )
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -165,6 +149,37 @@ class TimeLimits:
             raise JobCancelled(CANCELLED)
         self.strike(time.monotonic(), _raise)
         self._enforce(self._limits)  # it rang early
+
+
+class _Limited:
+    """A class, since `@contextmanager` assigns to each exception, and a frozen one refuses that."""
+
+    def __init__(self, limits: TimeLimits, limit: Limit) -> None:
+        self._limits, self._limit = limits, limit
+        self._before, self._since = limits._limits, time.monotonic()
+
+    def __enter__(self) -> None:
+        outer = (each for each in self._before if each.source is not Source.SETTING)
+        try:
+            self._limits._enforce([*outer, self._limit])
+        except BaseException:  # it has struck already
+            self._lift()
+            raise
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+        self._lift()
+        if kind is None:
+            if time.monotonic() >= self._limit.deadline:
+                raise self._limit.error()
+        elif (
+            self._limit.fired
+            and issubclass(kind, Exception | SystemExit)
+            and not issubclass(kind, JobTimeout)
+        ):
+            raise self._limit.error() from error
+
+    def _lift(self) -> None:
+        self._limits._restore(self._before, self._since, kept=self._limits._limits)
 
 
 def _raise(error: BaseException) -> NoReturn:

@@ -12,12 +12,12 @@ from queuety.jobs.definition import Definition
 from queuety.jobs.sql.claims import Candidate
 from queuety.jobs.sql.lanes import Head
 from queuety.limits import permits
-from queuety.limits.decisions import fits_company
 from queuety.limits.groups import ConcurrencyLimiter
 from queuety.limits.permits import Permits
 from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.rules import Permit, Rule
 from queuety.limits.sql import gates
+from queuety.limits.suspects import Suspects
 from queuety.models import Budgets, Claim, Limits, Reason, fold
 
 
@@ -55,13 +55,13 @@ class Admission:
         types: Mapping[str, JobType],
         budgets: Budgets,
         resources: ResourceAdmission,
-        company: list[int | None],
+        suspects: Suspects,
         tokens: Iterator[int],
     ) -> None:
-        """`types` goes by folded name. `company` is that of `fits_company`."""
+        """`types` goes by folded name."""
         self.closures = gates.closures(db)
         self.concurrency = ConcurrencyLimiter(db, budgets)
-        self.company = company
+        self.suspects = suspects
         self.refusals: set[Reason] = set()
         self.reopens_in = math.inf  # the soonest that a closed handler's lanes open
         self.needed_gates: dict[str, str] = {}  # by folded name
@@ -198,7 +198,7 @@ class Admission:
         if gated and (reason := self.concurrency.refusal(head, limits, fair=kind.definition.fair)):
             self._note(reason)
             return None
-        if not fits_company(row.max_neighbours, self.company):
+        if not self.suspects.admit(row.max_neighbours):
             self._note(Reason.ISOLATION)
             return None
         claim = claim_of(row, next(self._tokens), limits)
@@ -209,8 +209,7 @@ class Admission:
         self._resources.admit(kind.number)
         if gated:
             self.concurrency.grant(head, limits)
-        if row.max_neighbours is not None or not self.company:
-            self.company.append(row.max_neighbours)
+        self.suspects.grant(row.max_neighbours)
         return Grant(kind, row, limits, claim, {rule: shared.grant(rule, claim) for rule in rules if shared})
 
     def _rules_with_room(self, kind: JobType, claim: Claim, shared: Permits) -> list[Rule] | None:

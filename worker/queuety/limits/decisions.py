@@ -37,6 +37,20 @@ def fits_company(max_neighbours: int | None, company: Collection[int | None]) ->
     return all(most is not None and len(company) <= most for most in (max_neighbours, *company))
 
 
+def neighbours_after_loss(levels: Collection[int | None]) -> dict[int | None, int | None]:
+    """For the jobs that were running in a lost pool: from the `max_neighbours` of each to its next.
+
+    One that is left out pays an attempt. Most pools are lost with their node, so a first loss slows no job.
+    """
+    suspects = [level for level in levels if level is not None]
+    if len(levels) == 1:
+        return {}
+    if suspects == [0]:
+        return {None: None}
+    fewer = neighbours_after_crash(len(suspects))
+    return {level: len(levels) - 1 if level is None else fewer for level in levels}
+
+
 class Shared(Enum):
     GROUP_LIMIT = auto()
     GROUP_BUDGET = auto()

@@ -31,7 +31,9 @@ class PoolOptions:
     most: int = 1
     concurrency: int = 1
     replaces_children: bool = False
+    waits_for_a_start: bool = True  # it goes on trying, though no worker has got through its start hooks
     supervised: bool = True
+    max_jobs: int | None = None
     max_time: float | None = None
     migrate: bool = False
     metrics_port: int | None = None

@@ -1,8 +1,13 @@
 """The log line and the metrics of each attempt that has been settled."""
 
 import logging
+import os
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
+from queuety.errors import JobCancelled, JobTimeout
 from queuety.jobs.feature import Settled
 from queuety.models import Outcome, Reason
 from queuety.pool.context import PoolContext
@@ -12,11 +17,39 @@ log = logging.getLogger("queuety")
 
 
 def keep_logging() -> None:
-    """By default `dictConfig` and `fileConfig` disable each logger that they do not name.
+    """Whatever the app does to logging, our lines are tried, and the worker goes on.
 
-    An app may call them at import, in a hook or in a job, as Alembic does.
+    By default `dictConfig` and `fileConfig` disable each logger that they do not name. An app may call them
+    at import, in a hook or in a job, as Alembic does.
     """
     log.disabled = False
+    vars(log).update(handle=_handle, makeRecord=_make_record)
+
+
+def _handle(record: logging.LogRecord) -> None:
+    """It runs the app's filters and handlers."""
+    try:
+        type(log).handle(log, record)
+    except (JobTimeout, JobCancelled):
+        raise
+    except (Exception, SystemExit) as error:
+        _tell_of_lost_lines(type(error).__name__)
+
+
+def _make_record(*parts: Any, **more: Any) -> logging.LogRecord:
+    """It runs the app's record factory."""
+    try:
+        return type(log).makeRecord(log, *parts, **more)
+    except (JobTimeout, JobCancelled):
+        raise
+    except Exception:
+        return logging.LogRecord(*parts[:7])
+
+
+@cache  # so once for each kind of error
+def _tell_of_lost_lines(kind: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"queuety: a log line was lost, since a log handler or filter raised {kind}\n".encode())
 
 
 def report(context: PoolContext, committed: Iterable[Settled], counters: Counters) -> None:

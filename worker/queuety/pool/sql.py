@@ -19,6 +19,7 @@ class Lapsed:
     token: int
     worker: str
     prefetched: bool
+    max_neighbours: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,7 @@ class Ownerless:
 
 
 def lapsed(db: Session, *, by_uptime: bool) -> list[Lapsed]:
-    """The claims of dead workers.
+    """All claims of dead workers.
 
     A worker is dead once its lease has run out and the database has been up for a whole lease, by the
     witness or else by the server's own count.
@@ -44,12 +45,12 @@ def lapsed(db: Session, *, by_uptime: bool) -> list[Lapsed]:
             f" WHERE stamped_at >= w.lease_until AND steady_since + {_LEASE} <= {PRECISELY_NOW})"
         )
     rows = db.rows(
-        f"SELECT id, claim_token, claimed_by, claim_batched FROM {db.tables.jobs} j"
+        f"SELECT id, claim_token, claimed_by, claim_batched, max_neighbours FROM {db.tables.jobs} j"
         f" FORCE INDEX (idx_status_completed) LEFT JOIN {db.tables.workers} w ON w.name = j.claimed_by"
         f" WHERE {OURS} AND (w.name IS NULL OR w.lease_until <= {PRECISELY_NOW} AND {steady})"
-        f" AND {outbox.has_no_result(db)} LIMIT {PAGE}"
+        f" AND {outbox.has_no_result(db)}"
     )
-    return [Lapsed(job_id, token, worker, bool(prefetched)) for job_id, token, worker, prefetched in rows]
+    return [Lapsed(job_id, token, worker, bool(shared), most) for job_id, token, worker, shared, most in rows]
 
 
 def lock_ownerless(db: Session, stale_timeout: float, handlers: Collection[str] | None) -> list[Ownerless]:

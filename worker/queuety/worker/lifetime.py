@@ -2,7 +2,6 @@
 
 import logging
 import sys
-import time
 
 from queuety.limits.resources.memory import ProcessMemory
 from queuety.models import Reason
@@ -14,23 +13,19 @@ from queuety.worker.fetch.fetcher import Fetched
 
 log = logging.getLogger("queuety")
 
-_ENDING_SECONDS = 5
-
 
 class Lifetime:
     def __init__(
         self, context: PoolContext, worker: WorkerState, runner: SlotRunner, memory: ProcessMemory
     ) -> None:
         self.over = False
-        self.jobs_taken = 0  # claimed, less those that did not run after all
-        self._ending_since: float | None = None
         self._context = context
         self._options = options = context.options
         self._worker = worker
         self._runner = runner
         self._memory = memory
         each_slot = context.settings.worker_max_jobs * options.recycles
-        self._most_jobs = 1 if options.mode is Mode.ONCE else each_slot * options.concurrency or sys.maxsize
+        self._most_jobs = each_slot * options.concurrency or sys.maxsize
 
     @property
     def replaceable(self) -> bool:
@@ -41,14 +36,13 @@ class Lifetime:
         self.over |= self._runner.told_to_stop() or bool(self._worker.stuck)
         if not self.over and self._worker.jobs_run and self._runner.overgrown():
             self._outgrow(running)
-        left = self._most_jobs - self.jobs_taken
+        allowed = (self._worker.allowance or sys.maxsize) - self._worker.jobs_taken
+        left = min(self._most_jobs - self._worker.jobs_taken, allowed)
         if left <= 0 and not self.over:
             if not running or (self._options.replaces_children and self.replaceable):
                 self._end(running)
             elif self._options.replaces_children:
-                return self._options.concurrency  # until the pool has room for another leaver
-        if (self.over or left <= 0) and running and not self._options.replaces_children:
-            self._resign_if_slow_to_end()
+                return min(self._options.concurrency, allowed)  # until the pool has room for another leaver
         return 0 if self.over else max(left, 0)
 
     def after(self, fetched: Fetched, running: int) -> None:
@@ -66,13 +60,6 @@ class Lifetime:
             # The jobs of a worker that has just died may be about to come back.
             self.over = self._worker.exhausted = not any(self._context.shared.having(Status.DEAD))
 
-    def _resign_if_slow_to_end(self) -> None:
-        """Without a pool, the command ends with its worker. Behind a long job nothing would be claimed."""
-        self._ending_since = self._ending_since or time.monotonic()
-        slow = time.monotonic() - self._ending_since > _ENDING_SECONDS
-        if slow and self.replaceable and not self._runner.told_to_stop():
-            self.over = self._worker.resigned = True
-
     def _outgrow(self, running: int) -> None:
         if running > 1:
             log.info(
@@ -83,6 +70,8 @@ class Lifetime:
         self._end(running)
 
     def _end(self, running: int) -> None:
+        if not self._options.supervised:
+            log.warning("this worker ends, at QUEUETY_WORKER_MAX_JOBS or QUEUETY_WORKER_MAX_MEMORY")
         self.over = True
         self._worker.resigned = (
             running > 0 and self._options.replaces_children and self._options.concurrency > 1

@@ -90,7 +90,7 @@ class Worker:
         for assignment in self._executor.take_ended():
             self._completer.unsaved.append(assignment)
             self._state.jobs_run += assignment.jobs_run
-            self._lifetime.jobs_taken -= len(assignment.results) - assignment.jobs_run
+            self._state.jobs_taken -= len(assignment.results) - assignment.jobs_run
             self._cpu.note_finished(assignment.jobs_run)
             assignment.jobs_run = 0
             if not assignment.goes_on:
@@ -159,7 +159,7 @@ class Worker:
         self._context.flags.ready = True
         if fetched.work:
             self._context.flags.has_started_a_job = True
-            self._lifetime.jobs_taken += sum(len(work.claims) for work in fetched.work)
+            self._state.jobs_taken += sum(len(work.claims) for work in fetched.work)
             self._cpu.note_started(self._slots.running)
             if self._slots.running == len(fetched.work):
                 self._memory.added()  # what the claim itself took is not the jobs'

@@ -1,5 +1,6 @@
 """Putting a worker together, and running it between the app's hooks."""
 
+import contextvars
 import logging
 import os
 from collections.abc import Iterator
@@ -14,11 +15,12 @@ from queuety.limits.resources.memory import ProcessMemory
 from queuety.pool.context import PoolContext
 from queuety.pool.reporting import keep_logging
 from queuety.worker.completer import Completer
-from queuety.worker.execute.event_loop import EventLoop, TaskScope, ThreadedEventLoop
+from queuety.worker.execute.event_loop import EventLoop, ThreadedEventLoop
 from queuety.worker.execute.executor import ConcurrentExecutor, Executor
 from queuety.worker.execute.interrupter import Interrupter
 from queuety.worker.execute.progress_writer import ProgressWriter
 from queuety.worker.execute.slots import SlotRunner
+from queuety.worker.execute.task_scope import TaskScope
 from queuety.worker.loop import Worker
 
 log = logging.getLogger("queuety")
@@ -35,13 +37,13 @@ def work(context: PoolContext, place: int) -> None:
             closing(ThreadedEventLoop(concurrency) if concurrency > 1 else EventLoop())
         )
         database = stack.enter_context(_database_for_jobs(context)) if concurrency > 1 else context.database
-        stack.enter_context(_hooks(context.registry, loop))
-        _try_transactions(context, loop)
+        variables = stack.enter_context(_hooks(context.registry, loop))
+        variables.copy().run(_try_transactions, context, loop)
         state.started_up = True
         memory = ProcessMemory()
         progress_writer = stack.enter_context(closing(ProgressWriter(database)))
         runner = stack.enter_context(
-            closing(SlotRunner(context, place, database, loop, memory, progress_writer))
+            closing(SlotRunner(context, place, database, loop, memory, progress_writer, variables))
         )
         completer = Completer(context, context.counters[place], database)
         executor = Executor(runner)
@@ -84,17 +86,19 @@ def _database_for_jobs(context: PoolContext) -> Iterator[Database]:
 
 
 @contextmanager
-def _hooks(registry: Registry, loop: EventLoop) -> Iterator[None]:
+def _hooks(registry: Registry, loop: EventLoop) -> Iterator[contextvars.Context]:
+    """Gives the context variables as the start hooks have left them."""
+    variables = contextvars.copy_context()
     try:
         for hook in registry.start_hooks:
-            loop.finish(TaskScope(), nullcontext(), hook())
+            loop.call_hook(hook, variables)
     finally:
         keep_logging()
     try:
-        yield
+        yield variables
     finally:
         for hook in reversed(registry.stop_hooks):
             try:
-                loop.finish(TaskScope(), nullcontext(), hook())
+                loop.call_hook(hook, variables)
             except Exception:
                 log.exception("an on_worker_stop hook raised an error")

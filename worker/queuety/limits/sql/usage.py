@@ -50,6 +50,16 @@ def running_by_group(db: Session) -> dict[str, int]:
     return {fold(group): count for group, count in rows}
 
 
+def suspects(db: Session, worker: str) -> list[int | None]:
+    """The `max_neighbours` of those that this pool runs."""
+    rows = db.rows(
+        f"SELECT max_neighbours FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
+        f" WHERE status = {PROCESSING} AND claimed_by = %s AND max_neighbours IS NOT NULL",
+        (worker,),
+    )
+    return [most for (most,) in rows]
+
+
 def of_group(db: Session, queue: str, group: str | None) -> Usage:
     return of_groups(db, queue, [group or ""])[0]
 

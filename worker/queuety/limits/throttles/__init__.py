@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from queuety import checks
 from queuety.db.session import Session
@@ -89,11 +89,16 @@ class ThrottlesExceptions(Gated):
         del attempt.permits[rule]  # an outer middleware that calls again must ask again
         try:
             return call_next(job)
-        except _NOT_COUNTED:
-            raise
-        except Exception:
-            attempt.transact(lambda db: sql.count_exception(db, rule.key, self.decay_minutes * 60))
+        except Exception as error:
+            if _counts(error):
+                attempt.transact(lambda db: sql.count_exception(db, rule.key, self.decay_minutes * 60))
             raise
 
     def _error(self, key: str) -> Throttled:
         return Throttled(f"{key} has raised {self.max_attempts} exceptions, and is throttled")
+
+
+def _counts(error: Exception) -> bool:
+    if issubclass(type(error), ExceptionGroup):
+        return any(map(_counts, cast(ExceptionGroup[Exception], error).exceptions))
+    return not issubclass(type(error), _NOT_COUNTED)

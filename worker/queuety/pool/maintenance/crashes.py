@@ -38,8 +38,7 @@ class CrashHandler(Service):
     def _remains(self, worker: WorkerState) -> list[Result]:
         slots = worker.claimed_slots()
         results = [
-            # A workflow step's output is lost with its worker, so it would start again.
-            replace(result, cut_short=result.cut_short or (len(slots) > 1 and result.outcome.succeeded))
+            result
             for slot in slots
             for result in finished(self._context, slot, worker.kept(slot)) + unstarted(slot, run_alone=False)
         ]
@@ -74,7 +73,7 @@ def finished(context: PoolContext, slot: Slot, kept: Kept) -> list[Result]:
         )
         if entry.kept_size == NO_ROOM and outcome is Outcome.COMPLETED and context.jobs[slot.job].returns:
             lost = Failure("WorkerCrashed", "the job ended, and its worker died before saving its result")
-            result = replace(result, outcome=Outcome.DEFERRED, failure=lost, cut_short=True)
+            result = replace(result, outcome=Outcome.DEFERRED, failure=lost)
         results.append(result)
     return results
 
@@ -90,19 +89,21 @@ def _cut_short(worker: WorkerState, slot: Slot, failed: Result, running: int) ->
     """For one of the `running` jobs of a worker that died. It pays only if the fault was surely its own."""
     refunded = replace(failed, outcome=Outcome.DEFERRED, run_alone=True)
     if worker.verdict == Verdict.SHUTDOWN:
-        return replace(refunded, failure=Failure("Shutdown", "the worker was told to stop"))
+        return replace(
+            refunded, failure=Failure("Shutdown", "the worker was told to stop, and killed the job")
+        )
     overdue = slot.stuck_job == failed.job_id and not slot.claim_lost
     if worker.verdict == Verdict.STUCK:
         if overdue:
             return replace(failed, failure=_timeout(worker, slot))
         killed = Failure("WorkerKilled", "the worker was killed to stop another job")
-        return replace(refunded, failure=killed, cut_short=running > 1)
+        return replace(refunded, failure=killed)
 
     cause = _timeout(worker, slot) if overdue else _cause(worker)
     neighbours = neighbours_after_crash(running) if len(worker.slots) > 1 else None
     if running > 1:
         among = Failure(cause.kind, f"{cause.message} while it ran {running} jobs, this one among them")
-        return replace(refunded, failure=among, cut_short=True, max_neighbours=neighbours)
+        return replace(refunded, failure=among, max_neighbours=neighbours)
     return replace(
         refunded if worker.verdict == Verdict.MEMORY else failed, failure=cause, max_neighbours=neighbours
     )

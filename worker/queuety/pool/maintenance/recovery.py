@@ -1,7 +1,11 @@
 """Recovering the jobs of dead workers, stale rows that have no owner, and claims that no slot shows."""
 
 import secrets
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import partial
+
+from msgspec.structs import replace
 
 from queuety.backoff import retry_delay
 from queuety.db.database import Database
@@ -10,6 +14,7 @@ from queuety.jobs.feature import Settled
 from queuety.jobs.registry import Registry
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims, endings
+from queuety.limits.decisions import neighbours_after_loss
 from queuety.models import Failure, Outcome, Result
 from queuety.php import rows
 from queuety.pool import sql
@@ -57,23 +62,37 @@ def recover(
     """
 
     def one_page(db: Session) -> list[Settled]:
-        results = [_of_lapsed(claim) for claim in sql.lapsed(db, by_uptime=by_uptime)]
         stale = sql.lock_ownerless(db, settings.stale_timeout, handlers)
-        return settle(db, results + [_adopt(db, row, settings, registry) for row in stale])
+        return settle(db, [_adopt(db, row, settings, registry) for row in stale])
 
+    by_worker = defaultdict(list)
+    for claim in database.run(lambda db: sql.lapsed(db, by_uptime=by_uptime)):
+        by_worker[claim.worker].append(claim)
     recovered = []
+    for lost in by_worker.values():  # each whole, so that no other pool takes the rest for all of them
+        recovered += database.transact(partial(settle, results=_of_lost_pool(lost)))
     while True:
         recovered += (page := database.transact(one_page))
         if len(page) < sql.PAGE:
             return recovered
 
 
-def _of_lapsed(claim: Lapsed) -> Result:
-    failure = Failure("WorkerLost", f"the lease of worker {claim.worker} ran out")
-    if claim.prefetched:
-        # Nobody knows which of them was running, so none pays. Alone, the next loss has a culprit.
-        return Result(claim.id, claim.token, Outcome.DEFERRED, failure=failure, run_alone=True)
-    return Result(claim.id, claim.token, Outcome.FAILED, failure=failure)
+def _of_lost_pool(lost: Sequence[Lapsed]) -> list[Result]:
+    """One job may have killed the pool, as by filling its container. A job pays only once it stands out."""
+    running = {claim.token: claim.max_neighbours for claim in lost}  # a prefetch runs one job at a time
+    next_levels = neighbours_after_loss(running.values())
+    among = f" while it ran {len(running)} jobs, this one among them" if len(running) > 1 else ""
+    failure = Failure("WorkerLost", f"the lease of worker {lost[0].worker} ran out{among}")
+
+    def of(claim: Lapsed) -> Result:
+        refunded = Result(claim.id, claim.token, Outcome.DEFERRED, failure=failure, run_alone=True)
+        if claim.prefetched:
+            return refunded  # nobody knows which of them was running. Claimed singly, they can be told apart.
+        if claim.max_neighbours in next_levels:
+            return replace(refunded, max_neighbours=next_levels[claim.max_neighbours])
+        return replace(refunded, outcome=Outcome.FAILED)
+
+    return list(map(of, lost))
 
 
 def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) -> Result:

@@ -149,6 +149,7 @@ class WorkerState(ctypes.Structure):
         ("resigned", c_bool),  # it claims no more, and asks to be replaced while its jobs finish
         ("exhausted", c_bool),  # it has found nothing more that can run now
         ("jobs_run", c_int64),
+        ("jobs_taken", c_int64),  # claimed, less those that did not run after all
         ("responsive_at", c_double),  # when its threads were last seen to get the interpreter
         ("rss_at_rest", c_int64),  # when it last had no job
         ("most_busy", c_int),  # since then
@@ -157,6 +158,7 @@ class WorkerState(ctypes.Structure):
         ("unprofiled_until", c_double),  # until then a job with no profile may take WORKER_MAX_MEMORY
         # Written by the supervisor.
         ("pid", c_int),
+        ("allowance", c_int64),  # its part of --max-jobs, or 0
         ("leaving", c_bool),
         ("stuck", c_bool),  # it has a job that will not stop
         ("grown", c_int64),  # over `rss_at_rest`, with its subprocesses

@@ -1,6 +1,7 @@
 """The children that run jobs: how many there should be, starting them, and what follows when one ends."""
 
 import logging
+import math
 import time
 from dataclasses import dataclass
 
@@ -40,6 +41,7 @@ class Children:
         self._next_start = 0.0
         self._size = context.options.least
         self._ended = False
+        self._jobs_taken = 0  # by the children that have ended
         self._exhausted = (
             False  # until a worker that was still finishing its jobs ends: they may have made more
         )
@@ -47,7 +49,9 @@ class Children:
     @property
     def done(self) -> bool:
         """No more will be started."""
-        return self._ended or self._exhausted
+        return (
+            self._ended or self._exhausted or self._jobs_taken >= (self._context.options.max_jobs or math.inf)
+        )
 
     def adjust(self) -> None:
         """Start or retire children, towards the size that is wanted."""
@@ -69,8 +73,9 @@ class Children:
         if time.monotonic() >= self._next_start:
             lacking = min(wanted - len(current), wanted + options.most_leavers - len(self.living))
             free = [n for n, state in enumerate(self._context.shared.workers) if state.status == Status.FREE]
-            for place in free[: max(lacking, 0)]:
-                self._start(place)
+            for number, place in enumerate(free[: max(lacking, 0)]):
+                if (allowance := self._allowance(options.most - len(current) - number)) != 0:
+                    self._start(place, allowance or 0)
 
     def kill(self, child: Child, verdict: Verdict) -> None:
         if child.state.verdict == Verdict.NONE:
@@ -90,8 +95,10 @@ class Children:
         self._crashes += crashed
         self._next_start = time.monotonic() + replacement_delay(self._crashes, in_job=bool(slots))
         self._exhausted = state.exhausted
-        self._ended |= not (options.replaces_children or state.replaced)
-        if crashed and not slots and not (options.replaces_children and options.mode is Mode.SERVE):
+        self._jobs_taken += state.jobs_taken
+        self._ended |= not options.replaces_children
+        goes_on = options.mode is Mode.SERVE and (options.waits_for_a_start or self._context.flags.ready)
+        if crashed and not slots and not goes_on:
             self._ended = True
             self.failure = f"the worker {describe_exit(exit_code)} outside any job; see its log"
 
@@ -110,9 +117,17 @@ class Children:
         unproven = self._size - sum(child.state.busy > 0 for child in staying)
         return max(spare // max(settings.worker_max_memory * MB, _LEAST_CHILD_BYTES) - unproven, 0)
 
-    def _start(self, place: int) -> None:
+    def _allowance(self, places_left: int) -> int | None:
+        """A new child's part of --max-jobs. Each has its own, so that together they never pass it."""
+        if (most := self._context.options.max_jobs) is None:
+            return None
+        states = [child.state for child in self.living.values()]
+        promised = sum(state.jobs_taken if state.resigned else state.allowance for state in states)
+        return math.ceil(max(most - self._jobs_taken - promised, 0) / max(places_left, 1))
+
+    def _start(self, place: int, allowance: int) -> None:
         state = self._context.shared.workers[place]
-        state.status = Status.LIVE
+        state.status, state.allowance = Status.LIVE, allowance
 
         def work() -> None:
             process.work(self._context, place)

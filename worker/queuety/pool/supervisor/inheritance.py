@@ -4,18 +4,20 @@ import asyncio
 import gc
 import io
 import multiprocessing.pool
+import os
 import random
+import selectors
 import signal
 import socket
+import stat
 import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from logging.handlers import MemoryHandler, QueueHandler, QueueListener
+from pathlib import Path
 from typing import Any
-
-import psutil
 
 from queuety.worker.execute.leftovers import Heap
 
@@ -41,6 +43,11 @@ class Inheritance:
         ]
         self._numpy_generators = _unseeded_numpy_generators(heap)
         self._buffers = heap.of(MemoryHandler, io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+        self._process_pools = heap.of(ProcessPoolExecutor)
+        self._loops = heap.of(asyncio.SelectorEventLoop)
+        self._engines = (
+            heap.of(engine) if (engine := getattr(sys.modules.get("sqlalchemy"), "Engine", None)) else []
+        )
         # `_thread` is the only sign that a listener has been started.
         listeners = [each for each in heap.of(QueueListener) if getattr(each, "_thread", None)]
         self._log_queues = [
@@ -51,8 +58,8 @@ class Inheritance:
         ]
         self.warnings = [
             *_lost_threads({listener._thread for _, listener in self._log_queues}),
-            *_shared_machinery(heap),
-            *_shared_connections(heap),
+            *_lost_pools(heap),
+            *_open_connections(),
             *_replaced_signal_handlers(),
         ]
 
@@ -72,6 +79,13 @@ class Inheritance:
                 generator.state = type(generator)().state
         for handler, listener in self._log_queues:
             handler.enqueue = listener.handle  # the listener's thread has stayed behind
+        _shut_connections()
+        for engine in self._engines:
+            engine.dispose(close=False)  # or its pool would hand out those connections
+        for pool in self._process_pools:
+            _renew_pool(pool)
+        for loop in self._loops:
+            _renew_loop(loop)
 
 
 def _unseeded_numpy_generators(heap: Heap) -> list[Any]:
@@ -96,38 +110,64 @@ def _lost_threads(mended: set[threading.Thread]) -> Iterator[str]:
         )
 
 
-def _shared_machinery(heap: Heap) -> Iterator[str]:
-    """Each has pipes or a selector, so one worker would get what is meant for another."""
-    pools = [
-        *(pool for pool in heap.of(ProcessPoolExecutor) if not getattr(pool, "_shutdown_thread", False)),
-        *(
-            pool
-            for pool in heap.of(multiprocessing.pool.Pool)
-            if getattr(pool, "_state", None) == "RUN"
-            and not isinstance(pool, multiprocessing.pool.ThreadPool)
-        ),
-    ]
-    loops = [loop for loop in heap.of(asyncio.BaseEventLoop) if not loop.is_closed()]
-    for what, found in (("a process pool", pools), ("an event loop", loops)):
-        if found:
-            yield f"{what} was made at import, and the forked workers would share it; make it {_IN_THE_HOOK}"
+def _lost_pools(heap: Heap) -> Iterator[str]:
+    if any(getattr(pool, "_state", None) == "RUN" for pool in heap.of(multiprocessing.pool.Pool)):
+        yield f"a multiprocessing pool was made at import, and is dead in the workers; make it {_IN_THE_HOOK}"
 
 
-def _shared_connections(heap: Heap) -> Iterator[str]:
-    peers = set()
-    with suppress(psutil.Error, OSError):  # by the kernel's list, which also has those of drivers in C
-        connections = psutil.Process().net_connections("tcp")
-        peers = {
-            f"{each.raddr[0]} port {each.raddr[1]}" for each in connections if each.raddr and each.fd > 2
-        }
-    for each in heap.of(socket.socket):
+def _renew_pool(pool: Any) -> None:
+    """With its pipes shared, one worker would get another's results."""
+    with suppress(AttributeError):
+        if not pool._shutdown_thread:
+            settings = pool._max_workers, pool._mp_context, pool._initializer, pool._initargs
+            ProcessPoolExecutor.__init__(pool, *settings, max_tasks_per_child=pool._max_tasks_per_child)
+
+
+def _renew_loop(loop: Any) -> None:
+    """With its selector shared, one worker would get another's events."""
+    with suppress(AttributeError):
+        if not loop.is_closed():
+            loop._selector = selectors.DefaultSelector()
+            loop._make_self_pipe()
+
+
+def _connections() -> dict[int, str]:
+    """The peer of each descriptor that is connected to a server, also for a driver in C."""
+    found, streams = {}, set()
+    for descriptor in sorted(int(each.name) for each in Path("/dev/fd").iterdir()):
         with suppress(OSError):
-            if each.family == socket.AF_UNIX and each.type == socket.SOCK_STREAM and each.getpeername():
-                peers.add(str(each.getpeername()))
-    for peer in sorted(peers):
+            status = os.fstat(descriptor)
+            if descriptor <= 2:
+                streams.add(status.st_ino)  # under systemd they are sockets, and the app may have copies
+            elif stat.S_ISSOCK(status.st_mode) and status.st_ino not in streams:
+                found[descriptor] = _peer(descriptor)
+    return {descriptor: peer for descriptor, peer in found.items() if peer}
+
+
+def _peer(descriptor: int) -> str:
+    """Empty for a pair of sockets, and for datagrams, which get no replies to confuse."""
+    was_blocking, probe = os.get_blocking(descriptor), socket.socket(fileno=descriptor)
+    try:
+        peer = probe.getpeername() if probe.type == socket.SOCK_STREAM else ""
+    finally:
+        probe.detach()
+        os.set_blocking(descriptor, was_blocking)  # which a default timeout changes
+    return f"{peer[0]} port {peer[1]}" if isinstance(peer, tuple) else os.fsdecode(peer)
+
+
+def _shut_connections() -> None:
+    """Or replies would cross. To its client each now looks closed by the server, which sees nothing."""
+    for descriptor in _connections():
+        dead, other_end = socket.socketpair()
+        with dead, other_end:
+            os.dup2(dead.fileno(), descriptor, inheritable=False)
+
+
+def _open_connections() -> Iterator[str]:
+    for peer in sorted(set(_connections().values())):
         yield (
-            f"a connection to {peer} was left open at import, and the forked workers would share it;"
-            f" close it after use, or open it {_IN_THE_HOOK}"
+            f"a connection to {peer} was left open at import, and is closed in the workers, which are forked;"
+            f" unless its client reconnects, open it {_IN_THE_HOOK}"
         )
 
 

@@ -60,6 +60,8 @@ class MemoryGuard:
 def _measure(child: Child, *, with_subprocesses: bool) -> None:
     """Nothing tells which of a process's jobs holds its memory, so each is put down for an equal share."""
     worker = child.state
+    if worker.verdict:
+        return  # it is dying, and the figure that it was killed for must stay
     rests, slots = worker.rests, [(slot, slot.token) for slot in worker.claimed_slots()]
     with suppress(psutil.Error):
         process = psutil.Process(child.pid)

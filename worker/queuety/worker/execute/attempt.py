@@ -6,42 +6,32 @@ import os
 import random
 import threading
 import time
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from queuety import checks
 from queuety.backoff import retry_delay
-from queuety.errors import Bury, Defer, JobCancelled, JobTimeout, PayloadError, Retry, Unstorable, UsageError
-from queuety.features.steps.checkpoints import HandedBack, is_only
+from queuety.errors import JobCancelled, JobTimeout, PayloadError
 from queuety.jobs import context, failed_hook, payloads, pipeline
 from queuety.jobs.context import Attempt
-from queuety.jobs.definition import Definition, Needless
+from queuety.jobs.definition import Definition
 from queuety.jobs.payloads.parameters import Arguments
-from queuety.jobs.time_limits import Interrupted, Limit, Source
-from queuety.limits.gated import Blocked, Prefetched
+from queuety.jobs.time_limits import Limit, Source
 from queuety.middleware import RateLimited
-from queuety.models import Failure, Outcome, Reason, Result
+from queuety.models import Outcome, Reason, Result
 from queuety.php import rows
 from queuety.pool.context import PoolContext
-from queuety.worker.execute import leftovers, resuming
-from queuety.worker.execute.event_loop import TaskScope
+from queuety.worker.execute import resuming
+from queuety.worker.execute.isolation import Isolation
+from queuety.worker.execute.leftovers import Leftovers
+from queuety.worker.execute.outcomes import Ending, Unreadable, judge
+from queuety.worker.execute.task_scope import TaskScope
 
 log = logging.getLogger("queuety")
 
 Threads = list[threading.Thread]  # those that were there before an attempt
-
-
-class _Unreadable(PayloadError):
-    """A payload that no later attempt could read either."""
-
-
-class Ending(Struct, frozen=True):
-    result: Result
-    error: BaseException | None = None
 
 
 class AttemptRunner:
@@ -53,23 +43,26 @@ class AttemptRunner:
         self._supervised = worker_context.options.supervised
         self._random = random.Random()  # not the one that a job may seed
         self._pid = os.getpid()
-        self._hooks_work = (
-            leftovers.work_in_pools() if self._supervised and self._registry.start_hooks else []
-        )
+        self._leftovers = Leftovers(after_hooks=self._supervised and bool(self._registry.start_hooks))
 
     def run(self, attempt: Attempt, job: Definition, scope: TaskScope, threads: Threads) -> Ending:
         began = time.monotonic()
+        raised: BaseException | None = None
         try:
-            with attempt.environment.on_thread():
+            with attempt.environment.on_thread(), Isolation():
                 try:
                     context.enter(attempt)
                     ending = Ending(self._run(attempt, job))
+                except BaseException as error:
+                    raised = error  # whatever the clean-up around the job makes of it
+                    raise
                 finally:
                     attempt.time_limits.end()
         except BaseException as error:  # also SystemExit: a job does not end its worker
-            ending = self._failure(attempt, job, error)
+            ending = self._failure(attempt, job, error if raised is None else raised)
+            raised = None  # its traceback has this frame
         if passed := self._conclude(attempt, ending):
-            self._outlast(attempt, passed, list(scope.calls or ()), began, threads)
+            self._outlast(attempt, passed, scope, began, threads)
         return ending
 
     async def run_on_loop(
@@ -78,26 +71,28 @@ class AttemptRunner:
         """For an async job with no middleware, which needs no thread to wait for it."""
         began = time.monotonic()
         try:
-            try:
-                context.enter(attempt)
-                arguments = _arguments(attempt, job)
-                with self._time_limit(attempt, job.timeout):
-                    attempt.began = time.monotonic()
-                    call: Any = job.call(job.build(arguments), arguments)
-                    attempt.returned = await scope.run(attempt.environment.on_loop(call))
-                ending = Ending(_success(attempt, job))
-            finally:
-                attempt.time_limits.end()
+            with Isolation(on_loop=True):
+                try:
+                    context.enter(attempt)
+                    arguments = _arguments(attempt, job)
+                    with self._time_limit(attempt, job.timeout):
+                        attempt.began = time.monotonic()
+                        call: Any = pipeline.run_to_end(partial(job.call, job.build(arguments), arguments))
+                        attempt.returned = await scope.run(attempt.environment.on_loop(call))
+                    ending = Ending(_success(attempt, job))
+                finally:
+                    attempt.time_limits.end()
         except BaseException as error:
             ending = self._failure(attempt, job, error)
         if passed := self._conclude(attempt, ending):
-            await asyncio.to_thread(self._outlast, attempt, passed, list(scope.calls or ()), began, threads)
+            with suppress(asyncio.CancelledError):  # by a job that cancels all tasks
+                await asyncio.to_thread(self._outlast, attempt, passed, scope, began, threads)
         return ending
 
     def call_failed_hook(self, attempt: Attempt, job: Definition, error: BaseException) -> None:
         claim = attempt.claim
         # The hook's own errors are logged, so what is suppressed is its time limit or an exit.
-        with suppress(BaseException), attempt.environment.on_thread():
+        with suppress(BaseException), attempt.environment.on_thread(), Isolation():
             context.enter(attempt)
             with self._time_limit(attempt, None):
                 failed_hook.call(job, claim.id, claim.nonce, claim.payload, claim.types, error)
@@ -127,15 +122,14 @@ class AttemptRunner:
                 attempt.claim.id,
                 error,
             )
-        result = _judge(attempt, error)
-        if result.outcome is not Outcome.FAILED or result.delay is not None:
-            return Ending(result, error)
-        if isinstance(error, job.give_up_on):
-            return Ending(replace(result, outcome=Outcome.BURIED), error)
+        ending = judge(attempt, job, error)
+        if ending.result.outcome is not Outcome.FAILED or ending.result.delay is not None:
+            return ending
         runtime = rows.Runtime.of(attempt.claim.payload) or rows.NO_RUNTIME
         backoff = runtime.backoff or job.backoff or self._settings.retry_backoff
         jitter = self._random.uniform(0, self._settings.retry_jitter)
-        return Ending(replace(result, delay=retry_delay(backoff, attempt.claim.attempt, jitter)), error)
+        delay = retry_delay(backoff, attempt.claim.attempt, jitter)
+        return Ending(replace(ending.result, delay=delay), ending.error)
 
     def _time_limit(self, attempt: Attempt, own: float | None) -> AbstractContextManager[None]:
         if own is None:
@@ -148,21 +142,16 @@ class AttemptRunner:
             os._exit(ending.error is not None)  # the job forked, and this is its child
         if not self._supervised:
             return None
-        if isinstance(ending.error, JobCancelled) and attempt.stopping():
+        if ending.raised(JobCancelled) and attempt.stopping():
             return Limit(Source.OPTION, 0, time.monotonic())  # its time was up when it was cancelled
-        return attempt.time_limits.passed if isinstance(ending.error, JobTimeout) else None
+        return attempt.time_limits.passed if ending.raised(JobTimeout) else None
 
     def _outlast(
-        self,
-        attempt: Attempt,
-        passed: Limit,
-        calls: list[Future[Any]],
-        began: float,
-        threads: Threads,
+        self, attempt: Attempt, passed: Limit, scope: TaskScope, began: float, threads: Threads
     ) -> None:
         """The attempt lasts while any of it runs: its retry must not overlap it, nor its locks be freed."""
         attempt.time_limits.announce(passed)
-        leftovers.outlast(threads, self._hooks_work, calls, began)
+        self._leftovers.outlast(threads, scope.calls_left, began)
         attempt.time_limits.announce(None)
 
 
@@ -182,48 +171,14 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     if claim.batch_is_cancelled:
         raise JobCancelled("its batch was cancelled")
     if claim.payload is None:
-        raise _Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
+        raise Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
     try:
         attempt.payload = rows.without_reserved_keys(payloads.decode(claim.payload))
     except PayloadError as error:
-        raise _Unreadable(error) from None
+        raise Unreadable(error) from None
     try:
         return job.arguments(attempt.payload, claim.types, ignore_unknown=not claim.checked)
     except PayloadError as error:
         if claim.checked:
             raise  # it fitted once, so the code has changed, and another pod's may suit it
-        raise _Unreadable(error) from None
-
-
-def _judge(attempt: Attempt, error: BaseException) -> Result:
-    deferred = Result(attempt.claim.id, attempt.claim.token, Outcome.DEFERRED)
-    if is_only(error, HandedBack):
-        cause = Failure("Checkpoint", "its worker is leaving, and another goes on from its checkpoint")
-        return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)
-    if isinstance(error, Needless):
-        return replace(deferred, outcome=Outcome.SKIPPED)
-    if isinstance(error, Prefetched):
-        return replace(deferred, reason=error.reason, run_alone=True)
-    if isinstance(error, Blocked):
-        return replace(deferred, delay=error.delay, reason=error.reason)
-    if isinstance(error, Defer):
-        try:
-            return replace(deferred, delay=checks.delay("Defer", error.seconds), reason=Reason.REQUESTED)
-        except UsageError as nonsense:
-            error = nonsense
-    if isinstance(error, Retry) and error.after is not None:
-        try:
-            delay = checks.delay("after of Retry", error.after)
-            return replace(deferred, outcome=Outcome.FAILED, failure=Failure.of(error), delay=delay)
-        except UsageError as nonsense:
-            error = nonsense
-    if isinstance(error, JobCancelled):
-        return replace(deferred, outcome=Outcome.CANCELLED)
-    if is_only(error, Interrupted):
-        return replace(deferred, failure=Failure("Shutdown", "the worker was told to stop"))
-    if isinstance(error, _Unreadable):
-        return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))
-    if isinstance(error, Bury) or is_only(error, Unstorable):
-        return replace(deferred, outcome=Outcome.BURIED, failure=Failure.of(error))
-    place = attempt.blame[1] if attempt.blame and attempt.blame[0] is error else ""
-    return replace(deferred, outcome=Outcome.FAILED, failure=Failure.of(error, context=place))
+        raise Unreadable(error) from None

@@ -7,12 +7,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from queue import SimpleQueue
 
 from queuety.models import MAX_CONCURRENCY, OUR_THREADS
 from queuety.pool.shared_state.pool import Wakeup
 from queuety.worker.completer import Completer
-from queuety.worker.execute.event_loop import ThreadedEventLoop
+from queuety.worker.execute.event_loop import Start, ThreadedEventLoop
 from queuety.worker.execute.interrupter import Interrupter
 from queuety.worker.execute.slots import Assignment, SlotRunner
 
@@ -68,13 +69,13 @@ class ConcurrentExecutor(Executor):
     def start(self, assignments: Sequence[Assignment], meanwhile: Callable[[], None]) -> None:
         if assignments:
             self._interrupter.watch(assignments)
-        tasks = []
+        tasks: list[Start] = []
         for assignment in assignments:
             if assignment.needs_thread:
                 self._on_threads.add(assignment)
                 self._queue.put(assignment)
             else:
-                tasks.append((self._run_on_loop(assignment), self._runner.variables.copy()))
+                tasks.append((partial(self._run_on_loop, assignment), self._runner.variables.copy()))
         if tasks:
             self._loop.start(tasks)
         self._add_threads()

@@ -13,8 +13,9 @@ from queuety.jobs.time_limits import CANCELLED, Interrupted
 from queuety.models import OUR_THREADS
 from queuety.pool.shared_state.pool import PoolFlags
 from queuety.pool.shared_state.workers import WorkerState
-from queuety.worker.execute.event_loop import TaskScope, ThreadedEventLoop
+from queuety.worker.execute.event_loop import ThreadedEventLoop
 from queuety.worker.execute.slots import Assignment
+from queuety.worker.execute.task_scope import TaskScope
 from queuety.worker.execute.thread_exceptions import raise_in
 
 log = logging.getLogger("queuety")

@@ -1,52 +1,84 @@
 """What a job that was stopped has left running: threads, subprocesses, and work in pools."""
 
 import gc
+import math
 import os
 import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import psutil
 
 from queuety.models import OUR_THREADS
 from queuety.worker.execute.thread_calls import OUR_CALL
 
+T = TypeVar("T")
+
 _LOOK_SECONDS = 0.05
 _CLOCK_TICK = 0.01  # of a process's start time
 
 
-def work_in_pools() -> list[Any]:
+@dataclass(frozen=True, slots=True)
+class _Running:
+    threads: frozenset[threading.Thread]  # the app's
+    newest_subprocess: float  # when it started, on the monotonic clock
+
+
+class _SharedLook(Generic[T]):
+    """A slow look that serves all who had asked before it began. A thousand jobs may time out together."""
+
+    def __init__(self, look: Callable[[], T]) -> None:
+        self._look = look
+        self._lock = threading.Lock()
+        self._began = self._next_at = -math.inf
+
+    def __call__(self) -> T:
+        asked_at = time.monotonic()
+        with self._lock:
+            if self._began < asked_at:
+                time.sleep(max(self._next_at - time.monotonic(), 0))
+                began = time.monotonic()
+                self._seen, self._began = self._look(), began
+                self._next_at = time.monotonic() + _LOOK_SECONDS
+            return self._seen
+
+
+class Leftovers:
+    """For one worker. A pool may be older than a job, so all of its work counts, but for the start hooks'."""
+
+    def __init__(self, *, after_hooks: bool) -> None:
+        self._hooks_work = _work_in_pools() if after_hooks else []
+        self._running = _SharedLook(_running)
+        self._work = _SharedLook(lambda: [each for each in _work_in_pools() if each not in self._hooks_work])
+
+    def outlast(
+        self, threads_before: Collection[threading.Thread], calls: Collection[Future[Any]], began: float
+    ) -> None:
+        """Return when they have ended. If they do not, the supervisor kills this worker, and them with it.
+
+        What is older than `began`, on the monotonic clock, is a hook's or an earlier job's. What is younger
+        may be a neighbour's, but nothing tells that. `calls` are those of `asyncio.to_thread`.
+        """
+        wait([call for call in calls if not call.cancel()])
+        since = began - _CLOCK_TICK
+        while (now := self._running()).newest_subprocess >= since or now.threads.difference(threads_before):
+            time.sleep(_LOOK_SECONDS)
+        work = self._work()  # only now, since one of those threads may have handed over more
+        while any(map(_is_owed, work)):
+            time.sleep(_LOOK_SECONDS)
+
+
+def _work_in_pools() -> list[Any]:
     """The results that pools of threads and processes still owe."""
     pools = sys.modules.get("multiprocessing.pool")
     results = (pools.ApplyResult, pools.IMapIterator) if pools else ()
     return [result for result in Heap().of(Future, *results) if _is_owed(result)]
-
-
-def outlast(
-    threads_before: Collection[threading.Thread],
-    work_before: Collection[object],
-    calls: Collection[Future[Any]],
-    began: float,
-) -> None:
-    """Return when they have ended. If they do not, the supervisor kills this worker, and them with it.
-
-    What is older than `began`, on the monotonic clock, is a hook's or an earlier job's.
-    What is younger may be a neighbour's, but nothing tells that. `calls` are those of `asyncio.to_thread`.
-    A pool may be older than the job, so all of its work counts, but for the start hooks' `work_before`.
-    """
-    wait([call for call in calls if not call.cancel()])
-    since = _process_clock() - (time.monotonic() - began) - _CLOCK_TICK
-    while _has_thread(threads_before) or _has_subprocess(since):
-        time.sleep(_LOOK_SECONDS)
-    # Only now, since one of those threads may have handed over more.
-    work = [result for result in work_in_pools() if result not in work_before]
-    while any(map(_is_owed, work)):
-        time.sleep(_LOOK_SECONDS)
 
 
 def _is_owed(result: Any) -> bool:
@@ -65,19 +97,20 @@ def _process_clock() -> float:
     return time.time()
 
 
-def _has_thread(before: Collection[threading.Thread]) -> bool:
-    return any(not new.name.startswith(OUR_THREADS) for new in set(threading.enumerate()).difference(before))
+def _running() -> _Running:
+    threads = frozenset(each for each in threading.enumerate() if not each.name.startswith(OUR_THREADS))
+    newest = max(_starts_of_subprocesses(), default=-math.inf)
+    return _Running(threads, newest - _process_clock() + time.monotonic())
 
 
-def _has_subprocess(since: float) -> bool:
+def _starts_of_subprocesses() -> Iterator[float]:
     """By group too: when a shell is killed, its children are adopted by another process."""
     me = os.getpid()
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):
             ours = process.pid != me and me in (os.getpgid(process.pid), process.ppid())
-            if ours and process.create_time() >= since and process.status() != psutil.STATUS_ZOMBIE:
-                return True
-    return False
+            if ours and process.status() != psutil.STATUS_ZOMBIE:
+                yield process.create_time()
 
 
 class Heap:

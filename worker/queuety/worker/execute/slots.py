@@ -30,9 +30,11 @@ from queuety.pool.context import PoolContext
 from queuety.pool.shared_state.counters import Counters
 from queuety.pool.shared_state.workers import NO_ROOM, OUTCOMES, Slot, WorkerState
 from queuety.settings import MB
-from queuety.worker.execute.attempt import AttemptRunner, Ending, Threads
-from queuety.worker.execute.event_loop import EventLoop, TaskScope
+from queuety.worker.execute.attempt import AttemptRunner, Threads
+from queuety.worker.execute.event_loop import EventLoop
+from queuety.worker.execute.outcomes import Ending
 from queuety.worker.execute.progress_writer import ProgressWriter
+from queuety.worker.execute.task_scope import TaskScope
 from queuety.worker.fetch.claimer import Work
 
 
@@ -107,7 +109,10 @@ class SlotRunner:
         loop: EventLoop,
         memory: ProcessMemory,
         progress_writer: ProgressWriter,
+        variables: contextvars.Context,
     ) -> None:
+        """`variables` are as the start hooks have left them."""
+        self.variables = variables
         self._context = context
         self._flags = context.flags
         self._worker: WorkerState = context.shared.workers[place]
@@ -125,7 +130,6 @@ class SlotRunner:
         if self._by_alarm and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGALRM, lambda *_: None)  # until the first job's time limits take it
             self._worker.alarm_pid = os.getpid()
-        self.variables = contextvars.copy_context()  # as the start hooks have left them
 
     def told_to_stop(self) -> bool:
         return bool(self._flags.draining or self._worker.leaving)
@@ -214,7 +218,11 @@ class SlotRunner:
     def _attempt(
         self, assignment: Assignment, claim: Claim, *, on_loop: bool = False
     ) -> tuple[Attempt, TaskScope]:
-        limits, slot, scope = assignment.time_limits, assignment.slot, TaskScope()
+        limits, slot, scope = (
+            assignment.time_limits,
+            assignment.slot,
+            TaskScope(assignment.work.type.definition.target),
+        )
         if limits is None or limits.passed:
             # Anew for each claim, since a job may have put in an alarm handler of its own.
             limits = assignment.time_limits = TimeLimits(assignment.announce, by_alarm=self._by_alarm)
@@ -266,9 +274,10 @@ class SlotRunner:
             self._context.shared.learn(work.type.number, seconds, memory)
         if ending.error is None:
             return result.outcome.succeeded and entry.kept_size != NO_ROOM
-        if isinstance(ending.error, Prefetched):
+        if ending.raised(Prefetched):
             work.type.may_prefetch = False
         last = result.outcome is Outcome.FAILED and claim.attempt >= work.max_attempts
+        last |= result.is_cut_short and work.max_attempts == 1
         if (last or result.outcome is Outcome.BURIED) and work.type.definition.has_failed_hook:
             assignment.hook = FailedHook(claim, ending.error)
             assignment.hand_back_the_rest(run_alone=False)  # or they would start late, even if cancelled

@@ -45,11 +45,17 @@ class InterruptibleThreads(ThreadPoolExecutor):
 
 def is_stop(error: BaseException) -> bool:
     """Whether it stops a job from outside, and so may strike anywhere."""
-    return isinstance(error, JobTimeout | JobCancelled) or not isinstance(error, Exception)
+    return issubclass(type(error), JobTimeout | JobCancelled) or not issubclass(type(error), Exception)
 
 
 async def interrupt(calls: Iterable[Future[Any]]) -> None:
     """Returns when each has been told to stop, or has ended."""
     left = [future for future in calls if not future.cancel()]
     while left := [future for future in left if not (future.done() or getattr(future, OUR_CALL).interrupt())]:
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def await_end(calls: Iterable[Future[Any]]) -> None:
+    left = [future for future in calls if not future.cancel()]
+    while left := [future for future in left if not future.done()]:
         await asyncio.sleep(_LOOK_SECONDS)

@@ -58,12 +58,12 @@ class Claimer:
 
     @property
     def isolating(self) -> bool:
-        return any(most is not None for most in self._admission.company)
+        return any(most is not None for most in self._admission.suspects.company)
 
     @property
     def meets_suspect(self) -> bool:
         """It has come to a suspect of a crash, which needs a fresh worker."""
-        refused = Reason.ISOLATION in self._admission.refusals
+        refused = self._admission.suspects.needs_fresh_worker
         return refused and self.free.yields_to_suspects and not self.isolating
 
     @property

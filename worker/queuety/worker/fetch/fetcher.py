@@ -9,6 +9,7 @@ from queuety.db.session import Session
 from queuety.features.ordering import sql as order_keys
 from queuety.limits.admission import Admission
 from queuety.limits.resources.admission import ResourceAdmission
+from queuety.limits.suspects import Suspects
 from queuety.models import Reason
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.shared_state.workers import TOKEN_BITS, WorkerState
@@ -49,7 +50,8 @@ class Fetcher:
         fetch_id = self._worker.fetch_id = secrets.randbits(63 - TOKEN_BITS) or 1
         self._resources.begin(running, free.wanted)
         tokens = itertools.count(fetch_id << TOKEN_BITS)
-        admission = Admission(db, context.types, context.catalog.budgets, self._resources, company, tokens)
+        suspects = Suspects(db, context.identity.name, company)
+        admission = Admission(db, context.types, context.catalog.budgets, self._resources, suspects, tokens)
         if running and self._worker.loop_blocked:  # with no job left, that is old news
             admission.refuse_async_jobs()
         claimer = Claimer(db, context, admission, free)

@@ -1,0 +1,79 @@
+"""What libraries keep in a context variable or for a thread, and one job would otherwise leave to the next.
+
+Each attempt has a copy of the context variables, but that copies no object that they hold. Libraries are
+recognised without importing them: an app that uses one has done that.
+"""
+
+import decimal
+import logging
+import sys
+import threading
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+log = logging.getLogger("queuety")
+
+_current: ContextVar["Isolation | None"] = ContextVar("queuety_isolation", default=None)
+
+
+class Isolation:
+    """Around one attempt, in its own copy of the context variables."""
+
+    __slots__ = ("_flask_context", "_sessions", "_thread")
+
+    def __init__(self, *, on_loop: bool = False) -> None:
+        """The jobs that run `on_loop` all have one thread, so nothing there is any one's to clean up."""
+        self._thread = None if on_loop else threading.get_ident()
+        self._sessions: list[tuple[Any, Any]] = []
+        self._flask_context: Any = None
+
+    def __enter__(self) -> None:
+        decimal.setcontext(decimal.getcontext().copy())
+        if "sqlalchemy.orm" in sys.modules:
+            _watch_sessions()
+            _current.set(self)
+        flask: Any = sys.modules.get("flask")
+        if flask and getattr(flask, "has_app_context", bool)():
+            # One that was pushed at import or in a hook. Extensions keep their sessions by it.
+            context = flask.current_app.app_context()
+            vars(context.g).update(vars(flask.g._get_current_object()))
+            context.push()
+            self._flask_context = context
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._thread = None
+        try:
+            if self._flask_context:
+                self._flask_context.pop(error)
+        except Exception:
+            log.exception("the Flask app context of a job could not be torn down")
+        for session, transaction in self._sessions:
+            try:
+                if session.get_transaction() is transaction:
+                    session.rollback()
+            except Exception:
+                log.exception("a transaction that a job left open could not be rolled back")
+
+    def note_transaction(self, session: Any, transaction: Any) -> None:
+        """A scoped session is its thread's. The next job there would commit what this one has left open."""
+        if self._thread == threading.get_ident() and transaction.parent is None and not _is_async(session):
+            still_open = [each for each in self._sessions if each[0].get_transaction() is each[1]]
+            self._sessions = [*still_open, (session, transaction)]
+
+
+def _is_async(session: Any) -> bool:
+    async_session = getattr(sys.modules.get("sqlalchemy.ext.asyncio"), "async_session", None)
+    return bool(async_session and async_session(session))
+
+
+@cache  # so only once
+def _watch_sessions() -> None:
+    def note(session: Any, transaction: Any) -> None:
+        if isolation := _current.get():
+            isolation.note_transaction(session, transaction)
+
+    import sqlalchemy.event  # which waits, should another thread still be importing it
+    import sqlalchemy.orm
+
+    sqlalchemy.event.listen(sqlalchemy.orm.Session, "after_transaction_create", note)

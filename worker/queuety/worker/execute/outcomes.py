@@ -1,0 +1,93 @@
+"""From whatever a job has raised to the outcome of its attempt."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from queuety import checks
+from queuety.errors import Bury, Defer, JobCancelled, PayloadError, Retry, Unstorable, UsageError
+from queuety.features.steps.checkpoints import HandedBack
+from queuety.jobs.context import Attempt
+from queuety.jobs.definition import Definition, Needless
+from queuety.jobs.time_limits import Interrupted
+from queuety.limits.gated import Blocked, Prefetched
+from queuety.models import Failure, Outcome, Reason, Result
+
+# Of the errors in a group, the gravest decides. So a `Defer` in one task hides no failure of another.
+_GRAVITY = (Outcome.SKIPPED, Outcome.DEFERRED, Outcome.FAILED, Outcome.CANCELLED, Outcome.BURIED)
+
+
+class Unreadable(PayloadError):
+    """A payload that no later attempt could read either."""
+
+
+class Ending(Struct, frozen=True):
+    result: Result
+    error: BaseException | None = None
+
+    def raised(self, kind: type[BaseException]) -> bool:
+        """Unlike `isinstance`, this runs none of the error's own code."""
+        return issubclass(type(self.error), kind)
+
+
+def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
+    """A failure that has no `delay` is to get the job's backoff."""
+    try:
+        asked = [(each, _asked_by(each, attempt, job)) for each in _members(error)]
+        gravest, result = max(asked, key=lambda pair: _gravity(pair[1]))
+    except BaseException:  # the error's own code, as in a property
+        gravest, result = error, _plain(attempt, Outcome.FAILED)
+    if result.outcome is Outcome.FAILED and result.delay is None and result.failure is None:
+        gravest = error
+        if issubclass(type(error), job.give_up_on):
+            result = replace(result, outcome=Outcome.BURIED)
+    if result.outcome in (Outcome.FAILED, Outcome.BURIED) and result.failure is None:
+        place = attempt.blame[1] if attempt.blame and attempt.blame[0] is error else ""
+        result = replace(result, failure=Failure.of(gravest, context=place))
+    return Ending(result, gravest)
+
+
+def _members(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _members(member)
+    else:
+        yield error
+
+
+def _gravity(result: Result) -> tuple[int, float]:
+    return _GRAVITY.index(result.outcome), -1 if result.delay is None else result.delay
+
+
+def _plain(attempt: Attempt, outcome: Outcome) -> Result:
+    return Result(attempt.claim.id, attempt.claim.token, outcome)
+
+
+def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result:
+    deferred, failed = _plain(attempt, Outcome.DEFERRED), _plain(attempt, Outcome.FAILED)
+    if isinstance(error, HandedBack):
+        cause = Failure("Checkpoint", "its worker is leaving, and another goes on from its checkpoint")
+        return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)
+    if isinstance(error, Interrupted):
+        return replace(deferred, failure=Failure("Shutdown", "the worker was told to stop"))
+    if isinstance(error, Needless):
+        return _plain(attempt, Outcome.SKIPPED)
+    if isinstance(error, JobCancelled):
+        return _plain(attempt, Outcome.CANCELLED)
+    if isinstance(error, Prefetched):
+        return replace(deferred, reason=error.reason, run_alone=True)
+    if isinstance(error, Blocked):
+        return replace(deferred, delay=error.delay, reason=error.reason)
+    try:
+        if isinstance(error, Defer):
+            return replace(deferred, delay=checks.delay("Defer", error.seconds), reason=Reason.REQUESTED)
+        if isinstance(error, Retry) and error.after is not None:
+            return replace(failed, delay=checks.delay("after of Retry", error.after))
+    except UsageError as nonsense:
+        return replace(failed, failure=Failure.of(nonsense))
+    if isinstance(error, Unreadable):
+        return replace(failed, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))
+    if isinstance(error, (Bury, Unstorable, *job.give_up_on)):
+        return _plain(attempt, Outcome.BURIED)
+    return failed
