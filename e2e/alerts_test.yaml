@@ -32,6 +32,21 @@ tests:
               description: They have no attempt left. Find the cause, then retry or delete them.
       - {alertname: QueuetyJobsBuried, eval_time: 8m}
 
+  - name: an order key that waits for a buried job
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_blocked_order_keys{namespace="shop",pool="bad"}', values: 0 2x5 0x5}
+      - {series: 'queuety_pool_blocked_order_keys{namespace="shop",pool="good"}', values: 0x12}
+    alert_rule_test:
+      - alertname: QueuetyOrderKeysBlocked
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: critical}
+            exp_annotations:
+              summary: "shop/bad has order keys that wait for a buried job: 2."
+              description: queuety status names the job. Retry it, or cancel it to go on without it.
+      - {alertname: QueuetyOrderKeysBlocked, eval_time: 8m}
+
   - name: a transaction that stays open, but not a short one
     interval: 1m
     input_series:

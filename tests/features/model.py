@@ -16,8 +16,19 @@ class Job:
     latest: float | None  # of a debounced job
     order_key: str | None
     after: "Job | None"
+    continues: bool  # its order key does, when it is buried
     attempts: int = 0
+    is_superseded: bool = False
     status: str = "pending"
+
+    @property
+    def line(self):
+        """A debounced job with no order key is in line with the others of its debounce key."""
+        return self.order_key or (self.latest is not None and (self.handler, self.unique))
+
+    @property
+    def blocks(self):
+        return self.status == "buried" and bool(self.order_key) and not self.continues
 
 
 class Model:
@@ -37,19 +48,22 @@ class Model:
                 if in_transaction:  # it is held back, so it lasts as long as the new one would have
                     job.expires = None if None in (job.expires, expires) else max(job.expires, expires)
                 return job.id
-            behind = [j for j in self.jobs if j.id > job.id and j.status == "pending" and j.order_key]
+            behind = [j for j in self._in_line() if j.id > job.id and j.order_key]
             is_last = job.order_key not in {each.order_key for each in behind}
             if job.latest is not None and job.order_key == get("order_key") and is_last:
                 job.latest = now + get("debounce_max") if job.attempts else job.latest
                 job.value, job.fails, job.attempts, job.expires = value, fails, 0, expires
                 job.due = min(now + get("debounce"), job.latest)
                 return job.id
+        if same and "debounce" in options and same[-1].latest is not None:
+            same[-1].is_superseded |= same[-1].status in ("buried", "cancelled")
         job_id = max(job_id, self.jobs[-1].id + 1 if self.jobs else 1)
         self.jobs.append(
             Job(
                 *(job_id, handler, value, fails, get("priority", 0), now + get("delay", get("debounce", 0))),
                 *(expires, get("unique"), now + get("debounce_max") if "debounce" in options else None),
                 *(get("order_key"), self.job(get("after")) if "after" in options else None),
+                get("order_on_burial") == "continue",
             )
         )
         return job_id
@@ -67,12 +81,12 @@ class Model:
             if self._has_expired(job) or (job.after and job.after.status == "cancelled"):
                 self.end(job, "cancelled")
         pending = [job for job in self.jobs if job.status == "pending"]
-        first_of = {job.order_key: job for job in reversed(pending)}
+        first_of = {job.line: job for job in reversed(self._in_line())}
         return [
             job
             for job in pending
             if job.due <= self.now
-            and (job.order_key is None or first_of[job.order_key] is job)
+            and (not job.line or first_of[job.line] is job)
             and (job.after is None or job.after.status == "completed")
         ]
 
@@ -80,10 +94,32 @@ class Model:
         job.attempts += 1
         if job.attempts > job.fails:
             job.status = "completed"
-        elif job.attempts == self._max_attempts:
+            return
+        job.is_superseded = self._has_successor(job)
+        if job.attempts == self._max_attempts:
             job.status = "buried"
+        elif job.is_superseded:
+            job.status = "cancelled"
         else:
             job.due = self.now + self._backoff
 
+    def retry(self, job):
+        """For a buried job. Returns whether it runs again."""
+        if job.is_superseded and not job.blocks:
+            return False
+        job.status, job.attempts, job.expires, job.is_superseded = "pending", 0, None, False
+        job.due = self.now
+        return True
+
+    def _in_line(self):
+        return [job for job in self.jobs if job.status == "pending" or job.blocks]
+
+    def _has_successor(self, job):
+        last = [j for j in self.jobs if (j.handler, j.unique) == (job.handler, job.unique)][-1]
+        if job.latest is None or last is job or last.status == "cancelled":
+            return False
+        behind = [j for j in self._in_line() if j is not job and j.order_key and j.order_key == job.order_key]
+        return behind[:1] in ([], [last]) and not any(each.after is job for each in self.jobs)
+
     def _has_expired(self, job):
-        return job.expires is not None and job.expires <= self.now and not job.attempts
+        return job.expires is not None and job.expires <= self.now

@@ -22,6 +22,7 @@ HANDLERS = {
 def some_options(draw, model):
     choices = {
         "order_key": (0.5, ["a", "b"]),
+        "order_on_burial": (0.4, ["continue"]),
         "unique": (0.4, ["x", "y"]),
         "debounce": (0.3, [0, 500, 1500]),
         "expires": (0.3, [700, 1700]),
@@ -85,6 +86,16 @@ def test_the_queue_does_what_the_model_does(app, sql, pass_time, seed):
         found = {job.id: (job.status, job.attempts) for job in app.jobs.list(limit=1000, brief=True)}
         assert found == {job.id: (job.status, job.attempts) for job in model.jobs}
 
+    def decide_on(buried):
+        joined = draw.choice([None, connection])
+        if draw.random() < 0.5:
+            assert app.jobs.retry(buried.id, connection=joined) == model.retry(buried)
+        else:
+            assert app.jobs.cancel(buried.id, connection=joined)
+            buried.status = "cancelled"
+        connection.commit()
+        flush()
+
     with sql.connect() as connection:
         for turn in range(14):
             for number in range(draw.randrange(14)):
@@ -99,6 +110,8 @@ def test_the_queue_does_what_the_model_does(app, sql, pass_time, seed):
                             model.end(each, "cancelled")
             if draw.random() < 0.6:
                 flush()
+                for job in [job for job in model.jobs if job.blocks and draw.random() < 0.6]:
+                    decide_on(job)
             pass_time(STEP)
             model.now += STEP
         flush()

@@ -10,6 +10,7 @@ from queuety.db import paging
 from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql.retention import Scope
 from support.waiting import eventually
+from tests.harness.site import is_running
 
 JOBS = """
     import asyncio
@@ -125,12 +126,12 @@ def test_a_running_job_is_told_and_its_worker_and_lock_go_on(site, sql, concurre
 )
 def test_one_that_will_not_stop_is_killed_and_a_retry_does_not_overlap_it(site, sql, handler, payload):
     site.define(JOBS)
-    site.pool(1)
+    site.pool(2)
     job_id = site.dispatch(handler, payload)
     site.await_notes("start")
     assert site.producer.jobs.cancel(job_id) and site.producer.jobs.retry(job_id)
-    assert sql.due_in(job_id) > 5
     first, second = site.await_notes("start", 2)
+    assert not is_running(first["pid"])
     assert (first["pid"] != second["pid"], len(site.notes("told"))) == (True, handler == "plain")
 
 

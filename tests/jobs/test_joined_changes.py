@@ -240,7 +240,7 @@ def test_what_follows_a_change_happens_after_the_commit(app, job, ran, caller, f
 def test_a_retried_job_rejoins_its_order_key_and_its_batch(app, job, ran, caller, flush, pass_time):
     app.job(lambda batch_id: ran.append("success"), name="success")
     batch = app.batch("b", on_success="success")
-    batch.add(job, {"n": 1}, order_key="k")
+    batch.add(job, {"n": 1}, order_key="k", order_on_burial="continue")
     batch_id = batch.dispatch()
     buried(app, app.jobs.list(batch=batch_id)[0].id)
     job.options(order_key="k", delay=60).dispatch(2)
@@ -564,17 +564,23 @@ def test_a_retry_keeps_its_place_ahead_of_a_later_dispatch(app, job, ran, caller
 
 
 def test_a_running_job_that_is_cancelled_and_retried_has_its_time_to_stop_from_the_commit(
-    app, sql, caller, flush
+    app, job, ran, sql, caller, flush
 ):
     job_id = sql.insert(
-        handler="job", status="processing", attempts=1, claim_attempt=1, claim_token=1, claimed_by="w"
+        handler="job",
+        status="processing",
+        attempts=1,
+        claim_attempt=1,
+        claim_token=1,
+        claimed_at="2020-01-01",
     )
     assert app.jobs.cancel(job_id, connection=caller)
-    caller.query("UPDATE queuety_jobs SET completed_at = '2020-01-01'")  # as in a long transaction
     assert app.jobs.retry(job_id, connection=caller)
     caller.commit()
-    flush()
-    assert 0 < sql.due_in(job_id) <= 8
+    left = "SELECT TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(6), held_until) FROM queuety_stopping_jobs"
+    assert sql.column(left) == [None], "however long the transaction was open"
+    assert (flush(), ran) == (0, [])
+    assert 0 < sql.value(left) <= 8
 
 
 @pytest.mark.parametrize("verb", ["cancel", "delete"])

@@ -1,4 +1,7 @@
 import json
+import time
+
+import pytest
 
 from support.waiting import eventually
 
@@ -77,3 +80,19 @@ def test_open_lanes_behind_blocked_rows_take_turns(app):
         app.dispatch_many(app.job(lambda tag: ran.append(tag), name=name), [{"tag": name}] * 100)
     assert app.worker().flush() == 300
     assert set(ran[:6]) == {"a", "b", "c"}
+
+
+@pytest.mark.parametrize("names", [("José", "Jose", "JOSÉ"), ("STRAẞE", "straße"), ("Ꮳ", "ꮳ")], ids="/".join)
+def test_no_spelling_of_a_group_takes_it_past_its_limit(app, sql, names):
+    for number in range(18):
+        app.dispatch("job", concurrency_group=names[number % len(names)], concurrency_limit=2)
+    seen = []
+
+    def job():
+        time.sleep(0.02)
+        running = "SELECT COUNT(*) FROM queuety_jobs WHERE status = 'processing' GROUP BY concurrency_group"
+        seen.extend(sql.column(running))
+
+    app.job(job)
+    eventually(lambda: app.worker(concurrency=8).flush() < 0 or sql.count("status = 'completed'") == 18)
+    assert max(seen) == 2

@@ -127,3 +127,23 @@ def test_a_schedule_that_cannot_make_its_job_does_not_stop_the_next(app, sql, ca
     with serving(app) as shared:
         eventually(lambda: sql.count("handler = 'sound' AND status = 'completed'"))
         assert "error 1644" in eventually(shared.unreadiness)[0]
+
+
+def test_a_result_that_waited_in_the_outbox_and_is_rejected_buries_its_job_too(app, sql, caller, flush):
+    sql.rows("ALTER TABLE queuety_logs MODIFY error_message TEXT CHARACTER SET latin1")
+    connection, runs = caller(), []
+
+    @app.job(max_attempts=1)
+    def greet():
+        runs.append(connection.query("SELECT 1 FROM queuety_jobs FOR UPDATE"))
+        raise ValueError("☕")
+
+    job_id = greet.dispatch()
+    flush()
+    connection.rollback()
+    flush()
+    assert (sql.state(job_id), sql.logs(job_id)[0]["error_class"], len(runs)) == (
+        ("buried", 1),
+        "ResultRejected",
+        1,
+    )

@@ -1,11 +1,13 @@
 """The values that pass between packages. Those made for every job are Structs, which are far cheaper."""
 
 import traceback
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
+from functools import lru_cache
 from typing import Literal, Self
 
 from msgspec import Struct
@@ -96,12 +98,23 @@ class Reason(StrEnum):
     PAUSED = "paused"  # its handler is
     RECEIVER = "receiver"  # a webhook's receiver is failing or slow
     TRANSACTION = "transaction"  # one that is still open has the job's row, or an earlier attempt's writes
+    STOPPING = "stopping"  # an earlier run of it, which was cancelled or buried, has not stopped yet
     NEWER_RELEASE = "newer_release"  # one that this release does not know
 
 
 def fold(name: str) -> str:
     """The form in which names are compared: like the tables, Queuety ignores their case."""
     return name.lower()
+
+
+@lru_cache(maxsize=4096)
+def collate(name: str) -> str:
+    """As `fold`, but without accents and trailing spaces too, as the tables compare groups and queues.
+
+    Only the server knows every such rule. So what counts against a limit is never counted by this.
+    """
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Mn", "Cf")).rstrip()
 
 
 class Limits(Struct, frozen=True):
@@ -126,6 +139,18 @@ class Budgets:
 
     queues: Mapping[str, int] = field(default_factory=dict)
     groups: Mapping[str, int] = field(default_factory=dict)
+
+    def of_queue(self, queue: str) -> int | None:
+        return _budget(self.queues, queue) if self.queues else None
+
+    def of_group(self, group: str | None) -> int | None:
+        return _budget(self.groups, group) if self.groups and group else None
+
+
+def _budget(budgets: Mapping[str, int], name: str) -> int | None:
+    if (found := budgets.get(fold(name))) is not None:
+        return found
+    return next((most for each, most in budgets.items() if collate(each) == collate(name)), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +183,7 @@ class NewJob(Struct, frozen=True):
     order_key: str | None = None
     debounce_max: float | None = None  # for a debounced job, whose `delay` each dispatch renews
     batch_id: int | None = None
+    passes_key_on: bool | None = None  # its order key, if it is buried
     types: str | None = None  # those of the payload's values that JSON lacks
 
 
@@ -183,6 +209,12 @@ class Claim(Struct, frozen=True):
     nonce: int = 0
     batch_is_cancelled: bool = False
     types: str | None = None  # as in `NewJob`
+    is_still_stopping: bool = False  # it was ended from outside and retried, and the earlier run goes on
+
+    @property
+    def is_counted_on(self) -> bool:
+        """A batch or a workflow run waits for it to be done."""
+        return bool(self.batch_id or self.run_id)
 
 
 @dataclass(frozen=True, slots=True)

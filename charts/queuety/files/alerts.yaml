@@ -21,6 +21,16 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} has buried jobs: {{ $value }}."
           description: "They have no attempt left. Find the cause, then retry or delete them."
 
+      - alert: QueuetyOrderKeysBlocked
+        expr: >-
+          max by (namespace, pool) (queuety_pool_blocked_order_keys) > 0
+          unless on (namespace, pool) queuety_pool_suspended == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has order keys that wait for a buried job: {{ $value }}."
+          description: "queuety status names the job. Retry it, or cancel it to go on without it."
+
       - alert: QueuetyDatabaseUnreachable
         expr: >-
           max by (namespace, pool) (queuety_pool_database_up) == 0

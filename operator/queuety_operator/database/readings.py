@@ -69,7 +69,8 @@ class Reader:
     def census(self, db: Session, served: Iterable[str] | None) -> Census:
         """Given all the queues that pools serve in this database, it also looks at the others."""
         buried = sum(counts.buried(db, queue) for queue in self.pool.spec.queues)
-        return Census(buried, {} if served is None else counts.ready_elsewhere(db, served))
+        blocked = sum(map(len, counts.blocking(db, self.pool.spec.queues).values())) if buried else 0
+        return Census(buried, {} if served is None else counts.ready_elsewhere(db, served), blocked)
 
 
 def _stale_timeout(spec: PoolSpec) -> float:

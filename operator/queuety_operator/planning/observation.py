@@ -32,6 +32,7 @@ class Census:
 
     buried: int
     unserved: Mapping[str, int] = field(default_factory=dict)
+    blocked_keys: int = 0
 
 
 class Cause(StrEnum):

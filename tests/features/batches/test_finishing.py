@@ -137,3 +137,23 @@ def test_pools_finish_many_batches_each_exactly_once_and_never_early(site, sql):
     eventually(lambda: not sql.count("status <> 'completed'"))
     found = sorted((note["batch"], note["completed"], note["left"]) for note in site.notes("done"))
     assert found == [(batch_id, size, False) for batch_id, size in sizes.items()]
+
+
+def test_a_batch_and_its_results_are_kept_for_a_buried_callback(app, sql, flush):
+    sums = []
+
+    @app.job(max_attempts=1)
+    def report(batch_id: int):
+        sums.append(sum(app.batches.results(batch_id)))
+        assert len(sums) > 1
+
+    batch = app.batch("sum", on_success=report)
+    batch.add_many(app.job(lambda: 20, name="count", store_result=True), [{}] * 2)
+    batch_id = batch.dispatch()
+    flush()
+    sql.rows("UPDATE queuety_jobs SET completed_at = completed_at - INTERVAL 99 DAY")
+    sql.rows("UPDATE queuety_job_batches SET finished_at = finished_at - INTERVAL 99 DAY")
+    flush()
+    assert (app.jobs.retry(app.batches.get(batch_id).success_job), flush(), sums) == (True, 1, [40, 40])
+    flush()
+    assert app.batches.list() == []

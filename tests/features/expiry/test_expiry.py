@@ -40,9 +40,7 @@ def test_a_job_that_has_not_started_in_time_is_cancelled_as_expired(app, note, f
     assert sql.value("SELECT COUNT(*) FROM queuety_expiries") == 0
 
 
-def test_a_job_that_started_in_time_keeps_its_retries_but_one_that_only_waited_expires(
-    app, note, flush, ran, pass_time
-):
+def test_a_job_that_has_failed_or_was_deferred_expires_too(app, note, flush, ran, pass_time):
     @app.job
     def waits() -> None:
         raise Defer(3600)
@@ -51,7 +49,10 @@ def test_a_job_that_started_in_time_keeps_its_retries_but_one_that_only_waited_e
     flush()
     pass_time(3601)
     flush()
-    assert (app.jobs.get(failing).attempts, app.jobs.get(waiting).status) == (2, "cancelled")
+    assert [(app.jobs.get(each).status, app.jobs.get(each).attempts) for each in (failing, waiting)] == [
+        ("cancelled", 1),
+        ("cancelled", 0),
+    ]
 
 
 def test_an_expired_job_is_no_duplicate(note):
@@ -114,3 +115,14 @@ def test_jobs_expire_while_no_worker_is_free_and_a_running_one_goes_on(site, sql
     site.release()
     eventually(lambda: sql.state(running) == ("completed", 1))
     assert len(site.notes("start")) == 1
+
+
+def test_no_retry_starts_after_the_expiry(app, note, ran, flush, pass_time):
+    code = note.options(expires=60).dispatch("code", fail=True)
+    assert (flush(), app.jobs.retry(code), flush()) == (1, True, 1)  # hurried, which keeps its expiry
+    pass_time(3600)
+    assert (flush(), ran) == (0, ["code"] * 2)
+    assert (app.jobs.get(code).status, app.jobs.get(code).error) == (
+        "cancelled",
+        "it expired before its next attempt",
+    )

@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from queuety import QueuetyError
+from queuety import QueuetyError, UsageError
+from queuety.admin.queues import remarks
 from queuety.features.ordering import sql as order_keys
 from support.waiting import eventually, throughout
 
@@ -26,9 +27,9 @@ def test_the_jobs_of_a_key_run_in_dispatch_order_across_handlers_queues_and_prio
     assert is_tidy(sql)
 
 
-def test_a_retry_keeps_its_place_and_a_burial_lets_the_next_go(app, event, note, flush, ran, sql):
-    first, second = event.options(max_attempts=2).dispatch("1", fail=True), event.dispatch("2")
-    third = event.dispatch("3")
+def test_a_retry_keeps_its_place_and_a_burial_may_let_the_next_go(app, event, note, flush, ran, sql):
+    first = event.options(max_attempts=2, order_on_burial="continue").dispatch("1", fail=True)
+    second, third = event.dispatch("2"), event.dispatch("3")
     note.options(order_key="customer É😀").dispatch("another key")
     flush()
     assert ran == ["1", "another key"]
@@ -73,7 +74,10 @@ def test_no_ending_leaves_a_key_stuck(app, note, flush, ran, sql, slots, monkeyp
     monkeypatch.setattr(order_keys, "PAGE", 2)
     for name, end in ENDINGS.items():
         ran.clear()
-        ids = [note.options(order_key=name, expires=3600).dispatch(str(n)) for n in range(8)]
+        ids = [
+            note.options(order_key=name, expires=3600, order_on_burial="continue").dispatch(str(n))
+            for n in range(8)
+        ]
         end(app, sql, (*ids[:5], ids[6]))
         assert slots() == 1, name
         flush()
@@ -82,7 +86,7 @@ def test_no_ending_leaves_a_key_stuck(app, note, flush, ran, sql, slots, monkeyp
 
 
 def test_a_buried_job_that_is_retried_waits_for_the_turn_and_then_goes_first(app, event, flush, ran):
-    buried = event.options(max_attempts=1).dispatch("1", fail=True)
+    buried = event.options(max_attempts=1, order_on_burial="continue").dispatch("1", fail=True)
     delayed, _ = event.options(delay=3600).dispatch("2"), event.dispatch("3")
     flush()
     app.jobs.retry(buried)
@@ -192,3 +196,44 @@ def test_pools_keep_the_order_through_a_death_and_a_cancellation(site, sql, call
     site.release("stop")
     eventually(lambda: is_tidy(sql), timeout=6)  # sooner than the key is given up for
     assert [note["tag"] for note in site.notes("start")] == ["first", "first", "stubborn", *range(30)]
+
+
+@pytest.mark.parametrize("joined", [False, True], ids=["alone", "joined"])
+@pytest.mark.parametrize("verb", ["retry", "cancel", "delete"])
+def test_a_key_waits_in_plain_sight_for_its_buried_job(app, note, ran, flush, slots, caller, verb, joined):
+    ordered = note.options(order_key="order:7", max_attempts=1)
+    created, paid = ordered.dispatch("created", fail=True), ordered.dispatch("paid")
+    assert (flush(), slots()) == (1, 0)
+    ordered.dispatch("shipped")
+    assert flush() == 0
+    assert f"job {created} has the turn, and is buried" in app.jobs.explain(paid)
+    assert f"queuety cancel {created}" in app.jobs.explain(created)
+    assert any(
+        f"blocked by a buried job, such as job {created}" in each for each in remarks(app.queues.overview())
+    )
+
+    connection = caller() if joined else None
+    assert app.jobs.bulk(verb, [created], connection=connection).apply() == 1
+    if connection:
+        connection.commit()
+    flush()
+    assert ran == (["created"] * 2 if verb == "retry" else ["created", "paid", "shipped"])
+    assert app.queues.list()[0].blocking == [created] * (verb == "retry")
+
+
+def test_a_waiting_job_that_is_buried_by_hand_keeps_its_place(app, note, ran, flush):
+    _, paid, _ = (note.options(order_key=7).dispatch(text) for text in ("created", "paid", "shipped"))
+    app.jobs.bulk("bury", [paid]).apply()
+    assert (flush(), app.queues.list()[0].blocking) == (1, [paid])
+    app.jobs.retry(paid)
+    assert (flush(), ran) == (2, ["created", "paid", "shipped"])
+
+
+@pytest.mark.parametrize("knows_the_job", [True, False])
+def test_with_order_on_burial_continue_the_key_goes_on(app, make_app, flush, knows_the_job):
+    app.job(lambda n: 1 / n, name="job", max_attempts=1, order_on_burial="continue")
+    producer = app if knows_the_job else make_app()
+    buried, _ = (producer.dispatch("job", {"n": n}, order_key="key") for n in (0, 1))
+    assert (flush(), app.jobs.cancel(buried), app.jobs.bulk("cancel", handler="job").count) == (2, False, 0)
+    with pytest.raises(UsageError, match='"wait" or "continue"'):
+        app.dispatch("job", {"n": 1}, order_on_burial="skip")

@@ -4,7 +4,7 @@ import pytest
 
 from queuety.features.schedules.scheduler import Scheduler
 from queuety.features.unique.sql import keys
-from support.waiting import eventually
+from support.waiting import eventually, throughout
 
 
 @pytest.fixture
@@ -206,3 +206,33 @@ def test_a_bulk_action_holds_no_row_while_it_waits_for_a_replacement(app, note, 
         eventually(lambda: app.jobs.get(other).status == "cancelled", timeout=8)
         connection.commit()
         assert cancelled.result() == 2
+
+
+@pytest.mark.parametrize("order_key", [None, "product"])
+@pytest.mark.parametrize("fails", [False, True])
+def test_runs_of_a_key_never_overlap_and_a_superseded_one_is_not_retried(app, make_app, order_key, fails):
+    events = []
+
+    @app.job(unique=lambda: "product", debounce=0, backoff=[0], order_key=order_key, aliases=["old_name"])
+    def save(version: int):
+        events.append(("start", version))
+        if version == 1:
+            save.dispatch(2)
+            throughout(0.3, lambda: len(events) == 1)
+            assert not fails
+        events.append(("saved", version))
+
+    first = make_app().dispatch("old_name", {"version": 1}, unique="product", debounce=0, order_key=order_key)
+    assert app.worker(concurrency=3).flush() == 2
+    assert events == [("start", 1), *[("saved", 1)] * (not fails), ("start", 2), ("saved", 2)]
+    if fails:
+        assert (app.jobs.get(first).status, app.jobs.retry(first)) == ("cancelled", False)
+        assert "superseded" in app.jobs.explain(first)
+
+
+def test_a_buried_update_cannot_be_retried_over_a_later_one(app, flush):
+    save = app.job(lambda version: 1 / version, name="save", unique="product", debounce=0, max_attempts=1)
+    buried = save.dispatch(0)
+    assert (flush(), flush(), app.jobs.retry(buried), flush(), flush()) == (1, 0, True, 1, 0)
+    save.dispatch(1)
+    assert (flush(), app.jobs.retry(buried), app.jobs.bulk("retry", status="buried").count) == (1, False, 0)

@@ -177,3 +177,24 @@ def test_a_timeout_a_lock_and_a_rate_together(site, sql, two_pools, when_blocked
     throughout(1, lambda: len(site.notes("start")) == 5)
     assert (site.most_at_once(), site.most_at_once(tag=0)) == (3, 1)
     eventually(lambda: sql.rows("SELECT * FROM queuety_locks") == [])
+
+
+@pytest.mark.parametrize("when_blocked", [None, "skip"])
+def test_members_of_a_batch_wait_for_a_lock_unless_they_are_told_to_skip(app, sql, when_blocked):
+    ran = []
+
+    @app.job(middleware=[WithoutOverlapping("one", when_blocked=when_blocked)])
+    def member(number: int):
+        eventually(lambda: ran or sql.count(turned_away) == 9)
+        ran.append(number)
+
+    turned_away = "status = 'completed' OR available_at > UTC_TIMESTAMP() + INTERVAL 9 SECOND"
+    batch = app.batch("ten")
+    batch.add_many(member, [{"number": number} for number in range(10)])
+    batch_id = batch.dispatch()
+    eventually(
+        lambda: app.worker(concurrency=10).flush() < 0 or app.batches.get(batch_id).status != "running"
+    )
+    found, right = app.batches.get(batch_id), 1 if when_blocked else 10
+    assert (len(ran), found.completed, found.skipped, found.total) == (right, right, 10 - right, 10)
+    assert len(app.jobs.list(batch=batch_id, status="completed")) == 10

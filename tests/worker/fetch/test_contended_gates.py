@@ -22,7 +22,7 @@ def gates(clock):
 def fetch(gates, needed="", busy="", *, refills=False):
     """Each letter is a gate. It claims if none is busy. Returns those that it began by waiting for."""
     awaited = "".join(sorted(gates.before(refills=refills)))
-    gates.after({g: g for g in needed}, {g: g for g in busy}, claimed=not busy)
+    gates.after(set(needed), set(busy), claimed=not busy)
     return awaited
 
 

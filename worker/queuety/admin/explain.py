@@ -10,7 +10,7 @@ from queuety.features import dependencies, expiry, ordering
 from queuety.features.steps.earlier import awaited_transaction
 from queuety.features.unique import debounce
 from queuety.jobs import actions
-from queuety.jobs.sql import lanes, outbox
+from queuety.jobs.sql import lanes, outbox, stopping
 from queuety.jobs.sql.rows import JobRow, hold
 from queuety.limits import decisions, locks
 from queuety.limits.decisions import Shared
@@ -26,8 +26,9 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status == JobStatus.COMPLETED:
         return "It has completed."
     if job.status == JobStatus.CANCELLED:
-        fate = "expired before it started" if job.error else "was cancelled"
-        return f"It {fate}; {_cure(db, job, 'runs it anyway')}."
+        expired = f"expired before {'its next attempt' if job.attempts else 'it started'}"
+        fate = "was superseded" if job.is_superseded else expired if job.error else "was cancelled"
+        return f"It {fate}; {_cure(db, job, 'runs it anyway')}.{_stopping(db, job)}"
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
     is_running = any(worker.identity.name == job.worker for worker in fleet.living)
@@ -39,11 +40,13 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status == JobStatus.PROCESSING:
         return _running(job, fleet)
     if job.status != JobStatus.PENDING:
-        return f"It is buried; {_cure(db, job, 'runs it again')}."
-    if expired := expiry.explain(db, job):
-        return _held_back(db, job) or expired
+        buried = f"It is buried; {_cure(db, job, 'runs it again')}.{_stopping(db, job)}"
+        return f"{buried} {blocks}" if (blocks := ordering.explain_burial(db, job)) else buried
+    if too_late := expiry.explain(db, job):
+        return _held_back(db, job) or too_late
     why = (
         _not_ready(db, job)
+        or (_stopping(db, job) and "It waits for its earlier run to stop.")
         or _held_back(db, job)
         or _unserved(db, job, fleet)
         or _limited(db, job, fleet)
@@ -64,6 +67,13 @@ def _running(job: JobRow, fleet: Fleet) -> str:
     if any(worker.identity.name == job.worker for worker in fleet.living):
         return f"It is running on worker {job.worker}."
     return f"Its worker {job.worker} is gone; another worker will recover it, or run `queuety recover`."
+
+
+def _stopping(db: Session, job: JobRow) -> str:
+    with suppress(Denied):  # this login may only read jobs
+        if stopping.among(db, [job.id]):
+            return " It has yet to stop, and keeps its limits, locks and order key until then."
+    return ""
 
 
 def _cure(db: Session, job: JobRow, effect: str) -> str:
@@ -132,7 +142,7 @@ def _limited(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     own = Limits(job.concurrency_group, job.concurrency_limit, job.cost_units)
     limits = own.completed_by(_handler(job, fleet).limits, checked=job.checked)
     budgets = catalog.budgets if (catalog := fleet.catalog(job.queue)) else Budgets()
-    of_group, of_queue = budgets.groups.get(fold(limits.group or "")), budgets.queues.get(fold(job.queue))
+    of_group, of_queue = budgets.of_group(limits.group), budgets.of_queue(job.queue)
     in_use = usage.of_group(db, job.queue, limits.group)
     too_dear = f"Its cost of {limits.cost} would pass the budget of its"
     match decisions.exhausted(limits, in_use, of_group, of_queue):

@@ -10,7 +10,7 @@ from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.limits.sql import gates, usage
 from queuety.limits.sql.usage import InUse
-from queuety.models import Catalog, Closure, Handler, Pace, Reason, fold
+from queuety.models import Catalog, Closure, Handler, Pace, Reason, collate, fold
 
 _MOST_RATES = 200
 
@@ -72,16 +72,19 @@ def _completed(use: InUse, handlers: Mapping[str, Handler]) -> InUse:
 def _groups(running: Sequence[InUse], handlers: Mapping[str, Handler]) -> Iterator[LimitUse]:
     jobs: Counter[str] = Counter()
     for use in running:
-        jobs[fold(use.limits.group or "")] += use.jobs
+        jobs[collate(use.limits.group or "")] += use.jobs
     every = (*(handler.limits for handler in handlers.values()), *(use.limits for use in running))
-    limited = {fold(each.group): (each.group, each.limit) for each in every if each.group and each.limit}
+    limited = {collate(each.group): (each.group, each.limit) for each in every if each.group and each.limit}
     return (LimitUse(Kind.GROUP, name, jobs[key], most) for key, (name, most) in limited.items())
 
 
 def _budgets(running: Sequence[InUse], catalogs: Sequence[Catalog]) -> Iterator[LimitUse]:
     costs: Counter[tuple[Kind, str]] = Counter()
     for use in running:
-        for key in (Kind.QUEUE_BUDGET, fold(use.queue)), (Kind.GROUP_BUDGET, fold(use.limits.group or "")):
+        for key in (
+            (Kind.QUEUE_BUDGET, collate(use.queue)),
+            (Kind.GROUP_BUDGET, collate(use.limits.group or "")),
+        ):
             costs[key] += use.jobs * use.limits.cost
     budgets = {
         (kind, name): most
@@ -92,7 +95,7 @@ def _budgets(running: Sequence[InUse], catalogs: Sequence[Catalog]) -> Iterator[
         )
         for name, most in named.items()
     }
-    return (LimitUse(*key, costs[key], most) for key, most in budgets.items())
+    return (LimitUse(kind, name, costs[kind, collate(name)], most) for (kind, name), most in budgets.items())
 
 
 def _paces(db: Session, running: Sequence[InUse], handlers: Mapping[str, Handler]) -> Iterator[LimitUse]:

@@ -46,6 +46,7 @@ class QueueStatus:
     abandoned: int  # of those running: their worker is gone
     stranded: int  # they wait for a job that is buried or gone
     bad_priority: int
+    blocking: list[int]  # the buried jobs that later ones of their order keys wait for
     # Of the workers that serve it, in whichever of their queues they use them.
     slots: int
     busy_slots: int
@@ -76,6 +77,7 @@ def read(
     by_key = dict(sorted({fold(name): name for name in names}.items()))
     if not by_key:
         return []
+    blocking = counts.blocking(db, by_key)
     whole = backlog.BacklogReader(list(by_key.values()), stale_timeout=stale_timeout, brief=brief).read(db)
     lanes = defaultdict(list)
     for lane in whole.lanes:
@@ -112,6 +114,7 @@ def read(
             abandoned=sum(job.jobs for job in running if job.abandoned),
             stranded=stranded.get(key, 0),
             bad_priority=rest.bad_priority,
+            blocking=blocking[key],
             slots=capacity.slots,
             busy_slots=capacity.busy_slots,
             held_slots=capacity.held_slots,

@@ -16,6 +16,7 @@ from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session, utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import QueuetyError, UsageError
+from queuety.features import ordering
 from queuety.jobs import search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql.search import Selection
@@ -192,5 +193,8 @@ def _remarks(queue: QueueStatus, *, workers_can_run: bool) -> Iterator[str]:
         yield f"{name}: {count(queue.abandoned, 'running job')} whose worker is gone; see `queuety recover`"
     if queue.stranded:
         yield f"{name}: {count(queue.stranded, 'job')} waiting for one that is buried or gone"
+    if queue.blocking:
+        first, keys = queue.blocking[0], count(len(queue.blocking), "order key")
+        yield f"{name}: {keys} blocked by a buried job, such as job {first}; {ordering.cure_for(first)}"
     if queue.bad_priority:
         yield f"{name}: {count(queue.bad_priority, 'job')} never claimed, for a priority outside -1 to 3"

@@ -66,7 +66,8 @@ def show(id: int, wait: bool, form: str) -> None:
     output.say(f"Batch {found.id}: {found.name}, {found.status}".ljust(len(_bar(found)) * wait))
     output.say(_bar(found))
     output.say(
-        f"{found.completed:,} completed, {found.buried:,} buried, {found.cancelled:,} cancelled,"
+        f"{found.completed:,} completed, {f'{found.skipped:,} skipped, ' if found.skipped else ''}"
+        f"{found.buried:,} buried, {found.cancelled:,} cancelled,"
         f" {found.pending:,} waiting or running"
     )
     for option, job_id in (("on_success", found.success_job), ("on_finish", found.finish_job)):
@@ -105,5 +106,5 @@ def _bar(batch: BatchInfo) -> str:
     """`#` is for completed members, and `x` for buried and cancelled ones."""
     ended, total = batch.total - batch.pending, batch.total or 1
     filled = _WIDTH - math.ceil(_WIDTH * batch.pending / total)
-    lost = min(math.ceil(_WIDTH * (ended - batch.completed) / total), filled)
+    lost = min(math.ceil(_WIDTH * (ended - batch.completed - batch.skipped) / total), filled)
     return f"[{'#' * (filled - lost) + 'x' * lost:{_WIDTH}}] {ended:,} of {batch.total:,}"

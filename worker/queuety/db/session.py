@@ -133,6 +133,7 @@ class Tables:
     burials: str
     outbox: str
     transaction_waits: str
+    stopping_jobs: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -11,6 +11,7 @@ from queuety.features.batches import progress as batches
 from queuety.features.expiry import sql as expiries
 from queuety.features.steps import sql as checkpoints
 from queuety.features.tags import sql as tags
+from queuety.features.unique import debounce
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import settlement
 from queuety.jobs.sql import table
@@ -20,13 +21,11 @@ from queuety.models import UNFINISHED, Failure, JobStatus
 
 def cancel(db: Session, jobs: Sequence[Ties]) -> int:
     """Like the others, it returns how many jobs it has changed."""
-    ordering.on_stop(db, jobs)
     return settlement.cancel(db, [job.id for job in jobs])
 
 
-def bury(db: Session, jobs: Sequence[Ties], has_failed_hook: Mapping[int, bool], reason: str) -> int:
+def bury(db: Session, has_failed_hook: Mapping[int, bool], reason: str) -> int:
     """It takes each claim over, so a worker that runs the job stops it."""
-    ordering.on_stop(db, jobs)
     return settlement.bury(db, has_failed_hook, burial(reason))
 
 
@@ -42,6 +41,7 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
     return (
         dependencies.retry_obstacles(db, rows, earlier)
         | ordering.retry_obstacles(db, rows)
+        | debounce.retry_obstacles(rows)
         | workflows.retry_obstacles(db, rows)
     )
 
@@ -60,7 +60,8 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
 def delete(db: Session, jobs: Sequence[Ties]) -> int:
     erase(db, [job.id for job in jobs])
     pending = [job for job in jobs if job.status in UNFINISHED]
-    for feature in (ordering, php, workflows, batches):  # in the order of settlement
+    ordering.on_delete(db, [job for job in jobs if job.status != JobStatus.COMPLETED])
+    for feature in (php, workflows, batches):  # all in the order of settlement
         feature.on_delete(db, pending)
     return len(jobs)
 

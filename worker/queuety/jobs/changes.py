@@ -20,7 +20,7 @@ from queuety.models import UNFINISHED, JobStatus
 Verb = Literal["cancel", "retry", "bury", "delete"]
 GIVEN_UP = (JobStatus.BURIED, JobStatus.FAILED, JobStatus.CANCELLED)
 STATUSES: dict[str, tuple[JobStatus, ...]] = {
-    "cancel": UNFINISHED,
+    "cancel": (*UNFINISHED, JobStatus.BURIED),  # of the last, only one that blocks its order key
     "retry": (JobStatus.PENDING, *GIVEN_UP),
     "bury": UNFINISHED,
     "delete": (JobStatus.PENDING, JobStatus.COMPLETED, *GIVEN_UP),
@@ -34,7 +34,9 @@ _Action = Callable[[Session, Sequence[JobRow]], int]  # for locked rows; returns
 
 def changeable(verb: Verb, only: Selection) -> Selection:
     """Those of the selected jobs that the verb applies to."""
-    return replace(only, statuses=only.statuses or STATUSES[verb], changeable=True)
+    return replace(
+        only, statuses=only.statuses or STATUSES[verb], changeable=True, cancellable=verb == "cancel"
+    )
 
 
 def retriable(db: Session, ids: Iterable[int]) -> set[int]:
@@ -94,7 +96,7 @@ class Changer:
             return self._cancel(ids, statuses)
         by_verb: dict[Verb, _Action] = {
             "retry": actions.retry,
-            "bury": lambda db, rows: actions.bury(db, _ties(rows), self._hooks(rows), reason),
+            "bury": lambda db, rows: actions.bury(db, self._hooks(rows), reason),
             "delete": lambda db, rows: actions.delete(db, _ties(rows)),
         }
         return self._in_pages(ids, statuses, by_verb[verb], parents_first=verb == "retry")
@@ -195,7 +197,7 @@ class _Look:
 
 
 def _cancel(db: Session, rows: Sequence[JobRow]) -> int:
-    return actions.cancel(db, _ties(rows))
+    return actions.cancel(db, _ties([row for row in rows if row.can_be_cancelled]))
 
 
 def _ties(rows: Sequence[JobRow]) -> list[Ties]:

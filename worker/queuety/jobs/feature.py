@@ -112,5 +112,5 @@ class SettleStep(NamedTuple):
     # SQL that is read with the jobs of these ids, in the one query. Where it is NULL or 0 the step is spared.
     column: Callable[[Session, Collection[int]], str]
     settled: Callable[[Session, Concerned], None]
-    # For jobs whose results came too late, because their claims had been ended from outside.
-    refused: Callable[[Session, Collection[int]], None] | None = None
+    # For jobs that had been ended from outside, and have now stopped; each with the hash of its order key.
+    stopped: Callable[[Session, Mapping[int, int | None]], None] | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from queuety.db.session import Session, text
 from queuety.features import batches, dependencies, expiry, ordering, tags, unique
+from queuety.features.unique import debounce
 from queuety.jobs.feature import InsertStep
 from queuety.jobs.sql import table
 from queuety.jobs.sql.table import NewRow
@@ -65,8 +66,10 @@ class _Insertion:
         return job, columns
 
     def unless_duplicate(self, job: NewJob) -> int:
-        row = self.row(job)
-        return unique.duplicate_of(self._db, job) or self.store([row])
+        row = self.row(job)  # first, since it may refuse the job
+        if duplicate := unique.duplicate_of(self._db, job):
+            return duplicate
+        return self.store([row if job.debounce_max is None else self.row(debounce.in_line(self._db, job))])
 
     def store(self, rows: Sequence[NewRow]) -> int:
         first_id = table.insert(self._db, rows)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot, with_uncommitted
+from queuety.db.server_errors import Rejected
 from queuety.db.session import Session
 from queuety.errors import QueuetyError
 from queuety.features import ordering
@@ -17,7 +18,7 @@ from queuety.features.batches import progress as batches
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import actions, settlement
 from queuety.jobs.feature import Settled
-from queuety.jobs.sql import endings, outbox, rows, table
+from queuety.jobs.sql import endings, outbox, rows, stopping, table
 from queuety.jobs.sql.outbox import Entry, Kind, NewEntry
 from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.models import UNFINISHED, JobStatus, Result
@@ -70,7 +71,8 @@ def _runs_with(db: CallerSession, kind: Kind, locked: Sequence[JobRow]) -> set[i
 
 
 def cancel(db: CallerSession, locked: Sequence[JobRow]) -> int:
-    if locked := [row for row in locked if not row.has_committed]:
+    if locked := [row for row in locked if row.can_be_cancelled and not row.has_committed]:
+        _note_stopping(db, locked)
         endings.cancel(past_the_snapshot(db), [row.id for row in locked], None, is_settled=False)
         batches.count_ended(db, list(map(Ties.of, locked)), JobStatus.CANCELLED)
     return _note(db, Kind.CANCEL, locked)
@@ -80,10 +82,16 @@ def bury(
     db: CallerSession, locked: Sequence[JobRow], has_failed_hook: Mapping[int, bool], reason: str
 ) -> int:
     if locked := [row for row in locked if not row.has_committed]:
+        _note_stopping(db, locked)
         message = actions.burial(reason).message
         endings.bury(past_the_snapshot(db), [row.id for row in locked], message, is_settled=False)
         batches.count_ended(db, list(map(Ties.of, locked)), JobStatus.BURIED)
     return _note(db, Kind.BURY, locked, has_failed_hook.__getitem__)
+
+
+def _note_stopping(db: CallerSession, locked: Sequence[JobRow]) -> None:
+    running = [row.id for row in locked if row.status == JobStatus.PROCESSING]
+    settlement.note_stopping(past_the_snapshot(db), running, is_settled=False)
 
 
 def retry(db: CallerSession, locked: Sequence[JobRow]) -> int:
@@ -125,10 +133,11 @@ def _note(
     return len(entries)
 
 
-def follow_up(db: Session, ids: Collection[int]) -> list[Settled] | None:
+def follow_up(db: Session, ids: Collection[int], rejected: Rejected | None = None) -> list[Settled] | None:
     """The second half, for jobs that this transaction has locked or that are gone. None if none is due.
 
     Several changes to one job count as their sum: one that was cancelled and retried has never ended.
+    If the server has `rejected` their results, they are buried with that.
     """
     if not (entries := outbox.take(db, outbox.OF_JOBS, ids)):
         return None
@@ -137,7 +146,10 @@ def follow_up(db: Session, ids: Collection[int]) -> list[Settled] | None:
         if entry.kind is not Kind.RESULT:
             changes[entry.subject].setdefault(entry.kind, entry.read(Change))
     _follow_changes(db, changes)
-    return settlement.settle(db, _results(entries))
+    results = _results(entries)
+    return settlement.settle(
+        db, [settlement.burial_for(each, rejected) for each in results] if rejected else results
+    )
 
 
 def _follow_changes(db: Session, changes: Mapping[int, Mapping[Kind, Change]]) -> None:
@@ -152,20 +164,14 @@ def _follow_changes(db: Session, changes: Mapping[int, Mapping[Kind, Change]]) -
         each[Kind.RETRY].before for job_id, each in changes.items() if Kind.RETRY in each and job_id in now
     ]
     pending = [job for job in retried if now[job.id].status == JobStatus.PENDING]
-    ordering.on_stop(db, [*gone, *(first[job.id] for job in pending)])
-    for was_running in False, True:
-        ids = [
-            job.id
-            for job in retried
-            if not job.parked and (first[job.id].status == JobStatus.PROCESSING) is was_running
-        ]
-        table.unpark(db, ids, may_still_run=was_running)
+    stopping.start_time(db, changes)
+    table.unpark(db, [job.id for job in retried if not job.parked])
     ordering.on_retry(db, pending)
     workflows.on_retry(db, pending)
     actions.cancel(db, ended(Kind.CANCEL, JobStatus.CANCELLED))
     for job in ended(Kind.BURY, JobStatus.BURIED):
         has_failed_hook = {job.id: changes[job.id][Kind.BURY].has_failed_hook}
-        actions.bury(db, [job], has_failed_hook, now[job.id].error or "")
+        actions.bury(db, has_failed_hook, now[job.id].error or "")
     actions.delete(db, gone)
     if cancelled := [job.id for job in gone if Kind.CANCEL in changes[job.id] and job.status in UNFINISHED]:
         settlement.cancel_dependants(db, cancelled)

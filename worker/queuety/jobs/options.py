@@ -37,12 +37,14 @@ class SharedOptions(TypedDict, Generic[KeyFunction], total=False):
         concurrency_group: The group that the limit applies to.
         concurrency_limit: How many jobs of the group may run at once, across all workers.
         cost_units: The job's cost against the budgets of its queue and group. The default is 1.
-        expires: Cancel the job if it has not started this long after its dispatch, or by this time.
+        expires: Start no attempt later than this long after the dispatch, or than this time.
         unique: If an equal job is waiting or running, return its id and store nothing. True compares the
             arguments, and a key compares that key.
         debounce: With `unique`, run the last dispatch once no other has come for this long.
         debounce_max: The longest that `debounce` may delay the job. The default is ten times `debounce`.
         order_key: Jobs with the same key run one at a time, in dispatch order.
+        order_on_burial: If the job is buried, the later jobs of its order key `"wait"` until it is retried,
+            cancelled or deleted, which is the default; or they `"continue"`.
     """
 
     queue: str | None
@@ -56,6 +58,7 @@ class SharedOptions(TypedDict, Generic[KeyFunction], total=False):
     debounce: Seconds | None
     debounce_max: Seconds | None
     order_key: str | int | UUID | KeyFunction | None
+    order_on_burial: Literal["wait", "continue"] | None
 
 
 class JobOptions(SharedOptions[Callable[..., str | int | UUID | None]], total=False):

@@ -1,6 +1,5 @@
 """The relay: it empties the outbox, and so completes the changes that apps' transactions have committed."""
 
-import logging
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
@@ -9,6 +8,7 @@ from queuety.db.database import Database
 from queuety.db.server_errors import Denied, Rejected, Withheld
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
+from queuety.features.dependencies.service import follow_up
 from queuety.features.workflows import steering as workflows
 from queuety.features.workflows.progress import try_hold
 from queuety.jobs import joined
@@ -16,8 +16,6 @@ from queuety.jobs.feature import Settled
 from queuety.jobs.sql import outbox, rows
 from queuety.jobs.sql.outbox import Kind
 from queuety.service import Service
-
-log = logging.getLogger("queuety")
 
 _MOST_PAGES_FOR_A_READER = 5
 
@@ -48,24 +46,33 @@ class Relay(Service):
             return sorted({subject for _, kind, subject in entries if kind in kinds})
 
         self._relay_jobs(subjects(outbox.OF_JOBS), set(subjects([Kind.RESULT])))
+        if parents := subjects([Kind.AFTER]):
+            self._release_dependants(parents)
         for run_id in subjects(outbox.OF_RUNS):
             with suppress(NewerRelease):  # that release does it
                 if workflows.follow_up(self._database, run_id):
                     self._on_relayed([])
         return bool(self._after_id)
 
-    def _relay_jobs(self, ids: Sequence[int], with_results: set[int]) -> None:
+    def _release_dependants(self, parents: Sequence[int]) -> None:
+        if self._database.transact(lambda db: follow_up(db, parents)):
+            self._on_relayed([])
+
+    def _relay_jobs(
+        self, ids: Sequence[int], with_results: set[int], rejected: Rejected | None = None
+    ) -> None:
         if not ids:
             return
         try:
-            settled, held = self._database.transact(partial(_follow_up, ids=ids))
+            settled, held = self._database.transact(partial(_follow_up, ids=ids, rejected=rejected))
         except (Rejected, NewerRelease) as error:  # nothing tells whose fault it is
             if len(ids) > 1:
                 for job_id in ids:
                     self._relay_jobs([job_id], with_results)
+            elif rejected:
+                raise  # the server rejects the burial too, so the fault is not this job's
             elif isinstance(error, Rejected):
-                log.warning("the result of job %d could not be saved: %s", ids[0], error)
-                self._database.transact(lambda db: outbox.take(db, [Kind.RESULT], ids))
+                self._relay_jobs(ids, with_results, error)
             return
         if settled is not None:
             self._on_relayed(settled)
@@ -73,14 +80,16 @@ class Relay(Service):
             self._on_held()
 
 
-def _follow_up(db: Session, ids: Sequence[int]) -> tuple[list[Settled] | None, set[int]]:
+def _follow_up(
+    db: Session, ids: Sequence[int], rejected: Rejected | None
+) -> tuple[list[Settled] | None, set[int]]:
     """Also returns the jobs that another transaction holds, or whose runs it holds."""
     others = set(ids).difference(rows.hold(db, ids, skip_locked=True))
     held = set(rows.having(db, others))
     steps = outbox.runs_of_changed(db, set(ids) - held)
     busy = {run_id for run_id in sorted(set(steps.values())) if not try_hold(db, run_id)}
     held |= {job_id for job_id, run_id in steps.items() if run_id in busy}
-    return joined.follow_up(db, set(ids) - held), held
+    return joined.follow_up(db, set(ids) - held, rejected), held
 
 
 def catch_up(database: Callable[[], Database]) -> None:

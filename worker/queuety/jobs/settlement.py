@@ -8,14 +8,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from queuety import php
-from queuety.db.server_errors import TooLarge
+from queuety.db.server_errors import Rejected, TooLarge
 from queuety.db.session import Session
 from queuety.features import dependencies, expiry, ordering, steps, webhooks
 from queuety.features.batches import progress as batches
+from queuety.features.ordering.sql import hashed_from_hex
+from queuety.features.unique import debounce
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import failed_hook, insertion
 from queuety.jobs.feature import Settled, SettleStep
-from queuety.jobs.sql import claims, details, endings, logs, outbox, rows, table
+from queuety.jobs.sql import claims, details, endings, logs, outbox, rows, stopping, table
 from queuety.jobs.sql.endings import Held
 from queuety.jobs.sql.outbox import Kind, NewEntry
 from queuety.limits import locks
@@ -35,6 +37,8 @@ _STEPS: tuple[SettleStep, ...] = (
 )
 _LOCK_PAUSES = (0, 0, 0.002, 0.005, 0.01, 0.03, 0.05, 0.1)
 _EXPIRED = "it had not started when it expired"
+_EXPIRED_LATER = "it expired before its next attempt"
+_MOST_QUOTED = 500
 
 
 def settle(
@@ -54,6 +58,8 @@ def settle(
     settled, put_off = _settle(db, results, hook_delay)
     if put_off and on_put_off:
         on_put_off(put_off)
+    if superseded := debounce.supersede(db, settled):
+        _settle(db, _cancellations(db, superseded), 0)
     if parents := [each.job.id for each in settled if each.outcome.cancels]:
         cancel_dependants(db, parents)
     return settled
@@ -61,17 +67,24 @@ def settle(
 
 def cancel(db: Session, ids: Collection[int]) -> int:
     """Cancel jobs that this transaction has locked, and that have not ended. Returns how many it could."""
+    note_stopping(db, ids)
     return sum(each.outcome.cancels for each in settle(db, _cancellations(db, ids)))
 
 
 def bury(db: Session, has_failed_hook: Mapping[int, bool], failure: Failure) -> int:
     """Bury jobs that this transaction has locked, and that have not ended. They are given by id."""
+    note_stopping(db, has_failed_hook)
     token = secrets.randbits(63)
     for hooked in (False, True):
         ids = [job_id for job_id, has_one in has_failed_hook.items() if has_one is hooked]
         endings.adopt(db, ids, token, 0, has_failed_hook=hooked)
     burials = [Result(job_id, token, Outcome.BURIED, failure=failure) for job_id in has_failed_hook]
     return sum(each.outcome is Outcome.BURIED for each in settle(db, burials))
+
+
+def note_stopping(db: Session, ids: Collection[int], *, is_settled: bool = True) -> None:
+    """Before locked jobs are ended from outside. Those that run keep their limits until they have stopped."""
+    stopping.note(db, ids, hashed_from_hex, is_settled=is_settled)
 
 
 def expire(db: Session, ids: Collection[int]) -> list[Settled]:
@@ -84,6 +97,17 @@ def cancel_dependants(db: Session, parents: Collection[int]) -> None:
         _settle(db, _cancellations(db, ids), 0)
 
 
+def burial_for(result: Result, error: Rejected) -> Result:
+    """In the place of a result that the server will not take. It is short and in ASCII, so any table does."""
+    message = f"the result could not be saved: {error}"
+    if failure := result.failure:
+        message += f". The job had raised {failure.kind}: {failure.message[:_MOST_QUOTED]}"
+    unsaved = Failure("ResultRejected", message.encode("ascii", "backslashreplace").decode())
+    return replace(
+        result, outcome=Outcome.BURIED, failure=unsaved, group=None, progress=None, is_stand_in=True
+    )
+
+
 def _cancellations(db: Session, ids: Collection[int], outcome: Outcome = Outcome.CANCELLED) -> list[Result]:
     token = secrets.randbits(63)
     endings.adopt(db, ids, token)
@@ -94,7 +118,6 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> tuple[
     """Also returns the jobs whose results it has put off."""
     if not results:
         return [], set()
-    ids = [result.job_id for result in results]
     held, put_off = _lock(db, results)
     settled = [
         _end(db, job, result, hook_delay)
@@ -102,15 +125,16 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> tuple[
         if (job := held.get(result.job_id)) and job.token == result.token
     ]
     _write(db, settled)
-    refused = (
-        set(ids).difference(put_off, (each.job.id for each in settled)) if len(settled) < len(ids) else None
-    )
+    stopped = None
+    if len(settled) < len(results):
+        taken = put_off.union(each.job.id for each in settled)
+        stopped = stopping.end(db, {each.job_id: each.token for each in results if each.job_id not in taken})
     with_features = [each for each in settled if any(each.job.for_features)]
     for number, step in enumerate(_STEPS):
         if concerned := [(each, value) for each in with_features if (value := each.job.for_features[number])]:
             step.settled(db, concerned)
-        if refused and step.refused:
-            step.refused(db, refused)
+        if stopped and step.stopped:
+            step.stopped(db, stopped)
     return settled, put_off
 
 
@@ -136,9 +160,7 @@ def _write(db: Session, settled: Sequence[Settled]) -> None:
     """The jobs' own rows, and the log."""
     if completed := [each.job.id for each in settled if each.outcome.succeeded]:
         endings.complete(db, completed)
-    for outcome, reason in ((Outcome.CANCELLED, None), (Outcome.EXPIRED, _EXPIRED)):
-        if cancelled := [each.job.id for each in settled if each.outcome is outcome]:
-            endings.cancel(db, cancelled, reason)
+    _cancel(db, [each for each in settled if each.outcome.cancels])
     _keep_details(db, settled)
     _bury(db, [each for each in settled if each.outcome is Outcome.BURIED])
     _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
@@ -190,6 +212,15 @@ def _keep_details(db: Session, settled: Sequence[Settled]) -> None:
             reports[each.job.id] = each.result.progress
     details.set_results(db, results)
     details.set_progress(db, reports)
+
+
+def _cancel(db: Session, settled: Sequence[Settled]) -> None:
+    alike = defaultdict(list)
+    for each in settled:
+        expired = _EXPIRED_LATER if each.job.attempt else _EXPIRED
+        alike[expired if each.outcome is Outcome.EXPIRED else None].append(each.job.id)
+    for reason, ids in alike.items():
+        endings.cancel(db, ids, reason)
 
 
 def _bury(db: Session, settled: Sequence[Settled]) -> None:

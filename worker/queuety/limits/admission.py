@@ -64,8 +64,8 @@ class Admission:
         self.suspects = suspects
         self.refusals: set[Reason] = set()
         self.reopens_in = math.inf  # the soonest that a closed handler's lanes open
-        self.needed_gates: dict[str, str] = {}  # by folded name
-        self.busy_gates: dict[str, str] = {}  # those of them that another transaction holds
+        self.needed_gates: set[str] = set()
+        self.busy_gates: set[str] = set()  # those of them that another transaction holds
         self.met_expired = False
         self.met_group_or_budget = False
         self._met_unknown = False
@@ -74,7 +74,7 @@ class Admission:
         self._resources = resources
         self._tokens = tokens
         self._refused: set[JobType] = set()
-        self._held: set[str] = set()  # by folded name, and of each gate one spelling
+        self._held: set[str] = set()  # of each gate one spelling
 
     @property
     def has_passed_over(self) -> bool:
@@ -100,7 +100,7 @@ class Admission:
             return 0
         limits = kind.limits_of(head)
         self.met_group_or_budget |= not self.concurrency.limits_nothing(head.queue, limits)
-        if self.busy_gates and any(fold(gate) in self.busy_gates for gate in self._gates(kind, head, limits)):
+        if self.busy_gates and not self.busy_gates.isdisjoint(self._gates(kind, head, limits)):
             return 0
         if reason := self.concurrency.shut(head.queue, limits):
             self._note(reason)
@@ -160,7 +160,7 @@ class Admission:
         A read with SKIP LOCKED keeps the index entry of a row that it skips, which the row's claim needs.
         """
         gates.hold(self._db, *names)
-        self._held.update(map(fold, names if len(names) < 2 else gates.try_hold(self._db, list(names))))
+        self._held.update(names if len(names) < 2 else gates.try_hold(self._db, list(names)))
 
     def _is_live(self, head: Head) -> bool:
         self.met_expired |= head.expired
@@ -172,23 +172,24 @@ class Admission:
 
     def _count(self, queue: str, jobs: Sequence[tuple[JobType, Candidate, Limits]]) -> Permits | None:
         """Take the gates that nobody else holds, and read what is in use behind them."""
-        needed = {
-            fold(gate): gate for kind, row, limits in jobs for gate in self._gates(kind, row.head, limits)
-        }
-        self.needed_gates |= needed
-        if new := [gate for key, gate in needed.items() if key not in self._held]:
+        # In the order of the jobs, since of two spellings the first gets the gate.
+        needed = dict.fromkeys(
+            gate for kind, row, limits in jobs for gate in self._gates(kind, row.head, limits)
+        )
+        self.needed_gates.update(needed)
+        if new := [gate for gate in needed if gate not in self._held]:
             # With those that it holds, so that a second spelling of one is not counted as a gate of its own.
-            self._held.update(map(fold, gates.try_hold(self._db, [*self._held, *new])))
-            self.busy_gates |= {key: gate for key, gate in needed.items() if key not in self._held}
+            self._held |= gates.try_hold(self._db, [*self._held, *new])
+            self.busy_gates |= needed.keys() - self._held
         if self.busy_gates:
             jobs = [job for job in jobs if self._holds(job[0], job[1].head, job[2])]
         if needed and any(self.concurrency.gates_of(queue, limits) for _, _, limits in jobs):
-            self.concurrency.count(queue, {fold(limits.group) for _, _, limits in jobs if limits.group})
+            self.concurrency.count(queue, {limits.group for _, _, limits in jobs if limits.group})
         demand = Counter(rule for kind, _, _ in jobs for rule in kind.rules)
         return Permits(self._db, demand) if demand else None
 
     def _holds(self, kind: JobType, head: Head, limits: Limits) -> bool:
-        return all(fold(gate) in self._held for gate in self._gates(kind, head, limits))
+        return self._held.issuperset(self._gates(kind, head, limits))
 
     def _decide(self, kind: JobType, row: Candidate, limits: Limits, shared: Permits | None) -> Grant | None:
         head = row.head
@@ -242,4 +243,5 @@ def claim_of(row: Candidate, token: int, limits: Limits, *, prefetched: bool = F
         *(head.id, token, head.queue, head.handler, row.payload, row.attempt, head.checked, limits.group),
         *(row.waited, prefetched, row.max_neighbours, row.metadata, row.run_id, row.batch_id),
         *(row.has_saved, row.was_claimed, row.nonce, bool(row.batch_is_cancelled), row.types),
+        bool(row.is_still_stopping),
     )

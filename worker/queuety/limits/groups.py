@@ -8,18 +8,22 @@ from queuety.limits import decisions
 from queuety.limits.decisions import Shared
 from queuety.limits.sql import gates, usage
 from queuety.limits.sql.gates import FirstInLine
-from queuety.models import Budgets, Limits, Reason, Usage, fold
+from queuety.models import Budgets, Limits, Reason, Usage
 
 
 class ConcurrencyLimiter:
-    """For one transaction. A gate that refuses a job stays shut to the later ones: first in, first out."""
+    """For one transaction. A gate that refuses a job stays shut to the later ones: first in, first out.
+
+    Names are taken as they are spelt. The server gives a transaction each gate under one spelling, and counts
+    all spellings for that one.
+    """
 
     def __init__(self, db: Session, budgets: Budgets) -> None:
         self._db = db
         self._budgets = budgets
-        self._shut: dict[str, Reason] = {}  # by folded gate
+        self._shut: dict[str, Reason] = {}
         self._glimpsed: dict[str, int] | None = None
-        # Exact, by folded group, for the gates that were last counted.
+        # Exact, for the gates that were last counted.
         self._jobs: dict[str, int] = {}
         self._cost: dict[str, int] = {}
         self._queue_cost = 0
@@ -27,20 +31,18 @@ class ConcurrencyLimiter:
 
     def gates_of(self, queue: str, limits: Limits) -> list[str]:
         """The same for every row of a lane."""
-        found = [gates.for_queue(queue)] if fold(queue) in self._budgets.queues else []
+        found = [gates.for_queue(queue)] if self._budgets.of_queue(queue) is not None else []
         return [*found, gates.for_group(limits.group)] if limits.group else found
 
     def limits_nothing(self, queue: str, limits: Limits) -> bool:
         """Whether any number of this lane's jobs may run at once."""
         budgets = self._budgets
-        return not (
-            limits.limit or fold(queue) in budgets.queues or fold(limits.group or "") in budgets.groups
-        )
+        return not limits.limit and budgets.of_queue(queue) is None and budgets.of_group(limits.group) is None
 
     def shut(self, queue: str, limits: Limits) -> Reason | None:
         """Why a gate of this job has refused an earlier one."""
         for gate in self.gates_of(queue, limits) if self._shut else ():
-            if reason := self._shut.get(fold(gate)):
+            if reason := self._shut.get(gate):
                 return reason
         return None
 
@@ -48,7 +50,7 @@ class ConcurrencyLimiter:
         """The room in the job's group, read with no lock, so that idle workers leave a full group alone."""
         if not (limits.group and limits.limit):
             return None
-        group = fold(limits.group)
+        group = limits.group
         if group in self._jobs:
             return limits.limit - self._jobs[group]
         if self._glimpsed is None:
@@ -61,17 +63,17 @@ class ConcurrencyLimiter:
         for name, used in zip(names, usage.of_groups(self._db, queue, names), strict=True):
             self._jobs[name], self._cost[name] = used.group_jobs, used.group_cost
             self._queue_cost = used.queue_cost
-        budgeted = [gates.for_group(name) for name in groups if name in self._budgets.groups]
-        if fold(queue) in self._budgets.queues:
-            budgeted.append(gates.for_queue(fold(queue)))
+        budgeted = [gates.for_group(name) for name in groups if self._budgets.of_group(name) is not None]
+        if self._budgets.of_queue(queue) is not None:
+            budgeted.append(gates.for_queue(queue))
         self._first_in_line = gates.first_in_line(self._db, budgeted) if budgeted else {}
 
     def refusal(self, job: Head, limits: Limits, *, fair: bool) -> Reason | None:
         """The exact answer, for a job whose queue and group have been counted."""
         if reason := self.shut(job.queue, limits):
             return reason
-        group, queue = fold(limits.group or ""), fold(job.queue)
-        group_budget, queue_budget = self._budgets.groups.get(group), self._budgets.queues.get(queue)
+        group, queue = limits.group or "", job.queue
+        group_budget, queue_budget = self._budgets.of_group(group), self._budgets.of_queue(queue)
         used = Usage(self._jobs.get(group, 0), self._cost.get(group, 0), self._queue_cost)
         exhausted = decisions.exhausted(limits, used, group_budget, queue_budget)
         if exhausted is Shared.GROUP_LIMIT:
@@ -93,8 +95,7 @@ class ConcurrencyLimiter:
 
     def grant(self, job: Head, limits: Limits) -> None:
         self._queue_cost += limits.cost
-        if limits.group:
-            group = fold(limits.group)
+        if group := limits.group:
             self._jobs[group] += 1
             self._cost[group] += limits.cost
         if self._first_in_line:

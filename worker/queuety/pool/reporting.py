@@ -87,7 +87,10 @@ def _record(settled: Settled) -> logging.LogRecord | None:
     elif settled.outcome is Outcome.DEFERRED:
         level, news = logging.DEBUG, f"deferred ({result.reason or 'not started'})"
     elif settled.outcome is Outcome.EXPIRED:
-        level, news = logging.INFO, "expired before it started"
+        level, news = (
+            logging.INFO,
+            "expired before its next attempt" if job.attempt else "expired before it started",
+        )
     else:
         level, news = logging.INFO, f"{settled.outcome} in {(result.seconds or 0) * 1000:.1f} ms"
     if not log.isEnabledFor(level):

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from queuety.models import Catalog, Closures, Handler, Limits, Pace, Profile, Reason, fold
+from queuety.models import Catalog, Closures, Handler, Limits, Pace, Profile, Reason, collate, fold
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,12 +198,12 @@ class _Room:
         self, queue: str, handler: Handler, limits: Limits, seconds: float | None
     ) -> list[tuple[float, Reason]]:
         bounds = []
-        group = fold(limits.group or "")
+        group = collate(limits.group or "")
         if group and limits.limit:
             bounds.append((limits.limit - self._used.get(("group", group), 0), Reason.CONCURRENCY))
         for kind, name, budget in (
-            ("group cost", group, self._budgets.groups.get(group)),
-            ("queue cost", fold(queue), self._budgets.queues.get(fold(queue))),
+            ("group cost", group, self._budgets.of_group(limits.group)),
+            ("queue cost", fold(queue), self._budgets.of_queue(queue)),
         ):
             if budget and limits.cost:
                 used = self._used.get((kind, name), 0)
@@ -223,8 +223,8 @@ class _Room:
         for key, amount in (
             (("handler", fold(handler)), jobs),
             (("queue cost", fold(queue)), cost),
-            (("group", fold(group or "")), jobs),
-            (("group cost", fold(group or "")), cost),
+            (("group", collate(group or "")), jobs),
+            (("group cost", collate(group or "")), cost),
         ):
             self._used[key] = self._used.get(key, 0) + amount
 

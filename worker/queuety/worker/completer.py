@@ -14,10 +14,10 @@ from queuety.errors import DatabaseError, NewerRelease
 from queuety.features.batches import progress
 from queuety.features.workflows.progress import NEWER_RUN_SECONDS
 from queuety.jobs.feature import Settled
-from queuety.jobs.settlement import settle
+from queuety.jobs.settlement import burial_for, settle
 from queuety.jobs.sql import table
 from queuety.limits import rates
-from queuety.models import Failure, Outcome, Reason, Result
+from queuety.models import Outcome, Reason, Result
 from queuety.pool.context import PoolContext
 from queuety.pool.reporting import report
 from queuety.pool.shared_state.counters import Counters
@@ -25,8 +25,6 @@ from queuety.worker.execute.slots import Assignment
 from queuety.worker.fetch.claimer import Work
 
 log = logging.getLogger("queuety")
-
-_MOST_QUOTED = 500
 
 
 class Completer:
@@ -145,20 +143,8 @@ def _settle_alone(database: Database, result: Result, hook_delay: float) -> list
     try:
         return database.transact(lambda db: settle(db, [result], hook_delay=hook_delay))
     except Rejected as error:
-        instead = replace(
-            result, outcome=Outcome.BURIED, failure=_unsaved(result, error), group=None, progress=None
-        )
+        instead = burial_for(result, error)
     except NewerRelease:
-        instead = replace(
-            result, outcome=Outcome.DEFERRED, delay=NEWER_RUN_SECONDS, reason=Reason.NEWER_RELEASE
-        )
-    instead = replace(instead, is_stand_in=True)
+        wait, reason = NEWER_RUN_SECONDS, Reason.NEWER_RELEASE
+        instead = replace(result, outcome=Outcome.DEFERRED, delay=wait, reason=reason, is_stand_in=True)
     return database.transact(lambda db: settle(db, [instead], hook_delay=hook_delay))
-
-
-def _unsaved(result: Result, error: Rejected) -> Failure:
-    """Short and in ASCII, so that any table takes it."""
-    message = f"the result could not be saved: {error}"
-    if failure := result.failure:
-        message += f". The job had raised {failure.kind}: {failure.message[:_MOST_QUOTED]}"
-    return Failure("ResultRejected", message.encode("ascii", "backslashreplace").decode())

@@ -1,4 +1,4 @@
-"""Version 3: changes in the app's transactions, atomic jobs, idempotency keys, and the types of values.
+"""Version 3: changes in the app's transactions, atomic jobs, the types of values, and stricter order.
 
 Each column may be left out, so older workers run on beside it.
 """
@@ -6,6 +6,7 @@ Each column may be left out, so older workers run on beside it.
 from queuety.db.migrations.table import ID, Table
 
 _ID = "BIGINT UNSIGNED NOT NULL"
+_FLAG = "TINYINT(1) NOT NULL DEFAULT 0"
 _TYPES = "MEDIUMTEXT"  # in ASCII: the types that the plain JSON of another column lacks
 
 STEPS = (
@@ -13,7 +14,10 @@ STEPS = (
         "jobs",
         {
             "nonce": "BIGINT UNSIGNED",  # random, so that an id which is given away again is told apart
-            "has_committed": "TINYINT(1) NOT NULL DEFAULT 0",  # set by an atomic job's own transaction
+            "has_committed": _FLAG,  # set by an atomic job's own transaction
+            "passes_key_on": "TINYINT(1)",  # if it is buried; NULL where its dispatch did not say
+            "is_superseded": _FLAG,  # it is debounced, and a later job of its key stands for it
+            "is_resuming": _FLAG,  # it was handed back at a checkpoint, so its next start does not expire
             "payload_types": _TYPES,
             "result_types": _TYPES,
         },
@@ -35,6 +39,23 @@ STEPS = (
             "created_at": "DATETIME(6) NOT NULL",
         },
         {"idx_subject": "subject, kind", "idx_queue": "queue"},
+    ),
+    Table("order_keys", {"blocked": _FLAG}, {"idx_blocked": "blocked"}),  # by a buried job
+    Table("batch_counts", {"skipped": "BIGINT NOT NULL DEFAULT 0"}),
+    # The attempts that were ended from outside, and may still be running.
+    Table(
+        "stopping_jobs",
+        {
+            "job_id": _ID,
+            "claim_token": _ID,
+            "queue": "VARCHAR(64) NOT NULL",
+            "concurrency_group": "VARCHAR(191)",
+            "cost_units": "INT UNSIGNED NOT NULL",
+            "order_hash": "BIGINT UNSIGNED",
+            "batch_id": "BIGINT UNSIGNED",
+            "held_until": "DATETIME(6)",  # NULL until the app's transaction that ended it has been relayed
+        },
+        primary_key="job_id, claim_token",
     ),
     # The jobs that wait for the open transaction of an earlier attempt.
     Table(

@@ -43,6 +43,7 @@ class BatchInfo:
         total: The number of members.
         pending: Members that are waiting or running.
         completed: Members that have completed.
+        skipped: Members that a middleware has skipped.
         buried: Members that are buried.
         cancelled: Members that were cancelled, expired, or were deleted while they waited.
         created_at: When it was dispatched.
@@ -63,6 +64,7 @@ class BatchInfo:
     finished_at: datetime | None
     success_job: int | None
     finish_job: int | None
+    skipped: int
 
 
 class Batches:
@@ -267,6 +269,7 @@ def _info(row: BatchRow, counts: Counter[State]) -> BatchInfo:
         finished_at=None if runs else row.finished_at,
         success_job=row.success_job,
         finish_job=row.finish_job,
+        skipped=counts[State.SKIPPED],
     )
 
 

@@ -19,13 +19,14 @@ from queuety.features.batches.sql.batches import BatchRow
 from queuety.features.batches.sql.members import State
 from queuety.jobs import insertion
 from queuety.jobs.feature import Concerned, SettleStep
+from queuety.jobs.sql import stopping
 from queuety.jobs.sql.rows import Ties
 from queuety.models import NewJob, Outcome
 from queuety.service import Service
 
 _STATES = {
     Outcome.COMPLETED: State.COMPLETED,
-    Outcome.SKIPPED: State.COMPLETED,
+    Outcome.SKIPPED: State.SKIPPED,
     Outcome.BURIED: State.BURIED,
     Outcome.CANCELLED: State.CANCELLED,
     Outcome.EXPIRED: State.CANCELLED,
@@ -34,13 +35,13 @@ _STATES = {
 
 class Status(StrEnum):
     RUNNING = "running"
-    COMPLETED = "completed"  # all of its members have
+    COMPLETED = "completed"  # all of its members have, or were skipped
     FAILED = "failed"  # none is left to run, and some were buried or cancelled
     CANCELLED = "cancelled"
 
     @classmethod
     def once_finished(cls, batch: BatchRow, counts: Counter[State]) -> "Status":
-        if counts[State.COMPLETED] == counts.total():
+        if counts[State.COMPLETED] + counts[State.SKIPPED] == counts.total():
             return cls.COMPLETED
         return cls.CANCELLED if batch.cancelled else cls.FAILED
 
@@ -131,6 +132,9 @@ def finish(db: Session, batch: BatchRow, counts: Counter[State]) -> Status | Non
     on_success = batch.on_success if status is Status.COMPLETED and not batch.success_job else None
     if counts[State.PENDING] or (batch.finished_at and not on_success):
         return None
+    may_be_early = batch.on_finish and not batch.finish_job and status is not Status.COMPLETED
+    if may_be_early and stopping.any_of_batch(db, batch.id):
+        return None  # maintenance comes back to it
     callbacks = [_decode(batch, text) for text in (on_success, None if batch.finish_job else batch.on_finish)]
     success_job, finish_job = (insertion.insert(db, job) if job else None for job in callbacks)
     batches.finish(db, batch.id, batch.success_job or success_job, batch.finish_job or finish_job)

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Container, Iterator, Sequence
 
 from queuety import checks
-from queuety.db.callers_connection import latest
+from queuety.db.callers_connection import latest, past_the_snapshot
 from queuety.db.session import Session
 from queuety.errors import UsageError
 from queuety.features.dependencies import sql
 from queuety.jobs.feature import Concerned, Draft, InsertStep, SettleStep
-from queuety.jobs.sql import table
+from queuety.jobs.sql import outbox, table
 from queuety.jobs.sql.conditions import PARKED
+from queuety.jobs.sql.outbox import Kind, NewEntry
 from queuety.jobs.sql.rows import JobRow
 from queuety.jobs.sql.table import Columns
 from queuety.models import UNFINISHED, JobStatus, NewJob
@@ -38,6 +39,11 @@ class Insert(InsertStep):
             return {}
         return {"depends_on": f"{parent:d}", "available_at": PARKED}
 
+    def finish(self) -> None:
+        """A parent may end before this dispatch commits, and see no job that waits. The relay looks again."""
+        waited_for = [parent for parent, status in self._statuses.items() if status != JobStatus.COMPLETED]
+        look_again(past_the_snapshot(self.db), waited_for)
+
     def _status(self, parent: int) -> str:
         if parent not in self._statuses:
             status = table.status(self.db, parent) or latest(self.db, lambda db: table.status(db, parent))
@@ -49,7 +55,16 @@ class Insert(InsertStep):
 
 def _release(db: Session, jobs: Concerned) -> None:
     if completed := [each.job.id for each, _ in jobs if each.outcome.succeeded]:
-        sql.release(db, completed)
+        release(db, completed)
+
+
+def release(db: Session, parents: Collection[int]) -> None:
+    """Make ready the jobs that wait for these, which have completed."""
+    look_again(db, sql.release(db, parents))
+
+
+def look_again(db: Session, parents: Collection[int]) -> None:
+    outbox.add(db, Kind.AFTER, [NewEntry(parent, None) for parent in parents])
 
 
 SETTLE = SettleStep(sql.may_be_awaited, _release)

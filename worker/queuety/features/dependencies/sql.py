@@ -9,24 +9,23 @@ from queuety.jobs.sql.rows import hold
 _PAGE = 500
 
 
-def release(db: Session, parents: Collection[int]) -> int:
-    """Make ready the jobs that wait for these, which have completed.
-
-    It waits for no open transaction that has dispatched or changed one. `overdue` finds such a job later.
-    """
+def release(db: Session, parents: Collection[int]) -> set[int]:
+    """It waits for no open transaction. Returns the parents of the jobs that one holds."""
     rows = db.rows(
-        f"SELECT id FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
+        f"SELECT id, depends_on FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
         f" WHERE depends_on IN ({id_list(parents)}) AND available_at = {PARKED}"
     )
-    ids = [job_id for (job_id,) in rows]
-    for start in range(0, len(ids), _PAGE):
-        if free := hold(db, ids[start : start + _PAGE], skip_locked=True):
+    left: dict[int, int] = dict(rows)
+    for start in range(0, len(rows), _PAGE):
+        if free := hold(db, [job_id for job_id, _ in rows[start : start + _PAGE]], skip_locked=True):
             db.defer(
                 f"UPDATE {by_ids(db.tables.jobs, free)} SET depends_on = NULL,"
                 f" available_at = GREATEST({NOW}, COALESCE({whole_second('not_before')}, {NOW}))"
                 f" WHERE available_at = {PARKED}"
             )
-    return len(ids)
+        for job_id in free:
+            del left[job_id]
+    return set(left.values())
 
 
 def overdue(db: Session, below: int | None = None) -> tuple[dict[int, bool], int | None]:

@@ -1,4 +1,4 @@
-"""Expiry: a job that has not started by its `expires` is cancelled."""
+"""Expiry: no attempt at a job starts after its `expires`. The job is cancelled instead."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from queuety.features.expiry import sql
 from queuety.jobs.feature import Concerned, Draft, InsertStep, SettleStep
 from queuety.jobs.sql.rows import JobRow
 from queuety.jobs.sql.table import Columns
-from queuety.models import NewJob, Outcome
+from queuety.models import NewJob, Outcome, Reason
 
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -41,25 +41,27 @@ class Insert(InsertStep):
         return job.expires is not None
 
     def columns(self, job: NewJob) -> Columns:
-        # Of prefetched jobs that are lost nobody knows which had started, and that decides which expire.
+        # A prefetched job would start some time after its claim.
         return {"expires_at": sql.moment(job), "run_alone": "1"}
 
     def inserted(self, jobs: Mapping[int, NewJob]) -> None:
         sql.watch(self.db, jobs)
 
 
-def _lift(db: Session, jobs: Concerned) -> None:
-    """A job that was cut short has started, though it pays no attempt."""
-    handed_back = (each.result for each, _ in jobs if each.outcome is Outcome.DEFERRED)
-    sql.lift(db, [result.job_id for result in handed_back if result.failure and result.seconds is not None])
+def _note_resuming(db: Session, jobs: Concerned) -> None:
+    """An attempt that is handed back at a checkpoint goes on, however late. The next one does not."""
+    results = [each.result for each, _ in jobs]
+    sql.set_resuming(db, [each.job_id for each in results if each.reason is Reason.CHECKPOINT], True)
+    ended = (each for each in results if each.is_cut_short or each.outcome is not Outcome.DEFERRED)
+    sql.set_resuming(db, [each.job_id for each in ended if not each.outcome.succeeded], False)
 
 
-SETTLE = SettleStep(sql.may_expire, _lift)
+SETTLE = SettleStep(sql.may_expire, _note_resuming)
 
 
 def seconds_left(db: Session, job: JobRow) -> float | None:
     """For a pending job. None if it cannot expire."""
-    return (job.expires_at - utc_now(db)).total_seconds() if job.expires_at and not job.attempts else None
+    return (job.expires_at - utc_now(db)).total_seconds() if job.expires_at and not job.is_resuming else None
 
 
 def explain(db: Session, job: JobRow) -> str | None:

@@ -1,4 +1,4 @@
-"""Cancelling the jobs that have not started by their `expires`."""
+"""Cancelling the jobs that wait past their `expires`."""
 
 from collections.abc import Callable, Iterable
 

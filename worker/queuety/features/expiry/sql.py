@@ -57,13 +57,13 @@ def lock_expired(db: Session, ids: Collection[int]) -> list[int]:
     if not (ids := {job_id for (job_id,) in watched}):
         return []
     locked = db.rows(
-        f"SELECT id, status = {PENDING} AND {has_expired()}, status <> {PENDING} OR attempts > 0"
+        f"SELECT id, status = {PENDING} AND {has_expired()}, status <> {PENDING}"
         f" FROM {by_ids(db.tables.jobs, ids)} WHERE status <> {PROCESSING} FOR UPDATE SKIP LOCKED"
     )
     expired = [job_id for job_id, is_expired, _ in locked if is_expired]
-    # A job that a person retries, also with PHP Queuety, has no attempts again. It must not look expired.
-    lift(db, [job_id for job_id, _, has_started in locked if has_started])
-    # A running job may yet be handed back, and a row that is locked may be anything.
+    # A job that a person retries, also with PHP Queuety, must not look expired.
+    lift(db, [job_id for job_id, _, has_ended in locked if has_ended])
+    # A running job may yet fail, and a row that is locked may be anything.
     undecided = db.rows(f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE expires_at IS NOT NULL")
     if again := {job_id for (job_id,) in undecided}.difference(expired):
         db.defer(
@@ -77,6 +77,11 @@ def lift(db: Session, ids: Collection[int]) -> None:
     """These jobs, which this transaction has locked, expire no more."""
     if ids:
         db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET expires_at = NULL")
+
+
+def set_resuming(db: Session, ids: Collection[int], value: bool) -> None:
+    if ids:
+        db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET is_resuming = {value:d}")
 
 
 def expires(db: Session, job_id: int) -> bool:

@@ -1,8 +1,9 @@
 """Order keys: the jobs of a key run one at a time, in the order of their dispatch.
 
-One job holds the key, and the others wait parked.
+One job holds the key, and the others wait parked. A buried job keeps its place until a person decides.
 """
 
+import reprlib
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from queuety.jobs.sql import table
 from queuety.jobs.sql.conditions import PARKED
 from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.jobs.sql.table import Columns
-from queuety.models import UNFINISHED, JobStatus, NewJob
+from queuety.models import INTERNAL_PREFIX, UNFINISHED, JobStatus, NewJob, Outcome
 from queuety.service import Service
 from queuety.wording import count
 
@@ -26,12 +27,16 @@ _AHEAD_COUNTED = 1000
 
 
 def read_options(draft: Draft) -> None:
+    if (on_burial := draft.options.get("order_on_burial")) is not None:
+        if on_burial not in ("wait", "continue"):
+            raise UsageError(f'order_on_burial must be "wait" or "continue", not {reprlib.repr(on_burial)}')
+        draft.set(passes_key_on=on_burial == "continue")
     if "order_key" not in draft.options:
         return
     key_for = draft.key("order_key", "order_key")
     if draft.job.after is not None:
         raise UsageError(
-            "order_key cannot be combined with after=, since a buried job could block the key for ever;"
+            "order_key cannot be combined with after=, since the two could wait for each other;"
             " give both jobs the order_key"
         )
     draft.for_each_payload.append(lambda job, arguments: replace(job, order_key=key_for(arguments)))
@@ -48,7 +53,8 @@ class Insert(InsertStep):
         return job.order_key is not None
 
     def columns(self, job: NewJob) -> Columns:
-        return {"order_key": binary(job.order_key), "available_at": PARKED}
+        passes = "NULL" if job.passes_key_on is None else f"{job.passes_key_on:d}"
+        return {"order_key": binary(job.order_key), "passes_key_on": passes, "available_at": PARKED}
 
     def inserted(self, jobs: Mapping[int, NewJob]) -> None:
         self._first_id = self._first_id or min(jobs)
@@ -63,15 +69,17 @@ class Insert(InsertStep):
 
 
 def _pass_keys_on(db: Session, jobs: Concerned) -> None:
-    sql.leave(db, {each.job.id: sql.hashed_from_hex(key) for each, key in jobs if each.outcome.ends_the_job})
+    ended = {each.job.id: sql.hashed_from_hex(key) for each, key in jobs if each.outcome.ends_the_job}
+    blocking = sql.blocking(db, [each.job.id for each, _ in jobs if each.outcome is Outcome.BURIED])
+    sql.leave(db, ended, staying=blocking)
 
 
-SETTLE = SettleStep(sql.key_in_hex, _pass_keys_on, refused=sql.note_stopped)
+def _note_stopped(db: Session, keys: Mapping[int, int | None]) -> None:
+    if hashes := {key for key in keys.values() if key is not None}:
+        sql.advance(db, hashes)
 
 
-def on_stop(db: Session, jobs: Sequence[Ties]) -> None:
-    """For jobs that are ended from outside. The next must not start while one still runs."""
-    sql.hold_while_stopping(db, _keys([job for job in jobs if job.status == JobStatus.PROCESSING]).values())
+SETTLE = SettleStep(sql.key_in_hex, _pass_keys_on, stopped=_note_stopped)
 
 
 def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
@@ -95,8 +103,8 @@ def get_in_line(db: CallerSession, ended: Sequence[Ties]) -> None:
         sql.add_waiters(past_the_snapshot(db), new, set())
 
 
-def on_delete(db: Session, pending: Sequence[Ties]) -> None:
-    sql.leave(db, _keys(pending))
+def on_delete(db: Session, jobs: Sequence[Ties]) -> None:
+    sql.leave(db, _keys(jobs))
 
 
 def _keys(rows: Sequence[JobRow | Ties]) -> dict[int, int]:
@@ -107,12 +115,36 @@ def explain(db: Session, job: JobRow) -> str | None:
     if not (job.parked and job.order_key):
         return None
     holder, others = sql.ahead_of(db, job.id, job.order_key, _AHEAD_COUNTED)
-    waits = f"It waits for the turn of its order key {job.order_key}"
+    key = (
+        "its debounce key" if job.order_key.startswith(INTERNAL_PREFIX) else f"its order key {job.order_key}"
+    )
+    waits = f"It waits for the turn of {key}"
     if others:
         waits += f", behind {count(others, 'waiting job')}{' or more' * (others == _AHEAD_COUNTED)}"
     if holder and (status := table.status(db, holder)) in UNFINISHED:
         return f"{waits}; job {holder} has the turn, and is {status}."
+    if holder and sql.blocking(db, [holder]):
+        return f"{waits}; job {holder} has the turn, and is buried. {cure_for(holder).capitalize()}."
     return f"{waits}; a worker starts the next job once none with that key is running."
+
+
+def explain_burial(db: Session, job: JobRow) -> str | None:
+    if not (job.order_key and job.blocks_its_key and _is_in_line(db, job)):
+        return None
+    return (
+        f"Later jobs of its order key {job.order_key} wait for it; to let them go on without it,"
+        f" run `queuety cancel {job.id}`."
+    )
+
+
+def _is_in_line(db: Session, job: JobRow) -> bool:
+    """Not so for one that an earlier release has buried."""
+    holder, _ = sql.ahead_of(db, job.id, job.order_key or "", 1)
+    return holder == job.id or bool(sql.waiters_among(db, [job.id]))
+
+
+def cure_for(buried: int) -> str:
+    return f"run `queuety retry {buried}`, or `queuety cancel {buried}` to go on without it"
 
 
 class OrderKeyReleaser(Service):

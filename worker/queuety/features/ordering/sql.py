@@ -13,15 +13,20 @@ from queuety.db.session import (
     Session,
     by_ids,
     id_list,
-    later,
     whole_second,
 )
-from queuety.jobs.sql.conditions import PARKED, PENDING, PROCESSING, STOPPING_SECONDS, has_expired
+from queuety.jobs.sql import stopping
+from queuety.jobs.sql.conditions import PARKED, PENDING, PROCESSING, blocks_its_key, has_expired
 
 PAGE = 500
 
 _UNFINISHED = f"IN ({PENDING}, {PROCESSING})"
 _HOLDER_HAS_EXPIRED = f"holder.status = {PENDING} AND {has_expired('holder')}"
+
+
+def _is_in_line(job: str) -> str:
+    """SQL for a row that later jobs of its key wait for. It is never NULL."""
+    return f"({job}.status {_UNFINISHED} OR {blocks_its_key(job)}) IS TRUE"
 
 
 def hashed(key: str) -> int:
@@ -53,10 +58,10 @@ def waiters_among(db: Session, ids: Collection[int]) -> set[int]:
 def _is_free() -> str:
     """SQL on a key's row `j` and its job `holder`: whether the next job may hold it.
 
-    A holder with a token and no attempt was ended in an app's transaction, and may still run.
+    A holder with a token and no attempt was ended in an app's transaction, and is not yet settled.
     """
     return (
-        f"COALESCE(holder.status NOT {_UNFINISHED}, 1) AND COALESCE(j.held_until <= {PRECISELY_NOW}, 1)"
+        f"NOT ({_is_in_line('holder')}) AND COALESCE(j.held_until <= {PRECISELY_NOW}, 1)"
         " AND (holder.claim_token IS NULL OR holder.claim_attempt IS NOT NULL)"
     )
 
@@ -83,11 +88,12 @@ def advance(db: Session, keys: Collection[int]) -> int:
     return _advance(db, keys)
 
 
-def leave(db: Session, keys: Mapping[int, int]) -> None:
-    """For jobs that this transaction has ended or deleted, each with its key."""
+def leave(db: Session, keys: Mapping[int, int], staying: Collection[int] = ()) -> None:
+    """For jobs that this transaction has ended or deleted, each with its key. The `staying` are buried."""
     if keys:
         _lock(db, keys.values())
-        _remove_waiters(db, keys)
+        _remove_waiters(db, keys.keys() - staying)
+        _block(db, {job_id: keys[job_id] for job_id in staying})
         _advance(db, set(keys.values()))
 
 
@@ -123,27 +129,32 @@ def stalled(db: Session, after: int | None, *, or_expired: bool = False) -> tupl
     return [key for key, free in rows if free], rows[-1][0] if len(rows) == PAGE else None
 
 
-def _of_jobs(db: Session, ids: Collection[int]) -> dict[int, int]:
-    """The keys of those of these jobs that have one."""
-    rows = ids and db.rows(
-        f"SELECT id, HEX(order_key) FROM {by_ids(db.tables.jobs, ids)} WHERE order_key IS NOT NULL"
-    )
-    return {job_id: hashed_from_hex(key) for job_id, key in rows or ()}
+def blocking(db: Session, ids: Collection[int]) -> set[int]:
+    """Those of these buried jobs that later ones wait for."""
+    rows = ids and db.rows(f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE {blocks_its_key()}")
+    return {job_id for (job_id,) in rows or ()}
 
 
-def hold_while_stopping(db: Session, keys: Collection[int]) -> None:
-    """Keep the keys from the next job, until their holders have had the time to stop."""
+def _block(db: Session, keys: Mapping[int, int]) -> None:
+    """For buried jobs, each with its key: mark the keys that they hold, so that those can be listed."""
     if keys:
-        _lock(db, keys)
-        _update_keys(db, keys, f"held_until = {later(STOPPING_SECONDS)}")
+        _update_keys(db, keys.values(), f"blocked = blocked OR job_id IN ({id_list(keys)}) IS TRUE")
 
 
-def note_stopped(db: Session, ids: Collection[int]) -> None:
-    """These jobs, whose claims had been ended from outside, run no more."""
-    if keys := set(_of_jobs(db, ids).values()):
-        _lock(db, keys)
-        _update_keys(db, keys, "held_until = NULL")
-        _advance(db, keys)
+def blocked(db: Session, cap: int) -> list[tuple[str, int]]:
+    """The queue and id of each buried job that others wait for."""
+    rows = db.rows(
+        f"SELECT holder.queue, holder.id FROM (SELECT hash, job_id FROM {db.tables.order_keys}"
+        f" FORCE INDEX (idx_blocked) WHERE blocked = 1 LIMIT {cap:d}) j"
+        f" STRAIGHT_JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
+        f" WHERE {blocks_its_key('holder')} AND {_first_waiter(db, 'j.hash')} IS NOT NULL ORDER BY holder.id"
+    )
+    return list(rows)
+
+
+def first_waiter(db: Session, key: str) -> int | None:
+    ((job_id,),) = db.rows(f"SELECT {_first_waiter(db, f'{hashed(key):d}')}")
+    return job_id and int(job_id)
 
 
 def rejoin(db: Session, keys: Mapping[int, int]) -> None:
@@ -172,6 +183,7 @@ def _advance(db: Session, keys: Collection[int]) -> int:
     rows = db.rows(
         f"SELECT wanted, {_first_waiter(db, 'wanted')} FROM {by_ids(db.tables.order_keys, keys, 'hash')}"
         f" LEFT JOIN {db.tables.jobs} holder ON holder.id = j.job_id WHERE {_is_free()}"
+        f" AND NOT {stopping.exists(db, 's.order_hash = wanted')}"
     )
     if done := [key for key, job_id in rows if job_id is None]:
         db.defer(f"DELETE j FROM {by_ids(db.tables.order_keys, done, 'hash')}")
@@ -179,10 +191,12 @@ def _advance(db: Session, keys: Collection[int]) -> int:
         return 0
     # A debounced dispatch, or a person who cancels the job, may hold its row.
     locked = db.rows(
-        f"SELECT id FROM {by_ids(db.tables.jobs, next_up)} WHERE status {_UNFINISHED} FOR UPDATE SKIP LOCKED"
+        f"SELECT id, status NOT {_UNFINISHED} FROM {by_ids(db.tables.jobs, next_up)}"
+        f" WHERE {_is_in_line('j')} FOR UPDATE SKIP LOCKED"
     )
-    if holders := {job_id: next_up.pop(job_id) for (job_id,) in locked}:
+    if holders := {job_id: next_up.pop(job_id) for job_id, _ in locked}:
         _hand_over(db, holders)
+        _block(db, {job_id: holders[job_id] for job_id, is_buried in locked if is_buried})
     for key in next_up.values():
         _pass_over_the_ended(db, key)
     return len(holders)
@@ -196,13 +210,13 @@ def _hand_over(db: Session, keys: Mapping[int, int]) -> None:
     )
     _remove_waiters(db, keys)
     holder = f"ELT(FIELD(hash, {id_list(keys.values())}), {id_list(keys)})"
-    _update_keys(db, keys.values(), f"job_id = {holder}, held_until = NULL")
+    _update_keys(db, keys.values(), f"job_id = {holder}, held_until = NULL, blocked = 0")
 
 
 def _pass_over_the_ended(db: Session, key: int) -> None:
     """Drop the waiters that another program has ended or deleted, and have the key looked at again."""
     rows = db.rows(
-        f"SELECT w.job_id, j.status {_UNFINISHED} FROM {db.tables.order_waiters} w FORCE INDEX (idx_key)"
+        f"SELECT w.job_id, {_is_in_line('j')} FROM {db.tables.order_waiters} w FORCE INDEX (idx_key)"
         f" LEFT JOIN {db.tables.jobs} j ON j.id = w.job_id"
         f" WHERE w.hash = {key:d} ORDER BY w.job_id LIMIT {PAGE}"
     )

@@ -1,21 +1,28 @@
-"""Debouncing: each dispatch replaces the payload of the job that waits, and puts it off."""
+"""Debouncing: each dispatch replaces the payload of the job that waits, and puts it off.
+
+The runs of one key never overlap, since a debounced job has an order key: the user's, or one of its own.
+"""
 
 from collections.abc import Sequence
+from functools import partial
+
+from msgspec import structs
 
 from queuety import checks
 from queuety.db.callers_connection import latest, past_the_snapshot
 from queuety.db.session import Session, later
 from queuety.errors import UsageError
-from queuety.features.unique.sql import debounces
-from queuety.jobs.feature import Draft
+from queuety.features.unique.sql import debounces, keys
+from queuety.jobs.feature import Draft, Settled
 from queuety.jobs.sql.claims import Candidate
 from queuety.jobs.sql.lanes import Head
 from queuety.jobs.sql.rows import JobRow
 from queuety.jobs.sql.table import Columns
-from queuety.models import NewJob
+from queuety.models import JobStatus, NewJob, Outcome
 from queuety.wording import span
 
 _MAX_FACTOR = 10
+_FAILURES = (Outcome.FAILED, Outcome.BURIED)
 
 
 def read_options(draft: Draft) -> None:
@@ -50,6 +57,38 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
     """Put the new job's payload in the earlier one, if that still waits. Returns whether it did."""
     is_replaceable = latest(db, lambda db: debounces.is_replaceable(db, job_id, job))
     return bool(is_replaceable) and debounces.replace(past_the_snapshot(db), job_id, job)
+
+
+def in_line(db: Session, job: NewJob) -> NewJob:
+    """For a job that replaces no other, and whose unique keys this transaction holds."""
+    inherited = None  # the earlier job may have gone by another name, or another spelling of the call
+    for job_id in sorted(keys.lock(past_the_snapshot(db), job.unique_keys)):
+        if earlier := latest(db, partial(debounces.earlier, job_id=job_id)):
+            inherited = earlier.own_key or inherited
+            if earlier.has_given_up:
+                debounces.mark_superseded(past_the_snapshot(db), [job_id], only_if_ended=True)
+    if job.order_key is not None:
+        return job
+    return structs.replace(
+        job, order_key=inherited or debounces.OWN_KEY + job.unique_keys[0], passes_key_on=True
+    )
+
+
+def supersede(db: Session, settled: Sequence[Settled]) -> list[int]:
+    """Mark the jobs that have just failed, and that a later one stands for. Returns those to cancel."""
+    failed = {each.job.id: each for each in settled if each.job.is_debounced and each.outcome in _FAILURES}
+    found = debounces.superseded(db, failed) if failed else []
+    debounces.mark_superseded(db, found, only_if_ended=False)
+    return [job_id for job_id in found if failed[job_id].outcome is Outcome.FAILED]
+
+
+def retry_obstacles(rows: Sequence[JobRow]) -> dict[int, str]:
+    """Its old payload would overwrite the newer. One that blocks its order key still runs first."""
+    return {
+        row.id: "has been superseded by a later dispatch of its key"
+        for row in rows
+        if row.is_superseded and row.status != JobStatus.PENDING and not row.blocks_its_key
+    }
 
 
 def claimable(db: Session, rows: Sequence[Candidate], heads: Sequence[Head]) -> Sequence[Candidate]:

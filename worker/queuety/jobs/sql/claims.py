@@ -19,7 +19,7 @@ from queuety.db.session import (
     seconds_between,
     unpack,
 )
-from queuety.jobs.sql import outbox
+from queuety.jobs.sql import outbox, stopping
 from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING
 from queuety.jobs.sql.lanes import (
     HEAD,
@@ -47,10 +47,11 @@ def _candidate(db: Session) -> str:
     cancelled = (
         f"IF(member_of, (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of), NULL)"
     )
+    is_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND s.job_id = j.id LIMIT 1)"
     return packed(
         f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata, run_id,"
         f" member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}, {cancelled},"
-        " payload_types"
+        f" payload_types, IF(claimed_at IS NULL, NULL, {is_stopping})"
     )
 
 
@@ -86,6 +87,7 @@ class Candidate(Struct, frozen=True):
     nonce: int
     batch_is_cancelled: bool | None
     types: str | None
+    is_still_stopping: bool | None
 
 
 class Terms(Struct, frozen=True):
@@ -95,6 +97,7 @@ class Terms(Struct, frozen=True):
     max_attempts: int
     retry_delay: float
     has_failed_hook: bool
+    passes_key_on: bool = False  # by the job's definition, for a row that does not say
 
 
 def lock_next(db: Session, queue: str, count: int, start: Start | None) -> list[Candidate]:
@@ -146,10 +149,10 @@ def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
         values = unpack(columns)
-        *head, attempt, most, neighbours, waited = values[:-8]
+        *head, attempt, most, neighbours, waited = values[:-9]
         found.append(
             Candidate(
-                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-8:]
+                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-9:]
             )
         )
     return found
@@ -168,6 +171,7 @@ def take(db: Session, claims: Sequence[Claim], terms: Terms, worker: str) -> Non
         f" attempts = {first.attempt:d}, claim_attempt = {first.attempt:d}, claim_token = {token},"
         f" claim_batched = {first.prefetched:d}, max_attempts = {terms.max_attempts:d}, retry_delay = %s,"
         f" has_failed_hook = {terms.has_failed_hook:d}"
+        f"{', passes_key_on = COALESCE(passes_key_on, 1)' if terms.passes_key_on else ''}"
         f"{', concurrency_group = %s, concurrency_limit = %s, cost_units = %s' if limits else ''}"
         f" WHERE id IN ({ids})",
         (worker, terms.retry_delay, *(astuple(limits) if limits else ())),

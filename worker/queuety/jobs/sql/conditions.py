@@ -24,9 +24,6 @@ STATUS = f"IF({IS_CANCELLED}, '{JobStatus.CANCELLED}', status)"
 # A claimed row is ours only while the attempt that we recorded is its own.
 OURS = f"status = {PROCESSING} AND claim_attempt = attempts"
 
-# A job that is cancelled or buried while it runs is told within a second, and killed five seconds later.
-STOPPING_SECONDS = 8
-
 
 # The `available_at` of a job that waits for another, where no claim reads it.
 PARKED_AT = datetime(9999, 1, 1, tzinfo=UTC)
@@ -37,8 +34,14 @@ NOT_PHPS_OWN = f"workflow_id IS NULL AND LEFT(handler, {len(PHP_INTERNAL_PREFIX)
 
 
 def has_expired(job: str = "j") -> str:
-    """SQL for a pending row, which is never NULL. An attempt that was handed back counts as none."""
-    return f"({job}.expires_at <= {PRECISELY_NOW} AND {job}.attempts = 0) IS TRUE"
+    """SQL for a pending row, which is never NULL."""
+    return f"({job}.expires_at <= {PRECISELY_NOW} AND NOT {job}.is_resuming) IS TRUE"
+
+
+def blocks_its_key(job: str = "j") -> str:
+    """SQL for a buried row that the later jobs of its order key wait for. It is never NULL."""
+    buried = f"({job}.status = {BURIED} OR {job}.status = {FAILED} AND {job}.completed_at IS NULL)"
+    return f"({buried} AND {job}.order_key IS NOT NULL AND {job}.passes_key_on IS NOT TRUE) IS TRUE"
 
 
 def has_status(statuses: Iterable[str]) -> str:

@@ -38,6 +38,7 @@ class Held(Struct, frozen=True):
     batch_id: int | None
     worker: str | None
     has_committed: bool  # it is atomic, and its transaction has
+    is_debounced: bool
     for_features: list[Any]  # the `more` of `lock_held`
 
 
@@ -45,7 +46,7 @@ def lock_held(db: Session, ids: Collection[int], more: Sequence[str]) -> dict[in
     """The claimed jobs that no other transaction holds. `more` is SQL that is read with each."""
     columns = packed(
         "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
-        f" member_of, claimed_by, has_committed, {packed(', '.join(more))}"
+        f" member_of, claimed_by, has_committed, debounce_until IS NOT NULL, {packed(', '.join(more))}"
     )
     rows = db.rows(
         f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"

@@ -27,6 +27,7 @@ class Kind(StrEnum):
     RETRY = "retry"
     DELETE = "delete"
     RESULT = "result"
+    AFTER = "after"  # a job runs after this one, whose settlement may not have seen it
     SIGNAL_RUN = "signal_run"
     CANCEL_RUN = "cancel_run"
     RETRY_RUN = "retry_run"

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from queuety.db.session import Row, Session, by_ids, id_list, in_utc
-from queuety.jobs.sql.conditions import COMPLETED, NOT_PHPS_OWN, PARKED_AT, PROCESSING, STATUS, has_status
+from queuety.jobs.sql.conditions import (
+    COMPLETED,
+    NOT_PHPS_OWN,
+    PARKED_AT,
+    PROCESSING,
+    STATUS,
+    blocks_its_key,
+    has_status,
+)
+from queuety.models import UNFINISHED
 
 _EPOCH = datetime(1970, 1, 1)
 _COLUMNS = (
@@ -17,7 +26,8 @@ _COLUMNS = (
     " concurrency_limit, cost_units, checked, depends_on, run_id, batch_id,"
     f" IF(status = {PROCESSING} AND claim_attempt = attempts, claimed_by, NULL),"
     f" NOT ({NOT_PHPS_OWN}), has_failed_hook, expires_at, CONVERT(order_key USING utf8mb4), debounce_until,"
-    " member_of, has_checkpoints, max_neighbours, has_committed"
+    " member_of, has_checkpoints, max_neighbours, has_committed, is_superseded, is_resuming,"
+    f" {blocks_its_key()}"
 )
 
 
@@ -50,14 +60,21 @@ class JobRow:
     debounce_until: datetime | None
     batch_id: int | None
     has_checkpoints: bool
-    max_neighbours: int | None  # set since a crash: how many other jobs may run in its worker
+    max_neighbours: int | None  # set since a crash: with how many other suspects it may run
     has_committed: bool
+    is_superseded: bool
+    is_resuming: bool
+    blocks_its_key: bool
 
     @classmethod
     def of(cls, row: Row) -> "JobRow":
         # The driver gives a zero date, which another program may have written, as text.
         times = (_EPOCH if isinstance(value, str) else value for value in row[7:11])
         return cls(*map(in_utc, (*row[:7], *times, *row[11:])))
+
+    @property
+    def can_be_cancelled(self) -> bool:
+        return self.status in UNFINISHED or bool(self.blocks_its_key)
 
     @property
     def parked(self) -> bool:
@@ -113,6 +130,6 @@ def hold(db: Session, ids: Collection[int], *, skip_locked: bool = False) -> lis
 
 def _select(db: Session, ids: Collection[int], rest: str) -> list[JobRow]:
     rows = ids and db.rows(
-        f"SELECT {_COLUMNS} FROM {db.tables.jobs} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) {rest}"
+        f"SELECT {_COLUMNS} FROM {db.tables.jobs} j FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) {rest}"
     )
     return [JobRow.of(row) for row in rows or ()]

@@ -18,6 +18,7 @@ from queuety.jobs.sql.conditions import (
     PENDING,
     PROCESSING,
     UNKNOWN_PRIORITY,
+    blocks_its_key,
     has_status,
 )
 from queuety.models import SHOWN_STATUSES, JobStatus, Priority
@@ -57,6 +58,7 @@ class Selection:
     texts: tuple[str, ...] = ()  # the payload has one of them, or is too large for the server to search
     ended_by: datetime | None = None  # leave out those that have ended since
     changeable: bool = False  # leave out PHP Queuety's own
+    cancellable: bool = False  # leave out the buried jobs that block no order key
     above_id: int | None = None  # with this, a search goes from the oldest to the newest
 
 
@@ -193,7 +195,7 @@ def _choices(db: Session, selection: Selection) -> Iterator[list[_Range]]:
                 (selection.batch_id, n),
                 "r.job_id",
             )
-            for n in sorted({State.of(status).value for status in selection.statuses or SHOWN_STATUSES})
+            for n in sorted(State.all_of(selection.statuses or SHOWN_STATUSES))
         ]
     if not (selection.queues or selection.statuses):
         return
@@ -258,6 +260,8 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
     tests = [where, has_status(only.statuses)]
     if only.changeable:
         tests.append(NOT_PHPS_OWN)
+    if only.cancellable:
+        tests.append(f"(status <> {BURIED} OR {blocks_its_key()})")
     if only.texts:
         likes = " OR payload LIKE %s ESCAPE '!'" * len(only.texts)
         tests.append(f"(LENGTH(payload) > {MOST_SEARCHED_BYTES}{likes})")

@@ -18,17 +18,12 @@ from queuety.db.session import (
 from queuety.jobs.sql.conditions import (
     BURIED,
     FAILED,
-    IS_CANCELLED,
     PARKED,
     PENDING,
     STATUS,
-    STOPPING_SECONDS,
 )
 from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Limits, NewJob
 
-_STOPPED_AT = (
-    f"IF({IS_CANCELLED} AND claimed_by IS NOT NULL, completed_at + INTERVAL {STOPPING_SECONDS} SECOND, {NOW})"
-)
 # Another program's row has none of its own.
 NONCE = "COALESCE(nonce, TO_SECONDS(created_at), 0)"
 
@@ -134,15 +129,16 @@ def delete(db: Session, ids: Collection[int]) -> int:
 def revive(db: Session, ids: Collection[int]) -> None:
     """Make buried, cancelled or waiting jobs ready now, unless they are parked.
 
-    One that had ended gets all of its attempts again. None expires.
+    One that had ended gets all of its attempts again, and no longer expires.
     """
     if ids:
         db.execute(
             # The status comes last: each assignment sees those before it.
             f"UPDATE {by_ids(db.tables.jobs, ids)} SET attempts = IF(status = {PENDING}, attempts, 0),"
-            " not_before = NULL, expires_at = NULL,"
+            f" not_before = NULL, is_superseded = 0,"
+            f" expires_at = IF(status = {PENDING} AND expires_at > {PRECISELY_NOW}, expires_at, NULL),"
             f" available_at = IF(available_at = {PARKED} OR status = {PENDING} AND available_at < {NOW},"
-            f"  available_at, GREATEST({NOW}, {_STOPPED_AT})), status = {PENDING},"
+            f"  available_at, {NOW}), status = {PENDING},"
             " reserved_at = NULL, failed_at = NULL, completed_at = NULL, claimed_by = NULL"
             f" WHERE status IN ({PENDING}, {BURIED}, {FAILED})"
         )
@@ -156,11 +152,10 @@ def park(db: Session, ids: Collection[int]) -> None:
         )
 
 
-def unpark(db: Session, ids: Collection[int], *, may_still_run: bool) -> None:
-    soonest = f"{NOW} + INTERVAL {STOPPING_SECONDS * may_still_run} SECOND"
+def unpark(db: Session, ids: Collection[int]) -> None:
     if ids:
         db.defer(
             f"UPDATE {by_ids(db.tables.jobs, ids)}"
-            f" SET available_at = GREATEST({soonest}, COALESCE(not_before, {NOW}))"
+            f" SET available_at = GREATEST({NOW}, COALESCE(not_before, {NOW}))"
             f" WHERE available_at = {PARKED}"
         )

@@ -9,6 +9,7 @@ from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import LockHeld
 from queuety.jobs.feature import Concerned, SettleStep
+from queuety.jobs.sql import stopping
 from queuety.jobs.sql.rows import JobRow
 from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.locks import sql
@@ -28,6 +29,7 @@ _UNTIL_SETTLED = Permit(math.inf)
 class LockRule(Rule, frozen=True):
     key: LockKey
     hold_seconds: float | None
+    defers_members: bool  # and steps, though other jobs are skipped
 
     @staticmethod
     def limiter(db: Session, demand: Mapping[Any, int]) -> Limiter:
@@ -76,12 +78,24 @@ class LockLimiter:
         return lost
 
     def _waiters(self, jobs: list[tuple[LockRule, Claim]]) -> list[tuple[Holder, int]]:
-        return [(self._holders[r.gate], claim.id) for r, claim in jobs if r.defers and not r.closes_lanes]
+        return [
+            (self._holders[rule.gate], claim.id)
+            for rule, claim in jobs
+            if (rule.defers and not rule.closes_lanes) or (rule.defers_members and claim.is_counted_on)
+        ]
 
 
 class Locking(Gated):
     reason = Reason.LOCK
     release_after: float | None = None
+
+    def __init__(self, key: Key | None, when_blocked: WhenBlocked | None) -> None:
+        super().__init__(key, "skip" if when_blocked is None else when_blocked)
+        self._defers_members = when_blocked is None
+
+    def _when_blocked(self, claim: Claim) -> WhenBlocked:
+        """A batch or a run would count a skipped job as done."""
+        return "defer" if self._defers_members and claim.is_counted_on else self.when_blocked
 
     @property
     def pace(self) -> Pace | None:
@@ -90,7 +104,14 @@ class Locking(Gated):
     def rule(self, handler: str) -> LockRule:
         key = LockKey.of_lock(self._key_for(handler))
         return LockRule(
-            key.gate, handler, self._waits_by_lane, self._defers, self.pace, key, self.release_after
+            key.gate,
+            handler,
+            self._waits_by_lane,
+            self._defers,
+            self.pace,
+            key,
+            self.release_after,
+            self._defers_members,
         )
 
     def _error(self, key: str) -> LockHeld:
@@ -103,10 +124,11 @@ class UniqueJob(Locking):
     Args:
         key: Jobs with the same key exclude each other. The default is the job's name.
         when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
-            without running it, and `"fail"` fails the attempt with `LockHeld`.
+            without running it, and `"fail"` fails the attempt with `LockHeld`. By default a member of a
+            batch or a step of a workflow waits, and any other job is skipped.
     """
 
-    def __init__(self, key: Key | None = None, *, when_blocked: WhenBlocked = "skip") -> None:
+    def __init__(self, key: Key | None = None, *, when_blocked: WhenBlocked | None = None) -> None:
         super().__init__(key, when_blocked)
 
 
@@ -117,10 +139,13 @@ class WithoutOverlapping(Locking):
         key: Jobs with the same key exclude each other.
         release_after: How many seconds the lock lasts after its holder was last alive.
         when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
-            without running it, and `"fail"` fails the attempt with `LockHeld`.
+            without running it, and `"fail"` fails the attempt with `LockHeld`. By default a member of a
+            batch or a step of a workflow waits, and any other job is skipped.
     """
 
-    def __init__(self, key: Key, release_after: Seconds = 300, *, when_blocked: WhenBlocked = "skip") -> None:
+    def __init__(
+        self, key: Key, release_after: Seconds = 300, *, when_blocked: WhenBlocked | None = None
+    ) -> None:
         super().__init__(key, when_blocked)
         self.release_after = checks.seconds(
             "release_after of WithoutOverlapping", release_after, positive=True
@@ -128,10 +153,16 @@ class WithoutOverlapping(Locking):
 
 
 def _release(db: Session, jobs: Concerned) -> None:
-    sql.release(db, [each.job.id for each, _ in jobs])
+    """One that was ended from outside keeps its locks until it has stopped, and so does its earlier run."""
+    ids = {each.job.id for each, _ in jobs}
+    unsuccessful = [each.job.id for each, _ in jobs if not each.outcome.succeeded]
+    if kept := unsuccessful and stopping.among(db, unsuccessful):
+        sql.release_lapsed(db, kept)
+    if others := ids.difference(kept):
+        sql.release(db, others)
 
 
-SETTLE = SettleStep(sql.may_hold_any, _release)
+SETTLE = SettleStep(sql.may_hold_any, _release, stopped=sql.release_lapsed)
 
 
 def explain(db: Session, job: JobRow) -> str | None:

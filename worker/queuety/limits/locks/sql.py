@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, id_span, marks
-from queuety.jobs.sql import outbox
+from queuety.jobs.sql import outbox, stopping
 from queuety.jobs.sql.conditions import OURS, PARKED, PENDING
 from queuety.limits.sql import gates
 from queuety.models import JobStatus, Reason, fold
@@ -140,10 +140,14 @@ def _lapsed(db: Session) -> str:
         f"COALESCE(IF(l.job_id IS NULL, l.expires_at <= {NOW},"
         f" NOT EXISTS (SELECT 1 FROM {db.tables.jobs} j"
         f"  WHERE j.id = l.job_id AND j.claim_token = l.claim_token AND {OURS}"
-        f"  AND {outbox.has_no_result(db)})"
+        f"  AND {outbox.has_no_result(db)}) AND NOT {_is_stopping(db)}"
         f" OR EXISTS (SELECT 1 FROM {db.tables.witness}"
         f"  WHERE stamped_at >= l.expires_at AND steady_since + INTERVAL 5 SECOND <= {PRECISELY_NOW})), 0)"
     )
+
+
+def _is_stopping(db: Session) -> str:
+    return stopping.exists(db, "s.job_id = l.job_id AND s.claim_token = l.claim_token")
 
 
 def _delete_lapsed(db: Session, stored: str, token: int | None) -> None:
@@ -192,10 +196,12 @@ def release(db: Session, job_ids: Collection[int]) -> None:
             _wake_oldest(db, stored)
 
 
-def release_lapsed(db: Session) -> None:
+def release_lapsed(db: Session, job_ids: Collection[int] = ()) -> None:
+    """Those of these jobs, or of any."""
+    whose = f"IN ({id_list(job_ids)})" if job_ids else "IS NOT NULL"
     lapsed = db.rows(
         f"SELECT gate, lock_key, claim_token FROM {db.tables.locks} l FORCE INDEX (idx_job)"
-        f" WHERE job_id IS NOT NULL AND {_lapsed(db)} LIMIT {_PAGE}"
+        f" WHERE job_id {whose} AND {_lapsed(db)} LIMIT {_PAGE}"
     )
     gates.reopen(db, *(gate for gate, _, _ in lapsed))
     for _, stored, token in lapsed:

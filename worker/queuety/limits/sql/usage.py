@@ -1,12 +1,13 @@
 """What the running jobs take of the shared limits. It is exact only behind a gate that is held."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from queuety.db.session import PRECISELY_NOW, Session, marks
-from queuety.jobs.sql import outbox
+from queuety.jobs.sql import outbox, stopping
 from queuety.jobs.sql.conditions import PROCESSING
-from queuety.models import Limits, Usage, fold
+from queuety.models import Limits, Usage
 
 MOST_STARTS_COUNTED = 10_000
 
@@ -42,12 +43,12 @@ def starts(db: Session, gates: Collection[str]) -> dict[str, int]:
 
 
 def running_by_group(db: Session) -> dict[str, int]:
-    """By folded name. Unlocked, so good only for passing over groups that look full."""
+    """By one spelling of each. Unlocked, so good only for passing over groups that look full."""
     rows = db.rows(
         f"SELECT concurrency_group, COUNT(*) FROM {_counted(db)}"
         " AND concurrency_group IS NOT NULL GROUP BY concurrency_group"
     )
-    return {fold(group): count for group, count in rows}
+    return dict(rows)
 
 
 def suspects(db: Session, worker: str) -> list[int | None]:
@@ -65,17 +66,20 @@ def of_group(db: Session, queue: str, group: str | None) -> Usage:
 
 
 def of_groups(db: Session, queue: str, groups: Sequence[str]) -> list[Usage]:
-    """For each of the groups. Exact for the gates that are held. PHP's running jobs count too."""
-    rows = db.rows(
+    """For each group. Exact for the gates that are held. PHP's jobs count, and those still stopping."""
+    sums = (
         f"SELECT IF(concurrency_group IN ({marks(groups)}), FIELD(concurrency_group, {marks(groups)}), 0) n,"
         " COUNT(*), SUM(cost_units), SUM(IF(queue = %s, cost_units, 0))"
-        f" FROM {_counted(db)} GROUP BY n",
-        (*groups, *groups, queue),
     )
-    queue_cost = int(sum(row[3] for row in rows))
-    found = {number: Usage(jobs, int(cost), queue_cost) for number, jobs, cost, _ in rows}
-    idle = Usage(0, 0, queue_cost)
-    return [found.get(number, idle) for number in range(1, len(groups) + 1)]
+    rows = db.rows(
+        f"{sums} FROM {_counted(db)} GROUP BY n UNION ALL {sums} FROM {stopping.held(db)} GROUP BY n",
+        (*groups, *groups, queue) * 2,
+    )
+    jobs, cost, queue_cost = Counter[int](), Counter[int](), int(sum(row[3] for row in rows))
+    for number, more_jobs, more_cost, _ in rows:
+        jobs[number] += more_jobs
+        cost[number] += int(more_cost)
+    return [Usage(jobs[number], cost[number], queue_cost) for number in range(1, len(groups) + 1)]
 
 
 def _counted(db: Session) -> str:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from queuety.db.connection import Timeouts
 from queuety.db.session import Session
 from queuety.jobs.settlement import settle
-from queuety.jobs.sql import claims
+from queuety.jobs.sql import claims, stopping
 from queuety.limits.locks import sql as locks
 from queuety.limits.resources.memory import SystemMemory
 from queuety.models import Outcome, Result
@@ -82,9 +82,12 @@ class Heartbeat:
         ]
         ids = [entry.job_id for *_, before in shown for entry in before.entries[: before.count]]
         held = self._database.run(lambda db: claims.tokens(db, ids)) if ids else {}
-        self._stop_lost(
-            [each for each in shown if (job_id := each[2].running_job) and held.get(job_id) != each[2].token]
-        )
+        lost = [
+            each for each in shown if (job_id := each[2].running_job) and held.get(job_id) != each[2].token
+        ]
+        self._stop_lost(lost)
+        if still_running := {before.running_job or 0: before.token for *_, before in lost}:
+            self._database.transact(lambda db: self._keep_holds(db, still_running))
         ours = {before.token for *_, before in shown}
         return {job_id: token for job_id, token in held.items() if token in ours}
 
@@ -139,6 +142,10 @@ class Heartbeat:
             worker.status == Status.LIVE and not worker.claiming and not worker.busy
             for worker in self._shared.having(Status.LIVE, Status.DEAD)
         )
+
+    def _keep_holds(self, db: Session, still_running: dict[int, int]) -> None:
+        stopping.renew(db, still_running, self._seconds)
+        locks.renew(db, still_running, set(still_running.values()))
 
     def _refresh(self, db: Session, held: dict[int, int]) -> None:
         claims.refresh(db, held, self._identity.name)

@@ -10,7 +10,7 @@ from queuety.features.tags import sql as tags
 from queuety.features.unique.sql import keys
 from queuety.features.workflows import progress
 from queuety.jobs.retention import SWEEPS
-from queuety.jobs.sql import retention
+from queuety.jobs.sql import retention, stopping
 from queuety.jobs.sql.retention import Scope
 from queuety.limits.sql import gates
 from queuety.models import fold
@@ -41,6 +41,7 @@ def cleaners(context: PoolContext) -> list[Service]:
         Cleaner(Sweeper(database, tags.of_purged_jobs).step, _DAY),
         Cleaner(Sweeper(database, steps.of_ended_jobs).step, _DAY),
         Cleaner(lambda: database.run(steps.forget_lapsed_waits), _HOUR),
+        Cleaner(lambda: database.transact(stopping.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(sql.forget_dead_workers)),
         Cleaner(lambda: database.run(pool_reports.forget_lapsed), _HOUR),
         Cleaner(lambda: database.run(schedules.forget_abandoned)),

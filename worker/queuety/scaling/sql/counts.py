@@ -1,6 +1,7 @@
 """Counts of jobs: for each queue as a whole, those that run, and which parts of a reading can find any."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from queuety.db.server_errors import Denied
@@ -92,6 +93,15 @@ def at_rest(db: Session, queue: str) -> AtRest:
 
 def buried(db: Session, queue: str) -> int:
     return int(db.rows(f"SELECT {_count(db, _BURIED)}", (queue,))[0][0])
+
+
+def blocking(db: Session, queues: Iterable[str]) -> dict[str, list[int]]:
+    """By folded queue, the buried jobs that later ones of their order keys wait for."""
+    found: dict[str, list[int]] = {fold(queue): [] for queue in queues}
+    with suppress(Denied):  # this login has no grant for order keys
+        for queue, job_id in order_keys.blocked(db, COUNTED):
+            found.get(fold(queue), []).append(job_id)
+    return found
 
 
 def ready_elsewhere(db: Session, served: Iterable[str]) -> dict[str, int]:

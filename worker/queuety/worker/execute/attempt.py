@@ -19,6 +19,7 @@ from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.time_limits import Limit, Source
+from queuety.limits.gated import Blocked
 from queuety.middleware import RateLimited
 from queuety.models import Outcome, Reason, Result
 from queuety.php import rows
@@ -30,6 +31,8 @@ from queuety.worker.execute.outcomes import Ending, Unreadable, judge
 from queuety.worker.execute.task_scope import TaskScope
 
 log = logging.getLogger("queuety")
+
+_STOPPING_SECONDS = 0.5
 
 Threads = list[threading.Thread]  # those that were there before an attempt
 
@@ -170,6 +173,8 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     claim = attempt.claim
     if claim.batch_is_cancelled:
         raise JobCancelled("its batch was cancelled")
+    if claim.is_still_stopping:
+        raise Blocked(Reason.STOPPING, _STOPPING_SECONDS)
     if claim.payload is None:
         raise Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
     try:

@@ -167,6 +167,7 @@ class Claimer:
             runtime.max_attempts or _max_attempts(row, grant.type),
             retry_delay(runtime.backoff or job.backoff or self._context.settings.retry_backoff, row.attempt),
             job.has_failed_hook,
+            job.options.get("order_on_burial") == "continue",
         )
 
 

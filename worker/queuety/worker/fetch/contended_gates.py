@@ -2,14 +2,14 @@
 
 import logging
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Set
 
 log = logging.getLogger("queuety")
 
 _REMEMBERED_SECONDS = 0.5
 _LONG_WAIT_SECONDS = 1
 
-Gates = Mapping[str, str]  # by folded name
+Gates = Set[str]
 
 
 class ContendedGates:
@@ -19,35 +19,35 @@ class ContendedGates:
     """
 
     def __init__(self) -> None:
-        self._recent: Gates = {}
+        self._recent: Gates = set()
         self._noted_at = 0.0
-        self._usual: Gates = {}  # the only gate of the last jobs that needed any
-        self._awaited: Gates = {}  # by the fetch that is under way, or that has failed
+        self._usual: Gates = set()  # the only gate of the last jobs that needed any
+        self._awaited: Gates = set()  # by the fetch that is under way, or that has failed
         self._awaited_at = 0.0
-        self._waited_in_vain: Gates = {}
+        self._waited_in_vain: Gates = set()
 
-    def before(self, *, refills: bool) -> Collection[str]:
+    def before(self, *, refills: bool) -> Gates:
         """A fetch `refills` if it frees a place in a full group, which must not go to a later job."""
         now = time.monotonic()
-        self._waited_in_vain = self._awaited if now - self._awaited_at >= _LONG_WAIT_SECONDS else {}
+        self._waited_in_vain = self._awaited if now - self._awaited_at >= _LONG_WAIT_SECONDS else set()
         if self._waited_in_vain:
-            self._usual = {}
-        recent = self._recent if now - self._noted_at < _REMEMBERED_SECONDS else {}
-        self._awaited, self._awaited_at = recent or (self._usual if refills else {}), now
-        return self._awaited.values()
+            self._usual = set()
+        recent = self._recent if now - self._noted_at < _REMEMBERED_SECONDS else set()
+        self._awaited, self._awaited_at = recent or (self._usual if refills else set()), now
+        return self._awaited
 
     def after(self, needed: Gates, busy: Gates, *, claimed: bool) -> None:
-        for key in self._waited_in_vain.keys() & busy.keys():
+        for gate in self._waited_in_vain & busy:
             log.warning(
                 "the lock on %s has been held too long; look for an open transaction or a frozen worker",
-                busy[key],
+                gate,
             )
         if needed or (claimed and self._awaited):
-            self._usual = needed if len(needed) == 1 else {}
+            self._usual = needed if len(needed) == 1 else set()
         # Those are kept too, or two workers whose jobs need two gates would swap them for ever.
-        kept = {key: gate for key, gate in self._awaited.items() if key in needed}
+        kept = self._awaited & needed
         if claimed:
             self._recent = kept
         else:
-            self._recent = {**kept, **busy} if len(busy) == 1 else {}
-        self._awaited, self._noted_at = {}, time.monotonic()
+            self._recent = kept | busy if len(busy) == 1 else set()
+        self._awaited, self._noted_at = set(), time.monotonic()

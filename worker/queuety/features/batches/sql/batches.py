@@ -200,14 +200,14 @@ def any_unfinished(db: Session) -> list[str]:
 
 
 def finished_batches(scope: Scope) -> Sweep:
-    """One with a buried member stays as long as that job does. A large one takes many steps."""
+    """One stays with a buried member, or a callback that has not completed. A large one takes many steps."""
 
     def sweep(db: Session, start: Row | None) -> Page:
         past = "AND (finished_at > %s OR finished_at = %s AND id >= %s)" if start else ""
         rows = db.rows(
-            f"SELECT id, handler, TRUE, finished_at, queue FROM {db.tables.job_batches}"
-            f" FORCE INDEX (idx_finished) WHERE finished_at < {later(-scope.age)} {past}"
-            f" ORDER BY finished_at, id LIMIT {_SWEPT}",
+            f"SELECT id, handler, NOT ({members.awaits_callback(db)}), finished_at, queue"
+            f" FROM {db.tables.job_batches} b FORCE INDEX (idx_finished)"
+            f" WHERE finished_at < {later(-scope.age)} {past} ORDER BY finished_at, id LIMIT {_SWEPT}",
             start or (),
         )
         ids, deleted = expired(db, rows, scope), 0

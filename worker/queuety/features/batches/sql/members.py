@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 
 from queuety.db.session import Session, by_ids, later
-from queuety.jobs.sql.conditions import STATUS
+from queuety.jobs.sql.conditions import COMPLETED, STATUS
 from queuety.models import JobStatus
 
 PAGE = 1000
@@ -16,6 +16,7 @@ class State(IntEnum):
     COMPLETED = 1
     BURIED = 2
     CANCELLED = 3
+    SKIPPED = 4  # by a middleware; its job is completed
 
     @classmethod
     def of(cls, status: str | None) -> "State":
@@ -24,6 +25,12 @@ class State(IntEnum):
             return cls.CANCELLED
         same = {JobStatus.PROCESSING.value: cls.PENDING, JobStatus.FAILED.value: cls.BURIED}
         return same[status] if status in same else cls[status.upper()]
+
+    @classmethod
+    def all_of(cls, statuses: Collection[str]) -> set[int]:
+        """Those that the members with these statuses are counted in."""
+        skipped = [cls.SKIPPED] * (JobStatus.COMPLETED in statuses)
+        return {state.value for state in (*map(cls.of, statuses), *skipped)}
 
 
 def add(db: Session, batch_ids: Mapping[int, int]) -> None:
@@ -84,12 +91,20 @@ def has_buried_job(db: Session, batch_id: int) -> bool:
 
 
 def still_needed(db: Session, ids: Collection[int], age: float) -> set[int]:
-    """Those of these jobs whose batch has not finished, or less than `age` seconds ago."""
+    """Those of these jobs whose batch has a callback left, or has not been finished for `age` seconds."""
     rows = ids and db.rows(
         f"SELECT j.id FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.job_batches} b"
-        f" ON b.id = j.member_of WHERE COALESCE(b.finished_at >= {later(-age)}, 1)"
+        f" ON b.id = j.member_of WHERE COALESCE(b.finished_at >= {later(-age)}, 1) OR {awaits_callback(db)}"
     )
     return {job_id for (job_id,) in rows or ()}
+
+
+def awaits_callback(db: Session) -> str:
+    """SQL for a batch `b` with a callback that may yet run, and read the batch and its results."""
+    return " OR ".join(
+        f"EXISTS (SELECT 1 FROM {db.tables.jobs} c WHERE c.id = b.{column} AND c.status <> {COMPLETED})"
+        for column in ("success_job", "finish_job")
+    )
 
 
 def remove_page(db: Session, batch_id: int) -> bool:

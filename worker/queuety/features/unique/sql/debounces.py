@@ -6,16 +6,57 @@ the job by. A worker that is passed by too long asks for the job, and dispatches
 """
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 from queuety.db.session import Session, binary, by_ids, later, whole_second
 from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import conditions, table
-from queuety.jobs.sql.conditions import PARKED, PENDING
+from queuety.jobs.sql.conditions import BURIED, FAILED, PARKED, PENDING
 from queuety.limits.sql import gates
-from queuety.models import NewJob
+from queuety.models import INTERNAL_PREFIX, NewJob
+
+OWN_KEY = f"{INTERNAL_PREFIX}debounce:"  # how the order key of a job begins that was given none
 
 _ASKED = "debounce:"
+_HAS_OWN_KEY = f"LEFT(j.order_key, {len(OWN_KEY)}) = '{OWN_KEY}'"
+
+
+class Earlier(NamedTuple):
+    own_key: str | None
+    has_given_up: bool  # it is buried or cancelled
+
+
+def earlier(db: Session, job_id: int) -> Earlier | None:
+    """None unless this session sees such a debounced job."""
+    rows = db.rows(
+        f"SELECT IF({_HAS_OWN_KEY}, CONVERT(order_key USING ascii), NULL), status IN ({BURIED}, {FAILED})"
+        f" FROM {db.tables.jobs} j WHERE id = {job_id:d} AND debounce_until IS NOT NULL"
+    )
+    return Earlier(*rows[0]) if rows else None
+
+
+def superseded(db: Session, ids: Collection[int]) -> list[int]:
+    """Those of these jobs whose unique key has gone to a later one, and that no other job waits for."""
+    rows = db.rows(
+        f"SELECT j.id, later.id, IF({_HAS_OWN_KEY}, NULL, CONVERT(j.order_key USING utf8mb4))"
+        f" FROM {by_ids(db.tables.jobs, ids)}"
+        f" STRAIGHT_JOIN {db.tables.unique_keys} k ON k.hash = CONVERT(j.payload_hash USING ascii)"
+        f" STRAIGHT_JOIN {db.tables.jobs} later ON later.id = k.job_id"
+        f" WHERE later.id > j.id AND later.status <> {FAILED} AND NOT EXISTS (SELECT 1"
+        f"  FROM {db.tables.jobs} waiting FORCE INDEX (idx_depends) WHERE waiting.depends_on = j.id)"
+    )
+    return [
+        job_id
+        for job_id, later_id, key in rows
+        if key is None or order_keys.first_waiter(db, key) in (None, later_id)
+    ]
+
+
+def mark_superseded(db: Session, ids: Collection[int], *, only_if_ended: bool) -> None:
+    if ids:
+        ended = f"WHERE status IN ({BURIED}, {FAILED})" if only_if_ended else ""
+        db.execute(f"UPDATE {by_ids(db.tables.jobs, ids)} SET is_superseded = 1 {ended}")
 
 
 def is_replaceable(db: Session, job_id: int, job: NewJob) -> bool | None:
@@ -72,8 +113,10 @@ def ask_for(db: Session, ids: Collection[int]) -> None:
 
 def _waits(db: Session, job_id: int, job: NewJob) -> str:
     """An update must not overtake the jobs that its order key has got since."""
-    is_last = order_keys.is_last(db, job_id, job.order_key) if job.order_key else "TRUE"
+    in_place = f"(order_key IS NULL OR {_HAS_OWN_KEY})"
+    if job.order_key:
+        in_place = f"order_key = {binary(job.order_key)} AND {order_keys.is_last(db, job_id, job.order_key)}"
     return (
         f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {conditions.has_expired()}"
-        f" AND NOT has_checkpoints AND order_key <=> {binary(job.order_key)} AND {is_last}"
+        f" AND NOT has_checkpoints AND {in_place}"
     )

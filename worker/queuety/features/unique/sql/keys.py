@@ -11,7 +11,7 @@ from queuety.db.paging import Page
 from queuety.db.server_errors import Withheld
 from queuety.db.session import Row, Session, delete_by_key, marks
 from queuety.jobs.sql import conditions
-from queuety.jobs.sql.conditions import PENDING, PROCESSING, STATUS
+from queuety.jobs.sql.conditions import COMPLETED, PENDING, PROCESSING, STATUS
 from queuety.models import JobStatus
 
 _PAGE = 1000
@@ -74,9 +74,13 @@ def status_unless_expired(db: Session, job_id: int, *, hold_back: bool = False) 
 
 
 def of_ended_jobs(db: Session, start: Row | None) -> Page:
-    """Keys whose job has ended. One that a dispatch holds is passed over."""
+    """Keys whose job has ended. One that a dispatch holds is passed over.
+
+    A debounced job that may yet be retried keeps its keys, so that the next dispatch supersedes it.
+    """
     rows = db.rows(
-        f"SELECT k.hash, k.job_id, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING}), 1)"
+        f"SELECT k.hash, k.job_id, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING})"
+        f"  AND (j.debounce_until IS NULL OR j.status = {COMPLETED}), 1)"
         f" FROM {db.tables.unique_keys} k LEFT JOIN {db.tables.jobs} j ON j.id = k.job_id"
         f" WHERE k.hash > %s ORDER BY k.hash LIMIT {_SWEPT}",
         start or ("",),
