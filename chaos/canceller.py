@@ -4,8 +4,10 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Self
 
+from chaos import terms
 from chaos.latches import Latches
 from chaos.plan import Moment, Order, Recall
 from chaos.producer import Producer
@@ -18,6 +20,7 @@ _DELAY_SECONDS = 2
 _STOP_SECONDS = 1.2  # a running job hears of it with the next heartbeat
 _LIMITED_JOBS = 4  # more than a group or a lock lets run
 _FOLLOWERS = 2
+_BLOCKED_SECONDS = 1.5
 # The jobs ahead teach the pool that this handler is quick, so that it claims the rest in batches.
 _BATCH_JOBS, _HELD_JOB = 30, 24
 
@@ -49,6 +52,7 @@ class Canceller:
     def finish(self) -> None:
         for each in self._begun:
             each.result()
+        until(self._unblock, "no order key is blocked")
 
     def _recall(self, recall: Recall, due: float) -> None:
         time.sleep(max(due - time.monotonic(), 0))
@@ -58,9 +62,11 @@ class Canceller:
                 parent = self._producer.place_for_ids(Order("answer", after=parent))[0]
             if recall.order_key:
                 self._producer.place(Order("ordered", _FOLLOWERS, order_key=recall.order_key))
-            if recall.moment is Moment.RUNNING:
+            if recall.moment is Moment.BURIED:
+                until(lambda: self._is_unblocked(job), "the buried job is cancelled", pause=0.25)
+            elif recall.moment is Moment.RUNNING:
                 until(latches.keys, "the job that is to be cancelled starts")
-            elif recall.moment in (Moment.CLAIMED, Moment.ENDING):
+            elif recall.moment in (Moment.CLAIMED, Moment.ENDING, Moment.STOPPING):
                 until(lambda: self._has_left_the_queue(job), "the job that is to be cancelled is claimed")
             for _ in range(2):  # the second call must find it ended
                 until(lambda: self._cancel(job), "a cancel is answered")
@@ -77,7 +83,11 @@ class Canceller:
                 handler, _BATCH_JOBS, held, urgent=True, arguments_for=_HELD_JOB, batched=recall.batched
             )
             return self._producer.place_for_ids(batch)[_HELD_JOB + 1]
+        if recall.moment is Moment.STOPPING:
+            burst = Order(handler, _LIMITED_JOBS, {"seconds": 1}, urgent=True, arguments_for=0)
+            return self._producer.place_for_ids(replace(burst, batched=recall.batched))[0]
         order = {
+            Moment.BURIED: Order(handler, arguments={"failures": 1}, urgent=True),
             Moment.WAITING: Order(handler, arguments={"seconds": 0.05}),
             Moment.LIMITED: Order(handler, _LIMITED_JOBS, {"seconds": 0.05}, urgent=True),
             Moment.DELAYED: Order(handler, delay=_DELAY_SECONDS),
@@ -89,10 +99,32 @@ class Canceller:
         )[-1]
 
     def _has_left_the_queue(self, job: int) -> bool:
+        return self._status(job) not in (None, "pending")
+
+    def _status(self, job: int) -> str | None:
         try:
-            return self._jobs.get(job).status != "pending"
+            return self._jobs.get(job).status
+        except DatabaseUnavailable:
+            return None
+
+    def _is_unblocked(self, job: int) -> bool:
+        self._unblock()
+        return self._status(job) == "cancelled"
+
+    def _unblock(self) -> bool:
+        """Cancel the blockers that have lain buried for a while, also those whose dispatch was in doubt.
+
+        Returns whether that was all of them.
+        """
+        try:
+            buried = self._jobs.list(handler=terms.BLOCKER, status="buried", brief=True)
         except DatabaseUnavailable:
             return False
+        now = datetime.now(UTC)
+        due = [
+            job for job in buried if job.ended_at and (now - job.ended_at).total_seconds() > _BLOCKED_SECONDS
+        ]
+        return [self._cancel(job.id) for job in due].count(True) == len(buried)
 
     def _cancel(self, job: int) -> bool:
         """Returns whether there was an answer."""

@@ -52,7 +52,8 @@ def _add_jobs(app: Queuety, journal: Journal) -> None:
         app.job(work, name=name)
     for name in ("quick_async", "slow_async"):
         app.job(wait, name=name)
-    app.job(work, name="once", max_attempts=1)
+    for name in ("once", terms.BLOCKER):
+        app.job(work, name=name, max_attempts=1)
     for name, limit in terms.GROUP_LIMITS.items():
         priority = Priority.HIGH if name == "contender" else Priority.LOW  # it must pass the backlog
         app.job(work, name=name, concurrency_group=name, concurrency_limit=limit, priority=priority)
@@ -87,11 +88,11 @@ def _add_late_jobs(app: Queuety, journal: Journal) -> None:
 def _add_targets(app: Queuety, journal: Journal) -> None:
     """Jobs that stay put, so that a fault is sure to strike a running job."""
 
-    @app.job(priority=Priority.URGENT)
+    @app.job(priority=Priority.URGENT, max_attempts=1)
     def doomed(key: int) -> None:
-        """The first attempt lasts until it is killed."""
+        """It lasts until it is killed."""
         with recording(journal, key):
-            while current_job().attempt == 1:
+            while True:
                 time.sleep(1)
 
     @app.job(priority=Priority.URGENT, max_attempts=terms.MANY_ATTEMPTS, store_result=True)

@@ -89,6 +89,8 @@ _LEFTOVERS = (
     "SELECT CONCAT('the wait of workflow ', run_id, ' for job ', job_id) FROM queuety_flow_parts",
     "SELECT CONCAT('the order key ', hash) FROM queuety_order_keys",
     "SELECT CONCAT('the wait of job ', job_id, ' for its order key') FROM queuety_order_waiters",
+    "SELECT CONCAT('the hold of the stopping job ', job_id) FROM queuety_stopping_jobs"
+    " WHERE COALESCE(held_until > UTC_TIMESTAMP() + INTERVAL 8 SECOND, 1)",
     "SELECT CONCAT('the unfinished batch ', id) FROM queuety_job_batches WHERE finished_at IS NULL",
     "SELECT CONCAT('a checkpoint of the completed job ', id) FROM queuety_checkpoints"
     " JOIN queuety_jobs ON id = job_id WHERE status = 'completed'",
@@ -147,18 +149,19 @@ class Ledger:
             histories[job].append(Change(status, at))
         rows = self._sql(
             f"SELECT id, payload, result, {_STATUS.format(row='j')},"
-            " attempts, max_attempts, member_of FROM queuety_jobs j"
+            " attempts, max_attempts, member_of, is_superseded FROM queuety_jobs j"
         )
         return [
             JobRow(
                 *(job, json.loads(payload).get("key"), status, attempts, most, _text(result)),
                 cancelled_at=cancelled.get(job),
                 expired=job in expired,
+                superseded=bool(superseded),
                 replaced_at=replaced.get(job),
                 batch=batch,
                 history=tuple(histories.get(job, ())),
             )
-            for job, payload, result, status, attempts, most, batch in rows
+            for job, payload, result, status, attempts, most, batch, superseded in rows
         ]
 
     def batches(self) -> list[BatchRow]:

@@ -62,6 +62,8 @@ class Moment(Enum):
     CLAIMED = auto()  # in a batch, behind a job that stays
     RUNNING = auto()
     ENDING = auto()  # the cancel races the completion
+    STOPPING = auto()  # slow to stop, with others of its group waiting
+    BURIED = auto()  # with others of its order key waiting
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +152,8 @@ _RECALLED = {
     Moment.CLAIMED: ("answer",),
     Moment.RUNNING: ("answer_slow", "answer_async"),
     Moment.ENDING: ("answer_slow", "answer_async"),
+    Moment.STOPPING: ("stopping",),
+    Moment.BURIED: (terms.BLOCKER,),
 }
 _JOBS_PER_RECALL = 75
 _JOBS_PER_TURN = 300
@@ -181,7 +185,9 @@ def _recalls(chance: random.Random, count: int) -> list[Recall]:
         dependants = chance.choice((0, 2)) if handler in terms.ANSWERS else 0
         key = _SHARED_KEY if moment is Moment.WAITING else _new_key(chance)
         ordered = moment is not Moment.CLAIMED and chance.choice((True, False))  # a key's jobs share no batch
-        drawn.append(Recall(moment, handler, dependants, key if ordered else None, chance.random() < 1 / 3))
+        ordered |= moment is Moment.BURIED
+        batched = moment is not Moment.BURIED and chance.random() < 1 / 3
+        drawn.append(Recall(moment, handler, dependants, key if ordered else None, batched))
     chance.shuffle(drawn)
     return drawn
 

@@ -116,6 +116,7 @@ class Producer:
             "after": order.after,
             "tags": str(keys) if order.tagged else None,
             "order_key": order.order_key,
+            "order_on_burial": None if order.handler == terms.BLOCKER else "continue",
             "expires": order.expires,
         }
         if not order.batched:

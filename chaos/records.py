@@ -177,6 +177,7 @@ class JobRow:
     result: str | None = None
     cancelled_at: float | None = None  # when the server first wrote that, just before the commit
     expired: bool = False  # the log gives that as the reason why it is cancelled
+    superseded: bool = False  # it was debounced, and a later job stands for it
     replaced_at: float | None = None  # when a debounced dispatch last gave it a new payload
     batch: int | None = None
     history: Sequence[Change] = ()  # of a member

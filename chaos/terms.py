@@ -11,13 +11,14 @@ STUCK = ("stuck", "stuck_async")  # these handlers ignore their time limit
 TIMED = ("late", "late_async", *STUCK)
 GRACE_SECONDS = 5  # how long Queuety waits for a job to obey its time limit
 
-GROUP_LIMITS = {"grouped": 2, "contender": 1}  # each of these handlers is a group of its own
+GROUP_LIMITS = {"grouped": 2, "contender": 1, "stopping": 1}  # each of these handlers is a group of its own
 BUDGET = 5
 COSTS = {"cheap": 1, "dear": 3}  # these handlers share the budget
 RATE_STARTS, RATE_SECONDS = 5, 0.25
 LOCKS = 2  # a locked job takes the lock numbered `key % LOCKS`
 
-STOPPING_SECONDS = 8  # how long an order key waits for a cancelled job to stop
+STOPPING_SECONDS = 8  # how long a cancelled job surely keeps its limits and its order key, if it runs on
+BLOCKER = "blocker"  # the one handler whose order key waits for it when it is buried
 DEBOUNCE_SECONDS, DEBOUNCE_MAX_SECONDS = 0.15, 0.5
 LATE_START_SECONDS = 2  # from a claim to its run; a machine that stands still for less is no stall
 TENANTS = 4  # a fair job is in the group numbered `key % TENANTS`

@@ -40,7 +40,7 @@ def check(evidence: Evidence) -> Report:
     processes = Processes(evidence)
     audit = attempts.Audit(evidence, processes)
     cancelling = cancels.Audit(evidence)
-    peaks, slot_peaks = limits.peaks(evidence), slots.peaks(evidence, processes)
+    peaks, slot_peaks = limits.peaks(evidence, processes), slots.peaks(evidence, processes)
     violations = [
         *delivery.violations(evidence),
         *audit.violations,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from chaos import terms
 from chaos.checker.findings import Rule, Violation
 from chaos.checker.processes import Death, Processes
-from chaos.records import Claim, Ending, Evidence, Run
+from chaos.records import Claim, Ending, Evidence, Fault, Run
 
 FAILURE = "the job's failure"
 TIME_LIMIT = "its time limit"
@@ -35,6 +35,7 @@ class Audit:
         self.spent: Counter[str] = Counter()
         self._processes = processes
         self._deaths_paid_for: set[Death] = set()
+        self._losses_paid_for: set[tuple[Fault, str]] = set()
         self._single_attempt = {job.id for job in evidence.jobs if job.max_attempts == 1}
         self._last_start = {run.job: run.started for run in sorted(evidence.runs, key=lambda r: r.started)}
 
@@ -80,9 +81,13 @@ class Audit:
             self.repeats[cause] += 1
 
     def _cause_of_charge(self, claim: Claim, run: Run | None) -> str | None:
-        """A lost pool costs only jobs that were claimed alone, and a dead worker only one that ran alone."""
-        if not claim.batched and (losses := self._processes.pool_losses(claim)):
-            return losses[0].kind
+        """A lost pool costs at most one job that was claimed singly, and a dead worker one that ran alone."""
+        for loss in () if claim.batched else self._processes.pool_losses(claim):
+            if claim.job in self._single_attempt or claim.handler in terms.TIMED:
+                return loss.kind
+            if (loss, claim.pool) not in self._losses_paid_for:
+                self._losses_paid_for.add((loss, claim.pool))
+                return loss.kind
         if claim.handler in terms.TIMED and claim.ended - claim.taken >= terms.TIME_LIMIT_SECONDS:
             return TIME_LIMIT
         for death in self._processes.deaths_of(claim, run):

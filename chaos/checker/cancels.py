@@ -33,7 +33,9 @@ class Audit:
             for flaw in (*self._of_answers(job), *self._of_sequel(job))
         ]
         self.found = Counter(
-            self._found_as(job) for job in evidence.jobs if job.id in cancelled and not job.expired
+            self._found_as(job)
+            for job in evidence.jobs
+            if job.id in cancelled and not (job.expired or job.superseded)
         )
 
     def _of_answers(self, job: JobRow) -> Iterator[str]:
@@ -49,7 +51,9 @@ class Audit:
             (call.batch, call.action) == (job.batch, BatchAction.CANCEL) and call.asked <= ended
             for call in self._evidence.batch_calls
         )
-        if job.status == "cancelled" and not (may_have_won or job.expired or job.key in self._orphans):
+        if job.status == "cancelled" and not (
+            may_have_won or job.expired or job.superseded or job.key in self._orphans
+        ):
             yield "is cancelled, and no call of cancel returned True or lost its answer"
 
     def _of_sequel(self, job: JobRow) -> Iterator[str]:
@@ -94,6 +98,8 @@ class Audit:
             return "a dependant"
         if not claims:
             return "waiting or delayed"
+        if claims[-1].handler == terms.BLOCKER:
+            return "buried"
         if claims[-1].ending is not Ending.CANCELLED:
             return "handed back"
         started = any(run.token == claims[-1].token and run.started <= claims[-1].ended for run in runs)

@@ -1,4 +1,7 @@
-"""No limit is passed among valid claims. No bound has a tolerance or depends on the machine's speed."""
+"""No limit is passed among valid claims and cancelled jobs that still run.
+
+No bound has a tolerance or depends on the machine's speed.
+"""
 
 import bisect
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +9,8 @@ from dataclasses import dataclass
 
 from chaos import terms
 from chaos.checker.findings import Rule, Violation
-from chaos.records import Claim, Evidence, Run
+from chaos.checker.processes import Processes
+from chaos.records import Claim, Ending, Evidence, Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +34,7 @@ def violations(peaks: Iterable[Peak], rule: Rule = Rule.LIMITS) -> Iterator[Viol
             yield Violation(rule, f"{peak.name} reached {peak.reached} of {peak.limit} at {peak.at:.3f}")
 
 
-def peaks(evidence: Evidence) -> list[Peak]:
+def peaks(evidence: Evidence, processes: Processes) -> list[Peak]:
     """The claim itself takes a place in a group or budget. A lock or a start is taken after it."""
     claims = evidence.claims
     by_token = {(claim.job, claim.token): claim for claim in claims}
@@ -39,22 +43,31 @@ def peaks(evidence: Evidence) -> list[Peak]:
         for run in evidence.runs
         if (claim := by_token.get((run.job, run.token))) and run.started < claim.ended
     ]
+    stopped = {
+        claim: min(run.last_alive, processes.excused_from(run))
+        for run, claim in valid
+        if claim.ending is Ending.CANCELLED
+    }
+
+    def end(claim: Claim) -> float:
+        return max(claim.ended, stopped.get(claim, 0))
+
     found = [
-        most_at_once(name, limit, (Span(c.taken, c.ended) for c in claims if c.handler == name))
+        most_at_once(name, limit, (Span(c.taken, end(c)) for c in claims if c.handler == name))
         for name, limit in terms.GROUP_LIMITS.items()
     ]
-    costs = (Span(c.taken, c.ended, terms.COSTS[c.handler]) for c in claims if c.handler in terms.COSTS)
+    costs = (Span(c.taken, end(c), terms.COSTS[c.handler]) for c in claims if c.handler in terms.COSTS)
     found.append(most_at_once("budget", terms.BUDGET, costs))
     locked = [(run, claim) for run, claim in valid if run.handler == "locked"]
     for lock in range(terms.LOCKS):
-        holders = (_while_valid(run, claim) for run, claim in locked if run.key % terms.LOCKS == lock)
+        holders = (_until(end(claim), run) for run, claim in locked if run.key % terms.LOCKS == lock)
         found.append(most_at_once(f"lock {lock}", 1, holders))
     found.append(_most_starts([Span(c.taken, run.started) for run, c in valid if run.handler == "rated"]))
     return found
 
 
-def _while_valid(run: Run, claim: Claim) -> Span:
-    return Span(run.started, claim.ended if run.ended is None else min(run.ended, claim.ended))
+def _until(end: float, run: Run) -> Span:
+    return Span(run.started, end if run.ended is None else min(run.ended, end))
 
 
 def most_at_once(name: str, limit: int, spans: Iterable[Span]) -> Peak:

@@ -1,10 +1,12 @@
 """Which worker process ran what, and what was running in it when it died or its pool was lost."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from chaos.records import Claim, Evidence, Fault, FaultKind, Run
+from chaos import terms
+from chaos.records import Cancel, Claim, Ending, Evidence, Fault, FaultKind, Run
 
 _LOSSES_OF_A_POOL = (FaultKind.KILL_POOL, FaultKind.FREEZE_POOL, FaultKind.STALL)
 
@@ -33,6 +35,9 @@ class Processes:
         for each in sorted(evidence.claims, key=lambda claim: claim.taken):
             self.claims_of_job[each.job].append(each)
         self._last_alive = {each: max(run.last_alive for run in runs) for each, runs in self.runs_in.items()}
+        self._cancels: defaultdict[int, list[Cancel]] = defaultdict(list)
+        for call in evidence.cancels:
+            self._cancels[call.job].append(call)
         self._losses = [fault for fault in evidence.faults if fault.kind in _LOSSES_OF_A_POOL]
 
         kills = [fault for fault in evidence.faults if fault.kind is FaultKind.KILL_CHILD]
@@ -54,6 +59,16 @@ class Processes:
 
     def pool_losses(self, claim: Claim) -> list[Fault]:
         return [fault for fault in self._losses if _overlap(fault, claim)]
+
+    def excused_from(self, run: Run) -> float:
+        """When its limits and its order key may go to another job, though this run has not stopped."""
+        claim = self.claim_of[run]
+        if claim.ending is not Ending.CANCELLED:
+            # Nobody can stop a job in a pool that is out of touch.
+            return claim.ended if self.pool_losses(claim) else math.inf
+        # The server starts that clock after the call, and before it ends the claim.
+        asked = (call.asked for call in self._cancels[run.job] if call.asked <= claim.ended)
+        return max(asked, default=claim.ended) + terms.STOPPING_SECONDS
 
     def deaths_of(self, claim: Claim, run: Run | None) -> list[Death]:
         """A worker may die with its job begun and no entry written, and then its pid is unknown."""

@@ -126,3 +126,11 @@ def test_no_job_gets_more_attempts_than_it_has(story):
         story.run(story.claim(1, at, at + 1, Ending.CHARGED), at, at + 1, raised=True)
     story.success(1, 4, 5)
     assert story.broken() == {Rule.ATTEMPTS}
+
+
+@pytest.mark.parametrize(("second", "broken"), [(Ending.REFUNDED, set()), (Ending.CHARGED, {Rule.ATTEMPTS})])
+def test_a_lost_pool_costs_at_most_one_job_an_attempt(story, second, broken):
+    cut_short(story, Ending.CHARGED, job=1)
+    cut_short(story, second, job=2)
+    story.fault(FaultKind.KILL_POOL, 12, 13)
+    assert story.broken() == broken

@@ -22,7 +22,7 @@ def test_the_last_committed_update_runs(story, second, ran, broken):
     story.dispatch(1, 0, 1, debounce_key="k")
     story.dispatch(2, 2, 3, second, debounce_key="k")
     for key in ran:
-        story.success(key, 4, 5)
+        story.success(key, 4 + key, 5 + key)
     assert story.broken() == broken
 
 
@@ -62,3 +62,11 @@ def test_only_a_new_payload_gets_all_attempts_again(story, replaced_at, attempts
     story.run(story.claim(1, 2, 3, Ending.CHARGED), 2, 3, raised=True)
     story.success(1, 5, 6)
     assert story.broken(jobs=[JobRow(1, 1, "completed", attempts, 3, replaced_at=replaced_at)]) == broken
+
+
+def test_the_runs_of_a_key_never_overlap(story):
+    story.dispatch(1, 0, 1, debounce_key="k")
+    story.dispatch(2, 4.5, 4.6, debounce_key="k")
+    story.success(1, 4, 6)
+    story.success(2, 5, 7)
+    assert story.broken() == {Rule.ORDER}

@@ -33,10 +33,10 @@ def test_a_job_that_is_logged_as_expired_is_cancelled(expiring):
     assert any("is completed" in violation.detail for violation in expiring.check().violations)
 
 
-def test_a_job_that_has_started_is_never_expired(expiring):
+def test_a_job_may_expire_between_its_attempts(expiring):
     expiring.run(expiring.claim(1, 2, 3, Ending.CHARGED), 2, 3, raised=True)
     expire(expiring, 12)
-    assert expiring.broken() == {Rule.EXPIRY}
+    assert expiring.broken() == set()
 
 
 @pytest.mark.parametrize(("started", "broken"), [(11.5, set()), (14, {Rule.EXPIRY})])
@@ -45,18 +45,10 @@ def test_no_job_first_starts_clearly_after_its_expiry(expiring, started, broken)
     assert expiring.broken() == broken
 
 
-def test_a_job_that_started_in_time_keeps_its_retries(expiring):
+def test_no_retry_starts_after_the_expiry_either(expiring):
     expiring.run(expiring.claim(1, 2, 3, Ending.CHARGED), 2, 3, raised=True)
     expiring.success(1, 20, 21)
-    assert expiring.broken() == set()
-
-
-@pytest.mark.parametrize(("ending", "broken"), [(Ending.CHARGED, set()), (Ending.REFUNDED, {Rule.EXPIRY})])
-def test_an_attempt_that_a_lost_pool_spent_counts_as_a_start(expiring, ending, broken):
-    expiring.fault(FaultKind.KILL_POOL, 3, 4)
-    expiring.claim(1, 2, 9, ending)
-    expiring.success(1, 20, 21)
-    assert expiring.broken() == broken
+    assert expiring.broken() == {Rule.EXPIRY}
 
 
 @pytest.mark.parametrize(

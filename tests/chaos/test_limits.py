@@ -46,3 +46,13 @@ def test_a_rate_is_passed_by_one_more_start_that_surely_lies_in_the_window(story
     claim = story.claim(99, claimed * terms.RATE_SECONDS, 9, handler="rated")
     story.run(claim, started * terms.RATE_SECONDS, 9)
     assert story.broken() == broken
+
+
+@pytest.mark.parametrize("handler", ["stopping", "locked"])
+@pytest.mark.parametrize(("second", "broken"), [(5, set()), (4, {Rule.LIMITS})])
+def test_a_cancelled_job_counts_until_it_has_stopped(story, handler, second, broken):
+    story.run(story.claim(0, 0, 3, Ending.CANCELLED, handler=handler), 1, 5)
+    story.cancelled_at[0] = 3
+    story.cancel(0, 2.9, 3.1, True)
+    story.success(terms.LOCKS, second, 6, handler)
+    assert story.broken() == broken

@@ -74,3 +74,12 @@ def test_only_a_run_in_a_lost_pool_may_outlast_its_turn(pair, kind, overlaps):
     pair.success(1, 12, 13)
     pair.success(2, 14, 15)
     assert (Rule.ORDER in pair.broken()) is overlaps
+
+
+@pytest.mark.parametrize(("second", "broken"), [(9, set()), (6, {Rule.ORDER})])
+def test_a_key_waits_for_its_buried_job_until_that_is_cancelled(pair, second, broken):
+    pair.run(pair.claim(1, 4, 5, Ending.CHARGED, handler=terms.BLOCKER), 4, 5, raised=True)
+    pair.cancelled_at[1] = 8
+    pair.cancel(1, 7.9, 8.1, True)
+    pair.success(2, second, second + 1)
+    assert pair.broken() == broken

@@ -47,5 +47,5 @@ def test_every_fault_meets_each_way_to_steer_a_batch():
 
 
 def test_every_fault_meets_a_cancel_at_every_moment():
-    for act in plan.draw(1, 5000, 1):
+    for act in plan.draw(1, 10_000, 1):
         assert {recall.moment for recall in act.recalls} == set(plan.Moment)
