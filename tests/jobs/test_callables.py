@@ -106,15 +106,12 @@ def test_what_cannot_be_a_job_as_it_stands_is_told_how():
         def __call__(self):
             yield
 
-    def unknown(session: Session): ...
-
     app = Queuety()
     for mistake, message in [
         (lambda: app.job(functools.partial(close)), "give the job a name="),
         (lambda: app.job(Yields(), name="a"), "remove its `yield`"),
         (lambda: app.job(close, injected=["db"]), "no parameter 'db'.*it takes day, note"),
         (lambda: app.job(Books.close).dispatch(day=DAY), "`self` is missing; a method is a job only once"),
-        (lambda: app.job(unknown).dispatch(1), "`session`.*not only under TYPE_CHECKING"),
     ]:
         with pytest.raises(UsageError, match=message):
             mistake()

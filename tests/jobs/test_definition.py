@@ -18,7 +18,7 @@ def takes_order(order_id: int): ...
         ({"name": "__queuety_repeat"}, "reserved"),
         ({"queue": "a,b"}, "comma"),
         ({"queue": "q" * 65}, "at most 64"),
-        ({"priority": "highest"}, "use low, normal, high, urgent"),
+        ({"priority": "highest"}, "use background, low, normal, high, urgent"),
         ({"priority": 4}, "unknown priority"),
         ({"max_attempts": 0}, "from 1 to 255"),
         ({"backoff": "slow"}, "exponential, linear, fixed"),

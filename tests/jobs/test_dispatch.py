@@ -1,3 +1,4 @@
+import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -191,3 +192,17 @@ def test_a_mistaken_time_and_the_names_of_celery_get_their_cure(app):
             mistake()
     with pytest.raises(AttributeError, match=r"use \.dispatch"):
         job.delay(1)
+
+
+@pytest.mark.parametrize(("limit", "message"), [("MAX_JOBS", "2,000 jobs"), ("MAX_BYTES", "2,000 bytes")])
+def test_an_endless_iterable_is_refused_at_the_limit_and_nothing_is_stored(
+    app, sql, monkeypatch, limit, message
+):
+    monkeypatch.setattr(f"queuety.jobs.request.{limit}", 2000)
+    batch = app.batch("b")
+    batch.add("kept")
+    for add_many in (app.dispatch_many, batch.add_many):
+        with pytest.raises(UsageError, match=f"the limit of {message}.*dispatch it in parts"):
+            add_many("job", itertools.repeat({"n": 1}))
+    batch.dispatch()
+    assert sql.column("SELECT handler FROM queuety_jobs") == ["kept"]

@@ -18,7 +18,7 @@ class Summary:
 
 
 @pytest.mark.parametrize("concurrency", [1, 4])
-def test_a_result_comes_back_typed_or_as_json(app, concurrency):
+def test_a_result_comes_back_as_its_class_or_as_a_dict(app, concurrency):
     @app.job(store_result=True)
     async def export(rows: int) -> Summary:
         return Summary(date(2027, 1, 2), rows)
@@ -29,7 +29,7 @@ def test_a_result_comes_back_typed_or_as_json(app, concurrency):
         waiting = threads.map(export.result, jobs)
         app.worker(concurrency=concurrency).flush()
         assert list(waiting) == [Summary(date(2027, 1, 2), n) for n in range(3)]
-    assert app.jobs.result(jobs[1], timeout=0) == {"day": "2027-01-02", "rows": 1}
+    assert app.jobs.result(jobs[1], timeout=0) == {"day": date(2027, 1, 2), "rows": 1}
     assert (
         asyncio.run(export.aresult(jobs[2])).rows == asyncio.run(app.jobs.aget(jobs[2])).result["rows"] == 2
     )
@@ -92,7 +92,7 @@ def test_many_waiters_share_one_connection_and_one_may_be_cancelled(app, sql):
     [
         (lambda: "x" * 2**20, "past the limit of 1,048,576"),
         (lambda: object(), "the result is not JSON"),
-        (lambda: b"ab", "bytes would arrive as str"),
+        (lambda: Summary(date.min, 1), "Summary would arrive as dict"),
         (lambda: current_job().report(1, message="x" * 1001), "shorten it to 1,000"),
         (lambda: current_job().report(float("nan")), "`done` of report"),
     ],
@@ -113,7 +113,7 @@ def test_an_annotation_that_cannot_be_read_does_not_cost_the_result(app):
     job_id = job.dispatch()
     app.worker().flush()
     assert app.jobs.result(job_id, timeout=0) == [1]
-    with pytest.raises(UsageError, match="gives it as plain JSON"):
+    with pytest.raises(UsageError, match="gives it as it is stored"):
         job.result(job_id)
 
 

@@ -225,7 +225,8 @@ class Queuety:
     ) -> int:
         """Store one job for each payload, and return the number of payloads.
 
-        Either all jobs are stored or none is. Every payload is checked before the first is written.
+        Either all jobs are stored or none is. Every payload is checked before the first is written. One call
+        takes up to 2,000,000 jobs and 1 GiB.
         """
         request, _ = self._request(job, {}, options)
         return self._dispatcher.many(request, payloads)
@@ -294,6 +295,8 @@ class Queuety:
         name, arguments = self._identify(job, payload)
         if isinstance(job, Job):  # it may carry options of its own
             return job.options(**options)._request, arguments
+        if not isinstance(job, str) and (known := self._registry.find(name)) and known.target is type(job):
+            arguments = known.parameters.without_defaults(arguments)
         return self._dispatcher.request(name, options), arguments
 
     def _identify(self, job: object, payload: _Given | None) -> tuple[str, _Given]:

@@ -24,16 +24,16 @@ def test_a_later_attempt_goes_on_from_the_checkpoint_and_skips_what_was_done_onc
 
     job_id = sync.dispatch()
     flush()
-    assert did == ["charged", [1, "a"], "nothing", 0, [1, "a"], 1]
+    assert did == ["charged", (1, "a"), "nothing", 0, (1, "a"), 1]
     assert (app.jobs.get(job_id).saved, app.jobs.get(job_id).once) == (
         2,
-        {"charge é😀": [1, "a"], "nothing": None},
+        {"charge é😀": (1, "a"), "nothing": None},
     )
 
     app.jobs.retry(job_id)
     assert app.jobs.explain(job_id).endswith("It resumes from what it has saved.")
     flush()
-    assert (did[6:], app.jobs.get(job_id).status) == ([[1, "a"], 2, [1, "a"]], "completed")
+    assert (did[6:], app.jobs.get(job_id).status) == ([(1, "a"), 2, (1, "a")], "completed")
     assert not sql.rows("SELECT 1 FROM queuety_checkpoints")
 
 

@@ -127,7 +127,7 @@ def test_a_job_gets_its_own_copy_of_a_large_state_and_each_failed_item_its_hook(
 
 def test_a_lazy_copy_hands_out_nothing_that_is_shared():
     shared = {"text": "a", "rows": [{"cells": [1]}]}
-    before = copy.deepcopy(shared)
+    before, fields = copy.deepcopy(shared), payloads.with_types(shared, None)
     for way in (
         lambda state: state["rows"],
         lambda state: state.get("rows"),
@@ -143,9 +143,9 @@ def test_a_lazy_copy_hands_out_nothing_that_is_shared():
         lambda state: state.copy()["rows"],
         lambda state: copy.copy(state)["rows"],
     ):
-        way(LazyCopy(shared))[0]["cells"].append(2)
+        way(LazyCopy(shared, fields))[0]["cells"].append(2)
         assert shared == before
-    state = LazyCopy(shared)
+    state = LazyCopy(shared, fields)
     assert state["rows"] is state["rows"]
     assert (
         json.loads(json.dumps(state)) == pickle.loads(pickle.dumps(state)) == copy.deepcopy(state) == before

@@ -9,7 +9,7 @@ import sys
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -26,8 +26,6 @@ from django.db.models import TextChoices
 from django.utils.datastructures import MultiValueDict
 from django.utils.functional import SimpleLazyObject, lazystr
 from django.utils.safestring import SafeString, mark_safe
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from queuety import PayloadError, Queuety, testing
@@ -66,6 +64,18 @@ class Cents:
 
     def __post_init__(self):
         self.amount *= 100
+
+
+class Summer(tzinfo):
+    """As dateutil's zones, it has rules and no name."""
+
+    def utcoffset(self, moment):
+        return moment and timedelta(hours=4 < moment.month < 10)
+
+
+@dataclass
+class Anything:
+    value: Any
 
 
 @attrs.define
@@ -145,7 +155,8 @@ def arrival(annotation, value):
         (str, mark_safe("<b>")),
         (SafeString, mark_safe("<b>")),
         (NONE, {mark_safe("a"): [lazystr("b")]}),
-        (NONE, Status.DRAFT),
+        (Status, Status.DRAFT),
+        (str, Status.DRAFT),
         (Color, Color.RED),
         (list[Order], [Order(day=date(2027, 1, 2), unitPrice=Decimal("1.10"))]),
         (list[Order | Patch], [Patch(site="https://example.com/"), Order(day=date.min)]),
@@ -196,11 +207,141 @@ def test_what_an_app_has_at_hand_arrives_equal(annotation, value):
         (int, Color.RED, 1),
         (float, Decimal("0.1"), 0.1),
         (Point, {"x": "1"}, Point(1)),
-        (NONE, (date.min, {KEY}, Decimal("1.10"), time(1)), ["0001-01-01", [str(KEY)], "1.10", "01:00:00"]),
+        (list[str], {"b", "c", "a"}, ["a", "b", "c"]),
+        (list, (Decimal(1), {1}), [Decimal(1), {1}]),
+        (tuple[str, Any], [KEY, KEY], (str(KEY), KEY)),
     ],
 )
-def test_a_value_changes_its_form_only_as_its_annotation_or_the_manual_says(annotation, value, received):
+def test_a_value_changes_its_form_only_as_its_annotation_says(annotation, value, received):
     assert arrival(annotation, value) == received
+
+
+class Meeting(pydantic.BaseModel, strict=True):
+    starts_at: datetime = pydantic.Field(alias="startsAt")
+    color: Color = Color.RED
+    key: UUID = KEY
+
+
+@dataclass
+class Agenda:
+    meetings: list[Meeting]
+    at: datetime | None = None
+
+
+class Slot(msgspec.Struct, tag=True, array_like=True):
+    at: datetime
+
+
+class Visit(msgspec.Struct, tag=True, rename="camel", omit_defaults=True):
+    free_form: Any = None
+    some_ids: Sequence[int] = ()
+
+
+class Noted(TypedDict):
+    note: Any
+
+
+@dataclass(frozen=True)
+class Tags:
+    names: Sequence[str] = ()
+
+
+EVE = datetime(2026, 10, 24, 9, tzinfo=ZoneInfo("Europe/Paris"))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        *(
+            (NONE, each)
+            for each in (Decimal("1.5"), date.min, KEY, (1, 2), {1}, b"\xff", {1: "a"}, Path("/a"))
+        ),
+        (NONE, {(1, KEY): None, None: frozenset([time(1)]), 1.5: timedelta(-1), True: bytearray(b"a")}),
+        (NONE, [collections.Counter("aa"), collections.defaultdict(list), collections.deque([1], 2)]),
+        (
+            NONE,
+            [Fraction(1, 3), ZoneInfo("UTC"), ipaddress.ip_interface("::1/64"), collections.OrderedDict()],
+        ),
+        (dict, {"a": [Decimal(1)], 2: (3,)}),
+        (list[Any] | None, [KEY, "text"]),
+        (object, (1,)),
+        (Anything, Anything({Decimal(1)})),
+        (Noted, {"note": (KEY,)}),
+        (Visit | Tagged, Visit(Decimal(1), (1, 2))),
+        (Loose, Loose(extra={"a": Decimal(1), "b": {1: (date.min,)}, "c": {KEY}})),
+        (Decimal | str, Decimal(1)),
+        (Decimal | str, "1"),
+        (date | datetime, datetime(2027, 1, 1)),
+        (list[int] | tuple[int, ...], (1,)),
+        (dict[tuple[int, int], bool], {(1, 2): True}),
+        (dict[str, Sequence[int]], {"a": (1,), "b": [2]}),
+        (Iterable[int], {1}),
+        (Tags, Tags(("a",))),
+        *((annotation, each) for annotation in (NONE, datetime) for each in (EVE, REPEATED_HOUR)),
+        (NONE, datetime(2026, 3, 29, 2, 30, tzinfo=EVE.tzinfo)),  # the clocks skip it
+        (time, time(9, tzinfo=EVE.tzinfo)),
+        (dict[datetime, set[datetime]], {EVE: {REPEATED_HOUR}}),
+        (Moment, Moment(2027, 1, 1, tzinfo=EVE.tzinfo)),
+        (Slot, Slot(EVE)),
+        (list[Meeting], [Meeting(startsAt=REPEATED_HOUR, color=Color.RED, key=KEY), Meeting(startsAt=EVE)]),
+        (Agenda, Agenda([Meeting(startsAt=EVE)], EVE)),
+    ],
+    ids=lambda value: "",
+)
+def test_a_value_keeps_its_types_and_its_zone_wherever_the_annotation_leaves_them_open(annotation, value):
+    assert repr(arrival(annotation, value)) == repr(value)
+
+
+def test_a_day_after_nine_in_paris_is_nine_in_paris():
+    assert (arrival(datetime, EVE) + timedelta(days=1)).astimezone(UTC).hour == 8
+
+
+class Open(pydantic.BaseModel, extra="allow"):
+    patch: Patch | None = None
+
+
+class Renamed(pydantic.BaseModel):
+    name: str = pydantic.Field(
+        "", validation_alias=pydantic.AliasChoices("title", pydantic.AliasPath("names", 0))
+    )
+
+
+class Legacy(pydantic.BaseModel):
+    name: str
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def from_old_key(cls, given):
+        return {"name": given["old"]}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "key"),
+    [
+        (Point, {"x": 1, "tagz": []}, "tagz"),
+        (set[Point], [{"x": 1, "tagz": []}], "tagz"),
+        (dict[str, list[Box]], {"a": [{"day": date.min, "dya": "hunter2"}]}, "dya"),
+        (Visit, {"type": "Visit", "free_form": 1}, "free_form"),
+        (list[Subset], [{"a": 1, "b": "hunter2"}], "b"),
+        (Patch, {"nmae": "hunter2"}, "nmae"),
+        (Basket, {"orders": [{"day": date.min, "unit_price": 1}]}, "unit_price"),
+        (Open, {"other": 1, "patch": {"nmae": "a"}}, "nmae"),
+        (pydantic.RootModel[list[Patch]], [{"nmae": "a"}], "nmae"),
+    ],
+    ids=lambda value: "",
+)
+def test_a_misspelt_key_is_refused(annotation, value, key):
+    with pytest.raises(PayloadError, match=f"`data`: the key `{key}` is unknown") as refusal:
+        arrival(annotation, value)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_key_that_the_class_takes_in_its_own_way_is_not_refused():
+    assert arrival(Order, {"day": date.min, "unitPrice": 2}).unit_price == 2
+    assert arrival(Open, {"other": (1,)}).other == (1,)
+    assert arrival(Renamed, {"title": "a"}).name == arrival(Renamed, {"names": ["a"]}).name == "a"
+    assert arrival(Legacy, {"old": "a"}).name == "a"
+    assert arrival(Visit, {"type": "Visit", "freeForm": 1}) == Visit(1)
 
 
 def test_an_array_a_repeated_hour_and_unset_fields_survive():
@@ -213,14 +354,18 @@ def test_an_array_a_repeated_hour_and_unset_fields_survive():
 @pytest.mark.parametrize(
     ("annotation", "value", "message"),
     [
-        (NONE, b"ab", "bytes would arrive as str; annotate it as bytes"),
         (str, b"ab", "bytes would arrive as str"),
-        (dict, {"a": [b"ab"]}, "bytes would arrive as str"),
-        (NONE, {b"ab"}, "bytes would arrive as str"),
-        (NONE, {1: "a"}, r"annotate it as dict\[int"),
+        (dict[str, str], {1: "a"}, r"annotate it as dict\[int"),
         (NONE, {1: "a", "1": "b"}, "keys of one type"),
-        (NONE, {(1, 2): "a"}, "use strings as keys"),
-        (NONE, timedelta(1), "annotate it as timedelta"),
+        (NONE, Status.DRAFT, "annotate it as Status"),
+        (dict, {"a": [Color.RED]}, "annotate it as Color"),
+        (NONE, {Color.RED: 1}, "annotate it as Color"),
+        (Anything, Anything({"a": Point(1)}), "Point would arrive as dict"),
+        (NONE, Pair(date.min, 1), "annotate it as Pair"),
+        (NONE, Moment(2027, 1, 1), "Moment would arrive as datetime"),
+        (NONE, collections.defaultdict(lambda: 1), "defaultdict would arrive as dict"),
+        (NONE, range(3), "range would arrive as list"),
+        (datetime, datetime(2027, 1, 1, tzinfo=Summer()), "no name to store.*ZoneInfo"),
         (NONE, Color.RED, "annotate it as Color"),
         (Any, Point(1), "Point would arrive as dict"),
         (Point, Pixel(1), "Pixel would arrive as Point"),
@@ -234,12 +379,9 @@ def test_an_array_a_repeated_hour_and_unset_fields_survive():
         (Hidden, Hidden(note="hunter2"), "Hidden.note would not be read back"),
         (Order, {"day": "hunter2"}, r"at `\$.day`"),
         (Loose, Loose(extra={"a": float("nan")}), "Loose.extra would not be read back"),
-        (Loose, {"blob": b"ab"}, "bytes would not arrive as it is"),
-        (Loose, {"extra": {"a": {1: 2}}}, "keys of type int"),
         (np.ndarray, np.zeros(1, np.uint8), r"annotate it as NDArray\[np.uint8\]"),
         (np.uint8, 300, "out of bounds"),
         (np.int64, 1.7, "Expected `int`"),
-        (NONE, Path("/a"), "would arrive as str"),
         (NONE, np.eye(2), "ndarray would arrive as list"),
         (np.ndarray, np.zeros((0, 3)), "would not arrive as it is"),
         (NONE, np.datetime64("2027-01-01T00:00:00.000000001"), "astype"),
@@ -283,10 +425,10 @@ def test_long_text_is_cut_in_an_error():
 
 def test_a_runs_state_and_a_signal_are_held_to_the_rule(app):
     flow = app.workflow("w").then(app.step(lambda state: None, name="s")).wait_for_signal("go")
-    with pytest.raises(PayloadError, match=r"state field 'data'.*bytes would arrive as str.*convert it"):
-        flow.dispatch({"data": b"ab"})
-    with pytest.raises(PayloadError, match="'counts': keys of type int"):
-        app.workflows.signal(flow.dispatch({"html": mark_safe("<b>")}), "go", {"counts": {1: 2}})
+    with pytest.raises(PayloadError, match=r"state field 'data'.*Point would arrive as dict.*convert it"):
+        flow.dispatch({"data": Point(1)})
+    with pytest.raises(PayloadError, match="'colors': a value of type Color"):
+        app.workflows.signal(flow.dispatch({"html": mark_safe("<b>")}), "go", {"colors": [Color.RED]})
 
 
 def test_models_reach_a_worker(app):
@@ -310,49 +452,3 @@ def test_no_library_is_imported_to_recognise_its_values():
         print(*sys.modules.keys() & {"pydantic", "numpy", "django", "sqlalchemy", "attr"})
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
-
-
-_SCALARS = [bool, int, float, str, bytes, date, time, datetime, timedelta, UUID, Decimal, Color, Point, Pixel]
-_KEYS = st.sampled_from([str, int, UUID, date, Color, bytes])
-_TYPES = st.recursive(
-    st.sampled_from(_SCALARS),
-    lambda inner: st.one_of(
-        inner.map(lambda item: list[item]),
-        inner.map(lambda item: item | None),
-        st.tuples(inner, inner).map(lambda items: tuple[items]),
-        st.tuples(_KEYS, inner).map(lambda pair: dict[pair]),
-        _KEYS.map(lambda item: set[item]),
-    ),
-    max_leaves=4,
-)
-
-
-def as_the_manual_says(value):
-    """With no annotation, a tuple or set is a list, and a date, time, UUID or Decimal is its text."""
-    if isinstance(value, dict):
-        return {as_the_manual_says(key): as_the_manual_says(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set):
-        return [
-            as_the_manual_says(each) for each in (sorted(value, key=repr) if type(value) is set else value)
-        ]
-    if isinstance(value, date | time):
-        return value.isoformat()
-    return str(value) if isinstance(value, UUID | Decimal) else value
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=250)
-@given(st.data())
-def test_whatever_is_accepted_arrives_equal(data):
-    annotation = data.draw(_TYPES)
-    value = data.draw(st.from_type(annotation))
-    has_no_json = any(word in repr(value) for word in ("inf", "nan", "NaN", "Pixel"))  # or is a subclass
-    try:
-        assert "NaN" in repr(value) or arrival(annotation, value) == value
-    except PayloadError:
-        assert has_no_json
-    try:
-        received = arrival(NONE, value)
-    except PayloadError:
-        assert has_no_json or msgspec.json.decode(msgspec.json.encode(value)) != as_the_manual_says(value)
-    else:
-        assert received == as_the_manual_says(value)

@@ -1,7 +1,7 @@
 """A job as an app sees it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ from queuety.db.session import Session
 from queuety.errors import PayloadError
 from queuety.features.steps import sql as checkpoints
 from queuety.jobs import payloads
+from queuety.jobs.payloads.plain import flatten
 from queuety.jobs.progress import Progress
 from queuety.jobs.sql import details, logs
 from queuety.jobs.sql.details import Details
@@ -20,7 +21,7 @@ from queuety.models import CHECKPOINT, JobStatus
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
-    """A snapshot of a job. Times are in UTC, and the payload, result and metadata are plain JSON.
+    """A snapshot of a job. Times are in UTC, and the payload and metadata are plain JSON.
 
     Attributes:
         id: The id that `dispatch` returned.
@@ -99,19 +100,25 @@ def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list
     ]
 
 
+def as_stored(job: JobInfo) -> JobInfo:
+    """With its values as plain JSON, to show them."""
+    once = {name: flatten(value).plain for name, value in job.once.items()}
+    return replace(job, result=flatten(job.result).plain, saved=flatten(job.saved).plain, once=once)
+
+
 def _info(row: JobRow, more: Details, error_class: str | None, saved: Mapping[str, str]) -> JobInfo:
     completed = row.status == JobStatus.COMPLETED
     own: dict[str, Any] = {
         "status": JobStatus.BURIED.value if row.status == JobStatus.FAILED else row.status,
         "payload": None if more.payload is None else _parsed(more.payload),
-        "result": msgspec.json.decode(more.result) if completed and more.result else None,
+        "result": payloads.restored_value(more.result) if completed else None,
         "error_class": error_class,
         "progress": Progress.decode(more.progress) if more.progress else None,
         "tags": tuple(msgspec.json.decode(more.tags or "[]")),
         "metadata": msgspec.json.decode(more.metadata or "{}"),
         "expires_at": row.expires_at if row.status == JobStatus.PENDING and not row.attempts else None,
-        "saved": msgspec.json.decode(saved.get(CHECKPOINT, "null")),
-        "once": {name: msgspec.json.decode(text) for name, text in saved.items() if name != CHECKPOINT},
+        "saved": payloads.restored_value(saved.get(CHECKPOINT)),
+        "once": {name: payloads.restored_value(text) for name, text in saved.items() if name != CHECKPOINT},
     }
     return JobInfo(**{name: getattr(row, name) for name in JobInfo.__slots__ if name not in own}, **own)
 

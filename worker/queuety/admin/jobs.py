@@ -7,8 +7,6 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-import msgspec
-
 from queuety import checks
 from queuety.admin import bulk, explain, filters, job_info, performance
 from queuety.admin.bulk import BulkAction
@@ -19,7 +17,7 @@ from queuety.db.callers_connection import CallerSession
 from queuety.db.session import Session, utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import QueuetyError
-from queuety.jobs import joined, search
+from queuety.jobs import joined, payloads, search
 from queuety.jobs.changes import STATUSES, Changer, Verb
 from queuety.jobs.results import Results, no_such_job
 from queuety.jobs.sql import logs, rows
@@ -99,7 +97,9 @@ class Jobs:
         return self._database().run(read)
 
     def result(self, job_id: int, timeout: Seconds | None = None) -> Any:
-        """Wait for a job, and return its result as plain JSON, or None if it stores no result.
+        """Wait for a job, and return its result, or None if it stores none.
+
+        It does not need the job's code, so a class of yours comes as its JSON: a dataclass as a dict.
 
         Raises:
             JobFailed: The job was buried.
@@ -107,11 +107,11 @@ class Jobs:
             TimeoutError: `timeout` has passed. The job is not affected.
             UsageError: It was called inside a job.
         """
-        return msgspec.json.decode(self._results.wait(job_id, timeout) or "null")
+        return payloads.restored_value(self._results.wait(job_id, timeout))
 
     async def aresult(self, job_id: int, timeout: Seconds | None = None) -> Any:
         """The async form of `result`."""
-        return msgspec.json.decode(await self._results.wait_async(job_id, timeout) or "null")
+        return payloads.restored_value(await self._results.wait_async(job_id, timeout))
 
     def cancel(self, job_id: int, *, connection: Any = None) -> bool:
         """Cancel a waiting or running job, and the jobs that wait `after` it.

@@ -85,11 +85,11 @@ class CurrentJob:
 
     @property
     def saved(self) -> Any:
-        """The value of the job's last checkpoint, as plain JSON. None before the first."""
+        """The value of the job's last checkpoint. None before the first."""
         return self._kept.saved()
 
     def checkpoint(self, value: object, *, connection: Any = None) -> None:
-        """Save a JSON value of up to 1 MiB, which a later attempt finds in `saved`.
+        """Save a value of up to 1 MiB, which a later attempt finds in `saved`.
 
         It joins the transaction on `connection`, or else the one that the app has open.
 
@@ -107,10 +107,9 @@ class CurrentJob:
     ) -> Any:
         """Call `function` and save its value under `name`, or return the value that is already saved.
 
-        The value comes back as plain JSON. Saving it joins the transaction on `connection`, or else the one
-        that the app has open. With `atomic`, the step has a transaction of its own. Either way its writes in
-        that transaction take effect exactly once. Anything else that it does is repeated if the process dies
-        before the value is saved.
+        Saving it joins the transaction on `connection`, or else the one that the app has open. With `atomic`,
+        the step has a transaction of its own. Either way its writes in that transaction take effect exactly
+        once. Anything else that it does is repeated if the process dies before the value is saved.
         """
         return self._kept.once(name, function, connection, is_atomic=atomic)
 
@@ -192,7 +191,7 @@ class Attempt:
     committed: Result | None = None  # once an atomic job has left its transaction
 
     def keep_steps(self, values: Mapping[str, str], unsure: Iterable[str] = ()) -> Checkpoints:
-        """Begin with these, as JSON by name."""
+        """Begin with these, packed and by name."""
         store, transactions = self.checkpoint_store, self.transactions
         assert store
         kind = Records if self.backend and transactions.joins else RecordsApart

@@ -11,7 +11,7 @@ from queuety.errors import UsageError
 from queuety.jobs import celery
 from queuety.jobs import options as job_options
 from queuety.jobs.options import DispatchOptions, JobOptions, Middleware, SharedOptions
-from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads import Payload, annotations, packing
 from queuety.jobs.payloads.parameters import Arguments, Parameters
 from queuety.jobs.payloads.returns import Returns
 from queuety.models import NewJob, Seconds
@@ -69,7 +69,7 @@ class Definition:
                 raise UsageError(
                     f"what step {self.name} returns goes to its run's state; remove store_result"
                 )
-            self.returns = Returns(self.name, getattr(target, "handle", target) if self.is_class else target)
+            self.returns = Returns(self.name, self.body)
 
         self.atomic = bool(options.get("atomic"))
         self.fair = bool(options.get("fair"))
@@ -97,10 +97,12 @@ class Definition:
         return (self.name, *self.aliases)
 
     @property
+    def body(self) -> Callable[..., Any]:
+        return getattr(self.target, "handle", self.target) if self.is_class else self.target
+
+    @property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(
-            getattr(self.target, "handle", None) if self.is_class else self.target
-        )
+        return inspect.iscoroutinefunction(self.body)
 
     @property
     def computes_middleware(self) -> bool:
@@ -111,7 +113,8 @@ class Definition:
         return self._failed is not None or self._has_method("failed")
 
     def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
-        return self.parameters.convert(payload, ignore_unknown=ignore_unknown)
+        found = packing.load_types(payload, types)
+        return self.parameters.convert(payload, found, ignore_unknown=ignore_unknown)
 
     def build(self, arguments: Arguments) -> Any:
         """What middleware sees as `job`."""
@@ -121,7 +124,7 @@ class Definition:
         return job.handle() if self.is_class else self.target(**vars(job))
 
     def output(self, payload: Payload, returned: object) -> str | None:
-        """What is kept of a run's return value."""
+        """What is kept of a run's return value, packed with its types."""
         return self.returns.encode(returned) if self.returns else None
 
     def computed(self, option: str) -> Callable[[Arguments], object]:
@@ -171,7 +174,7 @@ def middleware_list(layers: object) -> tuple[Middleware, ...]:
 
 def _class_limits(kind: type) -> dict[str, Any]:
     """The attributes that are named as limits, but for methods and the defaults of arguments."""
-    arguments = inspect.signature(kind).parameters
+    arguments = annotations.signature(kind).parameters
     found = {name: getattr(kind, name, None) for name in CLASS_LIMITS if name not in arguments}
     return {
         name: value for name, value in found.items() if isinstance(value, Seconds | int | str | list | tuple)

@@ -25,6 +25,7 @@ def handler_for(handler: str) -> str:
 def new_job(
     job: Held, job_payload: str, types: str | None, nonce: int, failure: Failure, delay: float
 ) -> NewJob:
+    """The types go in the new job's own column, where they describe the payload that it carries."""
     arguments = {
         "job_payload": job_payload,
         "kind": failure.kind,
@@ -33,7 +34,9 @@ def new_job(
         "job_id": job.id,
         "nonce": nonce,
     }
-    return NewJob(handler_for(job.handler), json.dumps(arguments), job.queue, Priority.HIGH, delay=delay)
+    return NewJob(
+        handler_for(job.handler), json.dumps(arguments), job.queue, Priority.HIGH, delay=delay, types=types
+    )
 
 
 def as_job(definition: Definition) -> Definition:
@@ -41,7 +44,8 @@ def as_job(definition: Definition) -> Definition:
         job_payload: str, kind: str, message: str, is_step: bool = False, job_id: int = 0, nonce: int = 0
     ) -> None:
         error = JobTimeout(message) if kind == JobTimeout.__name__ else JobFailed(f"{kind}: {message}")
-        call(definition.as_step if is_step else definition, job_id, nonce, job_payload, None, error)
+        types = context.attempt().claim.types
+        call(definition.as_step if is_step else definition, job_id, nonce, job_payload, types, error)
 
     name, *aliases = map(handler_for, definition.names)
     return Definition(run_failed_hook, {"name": name, "aliases": aliases, "queue": definition.queue})

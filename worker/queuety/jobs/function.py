@@ -60,7 +60,7 @@ class Job(Generic[P, R]):
     @overload
     def result(self, job_id: int, timeout: Seconds | None = None) -> R: ...
     def result(self, job_id: int, timeout: Seconds | None = None) -> Any:
-        """Wait for a job, and return its result as the annotated type. It needs `store_result=True`.
+        """Wait for a job, and return what it returned. It needs `store_result=True`.
 
         Raises:
             JobFailed: The job was buried.

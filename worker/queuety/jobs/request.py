@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from queuety import checks
-from queuety.errors import PayloadError, UsageError
+from queuety.errors import PayloadError, Unstorable, UsageError
 from queuety.jobs import celery, options, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import DispatchOptions
@@ -20,6 +20,10 @@ from queuety.models import NewJob
 _NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
 _INSTEAD = celery.OPTIONS | {"fair": "fair is an option of the job, so write @app.job(fair=True)"}
 _SPOOL_BYTES = 16 * 1024 * 1024
+
+# Of one dispatch, which is one transaction. So an endless generator is refused before it fills a disk.
+MAX_JOBS = 2_000_000
+MAX_BYTES = 1024**3
 
 
 class DispatchRequest:
@@ -51,9 +55,10 @@ class DispatchRequest:
 
     def row(self, payload: Mapping[str, object]) -> NewJob:
         """It checks the payload as the worker will read it."""
-        job, arguments = replace(self.template, payload=payloads.encode(payload)), {}
+        text, types, shapes = payloads.encode(payload)
+        job, arguments = replace(self.template, payload=text, types=types), {}
         if self._definition:
-            arguments = self._definition.parameters.checked(payload, payloads.decode(job.payload))
+            arguments = self._definition.parameters.checked(payload, payloads.decode(text), shapes)
         for complete in self._draft.for_each_payload:
             job = complete(job, arguments)
         return job
@@ -85,13 +90,20 @@ class Spool:
     def add(self, jobs: Iterable[NewJob]) -> int:
         """All of them or none. Returns how many there were."""
         self._file.seek(self._size)  # over what a failed call has left
-        count = 0
+        count, size = self.count, self._size
         for job in jobs:
-            self._file.write(msgspec.json.encode(job) + b"\n")
-            count += 1
-        self._size = self._file.tell()
-        self.count += count
-        return count
+            line = msgspec.json.encode(job) + b"\n"
+            count, size = count + 1, size + len(line)
+            if count > MAX_JOBS or size > MAX_BYTES:
+                self._file.truncate(self._size)
+                limit = f"{MAX_JOBS:,} jobs" if count > MAX_JOBS else f"{MAX_BYTES:,} bytes"
+                raise Unstorable(
+                    f"these jobs pass the limit of {limit} for one dispatch, so none of them was stored;"
+                    " see that the iterable ends, and dispatch it in parts"
+                )
+            self._file.write(line)
+        added, self.count, self._size = count - self.count, count, size
+        return added
 
     def add_many(self, request: DispatchRequest, given: Iterable[Mapping[str, object]], or_else: str) -> int:
         """A row for each payload. The error for one that does not fit has its number, and then `or_else`."""

@@ -35,7 +35,7 @@ class _Waiter:
 
 
 class Results:
-    """Each result is JSON, or None where the job has completed without storing one."""
+    """Each result is JSON packed with its types, or None where the job has completed without storing one."""
 
     def __init__(self, database: Callable[[], Database]) -> None:
         self._database = database

@@ -5,13 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any, Self
 
 from queuety.app import Queuety
 from queuety.errors import UsageError
 from queuety.features.workflows.builder import Workflow
 from queuety.jobs import payloads
-from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads import Payload, packing
 from queuety.models import NewJob, Priority, fold
+
+
+class CapturedPayload(dict[str, Any]):
+    """Plain JSON that keeps its types, so that `run` gives the job what a worker would."""
+
+    types: str | None = None
+
+    @classmethod
+    def of(cls, text: str, types: str | None) -> Self:
+        payload = cls(payloads.decode(text))
+        payload.types = types
+        return payload
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +68,7 @@ class Captured:
             name, own_arguments = self._app._identify(job, None)
             dispatches, arguments = self.jobs, {**own_arguments, **arguments}
             by_default = self._equal_to_defaults(name, arguments)
-        wanted = payloads.decode(payloads.encode(arguments))
+        wanted = payloads.decode(payloads.encode(arguments).text)
 
         def matches(payload: Payload) -> bool:
             return all(
@@ -113,7 +126,7 @@ class _Recorder:
                 *(
                     job_id,
                     job.handler,
-                    payloads.decode(job.payload),
+                    CapturedPayload.of(job.payload, job.types),
                     job.queue,
                     job.priority,
                     delay,
@@ -126,7 +139,7 @@ class _Recorder:
 
     def record_run(self, workflow: str, state: str) -> int:
         runs = self._captured.runs
-        runs.append(Dispatched(len(runs) + 1, workflow, payloads.decode(state)))
+        runs.append(Dispatched(len(runs) + 1, workflow, CapturedPayload.of(*packing.unpack(state))))
         return len(runs)
 
     def record_batch(self, name: str) -> int:

@@ -5,8 +5,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from queuety.features.steps.checkpoints import MAX_BYTES
 from queuety.jobs import payloads
 from queuety.jobs.sql.table import new_nonce
@@ -30,7 +28,7 @@ class Checkpoints:
 
 def stored(checkpoints: Checkpoints) -> dict[str, str]:
     values = {CHECKPOINT: checkpoints.saved, **checkpoints.once}
-    return {name: payloads.encode_value(value, "checkpoint", MAX_BYTES) for name, value in values.items()}
+    return {name: payloads.pack_value(value, "checkpoint", MAX_BYTES) for name, value in values.items()}
 
 
 class MemoryStore:
@@ -43,9 +41,9 @@ class MemoryStore:
 
     def save(self, claim: Claim, name: str | None, text: str) -> Future[None]:
         if name == CHECKPOINT:
-            self._checkpoints.saved = msgspec.json.decode(text)
+            self._checkpoints.saved = payloads.restored_value(text)
         elif name:
-            self._checkpoints.once[name] = msgspec.json.decode(text)
+            self._checkpoints.once[name] = payloads.restored_value(text)
         done: Future[None] = Future()
         done.set_result(None)
         return done

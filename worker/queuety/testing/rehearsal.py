@@ -14,11 +14,15 @@ from queuety.db.bridge import loop_hidden
 from queuety.errors import UsageError
 from queuety.features.steps.checkpoints import HandedBack, is_only
 from queuety.jobs import context, payloads, pipeline
+from queuety.jobs.definition import Definition
+from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads.parameters import Arguments
+from queuety.jobs.payloads.shapes import restored
 from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.limits.gated import Gated
 from queuety.models import Claim
-from queuety.testing.captures import Captured, _Recorder
+from queuety.testing.captures import Captured, CapturedPayload, _Recorder
 from queuety.testing.checkpoints import Checkpoints, MemoryStore, stored
 from queuety.worker.execute.event_loop import EventLoop, TaskScope
 
@@ -68,7 +72,7 @@ def run(
 ) -> Ran:
     """Run one job with its middleware, with no database. Whatever the job raises is raised here.
 
-    The payload goes through JSON, as in a worker. Rate limits, throttles and locks never block the job.
+    The payload is converted as in a worker. Rate limits, throttles and locks never block the job.
     Jobs that it dispatches are not stored; use `capture` to see them. An atomic job or step runs in the app's
     `transaction`, so that needs the app's database.
 
@@ -135,6 +139,19 @@ async def arun(
         return running.result()
 
 
+def _arrival(definition: Definition, given: Mapping[str, object]) -> tuple[str, Payload, Arguments]:
+    """The payload as it would be stored, as plain JSON, and as the job's arguments."""
+    text, _, shapes = payloads.encode(given)
+    plain = payloads.decode(text)
+    if isinstance(given, CapturedPayload):
+        fields = payloads.with_types(plain, given.types)
+        given, shapes = {}, {name: each.shape for name, each in fields.items()} | dict(shapes)
+    if not definition.is_step:
+        return text, plain, definition.parameters.checked(given, plain, shapes)
+    payloads.pack(given, "state")  # raises for what a state may not hold
+    return text, plain, {"state": {name: restored(each, shapes.get(name)) for name, each in plain.items()}}
+
+
 def _run(
     app: Queuety,
     job: object,
@@ -147,8 +164,7 @@ def _run(
     name, given = app._identify(job, payload)
     if (definition := app._registry.find(name)) is None:
         raise UsageError(f"this app has no job {name}; import the module that defines it")
-    plain = payloads.decode(text := payloads.encode(given))
-    arguments = {"state": plain} if definition.is_step else definition.parameters.checked(given, plain)
+    text, plain, arguments = _arrival(definition, given)
     claim = Claim(
         1,
         1,

@@ -7,8 +7,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from queuety import checks
 from queuety.db import bridge
 from queuety.db.callers_connection import has_begun
@@ -17,7 +15,6 @@ from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.features.steps import atomic, sql
 from queuety.features.steps.records import Records
 from queuety.jobs import payloads
-from queuety.jobs.payloads import arrival
 from queuety.models import CHECKPOINT, WHOLE_JOB
 
 MAX_BYTES = 1024 * 1024  # of a checkpoint, and of all the names and values of `once` together
@@ -245,7 +242,7 @@ class Checkpoints:
 
     def _value(self, name: str) -> Any:
         """Each call gives a copy, as a later attempt would get it."""
-        return msgspec.json.decode(self._records.values.get(name, "null"))
+        return payloads.restored_value(self._records.values.get(name))
 
     def _step(self, name: str, function: object, given: Any, *, is_atomic: bool, is_async: bool) -> str:
         name = _step_name(name, function)
@@ -279,12 +276,6 @@ def _step_name(name: str, function: object) -> str:
 def _encode(value: object, noun: str) -> str:
     """What does not fit buries the job: another attempt would repeat the work, and do no better."""
     try:
-        text = payloads.encode_value(value, noun, MAX_BYTES)
-        arrival.require_equal(value, msgspec.json.decode(text), annotated=False)
+        return payloads.pack_value(value, noun, MAX_BYTES)
     except PayloadError as error:
         raise Unstorable(str(error)) from None
-    except arrival.Changed as change:
-        raise Unstorable(
-            f"the {noun}: {change.cause}; it is read as plain JSON, so convert it first"
-        ) from None
-    return text

@@ -50,7 +50,7 @@ class Records:
         time_limits: TimeLimits,
         values: Mapping[str, str],
     ) -> None:
-        self.values = dict(values)  # as JSON, by name
+        self.values = dict(values)  # packed with their types, by name
         self._unsure: dict[str, _Unsure | None] = {}
         self._claim = claim
         self._store = store

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from queuety.db.paging import Page
 from queuety.db.session import NOW, Row, Session, binary, by_ids, delete_by_key, later
+from queuety.jobs.payloads.packing import pack, unpack
 from queuety.jobs.sql.conditions import COMPLETED, IS_CANCELLED, OURS
 from queuety.jobs.sql.rows import having
 from queuety.models import WHOLE_JOB, Claim
@@ -18,6 +19,7 @@ from queuety.models import WHOLE_JOB, Claim
 BEGUN = ""
 
 _BYTES_PER_INSERT = 256 * 1024
+_OR_REPLACE = "ON DUPLICATE KEY UPDATE value = VALUES(value), value_types = VALUES(value_types)"
 _PAGE = 500
 _WAIT_LAPSES_SECONDS = 30
 
@@ -29,7 +31,7 @@ class Key(NamedTuple):
 
 
 class Value(NamedTuple):
-    text: str  # JSON
+    text: str  # JSON, packed with its types
     connection_id: int | None  # the app's, if it was written in its transaction
 
 
@@ -65,21 +67,21 @@ def save(db: Session, values: Mapping[Key, str]) -> Saved:
 
 
 def _write(db: Session, values: Mapping[Key, str]) -> None:
-    rows = ",".join(f"({key.job_id:d},{binary(key.name)},%s)" for key in values)
+    rows = ",".join(f"({key.job_id:d},{binary(key.name)},%s,%s)" for key in values)
     db.defer(
-        f"INSERT INTO {db.tables.checkpoints} (job_id, name, value) VALUES {rows}"
-        " ON DUPLICATE KEY UPDATE value = VALUES(value), connection_id = NULL",
-        list(values.values()),
+        f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, value_types) VALUES {rows}"
+        f" {_OR_REPLACE}, connection_id = NULL",
+        [text for packed in values.values() for text in unpack(packed)],
     )
 
 
 def write_joined(db: Session, job_id: int, name: str, text: str, *, replaces: bool = False) -> None:
     """In the app's transaction. Unless it `replaces`, the server refuses a step that has been done."""
-    or_replace = "ON DUPLICATE KEY UPDATE value = VALUES(value), connection_id = CONNECTION_ID()"
+    or_replace = f"{_OR_REPLACE}, connection_id = CONNECTION_ID()"
     db.execute(
-        f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, connection_id)"
-        f" VALUES ({job_id:d}, {binary(name)}, %s, CONNECTION_ID()) {or_replace if replaces else ''}",
-        (text,),
+        f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, value_types, connection_id)"
+        f" VALUES ({job_id:d}, {binary(name)}, %s, %s, CONNECTION_ID()) {or_replace if replaces else ''}",
+        unpack(text),
     )
 
 
@@ -93,48 +95,54 @@ def seal(db: Session, claim: Claim, name: str, text: str | None) -> bool:
     jobs = f"{db.tables.jobs} FORCE INDEX (PRIMARY)"
     step = f"job_id = {claim.id:d} AND name = {binary(name)}"
     job = f"id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS}"
+    stored = unpack(text) if text else (text, None)
     if name == WHOLE_JOB:
         return bool(
             db.execute(
-                f"UPDATE {jobs} SET has_committed = 1, result = %s"
+                f"UPDATE {jobs} SET has_committed = 1, result = %s, result_types = %s"
                 f" WHERE {job} AND EXISTS (SELECT 1 FROM {db.tables.checkpoints} WHERE {step})",
-                (text,),
+                stored,
             )
         )
     return bool(
-        db.execute(f"UPDATE {db.tables.checkpoints} SET value = %s WHERE {step}", (text,))
+        db.execute(f"UPDATE {db.tables.checkpoints} SET value = %s, value_types = %s WHERE {step}", stored)
         and db.rows(f"SELECT 1 FROM {jobs} WHERE {job} FOR UPDATE")
     )
 
 
 def committed_output(db: Session, job_id: int) -> list[str | None]:
     """That of an atomic job, or nothing if it has not committed."""
-    rows = db.rows(f"SELECT result FROM {db.tables.jobs} WHERE id = {job_id:d} AND has_committed")
-    return [output for (output,) in rows]
+    rows = db.rows(
+        f"SELECT result, result_types FROM {db.tables.jobs} WHERE id = {job_id:d} AND has_committed"
+    )
+    return [pack(output, types) for output, types in rows]
 
 
 def forget_outputs(db: Session, job_ids: Collection[int]) -> None:
     if job_ids:
-        db.defer(f"UPDATE {by_ids(db.tables.jobs, job_ids)} SET result = NULL")
+        db.defer(f"UPDATE {by_ids(db.tables.jobs, job_ids)} SET result = NULL, result_types = NULL")
 
 
 def values(db: Session, job_id: int, name: str | None = None) -> dict[str, Value]:
     """All of a job's, or just one."""
     rows = db.rows(
-        f"SELECT name, value, connection_id FROM {db.tables.checkpoints} WHERE job_id = {job_id:d}"
+        f"SELECT name, value, value_types, connection_id FROM {db.tables.checkpoints}"
+        + f" WHERE job_id = {job_id:d}"
         + ("" if name is None else f" AND name = {binary(name)}")
     )
-    return {bytes(found).decode(): Value(text, writer) for found, text, writer in rows}
+    return {bytes(found).decode(): Value(pack(text, types), writer) for found, text, types, writer in rows}
 
 
 def read(db: Session, job_ids: Collection[int]) -> dict[int, dict[str, str]]:
-    """The finished steps as JSON, by job and name."""
+    """The finished steps, packed with their types, by job and name."""
     found: dict[int, dict[str, str]] = defaultdict(dict)
     if job_ids:
-        rows = db.rows(f"SELECT job_id, name, value FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}")
-        for job_id, name, value in rows:
+        rows = db.rows(
+            f"SELECT job_id, name, value, value_types FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}"
+        )
+        for job_id, name, value, types in rows:
             if value != BEGUN:
-                found[job_id][name.decode()] = value
+                found[job_id][name.decode()] = pack(value, types)
     return found
 
 

@@ -97,7 +97,7 @@ class Workflow:
         """Start a run, and return its id.
 
         Args:
-            state: The first state, as plain JSON.
+            state: The first state.
             queue: Overrides the queues of all steps.
             connection: Your own connection or session. The run exists only if you commit.
             metadata: Every step gets this as `current_job().metadata`.
@@ -127,7 +127,7 @@ class Workflow:
         """Check a run, and yield what starts it on a connection."""
         if not self._stages:
             raise UsageError(f"the workflow {self.name} is empty; use what .then(step) returns")
-        text = payloads.encode_unchanged({} if state is None else state, "state", MAX_STATE_BYTES)
+        text = payloads.pack({} if state is None else state, "state", MAX_STATE_BYTES)
         queue = None if queue is None else checks.queue(queue)
         payloads.encode_metadata(given := {} if given is None else given)
         hooked = self._dispatcher.hooked(

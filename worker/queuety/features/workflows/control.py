@@ -23,7 +23,7 @@ class WorkflowRun:
         id: The id that `Workflow.dispatch` returned.
         name: The workflow's name.
         status: `running`, `waiting`, `completed`, `failed` or `cancelled`.
-        state: The state so far, as plain JSON.
+        state: The state so far.
         error: Why the run failed, or None.
     """
 
@@ -52,9 +52,8 @@ class Workflows:
             run = steering.require(
                 db, checks.run_id(run_id)
             )  # first: the state is then no older than the status
-            return WorkflowRun(
-                run.id, run.name, run.status, payloads.decode(runs.state(db, run.id)), run.error
-            )
+            state = payloads.restored(payloads.unpack_fields(runs.state(db, run.id)))
+            return WorkflowRun(run.id, run.name, run.status, state, run.error)
 
         self._catch_up()
         return self._transactions.database().run(read)
@@ -66,7 +65,7 @@ class Workflows:
 
         A repeated signal is ignored. One that the workflow never waits for raises `QueuetyError`.
         """
-        text = payloads.encode_unchanged({} if data is None else data, "signal's data")
+        text = payloads.pack({} if data is None else data, "signal's data")
         self._steer(run_id, Signal(checks.signal(name), text), connection)
 
     async def asignal(

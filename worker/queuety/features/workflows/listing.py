@@ -15,6 +15,7 @@ from queuety.features.workflows.sql import parts
 from queuety.features.workflows.sql import runs as sql
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
+from queuety.jobs.payloads import packing
 
 STATUSES = tuple(status.value for status in Status if status is not Status.UNKNOWN)
 MOST_LOOKED_AT = 20_000
@@ -111,6 +112,6 @@ class Runs:
             lambda db: (
                 RunSummary.of(steering.require(db, checks.run_id(run_id))),
                 parts.of_run(db, run_id),
-                sql.state(db, run_id),
+                packing.unpack(sql.state(db, run_id))[0],
             )
         )

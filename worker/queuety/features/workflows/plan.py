@@ -8,13 +8,15 @@ import msgspec
 
 from queuety.errors import NewerRelease, PayloadError
 from queuety.features.workflows.sql.runs import TIMER
+from queuety.jobs.payloads import Fields, packing
+from queuety.jobs.payloads.shapes import Typed
 from queuety.models import Limits, NewJob, Priority
 
 MAX_STATE_BYTES = 4 * 1024 * 1024
 MAX_ITEMS = 20_000
 MAX_STEPS = 1000
 
-State = dict[str, Any]
+State = dict[str, Any]  # as the app's code sees it. The stages move it as it is stored.
 
 
 class Call(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -28,14 +30,16 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     has_failed_hook: bool
     metadata: str | None = None  # the run's
 
-    def job(self, run_id: int, **more: object) -> NewJob:
+    def job(self, run_id: int, index: int = 0, item: Typed | None = None) -> NewJob:
+        payload = {"run": run_id} | ({"index": index, "item": item.plain} if item else {})
         return NewJob(
-            *(self.handler, json.dumps({"run": run_id, **more}), self.queue),
+            *(self.handler, json.dumps(payload), self.queue),
             *(self.priority, self.max_attempts, self.limits),
             checked=True,
             has_failed_hook=self.has_failed_hook,
             run_id=run_id,
             metadata=self.metadata,
+            types=packing.dump_types(payload, {"item": item.shape}) if item and item.shape else None,
         )
 
 
@@ -44,13 +48,13 @@ class Steps(msgspec.Struct, frozen=True, tag="steps"):
 
     calls: tuple[Call, ...]
 
-    def jobs(self, run_id: int, state: State) -> list[NewJob]:
+    def jobs(self, run_id: int, state: Fields) -> list[NewJob]:
         return [call.job(run_id) for call in self.calls]
 
     def cost(self, parts: int) -> int:
         return sum(call.limits.cost for call in self.calls)
 
-    def merge(self, state: State, outputs: Sequence[State]) -> State:
+    def merge(self, state: Fields, outputs: Sequence[Fields]) -> Fields:
         return state | {key: value for output in outputs for key, value in output.items()}
 
     def part_name(self, number: int) -> str:
@@ -67,29 +71,33 @@ class ForEach(msgspec.Struct, frozen=True, tag="for_each", omit_defaults=True):
     continues: bool = False  # past an item that is buried, cancelled or deleted
     errors_into: str | None = None
 
-    def jobs(self, run_id: int, state: State) -> list[NewJob]:
-        items = state.get(self.key)
-        if not isinstance(items, list):
-            found = f"a {type(items).__name__}" if self.key in state else "nothing"
+    def jobs(self, run_id: int, state: Fields) -> list[NewJob]:
+        listed = state.get(self.key)
+        if listed is None or not isinstance(listed.plain, list):
+            found = f"a {type(listed.restored()).__name__}" if listed else "nothing"
             raise PayloadError(f"for_each needs a list in state[{self.key!r}], and found {found}")
+        items = listed.parts()
         if len(items) > MAX_ITEMS:
             raise PayloadError(
                 f"state[{self.key!r}] has {len(items):,} items, past the limit of {MAX_ITEMS:,};"
                 " make each item a batch"
             )
-        return [self.call.job(run_id, index=index, item=item) for index, item in enumerate(items)]
+        return [self.call.job(run_id, index, item) for index, item in enumerate(items)]
 
     def cost(self, parts: int) -> int:
         return self.call.limits.cost * parts
 
-    def merge(self, state: State, outputs: Sequence[State]) -> State:
-        merged: State = {self.into: [output.get("result") for output in outputs]} if self.into else {}
+    def merge(self, state: Fields, outputs: Sequence[Fields]) -> Fields:
+        merged = {}
+        if self.into:
+            merged[self.into] = Typed.of_list([output.get("result", Typed(None)) for output in outputs])
         if self.errors_into:
-            merged[self.errors_into] = [
-                {"index": index, "item": item, **output}
-                for index, (item, output) in enumerate(zip(state[self.key], outputs, strict=True))
+            errors = [
+                Typed.of_dict({"index": Typed(index), "item": item, **output})
+                for index, (item, output) in enumerate(zip(state[self.key].parts(), outputs, strict=True))
                 if "error" in output
             ]
+            merged[self.errors_into] = Typed.of_list(errors)
         return state | merged
 
     def part_name(self, number: int) -> str:
@@ -107,7 +115,7 @@ class Wait(msgspec.Struct, frozen=True, tag="wait"):
     seconds: float | None
     queue: str = "default"
 
-    def jobs(self, run_id: int, state: State) -> list[NewJob]:
+    def jobs(self, run_id: int, state: Fields) -> list[NewJob]:
         if self.seconds is None:
             return []
         payload = json.dumps({"run": run_id} | ({"signal": self.signal} if self.signal else {}))
@@ -116,7 +124,7 @@ class Wait(msgspec.Struct, frozen=True, tag="wait"):
     def cost(self, parts: int) -> int:
         return 0
 
-    def merge(self, state: State, outputs: Sequence[State]) -> State:
+    def merge(self, state: Fields, outputs: Sequence[Fields]) -> Fields:
         return state | outputs[0]
 
     def part_name(self, number: int) -> str:

@@ -9,12 +9,13 @@ from queuety.db.session import Row, Session
 from queuety.errors import NewerRelease, PayloadError
 from queuety.features import webhooks
 from queuety.features.workflows import plan
-from queuety.features.workflows.plan import MAX_STATE_BYTES, ForEach, Stage, State, Wait
+from queuety.features.workflows.plan import MAX_STATE_BYTES, ForEach, Stage, Wait
 from queuety.features.workflows.sql import parts as workflow_parts
 from queuety.features.workflows.sql import runs
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
 from queuety.jobs import insertion, payloads
+from queuety.jobs.payloads import Fields, packing
 from queuety.jobs.sql import outbox, rows, table
 from queuety.models import UNFINISHED, JobStatus
 from queuety.wording import shortened
@@ -31,14 +32,14 @@ _TOO_LARGE = (
 @dataclass(frozen=True, slots=True)
 class Signal:
     name: str
-    data: str  # as JSON
+    data: str  # JSON, packed with its types
 
 
 def start(db: Session, name: str, stages: Sequence[Stage], max_cost: int | None, state: str) -> int:
     """This may be a caller's transaction, so it touches no row but those that it inserts."""
     handler = next((call.handler for stage in stages for call in plan.calls(stage)), None)
     run = runs.create(db, name, handler, plan.encode(stages), max_cost, state)
-    Progress(db, run).enter(payloads.decode(state))
+    Progress(db, run).enter(payloads.unpack_fields(state))
     return run.id
 
 
@@ -89,7 +90,7 @@ def _error_output(run: Run, job_id: int, fate: str) -> str:
     """Once many items have failed, their errors are cut short, so that they cannot fill the state."""
     most = _MOST_ERROR_CHARACTERS if run.output_bytes < MAX_STATE_BYTES // 8 else 40
     error = fate.removeprefix("was buried: ").removeprefix("was ")
-    return payloads.dump({"job_id": job_id, "error": shortened(error, most)})
+    return packing.dump({"job_id": job_id, "error": shortened(error, most)})
 
 
 def fail_broken_runs(db: Session, start: Row | None) -> Page:
@@ -113,7 +114,7 @@ class Progress:
     def stage(self) -> Stage:
         return self.stages[self.run.stage]
 
-    def enter(self, state: State, parts: Sequence[Part] = ()) -> None:
+    def enter(self, state: Fields, parts: Sequence[Part] = ()) -> None:
         """Go on until a stage has to be waited for. `parts` are those that this stage has already."""
         try:
             while self.run.stage < len(self.stages):
@@ -136,7 +137,7 @@ class Progress:
         workflow_parts.remove(
             self._db, self.run.id, {part.job_id for part in parts} - {p.job_id for p in kept}
         )
-        self.enter(payloads.decode(runs.state(self._db, self.run.id)), kept)
+        self.enter(payloads.unpack_fields(runs.state(self._db, self.run.id)), kept)
 
     def take_output(self, job_id: int, output: str) -> None:
         """A failed run still takes what its last steps return, so that a retry need not repeat them."""
@@ -196,7 +197,7 @@ class Progress:
         self.clear_stage()
         return _TOO_LARGE
 
-    def _begin(self, state: State, parts: Sequence[Part]) -> list[str] | None:
+    def _begin(self, state: Fields, parts: Sequence[Part]) -> list[str] | None:
         """Insert the jobs that the stage lacks. If it lacks nothing, return its outputs."""
         db, run, stage = self._db, self.run, self.stage
         if isinstance(stage, Wait) and stage.signal:
@@ -213,7 +214,7 @@ class Progress:
         if isinstance(stage, ForEach):
             # Without the list, or the work would grow with the square of its length.
             rest = {key: value for key, value in state.items() if key != stage.key}
-            runs.set_step_input(db, run.id, payloads.dump(rest))
+            runs.set_step_input(db, run.id, payloads.pack_fields(rest))
         present = {part.number for part in parts}
         missing = {number: job for number, job in enumerate(wanted) if number not in present}
         if first_id := insertion.insert_many(db, missing.values()):
@@ -223,11 +224,11 @@ class Progress:
         self._save(replace(self.run, status=status, parts_left=left, error=None))
         return None
 
-    def _conclude(self, state: State, outputs: Sequence[str]) -> State:
+    def _conclude(self, state: Fields, outputs: Sequence[str]) -> Fields:
         stage = self.stage
         self.run = replace(self.run, parts_left=0, output_bytes=0)
-        merged = stage.merge(state, [payloads.decode(output) for output in outputs])
-        if len(text := payloads.dump(merged)) > MAX_STATE_BYTES:
+        merged = stage.merge(state, [payloads.unpack_fields(output) for output in outputs])
+        if len(text := payloads.pack_fields(merged)) > MAX_STATE_BYTES:
             raise PayloadError(self._drop_outputs())
         workflow_parts.remove(self._db, self.run.id)
         runs.set_state(self._db, self.run.id, text)
@@ -244,5 +245,5 @@ class Progress:
         runs.save(self._db, run)
 
 
-def _size(stage: Stage, state: State) -> int:
-    return len(state[stage.key]) if isinstance(stage, ForEach) else len(plan.calls(stage)) or 1
+def _size(stage: Stage, state: Fields) -> int:
+    return len(state[stage.key].plain) if isinstance(stage, ForEach) else len(plan.calls(stage)) or 1

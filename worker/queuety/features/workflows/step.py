@@ -4,6 +4,7 @@ import functools
 import inspect
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from queuety.errors import Bury, PayloadError, UsageError
@@ -14,10 +15,13 @@ from queuety.features.workflows.step_input import StepInput
 from queuety.jobs import payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import JobOptions
-from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads import Payload, annotations
 from queuety.jobs.payloads.parameters import Arguments, Parameters, signature
+from queuety.jobs.payloads.returns import Returns
 
 R = TypeVar("R")
+
+_NOUN = "returned state"
 
 log = logging.getLogger("queuety")
 
@@ -47,9 +51,9 @@ class StepDefinition(Definition):
         self._input = StepInput()
 
     def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
-        if not isinstance(run_id := payload.get("run"), int):
+        if not isinstance(payload.get("run"), int):
             raise PayloadError(f"{self.name} is a workflow step; dispatch a workflow that has it")
-        return {"state": self._input.read(run_id, payload)}
+        return {"state": self._input.state(payload, types)}
 
     def build(self, arguments: Arguments) -> Any:
         return self.target() if self.is_class else super().build(arguments)
@@ -65,7 +69,7 @@ class StepDefinition(Definition):
     def _parameters(self) -> Parameters:
         try:
             if self.is_class:
-                inspect.signature(self.target).bind()
+                annotations.signature(self.target).bind()
                 signature(self.name, self.target.handle, self.injected).bind("self", "state")  # type: ignore[attr-defined]
             else:
                 signature(self.name, self.target, self.injected).bind("state")
@@ -82,36 +86,45 @@ class JobAsStep(Definition):
 
     def __init__(self, job: Definition) -> None:
         vars(self).update(vars(job))
+        self._annotated = Returns(job.name, job.body)
         self._input = StepInput()
 
     def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
-        state = self._input.read(payload["run"], payload)
-        if isinstance(item := payload.get("item"), dict):
-            state.update(item)
+        fields = self._input.fields(payload, types, self.parameters.taken_from)
+        plain = {name: each.plain for name, each in fields.items()}
+        found = {name: each.shape for name, each in fields.items()}
         try:
-            return self.parameters.convert(self.parameters.taken_from(state), ignore_unknown=True)
+            return self.parameters.convert(plain, found, ignore_unknown=True)
         except PayloadError as error:
             raise PayloadError(f"{error}; as a step it takes its arguments from the run's state") from None
 
     def output(self, payload: Payload, returned: object) -> str:
         """What is no dict goes into the state under the job's name."""
         if "index" in payload:
-            returned = {"result": returned}
-        elif not isinstance(returned, Mapping | None):
-            returned = {self.name: returned}
-        try:
-            return _output(returned or {})
-        except Bury as error:
-            if self.returns:
-                raise
-            log.warning("what %s returned is left out of its run's state: %s", self.name, error)
+            return self._kept({"result": returned}, returned)
+        if isinstance(returned, Mapping | None):
+            return self._kept(returned or {}, returned)
+        if not self.returns and (error := payloads.why_not_json(returned, MAX_STATE_BYTES)):
+            # Such as the response of its last call, which nobody has asked for.
+            log.warning("what %s returned is left out of its run's state: it %s", self.name, error)
             return "{}"
+        return self._kept({self.name: returned}, returned)
+
+    def _kept(self, output: object, returned: object) -> str:
+        """A class that the return annotation names is kept as its JSON, for a later job that names it too."""
+        try:
+            return _output(output)
+        except Bury:
+            with suppress(PayloadError):
+                if self._annotated.restores(returned):
+                    return payloads.encode(output, _NOUN, MAX_STATE_BYTES).packed
+            raise
 
 
 def _output(returned: object) -> str:
     """What cannot be kept buries the step: running it again would only repeat its effects."""
     try:
-        return payloads.encode(returned, "returned state", MAX_STATE_BYTES)
+        return payloads.pack(returned, _NOUN, MAX_STATE_BYTES)
     except PayloadError as error:
         raise Bury(str(error)) from None
 

@@ -1,7 +1,7 @@
 """The state as a step gets it."""
 
-from collections.abc import ItemsView, Iterator, ValuesView
-from typing import Any
+from collections.abc import Callable, ItemsView, Iterator, ValuesView
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,7 +13,8 @@ from queuety.features.workflows.sql import runs
 from queuety.jobs import context, payloads
 from queuety.jobs.context import Backend
 from queuety.jobs.definition import Needless
-from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads import Fields, Payload
+from queuety.jobs.payloads.shapes import Typed
 from queuety.limits.gated import Blocked
 from queuety.models import Reason
 
@@ -22,34 +23,63 @@ _SHARED_BYTES = 16 * 1024  # a smaller state is decoded for each item, into plai
 _MISSING: Any = object()
 
 
+class _Shared(NamedTuple):
+    """A large state, which no item may change."""
+
+    fields: Fields
+    state: State
+
+    @classmethod
+    def of(cls, packed: str) -> "_Shared":
+        fields = payloads.unpack_fields(packed)
+        return cls(fields, payloads.restored(fields))
+
+
 class StepInput:
     """For one step. All items of a stage get the same input, so a worker fetches it once."""
 
     def __init__(self) -> None:
-        self._kept: dict[tuple[Backend | None, int, int], str | State] = {}
+        self._kept: dict[tuple[Backend | None, int, int], str | _Shared] = {}
 
-    def read(self, run_id: int, payload: Payload) -> State:
+    def state(self, payload: Payload, types: str | None) -> State:
+        found, item = self._read(payload["run"], "index" in payload), _item(payload, types)
+        if isinstance(found, str):
+            return payloads.restored(payloads.unpack_fields(found) | item)
+        state = LazyCopy(found.state, found.fields)
+        state.update(payloads.restored(item))
+        return state
+
+    def fields(self, payload: Payload, types: str | None, taken_from: Callable[[Fields], Fields]) -> Fields:
+        """For a job, which also finds the keys of its item there."""
+        found, own = self._read(payload["run"], "index" in payload), _item(payload, types)
+        if (item := own.get("item")) and isinstance(item.plain, dict):
+            own.update(zip(item.plain, item.parts(), strict=True))
+        if isinstance(found, str):
+            return taken_from(payloads.unpack_fields(found) | own)
+        return {name: _copy(each) for name, each in taken_from(found.fields | own).items()}
+
+    def _read(self, run_id: int, is_item: bool) -> str | _Shared:
         attempt = context.attempt()
-        item: State = {key: payload[key] for key in ("item", "index") if key in payload}
 
-        def read(db: Session) -> str | State:
+        def read(db: Session) -> str | _Shared:
             if (stage := progress.live_stage(db, run_id)) is None and not attempt.in_failed_hook:
                 raise Needless
-            if stage is None or attempt.in_failed_hook or not item:
+            if stage is None or attempt.in_failed_hook or not is_item:
                 return runs.step_input(db, run_id)
             if (found := self._kept.get(place := (attempt.backend, run_id, stage))) is None:
                 text = runs.step_input(db, run_id)
-                found = payloads.decode(text) if len(text) > _SHARED_BYTES else text
+                found = _Shared.of(text) if len(text) > _SHARED_BYTES else text
                 self._kept = dict([*self._kept.items(), (place, found)][-_STAGES_KEPT:])
             return found
 
         try:
-            found = attempt.transact(read)
+            return attempt.transact(read)
         except NewerRelease:
             raise Blocked(Reason.NEWER_RELEASE, progress.NEWER_RUN_SECONDS) from None
-        state = payloads.decode(found) if isinstance(found, str) else LazyCopy(found)
-        state.update(item)
-        return state
+
+
+def _item(payload: Payload, types: str | None) -> Fields:
+    return payloads.with_types({key: payload[key] for key in ("item", "index") if key in payload}, types)
 
 
 class LazyCopy(dict[str, Any]):
@@ -58,16 +88,18 @@ class LazyCopy(dict[str, Any]):
     So the items of a `for_each` share a large state, and each pays only for what it reads.
     """
 
-    __slots__ = ("_shared",)
+    __slots__ = ("_fields", "_shared")
 
-    def __init__(self, shared: State) -> None:
+    def __init__(self, shared: State, fields: Fields) -> None:
+        """`shared` is what the `fields` restore to."""
         super().__init__(shared)
         self._shared = shared
+        self._fields = fields
 
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
         if value is self._shared.get(key, _MISSING):
-            value = self[key] = _copy(value)
+            value = self[key] = _copy(self._fields[key]).restored()
         return value
 
     def __iter__(self) -> Iterator[str]:
@@ -104,5 +136,7 @@ class LazyCopy(dict[str, Any]):
         return {key: self[key] for key in self}
 
 
-def _copy(value: object) -> object:
-    return msgspec.json.decode(msgspec.json.encode(value)) if isinstance(value, dict | list) else value
+def _copy(stored: Typed) -> Typed:
+    if not isinstance(stored.plain, dict | list):
+        return stored
+    return Typed(msgspec.json.decode(msgspec.json.encode(stored.plain)), stored.shape)

@@ -1,87 +1,126 @@
-"""Payloads, and the metadata that travels beside them, as JSON text within the limits of size and depth."""
+"""The one conversion of arguments, results, steps and state: to plain JSON with its types, and back.
 
-import json
+`plain.py` flattens a value, and `shapes.py` restores it. `conversion.py` lets an annotation have its say, and
+`arrival.py` refuses what would come out changed.
+"""
+
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import msgspec
 
 from queuety.errors import PayloadError, Unstorable
-from queuety.jobs.payloads import arrival
-from queuety.jobs.payloads.plain import MAX_DEPTH, Flattener, NotJson, TooMany
+from queuety.jobs.payloads import arrival, packing, shapes
+from queuety.jobs.payloads.packing import Shapes
+from queuety.jobs.payloads.plain import MAX_DEPTH, Flattener, NotJson, TooMany, flatten
+from queuety.jobs.payloads.shapes import Changed, Typed
 from queuety.models import MAX_PAYLOAD_BYTES
 from queuety.wording import shortened
 
 Payload = dict[str, Any]
+Fields = dict[str, Typed]
+
+MAX_METADATA_BYTES = 8 * 1024
 
 _UNFIT = (NotJson, TooMany, RecursionError, OverflowError, TypeError, ValueError)
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds itself; flatten it"
-MAX_METADATA_BYTES = 8 * 1024
+_WHOLE = ""  # the name of a single value among its types
 
 
-def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
+class Encoded(NamedTuple):
+    text: str
+    types: str | None
+    shapes: Shapes  # unlike the types, these tell which values need an annotation
+
+    @property
+    def packed(self) -> str:
+        return packing.pack(self.text, self.types)
+
+
+def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD_BYTES) -> Encoded:
     if not isinstance(payload, Mapping):
         raise PayloadError(f"a {noun} must map names to values, not be {reprlib.repr(payload)}")
-    flattener, plain = Flattener(most_bytes), {}
+    flattener, plain, found = Flattener(most_bytes), {}, {}
     for key, value in payload.items():
         if not isinstance(key, str):
             raise PayloadError(f"{noun} keys must be strings, not {reprlib.repr(key)}")
         try:
-            plain[flattener.plain(key)] = flattener.plain(value)
+            name, flat = flattener.name(key), flattener.flat(value)
         except _UNFIT as error:
             raise _unfit(f"{noun} field {reprlib.repr(key)}", error, most_bytes) from None
-    return _within(dump(plain), noun, most_bytes)
+        if type(flat) is Typed:
+            flat, found[name] = flat.plain, flat.shape
+        plain[name] = flat
+    types = packing.dump_types(plain, found) if found else None
+    return _within(Encoded(packing.dump(plain), types, found), noun, most_bytes)
 
 
-def encode_value(value: object, noun: str, most_bytes: int) -> str:
+def encode_value(value: object, noun: str, most_bytes: int) -> Encoded:
     try:
-        return _within(dump(Flattener(most_bytes).plain(value)), noun, most_bytes)
-    except PayloadError:
-        raise
+        typed = flatten(value, most_bytes)
     except _UNFIT as error:
         raise _unfit(f"the {noun}", error, most_bytes) from None
+    found = {_WHOLE: typed.shape} if typed.shape else {}
+    types = packing.dump_types({_WHOLE: typed.plain}, found) if found else None
+    return _within(Encoded(packing.dump(typed.plain), types, found), noun, most_bytes)
 
 
-def encode_unchanged(payload: Mapping[str, object], noun: str, most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
-    """For what is read as plain JSON, with no annotations to restore its types."""
-    text = encode(payload, noun, most_bytes)
-    for key, received in decode(text).items():
+def why_not_json(value: object, most_bytes: int) -> NotJson | None:
+    """For a value that has no JSON at all. One that is only too large has."""
+    with suppress(*_UNFIT):
         try:
-            arrival.require_equal(payload[key], received, annotated=False)
-        except arrival.Changed as change:
-            raise PayloadError(
-                f"{noun} field {reprlib.repr(key)}: {change.cause};"
-                " it is read as plain JSON, so convert it first"
-            ) from None
-    return text
+            flatten(value, most_bytes)
+        except NotJson as error:
+            return error
+    return None
 
 
-def _unfit(subject: str, error: Exception, most_bytes: int) -> PayloadError:
-    if isinstance(error, RecursionError):
-        return PayloadError(f"{subject} {_TOO_DEEP}")
-    if isinstance(error, TooMany | OverflowError):
-        return _too_large(f"{subject} has too many items", most_bytes)
-    problem = error if isinstance(error, NotJson) else NotJson(shortened(str(error)))
-    return PayloadError(f"{subject} {problem}")
+def pack(payload: Any, noun: str, most_bytes: int = MAX_PAYLOAD_BYTES) -> str:
+    """For fields that are read with no annotations. It refuses what only an annotation could restore."""
+    encoded = encode(payload, noun, most_bytes)
+    _require_unchanged(payload, decode(encoded.text) if encoded.shapes else {}, encoded.shapes, noun)
+    return encoded.packed
 
 
-def _within(text: str, noun: str, most_bytes: int) -> str:
-    if len(text) > most_bytes:
-        raise _too_large(f"the {noun} is {len(text):,} bytes of JSON", most_bytes)
-    return text
+def pack_value(value: object, noun: str, most_bytes: int) -> str:
+    """As `pack`, for a single value."""
+    encoded = encode_value(value, noun, most_bytes)
+    if encoded.shapes:
+        _require_unchanged({_WHOLE: value}, {_WHOLE: msgspec.json.decode(encoded.text)}, encoded.shapes, noun)
+    return encoded.packed
 
 
-def _too_large(problem: str, most_bytes: int) -> PayloadError:
-    return PayloadError(
-        f"{problem}, past the limit of {most_bytes:,} bytes; store the data elsewhere and pass its id"
-    )
+def pack_fields(fields: Fields) -> str:
+    """For what has been checked already."""
+    plain = {name: each.plain for name, each in fields.items()}
+    types = packing.dump_types(plain, {name: each.shape for name, each in fields.items()})
+    return packing.pack(packing.dump(plain), types)
 
 
-def dump(checked: object) -> str:
-    """In ASCII, so that the text survives a caller's connection in any character set."""
-    text = msgspec.json.encode(checked)
-    return text.decode() if text.isascii() else json.dumps(checked, separators=(",", ":"))
+def unpack_fields(packed: str) -> Fields:
+    text, types = packing.unpack(packed)
+    return with_types(decode(text), types)
+
+
+def with_types(payload: Payload, types: str | None) -> Fields:
+    found = packing.load_types(payload, types)
+    return {name: Typed(plain, found.get(name)) for name, plain in payload.items()}
+
+
+def unpack_value(packed: str) -> Typed:
+    text, types = packing.unpack(packed)
+    plain = msgspec.json.decode(text)
+    return Typed(plain, packing.load_types({_WHOLE: plain}, types).get(_WHOLE))
+
+
+def restored(fields: Fields) -> Payload:
+    return {name: each.restored() for name, each in fields.items()}
+
+
+def restored_value(packed: str | None) -> Any:
+    return unpack_value(packed).restored() if packed else None
 
 
 def decode(text: str | bytes, parse: Callable[[str | bytes], object] = msgspec.json.decode) -> Payload:
@@ -109,8 +148,47 @@ class Metadata(dict[str, Any]):
 
 
 def encode_metadata(metadata: Mapping[str, object]) -> str | None:
+    """It is stored with no types, so it takes only what needs none."""
     try:
-        text = encode_unchanged(metadata, "metadata", MAX_METADATA_BYTES)
+        encoded = encode(metadata, "metadata", MAX_METADATA_BYTES)
     except PayloadError as error:
         raise Unstorable(str(error)) from None
-    return text if metadata else None
+    for name in encoded.shapes:
+        raise Unstorable(
+            f"metadata field {reprlib.repr(name)}, of type {type(metadata[name]).__name__}, would not arrive"
+            " as it is; metadata is plain JSON, so convert it first, as with str() or list()"
+        )
+    return encoded.text if metadata else None
+
+
+def _require_unchanged(given: Mapping[str, object], plain: Payload, found: Shapes, noun: str) -> None:
+    for name, shape in found.items():
+        try:
+            arrival.require_equal(given[name], shapes.restored(plain[name], shape))
+        except Changed as change:
+            subject = f"{noun} field {reprlib.repr(name)}" if name else f"the {noun}"
+            raise PayloadError(
+                f"{subject}: {change.cause}; no annotation restores it here, so convert it first"
+            ) from None
+
+
+def _unfit(subject: str, error: Exception, most_bytes: int) -> PayloadError:
+    if isinstance(error, RecursionError):
+        return PayloadError(f"{subject} {_TOO_DEEP}")
+    if isinstance(error, TooMany | OverflowError):
+        return _too_large(f"{subject} has too many items", most_bytes)
+    problem = error if isinstance(error, NotJson) else NotJson(shortened(str(error)))
+    return PayloadError(f"{subject} {problem}")
+
+
+def _within(encoded: Encoded, noun: str, most_bytes: int) -> Encoded:
+    if (size := len(encoded.text) + len(encoded.types or "")) > most_bytes:
+        what = "JSON and its types" if encoded.types else "JSON"
+        raise _too_large(f"the {noun} is {size:,} bytes of {what}", most_bytes)
+    return encoded
+
+
+def _too_large(problem: str, most_bytes: int) -> PayloadError:
+    return PayloadError(
+        f"{problem}, past the limit of {most_bytes:,} bytes; store the data elsewhere and pass its id"
+    )

@@ -1,62 +1,96 @@
-"""From plain JSON to the type that an argument's annotation names."""
+"""From plain JSON and its shape to the type that an annotation names."""
 
-import dataclasses
-import functools
-import inspect
 import sys
 import typing
-from collections import ChainMap, abc, deque
-from collections.abc import Callable, Mapping
+from collections import abc, deque
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime
 from functools import partial
-from types import SimpleNamespace, UnionType
+from types import UnionType
 from typing import Any
 
 import msgspec
 from msgspec import inspect as types
 
-from queuety.jobs.payloads import pydantic_models
+from queuety.jobs.payloads import annotations, arrival, fitting, pydantic_models, shapes
 from queuety.jobs.payloads.plain import TEXTUAL
+from queuety.jobs.payloads.shapes import Changed, Shape, Typed
 
-Reader = abc.Callable[[object], object]  # raises msgspec.ValidationError
+# It raises msgspec.ValidationError, or Changed for a foreign value that nothing annotates.
+Reader = Callable[[object, Shape | None], object]
 
 
-def reader(annotation: Any) -> Reader:
-    """Raises TypeError for an annotation that no JSON can be converted to."""
+class Conversion:
+    """That of one parameter, or of the return value. Making it raises TypeError if no JSON could fit."""
+
+    def __init__(self, target: Callable[..., object], name: str) -> None:
+        hint, self._missing = annotations.of(target, name)
+        self._names = annotations.names(target)
+        self.read = _reader(hint)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a name has been defined that was missing."""
+        return bool(self._missing) and any(name in self._names for name in self._missing)
+
+    def checked(self, given: object, plain: object, shape: Shape | None) -> object:
+        """What will be read. Raises Changed if something of what was given would be lost."""
+        try:
+            received = self.read(plain, shape)
+            if type(given) not in (str, int) or given != received:
+                arrival.require_equal(given, received)
+        except Changed as change:
+            if not self._missing:
+                raise
+            cure = (
+                f"define or import {self._missing[0]} in the job's module, and not only under TYPE_CHECKING"
+            )
+            raise Changed(change.cause, cure) from None
+        return received
+
+
+def _reader(annotation: Any) -> Reader:
+    if annotation is Any:
+        return shapes.restored
     try:
         if pydantic_models.are_named_in(annotation):
-            return pydantic_models.reader(annotation)
+            return partial(_read_model, pydantic_models.reader(annotation))
         return partial(_read, annotation, types.type_info(annotation))
     except TypeError:
         if typing.get_origin(annotation) not in (typing.Union, UnionType):
             raise
     # msgspec takes no union whose members look alike in JSON, such as `UUID | str`.
-    members = typing.get_args(annotation)
-    return partial(_read_first, members, [reader(member) for member in members])
+    return partial(_read_first, {member: _reader(member) for member in typing.get_args(annotation)})
 
 
-def is_complete(annotation: Any) -> bool:
-    """Whether it gives the type of every part of a value. `dict` and `list[Any]` do not."""
-    if annotation in (Any, object, dict, list, tuple, set, frozenset):
-        return False
-    return all(map(is_complete, typing.get_args(annotation)))
-
-
-def _read(annotation: Any, kind: types.Type, plain: object) -> object:
+def _read(annotation: Any, kind: types.Type, plain: object, shape: Shape | None) -> object:
+    if shape is not None:
+        with suppress(msgspec.ValidationError):
+            value = _convert(fitting.prepared(plain, shape, kind), annotation)
+            return fitting.finished(value, Typed(plain, shape), annotation)
     try:
         return _convert(plain, annotation)
     except msgspec.ValidationError:
-        return _convert(_mend_empty_objects(plain, kind), annotation)
+        return _convert(fitting.prepared(plain, None, kind), annotation)
 
 
-def _read_first(members: tuple[Any, ...], readers: list[Reader], plain: object) -> object:
-    if isinstance(plain, str | int | float | None) and type(plain) in members:
-        return plain
-    for read in readers:
+def _read_model(read: Callable[[object], object], plain: object, shape: Shape | None) -> object:
+    """A model may ask for the text of a value, such as a `str` for a UUID."""
+    for each in filter(None, dict.fromkeys((shapes.storable(shape), shapes.only_zones(shape)))):
         with suppress(msgspec.ValidationError):
-            return read(plain)
-    names = " | ".join(getattr(member, "__name__", str(member)) for member in members)
+            return read(shapes.restored(plain, each))
+    return read(plain)
+
+
+def _read_first(readers: dict[Any, Reader], plain: object, shape: Shape | None) -> object:
+    """The member that is the value's own type comes first. A dict may stand for a record, and so has none."""
+    value = shapes.restored(plain, shapes.storable(shape))
+    own: Any = None if type(value) is dict else type(value)
+    for member in sorted(readers, key=lambda each: (typing.get_origin(each) or each) is not own):
+        with suppress(msgspec.ValidationError):
+            return readers[member](plain, shape)
+    names = " | ".join(getattr(member, "__name__", str(member)) for member in readers)
     raise msgspec.ValidationError(f"Expected `{names}`, got `{type(plain).__name__}`")
 
 
@@ -68,8 +102,9 @@ def _read_other(annotation: Any, plain: Any) -> object:
     """The classes that msgspec leaves to us. It reports a ValueError or TypeError as a misfit."""
     kind, parameters = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if kind in (abc.Iterable, deque) and not isinstance(plain, str | dict):
-        items = _convert(plain, abc.Sequence[parameters or Any])  # type: ignore[misc]
-        return deque(items) if kind is deque else items
+        listed = list(plain) if isinstance(plain, deque) else plain
+        items = _convert(listed, abc.Sequence[parameters or Any])  # type: ignore[misc]
+        return deque(items, getattr(plain, "maxlen", None)) if kind is deque else items
     if isinstance(plain, kind):
         return plain
     if pydantic_models.are_named_in(kind):
@@ -83,7 +118,12 @@ def _read_other(annotation: Any, plain: Any) -> object:
         return _read_numpy(numpy, kind, parameters, plain)
     if issubclass(kind, date):
         base = datetime if issubclass(kind, datetime) else date
-        return kind.fromisoformat(_convert(plain, base).isoformat())
+        value = _convert(plain, base)
+        return (
+            kind.combine(value, value.timetz())
+            if issubclass(kind, datetime)
+            else kind.fromordinal(value.toordinal())
+        )
     if issubclass(kind, (*TEXTUAL, str, int, float)):
         try:
             return kind(_convert(plain, next((base for base in (int, float) if issubclass(kind, base)), str)))
@@ -102,49 +142,3 @@ def _read_numpy(numpy: Any, kind: type, parameters: tuple[Any, ...], plain: obje
         return kind(_convert(plain, next((base for own, base in bases if issubclass(kind, own)), str)))
     except OverflowError as error:
         raise ValueError(str(error)) from None
-
-
-def _mend_empty_objects(value: object, kind: types.Type) -> object:
-    """PHP writes an empty object as []. Turn it back wherever the annotation wants an object."""
-    if isinstance(kind, types.Metadata):
-        return _mend_empty_objects(value, kind.type)
-    if isinstance(kind, types.UnionType):
-        if value == [] and any(isinstance(member, types.CollectionType) for member in kind.types):
-            return value
-        for member in kind.types:
-            value = _mend_empty_objects(value, member)
-    elif isinstance(kind, types.CollectionType) and isinstance(value, list):
-        return [_mend_empty_objects(item, kind.item_type) for item in value]
-    elif isinstance(kind, types.DictType | types.DataclassType | types.TypedDictType | types.StructType):
-        if not isinstance(value, dict):
-            return {} if value == [] else value
-        if isinstance(kind, types.DictType):
-            return {key: _mend_empty_objects(item, kind.value_type) for key, item in value.items()}
-        fields = {field.encode_name: field.type for field in kind.fields}
-        return {
-            key: _mend_empty_objects(item, fields.get(key, types.AnyType())) for key, item in value.items()
-        }
-    return value
-
-
-def annotation_of(parameter: inspect.Parameter, target: Callable[..., object]) -> Any:
-    """Each by itself, so that a name which only a type checker imports spoils no other."""
-    if parameter.annotation is parameter.empty:
-        return Any
-    holder = SimpleNamespace(__annotations__={parameter.name: parameter.annotation})
-    hint = typing.get_type_hints(holder, {}, _names(target), include_extras=True)[parameter.name]
-    return hint.type if isinstance(hint, dataclasses.InitVar) else hint
-
-
-def _names(target: Any) -> Mapping[str, Any]:
-    """Those that the target's annotations may mention."""
-    if not inspect.isclass(target):
-        target = inspect.unwrap(target)
-    if isinstance(target, functools.partial):
-        return _names(target.func)
-    own = {each.__name__: each for each in getattr(target, "__type_params__", ())}
-    if hasattr(target, "__globals__"):
-        return ChainMap(own, target.__globals__)
-    lineage = (target if inspect.isclass(target) else type(target)).__mro__
-    modules = (vars(sys.modules[kind.__module__]) for kind in lineage if kind.__module__ in sys.modules)
-    return ChainMap(own, getattr(lineage[0].__init__, "__globals__", {}), *modules, dict(vars(lineage[0])))  # type: ignore[misc]

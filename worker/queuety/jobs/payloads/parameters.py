@@ -1,20 +1,29 @@
 """A job's parameters, and the conversion of a payload to their annotations."""
 
+import dataclasses
 import inspect
 import typing
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from queuety.errors import PayloadError, UsageError
 from queuety.jobs import celery, payloads
-from queuety.jobs.payloads import Payload, arrival, conversion
+from queuety.jobs.payloads import Payload, annotations, arrival, shapes
+from queuety.jobs.payloads.conversion import Conversion
+from queuety.jobs.payloads.packing import Shapes
+from queuety.jobs.payloads.plain import flatten
+from queuety.jobs.payloads.shapes import Changed, Shape
 from queuety.wording import shortened
 
 Arguments = dict[str, Any]
+T = TypeVar("T")
+
+_EMPTY = (list, dict, set, frozenset, tuple)  # the factories that always make the same
+_NOT_GIVEN = object()
 
 
 class Parameters:
@@ -34,8 +43,7 @@ class Parameters:
         self._target = target
         self._injected = injected
         self._signature = signature(job_name, target, injected)
-        self._readers: dict[str, conversion.Reader] = {}
-        self._annotated: set[str] = set()  # in every part
+        self._conversions: dict[str, Conversion] = {}
         self._named: dict[str, inspect.Parameter] = {}
         self._takes_any = False
         for name, parameter in self._signature.parameters.items():
@@ -59,7 +67,16 @@ class Parameters:
         except AttributeError as error:
             raise self._misfit(f"it must keep its argument `{error.name}` as an attribute") from None
 
-    def taken_from(self, values: Payload) -> Payload:
+    def without_defaults(self, arguments: Mapping[str, object]) -> Arguments:
+        """As a call leaves them out, so that a worker whose class lacks such a field can run the job."""
+        defaults = self._defaults
+        return {
+            name: value
+            for name, value in arguments.items()
+            if name not in defaults or not _is_same(value, defaults[name])
+        }
+
+    def taken_from(self, values: Mapping[str, T]) -> dict[str, T]:
         """Those of the values that the job takes. The others are not even looked at."""
         return (
             dict(values)
@@ -67,34 +84,13 @@ class Parameters:
             else {name: values[name] for name in self._named if name in values}
         )
 
-    def convert(self, payload: Payload, *, ignore_unknown: bool) -> Arguments:
+    def convert(self, payload: Payload, found: Shapes, *, ignore_unknown: bool) -> Arguments:
         """The job's arguments, with the defaults that its signature shows."""
-        arguments = {}
-        for name, parameter in self._named.items():
-            if name in payload:
-                arguments[name] = self._converted(name, payload[name])
-            elif parameter.default is parameter.empty:
-                raise self._missing(name)
-            elif not inspect.isclass(self._target):  # a class may make its defaults with a factory
-                arguments[name] = parameter.default
-        for name in payload.keys() - self._named.keys():
-            if self._takes_any and name not in self._injected:
-                arguments[name] = payload[name]
-            elif not ignore_unknown:
-                raise self._unknown(name)
-        return arguments
+        return self._arguments(payload, found, {}, ignore_unknown)
 
-    def checked(self, given: Mapping[str, object], payload: Payload) -> Arguments:
+    def checked(self, given: Mapping[str, object], payload: Payload, found: Shapes) -> Arguments:
         """The arguments that a worker will make of the payload. They must equal what was `given`."""
-        arguments = self.convert(payload, ignore_unknown=False)
-        for name, value in given.items():
-            if type(value) in (str, int) and value == arguments[name]:
-                continue
-            try:
-                arrival.require_equal(value, arguments[name], annotated=name in self._annotated)
-            except arrival.Changed as change:
-                raise self._misfit(f"`{shortened(name, 60)}`: {change}") from None
-        return arguments
+        return self._arguments(payload, found, given, False)
 
     def spellings(self, payload: Payload) -> tuple[Payload, Payload]:
         """The call that a payload makes, written with no default and with all of them."""
@@ -111,12 +107,11 @@ class Parameters:
         for name in names:
             if name not in self._named and not self._takes_any:
                 raise self._unknown(name)
-        known = (self._named[name] for name in names if name in self._named)
-        return {each.name: each.default for each in known if each.default is not each.empty}
+        return {name: default for name, default in self._defaults.items() if name in names}
 
     def caller(self, option: str, function: Callable[..., Any], *, leading: int = 0) -> Callable[..., Any]:
         """Wrap a function of the job's arguments, so that it is given only those that it names."""
-        wanted = list(inspect.signature(function).parameters.values())
+        wanted = list(annotations.signature(function).parameters.values())
         if len(wanted) < leading:
             raise UsageError(f"{option} of job {self._job_name} must take the error as its first argument")
         del wanted[:leading]
@@ -139,27 +134,58 @@ class Parameters:
 
         return call
 
-    def _converted(self, name: str, value: object) -> object:
-        if value is None and self._named[name].default is None:
-            return None
+    def _arguments(
+        self, payload: Payload, found: Shapes, given: Mapping[str, object], ignore_unknown: bool
+    ) -> Arguments:
+        arguments = {}
+        for name, parameter in self._named.items():
+            if name in payload:
+                arguments[name] = self._converted(
+                    name, payload[name], found.get(name), given.get(name, _NOT_GIVEN)
+                )
+            elif parameter.default is parameter.empty:
+                raise self._missing(name)
+            elif not inspect.isclass(self._target):  # a class may make its defaults with a factory
+                arguments[name] = parameter.default
+        for name in payload.keys() - self._named.keys():
+            if self._takes_any and name not in self._injected:
+                arguments[name] = self._converted(
+                    name, payload[name], found.get(name), given.get(name, _NOT_GIVEN)
+                )
+            elif not ignore_unknown:
+                raise self._unknown(name)
+        return arguments
+
+    def _converted(
+        self, name: str, plain: object, shape: Shape | None = None, given: object = _NOT_GIVEN
+    ) -> object:
         try:
-            return (self._readers.get(name) or self._reader(name))(value)
+            if name not in self._named:
+                value = shapes.restored(plain, shape)
+                if shape and given is not _NOT_GIVEN:
+                    arrival.require_equal(given, value)
+                return value
+            if plain is None and self._named[name].default is None:
+                return None
+            # Made at first use, when the names that the annotation mentions have been defined.
+            if (conversion := self._conversions.get(name)) is None or conversion.is_outdated:
+                conversion = self._conversions[name] = Conversion(self._target, name)
+            return (
+                conversion.read(plain, shape)
+                if given is _NOT_GIVEN
+                else conversion.checked(given, plain, shape)
+            )
+        except Changed as change:
+            raise self._misfit(f"`{shortened(name, 60)}`: {change}") from None
         except msgspec.ValidationError as error:
             raise self._misfit(f"`{name}`: {shortened(str(error))}") from None
         except NameError as error:
             raise UsageError(
-                f"the annotation of `{name}` in job {self._job_name} cannot be read ({error});"
-                " import it in its module, and not only under TYPE_CHECKING"
+                f"the class of `{name}` in job {self._job_name} has an annotation that cannot be read"
+                f" ({error}); import it in its module, and not only under TYPE_CHECKING"
             ) from None
         except TypeError as error:
             raise UsageError(f"job {self._job_name} cannot read `{name}` from JSON: {error}") from None
-
-    def _reader(self, name: str) -> conversion.Reader:
-        """Made at first use, when the names that the annotation mentions have been defined."""
-        annotation = conversion.annotation_of(self._named[name], self._target)
-        if conversion.is_complete(annotation):
-            self._annotated.add(name)
-        return self._readers.setdefault(name, conversion.reader(annotation))
 
     def _normal(self, name: str, value: object) -> object:
         """One JSON for all that convert to the same argument, such as "42" and 42."""
@@ -174,16 +200,28 @@ class Parameters:
     def _arrives_as(self, name: str, plain: object, argument: object) -> bool:
         """Not so for a secret that hides itself in JSON: two calls would then look alike."""
         try:
-            arrival.require_equal(argument, self._converted(name, plain), annotated=True)
-        except arrival.Changed:
+            shape = shapes.only_zones(flatten(argument).shape)
+            arrival.require_equal(argument, self._converted(name, plain, shape))
+        except Changed:
             return False
         return True
+
+    @cached_property
+    def _defaults(self) -> Arguments:
+        """But for those that a factory makes anew, such as the time."""
+        factories = _factories(self._target)
+        found = {name: each.default for name, each in self._named.items() if each.default is not each.empty}
+        return {
+            name: factories[name]() if name in factories else default
+            for name, default in found.items()
+            if factories.get(name, list) in _EMPTY
+        }
 
     @cached_property
     def _plain_defaults(self) -> Payload:
         """But for those that no payload could spell."""
         found = {}
-        for name, default in self.defaults(self._named).items():
+        for name, default in self._defaults.items():
             with suppress(UsageError):
                 if self._arrives_as(name, plain := _plain(default), default):
                     found[name] = self._normal(name, plain)
@@ -214,7 +252,7 @@ class Parameters:
 def signature(job_name: str, target: Callable[..., object], injected: Collection[str]) -> inspect.Signature:
     """Without what is injected."""
     try:
-        whole = inspect.signature(target)
+        whole = annotations.signature(target)
     except ValueError:
         raise UsageError(f"job {job_name} has no signature to read; call it from a function") from None
     for name in injected:
@@ -226,9 +264,32 @@ def signature(job_name: str, target: Callable[..., object], injected: Collection
     return whole.replace(parameters=[each for each in whole.parameters.values() if each.name not in injected])
 
 
+def _factories(target: Any) -> dict[str, Any]:
+    """Of the fields of a class that have one."""
+    found: dict[str, Any] = {}
+    if isinstance(target, type) and dataclasses.is_dataclass(target):
+        found = {each.name: each.default_factory for each in dataclasses.fields(target)}
+    elif isinstance(target, type) and issubclass(target, msgspec.Struct):
+        found = {each.name: each.default_factory for each in msgspec.structs.fields(target)}
+    elif hasattr(target, "__attrs_attrs__"):
+        found = {each.name: getattr(each.default, "factory", None) for each in target.__attrs_attrs__}
+    elif hasattr(target, "model_fields"):
+        found = {name: each.default_factory for name, each in target.model_fields.items()}
+    return {name: factory for name, factory in found.items() if callable(factory)}
+
+
+def _is_same(value: object, default: object) -> bool:
+    """A default that has been filled in this process, such as a shared list, is not the worker's."""
+    if type(value) is not type(default) or (isinstance(default, list | dict | set) and default):
+        return False
+    with suppress(PayloadError):
+        return payloads.encode({"": value}) == payloads.encode({"": default})
+    return value is default
+
+
 def _known(values: Mapping[str, object], names: typing.Container[str]) -> Arguments:
     return {name: value for name, value in values.items() if name in names}
 
 
 def _plain(value: object) -> object:
-    return payloads.decode(payloads.encode({"": value}))[""]
+    return payloads.decode(payloads.encode({"": value}).text)[""]

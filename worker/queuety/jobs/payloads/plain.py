@@ -1,4 +1,4 @@
-"""The values that an app has at hand, as plain JSON.
+"""The values that an app has at hand, as plain JSON and the shapes that give them back.
 
 Other libraries' types are recognised without importing them: an app that passes one has done that.
 """
@@ -10,7 +10,7 @@ import math
 import sys
 from collections import UserString
 from collections.abc import Collection, Iterable, Mapping, MappingView, Sequence, Set
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
@@ -21,7 +21,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from queuety.jobs.payloads import pydantic_models
+from queuety.jobs.payloads import pydantic_models, shapes
+from queuety.jobs.payloads.shapes import Shape, Typed
 
 MAX_DEPTH = 64
 
@@ -78,10 +79,13 @@ def is_set(value: object) -> bool:
     return isinstance(value, Set) and not isinstance(value, MappingView)
 
 
-def in_order(members: Iterable[object], as_json: Iterable[object]) -> list[tuple[object, object]]:
-    """A set's members, each with its JSON, in an order that is the same in every process."""
-    pairs = zip(members, as_json, strict=True)
-    return sorted(pairs, key=lambda pair: repr(pair[1] if isinstance(pair[1], list | dict) else pair[0]))
+def in_order(members: Iterable[object]) -> list[object]:
+    """A set's members, in an order that is the same in every process."""
+    return sorted(members, key=lambda member: _rank(member, flatten(member).plain))
+
+
+def flatten(value: object, room: int = sys.maxsize) -> Typed:
+    return _typed(Flattener(room).flat(value))
 
 
 class Flattener:
@@ -89,8 +93,10 @@ class Flattener:
 
     def __init__(self, room: int) -> None:
         self._room = room
+        self._shapes = 0  # made so far, so that a plain list or dict need not look at its parts again
 
-    def plain(self, value: Any, depth: int = 1) -> Any:
+    def flat(self, value: Any, depth: int = 1) -> Any:
+        """Its JSON, as a `Typed` unless that is all of it."""
         kind = type(value)
         if kind is str:
             if not value.isascii():
@@ -101,75 +107,116 @@ class Flattener:
         elif kind is float:
             if not math.isfinite(value):
                 raise NotJson(f"JSON has no {value}", "pass None in its place")
-        elif kind is list or kind is tuple:
+        elif kind is list:
             return self._items(value, depth)
         elif kind is dict:
             return self._object(value, depth)
         elif value is not None and kind is not bool:
-            return self._other(value, depth)
+            if _stands_for_a_builtin(value):
+                return self.flat(unwrapped(value), depth)
+            inside = _typed(self._other(value, depth))
+            self._shapes += 1
+            return Typed(inside.plain, shapes.of(value, inside.shape))
         return value
 
-    def _items(self, items: Collection[object], depth: int) -> list[object]:
-        self._enter(len(items), depth)
-        return [self.plain(item, depth + 1) for item in items]
+    def name(self, key: str) -> str:
+        return self.flat(key if type(key) is str else str.__str__(key))  # type: ignore[no-any-return]
 
-    def _object(self, mapping: Mapping[Any, object], depth: int) -> dict[str, object]:
-        self._enter(len(mapping), depth)
-        plain = {self._key(key, depth): self.plain(item, depth + 1) for key, item in mapping.items()}
-        if len(plain) < len(mapping):
+    def _items(self, items: Collection[object], depth: int) -> Any:
+        before = self._enter(len(items), depth)
+        flat = [self.flat(item, depth + 1) for item in items]
+        return flat if self._shapes == before else Typed.of_list(list(map(_typed, flat)))
+
+    def _object(self, mapping: Mapping[Any, object], depth: int) -> Any:
+        before = self._enter(len(mapping), depth)
+        flat = {self._key(key, depth): self.flat(item, depth + 1) for key, item in mapping.items()}
+        if self._shapes == before and len(flat) == len(mapping):
+            return flat
+        keys = list(map(_typed, flat))
+        fields = {key.plain: _typed(item) for key, item in zip(keys, flat.values(), strict=True)}
+        if len(fields) < len(mapping):
             raise NotJson("two keys have the same text", "use keys of one type")
-        return plain
+        return Typed.of_dict(fields, [key.shape for key in keys])
 
-    def _key(self, key: object, depth: int) -> str:
-        plain = self.plain(key, depth + 1)
-        if isinstance(plain, str):
-            return plain
-        if type(plain) not in (int, float):
-            raise NotJson(f"it has a key of type {type(key).__name__}", "use strings as keys")
-        return msgspec.json.encode(plain).decode()
+    def _key(self, key: object, depth: int) -> str | Typed:
+        if type(flat := self.flat(key, depth + 1)) is str:
+            return flat
+        if isinstance((typed := _typed(flat)).plain, str):
+            return typed
+        self._shapes += 1
+        return Typed(msgspec.json.encode(typed.plain).decode(), Shape(shapes.KEY, (typed.shape,)))
 
-    def _enter(self, size: int, depth: int) -> None:
+    def _enter(self, size: int, depth: int) -> int:
         if depth >= MAX_DEPTH:
             raise RecursionError
         self._room -= 2 * size  # at least a character and a comma for each
         if self._room < 0:
             raise TooMany
+        return self._shapes
 
     def _other(self, value: Any, depth: int) -> object:
         if isinstance(value, Enum):
-            return self.plain(value.value, depth)
-        if (simple := unwrapped(value)) is not value:
-            return self.plain(simple, depth)
+            return _typed(self.flat(value.value, depth)).plain
         if isinstance(value, date | time | timedelta | UUID | Decimal | bytes | bytearray | memoryview):
             return _text(value)
+        if isinstance(value, str | int | float):
+            return self.flat(unwrapped(value))
+        if type(value) is tuple:
+            return self._items(value, depth)
         if isinstance(value, TEXTUAL) or pydantic_models.is_url(value):
-            return self.plain(str(value))
+            return self.flat(str(value))
         if is_a(value, "pydantic", "BaseModel"):
-            return self.plain(pydantic_models.dump(value), depth)
+            model = pydantic_models.dump(value, flatten)
+            return Typed(self.flat(model.plain, depth), model.shape)
         if (fields := fields_of(value)) is not None:
             return self._record(value, fields, depth)
         if isinstance(value, Mapping) and not hasattr(value, "getlist") and not hasattr(value, "getall"):
             return self._object(value, depth)
         if is_set(value):
-            return [plain for _, plain in in_order(value, self._items(value, depth))]
+            members = zip(value, _typed(self._items(value, depth)).parts(), strict=True)
+            ranked = sorted(members, key=lambda pair: _rank(pair[0], pair[1].plain))
+            return Typed.of_list([member for _, member in ranked])
         if isinstance(value, Sequence | MappingView):
             return self._items(value, depth)  # type: ignore[arg-type]
         if is_a(value, "numpy", "ndarray"):
             if value.size > self._room:
                 raise TooMany
-            return self.plain(_of_numpy(value), depth)
+            return self.flat(_of_numpy(value), depth)
         raise NotJson(f"it has a value of type {value.__class__.__name__}", _cure(value))
 
     def _record(self, value: object, fields: dict[str, Any], depth: int) -> object:
-        plain = self._object(
-            {name: each for name, each in fields.items() if each is not msgspec.UNSET}, depth
-        )
+        flat = self._object({name: each for name, each in fields.items() if each is not msgspec.UNSET}, depth)
         if not isinstance(value, msgspec.Struct):
-            return plain
+            return flat
+        parts = dict(zip(_typed(flat).plain, _typed(flat).parts(), strict=True))
         twin = copy.copy(value)  # which msgspec lays out, with the Struct's own tags and names
-        for name, each in plain.items():
-            msgspec.structs.force_setattr(twin, name, each)
-        return msgspec.to_builtins(twin)
+        for name, each in parts.items():
+            msgspec.structs.force_setattr(twin, name, each.plain)
+        laid_out = msgspec.to_builtins(twin)
+        if isinstance(laid_out, dict):
+            names = dict(zip(value.__struct_encode_fields__, value.__struct_fields__, strict=True))
+            return Typed.of_dict(
+                {key: parts.get(names.get(key, ""), Typed(each)) for key, each in laid_out.items()}
+            )
+        tag = [Typed(each) for each in laid_out[: value.__struct_config__.tag is not None]]
+        return Typed.of_list([*tag, *parts.values()][: len(laid_out)])
+
+
+def _typed(flat: object) -> Typed:
+    return flat if type(flat) is Typed else Typed(flat)
+
+
+def _rank(member: object, plain: object) -> str:
+    return repr(plain if isinstance(plain, list | dict) else member)
+
+
+def _stands_for_a_builtin(value: object) -> bool:
+    """Libraries give these in the place of text and numbers, and apps use them as such."""
+    return (
+        is_a(value, "numpy", "generic")
+        or is_a(value, "django.utils.functional", "Promise")
+        or is_a(value, "django.utils.safestring", "SafeString")
+    )
 
 
 def _require_unicode(text: str) -> None:
@@ -180,6 +227,11 @@ def _require_unicode(text: str) -> None:
 
 
 def _text(value: Any) -> object:
+    if isinstance(value, datetime | time) and not _is_storable(value.tzinfo):
+        raise NotJson(
+            f"its time zone, a {type(value.tzinfo).__name__}, has no name to store",
+            "use .astimezone() with a ZoneInfo, or with UTC",
+        )
     if isinstance(value, datetime):
         if value != value:
             raise NotJson("JSON has no NaT", "pass None in its place")
@@ -189,6 +241,13 @@ def _text(value: Any) -> object:
     elif isinstance(value, timedelta):
         value = timedelta(value.days, value.seconds, value.microseconds)
     return msgspec.to_builtins(value)
+
+
+def _is_storable(zone: tzinfo | None) -> bool:
+    """By its name, or by its offset if that is all it has. Each of pytz's objects stands for one offset."""
+    if isinstance(zone, ZoneInfo):
+        return zone.key is not None
+    return zone is None or hasattr(zone, "localize") or zone.utcoffset(None) is not None
 
 
 def _of_numpy(value: Any) -> object:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
-from queuety.admin.masking import masked, masked_payload
+from queuety.admin.masking import masked_payload
 from queuety.errors import PayloadError
 from queuety.features.workflows.listing import STATUSES, RunSummary, StageInfo
 from queuety.features.workflows.sql.parts import Part
@@ -57,7 +57,8 @@ def show(run_id: int, problem: str | None = None) -> str:
 
 @routes.get("/<int:run_id>/state.json")
 def state(run_id: int) -> Response:
-    return whole_json(masked(dashboard().app.workflows.get(run_id).state))
+    _, _, text = dashboard().operations.runs.show(run_id)
+    return whole_json(masked_payload(text))
 
 
 @routes.post("/<int:run_id>/signal")

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from queuety.db.session import Row, Session, by_ids, delete_by_key
+from queuety.jobs.payloads.packing import pack, unpack
 from queuety.jobs.sql.conditions import PENDING, PROCESSING
 
 PAGE = 500
@@ -67,16 +68,18 @@ def record(db: Session, run_id: int, job_id: int, output: str) -> bool:
     """Returns whether the run needed it."""
     return bool(
         db.execute(
-            f"UPDATE {db.tables.flow_parts} SET output = %s"
+            f"UPDATE {db.tables.flow_parts} SET output = %s, output_types = %s"
             " WHERE run_id = %s AND job_id = %s AND output IS NULL",
-            (output, run_id, job_id),
+            (*unpack(output), run_id, job_id),
         )
     )
 
 
 def outputs(db: Session, run_id: int) -> list[str]:
-    rows = db.rows(f"SELECT number, output FROM {db.tables.flow_parts} WHERE run_id = %s", (run_id,))
-    return [output for _, output in sorted(rows)]
+    rows = db.rows(
+        f"SELECT number, output, output_types FROM {db.tables.flow_parts} WHERE run_id = %s", (run_id,)
+    )
+    return [pack(output, types) for _, output, types in sorted(rows)]
 
 
 def remove(db: Session, run_id: int, job_ids: Collection[int] | None = None) -> None:

@@ -1,4 +1,7 @@
-"""Workflow runs, their states and their signals. Whoever changes a run holds its row's lock."""
+"""Workflow runs, their states and their signals. Whoever changes a run holds its row's lock.
+
+A state and a signal's data come and go packed with their types.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -7,6 +10,7 @@ from enum import StrEnum
 
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import NOW, Row, Session, delete_by_key, in_utc, later
+from queuety.jobs.payloads.packing import pack, unpack
 from queuety.jobs.sql import outbox
 from queuety.jobs.sql.retention import Scope, expired
 from queuety.models import INTERNAL_PREFIX
@@ -60,7 +64,10 @@ def create(db: Session, name: str, handler: str | None, plan: str, max_cost: int
         f" output_bytes, cost, created_at) VALUES (%s, %s, %s, %s, 'running', 0, 0, 0, 0, {NOW})",
         (name, handler, plan, max_cost),
     )
-    db.execute(f"INSERT INTO {db.tables.flow_states} (run_id, state) VALUES (%s, %s)", (run_id, state))
+    db.execute(
+        f"INSERT INTO {db.tables.flow_states} (run_id, state, state_types) VALUES (%s, %s, %s)",
+        (run_id, *unpack(state)),
+    )
     return Run(run_id, name, plan, max_cost)
 
 
@@ -130,30 +137,39 @@ def delete(db: Session, run_id: int) -> None:
 
 
 def state(db: Session, run_id: int) -> str:
-    return str(db.rows(f"SELECT state FROM {db.tables.flow_states} WHERE run_id = %s", (run_id,))[0][0])
+    rows = db.rows(f"SELECT state, state_types FROM {db.tables.flow_states} WHERE run_id = %s", (run_id,))
+    return pack(*rows[0])
 
 
-def set_state(db: Session, run_id: int, text: str) -> None:
+def set_state(db: Session, run_id: int, packed: str) -> None:
     db.execute(
-        f"UPDATE {db.tables.flow_states} SET state = %s, step_input = NULL WHERE run_id = %s", (text, run_id)
+        f"UPDATE {db.tables.flow_states}"
+        " SET state = %s, state_types = %s, step_input = NULL, step_input_types = NULL WHERE run_id = %s",
+        (*unpack(packed), run_id),
     )
 
 
-def set_step_input(db: Session, run_id: int, text: str) -> None:
+def set_step_input(db: Session, run_id: int, packed: str) -> None:
     """Give this stage's steps less than the whole state."""
-    db.execute(f"UPDATE {db.tables.flow_states} SET step_input = %s WHERE run_id = %s", (text, run_id))
+    db.execute(
+        f"UPDATE {db.tables.flow_states} SET step_input = %s, step_input_types = %s WHERE run_id = %s",
+        (*unpack(packed), run_id),
+    )
 
 
 def step_input(db: Session, run_id: int) -> str:
     rows = db.rows(
-        f"SELECT COALESCE(step_input, state) FROM {db.tables.flow_states} WHERE run_id = %s", (run_id,)
+        "SELECT COALESCE(step_input, state), IF(step_input IS NULL, state_types, step_input_types)"
+        f" FROM {db.tables.flow_states} WHERE run_id = %s",
+        (run_id,),
     )
-    return str(rows[0][0]) if rows else "{}"
+    return pack(*rows[0]) if rows else "{}"
 
 
 def keep_signal(db: Session, run_id: int, name: str, data: str) -> None:
     db.execute(
-        f"INSERT INTO {db.tables.flow_signals} (run_id, name, data) VALUES (%s, %s, %s)", (run_id, name, data)
+        f"INSERT INTO {db.tables.flow_signals} (run_id, name, data, data_types) VALUES (%s, %s, %s, %s)",
+        (run_id, name, *unpack(data)),
     )
 
 
@@ -165,13 +181,14 @@ def kept_signals(db: Session, run_id: int) -> list[str]:
 def take_signal(db: Session, run_id: int, name: str) -> str | None:
     """The data of the oldest signal of this name, which is then gone."""
     rows = db.rows(
-        f"SELECT id, data FROM {db.tables.flow_signals} WHERE run_id = %s AND name = %s ORDER BY id LIMIT 1",
+        f"SELECT id, data, data_types FROM {db.tables.flow_signals}"
+        " WHERE run_id = %s AND name = %s ORDER BY id LIMIT 1",
         (run_id, name),
     )
     if not rows:
         return None
     db.execute(f"DELETE FROM {db.tables.flow_signals} WHERE id = %s", (rows[0][0],))
-    return str(rows[0][1])
+    return pack(*rows[0][1:])
 
 
 def run_of_job(db: Session, ids: Collection[int]) -> str:

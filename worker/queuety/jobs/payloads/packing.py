@@ -1,0 +1,62 @@
+"""JSON and its types as text. They have a column each, and travel between them packed in one string.
+
+Another program may rewrite the JSON and leave the types. So each shape is stored with a checksum of the value
+that it describes, and is ignored once that has changed.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from queuety.jobs.payloads import shapes
+from queuety.jobs.payloads.shapes import Shape
+
+Shapes = Mapping[str, Shape | None]  # by field
+
+_SEPARATOR = "\x1f"  # which no JSON has
+_read_types = msgspec.json.Decoder(dict[str, tuple[int, Shape]]).decode
+
+
+def dump(plain: object) -> str:
+    """In ASCII, so that the text survives a caller's connection in any character set."""
+    text = msgspec.json.encode(plain)
+    return text.decode() if text.isascii() else json.dumps(plain, separators=(",", ":"))
+
+
+def dump_types(fields: Mapping[str, Any], found: Shapes) -> str | None:
+    stored = {
+        name: (_checksum(fields[name]), kept)
+        for name, shape in found.items()
+        if (kept := shapes.storable(shape))
+    }
+    return dump(msgspec.to_builtins(stored)) if stored else None
+
+
+def load_types(fields: Mapping[str, Any], types: str | None) -> Shapes:
+    if not types:
+        return {}
+    try:
+        stored = _read_types(types)
+    except (msgspec.DecodeError, RecursionError):
+        return {}
+    return {
+        name: shape
+        for name, (checksum, shape) in stored.items()
+        if name in fields and checksum == _checksum(fields[name])
+    }
+
+
+def pack(text: str, types: str | None) -> str:
+    return f"{text}{_SEPARATOR}{types}" if text and types else text
+
+
+def unpack(packed: str) -> tuple[str, str | None]:
+    text, _, types = packed.partition(_SEPARATOR)
+    return text, types or None
+
+
+def _checksum(plain: object) -> int:
+    return zlib.crc32(json.dumps(plain).encode())
