@@ -7,7 +7,7 @@ MYSQL := $(TOOLS)/mysql-8.4
 # The oldest and newest that conda-forge and Debian's stable releases have. The oldest MariaDB is the installed one.
 OTHER_SERVERS := $(TOOLS)/mysql-8.0.19/bin/mysqld $(TOOLS)/mysql-9.6/bin/mysqld \
 	$(TOOLS)/mariadb-trixie/usr/sbin/mariadbd
-NEWEST_PYTHON := $(TOOLS)/python-3.13/bin/python
+NEWEST_PYTHON := $(TOOLS)/python-3.14/bin/python
 ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 # The benchmarks leave out their rows for MySQL where it is neither there nor to be had.
 BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
@@ -182,7 +182,7 @@ $(TOOLS)/mariadb-%/usr/sbin/mariadbd:
 	scripts/unpack-mariadb $* $(TOOLS)/mariadb-$*
 
 $(NEWEST_PYTHON):
-	micromamba create -q -y -p $(TOOLS)/python-3.13 -c conda-forge 'python=3.13'
+	micromamba create -q -y -p $(TOOLS)/python-3.14 -c conda-forge 'python=3.14'
 
 $(ACTIONLINT):
 	micromamba create -q -y -p $(TOOLS)/actionlint -c conda-forge actionlint

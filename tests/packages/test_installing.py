@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.jobs.payloads import test_annotations
+
 ROOT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.timeout(400)
@@ -31,6 +33,8 @@ def test_it_installs_migrates_dispatches_and_works(tmp_path, empty_schema, pytes
     run("venv/bin/queuety", "migrate")
     run("venv/bin/python", "-c", "import shop; shop.send_receipt.dispatch(order_id=7)")
     assert run("venv/bin/queuety", "--app=shop:app", "flush") == "receipt sent for order 7\nRan 1 job.\n"
+    if run("venv/bin/python", "-c", "import sys; print(sys.version_info >= (3, 14))") == "True\n":
+        assert test_annotations.CURE in run("venv/bin/python", test_annotations.APP)
     assert list(tmp_path.glob("venv/lib/*/site-packages/queuety/py.typed"))
     assert list(tmp_path.glob("venv/lib/*/site-packages/queuety/web/static/vendor/htmx.min.js"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/flask"))
