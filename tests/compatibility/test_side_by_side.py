@@ -3,6 +3,9 @@
 import re
 import time
 from collections import Counter
+from datetime import date
+from decimal import Decimal
+from textwrap import dedent
 
 import pytest
 
@@ -106,6 +109,28 @@ def test_each_takes_up_what_the_other_began_and_exports_the_same_metrics(release
     assert documented and documented <= metric_types(new).keys()
     assert {(name, metric_types(old)[name]) for name in documented} <= metric_types(new).items()
     eventually(lambda: series(old, documented) <= series(new, documented))
+
+
+def test_the_release_reads_typed_values_as_before_and_types_outlive_only_what_it_leaves(release, site, app):
+    script = """
+        from datetime import date
+        from queuety import Queuety
+
+        app = Queuety()
+
+        @app.job
+        def job(day: date, loose):
+            print(repr(day), repr(loose))
+
+        app.step(lambda state: {"changed": "2"}, name="step")
+        print(job.options(unique=True).dispatch(date.min, "1"))
+        app.worker().flush()
+    """
+    job_id = app.dispatch("job", {"day": date.min, "loose": Decimal(1)}, unique=True)
+    flow = app.workflow("w").then(app.step(lambda state: None, name="step"))
+    run_id = flow.dispatch({"kept": Decimal(1), "changed": Decimal(1)})
+    assert release.python("-c", dedent(script), site=site) == f"{job_id}\ndatetime.date(1, 1, 1) '1'\n"
+    assert app.workflows.get(run_id).state == {"kept": Decimal(1), "changed": "2"}
 
 
 def metric_types(pool):

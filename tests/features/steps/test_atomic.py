@@ -5,6 +5,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 
 import pymysql
@@ -467,3 +468,26 @@ def test_a_lost_connection_at_the_commit_is_settled_by_what_the_server_did(make_
     ids = [job.dispatch(n) for n in range(2)]
     app.worker().flush()
     assert (books.entries(), list(map(sql.state, ids))) == (["0", "1"], [("completed", 1), ("completed", 2)])
+
+
+def test_values_that_commit_in_the_apps_transaction_keep_their_types(atomic_app):
+    app, value = atomic_app(), (Decimal("1.5"), {1})
+
+    @app.job(store_result=True)
+    def steps():
+        job = current_job()
+        job.once("outer", lambda: job.checkpoint(value) or value, atomic=True)
+        fail_at_first()
+        return job.saved, job.once("outer", list)
+
+    @app.job(atomic=True, store_result=True)
+    def whole():
+        app.workflows.signal(run_id, "go", {"signal": value})
+        return value
+
+    step = app.step(lambda state: {"step": value}, name="step", atomic=True)
+    run_id = app.workflow("w").then(step).wait_for_signal("go").dispatch()
+    steps_id, whole_id = steps.dispatch(), whole.dispatch()
+    app.worker().flush()
+    assert (steps.result(steps_id, 0), whole.result(whole_id, 0)) == ((value, value), value)
+    assert app.workflows.get(run_id).state == {"step": value, "signal": value}

@@ -1,5 +1,6 @@
 """A job gets a value equal to the one dispatched, or the dispatch is refused with the argument and a cure."""
 
+import base64
 import collections
 import enum
 import io
@@ -270,6 +271,8 @@ EVE = datetime(2026, 10, 24, 9, tzinfo=ZoneInfo("Europe/Paris"))
         (Visit | Tagged, Visit(Decimal(1), (1, 2))),
         (Loose, Loose(extra={"a": Decimal(1), "b": {1: (date.min,)}, "c": {KEY}})),
         (Decimal | str, Decimal(1)),
+        (list[float | Decimal], [Decimal("1.5"), 1.5]),
+        (bytes | None, base64.b64decode("null")),
         (Decimal | str, "1"),
         (date | datetime, datetime(2027, 1, 1)),
         (list[int] | tuple[int, ...], (1,)),
@@ -364,6 +367,7 @@ def test_an_array_a_repeated_hour_and_unset_fields_survive():
         (NONE, Pair(date.min, 1), "annotate it as Pair"),
         (NONE, Moment(2027, 1, 1), "Moment would arrive as datetime"),
         (NONE, collections.defaultdict(lambda: 1), "defaultdict would arrive as dict"),
+        (collections.deque, collections.deque([Color.RED]), "annotate it as Color"),
         (NONE, range(3), "range would arrive as list"),
         (datetime, datetime(2027, 1, 1, tzinfo=Summer()), "no name to store.*ZoneInfo"),
         (NONE, Color.RED, "annotate it as Color"),

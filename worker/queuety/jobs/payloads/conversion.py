@@ -56,7 +56,8 @@ def _reader(annotation: Any) -> Reader:
     try:
         if pydantic_models.are_named_in(annotation):
             return partial(_read_model, pydantic_models.reader(annotation))
-        return partial(_read, annotation, types.type_info(annotation))
+        kind = types.type_info(annotation)
+        return partial(_read, annotation, kind, fitting.names_every_part(kind))
     except TypeError:
         if typing.get_origin(annotation) not in (typing.Union, UnionType):
             raise
@@ -64,8 +65,8 @@ def _reader(annotation: Any) -> Reader:
     return partial(_read_first, {member: _reader(member) for member in typing.get_args(annotation)})
 
 
-def _read(annotation: Any, kind: types.Type, plain: object, shape: Shape | None) -> object:
-    if shape is not None:
+def _read(annotation: Any, kind: types.Type, is_complete: bool, plain: object, shape: Shape | None) -> object:
+    if shape is not None and not (is_complete and shapes.is_simple(shape)):
         with suppress(msgspec.ValidationError):
             value = _convert(fitting.prepared(plain, shape, kind), annotation)
             return fitting.finished(value, Typed(plain, shape), annotation)

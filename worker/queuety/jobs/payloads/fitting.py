@@ -22,15 +22,39 @@ _ARRAYS = (types.CollectionType, types.TupleType, types.NamedTupleType)
 _RECORDS = (types.DataclassType, types.TypedDictType, types.StructType)
 _OBJECTS = (types.DictType, *_RECORDS)
 _TIMES = (types.DateTimeType, types.TimeType)
+# In a union, msgspec would read the text of these as a number or as None.
+_MISTAKABLE = {"decimal": types.DecimalType, "bytes": types.BytesType, "bytearray": types.ByteArrayType}
 _OTHER = types.RawType()  # for a part that msgspec will ignore or refuse
+
+
+def names_every_part(kind: types.Type) -> bool:
+    """Whether msgspec knows the one type of each part that such a value can hold."""
+    waiting: list[object] = [kind]
+    seen: set[int] = set()  # a class may hold itself
+    while waiting:
+        if isinstance(each := waiting.pop(), types.AnyType | types.CustomType):
+            return False
+        if any(_has_member(each, member) for member in _MISTAKABLE.values()):
+            return False
+        if isinstance(each, tuple):
+            waiting += each
+        elif isinstance(each, types.Type | types.Field) and id(each) not in seen:
+            seen.add(id(each))
+            waiting += msgspec.structs.astuple(each)
+    return True
 
 
 def prepared(plain: Any, shape: Shape | None, kind: types.Type) -> Any:
     """What msgspec is given to convert. Raises Changed for a foreign value that nothing annotates."""
+    if shape and shape.kind in _MISTAKABLE and _has_member(kind, _MISTAKABLE[shape.kind]):
+        return shapes.restored(plain, shape)
     kind = _chosen(plain, kind)
     if _is_open(kind):
         return shapes.restored(plain, shape)
     if isinstance(kind, types.CustomType):
+        if isinstance(plain, list | dict) and _has_open_items(kind.cls):
+            for part in Typed(plain, shape).parts():
+                part.restored()  # raises for a foreign one
         return shapes.restored(plain, shapes.storable(shape))
     if isinstance(kind, _TIMES):
         return shapes.restored(plain, shapes.only_zones(shape))
@@ -105,6 +129,19 @@ def _chosen(plain: object, kind: types.Type) -> types.Type:
 
 def _is_open(kind: types.Type) -> bool:
     return isinstance(kind, types.AnyType) or (isinstance(kind, types.CustomType) and kind.cls is object)
+
+
+def _has_member(kind: object, member: type[types.Type]) -> bool:
+    if isinstance(kind, types.Metadata):
+        return _has_member(kind.type, member)
+    members = kind.types if isinstance(kind, types.UnionType) else ()
+    return any(isinstance(_chosen(None, each), member) for each in members)
+
+
+def _has_open_items(annotation: Any) -> bool:
+    """As `deque` and `OrderedDict[str, Any]` do, which msgspec leaves to us."""
+    is_standard = (typing.get_origin(annotation) or annotation).__module__.startswith("collections")
+    return is_standard and typing.get_args(annotation)[-1:] in ((), (Any,))
 
 
 def _item_kinds(kind: types.Type) -> Iterable[types.Type]:

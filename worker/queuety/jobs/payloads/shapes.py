@@ -175,6 +175,12 @@ def only_zones(shape: Shape | None) -> Shape | None:
     return _pruned(shape, lambda each: bool(each.zone or each.fold))
 
 
+def is_simple(shape: Shape) -> bool:
+    """Whether it has only dates, numbers and the like, which are the same from any annotation of theirs."""
+    is_own = not (shape.zone or shape.fold) and (not shape.kind or shape.kind in _CONVERTED)
+    return is_own and all(map(is_simple, filter(None, (*shape.parts, *shape.keys))))
+
+
 def _pruned(shape: Shape | None, keeps: Callable[[Shape], bool]) -> Shape | None:
     if shape is None:
         return None
