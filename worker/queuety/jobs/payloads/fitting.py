@@ -23,7 +23,11 @@ _RECORDS = (types.DataclassType, types.TypedDictType, types.StructType)
 _OBJECTS = (types.DictType, *_RECORDS)
 _TIMES = (types.DateTimeType, types.TimeType)
 # In a union, msgspec would read the text of these as a number or as None.
-_MISTAKABLE = {"decimal": types.DecimalType, "bytes": types.BytesType, "bytearray": types.ByteArrayType}
+_MISTAKABLE: dict[str, type] = {
+    "decimal": types.DecimalType,
+    "bytes": types.BytesType,
+    "bytearray": types.ByteArrayType,
+}
 _OTHER = types.RawType()  # for a part that msgspec will ignore or refuse
 
 
@@ -131,7 +135,7 @@ def _is_open(kind: types.Type) -> bool:
     return isinstance(kind, types.AnyType) or (isinstance(kind, types.CustomType) and kind.cls is object)
 
 
-def _has_member(kind: object, member: type[types.Type]) -> bool:
+def _has_member(kind: object, member: type) -> bool:
     if isinstance(kind, types.Metadata):
         return _has_member(kind.type, member)
     members = kind.types if isinstance(kind, types.UnionType) else ()
