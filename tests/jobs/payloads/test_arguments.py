@@ -368,6 +368,8 @@ def test_an_array_a_repeated_hour_and_unset_fields_survive():
         (NONE, Moment(2027, 1, 1), "Moment would arrive as datetime"),
         (NONE, collections.defaultdict(lambda: 1), "defaultdict would arrive as dict"),
         (collections.deque, collections.deque([Color.RED]), "annotate it as Color"),
+        (Loose, Loose(extra={"a": Status.DRAFT}), "in Loose.extra, a value of type Status"),
+        (Loose, {"extra": {"a": Color.RED}}, "annotate it as Color"),
         (NONE, range(3), "range would arrive as list"),
         (datetime, datetime(2027, 1, 1, tzinfo=Summer()), "no name to store.*ZoneInfo"),
         (NONE, Color.RED, "annotate it as Color"),

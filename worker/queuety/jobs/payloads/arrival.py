@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from queuety.jobs.payloads import pydantic_models
-from queuety.jobs.payloads.plain import fields_of, flatten, in_order, is_a, is_set, unwrapped
+from queuety.jobs.payloads.plain import NotJson, fields_of, flatten, in_order, is_a, is_set, unwrapped
 from queuety.jobs.payloads.shapes import Changed
 from queuety.wording import shortened
 
@@ -82,6 +82,7 @@ def _require_equal_fields(record: object, given: dict[str, Any], received: dict[
     for name, value in given.items():
         try:
             require_equal(value, received.get(name, Ellipsis))
+            _require_no_foreign(type(record), name, value)
             if name not in received or (received[name] is None) != (value is None):
                 raise Changed("the value would be lost", "pass it as an argument of its own")
         except Changed as change:
@@ -97,6 +98,14 @@ def _require_known_keys(given: Mapping[Any, Any], kind: Any, fields: dict[str, A
         if (name := key if names is None else names[key]) in fields:
             with suppress(_Altered):  # the annotation has asked for that
                 require_equal(value, fields[name])
+            _require_no_foreign(kind, name, value)
+
+
+def _require_no_foreign(kind: type, name: str, value: object) -> None:
+    """In an open field of a model. An enum would arrive there as its value, which may even equal it."""
+    if pydantic_models.is_open(kind, name):
+        with suppress(NotJson):  # only pydantic can write it, and it has come back equal
+            flatten(value).restored()
 
 
 def _fields_by_key(kind: Any, fields: Collection[str]) -> Mapping[str, str | None] | None:

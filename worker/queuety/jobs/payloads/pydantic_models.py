@@ -14,6 +14,8 @@ import msgspec
 from queuety.jobs.payloads import shapes
 from queuety.jobs.payloads.shapes import Shape, Typed
 
+_OPEN = (Any, object, dict, list, tuple, set)
+
 
 def are_named_in(annotation: object) -> bool:
     if isinstance(annotation, type) and hasattr(annotation, "__get_pydantic_core_schema__"):
@@ -51,6 +53,22 @@ def fields_by_key(kind: Any) -> dict[str, str | None] | None:
         for each in getattr(alias, "choices", [alias] if alias else []):
             keys |= {each: name} if isinstance(each, str) else {each.path[0]: None}
     return keys
+
+
+def is_open(kind: Any, name: str) -> bool:
+    """Whether a model's field takes values as they come, as `Any` and `dict[str, Any]` do."""
+    if not hasattr(kind, "model_fields"):
+        return False
+    field = kind.model_fields.get(name)
+    named = _leaves(field.annotation) if field else []
+    return any(each in _OPEN for each in named) and all(
+        each in (*_OPEN, str, int, NoneType) for each in named
+    )
+
+
+def _leaves(annotation: Any) -> list[Any]:
+    arguments = typing.get_args(annotation)
+    return [leaf for each in arguments for leaf in _leaves(each)] if arguments else [annotation]
 
 
 def dump(model: Any, flatten: Callable[[object], Typed]) -> Typed:
