@@ -1,6 +1,7 @@
 """What an app has registered: its jobs and schedules, its app-wide middleware and its worker hooks."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
@@ -46,6 +47,12 @@ class Registry:
     def add_schedule(self, schedule: Schedule) -> None:
         if self.schedules.setdefault(fold(schedule.name), schedule) is not schedule:
             raise UsageError(f"there is a schedule called {schedule.name} already; give this one a name=")
+        schedule.job_names = partial(self._job_names, schedule)
+
+    def _job_names(self, schedule: Schedule) -> list[str]:
+        """All that its job goes by, except those that other schedules have taken."""
+        names = job.names if (job := self.find(schedule.handler)) else ()
+        return [name for name in names if self.schedules.get(fold(name), schedule) is schedule]
 
     def add(self, definition: Definition) -> None:
         for name in definition.names:

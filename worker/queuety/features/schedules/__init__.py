@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, get_args
 
 from queuety import checks
@@ -20,11 +20,22 @@ class Schedule:
         if overlap not in get_args(Overlap):
             raise UsageError(f"overlap must be allow or skip, not {overlap!r}")
         # Made now for its errors, and again by the worker: a job given by name may be defined further down.
-        handler = make_job().handler
-        self.name = checks.name("the schedule's name", handler if name is None else name, 255)
+        self.handler = make_job().handler
+        self.name = checks.name("the schedule's name", self.handler if name is None else name, 255)
         self.make_job = make_job
         self.recurrence = recurrence
         self.overlap = overlap
-        # Pods that differ on the times keep a row each, and so do not fight over one.
-        times = [fold(self.name), recurrence.cron, recurrence.timezone, recurrence.every]
-        self.version = hashlib.sha256(json.dumps(times).encode()).hexdigest()[:32]
+        self.version = self.version_as(self.name)
+        self.job_names: Callable[[], Sequence[str]] = tuple  # the registry puts in how to find them
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """A schedule that is named after its job goes by the job's other names too."""
+        names = self.job_names()
+        others = tuple(name for name in names if fold(name) != fold(self.name))
+        return others if len(others) < len(names) else ()
+
+    def version_as(self, name: str) -> str:
+        """Pods that differ on the name or the times keep a row each, and so do not fight over one."""
+        times = [fold(name), self.recurrence.cron, self.recurrence.timezone, self.recurrence.every]
+        return hashlib.sha256(json.dumps(times).encode()).hexdigest()[:32]

@@ -4,14 +4,13 @@ import builtins
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import groupby
 from typing import TypeVar
 
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import NewerRelease
 from queuety.features.schedules import scheduler
-from queuety.features.schedules.scheduler import Content
+from queuety.features.schedules.family import Content, families
 from queuety.features.schedules.sql import entries
 from queuety.jobs.registry import Registry
 from queuety.models import fold
@@ -73,27 +72,22 @@ def _infos(db: Session, registry: Registry) -> Iterator[ScheduleInfo]:
     in_code = {version for catalog in catalogs for version in catalog.schedules}
     in_code |= {each.version for each in registry.schedules.values()}
     served = {fold(queue) for catalog in catalogs for queue in catalog.queues}
-    for _, group in groupby(entries(db), lambda entry: fold(entry.name)):
-        versions = list(group)
-        for entry in [entry for entry in versions if entry.version in in_code] or versions[:1]:
+    for family in families(entries(db)):
+        last, shown = (family.last_at, family.last_job), set()
+        for entry in [entry for entry in family.entries if entry.version in in_code] or family.entries[:1]:
             try:
                 content = Content.of(entry)
             except NewerRelease:
-                yield ScheduleInfo(
-                    entry.name, "?", "?", "?", "?", "newer release", None, entry.last_at, entry.last_job
-                )
+                yield ScheduleInfo(entry.name, "?", "?", "?", "?", "newer release", None, *last)
                 continue
-            state = "paused" if entry.paused else "overdue" if entry.next_at < now - _OVERDUE else "active"
+            if content.recurrence in shown:  # under another of its names
+                continue
+            shown.add(content.recurrence)
+            state = "paused" if family.paused else "overdue" if entry.next_at < now - _OVERDUE else "active"
             if entry.version not in in_code and fold(content.job.queue) in served:
                 state = "removed"
             yield ScheduleInfo(
-                *(
-                    entry.name,
-                    str(content.recurrence),
-                    content.job.handler,
-                    content.job.queue,
-                    content.overlap,
-                ),
-                *(state, None if state in ("paused", "removed") else entry.next_at),
-                *(entry.last_at, entry.last_job),
+                *(entry.name, str(content.recurrence), content.job.handler, content.job.queue),
+                *(content.overlap, state, None if state in ("paused", "removed") else entry.next_at),
+                *last,
             )

@@ -1,4 +1,4 @@
-"""The rows of schedules: one for each name and version. Whoever changes one locks all of its name."""
+"""The rows of schedules: one for each name and version. Whoever changes one locks all of its names."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from queuety.db.session import NOW, PRECISELY_NOW, Row, Session, in_utc, later
 
 # A row that no worker has moved on for this long is in nobody's code.
 _ABANDONED_DAYS = 40
+_COLUMNS = "name, version, content, next_at, paused, last_at, last_job"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,15 +27,21 @@ class Entry:
         return cls(name, version, content, next_at, bool(paused), last_at, last_job)
 
 
-def entries(db: Session, name: str | None = None, *, lock: bool = False) -> list[Entry]:
-    """Of one name or of all. Within a name, the version that was registered last comes first."""
+def entries(db: Session, names: Collection[str] = (), *, lock: bool = False) -> list[Entry]:
+    """Of these names or of all. The one that was registered last comes first."""
     rows = db.rows(
-        f"SELECT name, version, content, next_at, paused, last_at, last_job FROM {db.tables.timetable}"
-        f" {'WHERE name = %s' if name else ''} ORDER BY name, registered_at DESC"
-        f" {'FOR UPDATE' if lock else ''}",
-        (name,) if name else (),
+        f"SELECT {_COLUMNS} FROM {db.tables.timetable} {'WHERE name IN %s' if names else ''}"
+        f" ORDER BY registered_at DESC {'FOR UPDATE' if lock else ''}",
+        (tuple(names),) if names else (),
     )
     return [Entry.of(row) for row in rows]
+
+
+def names_with_aliases(db: Session) -> list[str]:
+    rows = db.rows(
+        f"SELECT DISTINCT name FROM {db.tables.timetable} WHERE content LIKE %s", ('%"aliases":["%',)
+    )
+    return [name for (name,) in rows]
 
 
 def register(db: Session, entry: Entry, queue: str) -> None:
@@ -77,16 +84,16 @@ def move(db: Session, entry: Entry, next_at: datetime) -> None:
     )
 
 
-def note_job(db: Session, name: str, job_id: int, at: datetime | None) -> None:
+def note_job(db: Session, names: Collection[str], job_id: int, at: datetime | None) -> None:
     """`at` is None for a job that was asked for by hand, which stands for no due time."""
     db.execute(
-        f"UPDATE {db.tables.timetable} SET last_job = %s, last_at = COALESCE(%s, last_at) WHERE name = %s",
-        (job_id, at, name),
+        f"UPDATE {db.tables.timetable} SET last_job = %s, last_at = COALESCE(%s, last_at) WHERE name IN %s",
+        (job_id, at, tuple(names)),
     )
 
 
-def set_paused(db: Session, name: str, paused: bool) -> None:
-    db.execute(f"UPDATE {db.tables.timetable} SET paused = %s WHERE name = %s", (paused, name))
+def set_paused(db: Session, names: Collection[str], paused: bool) -> None:
+    db.execute(f"UPDATE {db.tables.timetable} SET paused = %s WHERE name IN %s", (paused, tuple(names)))
 
 
 def forget_abandoned(db: Session) -> None:
