@@ -35,11 +35,16 @@ def test_dev_serves_its_directory_keeps_its_data_and_leaves_nothing_running(tmp_
         site.close()
 
 
+def test_a_worker_warns_of_a_schedules_queue_that_it_does_not_serve(site):
+    site.define('app.schedule(task, every=300, queue="tick")')
+    assert "tick,default" in site.run("work", "--once").stderr
+
+
 def test_dev_refuses_to_ignore_a_url(site):
     assert "QUEUETY_DATABASE_URL names another database" in site.run("dev", expect=2).stderr
 
 
-def test_dev_reloads_outlasts_a_syntax_error_and_lets_running_jobs_finish(tmp_path):
+def test_dev_serves_a_schedules_queue_reloads_outlasts_a_syntax_error_and_lets_jobs_finish(tmp_path):
     site = Site(tmp_path, None)
     try:
         site.define("""
@@ -55,9 +60,11 @@ def test_dev_reloads_outlasts_a_syntax_error_and_lets_running_jobs_finish(tmp_pa
                 while not pathlib.Path("go").exists():
                     time.sleep(0.02)
                 note("finished")
+
+            app.schedule(task, {"tag": "tick"}, every=1, queue="tick")
         """)
         dev = site.start("dev", "--web-port=0")
-        eventually(lambda: "serves default" in dev.log, 60)
+        site.await_notes("end", tag="tick", timeout=60)
         (server,) = (process for process in dev.family() if process.name() in ("mariadbd", "mysqld"))
         site.run("dispatch", "patient")
         site.await_notes("began")

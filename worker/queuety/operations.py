@@ -23,6 +23,7 @@ from queuety.jobs.feature import Settled
 from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql import retention
 from queuety.jobs.sql.retention import Scope
+from queuety.models import fold
 from queuety.php import sql as php_sql
 from queuety.pool.context import PoolContext, PoolOptions
 from queuety.pool.maintenance import recovery
@@ -59,7 +60,12 @@ class Operations:
 
     @property
     def queues_of_jobs(self) -> list[str]:
-        return self._app._queue_names()
+        """All that the app's definitions name, its schedules included."""
+        scheduled = (schedule.make_job().queue for schedule in self._app._registry.schedules.values())
+        by_name: dict[str, str] = {}
+        for queue in (*self._app._queue_names(), *scheduled):
+            by_name.setdefault(fold(queue), queue)
+        return list(by_name.values())
 
     def migrate(self, *, take_over: bool = True) -> Migrated:
         database = self._app._database

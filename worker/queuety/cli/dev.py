@@ -9,6 +9,7 @@ from functools import partial
 
 import click
 
+from queuety import checks
 from queuety.app import Queuety
 from queuety.cli import children, logs, web, work
 from queuety.cli.children import Child
@@ -26,7 +27,7 @@ _POOL, _DASHBOARD = "pool", "dashboard"
 
 @click.command()
 @app_option
-@queues_option("The queues to serve, in strict order. Default: all that the app's jobs name.")
+@queues_option("The queues to serve, in strict order. Default: all that the app's jobs and schedules name.")
 @click.option("--max-workers", type=work.WORKERS, default=4, show_default=True)
 @work.concurrency_option
 @work.max_time_option
@@ -57,7 +58,7 @@ def dev(
     elif role == _POOL:
         host = Operations(app := app_or_empty())
         options = PoolOptions(
-            queues or tuple(dict.fromkeys([*host.queues_of_jobs, "default"])),
+            queues or checks.queues([*host.queues_of_jobs, "default"]),
             most=max_workers,
             concurrency=concurrency or host.settings.worker_concurrency,
             replaces_children=True,
