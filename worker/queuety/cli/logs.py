@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TextIO
 
+from queuety.cli import log_extras
 from queuety.cli.output import plain
 from queuety.errors import JobTimeout
 from queuety.jobs import context
@@ -22,6 +23,7 @@ from queuety.settings import Settings
 # A pipe keeps a write of up to 4096 bytes whole, so the lines of two workers do not mix.
 _MOST_WAITING_CHARACTERS = 3000
 _ABOUT = ("job_id", "handler", "queue", "attempt")
+_STEERING = ("news", "trace", "more_follow")
 
 
 def configure(settings: Settings) -> None:
@@ -47,7 +49,7 @@ class _Handler(logging.StreamHandler[TextIO]):
             if len(self._lines) + len(line) > _MOST_WAITING_CHARACTERS:
                 self._write()
             self._lines += line
-            if not getattr(record, "more_follow", False):
+            if not _ours(record, "more_follow"):
                 self._write()
         except JobTimeout:
             raise
@@ -74,8 +76,13 @@ def _already_shown(record: logging.LogRecord) -> bool:
     return False
 
 
+def _ours(record: logging.LogRecord, name: str) -> Any:
+    """A field that steers the output. On a record of the app's, it is an extra like any other."""
+    return getattr(record, name, None) if record.name == "queuety" else None
+
+
 def _about(record: logging.LogRecord) -> dict[str, object]:
-    if "job_id" not in vars(record) and (attempt := context.attempt_if_any()):
+    if _ours(record, "job_id") is None and (attempt := context.attempt_if_any()):
         claim = attempt.claim
         return dict(zip(_ABOUT, (claim.id, claim.handler, claim.queue, claim.attempt), strict=True))
     fields = vars(record)
@@ -92,10 +99,10 @@ class _Formatter(logging.Formatter):
         return f"{_second(int(record.created))}.{int(record.msecs):03}Z"
 
     def news_of(self, record: logging.LogRecord) -> str:
-        return getattr(record, "news", None) or record.getMessage()
+        return _ours(record, "news") or record.getMessage()
 
     def trace_of(self, record: logging.LogRecord) -> str | None:
-        return self.formatException(record.exc_info) if record.exc_info else getattr(record, "trace", None)
+        return self.formatException(record.exc_info) if record.exc_info else _ours(record, "trace")
 
 
 class _Text(_Formatter):
@@ -110,14 +117,18 @@ class _Text(_Formatter):
 
 class _Json(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        entry = {
+        entry: dict[str, object] = {
             "time": self.time_of(record),
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,
             "message": self.news_of(record),
-            **_about(record),
         }
+        if record.name == "queuety" or context.attempt_if_any():
+            entry |= _about(record)
+        for name, value in log_extras.of(record, _STEERING if record.name == "queuety" else ()):
+            if name not in entry or entry[name] != value:
+                entry[f"extra_{name}" if name in entry or name == "trace" else name] = value
         if trace := self.trace_of(record):
             entry["trace"] = trace
         return json.dumps(entry, default=str)
