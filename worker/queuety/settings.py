@@ -1,9 +1,10 @@
 """Settings, from QUEUETY_* variables and from keywords that override them."""
 
 import difflib
+import inspect
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -32,7 +33,7 @@ _YES_NO = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     app: str | None = None
     database_url: str | None = None
-    database_password: str | None = None
+    database_password: str | Callable[[], str] | None = None
     database_ca: str | None = None
     table_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{0,40}\Z")] = "queuety_"
 
@@ -115,6 +116,8 @@ def misspelt(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def _convert(field: msgspec.structs.FieldInfo, source: str, given: object) -> Any:
+    if field.name == "database_password":
+        return _password(given)
     try:
         value = _from_text(field, given) if isinstance(given, str) else given
         if field.name == "retry_backoff":
@@ -130,6 +133,14 @@ def _convert(field: msgspec.structs.FieldInfo, source: str, given: object) -> An
             f"give a whole number from 1 to {MAX_CONCURRENCY}" if field.name == "worker_concurrency" else cure
         )
         raise SettingsError(f"{source}{shown} is not valid: {error}; {cure}") from None
+
+
+def _password(given: object) -> object:
+    if isinstance(given, str):
+        return given.rstrip("\r\n")
+    if not callable(given) or inspect.iscoroutinefunction(given):
+        raise SettingsError("database_password is not valid; give text, or a plain function that returns it")
+    return given
 
 
 def _from_text(field: msgspec.structs.FieldInfo, text: str) -> object:

@@ -2,9 +2,10 @@
 
 import re
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, unquote
@@ -57,6 +58,8 @@ class Address:
     ca_directory: str | None = None
     certificate: ClientCertificate | None = None
     ssl_context: ssl.SSLContext | None = None  # the app's own, in the place of all other settings of TLS
+    # Where the login changes: gives the address that holds now, for each new connection.
+    renew: "Callable[[], Address] | None" = field(default=None, repr=False, compare=False)
 
     @classmethod
     def parse(cls, url: str) -> Self:
@@ -89,12 +92,19 @@ class Address:
                 )
             return replace(cls.parse(DEV_URL_FILE.read_text()), cure="start `queuety dev` in this directory")
         address = cls.parse(settings.database_url)
-        if settings.database_password is not None:
-            address = replace(address, password=settings.database_password)
         if settings.database_ca:
             mode = address.ssl_mode or SslMode.VERIFY_IDENTITY
             address = replace(address, ca_file=settings.database_ca, ssl_mode=mode)
-        return address
+        if callable(password := settings.database_password):
+            return replace(address, renew=partial(address._with_password_from, password))
+        return address if password is None else replace(address, password=password)
+
+    def _with_password_from(self, function: Callable[[], object]) -> Self:
+        if isinstance(password := function(), bytes):
+            password = password.decode(errors="surrogateescape")
+        if not isinstance(password, str):
+            raise SettingsError(f"database_password returned a {type(password).__name__}; return text")
+        return replace(self, password=password.rstrip("\r\n"))
 
     @property
     def mode(self) -> SslMode:

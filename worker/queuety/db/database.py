@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Self, TypeVar
 
+from queuety.db import login
 from queuety.db.address import Address
 from queuety.db.connection import OwnSession, Timeouts
 from queuety.db.outage import Outage, ProblemSink
@@ -99,7 +100,8 @@ class Database:
         return Outage(self.problems)
 
     def connect(self) -> OwnSession:
-        return OwnSession(self.address, self.tables, self._timeouts, pipelined=self._pipelined)
+        address = login.current(self.address, self._timeouts.reply)
+        return OwnSession(address, self.tables, self._timeouts, pipelined=self._pipelined)
 
     def close(self) -> None:
         while session := self._take_idle():

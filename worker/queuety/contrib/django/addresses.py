@@ -6,11 +6,14 @@ import os
 import ssl
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
+from queuety.db import login
 from queuety.db.address import Address, ClientCertificate, SslMode
 from queuety.errors import SettingsError
 
@@ -24,6 +27,16 @@ _NO = ("none", "0", "false", "no")
 
 def of_alias(alias: str) -> Address:
     """It opens no connection. Its errors quote no value that could be a secret."""
+    try:
+        return replace(_current(alias), renew=partial(_current, alias))
+    except (SettingsError, ImproperlyConfigured):
+        raise
+    except Exception as error:  # a backend may fetch its password from elsewhere
+        cause = login.without_secrets(error)
+    raise login.NoLogin(f"cannot get the password for DATABASES[{alias!r}]: {cause}")
+
+
+def _current(alias: str) -> Address:
     place, connection = f"DATABASES[{alias!r}]", connections[alias]
     if connection.vendor != "mysql":
         raise SettingsError(
