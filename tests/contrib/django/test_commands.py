@@ -6,8 +6,53 @@ import signal
 import httpx
 
 from support.waiting import eventually
+from tests.harness.rotation import RotatingLogin
 
 AS_A_POOL = "-m", "queuety", "--app=queuety.contrib.django:app"
+
+OWN_MIGRATE = """
+from django.core.management.commands import migrate
+from shop.journal import note
+
+class Command(migrate.Command):
+    def handle(self, *args, **options):
+        note("own migrate")
+        super().handle(*args, **options)
+"""
+
+CHECK_AND_PLAN = """
+import io
+from django.core.management import call_command
+from django.db import connection
+from queuety.db.migrations import VERSION
+
+def migrate(*args):
+    try:
+        call_command("migrate", *args, stdout=(output := io.StringIO()))
+    except SystemExit as ended:
+        return ended.code, output.getvalue()
+    return 0, output.getvalue()
+
+assert migrate("--plan") == (0, "Planned operations:\\nqueuety\\n    Create Queuety's tables\\n")
+migrate()
+assert migrate("--check") == (0, "")
+assert migrate("--plan", "--check") == (0, "Planned operations:\\n  No planned migration operations.\\n")
+connection.cursor().execute("DELETE FROM queuety_migrations WHERE version > 1")
+upgrade = f"Upgrade Queuety's tables from version 1 to {VERSION}"
+assert migrate("--check") == (1, f"Not yet applied: {upgrade}.\\n")
+assert migrate("--plan", "--check") == (1, f"Planned operations:\\nqueuety\\n    {upgrade}\\n")
+assert "now at version" in migrate()[1]
+"""
+
+TOKENS = """
+from pathlib import Path
+from django.db.backends.mysql import base
+
+class DatabaseWrapper(base.DatabaseWrapper):
+    def get_connection_params(self):
+        self.settings_dict["PASSWORD"] = Path("token").read_text()
+        return super().get_connection_params()
+"""
 
 
 def test_migrate_makes_the_tables_and_the_command_line_uses_them(make_project, empty_schema):
@@ -28,6 +73,32 @@ def test_migrate_makes_the_tables_and_the_command_line_uses_them(make_project, e
     )
 
 
+def test_check_and_plan_know_of_the_tables_and_extend_another_apps_migrate(make_project, empty_schema):
+    project = make_project(empty_schema)
+    project.write("settings.py", "INSTALLED_APPS.insert(0, INSTALLED_APPS.pop())")
+    (project.directory / "shop/management/commands").mkdir(parents=True)
+    project.write("shop/management/commands/migrate.py", OWN_MIGRATE)
+    assert "Create Queuety's tables" in project.manage("migrate", "--check", expect=1)
+    assert empty_schema.column("SHOW TABLES") == []
+    project.shell(CHECK_AND_PLAN)
+    assert len(project.notes("own migrate")) == 8
+
+
+def test_a_pool_follows_a_password_that_the_backend_fetches(project, sql):
+    (project.directory / "tokens").mkdir()
+    project.write("tokens/base.py", TOKENS)
+    project.write("settings.py", "DATABASES['default']['ENGINE'] = 'tokens'")
+    assert "no issues" in project.manage("check"), "as in a build, which gets no token"
+    with RotatingLogin(sql, project.directory) as login:
+        pool = project.launch("manage.py", "queuety", "work", DB_USER=login.user)
+        for _ in range(2):
+            project.dispatch("query")
+            eventually(lambda: not sql.count("status <> 'completed'"))
+            login.rotate()
+        assert pool.stop() == 0
+    assert login.SECRET not in pool.log
+
+
 def test_a_pool_runs_the_tasks_that_it_has_imported_and_no_other(project, sql):
     project.write("unimported.py", "from shop.api import tasks\n@tasks.task\ndef stray(): pass")
     project.shell(
@@ -39,11 +110,12 @@ def test_a_pool_runs_the_tasks_that_it_has_imported_and_no_other(project, sql):
         *AS_A_POOL, "work", "--workers=2", DJANGO_SETTINGS_MODULE="settings", NOTE_SIGNALS="1"
     )
     project.await_notes("start")
-    project.await_notes("finished", id="2", status="FAILED", errors=["JobFailed"], attempts=1)
-    project.await_notes("finished", id="3", status="SUCCESSFUL")
+    project.await_notes("finished", job=2, status="FAILED", errors=["JobFailed"], attempts=1)
+    project.await_notes("finished", job=3, status="SUCCESSFUL")
     claim = sql.job(4)
     seen = project.shell(
-        "from shop.tasks import *; r = hold.get_result('4'); print(r.status, *r.worker_ids, r.started_at)"
+        "from shop.tasks import *; r = hold.get_backend().get_result_of_job(4);"
+        " print(r.status, *r.worker_ids, r.started_at)"
     )
     assert seen == f"RUNNING {claim['claimed_by']} {claim['claimed_at']}+00:00\n"
     assert sql.state(1) == ("pending", 0)

@@ -25,6 +25,7 @@ class Registry:
         self.transactions = transactions
         self._middleware = middleware_list(middleware)
         self.environment = Environment()
+        self.import_more: Callable[[], None] = lambda: None  # the jobs that a framework imports on demand
         self.definitions: list[Definition] = []
         self.schedules: dict[str, Schedule] = {}
         self.start_hooks: list[Hook] = []
@@ -66,7 +67,7 @@ class Registry:
 
     def _add(self, definition: Definition) -> None:
         for name in definition.names:
-            if other := self.find(name):
+            if other := self._by_name.get(fold(name)):
                 raise UsageError(
                     f"the job name {name} is taken by one in {other.target.__module__} (names ignore case);"
                     " give one of them another with name="
@@ -75,7 +76,9 @@ class Registry:
         self._by_name |= dict.fromkeys(map(fold, definition.names), definition)
 
     def find(self, handler: str) -> Definition | None:
-        return self._by_name.get(fold(handler))
+        if (name := fold(handler)) not in self._by_name:
+            self.import_more()
+        return self._by_name.get(name)
 
     def of_class(self, kind: type) -> Definition:
         for definition in self.definitions:

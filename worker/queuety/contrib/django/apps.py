@@ -5,8 +5,8 @@ import logging
 from django.apps import AppConfig
 from django.conf import settings
 from django.core.checks import register
+from django.core.management import get_commands
 from django.db.models.signals import post_migrate, pre_migrate
-from django.utils.module_loading import autodiscover_modules
 
 from queuety.contrib.django import checks
 from queuety.contrib.django.configuration import uses_our_backend
@@ -24,9 +24,11 @@ class QueuetyConfig(AppConfig):
         # Before Django's migrations, which may dispatch jobs.
         pre_migrate.connect(tables.migrate, sender=self, weak=False, dispatch_uid=self.name)
         post_migrate.connect(tables.empty_after_a_test, sender=self, weak=False, dispatch_uid=self.name)
+        # Also where an earlier app has its own `migrate`, which ours then extends.
+        get_commands()["migrate"] = self.name
         loaded.connect(_prepare_tasks, dispatch_uid=self.name)
         app._add_middleware()
-        autodiscover_modules("jobs", "tasks")
+        app._modules.import_own()
 
 
 def _prepare_tasks(**_: object) -> None:

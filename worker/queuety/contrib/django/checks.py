@@ -15,19 +15,25 @@ from queuety.contrib.django import dashboard
 from queuety.contrib.django.configuration import uses_our_backend
 from queuety.contrib.django.project import app
 from queuety.db.address import Address
+from queuety.db.login import NoLogin
 from queuety.errors import SettingsError
 from queuety.models import fold
+from queuety.operations import Operations
 
 
 def check_project(**_: Any) -> list[checks.CheckMessage]:
     if app._mistake:
         return [checks.Error(app._mistake, id="queuety.E001")]
-    return [*_check_database(), *_check_pool(), *_check_dashboard(), *_check_tasks(), *_check_queues()]
+    return [
+        *(*app._modules.check(), *_check_database(), *_check_pool()),
+        *(*_check_dashboard(), *_check_tasks(), *_check_queues()),
+    ]
 
 
 def _check_database() -> Iterator[checks.CheckMessage]:
     try:
-        _ = app._database.address.tls
+        with suppress(NoLogin):  # as in a build, where a command that needs no database must still work
+            _ = app._database.address.tls
     except (SettingsError, ImproperlyConfigured) as error:
         yield checks.Error(" ".join(str(error).split()), id="queuety.E002")
     if not settings.DATABASES.get(app._alias, {}).get("AUTOCOMMIT", True):
@@ -41,7 +47,7 @@ def _check_database() -> Iterator[checks.CheckMessage]:
 def _check_pool() -> Iterator[checks.CheckMessage]:
     """The operator gives its pods the URL at which it reads the backlog. The host may be a proxy's."""
     if app._settings.pool and app._settings.database_url:
-        with suppress(SettingsError, ImproperlyConfigured):
+        with suppress(SettingsError, ImproperlyConfigured, NoLogin):
             watched, used = Address.parse(app._settings.database_url).database, app._database.address.database
             if watched != used:
                 yield checks.Error(
@@ -69,8 +75,9 @@ def _check_tasks() -> Iterator[checks.CheckMessage]:
 
 
 def _check_queues() -> Iterator[checks.CheckMessage]:
-    known = [*map(fold, app._queue_names()), "default"]
-    for name in app._settings.resource_queue_cost_budgets:
+    budgets = app._settings.resource_queue_cost_budgets
+    known = [*map(fold, Operations(app).queues_of_jobs), "default"] if budgets else []
+    for name in budgets:
         if fold(name) not in known:
             nearest = difflib.get_close_matches(name, known, 1, 0)[0]
             yield checks.Warning(

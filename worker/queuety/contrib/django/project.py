@@ -1,14 +1,16 @@
 """The project's one Queuety app, on a database of DATABASES."""
 
 import inspect
+import logging
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from queuety.app import Queuety
 from queuety.db.database import Database
 from queuety.errors import SettingsError
 from queuety.jobs.definition import middleware_list
+from queuety.models import Catalog
 
 try:
     import django
@@ -25,12 +27,18 @@ from django.utils.module_loading import import_string
 
 from queuety.contrib.django import addresses, under_test
 from queuety.contrib.django.configuration import Configuration, tasks_backends
-from queuety.contrib.django.orm import OrmEnvironment
+from queuety.contrib.django.environment import DjangoEnvironment
+from queuety.contrib.django.job_modules import JobModules
+
+if TYPE_CHECKING:
+    from queuety.pool.context import PoolContext, PoolOptions
+
+log = logging.getLogger("queuety")
 
 _PACKAGE = "queuety.contrib.django"
 loaded = Signal()  # sent when a command or a worker has loaded the app, and so has imported the project
 
-_LOGIN = ("ENGINE", "HOST", "PORT", "NAME", "USER", "PASSWORD")
+_PLACE = ("ENGINE", "HOST", "PORT", "NAME")
 
 
 class DjangoApp(Queuety):
@@ -57,8 +65,10 @@ class DjangoApp(Queuety):
         self._databases: dict[tuple[object, ...], Database] = {}
         self._has_middleware = False
         self._is_checked = False
-        self._registry.environment = self._orm = OrmEnvironment()
-        self.on_worker_stop(self._orm.close)
+        self._modules = JobModules()
+        self._registry.import_more = self._modules.import_third_parties
+        self._registry.environment = self._environment = DjangoEnvironment()
+        self.on_worker_stop(self._environment.close)
 
     def _add_middleware(self) -> None:
         """Once Django's models are loaded, since a middleware's module may import them, and this app."""
@@ -83,11 +93,11 @@ class DjangoApp(Queuety):
         if self._mistake:
             raise SettingsError(self._mistake)
         kind = under_test.OffLimits if self._under_test.lacks_test_database else Database
-        login = (kind, *map(connections.settings[self._alias].get, _LOGIN))
-        if login not in self._databases:
+        place = (kind, *map(connections.settings[self._alias].get, _PLACE))
+        if place not in self._databases:
             database = kind(addresses.of_alias(self._alias), self._settings.table_prefix)
-            self._databases.setdefault(login, database)
-        return self._databases[login]
+            self._databases.setdefault(place, database)
+        return self._databases[place]
 
     def _identify(
         self, job: object, payload: Mapping[str, object] | None
@@ -103,11 +113,22 @@ class DjangoApp(Queuety):
             django.setup()
         if not apps.is_installed(_PACKAGE):
             raise SettingsError(f'"{_PACKAGE}" is not in INSTALLED_APPS; add it')
+        self._modules.import_third_parties()
         if not self._is_checked:
             _require_no_errors()
             self._is_checked = True
         loaded.send(self)
-        self._orm.close()  # a pool forks next, and its workers must not share a connection
+        self._environment.close()  # a pool forks next, and its workers must not share a connection
+
+    def _context(self, options: "PoolOptions") -> "PoolContext":
+        for warning in self._modules.check():
+            if not warning.is_silenced():
+                log.warning("%s", warning.msg)
+        return super()._context(options)
+
+    def _catalog(self) -> Catalog | None:
+        self._modules.import_third_parties()
+        return super()._catalog()
 
     def _queue_names(self) -> list[str]:
         listed = (name for backend in tasks_backends() for name in backend.get("QUEUES", ()))

@@ -25,6 +25,20 @@ class Tables:
         if applied and verbosity:
             (stdout or sys.stdout).write(f"Queuety's tables are now at version {applied[-1]}.\n")
 
+    def planned(self, using: str) -> str | None:
+        """What `migrate` would do to them, if anything."""
+        if not self._is_ours(using):
+            return None
+        try:
+            found = self._app._database.run(migrations.version)
+        except QueuetyError as error:
+            raise CommandError(str(error)) from None
+        if found >= migrations.VERSION:
+            return None
+        if found:
+            return f"Upgrade Queuety's tables from version {found} to {migrations.VERSION}"
+        return "Create Queuety's tables"
+
     def empty_after_a_test(self, using: str, **details: Any) -> None:
         """A TransactionTestCase ends with `flush`, which knows only models, and sends this with no plan.
 

@@ -19,13 +19,13 @@ class Alias:
 
     @property
     def is_test_database(self) -> bool:
-        return _tests_run() and connections.settings[self._name]["NAME"] != self._real_database
+        return tests_run() and connections.settings[self._name]["NAME"] != self._real_database
 
     @property
     def lacks_test_database(self) -> bool:
         """Tests run, and none has asked for one. A project may name the real one for its tests."""
         named = connections.settings[self._name]["TEST"]["NAME"]
-        return _tests_run() and not self.is_test_database and named != self._real_database
+        return tests_run() and not self.is_test_database and named != self._real_database
 
 
 class OffLimits(Database):
@@ -41,6 +41,6 @@ class OffLimits(Database):
         return self
 
 
-def _tests_run() -> bool:
+def tests_run() -> bool:
     """Whether `setup_test_environment` has been called, as every test runner does."""
     return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")

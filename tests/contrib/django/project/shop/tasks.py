@@ -65,9 +65,8 @@ def elsewhere():
 
 def note_the_end(task_result, **_):
     errors = [error.exception_class.__name__ for error in task_result.errors]
-    note(
-        "finished", id=task_result.id, status=task_result.status, errors=errors, attempts=task_result.attempts
-    )
+    job_id = int(task_result.id)
+    note("finished", job=job_id, status=task_result.status, errors=errors, attempts=task_result.attempts)
 
 
 if os.environ.get("NOTE_SIGNALS"):

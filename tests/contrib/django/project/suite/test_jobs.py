@@ -1,4 +1,7 @@
+from unittest.mock import patch
+
 from asgiref.sync import sync_to_async
+from django.core.cache import cache
 from django.core.management import call_command
 from django.core.management.base import CommandError
 from django.db import connection
@@ -28,6 +31,11 @@ class InATransaction(TestCase):
         testing.run(app, jobs.place, {"name": "two"})
         assert testing.run(app, jobs.count_orders).returned == 2
         assert (connection.in_atomic_block, names()) == (True, ["one", "two"])
+
+    def test_a_job_uses_the_cache_that_the_test_has_patched(self):
+        job = app.job(lambda: cache.get("a"), name="reads_the_cache")
+        with patch.object(cache, "get", return_value=7):
+            assert testing.run(app, job).returned == 7
 
     async def test_an_async_test_runs_an_async_job(self):
         await Order.objects.acreate(name="one")

@@ -20,6 +20,10 @@ def work(concurrency=1):
     return app.worker(concurrency=concurrency).flush(["default", "mail"])
 
 
+def of_job(job_id):
+    return tasks.default_task_backend.get_result_of_job(job_id)
+
+
 def finished(result):
     work()
     result.refresh()
@@ -49,6 +53,18 @@ class Enqueueing(TestCase):
                 tasks.default_task_backend.get_result(wrong)
         with self.assertRaises(exceptions.TaskResultMismatch):
             place.get_result(echo.enqueue().id)
+
+    def test_an_id_cannot_be_guessed(self):
+        result, other, dispatched = echo.enqueue(), echo.enqueue(), of_job(app.dispatch(echo))
+        token = other.id.partition("-")[2]
+        for found in (result, dispatched):
+            assert 32 < len(found.id) < 64 and echo.get_result(f"{found.id}") == found
+            for wrong in (str(int(found.id)), f"{int(found.id)}-{token}", found.id[:-1], f"{found.id}é"):
+                with self.assertRaises(exceptions.TaskResultDoesNotExist):
+                    echo.get_result(wrong)
+        assert of_job(int(result.id)) == result
+        assert echo.enqueue(result.id).args == [result.id]
+        jobs.place.dispatch(result.id)
 
     def test_what_is_invalid(self):
         for options in ({"queue_name": "nope"}, {"priority": 101}, {"run_after": datetime.now()}):
@@ -84,7 +100,7 @@ class Running(TransactionTestCase):
         assert (app.jobs.get(job_id).attempts, finished(once).attempts) == (3, 1)
 
     def test_arguments_outside_kwargs_are_refused(self):
-        result = finished(echo.get_result(str(app.dispatch(echo, {"days": 7}))))
+        result = finished(of_job(app.dispatch(echo, {"days": 7})))
         assert result.status == "FAILED"
         assert "unknown field days" in result.errors[0].traceback
 
@@ -165,10 +181,27 @@ class Running(TransactionTestCase):
         )
 
     def test_higher_priorities_go_first(self):
-        for priority in (-100, 0, 1, 100):
+        place.using(priority=-1).enqueue("-1")
+        jobs.place.dispatch("older job")
+        for priority in (0, 1, 10, 50):
             place.using(priority=priority).enqueue(str(priority))
+        jobs.place.dispatch("newer job")
         work()
-        assert [order.name for order in Order.objects.order_by("pk")] == ["100", "1", "0", "-100"]
+        names = [order.name for order in Order.objects.order_by("pk")]
+        assert names == ["50", "10", "1", "older job", "0", "newer job", "-1"]
+
+    def test_what_version_0_2_has_stored_keeps_its_id_and_its_priority(self):
+        enqueued = {"args": [1], "priority": 0, "enqueued_at": "2026-01-02T03:04:05Z"}
+        ids = [str(app.dispatch(fail_until, each, priority="normal")) for each in (enqueued, {"args": [1]})]
+        with connection.cursor() as cursor:
+            cursor.execute("UPDATE queuety_jobs SET nonce = NULL")
+        results = [finished(fail_until.get_result(each)) for each in ids]
+        assert [(each.id, each.task.priority) for each in results] == [(each, 0) for each in ids]
+        assert results[0].return_value["id"] == ids[0]
+
+    def test_a_dispatched_task_finds_itself_by_the_id_in_its_context(self):
+        result = finished(of_job(app.dispatch(fail_until, {"args": [1]})))
+        assert result.return_value["id"] == result.id
 
     def test_run_after(self):
         for use_tz in (True, False):
@@ -191,4 +224,4 @@ class Running(TransactionTestCase):
 
     def test_a_row_that_only_names_the_task_runs_it(self):
         job_id = app.dispatch(echo.module_path, {"kwargs": {"a": 1}})
-        assert finished(echo.get_result(str(job_id))).return_value == [[], {"a": 1}]
+        assert finished(of_job(job_id)).return_value == [[], {"a": 1}]

@@ -9,7 +9,7 @@ from django.apps import apps
 
 from queuety import checks
 from queuety.contrib.django.project import app
-from queuety.contrib.django.tasks_api import results
+from queuety.contrib.django.tasks_api import result_ids, results
 from queuety.contrib.django.tasks_api.api import (
     BaseTaskBackend,
     InvalidTask,
@@ -65,16 +65,28 @@ class Backend(BaseTaskBackend):
             at=call.run_after,
             max_attempts=self.options.get("MAX_ATTEMPTS", 1),
         )
-        result = results.History.of(call, datetime.now(UTC)).result(task, job_id, call, Status.READY)
+        result_id = result_ids.of(job_id, call, nonce=0)
+        result = results.History.of(call, datetime.now(UTC)).result(task, result_id, call, Status.READY)
         signals.task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> TaskResult:
-        try:
-            job_id = checks.job_id(result_id)
-        except UsageError:
-            raise TaskResultDoesNotExist(result_id) from None
-        stored = results.read_in_callers_transaction(job_id)
-        if stored is None or (task := known_tasks.find(stored[0].handler)) is None:
-            raise TaskResultDoesNotExist(result_id)
-        return results.of_stored(task, job_id, stored)
+        given = result_ids.parse(result_id)
+        stored = results.read_in_callers_transaction(int(given)) if given else None
+        if given and stored and results.is_found_by(given, stored[0]) and (task := _task_of(stored)):
+            return results.of_stored(task, given, stored)
+        raise TaskResultDoesNotExist(result_id)
+
+    def get_result_of_job(self, job_id: int) -> TaskResult:
+        """For a task that a schedule or `app.dispatch` has stored. Anyone can guess a job's id."""
+        stored = results.read_in_callers_transaction(job_id := checks.job_id(job_id))
+        if stored and (task := _task_of(stored)):
+            return results.of_stored(task, results.id_of(job_id, stored[0]), stored)
+        raise TaskResultDoesNotExist(job_id)
+
+
+def _task_of(stored: results.Stored) -> Task | None:
+    if task := known_tasks.find(stored[0].handler):
+        return task
+    app._modules.import_third_parties()
+    return known_tasks.find(stored[0].handler)

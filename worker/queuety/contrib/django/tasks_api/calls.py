@@ -1,6 +1,7 @@
 """One call of a task, as a job's payload holds it."""
 
 import json
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -15,7 +16,8 @@ from queuety.errors import PayloadError
 from queuety.jobs.payloads import Payload
 from queuety.models import Priority
 
-_URGENT_FROM = 50
+# The least of Django's priorities that each level takes. Those below are BACKGROUND.
+_LEVELS = {Priority.URGENT: 50, Priority.HIGH: 10, Priority.NORMAL: 1, Priority.LOW: 0}
 
 
 class Call(msgspec.Struct, frozen=True):
@@ -28,12 +30,13 @@ class Call(msgspec.Struct, frozen=True):
     priority: int | None = None
     run_after: datetime | None = None
     enqueued_at: datetime | None = None  # the row has only whole seconds
+    token: str | None = None  # the part of its result's id that cannot be guessed
 
     @classmethod
     def of(cls, task: Task, backend: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
         return cls(
             *(as_json(args), as_json(kwargs), backend, task.queue_name, int(task.priority)),
-            *(task.run_after and _in_utc(task.run_after), datetime.now(UTC)),
+            *(task.run_after and _in_utc(task.run_after), datetime.now(UTC), secrets.token_hex(16)),
         )
 
     @classmethod
@@ -72,10 +75,8 @@ class Call(msgspec.Struct, frozen=True):
 
 
 def level(priority: float) -> Priority:
-    """Django has 201 priorities, and a queue has four. Its default must go before those below it."""
-    if priority <= 0:
-        return Priority.LOW if priority else Priority.NORMAL
-    return Priority.HIGH if priority < _URGENT_FROM else Priority.URGENT
+    """Django has 201 priorities, and a queue has five. Its default is the jobs' own, so neither starves."""
+    return next((each for each, least in _LEVELS.items() if priority >= least), Priority.BACKGROUND)
 
 
 def as_json(value: object) -> Any:

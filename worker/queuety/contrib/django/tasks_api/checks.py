@@ -55,6 +55,7 @@ def _check_priorities(tasks: list[Task]) -> Iterator[CheckMessage]:
     for low, *_, high in (found for found in alike.values() if found[0].priority != found[-1].priority):
         yield Warning(
             f"the tasks {low.module_path} and {high.module_path} have the priorities {low.priority} and"
-            f" {high.priority}, which count as equal; the four levels are below 0, 0, 1 to 49, and from 50",
+            f" {high.priority}, which count as equal;"
+            " the five levels are below 0, 0, 1 to 9, 10 to 49, and from 50",
             id="queuety.W003",
         )

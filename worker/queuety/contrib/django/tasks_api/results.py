@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from secrets import compare_digest
 
 import msgspec
 
 from queuety.contrib.django.project import app
-from queuety.contrib.django.tasks_api import sql
+from queuety.contrib.django.tasks_api import result_ids, sql
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskError, TaskResult
 from queuety.contrib.django.tasks_api.calls import Call, for_django
+from queuety.contrib.django.tasks_api.result_ids import ResultId
 from queuety.contrib.django.tasks_api.sql import JobState, LoggedAttempt
 from queuety.db.session import Session
 from queuety.errors import JobCancelled, JobFailed, PayloadError
+from queuety.jobs import payloads
 from queuety.models import JobStatus
 
 _STATUSES: dict[str, Status] = {
@@ -57,11 +60,11 @@ class History:
         while len(self.worker_ids) < attempts:
             self.start("unknown", self.clock)
 
-    def result(self, task: Task, job_id: int, call: Call, status: Status) -> TaskResult:
+    def result(self, task: Task, result_id: str, call: Call, status: Status) -> TaskResult:
         task = call.applied_to(task)
         return TaskResult(
             task=task,
-            id=str(job_id),
+            id=result_id,
             status=status,
             enqueued_at=for_django(self.enqueued_at),
             started_at=for_django(self.starts[0] if self.starts else None),
@@ -96,12 +99,19 @@ def read_in_callers_transaction(job_id: int) -> Stored | None:
     return dispatcher.write(dispatcher.connection(None), lambda db: read(db, job_id), atomic=False)
 
 
-def of_stored(task: Task, job_id: int, stored: Stored) -> TaskResult:
+def id_of(job_id: int, state: JobState) -> ResultId:
+    return result_ids.of(job_id, _call_of(state), int(state.nonce))
+
+
+def is_found_by(given: ResultId, state: JobState) -> bool:
+    if given.isdecimal():
+        return bool(state.lacks_nonce)
+    return compare_digest(given.encode(), id_of(int(given), state).encode())
+
+
+def of_stored(task: Task, result_id: ResultId, stored: Stored) -> TaskResult:
     state, log = stored
-    try:
-        call = Call.from_payload(msgspec.json.decode(state.payload))
-    except PayloadError:  # a worker buries it with that cause
-        call = Call()
+    call = _call_of(state)
     status = _STATUSES.get(state.status, Status.FAILED)
     history = History.of(call, state.created_at, log)
     if state.worker and state.claimed_at and status is not Status.READY:
@@ -118,10 +128,17 @@ def of_stored(task: Task, job_id: int, stored: Stored) -> TaskResult:
         history.errors.append(_error(JobCancelled, state.error or "the job was cancelled"))
     elif status is Status.FAILED and not history.errors:
         history.errors.append(_error(JobFailed, state.error or "the job was buried"))
-    result = history.result(task, job_id, call, status)
+    result = history.result(task, result_id, call, status)
     if status is Status.SUCCESSFUL:
         object.__setattr__(result, "_return_value", msgspec.json.decode(state.result or "null"))
     return result
+
+
+def _call_of(state: JobState) -> Call:
+    try:
+        return Call.from_payload(payloads.decode(state.payload))
+    except PayloadError:  # a worker buries it with that cause
+        return Call()
 
 
 def _error_of(attempt: LoggedAttempt) -> TaskError:

@@ -8,6 +8,7 @@ import msgspec
 from queuety.db.session import Session, in_utc
 from queuety.jobs.sql.claims import MAX_READ_BYTES
 from queuety.jobs.sql.conditions import COMPLETED, STATUS
+from queuety.jobs.sql.table import NONCE
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,8 @@ class JobState:
     ended_at: datetime | None
     worker: str | None  # of the latest claim, unless the job has gone back to waiting
     claimed_at: datetime | None
+    nonce: int
+    lacks_nonce: bool  # 0.2 or another program has stored it, and `nonce` stands in for one
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +43,8 @@ def state(db: Session, job_id: int) -> JobState | None:
     rows = db.rows(
         f"SELECT handler, {STATUS}, attempts, LEFT(payload, {MAX_READ_BYTES}), result, error_message,"
         f" created_at, IF(status = {COMPLETED}, completed_at, failed_at), claimed_by,"
-        f" COALESCE(claimed_at, reserved_at) FROM {db.tables.jobs} WHERE id = {job_id:d}"
+        f" COALESCE(claimed_at, reserved_at), {NONCE}, nonce IS NULL"
+        f" FROM {db.tables.jobs} WHERE id = {job_id:d}"
     )
     return JobState(*map(in_utc, rows[0])) if rows else None
 

@@ -14,7 +14,7 @@ from django.dispatch import Signal
 
 from queuety import checks
 from queuety.contrib.django.project import app
-from queuety.contrib.django.tasks_api import results, sql
+from queuety.contrib.django.tasks_api import result_ids, results, sql
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskContext, TaskResult, signals
 from queuety.contrib.django.tasks_api.calls import Call, as_json, for_django, level
 from queuety.errors import Bury, PayloadError, Unstorable, UsageError
@@ -68,7 +68,7 @@ class TaskJob:
         """Called once for each burial, also after a crash or by a person's word."""
         job_id = context.attempt().buried_id
         if stored := app._database.run(lambda db: results.read(db, job_id)):
-            result = results.of_stored(self.task, job_id, stored)
+            result = results.of_stored(self.task, results.id_of(job_id, stored[0]), stored)
             try:
                 raise error
             except BaseException:  # receivers find it in sys.exc_info()
@@ -88,7 +88,7 @@ class TaskJob:
         history = results.History.of(call, now - timedelta(seconds=claim.waited), log)
         history.count_up_to(claim.attempt - 1)
         history.start(attempt.worker, now)
-        return history.result(self.task, claim.id, call, Status.RUNNING)
+        return history.result(self.task, result_ids.of(claim.id, call, claim.nonce), call, Status.RUNNING)
 
     def _call(self, result: TaskResult) -> Any:
         first = [TaskContext(task_result=result)] if self.task.takes_context else []
