@@ -79,6 +79,17 @@ class InSpanish:
 
 app.job(on_loop.__wrapped__, name="wrapped", middleware=[InSpanish()])
 
+outlasting = []
+
+@app.job
+async def fan_out():
+    async def use():
+        return cache.name
+
+    clients = [await asyncio.create_task(use()) for _ in range(20)] + [cache.name]
+    outlasting.append(asyncio.create_task(asyncio.Event().wait()))
+    note("fanned out", clients=clients)
+
 @app.job(timeout=0.1, max_attempts=1)
 def interrupted():
     note("interrupted", client=cache.name)
@@ -113,4 +124,14 @@ def test_each_job_has_its_own_cache_client_language_zone_and_urls(project, sql, 
     assert len(project.notes("end")) == 4 * concurrency
     for note in project.notes("end"):
         assert note["state"] == ["fr", "Asia/Tokyo", f"/{note['name']}/", note["name"], note["name"]]
-    assert len({note["client"] for note in project.notes("start")}) <= 3 * concurrency, "threads keep theirs"
+    assert len({note["client"] for note in project.notes("start")}) < 3 * concurrency, "they are used again"
+
+    closed_before = len(project.notes("closed"))
+    project.dispatch("fan_out")
+    eventually(lambda: not sql.count("status IN ('pending', 'processing')"))
+    used = set(project.notes("fanned out")[0]["clients"])
+    assert len(used) <= 2, "a task takes the client of one that has ended"
+    assert used == {note["client"] for note in project.notes("closed")[closed_before:]}
+    project.dispatch_many("plain", [{"name": "last", "until": "go-last"}] * concurrency)
+    started = project.await_notes("start", 5 * concurrency)[-concurrency:]
+    assert not used & {note["client"] for note in started}, "a task that outlasts its job keeps them"
