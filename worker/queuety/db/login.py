@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from queuety.db.address import Address
@@ -13,6 +14,7 @@ from queuety.errors import SettingsError
 from queuety.models import OUR_THREADS
 
 _LONGEST_WAIT = 30
+_OUR_CODE = f"{Path(__file__).parents[1]}/"
 
 
 class NoLogin(Withheld):
@@ -45,8 +47,10 @@ def without_secrets(error: BaseException) -> str:
     """The text of an error that is not ours may quote the password, or the secret that it is made from."""
     if isinstance(error, SettingsError):
         return str(error)
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} was raised in {last.filename}, line {last.lineno}; check that code"
+    frames = traceback.extract_tb(error.__traceback__)
+    apps = next((frame for frame in frames if not frame.filename.startswith(_OUR_CODE)), None)
+    place = f" in {apps.filename}, line {apps.lineno}" if apps else ""
+    return f"{type(error).__name__} was raised{place}; check the code that gives it"
 
 
 def _start(function: Callable[[], None]) -> None:
