@@ -37,7 +37,8 @@ def test_dev_serves_its_directory_keeps_its_data_and_leaves_nothing_running(tmp_
 
 def test_a_worker_warns_of_a_schedules_queue_that_it_does_not_serve(site):
     site.define('app.schedule(task, every=300, queue="tick")')
-    assert "tick,default" in site.run("work", "--once").stderr
+    site.define('\napp.workflow("w").then(app.job(lambda: None, name="a").options(queue="step"))')
+    assert "tick,step,default" in site.run("work", "--once").stderr
 
 
 def test_dev_refuses_to_ignore_a_url(site):

@@ -207,3 +207,13 @@ def test_inspect_and_top_show_progress_and_results_as_text(cli, app, sql):
     assert '{"file": "é.csv"}' in cli("top")
     sql.rows("UPDATE queuety_jobs SET status = 'processing'")
     assert progress in cli("top")
+
+
+def test_a_result_is_shown_as_its_json_and_a_batch_gives_its_types(app, cli):
+    batch = app.batch("b")
+    batch.add(app.job(lambda: {(1, 2): {b"a"}}, name="job", store_result=True))
+    batch_id = batch.dispatch()
+    app.worker().flush()
+    (job,) = app.jobs.list()
+    assert app.batches.results(batch_id) == [{(1, 2): {b"a"}}]
+    assert cli("inspect", job.id, "--format=json")["result"] == {"[1,2]": ["YQ=="]}

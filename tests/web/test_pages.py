@@ -181,3 +181,13 @@ def test_open_pages_share_a_reading_and_a_person_who_loads_one_gets_a_new_one(ap
     app.dispatch("task", queue="newer")
     assert "newer" not in admin.get("/queues", headers={"HX-Request": "true"}).text
     assert "newer" in admin.get("/queues").text
+
+
+def test_values_with_types_are_shown_as_their_json_and_masked(app, admin):
+    value = {"rows": ({"password": "hunter2", "blob": b"a"},)}
+    job_id = app.job(lambda: value, name="job", store_result=True).dispatch()
+    run_id = app.workflow("w").wait_for_signal("go").dispatch(value)
+    app.worker().flush()
+    job, run = f"/jobs/{job_id}", f"/workflows/{run_id}"
+    for page in map(admin.read, (job, f"{job}/result.json", run, f"{run}/state.json")):
+        assert "YQ==" in page and "hunter2" not in page

@@ -63,7 +63,7 @@ class Operations:
         """All that the app's definitions name, its schedules included."""
         scheduled = (schedule.make_job().queue for schedule in self._app._registry.schedules.values())
         by_name: dict[str, str] = {}
-        for queue in (*self._app._queue_names(), *scheduled):
+        for queue in (*self._app._queue_names(), *scheduled, *sorted(self._app._dispatcher.named_queues)):
             by_name.setdefault(fold(queue), queue)
         return list(by_name.values())
 

@@ -146,7 +146,7 @@ def _ask(question: str) -> None:
 @click.argument("handler")
 @click.option("--payload", type=JsonObject(), default="{}", help="The job's arguments, as an object.")
 @click.option("--queue", help="Default: the job's own, if an app is named, else default.")
-@click.option("--priority", help="low, normal, high or urgent.")
+@click.option("--priority", help="background, low, normal, high or urgent.")
 @click.option("--delay", type=Duration(), help="How long to wait before it runs, such as 90 or 5m.")
 @click.option("--tag", "tags", multiple=True, help="A tag to find the job by. May be repeated.")
 def dispatch(

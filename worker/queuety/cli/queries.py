@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from queuety import JobInfo
+from queuety.admin.job_info import as_stored
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import (
@@ -92,7 +93,7 @@ def inspect(id: int, form: str) -> None:
     """
     jobs = any_app().jobs
     try:
-        job, why = jobs.get(id), jobs.explain(id)
+        job, why = as_stored(jobs.get(id)), jobs.explain(id)
     except NotFound:
         raise NotFound(f"there is no job {id}; if it has been purged, try `queuety log --job={id}`") from None
     attempts = jobs.log(id, limit=_ATTEMPTS_SHOWN)
@@ -104,7 +105,7 @@ def inspect(id: int, form: str) -> None:
     limit = f" (limit {job.concurrency_limit})" if job.concurrency_limit else ""
     for name, value in {
         "Dispatched": f"{output.cell(job.created_at)} UTC",
-        "Priority": Priority(job.priority).name.lower() if 0 <= job.priority <= 3 else job.priority,
+        "Priority": Priority(job.priority).name.lower() if -1 <= job.priority <= 3 else job.priority,
         "Attempts": f"{job.attempts} of {job.max_attempts}",
         "Group": job.concurrency_group and job.concurrency_group + limit,
         "Order key": job.order_key,

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import click
 
+from queuety.admin.job_info import as_stored
 from queuety.admin.queues import remarks
 from queuety.app import Queuety
 from queuety.cli import output, status
@@ -70,7 +71,9 @@ def _screen(app: Queuety, queues: tuple[str, ...] | None) -> list[_Line]:
     )
     completed = app.jobs.list(status=JobStatus.COMPLETED, limit=_RESULTS)
     shown_queues = {fold(queue.queue) for queue in found}
-    results = [job for job in completed if job.result is not None and fold(job.queue) in shown_queues]
+    results = [
+        as_stored(job) for job in completed if job.result is not None and fold(job.queue) in shown_queues
+    ]
     rate = sum(each.per_minute for each in handlers) / 60
     failed = count(sum(each.failed for each in handlers), "failed attempt")
     headline = f"Queuety at {now:%H:%M:%S} UTC: {rate:.1f} jobs a second and {failed} in the last 10 s"

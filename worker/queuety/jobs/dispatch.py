@@ -36,6 +36,7 @@ class Dispatcher:
         self.write = transactions.write
         self.results = Results(transactions.database)
         self.recorder: Recorder | None = None
+        self.named_queues: set[str] = set()  # also by `options`, as for a workflow's step
 
     def request(self, handler: str, options: DispatchOptions) -> DispatchRequest:
         return DispatchRequest(handler, self._registry.find(checks.handler(handler)), options)

@@ -40,6 +40,7 @@ class Job(Generic[P, R]):
         self._dispatcher = dispatcher
         self._options = options
         self._request = DispatchRequest(definition.name, definition, options)
+        dispatcher.named_queues.add(self._request.template.queue)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)

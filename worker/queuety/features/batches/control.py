@@ -10,8 +10,6 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Unpack
 
-import msgspec
-
 from queuety import checks
 from queuety.db import bridge
 from queuety.db.callers_connection import CallerSession, latest, past_the_snapshot, with_uncommitted
@@ -28,6 +26,7 @@ from queuety.features.batches.sql.members import State
 from queuety.jobs.changes import GIVEN_UP, Changer
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.options import DispatchOptions
+from queuety.jobs.payloads import restored_value
 from queuety.jobs.request import DispatchRequest
 from queuety.jobs.sql.search import Selection
 
@@ -110,9 +109,9 @@ class Batches:
         return self._database().run(lambda db: _infos(db, batches.latest(db, only, count, cursor)))
 
     def results(self, batch_id: int) -> builtins.list[Any]:
-        """Return the results of the completed members as plain JSON, in the order they were added.
+        """Return the results of the completed members, in the order they were added.
 
-        A member that stores no result gives None. Raises `NotFound` if a completed member has been deleted.
+        Each is as `app.jobs.result` gives it. Raises `NotFound` if a completed member has been deleted.
         """
         database, found = self._database(), []
         batch_id, after = database.run(lambda db: _require(db, batch_id)).id, 0
@@ -121,7 +120,7 @@ class Batches:
             for job_id, is_there, result in page:
                 if not is_there:
                     raise NotFound(f"job {job_id} of batch {batch_id} has been deleted, with its result")
-                found.append(msgspec.json.decode(result or "null"))
+                found.append(restored_value(result))
             if not after:
                 return found
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from queuety.db.session import NOW, PRECISELY_NOW, Row, Session, later, seconds_between
 from queuety.jobs.sql import lanes
-from queuety.jobs.sql.conditions import PENDING, has_expired
+from queuety.jobs.sql.conditions import KNOWN_PRIORITY, PENDING, has_expired
 from queuety.jobs.sql.lanes import Cursor, Position, at_or_after
 from queuety.models import Limits
 from queuety.php import sql as php_sql
@@ -133,7 +133,7 @@ class LaneCounter:
 
 def is_upcoming(lead: float) -> str:
     soon = f"available_at > {NOW} AND available_at <= {later(lead)}"
-    return f"status = {PENDING} AND priority IN (3, 2, 1, 0) AND {soon}"
+    return f"status = {PENDING} AND {KNOWN_PRIORITY} AND {soon}"
 
 
 def if_ready(db: Session, query: str) -> list[Lane] | None:

@@ -3,6 +3,7 @@
 from flask import Blueprint, render_template, url_for
 from werkzeug import Response
 
+from queuety.admin.job_info import as_stored
 from queuety.admin.masking import masked, masked_payload
 from queuety.errors import NotFound
 from queuety.models import Priority
@@ -26,7 +27,7 @@ def show(job_id: int) -> tuple[str, int]:
     jobs = dashboard().app.jobs
     attempts = jobs.log(job_id, limit=_MOST_ATTEMPTS)[::-1]
     try:
-        job, why = jobs.get(job_id), jobs.explain(job_id)
+        job, why = as_stored(jobs.get(job_id)), jobs.explain(job_id)
     except NotFound:
         if not attempts:
             raise
@@ -50,7 +51,7 @@ def show(job_id: int) -> tuple[str, int]:
 
 @routes.get(f"/<any({', '.join(_PARTS)}):part>.json")
 def whole(job_id: int, part: str) -> Response:
-    return whole_json(_masked(part, getattr(dashboard().app.jobs.get(job_id), part)))
+    return whole_json(_masked(part, getattr(as_stored(dashboard().app.jobs.get(job_id)), part)))
 
 
 @routes.post("/retry")

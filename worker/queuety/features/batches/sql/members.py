@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 
 from queuety.db.session import Session, by_ids, later
+from queuety.jobs.payloads.packing import pack
 from queuety.jobs.sql.conditions import COMPLETED, STATUS
 from queuety.models import JobStatus
 
@@ -74,10 +75,12 @@ def miscounted(db: Session, batch_id: int, state: State, after_id: int) -> tuple
 def completed(db: Session, batch_id: int, after_id: int) -> tuple[list[tuple[int, bool, str | None]], int]:
     """A page of them: each id, whether its job is still there, and its result. Also the next `after_id`."""
     rows = db.rows(
-        f"SELECT job_id, j.id IS NOT NULL, result FROM {_in_state(db, batch_id, State.COMPLETED, after_id)}"
+        f"SELECT job_id, j.id IS NOT NULL, result, result_types"
+        f" FROM {_in_state(db, batch_id, State.COMPLETED, after_id)}"
         f" LEFT JOIN {db.tables.jobs} j ON j.id = job_id"
     )
-    return sorted(rows), _following(rows)
+    found = [(job_id, is_there, pack(result, types)) for job_id, is_there, result, types in rows]
+    return sorted(found), _following(rows)
 
 
 def has_buried_job(db: Session, batch_id: int) -> bool:
