@@ -23,11 +23,6 @@ class Customer(Base):
     welcomed: Mapped[bool] = mapped_column(default=False)
 
 
-@app.on_worker_start
-def own_connections() -> None:
-    engine.dispose(close=False)  # a forked worker must not use its parent's
-
-
 @app.job
 def welcome(customer_id: int) -> None:
     with Session(engine) as session, session.begin():

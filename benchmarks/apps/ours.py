@@ -5,7 +5,7 @@ import os
 import signal
 import time
 
-from benchmarks.apps.durations import COMPUTE_SECONDS, NAP_SECONDS
+from benchmarks.apps.durations import COMPUTE_SECONDS, LATE_SECONDS, NAP_SECONDS
 from benchmarks.apps.terms import BUILT_INS, HANDLERS, SATURATED, UNREACHED
 from benchmarks.harness.journal import Journal
 from queuety import Queuety
@@ -70,3 +70,16 @@ def hourly_for_tenant(number: int, tenant: str) -> None:
 
 def send(number: int) -> None:
     noop.dispatch(number=number)
+
+
+@app.job(timeout=LATE_SECONDS, max_attempts=1)
+def late(number: int) -> None:
+    journal.note(number)
+    while True:
+        time.sleep(NAP_SECONDS)
+
+
+@app.job(timeout=LATE_SECONDS, max_attempts=1)
+async def async_late(number: int) -> None:
+    journal.note(number)
+    await asyncio.sleep(3600)

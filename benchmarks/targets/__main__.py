@@ -59,6 +59,7 @@ from benchmarks.targets import (
     snapshot,
     soak,
     tenants,
+    timeouts,
     uncommitted,
     upgrade,
     waiters,
@@ -72,7 +73,7 @@ SCENARIOS = {
     for module in (
         *(drain, handlers, dispatch, latency, scaling),
         *(killed_child, killed_pool, claim, group, idle, rate, tenants, middleware),
-        *(waiting, limited, remote, lanes, few_groups, calls, permits, slots, crash, compute),
+        *(waiting, limited, remote, lanes, few_groups, calls, permits, slots, crash, timeouts, compute),
         django,
         *(wake, metrics, queues, uncommitted),
         *(results, round_trip, waiters, progress),

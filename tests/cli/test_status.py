@@ -64,9 +64,9 @@ def test_status_says_that_workers_are_short_of_cpu_while_a_job_waits(cli, sql):
             None,
             "and 1 of 200 slots busy.",
         ),
-        (SHORT_OF_CPU, 0, "the one that crashed it, this job waits for a worker that runs no other job."),
-        (SHORT_OF_CPU, 12, "waits for a worker that runs at most 12 other jobs."),
-        (Load(2, 2, busy_slots=2), 0, "and 2 of 2 workers busy."),
+        (SHORT_OF_CPU, 0, "runs only such suspects, in a pool that runs no other suspect."),
+        (SHORT_OF_CPU, 12, "in a pool that runs at most 12 other suspects."),
+        (Load(2, 2, busy_slots=2), None, "and 2 of 2 workers busy."),
     ],
 )
 def test_inspect_says_what_keeps_a_ready_job_from_a_slot(cli, sql, load, neighbours, ending):

@@ -129,3 +129,12 @@ def test_the_hold_of_a_job_whose_pool_is_gone_lapses(app, sql, flush):
     assert flush() == 0
     sql.rows("UPDATE queuety_stopping_jobs SET held_until = held_until - INTERVAL 8 SECOND")
     assert flush() == 1
+
+
+def test_a_new_job_with_its_unique_key_waits_too(app):
+    slow = Slow(app, unique="key")
+    first = slow.job.dispatch()
+    with slow:
+        app.jobs.cancel(first)
+        assert slow.job.dispatch() != first
+        slow.holds_the_next_back_until_it_ends()

@@ -209,7 +209,7 @@ class Claim(Struct, frozen=True):
     nonce: int = 0
     batch_is_cancelled: bool = False
     types: str | None = None  # as in `NewJob`
-    is_still_stopping: bool = False  # it was ended from outside and retried, and the earlier run goes on
+    is_still_stopping: bool = False  # an earlier run of it, or of its unique key, that was ended from outside
 
     @property
     def is_counted_on(self) -> bool:

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from queuety import Defer, JobCancelled
+from queuety import Defer, JobCancelled, current_job
 from queuety.features.expiry import sql as expiries
 from queuety.features.expiry.service import Expirer
 from queuety.scaling import backlog
@@ -126,3 +126,24 @@ def test_no_retry_starts_after_the_expiry(app, note, ran, flush, pass_time):
         "cancelled",
         "it expired before its next attempt",
     )
+
+
+@pytest.mark.parametrize(("fails", "status"), [(False, "completed"), (True, "cancelled")])
+def test_an_attempt_that_was_handed_back_goes_on_after_the_expiry_and_a_retry_does_not(
+    app, pass_time, fails, status
+):
+    first = app.worker()
+
+    @app.job(expires=60, backoff=[0])
+    def pages():
+        if current_job().saved is None:
+            first.stop()
+            current_job().checkpoint(1)
+        assert not fails
+
+    job_id = pages.dispatch()
+    first.flush()
+    pass_time(61)
+    assert app.worker().flush() == 1
+    pass_time(5)
+    assert (app.worker().flush(), app.jobs.get(job_id).status) == (0, status)

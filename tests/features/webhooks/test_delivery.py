@@ -135,3 +135,10 @@ def test_a_slow_receiver_lets_other_jobs_by(app, sql, new_receiver):
 def test_a_listing_masks_what_may_be_a_token():
     url = "https://ada:pw@example.com/services/T0/abcdefghij0123456789?token=x&v=2"
     assert shown(url) == "https://***@example.com/services/T0/***?token=***&v=***"
+
+
+def test_the_event_of_a_job_in_phps_queue_is_delivered_by_a_python_worker(site, sql, new_receiver):
+    sql.insert("webhooks", event="job.buried", url=(receiver := new_receiver()).url)
+    site.pool(1)
+    site.producer.jobs.bulk("bury", [sql.insert(handler="PhpJob", queue="php")]).apply()
+    assert eventually(lambda: receiver.requests)[0].body["data"]["queue"] == "php"

@@ -68,13 +68,14 @@ def test_200_runs_end_right_while_workers_are_killed(site, sql):
     assert sql.value("SELECT COUNT(*) FROM queuety_logs WHERE error_class LIKE 'Worker%%'") > 0
 
 
-def test_a_step_whose_worker_dies_before_saving_its_output_runs_again_for_free(site, sql):
-    site.define("""
-        @app.step(max_attempts=1)
+@pytest.mark.parametrize("attempts", [1, 2])
+def test_a_step_whose_worker_dies_before_saving_its_output_runs_again_for_free_if_it_may(site, sql, attempts):
+    site.define(f"""
+        @app.step(max_attempts={attempts})
         def slow(state):
             with noted():
                 wait_for()
-            return {"saved": True}
+            return dict(saved=True)
 
         @app.job
         def start():
@@ -90,8 +91,9 @@ def test_a_step_whose_worker_dies_before_saving_its_output_runs_again_for_free(s
             lambda: any("flow_runs" in (row["Info"] or "") for row in sql.rows("SHOW FULL PROCESSLIST"))
         )
         os.kill(started["pid"], signal.SIGKILL)
-    eventually(lambda: site.producer.workflows.get(1).state == {"saved": True})
-    assert len(site.notes("start")) == 2
+    eventually(lambda: site.producer.workflows.get(1).status == ("failed", "completed")[attempts - 1])
+    assert (len(site.notes("start")), sql.job(started["id"])["attempts"]) == (attempts, 1)
+    assert site.producer.workflows.get(1).state == ({"saved": True} if attempts > 1 else {})
 
 
 def test_the_commands_show_and_steer_a_run_without_the_app(site):

@@ -40,6 +40,10 @@ class Color(enum.Enum):
     RED = 1
 
 
+class Size(enum.StrEnum):
+    LARGE = "large"
+
+
 class Status(TextChoices):
     DRAFT = "draft"
 
@@ -153,6 +157,7 @@ def arrival(annotation, value):
     ("annotation", "value"),
     [
         (bytes, b"a\xffb"),
+        (NONE, [Status.DRAFT]),
         (str, mark_safe("<b>")),
         (SafeString, mark_safe("<b>")),
         (NONE, {mark_safe("a"): [lazystr("b")]}),
@@ -360,7 +365,7 @@ def test_an_array_a_repeated_hour_and_unset_fields_survive():
         (str, b"ab", "bytes would arrive as str"),
         (dict[str, str], {1: "a"}, r"annotate it as dict\[int"),
         (NONE, {1: "a", "1": "b"}, "keys of one type"),
-        (NONE, Status.DRAFT, "annotate it as Status"),
+        (NONE, Size.LARGE, "annotate it as Size"),
         (dict, {"a": [Color.RED]}, "annotate it as Color"),
         (NONE, {Color.RED: 1}, "annotate it as Color"),
         (Anything, Anything({"a": Point(1)}), "Point would arrive as dict"),
@@ -368,7 +373,7 @@ def test_an_array_a_repeated_hour_and_unset_fields_survive():
         (NONE, Moment(2027, 1, 1), "Moment would arrive as datetime"),
         (NONE, collections.defaultdict(lambda: 1), "defaultdict would arrive as dict"),
         (collections.deque, collections.deque([Color.RED]), "annotate it as Color"),
-        (Loose, Loose(extra={"a": Status.DRAFT}), "in Loose.extra, a value of type Status"),
+        (Loose, Loose(extra={"a": Size.LARGE}), "in Loose.extra, a value of type Size"),
         (Loose, {"extra": {"a": Color.RED}}, "annotate it as Color"),
         (NONE, range(3), "range would arrive as list"),
         (datetime, datetime(2027, 1, 1, tzinfo=Summer()), "no name to store.*ZoneInfo"),

@@ -74,11 +74,11 @@ def test_recover_needs_no_app_says_what_it_did_and_leaves_failed_to_an_app(site,
     assert sql.count("status = 'processing'") == 2, "--once never recovers"
     said = site.run("recover", app=None).stdout
     assert f"job {last} (task) buried: the lease of worker" in said
-    assert said.endswith("Recovered 2 jobs: 1 buried, 1 to be retried.\n")
+    assert said.endswith("Recovered 2 jobs: 1 buried, 1 handed back.\n")
     site.release()
     site.run("flush")
     assert (sql.state(first), [note["kind"] for note in site.notes("failed")]) == (
-        ("completed", 2),
+        ("completed", 1),
         ["JobFailed"],
     )
 

@@ -52,6 +52,7 @@ class JobInfo:
         worker: The worker that claimed it.
         expires_at: When it expires, as long as it still can.
         order_key: Its order key.
+        blocks_its_key: Whether it is buried, and the later jobs of its order key wait for it.
         saved: Its last checkpoint, until it completes.
         once: The values that `once` has saved, by name, until it completes.
     """
@@ -86,6 +87,7 @@ class JobInfo:
     order_key: str | None
     saved: Any
     once: dict[str, Any]
+    blocks_its_key: bool
 
 
 def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list[JobInfo]:
@@ -113,10 +115,12 @@ def _info(row: JobRow, more: Details, error_class: str | None, saved: Mapping[st
         "payload": None if more.payload is None else _parsed(more.payload),
         "result": payloads.restored_value(more.result) if completed else None,
         "error_class": error_class,
+        "blocks_its_key": bool(row.blocks_its_key),
         "progress": Progress.decode(more.progress) if more.progress else None,
         "tags": tuple(msgspec.json.decode(more.tags or "[]")),
         "metadata": msgspec.json.decode(more.metadata or "{}"),
-        "expires_at": row.expires_at if row.status == JobStatus.PENDING and not row.attempts else None,
+        "expires_at": row.expires_at if row.status == JobStatus.PENDING and not row.is_resuming else None,
+        "order_key": None if row.has_debounce_key else row.order_key,
         "saved": payloads.restored_value(saved.get(CHECKPOINT)),
         "once": {name: payloads.restored_value(text) for name, text in saved.items() if name != CHECKPOINT},
     }

@@ -61,7 +61,6 @@ def dev(
             queues or checks.queues([*host.queues_of_jobs, "default"]),
             most=max_workers,
             concurrency=concurrency or host.settings.worker_concurrency,
-            replaces_children=True,
             max_time=max_time or None,
             migrate=True,
             metrics_port=metrics_port,

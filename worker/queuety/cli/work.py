@@ -77,7 +77,6 @@ def work(
         least,
         most,
         concurrency=1 if once else concurrency or host.settings.worker_concurrency,
-        replaces_children=not once,
         waits_for_a_start=bool(workers or max_workers),
         max_jobs=1 if once else max_jobs,
         max_time=max_time or None,
@@ -103,7 +102,6 @@ def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: flo
         queues or _default_queue(host),
         Mode.FLUSH,
         concurrency=concurrency or host.settings.worker_concurrency,
-        replaces_children=True,
         max_time=max_time or None,
     )
     say(f"Ran {count(supervise(app, options), 'job')}.")

@@ -30,13 +30,16 @@ class PoolOptions:
     least: int = 1
     most: int = 1
     concurrency: int = 1
-    replaces_children: bool = False
     waits_for_a_start: bool = True  # it goes on trying, though no worker has got through its start hooks
     supervised: bool = True
     max_jobs: int | None = None
     max_time: float | None = None
     migrate: bool = False
     metrics_port: int | None = None
+
+    @property
+    def replaces_children(self) -> bool:
+        return self.supervised and self.mode is not Mode.ONCE
 
     @property
     def recycles(self) -> bool:

@@ -24,7 +24,8 @@ from queuety.limits.gated import Gated
 from queuety.models import Claim
 from queuety.testing.captures import Captured, CapturedPayload, _Recorder
 from queuety.testing.checkpoints import Checkpoints, MemoryStore, stored
-from queuety.worker.execute.event_loop import EventLoop, TaskScope
+from queuety.worker.execute.event_loop import EventLoop
+from queuety.worker.execute.task_scope import TaskScope
 
 _LOOK_SECONDS = 0.05
 

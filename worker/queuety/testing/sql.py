@@ -34,7 +34,7 @@ def pass_time(db: Session, seconds: float, *, signal_timeouts: bool) -> None:
         f" not_before = IF(available_at = {PARKED}, not_before {ago}, not_before) WHERE status = {PENDING}"
     )
     db.execute(f"UPDATE {db.tables.expiries} SET due_at = due_at {ago}")
-    db.execute(f"UPDATE {db.tables.order_keys} SET held_until = held_until {ago}")
+    db.execute(f"UPDATE {db.tables.stopping_jobs} SET held_until = held_until {ago}")
     db.execute(f"UPDATE {db.tables.gates} SET closed_until = closed_until {ago}")
     db.execute(f"UPDATE {db.tables.rate_starts} SET expires_at = expires_at {ago}")
     db.execute(f"UPDATE {db.tables.locks} SET expires_at = {whole_second(f'(expires_at {ago})')}")

@@ -52,6 +52,7 @@ STEPS = (
             "concurrency_group": "VARCHAR(191)",
             "cost_units": "INT UNSIGNED NOT NULL",
             "order_hash": "BIGINT UNSIGNED",
+            "payload_hash": "VARCHAR(64)",
             "batch_id": "BIGINT UNSIGNED",
             "held_until": "DATETIME(6)",  # NULL until the app's transaction that ended it has been relayed
         },

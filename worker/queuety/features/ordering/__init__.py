@@ -18,7 +18,7 @@ from queuety.jobs.sql import table
 from queuety.jobs.sql.conditions import PARKED
 from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.jobs.sql.table import Columns
-from queuety.models import INTERNAL_PREFIX, UNFINISHED, JobStatus, NewJob, Outcome
+from queuety.models import UNFINISHED, JobStatus, NewJob, Outcome
 from queuety.service import Service
 from queuety.wording import count
 
@@ -115,9 +115,7 @@ def explain(db: Session, job: JobRow) -> str | None:
     if not (job.parked and job.order_key):
         return None
     holder, others = sql.ahead_of(db, job.id, job.order_key, _AHEAD_COUNTED)
-    key = (
-        "its debounce key" if job.order_key.startswith(INTERNAL_PREFIX) else f"its order key {job.order_key}"
-    )
+    key = "its debounce key" if job.has_debounce_key else f"its order key {job.order_key}"
     waits = f"It waits for the turn of {key}"
     if others:
         waits += f", behind {count(others, 'waiting job')}{' or more' * (others == _AHEAD_COUNTED)}"

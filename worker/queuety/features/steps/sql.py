@@ -57,11 +57,8 @@ def save(db: Session, values: Mapping[Key, str]) -> Saved:
             _write(db, {each: values[each] for each in named[start:end]})
             start, size = end, 0
     if first := {key.job_id for key in valid if not claims[key[:2]]}:
-        # It is under way for good, and its next attempt reads what it has saved.
-        db.defer(
-            f"UPDATE {by_ids(db.tables.jobs, first)}"
-            " SET has_checkpoints = 1, run_alone = 1, expires_at = NULL"
-        )
+        # Its next attempt reads what it has saved.
+        db.defer(f"UPDATE {by_ids(db.tables.jobs, first)} SET has_checkpoints = 1, run_alone = 1")
     held = having(db, set(ids).difference(row[0] for row in rows))
     return Saved(set(valid), {job_id for job_id, *_, cancelled in rows if cancelled}, set(held))
 

@@ -5,7 +5,7 @@ The events have the bodies that PHP Queuety sends too.
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from queuety.db.session import Session, utc_now
 from queuety.features.webhooks import sql
@@ -13,6 +13,7 @@ from queuety.features.webhooks.receiver import group_of
 from queuety.jobs import insertion
 from queuety.jobs.feature import Concerned, Settled, SettleStep
 from queuety.models import INTERNAL_PREFIX, Limits, NewJob, Outcome, fold
+from queuety.scaling.sql.catalogs import current_catalogs
 
 EVENTS = ("job.completed", "job.failed", "job.buried", "workflow.failed")
 HANDLER = f"{INTERNAL_PREFIX}webhook"
@@ -42,7 +43,15 @@ def _of_attempt(settled: Settled) -> Event | None:
 
 
 def _announce_attempts(db: Session, jobs: Concerned) -> None:
-    announce(db, [event for each, _ in jobs if (event := _of_attempt(each))])
+    events = [(event, each.job.worker) for each, _ in jobs if (event := _of_attempt(each))]
+    catalogs = [] if all(worker for _, worker in events) else current_catalogs(db)
+    served = [queue for catalog in catalogs for queue in catalog.queues]
+    announce(db, [event if worker else _in_one_of(served, event) for event, worker in events])
+
+
+def _in_one_of(served: Sequence[str], event: Event) -> Event:
+    """No worker of ours has run its job, so the queue may be PHP's, which cannot deliver it."""
+    return event if not served or fold(event.queue) in map(fold, served) else replace(event, queue=served[0])
 
 
 SETTLE = SettleStep(sql.any_registered, _announce_attempts)

@@ -38,6 +38,12 @@ class NotJson(Exception):
         super().__init__(f"is not JSON ({cause}); {cure}")
 
 
+class PlainText(str):
+    """A class of ours that needs no annotation, and arrives as a `str`."""
+
+    __slots__ = ()
+
+
 class TooMany(Exception):
     """More values than could fit."""
 
@@ -113,7 +119,7 @@ class Flattener:
             return self._object(value, depth)
         elif value is not None and kind is not bool:
             if _stands_for_a_builtin(value):
-                return self.flat(unwrapped(value), depth)
+                return self.flat(value.value if isinstance(value, Enum) else unwrapped(value), depth)
             inside = _typed(self._other(value, depth))
             self._shapes += 1
             return Typed(inside.plain, shapes.of(value, inside.shape))
@@ -216,6 +222,8 @@ def _stands_for_a_builtin(value: object) -> bool:
         is_a(value, "numpy", "generic")
         or is_a(value, "django.utils.functional", "Promise")
         or is_a(value, "django.utils.safestring", "SafeString")
+        or is_a(value, "django.db.models.enums", "Choices")
+        or isinstance(value, PlainText)
     )
 
 

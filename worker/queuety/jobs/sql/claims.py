@@ -47,11 +47,12 @@ def _candidate(db: Session) -> str:
     cancelled = (
         f"IF(member_of, (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of), NULL)"
     )
-    is_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND s.job_id = j.id LIMIT 1)"
+    same = "(s.job_id = j.id OR s.payload_hash = j.payload_hash)"
+    is_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND {same} LIMIT 1)"
     return packed(
         f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata, run_id,"
         f" member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}, {cancelled},"
-        f" payload_types, IF(claimed_at IS NULL, NULL, {is_stopping})"
+        f" payload_types, IF(claimed_at IS NULL AND j.payload_hash IS NULL, NULL, {is_stopping})"
     )
 
 

@@ -14,7 +14,7 @@ from queuety.jobs.sql.conditions import (
     blocks_its_key,
     has_status,
 )
-from queuety.models import UNFINISHED
+from queuety.models import INTERNAL_PREFIX, UNFINISHED
 
 _EPOCH = datetime(1970, 1, 1)
 _COLUMNS = (
@@ -75,6 +75,11 @@ class JobRow:
     @property
     def can_be_cancelled(self) -> bool:
         return self.status in UNFINISHED or bool(self.blocks_its_key)
+
+    @property
+    def has_debounce_key(self) -> bool:
+        """In the place of an order key of the user's."""
+        return (self.order_key or "").startswith(INTERNAL_PREFIX)
 
     @property
     def parked(self) -> bool:

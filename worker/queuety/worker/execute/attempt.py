@@ -6,7 +6,8 @@ import os
 import random
 import threading
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -65,7 +66,9 @@ class AttemptRunner:
             ending = self._failure(attempt, job, error if raised is None else raised)
             raised = None  # its traceback has this frame
         if passed := self._conclude(attempt, ending):
-            self._outlast(attempt, passed, scope, began, threads)
+            with _outlasting(attempt, passed):
+                self._leftovers.watch(threads, scope.calls_left, began, (ended := threading.Event()).set)
+                ended.wait()
         return ending
 
     async def run_on_loop(
@@ -88,8 +91,14 @@ class AttemptRunner:
         except BaseException as error:
             ending = self._failure(attempt, job, error)
         if passed := self._conclude(attempt, ending):
-            with suppress(asyncio.CancelledError):  # by a job that cancels all tasks
-                await asyncio.to_thread(self._outlast, attempt, passed, scope, began, threads)
+            with _outlasting(attempt, passed):
+                wake = partial(
+                    asyncio.get_running_loop().call_soon_threadsafe, (ended := asyncio.Event()).set
+                )
+                self._leftovers.watch(threads, scope.calls_left, began, wake)
+                while not ended.is_set():
+                    with suppress(asyncio.CancelledError):  # by a job that cancels all tasks
+                        await ended.wait()
         return ending
 
     def call_failed_hook(self, attempt: Attempt, job: Definition, error: BaseException) -> None:
@@ -149,13 +158,13 @@ class AttemptRunner:
             return Limit(Source.OPTION, 0, time.monotonic())  # its time was up when it was cancelled
         return attempt.time_limits.passed if ending.raised(JobTimeout) else None
 
-    def _outlast(
-        self, attempt: Attempt, passed: Limit, scope: TaskScope, began: float, threads: Threads
-    ) -> None:
-        """The attempt lasts while any of it runs: its retry must not overlap it, nor its locks be freed."""
-        attempt.time_limits.announce(passed)
-        self._leftovers.outlast(threads, scope.calls_left, began)
-        attempt.time_limits.announce(None)
+
+@contextmanager
+def _outlasting(attempt: Attempt, passed: Limit) -> Iterator[None]:
+    """The attempt lasts while any of it runs: its retry must not overlap it, nor its locks be freed."""
+    attempt.time_limits.announce(passed)
+    yield
+    attempt.time_limits.announce(None)
 
 
 def _success(attempt: Attempt, job: Definition) -> Result:

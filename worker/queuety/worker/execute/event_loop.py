@@ -11,8 +11,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from queuety.models import OUR_THREADS
-from queuety.worker.execute.task_scope import TaskFactory, Threads
-from queuety.worker.execute.task_scope import TaskScope as TaskScope
+from queuety.worker.execute.task_scope import TaskFactory, TaskScope, Threads
 
 T = TypeVar("T")
 

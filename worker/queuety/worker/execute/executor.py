@@ -3,6 +3,7 @@
 import logging
 import os
 import select
+import sys
 import threading
 import time
 from collections import deque
@@ -18,6 +19,10 @@ from queuety.worker.execute.interrupter import Interrupter
 from queuety.worker.execute.slots import Assignment, SlotRunner
 
 log = logging.getLogger("queuety")
+
+# Each thread that waits for the interpreter wakes once in every switch interval. At Python's 5 ms, a thousand
+# of them would keep the cores busy with that alone, and none would get anything done.
+_SWITCH_SECONDS_PER_THREAD = 5e-5
 
 
 class Executor:
@@ -65,6 +70,7 @@ class ConcurrentExecutor(Executor):
         self._on_threads: set[Assignment] = set()
         self._wakeup = Wakeup()
         self._waiting = False
+        self._switch_interval = sys.getswitchinterval()
 
     def start(self, assignments: Sequence[Assignment], meanwhile: Callable[[], None]) -> None:
         if assignments:
@@ -98,10 +104,12 @@ class ConcurrentExecutor(Executor):
         for _ in range(self._threads):
             self._queue.put(None)
         self._interrupter.close()
+        sys.setswitchinterval(self._switch_interval)
         if not self._interrupter.watching:  # or a job that ends would write to whatever file came next
             self._wakeup.close()
 
     def _add_threads(self) -> None:
+        sys.setswitchinterval(max(self._switch_interval, len(self._on_threads) * _SWITCH_SECONDS_PER_THREAD))
         while self._threads < min(len(self._on_threads), self.capacity):
             try:
                 threading.Thread(

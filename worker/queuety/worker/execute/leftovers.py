@@ -8,70 +8,83 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from queue import SimpleQueue
+from typing import Any
 
 import psutil
 
 from queuety.models import OUR_THREADS
 from queuety.worker.execute.thread_calls import OUR_CALL
 
-T = TypeVar("T")
-
 _LOOK_SECONDS = 0.05
+_REST_FACTOR = 3  # a look at a large heap holds the interpreter for long
 _CLOCK_TICK = 0.01  # of a process's start time
 
 
-@dataclass(frozen=True, slots=True)
-class _Running:
-    threads: frozenset[threading.Thread]  # the app's
-    newest_subprocess: float  # when it started, on the monotonic clock
+@dataclass(slots=True, eq=False)
+class _Stopped:
+    """An attempt that waits for its leftovers."""
 
-
-class _SharedLook(Generic[T]):
-    """A slow look that serves all who had asked before it began. A thousand jobs may time out together."""
-
-    def __init__(self, look: Callable[[], T]) -> None:
-        self._look = look
-        self._lock = threading.Lock()
-        self._began = self._next_at = -math.inf
-
-    def __call__(self) -> T:
-        asked_at = time.monotonic()
-        with self._lock:
-            if self._began < asked_at:
-                time.sleep(max(self._next_at - time.monotonic(), 0))
-                began = time.monotonic()
-                self._seen, self._began = self._look(), began
-                self._next_at = time.monotonic() + _LOOK_SECONDS
-            return self._seen
+    threads_before: Collection[threading.Thread]
+    calls: Collection[Future[Any]]
+    began: float
+    on_end: Callable[[], object]
+    work: list[Any] | None = None  # in pools; known once its threads have ended, which may have added to it
 
 
 class Leftovers:
-    """For one worker. A pool may be older than a job, so all of its work counts, but for the start hooks'."""
+    """For one worker. One thread looks for all of its attempts, since a thousand may time out together."""
 
     def __init__(self, *, after_hooks: bool) -> None:
         self._hooks_work = _work_in_pools() if after_hooks else []
-        self._running = _SharedLook(_running)
-        self._work = _SharedLook(lambda: [each for each in _work_in_pools() if each not in self._hooks_work])
+        self._new: SimpleQueue[_Stopped] = SimpleQueue()
+        self._starting = threading.Lock()  # taken for good by whoever starts the thread
 
-    def outlast(
-        self, threads_before: Collection[threading.Thread], calls: Collection[Future[Any]], began: float
+    def watch(
+        self,
+        threads_before: Collection[threading.Thread],
+        calls: Collection[Future[Any]],
+        began: float,
+        on_end: Callable[[], object],
     ) -> None:
-        """Return when they have ended. If they do not, the supervisor kills this worker, and them with it.
+        """Call `on_end` when they have ended. If they do not, the supervisor kills this worker, and them too.
 
         What is older than `began`, on the monotonic clock, is a hook's or an earlier job's. What is younger
         may be a neighbour's, but nothing tells that. `calls` are those of `asyncio.to_thread`.
+        A pool may be older than the job, so all of its work counts, but for the start hooks'.
         """
-        wait([call for call in calls if not call.cancel()])
-        since = began - _CLOCK_TICK
-        while (now := self._running()).newest_subprocess >= since or now.threads.difference(threads_before):
-            time.sleep(_LOOK_SECONDS)
-        work = self._work()  # only now, since one of those threads may have handed over more
-        while any(map(_is_owed, work)):
-            time.sleep(_LOOK_SECONDS)
+        self._new.put(_Stopped(threads_before, [call for call in calls if not call.cancel()], began, on_end))
+        if self._starting.acquire(blocking=False):
+            threading.Thread(target=self._run, name=f"{OUR_THREADS}leftovers", daemon=True).start()
+
+    def _run(self) -> None:
+        waiting: list[_Stopped] = []
+        while True:
+            waiting += [self._new.get() for _ in range(self._new.qsize() or not waiting)]
+            began = time.thread_time()
+            self._look([each for each in waiting if each.work is None and all(c.done() for c in each.calls)])
+            ended = {each for each in waiting if each.work is not None and not any(map(_is_owed, each.work))}
+            waiting = [each for each in waiting if each not in ended]
+            for each in ended:
+                each.on_end()
+            time.sleep(max(_LOOK_SECONDS, _REST_FACTOR * (time.thread_time() - began)))
+
+    def _look(self, stopped: Collection[_Stopped]) -> None:
+        if not stopped:
+            return
+        threads = {each for each in threading.enumerate() if not each.name.startswith(OUR_THREADS)}
+        newest = max(_starts_of_subprocesses(), default=-math.inf) - _process_clock() + time.monotonic()
+        if clear := [
+            each
+            for each in stopped
+            if newest < each.began - _CLOCK_TICK and all(thread in each.threads_before for thread in threads)
+        ]:
+            work = [result for result in _work_in_pools() if result not in self._hooks_work]
+            for each in clear:
+                each.work = work
 
 
 def _work_in_pools() -> list[Any]:
@@ -95,12 +108,6 @@ def _process_clock() -> float:
     if sys.platform == "linux":
         return psutil.boot_time() + time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.time()
-
-
-def _running() -> _Running:
-    threads = frozenset(each for each in threading.enumerate() if not each.name.startswith(OUR_THREADS))
-    newest = max(_starts_of_subprocesses(), default=-math.inf)
-    return _Running(threads, newest - _process_clock() + time.monotonic())
 
 
 def _starts_of_subprocesses() -> Iterator[float]:

@@ -7,11 +7,12 @@ import hashlib
 import re
 
 from queuety.contrib.django.tasks_api.calls import Call
+from queuety.jobs.payloads.plain import PlainText
 
 _FORM = re.compile(r"([0-9]{1,19})(-[0-9a-f]{32})?")
 
 
-class ResultId(str):
+class ResultId(PlainText):
     """`int()` of it is the job's id."""
 
     __slots__ = ()
