@@ -19,7 +19,7 @@ JOB = """
         log.info("odd", extra={"day": datetime.date(2027, 1, 2), "nan": float("nan"), "circle": circle,
                                "broken": Unprintable(), "keys": {(1, 2): b"x"}, "huge": 10**5000})
         log.info("secret", extra={"request": request, "api_key": "s3cret", "form": {"password": "s3cret"},
-                                  "url": "https://u:s3cret@example.com/?token=s3cret"})
+                                  "url": "https://u:s3cret@example.com/?token=s3cret", "pin": 1234})
 """
 
 
@@ -50,6 +50,7 @@ def test_a_line_has_the_extras_of_its_record(site):
         "secret": {
             "request": "GET /reset",
             "api_key": MASK,
+            "pin": MASK,
             "form": {"password": MASK},
             "url": f"https://u:{MASK}@example.com/?token={MASK}",
         },

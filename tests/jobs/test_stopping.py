@@ -138,3 +138,32 @@ def test_a_new_job_with_its_unique_key_waits_too(app):
         app.jobs.cancel(first)
         assert slow.job.dispatch() != first
         slow.holds_the_next_back_until_it_ends()
+
+
+def test_its_replacement_is_not_skipped_for_its_lock(app):
+    slow = Slow(app, middleware=[UniqueJob()])
+    first = slow.job.dispatch()
+    with slow:
+        app.jobs.cancel(first)
+        slow.job.dispatch()
+        slow.holds_the_next_back_until_it_ends()
+
+
+def test_only_a_job_that_nothing_counts_on_is_skipped_for_a_lock(app, sql):
+    slow, ran = Slow(app, middleware=[UniqueJob("key")]), []
+    locked = app.job(lambda batch_id: ran.append(batch_id), name="locked", middleware=[UniqueJob("key")])
+    other = app.job(lambda: None, name="other")
+    slow.job.dispatch()
+    with slow:
+        parent = locked.options(delay=100).dispatch(-1)
+        other.options(after=parent).dispatch()
+        app.jobs.retry(parent)
+        locked.options(order_key="key").dispatch(-2)
+        locked.options(unique="key", debounce=0).dispatch(-3)
+        batch = app.batch("b", on_success=locked)
+        batch.add(other)
+        batch_id, loose = batch.dispatch(), locked.dispatch(0)
+        eventually(lambda: sql.state(loose)[0] == "completed")
+        eventually(lambda: len(sql.rows("SELECT * FROM queuety_lock_waiters")) == 4)
+        slow.may_end.set()
+        eventually(lambda: sorted(ran) == [-3, -2, -1, batch_id])

@@ -95,3 +95,21 @@ def test_baggage_travels_unless_it_is_too_large_and_a_foreign_job_starts_a_trace
         app.worker().flush()
     assert sorted(seen, key=str) == ["7", None, None]
     assert {"process job", "send job!"} < set(paths(exporter))
+
+
+def test_a_span_tells_an_odd_ending_and_leaves_it_as_it_is(app, tracer, exporter, sql):
+    class Mute(Exception):
+        def __str__(self):
+            raise TypeError
+
+    errors = [Mute(), SystemExit(2), ExceptionGroup("", [Defer(100)])]
+
+    @app.job(give_up_on=Mute, backoff=[100])
+    def job(number: int):
+        raise errors[number]
+
+    ids = [job.dispatch(number) for number in range(3)]
+    app.worker().flush()
+    assert [sql.state(job_id) for job_id in ids] == [("buried", 1), ("pending", 1), ("pending", 0)]
+    spans = [span for span in exporter.get_finished_spans() if span.name.startswith("process")]
+    assert [span.status.is_ok for span in spans] == [False, False, True]

@@ -28,6 +28,7 @@ from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
 from queuety.jobs.options import DispatchOptions, JobOptions, Middleware
+from queuety.jobs.payloads.instances import Instance
 from queuety.jobs.registry import DispatchHook, Hook, Registry
 from queuety.jobs.request import DispatchRequest
 from queuety.models import Catalog, NewJob, Priority, Seconds
@@ -295,8 +296,6 @@ class Queuety:
         name, arguments = self._identify(job, payload)
         if isinstance(job, Job):  # it may carry options of its own
             return job.options(**options)._request, arguments
-        if not isinstance(job, str) and (known := self._registry.find(name)) and known.target is type(job):
-            arguments = known.parameters.without_defaults(arguments)
         return self._dispatcher.request(name, options), arguments
 
     def _identify(self, job: object, payload: _Given | None) -> tuple[str, _Given]:
@@ -312,7 +311,7 @@ class Queuety:
         definition = self._registry.of_class(type(job))
         if payload is not None:
             raise UsageError(f"an instance of {definition.name} is its own payload; pass no other")
-        return definition.name, definition.parameters.of_instance(job)
+        return definition.name, Instance(definition.parameters, job)
 
     @property
     def _database(self) -> Database:

@@ -185,6 +185,7 @@ class NewJob(Struct, frozen=True):
     batch_id: int | None = None
     passes_key_on: bool | None = None  # its order key, if it is buried
     types: str | None = None  # those of the payload's values that JSON lacks
+    supersedes: int | None = None  # the job that its debounced key had before it
 
 
 class Claim(Struct, frozen=True):

@@ -11,6 +11,15 @@ from shop.api import tasks
 assert "shop.jobs" in sys.modules and not {"vendor.jobs", "vendor.tasks"} & sys.modules.keys()
 """
 
+HALF_MADE = """
+from queuety.contrib.django import app
+@app.job
+def half(): an_optional_library.call()
+app.schedule(half, name="half", every=60)
+app.on_dispatch(lambda metadata: an_optional_library.call())
+import an_optional_library
+"""
+
 
 def install(project, distribution, **files):
     folder = project.directory / "installed"
@@ -23,7 +32,7 @@ def install(project, distribution, **files):
 
 @pytest.fixture
 def project(project):
-    install(project, "legacy", legacy__tasks="import an_optional_library")
+    install(project, "legacy", legacy__tasks=HALF_MADE)
     install(
         project,
         "vendor",
@@ -41,6 +50,7 @@ def test_a_failure_is_a_warning_and_a_web_process_imports_them_on_demand(project
     assert f"(queuety.W004) {failure}" in project.manage("check")
     project.python_run("-c", f"{WEB}\napp.dispatch('sync'); app.dispatch('vendor.tasks.index')")
     assert sql.column("SELECT queue FROM queuety_jobs ORDER BY id") == ["mail", "default"]
+    project.python_run("-c", f"{WEB}\napp.dispatch('half'); assert not app._registry.schedules")
     output = project.manage("queuety", "flush", "--queue=default,mail")
     assert failure in output and "Ran 2 jobs" in output
     project.python_run(

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from queuety import JobCancelled
 from queuety.features.schedules.scheduler import Scheduler
 from queuety.features.unique.sql import keys
 from support.waiting import eventually, throughout
@@ -236,3 +237,28 @@ def test_a_buried_update_cannot_be_retried_over_a_later_one(app, flush):
     assert (flush(), flush(), app.jobs.retry(buried), flush(), flush()) == (1, 0, True, 1, 0)
     save.dispatch(1)
     assert (flush(), app.jobs.retry(buried), app.jobs.bulk("retry", status="buried").count) == (1, False, 0)
+
+
+@pytest.mark.parametrize("how", ["cancelled", "with a dependant", "before the commit"])
+def test_no_retry_puts_an_old_payload_over_a_newer(app, sql, flush, caller, how):
+    saved, connection = [], caller()
+
+    @app.job(unique="k", debounce=0, max_attempts=1)
+    def save(version: int):
+        if version == 1:
+            save.options(connection=connection, debounce=100).dispatch(2)
+            if how != "before the commit":
+                connection.commit()
+            raise JobCancelled if how == "cancelled" else RuntimeError
+        saved.append(version)
+
+    first = save.dispatch(1)
+    if how == "with a dependant":
+        app.dispatch("other", after=first)
+    flush()
+    connection.commit()
+    assert not app.jobs.retry(first)
+    app.jobs.retry(sql.column("SELECT MAX(id) FROM queuety_jobs")[0])
+    flush()
+    sql.rows("DELETE FROM queuety_unique_keys")  # as maintenance does
+    assert (saved, app.jobs.retry(first)) == ([2], False)

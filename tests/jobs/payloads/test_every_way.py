@@ -11,9 +11,10 @@ from typing import Any
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
+import pydantic
 import pytest
 
-from queuety import Queuety, UsageError, current_job, testing
+from queuety import PayloadError, Queuety, UsageError, current_job, testing
 
 PRICE = Decimal("1.50")
 PARIS = ZoneInfo("Europe/Paris")
@@ -239,7 +240,64 @@ def test_old_workers_run_a_class_job_that_has_gained_fields_with_defaults(make_a
     assert (seen, sql.state(asks_for_more)) == ([{"n": 1}], ("pending", 1))
 
 
-def test_a_default_that_would_be_another_in_the_worker_is_sent(make_app, sql):
-    app, sync = release(make_app, [], ("key", UUID, field(default_factory=uuid4)), ("flag", Any, 0))
-    job = sync(1, flag=False)
-    assert app.jobs.get(app.dispatch(job)).payload == {"n": 1, "key": str(job.key), "flag": False}
+def test_an_instance_arrives_with_its_own_fields_though_a_default_has_changed(make_app):
+    seen = []
+    old, charge = release(make_app, seen, ("currency", str, "EUR"))
+    new, _ = release(make_app, seen, ("currency", str, "USD"))
+    assert old.jobs.get(old.dispatch(charge(1, "EUR"))).payload == {"n": 1, "currency": "EUR"}
+    new.worker().flush()
+    assert seen == [{"n": 1, "currency": "EUR"}]
+
+
+def test_what_a_factory_makes_is_no_default_that_an_old_worker_could_ignore(make_app, sql):
+    old, _ = release(make_app, [])
+    new, sync = release(make_app, [], ("key", UUID, field(default_factory=uuid4)))
+    job_id = new.dispatch(sync(1))
+    old.worker().flush()
+    assert sql.state(job_id) == ("pending", 1)
+
+
+def test_an_instance_that_a_worker_would_make_differently_is_refused(app, flush):
+    seen = []
+
+    @app.job
+    @dataclass
+    class Charge:
+        cents: int
+        note: Any = ""
+
+        def __post_init__(self):
+            self.cents, self.note = self.cents * 100, self.note.strip()
+
+        def handle(self):
+            seen.append(self.cents)
+
+    @app.job
+    class Mail:
+        def __init__(self, **options):
+            self.options = options
+
+        def handle(self): ...
+
+    @app.job
+    class Open(pydantic.BaseModel, extra="allow"):
+        def handle(self):
+            seen.append(self.model_extra)
+
+    for instance, name in ((Charge(5), "cents"), (Mail(to="ada"), "options")):
+        with pytest.raises(PayloadError, match=f"would have another `{name}` in the worker"):
+            app.dispatch(instance)
+    app.dispatch(Charge, {"cents": 5})
+    app.dispatch(Charge(0, " harmless "))
+    app.dispatch(Open(colour="red"))
+    flush()
+    assert seen == [500, 0, {"colour": "red"}]
+
+
+def test_a_job_as_a_step_loses_no_key_of_the_state(app, flush):
+    @app.job(max_attempts=1)
+    def send(invoice: Invoice): ...
+
+    run_id = app.workflow("w").then(send).dispatch({"invoice": {"total": PRICE, "totl": 1}})
+    flush()
+    assert "`totl` is unknown to Invoice" in app.workflows.get(run_id).error

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from support.waiting import eventually
+from support.waiting import eventually, throughout
 
 
 class Echo(BaseHTTPRequestHandler):
@@ -247,3 +247,84 @@ def test_hundreds_of_jobs_that_time_out_together_cost_their_neighbours_nothing(s
     site.release()
     eventually(lambda: sql.count("status = 'completed'") == 10)
     assert not sql.count("error_message LIKE '%%killed%%'")
+
+
+@pytest.mark.parametrize("call", ["reads()", "app.on_worker_start(reads)"])
+def test_a_transaction_from_before_the_first_job_is_no_jobs(site, sql, call):
+    site.define(f"""
+        from sqlalchemy import create_engine, orm, text
+
+        url = os.environ["QUEUETY_DATABASE_URL"].replace("mysql:", "mysql+pymysql:")
+        Session = orm.scoped_session(orm.sessionmaker(create_engine(url)))
+
+        def reads():
+            Session.execute(text("SELECT 1"))
+
+        {call}
+
+        @app.job(max_attempts=1)
+        def writes(name: str):
+            Session.execute(text(f"INSERT INTO queuety_queue_states (queue) VALUES ('{{name}}')"))
+            note("wrote")
+            assert name == "good"
+            Session.commit()
+    """)
+    site.dispatch_many("writes", [{"name": "bad"}, {"name": "good"}])
+    site.run("work", "--max-jobs=2")
+    assert len(site.notes("wrote")) == 2
+    assert sql.column("SELECT queue FROM queuety_queue_states") == ["good"]
+
+
+@pytest.mark.parametrize("stop", ["timeout", "cancel"])
+def test_the_alarm_stops_the_job_and_not_whichever_task_is_running(site, sql, stop):
+    site.define(f"""
+        async def busy():
+            while True:
+                time.sleep(0.02)
+                await asyncio.sleep(0)
+
+        tasks = []
+
+        @app.on_worker_start
+        async def hook():
+            tasks.append(asyncio.create_task(busy()))
+
+        @app.job(timeout={0.3 if stop == "timeout" else 60}, max_attempts=1)
+        async def crawl():
+            try:
+                note("start")
+                await asyncio.gather(busy(), busy(), return_exceptions=True)
+            finally:
+                note("end", hook_runs=not tasks[0].done())
+    """)
+    job_id = site.dispatch("crawl")
+    site.start("work")
+    site.await_notes("start")
+    if stop == "cancel":
+        site.producer.jobs.cancel(job_id)
+    assert site.await_notes("end")[0]["hook_runs"]
+
+
+def test_a_cancelled_job_that_wraps_the_error_keeps_its_limit_while_its_thread_runs(site):
+    site.define("""
+        @app.job(concurrency_limit=1)
+        def convert():
+            def work():
+                with noted():
+                    wait_for()
+
+            threading.Thread(target=work).start()
+            try:
+                wait_for()
+            except Exception as error:
+                note("told")
+                raise RuntimeError from error
+    """)
+    first, _ = site.dispatch("convert"), site.dispatch("convert")
+    site.start("work")
+    site.await_notes("start")
+    site.producer.jobs.cancel(first)
+    site.await_notes("told")
+    throughout(0.7, lambda: len(site.notes("start")) == 1)
+    site.release()
+    site.await_notes("end", 2)

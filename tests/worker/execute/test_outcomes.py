@@ -1,6 +1,8 @@
 """The recorded outcome is what the job did, whatever it raised and however it was run."""
 
 import random
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pytest
 
@@ -159,3 +161,18 @@ def test_a_job_that_cancels_all_tasks_leaves_no_job_running_for_ever(site, sql):
     site.dispatch_many("tidies_up", [{}] * 40)
     site.pool(1, "--concurrency=20", worker_prefetch=1)
     eventually(lambda: sql.count("status = 'completed' AND attempts = 1") == 40)
+
+
+def test_a_frozen_error_is_itself_also_past_a_context_manager(app, sql, flush):
+    @dataclass(frozen=True)
+    class Declined(Exception):
+        code: int
+
+    @app.job(give_up_on=Declined)
+    def charge():
+        with contextmanager(lambda: (yield))():
+            raise Declined(1)
+
+    job_id = charge.dispatch()
+    flush()
+    assert sql.state(job_id) == ("buried", 1)

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from queuety.admin.masking import masked
@@ -11,6 +12,7 @@ from queuety.errors import JobCancelled, JobTimeout
 # A formatter adds the last two.
 _STANDARD = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])
 _MOST_DEPTH = 16
+_COUNT = re.compile("tokens|count$", re.IGNORECASE)
 
 
 def of(record: logging.LogRecord, skipped: Collection[str]) -> Iterator[tuple[str, object]]:
@@ -26,8 +28,8 @@ def _shown(name: str, value: object) -> object:
         raise
     except Exception:
         return f"<{type(value).__name__}>"
-    # A number under such a name as `tokens` is a count.
-    return masked({name: plain})[name] if isinstance(plain, str | list | dict) else plain
+    is_count = isinstance(plain, int | float) and _COUNT.search(name)
+    return plain if is_count or isinstance(plain, bool | None) else masked({name: plain})[name]
 
 
 def _plain(value: object, within: tuple[int, ...]) -> object:

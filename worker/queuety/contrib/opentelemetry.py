@@ -1,11 +1,12 @@
 """One trace from a request to its jobs, by OpenTelemetry's conventions for messaging."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from queuety import Defer, JobCancelled, Queuety, __version__, current_job
 from queuety.jobs.payloads import MAX_METADATA_BYTES, Metadata
+from queuety.models import Failure
 
 try:
     from opentelemetry import context, propagate, trace
@@ -80,11 +81,18 @@ class _Tracing:
         ) as span:
             try:
                 yield span
-            except (Defer, JobCancelled) as error:  # neither is a failure
-                span.set_attribute("queuety.outcome", "deferred" if isinstance(error, Defer) else "cancelled")
+            except (Exception, SystemExit) as error:
+                _record(span, error)
                 raise
-            except Exception as error:
-                span.record_exception(error)
-                span.set_attribute("error.type", type(error).__qualname__)
-                span.set_status(trace.StatusCode.ERROR, str(error))
-                raise
+
+
+def _record(span: trace.Span, error: BaseException) -> None:
+    group = BaseExceptionGroup("", [error])
+    if group.split((Defer, JobCancelled))[1] is None:  # neither is a failure
+        span.set_attribute("queuety.outcome", "cancelled" if group.subgroup(JobCancelled) else "deferred")
+        return
+    failure = Failure.of(error)
+    with suppress(Exception):  # of the error's own code
+        span.record_exception(error)
+    span.set_attribute("error.type", failure.kind)
+    span.set_status(trace.StatusCode.ERROR, failure.message)

@@ -41,7 +41,7 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
     return (
         dependencies.retry_obstacles(db, rows, earlier)
         | ordering.retry_obstacles(db, rows)
-        | debounce.retry_obstacles(rows)
+        | debounce.retry_obstacles(db, rows)
         | workflows.retry_obstacles(db, rows)
     )
 

@@ -114,6 +114,8 @@ class Definition:
 
     def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
         found = packing.load_types(payload, types)
+        if self.is_class and (defaults := packing.load_defaults(payload, types)):
+            payload = self.parameters.without_unknown(payload, defaults)
         return self.parameters.convert(payload, found, ignore_unknown=ignore_unknown)
 
     def build(self, arguments: Arguments) -> Any:

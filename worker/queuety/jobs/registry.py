@@ -1,7 +1,9 @@
 """What an app has registered: its jobs and schedules, its app-wide middleware and its worker hooks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
@@ -74,6 +76,20 @@ class Registry:
                 )
         self.definitions.append(definition)
         self._by_name |= dict.fromkeys(map(fold, definition.names), definition)
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Around an import. If that fails, what it has registered could only run half-made code."""
+        lists: list[list[Any]] = [self.definitions, self.start_hooks, self.stop_hooks, self.dispatch_hooks]
+        sizes, schedules, middleware = list(map(len, lists)), dict(self.schedules), self._middleware
+        try:
+            yield
+        except BaseException:
+            for registered, size in zip(lists, sizes, strict=True):
+                del registered[size:]
+            self.schedules, self._middleware = schedules, middleware
+            self._by_name = {fold(name): each for each in self.definitions for name in each.names}
+            raise
 
     def find(self, handler: str) -> Definition | None:
         if (name := fold(handler)) not in self._by_name:

@@ -15,6 +15,7 @@ from queuety.errors import PayloadError, Unstorable, UsageError
 from queuety.jobs import celery, options, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import DispatchOptions
+from queuety.jobs.payloads.instances import Instance
 from queuety.models import NewJob
 
 _NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
@@ -55,10 +56,13 @@ class DispatchRequest:
 
     def row(self, payload: Mapping[str, object]) -> NewJob:
         """It checks the payload as the worker will read it."""
-        text, types, shapes = payloads.encode(payload)
+        instance = payload if isinstance(payload, Instance) else None
+        text, types, shapes = payloads.encode(payload, defaults=instance.defaults if instance else ())
         job, arguments = replace(self.template, payload=text, types=types), {}
         if self._definition:
             arguments = self._definition.parameters.checked(payload, payloads.decode(text), shapes)
+        if instance is not None:
+            instance.require_same_when_rebuilt(arguments)
         for complete in self._draft.for_each_payload:
             job = complete(job, arguments)
         return job

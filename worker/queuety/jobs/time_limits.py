@@ -69,6 +69,8 @@ class TimeLimits:
         self.lock = threading.RLock()
         self.interruptible = False  # true while the job's own code may be running
         self.cancelled: Callable[[], bool] = bool  # asked whenever the alarm rings
+        self.was_cancelled = False  # the job has been told so, whatever it made of that
+        self.deliver: Callable[[BaseException], bool] = _raise  # what the alarm has for the job
         self.gets_signals = by_alarm and threading.current_thread() is threading.main_thread()
         if self.gets_signals:
             signal.signal(signal.SIGALRM, self._on_alarm)
@@ -145,9 +147,10 @@ class TimeLimits:
     def _on_alarm(self, *_: object) -> None:
         if self.interruptible and self.cancelled():
             self.cancelled = bool  # once, so that the job can clean up
+            self.was_cancelled = True
             self._enforce(self._limits)
-            raise JobCancelled(CANCELLED)
-        self.strike(time.monotonic(), _raise)
+            self.deliver(JobCancelled(CANCELLED))
+        self.strike(time.monotonic(), self.deliver)
         self._enforce(self._limits)  # it rang early
 
 

@@ -9,7 +9,7 @@ from uuid import UUID
 from queuety.errors import Defer, UsageError
 from queuety.jobs import context
 from queuety.limits.rules import Rule
-from queuety.models import Claim, Pace, Reason
+from queuety.models import Pace, Reason
 
 WhenBlocked = Literal["defer", "skip", "fail"]
 Key = str | int | UUID
@@ -60,13 +60,13 @@ class Gated(ABC):
         wait = attempt.acquire(rule)
         if wait is None:
             return self._call(job, call_next, rule)
-        if (when_blocked := self._when_blocked(attempt.claim)) == "defer":
+        if (when_blocked := self._when_blocked(wait)) == "defer":
             raise Blocked(self.reason, None if rule.closes_lanes else wait)
         if when_blocked == "fail":
             raise self._error(reprlib.repr(self._key_for(attempt.name)))
         return None
 
-    def _when_blocked(self, claim: Claim) -> WhenBlocked:
+    def _when_blocked(self, wait: float) -> WhenBlocked:
         return self.when_blocked
 
     def _call(self, job: Any, call_next: Callable[[Any], Any], rule: Any) -> Any:

@@ -3,6 +3,7 @@
 import contextvars
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
@@ -18,6 +19,7 @@ from queuety.worker.completer import Completer
 from queuety.worker.execute.event_loop import EventLoop, ThreadedEventLoop
 from queuety.worker.execute.executor import ConcurrentExecutor, Executor
 from queuety.worker.execute.interrupter import Interrupter
+from queuety.worker.execute.isolation import Sessions, end_inherited_transactions
 from queuety.worker.execute.progress_writer import ProgressWriter
 from queuety.worker.execute.slots import SlotRunner
 from queuety.worker.execute.task_scope import TaskScope
@@ -37,6 +39,8 @@ def work(context: PoolContext, place: int) -> None:
             closing(ThreadedEventLoop(concurrency) if concurrency > 1 else EventLoop())
         )
         database = stack.enter_context(_database_for_jobs(context)) if concurrency > 1 else context.database
+        if context.options.supervised:
+            end_inherited_transactions()
         variables = stack.enter_context(_hooks(context.registry, loop))
         variables.copy().run(_try_transactions, context, loop)
         state.started_up = True
@@ -88,11 +92,13 @@ def _database_for_jobs(context: PoolContext) -> Iterator[Database]:
 @contextmanager
 def _hooks(registry: Registry, loop: EventLoop) -> Iterator[contextvars.Context]:
     """Gives the context variables as the start hooks have left them."""
-    variables = contextvars.copy_context()
+    variables, sessions = contextvars.copy_context(), Sessions(threading.get_ident())
     try:
         for hook in registry.start_hooks:
+            variables.run(sessions.watch)
             loop.call_hook(hook, variables)
     finally:
+        sessions.roll_back()
         keep_logging()
     try:
         yield variables

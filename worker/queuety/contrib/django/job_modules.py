@@ -14,12 +14,14 @@ from django.core.checks import Warning
 from django.utils.module_loading import module_has_submodule
 
 from queuety.errors import JobCancelled, JobTimeout
+from queuety.jobs.registry import Registry
 
 _NAMES = ("jobs", "tasks")
 
 
 class JobModules:
-    def __init__(self) -> None:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
         self._failures: dict[str, str] = {}  # the error, by the name of the module
         self._of_third_parties: list[str] = []
 
@@ -38,7 +40,8 @@ class JobModules:
         for module in self._of_third_parties if apps.ready else ():
             try:
                 if module not in self._failures:
-                    import_module(module)
+                    with self._registry.all_or_nothing():
+                        import_module(module)
             except (JobTimeout, JobCancelled):
                 raise
             except (Exception, SystemExit) as error:

@@ -65,7 +65,7 @@ class DjangoApp(Queuety):
         self._databases: dict[tuple[object, ...], Database] = {}
         self._has_middleware = False
         self._is_checked = False
-        self._modules = JobModules()
+        self._modules = JobModules(self._registry)
         self._registry.import_more = self._modules.import_third_parties
         self._registry.environment = self._environment = DjangoEnvironment()
         self.on_worker_stop(self._environment.close)

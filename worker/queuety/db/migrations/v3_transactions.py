@@ -17,6 +17,7 @@ STEPS = (
             "has_committed": _FLAG,  # set by an atomic job's own transaction
             "passes_key_on": "TINYINT(1)",  # if it is buried; NULL where its dispatch did not say
             "is_superseded": _FLAG,  # it is debounced, and a later job of its key stands for it
+            "supersedes": "BIGINT UNSIGNED",  # the job that its debounced key had before it
             "is_resuming": _FLAG,  # it was handed back at a checkpoint, so its next start does not expire
             "payload_types": _TYPES,
             "result_types": _TYPES,

@@ -22,7 +22,7 @@ from queuety.models import JobStatus, NewJob, Outcome
 from queuety.wording import span
 
 _MAX_FACTOR = 10
-_FAILURES = (Outcome.FAILED, Outcome.BURIED)
+_FAILURES = (Outcome.FAILED, Outcome.BURIED, Outcome.CANCELLED, Outcome.EXPIRED)
 
 
 def read_options(draft: Draft) -> None:
@@ -50,7 +50,13 @@ def read_options(draft: Draft) -> None:
 
 
 def columns(job: NewJob) -> Columns:
-    return {} if job.debounce_max is None else {"debounce_until": later(job.debounce_max), "run_alone": "1"}
+    if job.debounce_max is None:
+        return {}
+    return {
+        "debounce_until": later(job.debounce_max),
+        "run_alone": "1",
+        "supersedes": f"{job.supersedes or 'NULL'}",
+    }
 
 
 def replace(db: Session, job_id: int, job: NewJob) -> bool:
@@ -65,6 +71,7 @@ def in_line(db: Session, job: NewJob) -> NewJob:
     for job_id in sorted(keys.lock(past_the_snapshot(db), job.unique_keys)):
         if earlier := latest(db, partial(debounces.earlier, job_id=job_id)):
             inherited = earlier.own_key or inherited
+            job = structs.replace(job, supersedes=job_id)
             if earlier.has_given_up:
                 debounces.mark_superseded(past_the_snapshot(db), [job_id], only_if_ended=True)
     if job.order_key is not None:
@@ -76,19 +83,23 @@ def in_line(db: Session, job: NewJob) -> NewJob:
 
 def supersede(db: Session, settled: Sequence[Settled]) -> list[int]:
     """Mark the jobs that have just failed, and that a later one stands for. Returns those to cancel."""
-    failed = {each.job.id: each for each in settled if each.job.is_debounced and each.outcome in _FAILURES}
+    if not (debounced := [each for each in settled if each.job.is_debounced]):
+        return []
+    # An earlier job may have ended while the dispatch of one of these had yet to commit.
+    debounces.mark_superseded_by(db, [each.job.id for each in debounced])
+    failed = {each.job.id: each for each in debounced if each.outcome in _FAILURES}
     found = debounces.superseded(db, failed) if failed else []
     debounces.mark_superseded(db, found, only_if_ended=False)
     return [job_id for job_id in found if failed[job_id].outcome is Outcome.FAILED]
 
 
-def retry_obstacles(rows: Sequence[JobRow]) -> dict[int, str]:
+def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
     """Its old payload would overwrite the newer. One that blocks its order key still runs first."""
-    return {
-        row.id: "has been superseded by a later dispatch of its key"
-        for row in rows
-        if row.is_superseded and row.status != JobStatus.PENDING and not row.blocks_its_key
-    }
+    ended = [row for row in rows if row.status != JobStatus.PENDING and not row.blocks_its_key]
+    found = [row.id for row in ended if row.is_superseded]
+    if unmarked := [row.id for row in ended if row.debounce_until and not row.is_superseded]:
+        found += debounces.with_successors(db, unmarked)
+    return dict.fromkeys(found, "has been superseded by a later dispatch of its key")
 
 
 def claimable(db: Session, rows: Sequence[Candidate], heads: Sequence[Head]) -> Sequence[Candidate]:

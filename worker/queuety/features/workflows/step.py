@@ -94,7 +94,7 @@ class JobAsStep(Definition):
         plain = {name: each.plain for name, each in fields.items()}
         found = {name: each.shape for name, each in fields.items()}
         try:
-            return self.parameters.convert(plain, found, ignore_unknown=True)
+            return self.parameters.checked(payloads.restored(fields), plain, found)
         except PayloadError as error:
             raise PayloadError(f"{error}; as a step it takes its arguments from the run's state") from None
 

@@ -5,7 +5,7 @@
 """
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -39,7 +39,12 @@ class Encoded(NamedTuple):
         return packing.pack(self.text, self.types)
 
 
-def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD_BYTES) -> Encoded:
+def encode(
+    payload: object,
+    noun: str = "payload",
+    most_bytes: int = MAX_PAYLOAD_BYTES,
+    defaults: Collection[str] = (),
+) -> Encoded:
     if not isinstance(payload, Mapping):
         raise PayloadError(f"a {noun} must map names to values, not be {reprlib.repr(payload)}")
     flattener, plain, found = Flattener(most_bytes), {}, {}
@@ -53,7 +58,7 @@ def encode(payload: object, noun: str = "payload", most_bytes: int = MAX_PAYLOAD
         if type(flat) is Typed:
             flat, found[name] = flat.plain, flat.shape
         plain[name] = flat
-    types = packing.dump_types(plain, found) if found else None
+    types = packing.dump_types(plain, found, defaults) if found or defaults else None
     return _within(Encoded(packing.dump(plain), types, found), noun, most_bytes)
 
 

@@ -6,7 +6,7 @@ that it describes, and is ignored once that has changed.
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -17,7 +17,15 @@ from queuety.jobs.payloads.shapes import Shape
 Shapes = Mapping[str, Shape | None]  # by field
 
 _SEPARATOR = "\x1f"  # which no JSON has
-_read_types = msgspec.json.Decoder(dict[str, tuple[int, Shape]]).decode
+
+
+class _Stored(msgspec.Struct, array_like=True, omit_defaults=True):
+    checksum: int
+    shape: Shape | None
+    is_default: bool = False  # of a class job's field, so a worker whose class lacks that may ignore it
+
+
+_read_types = msgspec.json.Decoder(dict[str, _Stored]).decode
 
 
 def dump(plain: object) -> str:
@@ -26,26 +34,32 @@ def dump(plain: object) -> str:
     return text.decode() if text.isascii() else json.dumps(plain, separators=(",", ":"))
 
 
-def dump_types(fields: Mapping[str, Any], found: Shapes) -> str | None:
+def dump_types(fields: Mapping[str, Any], found: Shapes, defaults: Collection[str] = ()) -> str | None:
     stored = {
-        name: (_checksum(fields[name]), kept)
-        for name, shape in found.items()
-        if (kept := shapes.storable(shape))
+        name: _Stored(_checksum(fields[name]), kept, name in defaults)
+        for name in (*found, *defaults)
+        if (kept := shapes.storable(found.get(name))) or name in defaults
     }
     return dump(msgspec.to_builtins(stored)) if stored else None
 
 
 def load_types(fields: Mapping[str, Any], types: str | None) -> Shapes:
-    if not types:
-        return {}
+    return {name: each.shape for name, each in _load(fields, types).items()} if types else {}
+
+
+def load_defaults(fields: Mapping[str, Any], types: str | None) -> list[str]:
+    return [name for name, each in _load(fields, types).items() if each.is_default] if types else []
+
+
+def _load(fields: Mapping[str, Any], types: str) -> dict[str, _Stored]:
     try:
         stored = _read_types(types)
     except (msgspec.DecodeError, RecursionError):
         return {}
     return {
-        name: shape
-        for name, (checksum, shape) in stored.items()
-        if name in fields and checksum == _checksum(fields[name])
+        name: each
+        for name, each in stored.items()
+        if name in fields and each.checksum == _checksum(fields[name])
     }
 
 

@@ -45,10 +45,10 @@ class Parameters:
         self._signature = signature(job_name, target, injected)
         self._conversions: dict[str, Conversion] = {}
         self._named: dict[str, inspect.Parameter] = {}
-        self._takes_any = False
+        self.takes_any = False
         for name, parameter in self._signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
-                self._takes_any = True
+                self.takes_any = True
             elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
                 raise UsageError(f"job {job_name} takes {parameter} by position only; give it a keyword")
             else:
@@ -67,22 +67,18 @@ class Parameters:
         except AttributeError as error:
             raise self._misfit(f"it must keep its argument `{error.name}` as an attribute") from None
 
-    def without_defaults(self, arguments: Mapping[str, object]) -> Arguments:
-        """As a call leaves them out, so that a worker whose class lacks such a field can run the job."""
-        defaults = self._defaults
-        return {
-            name: value
-            for name, value in arguments.items()
-            if name not in defaults or not _is_same(value, defaults[name])
-        }
+    def at_default(self, arguments: Mapping[str, object]) -> list[str]:
+        return [name for name, default in self._defaults.items() if _is_same(arguments[name], default)]
+
+    def without_unknown(self, payload: Payload, defaults: Collection[str]) -> Payload:
+        """A newer release's class may have more fields. Those that are at its `defaults` ask for nothing."""
+        return {name: each for name, each in payload.items() if name in self._named or name not in defaults}
 
     def taken_from(self, values: Mapping[str, T]) -> dict[str, T]:
         """Those of the values that the job takes. The others are not even looked at."""
-        return (
-            dict(values)
-            if self._takes_any
-            else {name: values[name] for name in self._named if name in values}
-        )
+        if self.takes_any:
+            return {name: value for name, value in values.items() if name not in self._injected}
+        return {name: values[name] for name in self._named if name in values}
 
     def convert(self, payload: Payload, found: Shapes, *, ignore_unknown: bool) -> Arguments:
         """The job's arguments, with the defaults that its signature shows."""
@@ -105,7 +101,7 @@ class Parameters:
     def defaults(self, names: Collection[str]) -> Arguments:
         """For those of these arguments that have one. A name that the job does not take is an error."""
         for name in names:
-            if name not in self._named and not self._takes_any:
+            if name not in self._named and not self.takes_any:
                 raise self._unknown(name)
         return {name: default for name, default in self._defaults.items() if name in names}
 
@@ -122,7 +118,7 @@ class Parameters:
                 parameter.VAR_KEYWORD,
                 parameter.VAR_POSITIONAL,
             )
-            if required and parameter.name not in self._named and not self._takes_any:
+            if required and parameter.name not in self._named and not self.takes_any:
                 raise UsageError(
                     f"{option} of job {self._job_name} asks for `{parameter.name}`;"
                     f" name the job's own arguments: {', '.join(self._named) or 'it has none'}"
@@ -148,7 +144,7 @@ class Parameters:
             elif not inspect.isclass(self._target):  # a class may make its defaults with a factory
                 arguments[name] = parameter.default
         for name in payload.keys() - self._named.keys():
-            if self._takes_any and name not in self._injected:
+            if self.takes_any and name not in self._injected:
                 arguments[name] = self._converted(
                     name, payload[name], found.get(name), given.get(name, _NOT_GIVEN)
                 )
@@ -279,7 +275,7 @@ def _factories(target: Any) -> dict[str, Any]:
 
 
 def _is_same(value: object, default: object) -> bool:
-    """A default that has been filled in this process, such as a shared list, is not the worker's."""
+    """A default that has been filled in this process, such as a shared list, is no longer the class's."""
     if type(value) is not type(default) or (isinstance(default, list | dict | set) and default):
         return False
     with suppress(PayloadError):

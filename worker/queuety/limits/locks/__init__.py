@@ -23,13 +23,15 @@ _WAIT_SECONDS = 60
 # PHP tells nobody when it frees a lock, so lanes that wait for one of its own are tried this often.
 _PHP_WAIT_SECONDS = 1
 
+_NEVER = math.inf  # the wait of a job that nothing counts on
+
 _UNTIL_SETTLED = Permit(math.inf)
 
 
 class LockRule(Rule, frozen=True):
     key: LockKey
     hold_seconds: float | None
-    defers_members: bool  # and steps, though other jobs are skipped
+    defers_needed: bool  # those that something counts on, though other jobs are skipped
 
     @staticmethod
     def limiter(db: Session, demand: Mapping[Any, int]) -> Limiter:
@@ -45,11 +47,15 @@ class LockLimiter:
         self._granted: list[tuple[LockRule, Claim]] = []
         self._wanted: list[Wanted] = []
         self._refused: list[tuple[LockRule, Claim]] = []
+        self._needless: set[tuple[LockRule, int]] = set()
 
     def wait(self, rule: LockRule, claim: Claim) -> float | None:
         holder = self._holders.get(rule.gate)
         if holder is None or holder.token == claim.token:
             return None
+        if rule.defers_needed and not (claim.is_counted_on or sql.is_needed(self._db, claim, holder)):
+            self._needless.add((rule, claim.id))
+            return _NEVER
         return _PHP_WAIT_SECONDS if holder.token is None and rule.closes_lanes else _WAIT_SECONDS
 
     def grant(self, rule: LockRule, claim: Claim, earlier: Permit | None) -> Permit:
@@ -81,7 +87,8 @@ class LockLimiter:
         return [
             (self._holders[rule.gate], claim.id)
             for rule, claim in jobs
-            if (rule.defers and not rule.closes_lanes) or (rule.defers_members and claim.is_counted_on)
+            if (rule.defers and not rule.closes_lanes)
+            or (rule.defers_needed and (rule, claim.id) not in self._needless)
         ]
 
 
@@ -91,11 +98,10 @@ class Locking(Gated):
 
     def __init__(self, key: Key | None, when_blocked: WhenBlocked | None) -> None:
         super().__init__(key, "skip" if when_blocked is None else when_blocked)
-        self._defers_members = when_blocked is None
+        self._defers_needed = when_blocked is None
 
-    def _when_blocked(self, claim: Claim) -> WhenBlocked:
-        """A batch or a run would count a skipped job as done."""
-        return "defer" if self._defers_members and claim.is_counted_on else self.when_blocked
+    def _when_blocked(self, wait: float) -> WhenBlocked:
+        return "defer" if self._defers_needed and wait != _NEVER else self.when_blocked
 
     @property
     def pace(self) -> Pace | None:
@@ -111,7 +117,7 @@ class Locking(Gated):
             self.pace,
             key,
             self.release_after,
-            self._defers_members,
+            self._defers_needed,
         )
 
     def _error(self, key: str) -> LockHeld:
@@ -124,8 +130,8 @@ class UniqueJob(Locking):
     Args:
         key: Jobs with the same key exclude each other. The default is the job's name.
         when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
-            without running it, and `"fail"` fails the attempt with `LockHeld`. By default a member of a
-            batch or a step of a workflow waits, and any other job is skipped.
+            without running it, and `"fail"` fails the attempt with `LockHeld`. By default a job is
+            skipped, unless something counts on it, such as its batch, its workflow or its order key.
     """
 
     def __init__(self, key: Key | None = None, *, when_blocked: WhenBlocked | None = None) -> None:
@@ -139,8 +145,8 @@ class WithoutOverlapping(Locking):
         key: Jobs with the same key exclude each other.
         release_after: How many seconds the lock lasts after its holder was last alive.
         when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
-            without running it, and `"fail"` fails the attempt with `LockHeld`. By default a member of a
-            batch or a step of a workflow waits, and any other job is skipped.
+            without running it, and `"fail"` fails the attempt with `LockHeld`. By default a job is
+            skipped, unless something counts on it, such as its batch, its workflow or its order key.
     """
 
     def __init__(

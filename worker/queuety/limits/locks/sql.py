@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from queuety.db.session import NOW, PRECISELY_NOW, Session, by_ids, id_list, id_
 from queuety.jobs.sql import outbox, stopping
 from queuety.jobs.sql.conditions import OURS, PARKED, PENDING
 from queuety.limits.sql import gates
-from queuety.models import JobStatus, Reason, fold
+from queuety.models import Claim, JobStatus, Reason, fold
 
 _PAGE = 500
 # Expiry has whole seconds, and a holder may live for up to a second after its last renewal.
 _EXPIRY = f"{NOW} + INTERVAL hold_seconds + 2 SECOND"
+_BATCH_ID = re.compile(r'"batch_id":(\d{1,19})')  # as in the payload of a batch's callback
 _LONGEST = 255
 _HASHED = "queuety:sha256:"
 _THROTTLE = "throttle_exceptions:"
@@ -93,6 +95,21 @@ def holders(db: Session, keys: Collection[LockKey]) -> dict[str, Holder]:
     return {
         key.gate: holder for key in keys if (holder := found.get(key.hashed) or found.get(fold(key.usual)))
     }
+
+
+def is_needed(db: Session, claim: Claim, holder: Holder) -> bool:
+    """Whether something would take this job for done if it were skipped, or the holder does no work."""
+    reasons = [
+        f"EXISTS (SELECT 1 FROM {db.tables.jobs} WHERE id = {claim.id:d} AND order_key IS NOT NULL)",
+        f"EXISTS (SELECT 1 FROM {db.tables.jobs} FORCE INDEX (idx_depends) WHERE depends_on = {claim.id:d})",
+        stopping.exists(db, f"s.claim_token = {holder.token or -1:d}"),
+    ]
+    if named := _BATCH_ID.search(claim.payload or ""):
+        reasons.append(
+            f"EXISTS (SELECT 1 FROM {db.tables.job_batches}"
+            f" WHERE id = {int(named[1]):d} AND {claim.id:d} IN (success_job, finish_job))"
+        )
+    return bool(db.rows(f"SELECT {' OR '.join(reasons)}")[0][0])
 
 
 def acquire(db: Session, wanted: Sequence[Wanted]) -> dict[str, Holder]:

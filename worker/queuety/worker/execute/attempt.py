@@ -154,7 +154,7 @@ class AttemptRunner:
             os._exit(ending.error is not None)  # the job forked, and this is its child
         if not self._supervised:
             return None
-        if ending.raised(JobCancelled) and attempt.stopping():
+        if attempt.time_limits.was_cancelled or (ending.raised(JobCancelled) and attempt.stopping()):
             return Limit(Source.OPTION, 0, time.monotonic())  # its time was up when it was cancelled
         return attempt.time_limits.passed if ending.raised(JobTimeout) else None
 

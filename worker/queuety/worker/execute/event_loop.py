@@ -47,6 +47,15 @@ class EventLoop:
             _unboxed(self._wait(TaskScope(hook), nullcontext(), value, variables))
             self._keep_running()
 
+    def interrupt(self, scope: TaskScope, error: BaseException) -> bool:
+        """From a signal's handler, which runs in the middle of any task, and not only of the job's."""
+        loop = self._loop
+        if loop and scope.task and (task := asyncio.current_task(loop)) is not scope.task:
+            loop.call_soon_threadsafe(scope.cancel, error)
+            if not (task and scope.owns(task)):
+                return True
+        raise error
+
     def close(self) -> None:
         self._closing.set()
         if self._loop:

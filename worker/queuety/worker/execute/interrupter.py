@@ -83,6 +83,7 @@ class Interrupter:
                     )
                     if wanted and deliver(JobCancelled(CANCELLED) if slot.cancelled else Interrupted()):
                         self._interrupted.add(assignment)
+                        attempt.time_limits.was_cancelled = slot.cancelled
                         if slot.claim_lost and not slot.lost_to_cancel:
                             log.warning(
                                 "stopping the job: this worker no longer owns it",

@@ -8,31 +8,29 @@ import decimal
 import logging
 import sys
 import threading
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 log = logging.getLogger("queuety")
 
-_current: ContextVar["Isolation | None"] = ContextVar("queuety_isolation", default=None)
+_current: ContextVar["Sessions | None"] = ContextVar("queuety_sessions", default=None)
 
 
 class Isolation:
     """Around one attempt, in its own copy of the context variables."""
 
-    __slots__ = ("_flask_context", "_sessions", "_thread")
+    __slots__ = ("_flask_context", "_sessions")
 
     def __init__(self, *, on_loop: bool = False) -> None:
         """The jobs that run `on_loop` all have one thread, so nothing there is any one's to clean up."""
-        self._thread = None if on_loop else threading.get_ident()
-        self._sessions: list[tuple[Any, Any]] = []
+        self._sessions = Sessions(None if on_loop else threading.get_ident())
         self._flask_context: Any = None
 
     def __enter__(self) -> None:
         decimal.setcontext(decimal.getcontext().copy())
-        if "sqlalchemy.orm" in sys.modules:
-            _watch_sessions()
-            _current.set(self)
+        self._sessions.watch()
         flask: Any = sys.modules.get("flask")
         if flask and getattr(flask, "has_app_context", bool)():
             # One that was pushed at import or in a hook. Extensions keep their sessions by it.
@@ -42,24 +40,50 @@ class Isolation:
             self._flask_context = context
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        self._thread = None
         try:
             if self._flask_context:
                 self._flask_context.pop(error)
         except Exception:
             log.exception("the Flask app context of a job could not be torn down")
-        for session, transaction in self._sessions:
+        self._sessions.roll_back()
+
+
+class Sessions:
+    """SQLAlchemy's. A scoped one is its thread's, and the next job there would commit what is left open."""
+
+    __slots__ = ("_open", "_thread")
+
+    def __init__(self, thread: int | None) -> None:
+        self._thread = thread
+        self._open: list[tuple[Any, Any]] = []
+
+    def watch(self) -> None:
+        """From now on, in these context variables."""
+        if "sqlalchemy.orm" in sys.modules:
+            _watch_sessions()
+            _current.set(self)
+
+    def roll_back(self) -> None:
+        self._thread = None
+        for session, transaction in self._open:
             try:
                 if session.get_transaction() is transaction:
                     session.rollback()
             except Exception:
-                log.exception("a transaction that a job left open could not be rolled back")
+                log.exception("a transaction that was left open could not be rolled back")
 
     def note_transaction(self, session: Any, transaction: Any) -> None:
-        """A scoped session is its thread's. The next job there would commit what this one has left open."""
         if self._thread == threading.get_ident() and transaction.parent is None and not _is_async(session):
-            still_open = [each for each in self._sessions if each[0].get_transaction() is each[1]]
-            self._sessions = [*still_open, (session, transaction)]
+            still_open = [each for each in self._open if each[0].get_transaction() is each[1]]
+            self._open = [*still_open, (session, transaction)]
+
+
+def end_inherited_transactions() -> None:
+    """In a new worker, those that began at import. Their connections are closed, so this may raise."""
+    for session in list(getattr(sys.modules.get("sqlalchemy.orm.session"), "_sessions", {}).values()):
+        with suppress(Exception):
+            if not _is_async(session):
+                session.rollback()
 
 
 def _is_async(session: Any) -> bool:
@@ -70,8 +94,8 @@ def _is_async(session: Any) -> bool:
 @cache  # so only once
 def _watch_sessions() -> None:
     def note(session: Any, transaction: Any) -> None:
-        if isolation := _current.get():
-            isolation.note_transaction(session, transaction)
+        if sessions := _current.get():
+            sessions.note_transaction(session, transaction)
 
     import sqlalchemy.event  # which waits, should another thread still be importing it
     import sqlalchemy.orm

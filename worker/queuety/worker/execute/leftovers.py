@@ -75,7 +75,7 @@ class Leftovers:
     def _look(self, stopped: Collection[_Stopped]) -> None:
         if not stopped:
             return
-        threads = {each for each in threading.enumerate() if not each.name.startswith(OUR_THREADS)}
+        threads = {each for each in threading.enumerate() if not _is_idle_or_ours(each)}
         newest = max(_starts_of_subprocesses(), default=-math.inf) - _process_clock() + time.monotonic()
         if clear := [
             each
@@ -85,6 +85,11 @@ class Leftovers:
             work = [result for result in _work_in_pools() if result not in self._hooks_work]
             for each in clear:
                 each.work = work
+
+
+def _is_idle_or_ours(thread: threading.Thread) -> bool:
+    """AnyIO keeps a thread for 10 s after its call."""
+    return thread.name.startswith(OUR_THREADS) or thread in getattr(thread, "idle_workers", ())
 
 
 def _work_in_pools() -> list[Any]:

@@ -1,6 +1,7 @@
 """From whatever a job has raised to the outcome of its attempt."""
 
 from collections.abc import Iterator
+from dataclasses import FrozenInstanceError
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ class Ending(Struct, frozen=True):
 
 def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
     """A failure that has no `delay` is to get the job's backoff."""
+    error = _original(error)
     try:
         asked = [(each, _asked_by(each, attempt, job)) for each in _members(error)]
         gravest, result = max(asked, key=lambda pair: _gravity(pair[1]))
@@ -46,6 +48,13 @@ def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
         place = attempt.blame[1] if attempt.blame and attempt.blame[0] is error else ""
         result = replace(result, failure=Failure.of(gravest, context=place))
     return Ending(result, gravest)
+
+
+def _original(error: BaseException) -> BaseException:
+    """Any `@contextmanager` assigns to the error that passes it. A frozen one raises another at that."""
+    if type(error) is FrozenInstanceError and "__traceback__" in str(error) and error.__context__ is not None:
+        return error.__context__
+    return error
 
 
 def _members(error: BaseException) -> Iterator[BaseException]:

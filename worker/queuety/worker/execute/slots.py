@@ -226,7 +226,8 @@ class SlotRunner:
         if limits is None or limits.passed:
             # Anew for each claim, since a job may have put in an alarm handler of its own.
             limits = assignment.time_limits = TimeLimits(assignment.announce, by_alarm=self._by_alarm)
-        limits.cancelled = lambda: slot.cancelled
+        limits.cancelled, limits.was_cancelled = lambda: slot.cancelled, False
+        limits.deliver = partial(self._loop.interrupt, scope)
         scope.on_loop = on_loop
         attempt = Attempt(
             *(claim, assignment.work.type.definition.name, self._backend, limits),

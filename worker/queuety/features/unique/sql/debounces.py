@@ -13,6 +13,7 @@ from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import conditions, table
 from queuety.jobs.sql.conditions import BURIED, FAILED, PARKED, PENDING
+from queuety.jobs.sql.rows import hold
 from queuety.limits.sql import gates
 from queuety.models import INTERNAL_PREFIX, NewJob
 
@@ -40,10 +41,7 @@ def superseded(db: Session, ids: Collection[int]) -> list[int]:
     """Those of these jobs whose unique key has gone to a later one, and that no other job waits for."""
     rows = db.rows(
         f"SELECT j.id, later.id, IF({_HAS_OWN_KEY}, NULL, CONVERT(j.order_key USING utf8mb4))"
-        f" FROM {by_ids(db.tables.jobs, ids)}"
-        f" STRAIGHT_JOIN {db.tables.unique_keys} k ON k.hash = CONVERT(j.payload_hash USING ascii)"
-        f" STRAIGHT_JOIN {db.tables.jobs} later ON later.id = k.job_id"
-        f" WHERE later.id > j.id AND later.status <> {FAILED} AND NOT EXISTS (SELECT 1"
+        f" FROM {_with_later(db, ids)} AND NOT EXISTS (SELECT 1"
         f"  FROM {db.tables.jobs} waiting FORCE INDEX (idx_depends) WHERE waiting.depends_on = j.id)"
     )
     return [
@@ -51,6 +49,29 @@ def superseded(db: Session, ids: Collection[int]) -> list[int]:
         for job_id, later_id, key in rows
         if key is None or order_keys.first_waiter(db, key) in (None, later_id)
     ]
+
+
+def with_successors(db: Session, ids: Collection[int]) -> list[int]:
+    return [job_id for (job_id,) in db.rows(f"SELECT j.id FROM {_with_later(db, ids)}")]
+
+
+def _with_later(db: Session, ids: Collection[int]) -> str:
+    return (
+        f"{by_ids(db.tables.jobs, ids)}"
+        f" STRAIGHT_JOIN {db.tables.unique_keys} k ON k.hash = CONVERT(j.payload_hash USING ascii)"
+        f" STRAIGHT_JOIN {db.tables.jobs} later ON later.id = k.job_id"
+        f" WHERE later.id > j.id AND later.status <> {FAILED}"
+    )
+
+
+def mark_superseded_by(db: Session, ids: Collection[int]) -> None:
+    """The jobs that came before these and have given up, unless another transaction is changing them."""
+    found = db.rows(
+        f"SELECT earlier.id FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.jobs} earlier"
+        f" ON earlier.id = j.supersedes WHERE earlier.status IN ({BURIED}, {FAILED})"
+        f" AND NOT earlier.is_superseded AND j.status <> {FAILED}"
+    )
+    mark_superseded(db, hold(db, [job_id for (job_id,) in found], skip_locked=True), only_if_ended=True)
 
 
 def mark_superseded(db: Session, ids: Collection[int], *, only_if_ended: bool) -> None:
