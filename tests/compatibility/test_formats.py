@@ -167,7 +167,8 @@ def test_unfinished_work_goes_on(stored, new_receiver):  # noqa: F811
     assert sorted(announced) == buried
     assert all("X-Queuety-Signature" in request.headers for request in receiver.requests)
     ended = [sql.state(job_id) for job_id in (ids.processing, ids.last_attempt, ids.buried)]
-    assert ended == [("completed", 2), ("buried", 1), ("buried", 1)]
+    # A pool that is lost with several jobs costs them no attempt. But a job with only one never starts twice.
+    assert ended == [("completed", 1), ("buried", 1), ("buried", 1)]
     assert [note["kind"] for note in site.notes("failed")] == ["JobFailed"] * (2 if newer else 1)
     assert sorted(note["tag"] for note in site.notes("start")[ran_before:]) == sorted(
         [

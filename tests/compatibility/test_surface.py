@@ -38,6 +38,11 @@ BREAKING_CHANGES = [
     ("charts/queuety/values.yaml", "logLevel: info", "logLevel: debug", "values.logLevel: default"),
     ("charts/queuety/files/alerts.yaml", "QueuetyBacklogOld", "Old", "alert QueuetyBacklogOld is gone"),
 ]
+# Each has its upgrade step in CHANGELOG.md.
+INTENDED = [
+    f"{lock}.__init__ when_blocked=: default was 'skip', and is None"
+    for lock in ("UniqueJob", "WithoutOverlapping")
+]
 # The manual shows none of these, so they may change.
 PRIVATE = ["Progress.decode", "RateLimited.rule", "Job.__init__", "Jobs.__init__", "Timeout.handle"]
 
@@ -58,7 +63,7 @@ def released(release, surface):
 
 
 def test_imports_names_commands_settings_metrics_pool_fields_and_chart_values_are_kept(released, surface):
-    assert breaks(released, surface(CURRENT)) == []
+    assert breaks(released, surface(CURRENT)) == INTENDED
 
 
 def test_what_the_manual_does_not_show_is_not_held(released):
