@@ -17,7 +17,7 @@ from queuety.contrib.django import app
 def half(): an_optional_library.call()
 app.schedule(half, name="half", every=60)
 app.on_dispatch(lambda metadata: an_optional_library.call())
-import an_optional_library
+import vendor.jobs, an_optional_library
 """
 
 

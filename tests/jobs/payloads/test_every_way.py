@@ -3,7 +3,7 @@
 import json
 import random
 from collections import Counter, deque
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import InitVar, dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import StrEnum
@@ -284,7 +284,28 @@ def test_an_instance_that_a_worker_would_make_differently_is_refused(app, flush)
         def handle(self):
             seen.append(self.model_extra)
 
-    for instance, name in ((Charge(5), "cents"), (Mail(to="ada"), "options")):
+    @app.job
+    @dataclass
+    class Wipe:
+        dry_run: InitVar[bool] = False
+        mode: str = field(init=False)
+
+        def __post_init__(self, dry_run):
+            self.mode = "dry" if dry_run else "live"
+
+        def handle(self): ...
+
+    @app.job
+    class Aliased(pydantic.BaseModel):
+        sender: str = pydantic.Field("noreply", alias="from")
+
+        def handle(self): ...
+
+    with pytest.raises(PayloadError, match="another `sender`"):
+        app.dispatch(Aliased(**{"from": "ada"}))
+    with pytest.raises(PayloadError, match="another `cents`"):
+        testing.run(app, Charge(5))
+    for instance, name in ((Charge(5), "cents"), (Mail(to="ada"), "options"), (Wipe(True), "mode")):
         with pytest.raises(PayloadError, match=f"would have another `{name}` in the worker"):
             app.dispatch(instance)
     app.dispatch(Charge, {"cents": 5})
@@ -292,6 +313,31 @@ def test_an_instance_that_a_worker_would_make_differently_is_refused(app, flush)
     app.dispatch(Open(colour="red"))
     flush()
     assert seen == [500, 0, {"colour": "red"}]
+
+
+def test_what_a_class_does_harmlessly_is_accepted_and_an_unset_field_stays_unset(app, flush):
+    seen = []
+
+    @app.job
+    class Mail:
+        def __init__(self, user: int, to: list[int], **options):
+            self.user, self.to, self.made = str(user), list(set(to)), uuid4()
+
+        def handle(self):
+            seen.append((self.user, sorted(self.to)))
+
+    @app.job
+    class Patch(pydantic.BaseModel):
+        name: str | None = None
+        email: str | None = None
+
+        def handle(self):
+            seen.append(self.model_dump(exclude_unset=True))
+
+    app.dispatch(Mail(1, [7, 15]))
+    app.dispatch(Patch(name=None))
+    flush()
+    assert seen == [("1", [7, 15]), {"name": None}]
 
 
 def test_a_job_as_a_step_loses_no_key_of_the_state(app, flush):

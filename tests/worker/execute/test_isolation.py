@@ -257,21 +257,28 @@ def test_a_transaction_from_before_the_first_job_is_no_jobs(site, sql, call):
         url = os.environ["QUEUETY_DATABASE_URL"].replace("mysql:", "mysql+pymysql:")
         Session = orm.scoped_session(orm.sessionmaker(create_engine(url)))
 
+        cache = []
+
+        class Migration(orm.declarative_base()):
+            __tablename__ = "queuety_migrations"
+            version: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
         def reads():
-            Session.execute(text("SELECT 1"))
+            cache.append(Session.get(Migration, 1))
 
         {call}
 
         @app.job(max_attempts=1)
         def writes(name: str):
             Session.execute(text(f"INSERT INTO queuety_queue_states (queue) VALUES ('{{name}}')"))
-            note("wrote")
+            note("wrote", is_cached="version" in vars(cache[0]))
             assert name == "good"
             Session.commit()
     """)
     site.dispatch_many("writes", [{"name": "bad"}, {"name": "good"}])
     site.run("work", "--max-jobs=2")
-    assert len(site.notes("wrote")) == 2
+    first, _ = site.notes("wrote")
+    assert first["is_cached"]
     assert sql.column("SELECT queue FROM queuety_queue_states") == ["good"]
 
 
@@ -328,3 +335,17 @@ def test_a_cancelled_job_that_wraps_the_error_keeps_its_limit_while_its_thread_r
     throughout(0.7, lambda: len(site.notes("start")) == 1)
     site.release()
     site.await_notes("end", 2)
+
+
+def test_anyios_idle_thread_is_no_leftover(site, sql):
+    site.define("""
+        import anyio
+
+        @app.job(timeout=0.2, max_attempts=1)
+        async def late():
+            await anyio.to_thread.run_sync(time.sleep, 0.4)
+    """)
+    job_id = site.dispatch("late")
+    site.run("flush")
+    assert sql.state(job_id) == ("buried", 1)
+    assert "killed" not in site.producer.jobs.get(job_id).error

@@ -163,8 +163,9 @@ def test_a_job_that_cancels_all_tasks_leaves_no_job_running_for_ever(site, sql):
     eventually(lambda: sql.count("status = 'completed' AND attempts = 1") == 40)
 
 
-def test_a_frozen_error_is_itself_also_past_a_context_manager(app, sql, flush):
-    @dataclass(frozen=True)
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_frozen_error_is_itself_also_past_a_context_manager(app, sql, flush, slots):
+    @dataclass(frozen=True, slots=slots)
     class Declined(Exception):
         code: int
 

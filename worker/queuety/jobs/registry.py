@@ -1,5 +1,6 @@
 """What an app has registered: its jobs and schedules, its app-wide middleware and its worker hooks."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -78,18 +79,29 @@ class Registry:
         self._by_name |= dict.fromkeys(map(fold, definition.names), definition)
 
     @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
-        """Around an import. If that fails, what it has registered could only run half-made code."""
-        lists: list[list[Any]] = [self.definitions, self.start_hooks, self.stop_hooks, self.dispatch_hooks]
-        sizes, schedules, middleware = list(map(len, lists)), dict(self.schedules), self._middleware
+    def importing(self, module: str) -> Iterator[None]:
+        """If that fails, the jobs and hooks of the modules that failed are forgotten: they are half-made."""
+        hooks: list[list[Any]] = [self.start_hooks, self.stop_hooks, self.dispatch_hooks]
+        sizes, known = list(map(len, hooks)), len(self.definitions)
         try:
             yield
         except BaseException:
-            for registered, size in zip(lists, sizes, strict=True):
-                del registered[size:]
-            self.schedules, self._middleware = schedules, middleware
-            self._by_name = {fold(name): each for each in self.definitions for name in each.names}
+            for registered, size in zip(hooks, sizes, strict=True):
+                registered[size:] = filter(_is_imported, registered[size:])
+            for job in self.definitions[known:]:
+                if job.name.rpartition(".")[0] == module or not _is_imported(
+                    job.target
+                ):  # a task's name is its path
+                    self._forget(job)
             raise
+
+    def _forget(self, job: Definition) -> None:
+        names = {fold(name) for own in job.names for name in (own, failed_hook.handler_for(own))}
+        self.definitions[:] = [each for each in self.definitions if fold(each.name) not in names]
+        self._by_name = {name: each for name, each in self._by_name.items() if name not in names}
+        self.schedules = {
+            name: each for name, each in self.schedules.items() if fold(each.handler) not in names
+        }
 
     def find(self, handler: str) -> Definition | None:
         if (name := fold(handler)) not in self._by_name:
@@ -104,3 +116,7 @@ class Registry:
             f"cannot dispatch a {kind.__name__}; pass a job's name,"
             " or an instance of a class that this app's @app.job decorates"
         )
+
+
+def _is_imported(code: object) -> bool:
+    return getattr(code, "__module__", __name__) in sys.modules

@@ -16,6 +16,7 @@ from queuety.features.steps.checkpoints import HandedBack, is_only
 from queuety.jobs import context, payloads, pipeline
 from queuety.jobs.definition import Definition
 from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads.instances import Instance
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.payloads.shapes import restored
 from queuety.jobs.progress import Progress
@@ -147,6 +148,8 @@ def _arrival(definition: Definition, given: Mapping[str, object]) -> tuple[str, 
     if isinstance(given, CapturedPayload):
         fields = payloads.with_types(plain, given.types)
         given, shapes = {}, {name: each.shape for name, each in fields.items()} | dict(shapes)
+    if isinstance(given, Instance):
+        given.require_same_when_rebuilt(definition.parameters.checked(given, payloads.decode(text), shapes))
     if not definition.is_step:
         return text, plain, definition.parameters.checked(given, plain, shapes)
     payloads.pack(given, "state")  # raises for what a state may not hold

@@ -39,9 +39,9 @@ def work(context: PoolContext, place: int) -> None:
             closing(ThreadedEventLoop(concurrency) if concurrency > 1 else EventLoop())
         )
         database = stack.enter_context(_database_for_jobs(context)) if concurrency > 1 else context.database
-        if context.options.supervised:
+        if context.options.supervised and concurrency == 1:
             end_inherited_transactions()
-        variables = stack.enter_context(_hooks(context.registry, loop))
+        variables = stack.enter_context(_hooks(context.registry, loop, is_jobs_thread=concurrency == 1))
         variables.copy().run(_try_transactions, context, loop)
         state.started_up = True
         memory = ProcessMemory()
@@ -90,15 +90,18 @@ def _database_for_jobs(context: PoolContext) -> Iterator[Database]:
 
 
 @contextmanager
-def _hooks(registry: Registry, loop: EventLoop) -> Iterator[contextvars.Context]:
+def _hooks(registry: Registry, loop: EventLoop, *, is_jobs_thread: bool) -> Iterator[contextvars.Context]:
     """Gives the context variables as the start hooks have left them."""
-    variables, sessions = contextvars.copy_context(), Sessions(threading.get_ident())
+    variables, sessions = (
+        contextvars.copy_context(),
+        Sessions(threading.get_ident() if is_jobs_thread else None),
+    )
     try:
         for hook in registry.start_hooks:
             variables.run(sessions.watch)
             loop.call_hook(hook, variables)
     finally:
-        sessions.roll_back()
+        sessions.roll_back(expire=False)
         keep_logging()
     try:
         yield variables

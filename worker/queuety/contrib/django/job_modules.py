@@ -40,7 +40,7 @@ class JobModules:
         for module in self._of_third_parties if apps.ready else ():
             try:
                 if module not in self._failures:
-                    with self._registry.all_or_nothing():
+                    with self._registry.importing(module):
                         import_module(module)
             except (JobTimeout, JobCancelled):
                 raise

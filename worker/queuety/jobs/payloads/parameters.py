@@ -68,7 +68,10 @@ class Parameters:
             raise self._misfit(f"it must keep its argument `{error.name}` as an attribute") from None
 
     def at_default(self, arguments: Mapping[str, object]) -> list[str]:
-        return [name for name, default in self._defaults.items() if _is_same(arguments[name], default)]
+        defaults = self._defaults
+        return [
+            name for name, each in arguments.items() if name in defaults and _is_same(each, defaults[name])
+        ]
 
     def without_unknown(self, payload: Payload, defaults: Collection[str]) -> Payload:
         """A newer release's class may have more fields. Those that are at its `defaults` ask for nothing."""

@@ -63,12 +63,13 @@ class Sessions:
             _watch_sessions()
             _current.set(self)
 
-    def roll_back(self) -> None:
+    def roll_back(self, *, expire: bool = True) -> None:
+        """Without `expire`, the objects that were loaded keep their values, as a hook's cache needs."""
         self._thread = None
         for session, transaction in self._open:
             try:
                 if session.get_transaction() is transaction:
-                    session.rollback()
+                    (session.rollback if expire else transaction.close)()
             except Exception:
                 log.exception("a transaction that was left open could not be rolled back")
 
@@ -82,8 +83,8 @@ def end_inherited_transactions() -> None:
     """In a new worker, those that began at import. Their connections are closed, so this may raise."""
     for session in list(getattr(sys.modules.get("sqlalchemy.orm.session"), "_sessions", {}).values()):
         with suppress(Exception):
-            if not _is_async(session):
-                session.rollback()
+            if session.in_transaction() and not _is_async(session):
+                session.get_transaction().close()
 
 
 def _is_async(session: Any) -> bool:

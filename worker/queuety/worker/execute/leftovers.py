@@ -89,7 +89,8 @@ class Leftovers:
 
 def _is_idle_or_ours(thread: threading.Thread) -> bool:
     """AnyIO keeps a thread for 10 s after its call."""
-    return thread.name.startswith(OUR_THREADS) or thread in getattr(thread, "idle_workers", ())
+    idle = getattr(getattr(thread, "pool", thread), "idle_workers", ())
+    return thread.name.startswith(OUR_THREADS) or thread in idle
 
 
 def _work_in_pools() -> list[Any]:

@@ -1,7 +1,8 @@
 """From whatever a job has raised to the outcome of its attempt."""
 
+import contextlib
 from collections.abc import Iterator
-from dataclasses import FrozenInstanceError
+from traceback import walk_tb
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -34,8 +35,8 @@ class Ending(Struct, frozen=True):
 
 def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
     """A failure that has no `delay` is to get the job's backoff."""
-    error = _original(error)
     try:
+        error = _original(error)
         asked = [(each, _asked_by(each, attempt, job)) for each in _members(error)]
         gravest, result = max(asked, key=lambda pair: _gravity(pair[1]))
     except BaseException:  # the error's own code, as in a property
@@ -52,7 +53,11 @@ def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
 
 def _original(error: BaseException) -> BaseException:
     """Any `@contextmanager` assigns to the error that passes it. A frozen one raises another at that."""
-    if type(error) is FrozenInstanceError and "__traceback__" in str(error) and error.__context__ is not None:
+    last = [frame for frame, _ in walk_tb(error.__traceback__)][-2:]
+    is_refusal = (
+        len(last) == 2 and last[0].f_globals is vars(contextlib) and last[1].f_code.co_name == "__setattr__"
+    )
+    if is_refusal and error.__context__ is not None:
         return error.__context__
     return error
 

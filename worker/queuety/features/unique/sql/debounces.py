@@ -19,6 +19,7 @@ from queuety.models import INTERNAL_PREFIX, NewJob
 
 OWN_KEY = f"{INTERNAL_PREFIX}debounce:"  # how the order key of a job begins that was given none
 
+_MOST_CANCELLED = 100  # in a row
 _ASKED = "debounce:"
 _HAS_OWN_KEY = f"LEFT(j.order_key, {len(OWN_KEY)}) = '{OWN_KEY}'"
 
@@ -65,13 +66,22 @@ def _with_later(db: Session, ids: Collection[int]) -> str:
 
 
 def mark_superseded_by(db: Session, ids: Collection[int]) -> None:
-    """The jobs that came before these and have given up, unless another transaction is changing them."""
-    found = db.rows(
-        f"SELECT earlier.id FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.jobs} earlier"
-        f" ON earlier.id = j.supersedes WHERE earlier.status IN ({BURIED}, {FAILED})"
-        f" AND NOT earlier.is_superseded AND j.status <> {FAILED}"
-    )
-    mark_superseded(db, hold(db, [job_id for (job_id,) in found], skip_locked=True), only_if_ended=True)
+    """The jobs that came before these and have given up, unless another transaction is changing them.
+
+    A cancelled job supersedes none, so it looks past those.
+    """
+    has_run = f"AND j.status <> {FAILED}"
+    for _ in range(_MOST_CANCELLED):
+        found = db.rows(
+            f"SELECT earlier.id, earlier.is_superseded, earlier.status = {FAILED}"
+            f" FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.jobs} earlier"
+            f" ON earlier.id = j.supersedes WHERE earlier.status IN ({BURIED}, {FAILED}) {has_run}"
+        )
+        unmarked = hold(db, [job_id for job_id, is_marked, _ in found if not is_marked], skip_locked=True)
+        mark_superseded(db, unmarked, only_if_ended=True)
+        ids, has_run = [job_id for job_id, _, is_cancelled in found if is_cancelled], ""
+        if not ids:
+            return
 
 
 def mark_superseded(db: Session, ids: Collection[int], *, only_if_ended: bool) -> None:
