@@ -17,6 +17,11 @@ from queuety import DatabaseError, NotFound, Queuety
 _PAUSE_SECONDS = 0.05
 _EACH_TIME = 3
 _MOST_BACKLOG = 150
+# A fault waits for the jobs that it holds, so they must not be cancelled on their way there.
+_CANCELLABLE = """
+    SELECT id FROM queuety_jobs WHERE status = 'processing' AND handler <> 'receipt'
+    AND NOT JSON_CONTAINS(payload, '{"mishap": {"kind": "hold"}}')
+"""
 
 
 class Teller:
@@ -81,8 +86,6 @@ class Teller:
             job_id = self.place(
                 handler, {"failures": int(self._random.random() < 0.1)}, max_attempts=attempts
             )
-        running = self._sql(
-            "SELECT id FROM queuety_jobs WHERE status = 'processing' AND handler <> 'receipt'"
-        )
+        running = self._sql(_CANCELLABLE)
         if self._random.random() < 0.5:
             self.cancel(self._random.choice([job_id, *(each for (each,) in running)]))

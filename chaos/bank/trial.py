@@ -47,6 +47,7 @@ class _Saboteur:
         self._pools = pools
         self._teller = teller
         self._random = chance
+        self._accounts = itertools.cycle(range(terms.ACCOUNTS))
 
     def kill_at_commits(self) -> None:
         """Jobs kill their workers just before and just after their commits, also with no attempt left."""
@@ -74,9 +75,7 @@ class _Saboteur:
             ids = []
             for handler, place in itertools.product(_PLAIN * 2, (terms.IN_BODY, terms.BEFORE_COMMIT)):
                 ids.append(self._place(handler, place, "hold", latches, queue=pool.own_queue))
-            until(
-                lambda: len(latches.keys()) >= len(ids) - 2, "the jobs are held"
-            )  # two may share an account
+            until(lambda: latches.keys() == set(ids), "the jobs are held")
             workers = list(map(psutil.Process, latches.pids()))
             pool.freeze()
             held = (
@@ -115,8 +114,10 @@ class _Saboteur:
     def _place(
         self, handler: str, place: str, kind: str, latches: Latches | None = None, **options: object
     ) -> int:
+        """Staged jobs share no account: one that is held would keep the other from reaching its place."""
         mishap = {"place": place, "kind": kind, "directory": latches.directory if latches else ""}
-        return self._teller.place(handler, {"mishap": mishap}, priority="urgent", **options)
+        payload = {"source": next(self._accounts), "target": next(self._accounts), "mishap": mishap}
+        return self._teller.place(handler, payload, priority="urgent", **options)
 
     def _pending(self, ids: Sequence[int]) -> tuple[int, ...]:
         rows = self._server.sql(
