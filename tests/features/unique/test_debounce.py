@@ -263,3 +263,15 @@ def test_no_retry_puts_an_old_payload_over_a_newer(app, sql, flush, caller, how)
     flush()
     sql.rows("DELETE FROM queuety_unique_keys")  # as maintenance does
     assert (saved, app.jobs.retry(first)) == ([3], False)
+
+
+def test_a_job_that_waits_for_a_superseded_one_is_not_told_to_retry_it(app, flush):
+    save = app.job(lambda version: 1 / version, name="save", unique="product", debounce=0, max_attempts=1)
+    waiter = app.dispatch("other", after=(buried := save.dispatch(0)))
+    flush()
+    assert f"`queuety retry {buried}`" in app.jobs.explain(waiter)
+    save.dispatch(1)
+    assert app.jobs.explain(waiter) == (
+        f"It waits for job {buried}, which is buried and has been superseded by a later dispatch of its key;"
+        " cancel this one, and dispatch it again."
+    )

@@ -1,16 +1,19 @@
 """One conversion serves arguments, results, steps and state, and the stored JSON stays plain."""
 
 import json
+import logging
 import random
 from collections import Counter, deque
 from dataclasses import InitVar, dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
+import msgspec
 import pydantic
 import pytest
 
@@ -315,13 +318,80 @@ def test_an_instance_that_a_worker_would_make_differently_is_refused(app, flush)
     assert seen == [500, 0, {"colour": "red"}]
 
 
+class Tenanted:
+    dry_run = False
+
+    def __init__(self, tenant="public", key=None):
+        self.tenant, self.key, self.user = tenant, key or uuid4(), None
+
+    def handle(self): ...
+
+
+class PassesOn(Tenanted):
+    def __init__(self, **options):
+        super().__init__(**{"key": "fixed"} | options)
+
+
+class MakesAKey(Tenanted):
+    def __init__(self, **options):
+        super().__init__(**options)
+
+
+class TakesNothing(Tenanted):
+    def __init__(self):
+        super().__init__()
+
+
+class Private(pydantic.BaseModel):
+    _tenant: str | None = None
+
+    def handle(self): ...
+
+
+@dataclass
+class Reverses:
+    ids: list[int]
+
+    def __post_init__(self):
+        self.ids = self.ids[::-1]
+
+    def handle(self): ...
+
+
+@pytest.mark.parametrize(
+    ("job", "later", "name"),
+    [
+        (PassesOn(tenant="acme"), {}, "tenant"),
+        (MakesAKey(key=uuid4()), {}, "key"),
+        (TakesNothing(), {"tenant": "acme"}, "tenant"),
+        (TakesNothing(), {"tenant": ""}, "tenant"),
+        (TakesNothing(), {"dry_run": True}, "dry_run"),
+        (TakesNothing(), {"unheard_of": 1}, "unheard_of"),
+        (TakesNothing(), {"user": object()}, "user"),
+        (Private(), {"_tenant": "acme"}, "_tenant"),
+        (Reverses([1, 2, 3]), {}, "ids"),
+    ],
+)
+def test_a_value_that_would_not_reach_the_worker_is_refused(app, job, later, name):
+    app.job(type(job))
+    for attribute, value in later.items():
+        setattr(job, attribute, value)
+    with pytest.raises(PayloadError, match=f"another `{name}` in the worker"):
+        app.dispatch(job)
+
+
 def test_what_a_class_does_harmlessly_is_accepted_and_an_unset_field_stays_unset(app, flush):
-    seen = []
+    seen, chance, clock = [], random.Random(1), [1_800_000_000]
 
     @app.job
     class Mail:
-        def __init__(self, user: int, to: list[int], **options):
-            self.user, self.to, self.made = str(user), list(set(to)), uuid4()
+        def __init__(self, user: int, to: list[int], log: Any = logging.root):
+            self.user, self.to, self.log, self.client = str(user), list(set(to)), log, object()
+            self.made, self.second, self.coin = uuid4(), clock[0], chance.random() < 0.5
+
+        @cached_property
+        def subject(self):
+            return "Hello"
 
         def handle(self):
             seen.append((self.user, sorted(self.to)))
@@ -330,14 +400,27 @@ def test_what_a_class_does_harmlessly_is_accepted_and_an_unset_field_stays_unset
     class Patch(pydantic.BaseModel):
         name: str | None = None
         email: str | None = None
+        labels: list[str] = ["new"]
 
         def handle(self):
             seen.append(self.model_dump(exclude_unset=True))
 
-    app.dispatch(Mail(1, [7, 15]))
+    @app.job
+    class Rename(msgspec.Struct):
+        name: str | msgspec.UnsetType = msgspec.UNSET
+
+        def handle(self):
+            seen.append(self.name)
+
+    for _ in range(20):
+        mail = Mail(1, [7, 15])
+        clock[0] += len(mail.subject)
+        app.dispatch(mail)
     app.dispatch(Patch(name=None))
+    app.dispatch(Rename())
+    app.dispatch(app.job(PassesOn)())
     flush()
-    assert seen == [("1", [7, 15]), {"name": None}]
+    assert seen == [*[("1", [7, 15])] * 20, {"name": None}, msgspec.UNSET]
 
 
 def test_a_job_as_a_step_loses_no_key_of_the_state(app, flush):

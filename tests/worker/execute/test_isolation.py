@@ -263,22 +263,27 @@ def test_a_transaction_from_before_the_first_job_is_no_jobs(site, sql, call):
             __tablename__ = "queuety_migrations"
             version: orm.Mapped[int] = orm.mapped_column(primary_key=True)
 
+        class State(orm.declarative_base()):
+            __tablename__ = "queuety_queue_states"
+            queue: orm.Mapped[str] = orm.mapped_column(primary_key=True)
+
         def reads():
             cache.append(Session.get(Migration, 1))
+            Session.add(State(queue="never flushed"))
 
         {call}
 
         @app.job(max_attempts=1)
         def writes(name: str):
             Session.execute(text(f"INSERT INTO queuety_queue_states (queue) VALUES ('{{name}}')"))
-            note("wrote", is_cached="version" in vars(cache[0]))
+            note("wrote", is_cached="version" in vars(cache[0]), held=len(list(Session())))
             assert name == "good"
             Session.commit()
     """)
     site.dispatch_many("writes", [{"name": "bad"}, {"name": "good"}])
     site.run("work", "--max-jobs=2")
     first, _ = site.notes("wrote")
-    assert first["is_cached"]
+    assert (first["is_cached"], first["held"]) == (True, 0)
     assert sql.column("SELECT queue FROM queuety_queue_states") == ["good"]
 
 

@@ -101,7 +101,7 @@ def _hooks(registry: Registry, loop: EventLoop, *, is_jobs_thread: bool) -> Iter
             variables.run(sessions.watch)
             loop.call_hook(hook, variables)
     finally:
-        sessions.roll_back(expire=False)
+        sessions.roll_back(detach=True)
         keep_logging()
     try:
         yield variables

@@ -1,6 +1,6 @@
 """Dependencies: a job that is dispatched with `after` waits, parked, until that job has completed."""
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 
 from queuety import checks
 from queuety.db.callers_connection import latest, past_the_snapshot
@@ -11,9 +11,11 @@ from queuety.jobs.feature import Concerned, Draft, InsertStep, SettleStep
 from queuety.jobs.sql import outbox, table
 from queuety.jobs.sql.conditions import PARKED
 from queuety.jobs.sql.outbox import Kind, NewEntry
-from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.rows import JobRow, read
 from queuety.jobs.sql.table import Columns
 from queuety.models import UNFINISHED, JobStatus, NewJob
+
+Obstacles = Callable[[Session, Sequence[JobRow]], dict[int, str]]
 
 _MOST_PAGES = 50
 
@@ -101,7 +103,7 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
     return found
 
 
-def explain(db: Session, job: JobRow) -> str | None:
+def explain(db: Session, job: JobRow, retry_obstacles: Obstacles) -> str | None:
     if job.after is None:
         return None
     if (parent := table.status(db, job.after)) in UNFINISHED:
@@ -111,7 +113,10 @@ def explain(db: Session, job: JobRow) -> str | None:
     if parent is None:
         return f"It waits for job {job.after}, which is gone; dispatch it again."
     if parent != JobStatus.COMPLETED:
-        return f"It waits for job {job.after}, which is buried; `queuety retry {job.after}` runs that again."
+        buried = f"It waits for job {job.after}, which is buried"
+        if obstacle := retry_obstacles(db, read(db, [job.after])).get(job.after):
+            return f"{buried} and {obstacle}; cancel this one, and dispatch it again."
+        return f"{buried}; `queuety retry {job.after}` runs that again."
     if job.parked:
         return f"Job {job.after} has completed, and the next worker to look releases this one."
     return None

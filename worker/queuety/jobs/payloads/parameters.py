@@ -65,7 +65,10 @@ class Parameters:
         try:
             return {name: getattr(instance, name) for name in self._named}
         except AttributeError as error:
-            raise self._misfit(f"it must keep its argument `{error.name}` as an attribute") from None
+            raise self._misfit(
+                f"it must keep its argument `{error.name}` as an attribute; or dispatch the arguments:"
+                f" app.dispatch({type(instance).__name__}, {{...}})"
+            ) from None
 
     def at_default(self, arguments: Mapping[str, object]) -> list[str]:
         defaults = self._defaults

@@ -63,13 +63,17 @@ class Sessions:
             _watch_sessions()
             _current.set(self)
 
-    def roll_back(self, *, expire: bool = True) -> None:
-        """Without `expire`, the objects that were loaded keep their values, as a hook's cache needs."""
+    def roll_back(self, *, detach: bool = False) -> None:
+        """With `detach`, the objects that were loaded keep their values, as a hook's cache needs."""
         self._thread = None
         for session, transaction in self._open:
             try:
-                if session.get_transaction() is transaction:
-                    (session.rollback if expire else transaction.close)()
+                if session.get_transaction() is not transaction:
+                    continue
+                if detach:
+                    _abandon(session)
+                else:
+                    session.rollback()
             except Exception:
                 log.exception("a transaction that was left open could not be rolled back")
 
@@ -84,7 +88,13 @@ def end_inherited_transactions() -> None:
     for session in list(getattr(sys.modules.get("sqlalchemy.orm.session"), "_sessions", {}).values()):
         with suppress(Exception):
             if session.in_transaction() and not _is_async(session):
-                session.get_transaction().close()
+                _abandon(session)
+
+
+def _abandon(session: Any) -> None:
+    """As `close`, which some sessions are set not to outlive. No job finds its objects, or their changes."""
+    session.expunge_all()
+    session.get_transaction().close()
 
 
 def _is_async(session: Any) -> bool:
