@@ -1,7 +1,6 @@
 """One conversion serves arguments, results, steps and state, and the stored JSON stays plain."""
 
 import json
-import logging
 import random
 from collections import Counter, deque
 from dataclasses import InitVar, dataclass, field, make_dataclass
@@ -9,6 +8,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
@@ -337,6 +337,16 @@ class MakesAKey(Tenanted):
         super().__init__(**options)
 
 
+@dataclass
+class MakesAClient:
+    region: InitVar[str] = "us"
+
+    def __post_init__(self, region):
+        self.client = SimpleNamespace(region=region)
+
+    def handle(self): ...
+
+
 class TakesNothing(Tenanted):
     def __init__(self):
         super().__init__()
@@ -363,6 +373,7 @@ class Reverses:
     [
         (PassesOn(tenant="acme"), {}, "tenant"),
         (MakesAKey(key=uuid4()), {}, "key"),
+        (MakesAClient("eu"), {}, "client"),
         (TakesNothing(), {"tenant": "acme"}, "tenant"),
         (TakesNothing(), {"tenant": ""}, "tenant"),
         (TakesNothing(), {"dry_run": True}, "dry_run"),
@@ -385,9 +396,17 @@ def test_what_a_class_does_harmlessly_is_accepted_and_an_unset_field_stays_unset
 
     @app.job
     class Mail:
-        def __init__(self, user: int, to: list[int], log: Any = logging.root):
-            self.user, self.to, self.log, self.client = str(user), list(set(to)), log, object()
-            self.made, self.second, self.coin = uuid4(), clock[0], chance.random() < 0.5
+        def __init__(self, user: int, to: list[int], price: Decimal):
+            assert len(to) <= 2
+            self.user, self.to, self.price = str(user), list(set(to)), price
+            self.header, self.total, self._sender = str(self.to), price * 2, None
+            self.made, self.client, self.coin = uuid4(), object(), chance.random() < 0.5
+            self.second, self.file = clock[0], f"{datetime.fromtimestamp(clock[0]):%Y%m%d_%H%M%S}.eml"
+
+        @property
+        def sender(self):
+            self._sender = self._sender or object()
+            return self._sender
 
         @cached_property
         def subject(self):
@@ -413,14 +432,16 @@ def test_what_a_class_does_harmlessly_is_accepted_and_an_unset_field_stays_unset
             seen.append(self.name)
 
     for _ in range(20):
-        mail = Mail(1, [7, 15])
-        clock[0] += len(mail.subject)
+        mail = Mail(1, [7, 15], 5)
+        assert (mail.subject, bool(mail.sender)) == ("Hello", True)
+        clock[0] += 1
         app.dispatch(mail)
+    app.dispatch(Mail(1, [7, 15], 5))  # which has loaded nothing
     app.dispatch(Patch(name=None))
     app.dispatch(Rename())
     app.dispatch(app.job(PassesOn)())
     flush()
-    assert seen == [*[("1", [7, 15])] * 20, {"name": None}, msgspec.UNSET]
+    assert seen == [*[("1", [7, 15])] * 21, {"name": None}, msgspec.UNSET]
 
 
 def test_a_job_as_a_step_loses_no_key_of_the_state(app, flush):

@@ -249,6 +249,39 @@ def test_hundreds_of_jobs_that_time_out_together_cost_their_neighbours_nothing(s
     assert not sql.count("error_message LIKE '%%killed%%'")
 
 
+@pytest.mark.parametrize("first", ["job", "hook"])
+def test_the_first_to_import_sqlalchemy_leaves_no_transaction_either(site, sql, first):
+    site.define(f"""
+        import functools, sys
+
+        @functools.cache
+        def sessions():
+            assert "sqlalchemy.orm" not in sys.modules
+            from sqlalchemy import create_engine, orm
+
+            url = os.environ["QUEUETY_DATABASE_URL"].replace("mysql:", "mysql+pymysql:")
+            return orm.scoped_session(orm.sessionmaker(create_engine(url)))
+
+        def insert(name):
+            session = sessions()
+            from sqlalchemy import text
+
+            session.execute(text(f"INSERT INTO queuety_queue_states (queue) VALUES ('{{name}}')"))
+
+        if {first == "hook"}:
+            app.on_worker_start(lambda: insert("hook"))
+
+        @app.job(max_attempts=1)
+        def writes(name: str):
+            insert(name)
+            assert name == "good"
+            sessions().commit()
+    """)
+    site.dispatch_many("writes", [{"name": "bad"}] * (first == "job") + [{"name": "good"}])
+    site.run("work", f"--max-jobs={1 + (first == 'job')}")
+    assert sql.column("SELECT queue FROM queuety_queue_states") == ["good"]
+
+
 @pytest.mark.parametrize("call", ["reads()", "app.on_worker_start(reads)"])
 def test_a_transaction_from_before_the_first_job_is_no_jobs(site, sql, call):
     site.define(f"""

@@ -1,8 +1,11 @@
 """An instance of a class job as a payload. A worker calls the class again, with the instance's fields."""
 
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from queuety.errors import PayloadError
 from queuety.jobs import payloads
@@ -10,7 +13,7 @@ from queuety.jobs.payloads.parameters import Arguments, Parameters
 from queuety.wording import shortened
 
 _MAKINGS = 20  # after so many that agree, a value is no matter of chance
-_TIME = re.compile(r"\d\d:\d\d|\d{10}")  # of day, or since the epoch
+_TIME = re.compile(r"\d\d:\d\d|(\d\D?){10}")  # of day, after a date, or since the epoch
 
 
 class Instance(dict[str, Any]):
@@ -27,12 +30,10 @@ class Instance(dict[str, Any]):
         """From the `arguments` that a worker will have."""
         converted = _comparable(arguments)  # before the class can change them
         rebuilt = self._rebuilt(arguments)
-        if changed := (
-            self._changed_fields(rebuilt, arguments, converted) or self._lost_attributes(rebuilt, arguments)
-        ):
-            raise self._unfit(
-                f"would have another `{min(changed)}` in the worker, which calls the class again"
-            )
+        changed = self._changed_fields(rebuilt, converted)
+        reordered = {name for name in changed if self._is_a_set(name, rebuilt, arguments)}
+        if lost := changed - reordered or self._lost_attributes(rebuilt, arguments, bool(reordered)):
+            raise self._unfit(f"would have another `{min(lost)}` in the worker, which calls the class again")
 
     def _rebuilt(self, arguments: Arguments) -> object:
         try:
@@ -42,35 +43,48 @@ class Instance(dict[str, Any]):
                 f"could not be made again from its fields ({shortened(repr(error))})"
             ) from error
 
-    def _changed_fields(self, rebuilt: object, arguments: Arguments, converted: Arguments) -> set[str]:
+    def _changed_fields(self, rebuilt: object, converted: Arguments) -> set[str]:
         given, after = _comparable(self), _comparable(self._parameters.of_instance(rebuilt))
         return {
             name
             for name in converted.keys() & after.keys()
-            if after[name] not in (converted[name], given[name])
-            and not isinstance(after[name], type)
-            and not (_is_reordered(after[name], converted[name]) and self._is_a_set(name, arguments))
+            if after[name] not in (converted[name], given[name]) and not isinstance(after[name], type)
         }
 
-    def _is_a_set(self, name: str, arguments: Arguments) -> bool:
-        """The order that `list(set(items))` leaves means nothing."""
-        items = list(arguments[name])
-        return len(getattr(self._rebuilt(arguments | {name: items * 2}), name)) == len(items)
+    def _is_a_set(self, name: str, rebuilt: object, arguments: Arguments) -> bool:
+        """The order that `list(set(items))` leaves means nothing. Such a class drops a repeated item."""
+        items, after = arguments[name], getattr(rebuilt, name)
+        if not (isinstance(items, list) and _is_reordered(_json(after), _json(self[name]))):
+            return False
+        return len(getattr(self._rebuilt(arguments | {name: items[:1] + items[:-1]}), name)) < len(items)
 
-    def _lost_attributes(self, rebuilt: object, arguments: Arguments) -> set[str]:
-        """Of those that are no fields. What the class makes anew, such as the time, may differ."""
+    def _lost_attributes(self, rebuilt: object, arguments: Arguments, in_any_order: bool) -> set[str]:
+        """Of those that are no fields."""
         attributes = _attributes(self._job)
         own = _comparable({name: attributes[name] for name in attributes.keys() - self.keys()})
         made = _read(rebuilt, own)
-        lost = {name for name in own if own[name] != made[name]}
-        if self._may_lack_an_argument(attributes):
-            return lost
-        lost -= {name for name in lost if _is_a_time(made[name])}
+        lost = {
+            name
+            for name in own
+            if own[name] != made[name] and not (in_any_order and _is_reordered(own[name], made[name]))
+        }
+        if lost:  # an annotation may have made 5.0 of 5, and so another value of what is worked out from it
+            with suppress(PayloadError):
+                unconverted = _read(self._rebuilt(self), {name: own[name] for name in lost})
+                lost = {name for name in lost if own[name] != unconverted[name]}
+        if self._may_lack_an_argument(attributes):  # it may be in any object that the class has made
+            objects = {name for name in own.keys() - lost if isinstance(own[name], type)}
+            return lost | {name for name in objects if attributes[name] is not getattr(rebuilt, name, ...)}
+        timeless = {name: made[name] for name in lost if not _are_times(own[name], made[name])}
+        return self._constants(timeless, arguments)
+
+    def _constants(self, made: Arguments, arguments: Arguments) -> set[str]:
+        """Those of these attributes that the class does not make anew each time, as it does a `uuid4()`."""
         for _ in range(_MAKINGS):
-            if lost:
-                again = _read(self._rebuilt(arguments), lost)
-                lost = {name for name in lost if again[name] == made[name]}
-        return lost
+            if made:
+                again = _read(self._rebuilt(arguments), made)
+                made = {name: value for name, value in made.items() if again[name] == value}
+        return set(made)
 
     def _may_lack_an_argument(self, attributes: Container[str]) -> bool:
         """Nothing keeps `**kwargs`, an `InitVar` reads as its default, and a model may hide a field."""
@@ -92,7 +106,7 @@ class Instance(dict[str, Any]):
 def _fields(parameters: Parameters, job: Any) -> Arguments:
     fields = parameters.of_instance(job)
     at_default = parameters.at_default(fields)
-    left_out = {name for name in at_default if isinstance(_json(fields[name]), type)}  # such as a logger
+    left_out = {name for name in at_default if fields[name] is msgspec.UNSET}
     if hasattr(job, "__pydantic_fields_set__"):  # what is unset stays so, and is not validated
         declared = type(job).model_fields
         for name in fields.keys() - job.__pydantic_fields_set__:
@@ -117,19 +131,23 @@ def _is_computed(member: object) -> bool:
     return hasattr(member, "__get__") and not hasattr(member, "__set__")
 
 
-def _read(job: object, names: Iterable[str]) -> Arguments:
-    return {name: _json(getattr(job, name, ...)) for name in names}
+def _read(job: object, expected: Arguments) -> Arguments:
+    """An expected `_user` may be one that the property `user` loads at its first use."""
+    for name, value in expected.items():
+        if name.startswith("_") and value is not None and getattr(job, name, ...) is None:
+            with suppress(Exception):
+                getattr(job, name.lstrip("_"))
+    return {name: _json(getattr(job, name, ...)) for name in expected}
 
 
-def _is_a_time(value: object) -> bool:
+def _are_times(one: object, other: object) -> bool:
     """One in whole seconds looks like a constant."""
-    return isinstance(value, str | int | float) and bool(_TIME.search(str(value)))
+    return bool(_TIME.search(str(other))) and re.split(r"\d+", str(one)) == re.split(r"\d+", str(other))
 
 
 def _is_reordered(one: object, other: object) -> bool:
-    if isinstance(one, list) and isinstance(other, list):
-        return sorted(map(repr, one)) == sorted(map(repr, other))
-    return False
+    """Also a text that is joined from the same parts."""
+    return sorted(str(one)) == sorted(str(other))
 
 
 def _comparable(values: Mapping[str, object]) -> Arguments:

@@ -13,6 +13,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from queuety.worker.execute.leftovers import Heap
+
 log = logging.getLogger("queuety")
 
 _current: ContextVar["Sessions | None"] = ContextVar("queuety_sessions", default=None)
@@ -51,10 +53,11 @@ class Isolation:
 class Sessions:
     """SQLAlchemy's. A scoped one is its thread's, and the next job there would commit what is left open."""
 
-    __slots__ = ("_open", "_thread")
+    __slots__ = ("_has_missed", "_open", "_thread")
 
     def __init__(self, thread: int | None) -> None:
         self._thread = thread
+        self._has_missed = False
         self._open: list[tuple[Any, Any]] = []
 
     def watch(self) -> None:
@@ -62,9 +65,13 @@ class Sessions:
         if "sqlalchemy.orm" in sys.modules:
             _watch_sessions()
             _current.set(self)
+        else:
+            self._has_missed = True
 
     def roll_back(self, *, detach: bool = False) -> None:
         """With `detach`, the objects that were loaded keep their values, as a hook's cache needs."""
+        if self._has_missed and self._thread and "sqlalchemy.orm" in sys.modules:
+            self._note_scoped_sessions()
         self._thread = None
         for session, transaction in self._open:
             try:
@@ -81,6 +88,15 @@ class Sessions:
         if self._thread == threading.get_ident() and transaction.parent is None and not _is_async(session):
             still_open = [each for each in self._open if each[0].get_transaction() is each[1]]
             self._open = [*still_open, (session, transaction)]
+
+    def _note_scoped_sessions(self) -> None:
+        """This thread's, when SQLAlchemy was first imported after the watch should have begun."""
+        import sqlalchemy.orm
+
+        for scoped in Heap().of(sqlalchemy.orm.scoped_session):
+            with suppress(Exception):  # its scope may be one that has ended, such as a Flask context
+                if scoped.registry.has() and (transaction := scoped().get_transaction()):
+                    self.note_transaction(scoped(), transaction)
 
 
 def end_inherited_transactions() -> None:
