@@ -85,7 +85,7 @@ def _cure(db: Session, job: JobRow, effect: str) -> str:
 def _not_ready(db: Session, job: JobRow) -> str | None:
     if not min(Priority) <= job.priority <= max(Priority):
         return f"Its priority {job.priority} is outside -1 to 3, so no worker claims it."
-    if why := dependencies.explain(db, job, debounce.retry_obstacles) or ordering.explain(db, job):
+    if why := dependencies.explain(db, job) or ordering.explain(db, job):
         return why
     if (left := (job.available_at - utc_now(db)).total_seconds()) <= 0:
         return None

@@ -1,12 +1,13 @@
 """Dependencies: a job that is dispatched with `after` waits, parked, until that job has completed."""
 
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 
 from queuety import checks
 from queuety.db.callers_connection import latest, past_the_snapshot
 from queuety.db.session import Session
 from queuety.errors import UsageError
 from queuety.features.dependencies import sql
+from queuety.features.unique import debounce
 from queuety.jobs.feature import Concerned, Draft, InsertStep, SettleStep
 from queuety.jobs.sql import outbox, table
 from queuety.jobs.sql.conditions import PARKED
@@ -14,8 +15,6 @@ from queuety.jobs.sql.outbox import Kind, NewEntry
 from queuety.jobs.sql.rows import JobRow, read
 from queuety.jobs.sql.table import Columns
 from queuety.models import UNFINISHED, JobStatus, NewJob
-
-Obstacles = Callable[[Session, Sequence[JobRow]], dict[int, str]]
 
 _MOST_PAGES = 50
 
@@ -103,7 +102,7 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
     return found
 
 
-def explain(db: Session, job: JobRow, retry_obstacles: Obstacles) -> str | None:
+def explain(db: Session, job: JobRow) -> str | None:
     if job.after is None:
         return None
     if (parent := table.status(db, job.after)) in UNFINISHED:
@@ -114,7 +113,7 @@ def explain(db: Session, job: JobRow, retry_obstacles: Obstacles) -> str | None:
         return f"It waits for job {job.after}, which is gone; dispatch it again."
     if parent != JobStatus.COMPLETED:
         buried = f"It waits for job {job.after}, which is buried"
-        if obstacle := retry_obstacles(db, read(db, [job.after])).get(job.after):
+        if obstacle := debounce.retry_obstacles(db, read(db, [job.after])).get(job.after):
             return f"{buried} and {obstacle}; cancel this one, and dispatch it again."
         return f"{buried}; `queuety retry {job.after}` runs that again."
     if job.parked:

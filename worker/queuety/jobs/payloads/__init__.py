@@ -72,6 +72,11 @@ def encode_value(value: object, noun: str, most_bytes: int) -> Encoded:
     return _within(Encoded(packing.dump(typed.plain), types, found), noun, most_bytes)
 
 
+def as_plain(value: object) -> object:
+    """What a payload's JSON would hold for it."""
+    return decode(encode({_WHOLE: value}).text)[_WHOLE]
+
+
 def why_not_json(value: object, most_bytes: int) -> NotJson | None:
     """For a value that has no JSON at all. One that is only too large has."""
     with suppress(*_UNFIT):

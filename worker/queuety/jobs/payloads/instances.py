@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
-import msgspec
+from msgspec import UNSET
 
 from queuety.errors import PayloadError
 from queuety.jobs import payloads
@@ -105,12 +105,12 @@ class Instance(dict[str, Any]):
 
 def _fields(parameters: Parameters, job: Any) -> Arguments:
     fields = parameters.of_instance(job)
-    at_default = parameters.at_default(fields)
-    left_out = {name for name in at_default if fields[name] is msgspec.UNSET}
+    left_out = set(parameters.at_default({name: each for name, each in fields.items() if each is UNSET}))
     if hasattr(job, "__pydantic_fields_set__"):  # what is unset stays so, and is not validated
-        declared = type(job).model_fields
-        for name in fields.keys() - job.__pydantic_fields_set__:
-            if name in at_default or (name in declared and fields[name] == declared[name].default):
+        unset = {name: fields[name] for name in fields.keys() - job.__pydantic_fields_set__}
+        left_out.update(parameters.at_default(unset))
+        for name, field in type(job).model_fields.items():
+            if name in unset and name not in left_out and unset[name] == field.default:
                 left_out.add(name)
         fields |= job.__pydantic_extra__ or {}
     return {name: value for name, value in fields.items() if name not in left_out}
@@ -157,6 +157,6 @@ def _comparable(values: Mapping[str, object]) -> Arguments:
 def _json(value: object) -> object:
     """Or the class of a value that has none, such as a client."""
     try:
-        return payloads.decode(payloads.encode({"": value}).text)[""]
+        return payloads.as_plain(value)
     except PayloadError:
         return type(value)

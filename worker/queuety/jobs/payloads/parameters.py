@@ -194,7 +194,7 @@ class Parameters:
         with suppress(PayloadError):  # the conversion may make a value that has none
             if name in self._named:
                 arrived = self._converted(name, value)
-                again = _plain(arrived)
+                again = payloads.as_plain(arrived)
                 if arrived is value or again == value or self._arrives_as(name, again, arrived):
                     return again
         return value
@@ -225,7 +225,7 @@ class Parameters:
         found = {}
         for name, default in self._defaults.items():
             with suppress(UsageError):
-                if self._arrives_as(name, plain := _plain(default), default):
+                if self._arrives_as(name, plain := payloads.as_plain(default), default):
                     found[name] = self._normal(name, plain)
         return found
 
@@ -291,7 +291,3 @@ def _is_same(value: object, default: object) -> bool:
 
 def _known(values: Mapping[str, object], names: typing.Container[str]) -> Arguments:
     return {name: value for name, value in values.items() if name in names}
-
-
-def _plain(value: object) -> object:
-    return payloads.decode(payloads.encode({"": value}).text)[""]
