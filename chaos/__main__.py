@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -12,6 +13,9 @@ import click
 from chaos import checker, plan, summary, trial
 from chaos.bank import audit
 from chaos.bank import trial as bank
+from chaos.failovers import OF_A_PAIR, OF_GALERA, GaleraServer, PairServer
+from chaos.records import FaultKind
+from chaos.server import Server
 
 
 @click.command()
@@ -29,9 +33,14 @@ from chaos.bank import trial as bank
     type=click.Path(exists=True, path_type=Path),
     help="The mysqld or mariadbd to run on. Default: the installed one.",
 )
-@click.option("--only", type=click.Choice(["queue", "bank"]), help="Run just one half.")
-def main(seed: int, jobs: int, rounds: int, server: Path | None, only: str | None) -> None:
-    """Run mixed jobs under faults, then the bank's transfers, and check Queuety's guarantees."""
+@click.option(
+    "--only",
+    type=click.Choice(["queue", "bank", "switch", "replica", "galera"]),
+    multiple=True,
+    help="Run just these parts. Default: all but switch, which is one fault of replica.",
+)
+def main(seed: int, jobs: int, rounds: int, server: Path | None, only: tuple[str, ...]) -> None:
+    """Run mixed jobs and the bank's transfers under faults, and check Queuety's guarantees."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     directory = Path(tempfile.mkdtemp(prefix="queuety-chaos-"))
 
@@ -42,18 +51,35 @@ def main(seed: int, jobs: int, rounds: int, server: Path | None, only: str | Non
         if stuck or is_broken:
             sys.exit(f"The journal, the logs and the server's data are in {directory}")
 
-    if only != "bank":
+    def run_queue(name: str, faults: Sequence[FaultKind], kind: type[Server]) -> None:
+        """Each fault gets the same share of jobs, in whichever part."""
         started = time.monotonic()
-        done = trial.conduct(plan.draw(seed, jobs, rounds), directory, program=server)
+        acts = plan.draw(seed, max(jobs * len(faults) // len(plan.FAULTS), 1), rounds, faults)
+        done = trial.conduct(acts, directory / f"{name}-queue", program=server, kind=kind)
         report = checker.check(done.evidence)
         text = summary.render(done.evidence, report)
-        conclude("The queue", started, text, done.stuck, is_broken=bool(report.violations))
-    if only != "queue":
+        conclude(f"The queue ({name})", started, text, done.stuck, is_broken=bool(report.violations))
+
+    def run_bank(name: str, faults: Sequence[str], kind: type[Server]) -> None:
         started = time.monotonic()
-        banked = bank.conduct(seed, list(bank.FAULTS) * rounds, directory / "bank", program=server)
+        banked = bank.conduct(
+            seed, list(faults) * rounds, directory / f"{name}-bank", program=server, kind=kind
+        )
         violations = audit.violations(banked.books)
         text = summary.render_bank(banked, violations)
-        conclude("The bank", started, text, banked.stuck, is_broken=bool(violations))
+        conclude(f"The bank ({name})", started, text, banked.stuck, is_broken=bool(violations))
+
+    parts = only or ("queue", "bank", "replica", *(() if server else ("galera",)))
+    if "queue" in parts:
+        run_queue("single", plan.FAULTS, Server)
+    if "bank" in parts:
+        run_bank("single", list(bank.FAULTS), Server)
+    if "switch" in parts:
+        run_queue("switch", [FaultKind.SWITCH_AND_DETACH], PairServer)
+    for name, faults, kind in ("replica", OF_A_PAIR, PairServer), ("galera", OF_GALERA, GaleraServer):
+        if name in parts:
+            run_queue(name, faults, kind)
+            run_bank(name, faults, kind)
     shutil.rmtree(directory)
 
 

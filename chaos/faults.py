@@ -50,7 +50,7 @@ class Saboteur:
             FaultKind.READ_ONLY: self._turn_read_only,
             FaultKind.RESTART_SERVER: self._restart_server,
             FaultKind.KILL_SERVER: self._restart_server,
-        }[act.fault](act)
+        }.get(act.fault, self._fail_over)(act)
 
     def _kill_children(self, act: Act) -> None:
         """One in each pool, wherever it happens to be. It may be the keeper."""
@@ -195,6 +195,10 @@ class Saboteur:
     def _restart_server(self, act: Act) -> None:
         with self._noting(act), self._server.down(killed=act.fault is FaultKind.KILL_SERVER):
             time.sleep(act.outage_seconds)
+
+    def _fail_over(self, act: Act) -> None:
+        with self._noting(act):
+            self._server.fail_over(act.fault)
 
     @contextmanager
     def _noting(self, act: Act, pool: Pool | None = None) -> Iterator[None]:

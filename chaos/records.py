@@ -146,6 +146,11 @@ class FaultKind(StrEnum):
     READ_ONLY = "read-only server"
     RESTART_SERVER = "restart server"
     KILL_SERVER = "kill server"
+    SWITCH = "planned switch"  # the old primary becomes the replica
+    SWITCH_AND_DETACH = "planned switch, old primary detached"
+    KILL_PRIMARY = "kill primary"
+    FREEZE_PRIMARY = "freeze primary"
+    KILL_WRITER = "kill Galera writer"
     DELETE_OPERATOR = "delete operator"
     STALL = "machine stall"  # observed, not caused
 

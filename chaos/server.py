@@ -2,10 +2,11 @@
 
 import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from chaos.records import FaultKind
 from chaos.sql import Sql
 from queuety.errors import DatabaseError
 from support import servers
@@ -19,19 +20,27 @@ class Server:
         self._server = servers.durable(directory, *_OPTIONS, program=program)
 
     def __enter__(self) -> Self:
-        self._server.start()
-        self.sql = Sql(self._server.url)
-        self._port = self.sql.database.address.port
-        # No super user, whom read_only would not bind.
-        password = self.sql.database.address.password
-        self.sql("CREATE USER shop@'127.0.0.1' IDENTIFIED BY %s", password)
-        self.sql("GRANT ALL ON queuety.* TO shop@'127.0.0.1'")
-        self.url = f"mysql://shop:{password}@127.0.0.1:{self._port}/queuety"
+        with ExitStack() as resources:
+            admin, self.url = self._start(resources)
+            self.sql = Sql(admin)
+            resources.callback(self.sql.database.close)
+            self._resources = resources.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.sql.database.close()
-        self._server.stop()
+        self._resources.close()
+
+    def fail_over(self, fault: FaultKind) -> None:
+        raise NotImplementedError(f"one server alone has no {fault}")
+
+    def _start(self, resources: ExitStack) -> tuple[str, str]:
+        """Returns the URL of the run's own login, and that of the app's, which `read_only` binds."""
+        sql = Sql(resources.enter_context(self._server).url)
+        self._port, password = sql.database.address.port, sql.database.address.password
+        sql("CREATE USER shop@'127.0.0.1' IDENTIFIED BY %s", password)
+        sql("GRANT ALL ON queuety.* TO shop@'127.0.0.1'")
+        sql.database.close()
+        return self._server.url, f"mysql://shop:{password}@127.0.0.1:{self._port}/queuety"
 
     def kill_connections(self) -> None:
         self._open_tables_with_triggers()
@@ -50,9 +59,10 @@ class Server:
 
     @contextmanager
     def read_only(self) -> Iterator[None]:
-        self.sql("SET GLOBAL read_only = 1")
-        yield
-        self.sql("SET GLOBAL read_only = 0")
+        with closing(self.sql.database.connect()) as session:
+            session.execute("SET GLOBAL read_only = 1")
+            yield
+            session.execute("SET GLOBAL read_only = 0")
 
     @contextmanager
     def down(self, *, killed: bool) -> Iterator[None]:

@@ -34,13 +34,17 @@ class Trial:
 
 
 def conduct(
-    acts: Sequence[Act], directory: Path, app: str = "chaos.app:app", program: Path | None = None
+    acts: Sequence[Act],
+    directory: Path,
+    app: str = "chaos.app:app",
+    program: Path | None = None,
+    kind: type[Server] = Server,
 ) -> Trial:
     """The server's data, the journal and the pools' logs are left in `directory`."""
-    (entries := directory / "journal").mkdir()
+    (entries := directory / "journal").mkdir(parents=True)
     journal = FileJournal(entries)
     stuck = None
-    with Server(directory / "server", program) as server:
+    with kind(directory / "server", program) as server:
         ledger = Ledger(server.sql)
         ledger.create()
         producer = Producer(server.url, journal)

@@ -24,7 +24,7 @@ jobs:
       - name: Hold the tag against the package and the chart
         run: |
           version=${GITHUB_REF_NAME#v}
-          grep -Fx "__version__ = \"$version\"" worker/queuety/__init__.py
+          grep -Fx "__version__ = \"$version\"" worker/queuety/version.py
           grep -Fx "version: $version" charts/queuety/Chart.yaml
           grep -Fx "appVersion: $version" charts/queuety/Chart.yaml
           echo "VERSION=$version" >> "$GITHUB_ENV"

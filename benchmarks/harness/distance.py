@@ -1,9 +1,6 @@
 """A server that seems to be on another machine, and the round trip to it."""
 
-import socket
 import statistics
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -11,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from benchmarks.harness import servers
-from benchmarks.harness.stage import ROOT
 from queuety.db.address import Address
 from queuety.db.session import Session
+from support import relay
 
 ADDED_SECONDS = 0.002
 NEAR, FAR = "on loopback", f"with {ADDED_SECONDS * 1000:g} ms to the server"
@@ -29,14 +26,8 @@ def reached(url: str, *, far: bool) -> Iterator[str]:
         yield url
         return
     port = Address.parse(url).port
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        arguments = map(str, (listener.fileno(), port, ADDED_SECONDS))
-        command = [sys.executable, "-m", "benchmarks.harness.relay", *arguments]
-        with subprocess.Popen(command, cwd=ROOT, pass_fds=[listener.fileno()]) as relay:
-            try:
-                yield url.replace(f":{port}/", f":{listener.getsockname()[1]}/")
-            finally:
-                relay.kill()
+    with relay.running(port, ADDED_SECONDS) as running:
+        yield url.replace(f":{port}/", f":{running.port}/")
 
 
 class RoundTrips:

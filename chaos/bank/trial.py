@@ -17,6 +17,7 @@ from chaos.bank import audit, terms
 from chaos.bank.teller import Teller
 from chaos.latches import Latches
 from chaos.pools import Pools, send
+from chaos.records import FaultKind
 from chaos.server import Server
 from chaos.sql import Sql
 from queuety import Queuety
@@ -143,11 +144,12 @@ def conduct(
     directory: Path,
     app: str = "chaos.bank.app:app",
     program: Path | None = None,
+    kind: type[Server] = Server,
 ) -> Trial:
     """The server's data and the pools' logs are left in `directory`."""
     (struck := directory / "struck").mkdir(parents=True)
     chance, stuck = random.Random(seed), None
-    with Server(directory / "server", program) as server:
+    with kind(directory / "server", program) as server:
         _open_accounts(server)
         with Pools(server, app, struck, directory) as pools, Teller(server, seed) as teller:
             saboteur = _Saboteur(server, pools, teller, chance)
@@ -156,7 +158,10 @@ def conduct(
                 for number, fault in enumerate(chance.sample(faults, len(faults)), 1):
                     log.info("bank, %d of %d: %s", number, len(faults), fault)
                     time.sleep(_LOAD_SECONDS)
-                    FAULTS[fault](saboteur)
+                    if isinstance(fault, FaultKind):
+                        server.fail_over(fault)
+                    else:
+                        FAULTS[fault](saboteur)
                     pools.await_heartbeats()
                 teller.stop()
                 until(

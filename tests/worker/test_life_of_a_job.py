@@ -195,8 +195,8 @@ def test_a_worker_in_a_thread_keeps_its_lease_and_stops_when_asked(make_app, sql
 
     @app.job
     def long():
-        claimed_at = sql.job(current_job().id)["reserved_at"]
-        eventually(lambda: sql.job(current_job().id)["reserved_at"] > claimed_at)
+        before = sql.value("SELECT lease_until FROM queuety_workers")
+        eventually(lambda: sql.value("SELECT lease_until FROM queuety_workers") > before)
         worker.stop()
         assert current_job().stopping
 

@@ -25,8 +25,7 @@ from queuety.features.workflows.control import WorkflowRun
 from queuety.jobs.context import CurrentJob, current_job
 from queuety.jobs.function import Job
 from queuety.models import Priority
-
-__version__ = "0.2.0"
+from queuety.version import __version__ as __version__
 
 __all__ = [
     "Batch",

@@ -29,9 +29,13 @@ class Service(ABC):
         self.due = began + self.interval  # first, so that one that fails lets the others by
         more = bool(self.step())
         ended = time.monotonic()
-        self.due = ended + _PAGE_PAUSE_SECONDS if more else ended + self.pause(ended - began)
+        self.due = ended + (self.page_pause if more else self.pause)(ended - began)
         return more
 
     def pause(self, seconds_taken: float) -> float:
         """A step that has become slow, as behind an old snapshot, must leave the server to the jobs."""
         return max(self.interval - seconds_taken, rest_after(seconds_taken))
+
+    def page_pause(self, seconds_taken: float) -> float:
+        """Between two steps, when it has more to do."""
+        return _PAGE_PAUSE_SECONDS

@@ -15,7 +15,7 @@ from queuety_operator.planning.observation import Fault
 
 T = TypeVar("T")
 
-TIMEOUTS = Timeouts(reply=10, lock=5, connect=3)
+TIMEOUTS = Timeouts(reply=10, lock=5, connect=3, switch=0)
 
 
 class Target(NamedTuple):

@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from queuety.features.schedules.scheduler import Scheduler
 from queuety.operations import Operations
 from tests.features.schedules.test_ticking import pass_time
+from tests.harness.schedules import start_ticking
 
 
 @pytest.fixture
@@ -20,9 +20,7 @@ def pod(make_app):
         app.job(lambda: None, name=job, aliases=aliases)
         for other in others:
             app.schedule(job, every=300, name=other)
-        ticker = Scheduler(app._database, app._registry.schedules.values())
-        ticker.step()
-        return ticker.step
+        return start_ticking(app)
 
     return start
 

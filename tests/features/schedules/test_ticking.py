@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from queuety import UsageError
-from queuety.features.schedules.scheduler import Scheduler
 from queuety.pool import catalog
 from queuety.scaling.backlog import BacklogReader
 from queuety.scaling.rule import demand
 from support.waiting import eventually
+from tests.harness.schedules import start_ticking
 
 
 @pytest.fixture
@@ -18,9 +18,7 @@ def pod(make_app):
     def start(payload=None, **schedule):
         app = make_app()
         app.schedule("report", payload, **schedule)
-        ticker = Scheduler(app._database, app._registry.schedules.values())
-        ticker.step()
-        return ticker.step
+        return start_ticking(app)
 
     return start
 

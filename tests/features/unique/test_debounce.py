@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from queuety import JobCancelled
-from queuety.features.schedules.scheduler import Scheduler
 from queuety.features.unique.sql import keys
 from support.waiting import eventually, throughout
+from tests.harness.schedules import start_ticking
 
 
 @pytest.fixture
@@ -189,13 +189,13 @@ def test_bulk_dispatches_in_any_order_do_not_deadlock(app, caller, sql):
 def test_a_schedule_does_not_wait_for_a_callers_key(app, caller, sql):
     job = app.job(lambda: None, name="job", unique="k", debounce=0)
     app.schedule(job, every=3600)
-    (ticker := Scheduler(sql.database, app._registry.schedules.values())).step()
+    tick = start_ticking(app)
     sql.rows("UPDATE queuety_timetable SET next_at = '2020-01-01'")
     job.options(connection=(connection := caller())).dispatch()
-    ticker.step()
+    tick()
     connection.rollback()
     assert sql.count() == 0
-    ticker.step()
+    tick()
     assert sql.count() == 1
 
 

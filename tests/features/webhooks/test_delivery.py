@@ -93,7 +93,8 @@ def test_deliveries_bypass_the_apps_middleware_and_end_with_their_webhook(make_a
     sql.rows("UPDATE queuety_gates SET closed_until = NULL")
     sql.make_due()
     assert app.worker().flush() == 1
-    assert (counting.seen, len(receiver.requests), sql.count("status = 'completed'")) == (1, 1, 2)
+    assert (counting.seen, len(receiver.requests), sql.count("status = 'completed'")) == (1, 1, 1)
+    assert app.jobs.get(2).status == "cancelled", "nothing was delivered"
 
 
 def test_a_url_that_another_program_stored_is_checked_too(app, sql, tmp_path):

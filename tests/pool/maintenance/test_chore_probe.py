@@ -12,13 +12,12 @@ from queuety.pool.context import PoolOptions
 from queuety.pool.maintenance import chore_probe
 from queuety.pool.maintenance.chore_probe import ChoreProbe
 from queuety.pool.maintenance.maintainer import Maintainer
-from queuety.pool.maintenance.recovery import OrphanReturner, Recoverer
+from queuety.pool.maintenance.recovery import Recoverer
 from support.waiting import eventually
 from tests.worker.test_lasting_errors import serving
 
 PROBED = {
     Recoverer,
-    OrphanReturner,
     DependantReleaser,
     Expirer,
     LockReleaser,
@@ -33,7 +32,7 @@ BATCH = {"name": "b", "handler": "a", "queue": "q", "created_at": "2020-01-01"}
     ("table", "row", "needed"),
     [
         ("jobs", {"handler": "a"}, set()),
-        ("jobs", {"handler": "a", "status": "processing"}, {Recoverer, OrphanReturner}),
+        ("jobs", {"handler": "a", "status": "processing"}, {Recoverer}),
         ("jobs", {"handler": "a", "depends_on": 7}, {DependantReleaser}),
         ("expiries", {"job_id": 7, "due_at": "2999-01-01"}, set()),
         ("expiries", {"job_id": 7, "due_at": "2020-01-01"}, {Expirer}),
@@ -52,7 +51,7 @@ BATCH = {"name": "b", "handler": "a", "queue": "q", "created_at": "2020-01-01"}
 )
 def test_each_row_that_may_need_care_calls_for_its_service(app, sql, database, table, row, needed):
     sql.insert(table, **row)
-    services = Maintainer(app._context(PoolOptions(("default",))))._services
+    services = Maintainer(app._context(PoolOptions(("default",))))._probe._services
     idle = database.run(lambda db: chore_probe.without_rows(db, services))
     assert set(map(type, idle)) == PROBED - needed
 

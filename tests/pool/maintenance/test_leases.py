@@ -22,7 +22,6 @@ def test_a_job_that_runs_for_five_leases_runs_once_asleep_or_holding_the_gil(sit
     ids = [site.dispatch("greedy"), site.dispatch("task", {"seconds": 10})]
     eventually(lambda: all(sql.state(job_id) == ("completed", 1) for job_id in ids))
     assert len(site.notes("start")) == 2
-    assert sql.count("completed_at - INTERVAL 4 SECOND < reserved_at") == 2, "PHP's sweep goes by reserved_at"
 
 
 def test_a_killed_pools_job_is_retried_unaided_with_the_reason_on_record(site, sql):

@@ -40,7 +40,7 @@ class JobInfo:
         metadata: The metadata that it was dispatched with.
         created_at: When it was dispatched.
         available_at: When it is or was due.
-        reserved_at: When a worker last confirmed that it is running the job.
+        reserved_at: When a worker claimed it. Beside PHP Queuety, this is renewed while it runs.
         ended_at: When it completed, or was buried or cancelled.
         concurrency_group: Its group.
         concurrency_limit: How many jobs of that group may run at once.

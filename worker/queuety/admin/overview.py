@@ -16,7 +16,7 @@ from queuety.limits.sql import gates
 from queuety.models import UNFINISHED, Reason, fold
 from queuety.php import sql as php_sql
 from queuety.scaling import backlog, rule
-from queuety.scaling.sql import counts, problems
+from queuety.scaling.sql import counts, problems, workers
 
 OLD_TRANSACTION_SECONDS = 60
 
@@ -129,6 +129,21 @@ def old_transaction(db: Session) -> OldTransaction | None:
     return server_status.oldest_transaction(db, OLD_TRANSACTION_SECONDS)
 
 
+def server_warnings(db: Session) -> list[str]:
+    """A sentence for each guarantee that the server's set-up turns off."""
+    found = [
+        f"The server has {name}={value}, so a power cut can lose jobs that were committed, and repeat those"
+        " that were done; set it to 1"
+        for name, value in server_status.unsafe_settings(db).items()
+    ]
+    if server_status.is_galera(db) and len(nodes := workers.servers(db)) > 1:
+        found.append(
+            f"Connections go to several Galera nodes ({', '.join(nodes)}), so limits are not exact;"
+            " send them all to one node"
+        )
+    return found
+
+
 def transaction_waits(db: Session, queues: Sequence[QueueStatus]) -> list[str]:
     """A sentence for each of some jobs in these queues that an open transaction has held up for long."""
     ids = {*steps.long_waits(db, _LONG_WAIT_SECONDS), *outbox.old_results(db, _LONG_WAIT_SECONDS)}
@@ -141,7 +156,7 @@ def transaction_waits(db: Session, queues: Sequence[QueueStatus]) -> list[str]:
 
 
 def problems_of(db: Session, queues: Sequence[QueueStatus]) -> list[Problem]:
-    found = [Problem(cause, workers) for cause, workers in problems.published(db).items()]
+    found = [Problem(cause, names) for cause, names in problems.published(db).items()]
     # Workers that cannot write lose their leases, and cannot tell why.
     unattended = any((queue.ready or queue.running) and not queue.workers for queue in queues)
     if unattended and (refusal := problems.write_refusal(db)):

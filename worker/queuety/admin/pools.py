@@ -35,6 +35,7 @@ class WorkerInfo:
     pod: str | None
     state: State
     protected: bool  # from eviction
+    is_leader: bool  # it does shared chores
     started_at: datetime
     processes: int
     slots: int
@@ -139,6 +140,7 @@ def _worker(member: _Member) -> WorkerInfo:
         pod=row.identity.pod,
         state=_state(member),
         protected=row.protected,
+        is_leader=details.is_leader,
         started_at=details.started_at,
         processes=load.children,
         slots=load.slots,

@@ -37,6 +37,7 @@ class Overview:
     problems: list[Problem]
     old_transaction: OldTransaction | None
     transaction_waits: list[str]  # a sentence for each job that an open transaction has held up for long
+    server_warnings: list[str]  # one for each guarantee that the server's set-up turns off
 
 
 class Queues:
@@ -78,6 +79,7 @@ class Queues:
                 overview.problems_of(db, found),
                 overview.old_transaction(db),
                 overview.transaction_waits(db, found),
+                overview.server_warnings(db),
             )
 
         return self._database().run(read)
@@ -160,6 +162,7 @@ def remarks(seen: Overview) -> Iterator[str]:
     for queue in queues:
         yield from _remarks(queue, workers_can_run=all(problem.workers for problem in problems))
     yield from seen.transaction_waits
+    yield from seen.server_warnings
     if old:
         yield (
             f"Connection {old.connection_id} ({old.user}@{old.host}) has had a transaction open for"

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.db.session import Session, in_utc
+from queuety.db.session import PRECISELY_NOW, Session, in_utc
 from queuety.jobs.sql.conditions import OURS
 from queuety.scaling.sql.workers import Vitals
 
@@ -14,6 +14,7 @@ _MOST_CLAIMS_READ = 20_000
 @dataclass(frozen=True, slots=True)
 class Details:
     started_at: datetime
+    is_leader: bool
     problems: tuple[str, ...]
     vitals: Vitals
 
@@ -30,13 +31,16 @@ def read(db: Session, names: Collection[str]) -> dict[str, Details]:
     if not names:
         return {}
     rows = db.rows(
-        "SELECT name, started_at, problems, memory_bytes, memory_limit_bytes, size_reason"
+        f"SELECT name, started_at, name IN (SELECT worker FROM {db.tables.leaders}"
+        f" WHERE lease_until > {PRECISELY_NOW}), problems, memory_bytes, memory_limit_bytes, size_reason"
         f" FROM {db.tables.workers} WHERE name IN %s",
         (tuple(names),),
     )
     return {
-        name: Details(in_utc(started_at), tuple(problems.split("\n") if problems else ()), Vitals(*vitals))
-        for name, started_at, problems, *vitals in rows
+        name: Details(
+            in_utc(started_at), bool(leads), tuple(problems.split("\n") if problems else ()), Vitals(*vitals)
+        )
+        for name, started_at, leads, problems, *vitals in rows
     }
 
 

@@ -1,9 +1,8 @@
-"""A worker's output: its log lines as text or JSON, and the streams that its jobs print to.
+"""A worker's log lines, as text or JSON.
 
 A line that is written while a job runs carries its id, handler and attempt.
 """
 
-import io
 import json
 import logging
 import os
@@ -132,25 +131,3 @@ class _Json(_Formatter):
         if trace := self.trace_of(record):
             entry["trace"] = trace
         return json.dumps(entry, default=str)
-
-
-class _Forgiving(io.FileIO):
-    def write(self, data: Any, /) -> int:
-        try:
-            return super().write(data)
-        except BrokenPipeError:
-            return len(data)
-
-
-def prepare_for_jobs() -> None:
-    """Each line is written at once, so it survives a kill. A reader that goes away fails no job."""
-    for name in ("stdout", "stderr"):
-        if (old := getattr(sys, name)) and old is getattr(sys, f"__{name}__"):
-            old.reconfigure(line_buffering=True)  # the app may hold on to this one
-            raw = _Forgiving(old.fileno(), "w", closefd=False)
-            unbuffered = old.write_through  # as PYTHONUNBUFFERED asks
-            buffer = raw if unbuffered else io.BufferedWriter(raw)
-            new = io.TextIOWrapper(
-                buffer, old.encoding, old.errors, line_buffering=True, write_through=unbuffered
-            )
-            setattr(sys, name, new)

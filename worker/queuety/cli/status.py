@@ -32,6 +32,7 @@ def status(queues: tuple[str, ...] | None, form: str) -> None:
                 "problems": seen.problems,
                 "old_transaction": seen.old_transaction,
                 "transaction_waits": seen.transaction_waits,
+                "server_warnings": seen.server_warnings,
             }
         )
     click.echo(

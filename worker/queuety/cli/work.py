@@ -6,7 +6,7 @@ import sys
 import click
 
 from queuety.app import Queuety
-from queuety.cli import logs
+from queuety.cli import logs, streams
 from queuety.cli.loading import app_option, required_app
 from queuety.cli.output import say, warn
 from queuety.cli.progress import Progress
@@ -117,12 +117,16 @@ def _default_queue(host: Operations) -> tuple[str, ...]:
 def supervise(app: Queuety, options: PoolOptions) -> int:
     from queuety.pool.supervisor.loop import Supervisor  # the other commands start sooner without it
 
-    logs.prepare_for_jobs()
     logs.configure((host := Operations(app)).settings)
-    if options.mode is not Mode.FLUSH or not sys.stderr.isatty():
-        return Supervisor(host.pool(options)).run()
-    found = app.queues.list(options.queues)
     context = host.pool(options)
+
+    def count_dropped(lines: int) -> None:
+        context.flags.dropped_log_lines += lines
+
+    streams.prepare_for_jobs(count_dropped)
+    if options.mode is not Mode.FLUSH or not sys.stderr.isatty():
+        return Supervisor(context).run()
+    found = app.queues.list(options.queues)
     ready = sum(queue.ready - sum(queue.unknown_handlers.values()) for queue in found if not queue.paused)
     progress = Progress(context, ready, capped=any(queue.capped for queue in found))
     for handler in logging.getLogger().handlers:

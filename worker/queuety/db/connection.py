@@ -11,8 +11,10 @@ from typing import Self
 import pymysql
 from pymysql.constants import CLIENT
 
+from queuety.db import primary
 from queuety.db.address import Address, SslMode
 from queuety.db.server_errors import UnknownSetting, explained, too_large
+from queuety.db.server_status import is_galera
 from queuety.db.session import Args, Row, Tables
 from queuety.errors import DatabaseError
 
@@ -24,6 +26,8 @@ _SETTINGS = (
 # Statements that share a round trip are one packet, which max_allowed_packet bounds.
 _MOST_SHARED_CHARACTERS = 128 * 1024
 _PACKET_OVERHEAD = 2
+# A Galera node stays writable when another takes over, so only a new connection finds today's writer.
+_GALERA_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +37,16 @@ class Timeouts:
     # A frozen client keeps its row locks until the server drops it for being idle.
     idle: int = 60
     connect: float = 5
+    switch: float = primary.SWITCH_SECONDS  # for a read-only server to give way to the new primary
 
     @classmethod
     def within_lease(cls, lease: float) -> Self:
         half = math.ceil(lease / 2)
-        return cls(reply=half + 2, lock=min(half, 5), idle=half, connect=min(half, 5))
+        return cls(reply=half + 2, lock=min(half, 5), idle=half, connect=min(half, 5), switch=0)
 
 
 class _Connection(pymysql.Connection):
-    def __init__(self, address: Address, timeouts: Timeouts, *, pipelined: bool) -> None:
+    def __init__(self, address: Address, timeouts: Timeouts) -> None:
         self._tls = address.tls
         self._certified_host = address.host
         demanded = address.mode not in (SslMode.DISABLED, SslMode.PREFERRED)
@@ -61,7 +66,7 @@ class _Connection(pymysql.Connection):
             read_timeout=timeouts.reply,
             write_timeout=timeouts.reply,
             program_name="queuety",
-            client_flag=CLIENT.MULTI_STATEMENTS if pipelined else 0,
+            client_flag=CLIENT.MULTI_STATEMENTS,
         )
 
     def _create_ssl_ctx(self, sslp: object) -> ssl.SSLContext:
@@ -84,12 +89,13 @@ class OwnSession:
         self.tables = tables
         self.round_trip = math.inf
         self.last_used = time.monotonic()
+        self.good_until = math.inf
         self._address = address
         self._autocommit = True
         self._pipelined = pipelined
         self._deferred = ""
         try:
-            self._connection = _Connection(address, timeouts, pipelined=pipelined)
+            self._connection = _Connection(address, timeouts)
         except pymysql.MySQLError as error:
             raise explained(error, address) from None
         self._cursor = self._connection.cursor()
@@ -117,6 +123,11 @@ class OwnSession:
     def insert(self, sql: str, args: Args = ()) -> int:
         self.execute(sql, args)
         return int(self._cursor.lastrowid)
+
+    def require_primary(self) -> None:
+        """The next statement fails unless this server is the primary. That costs no round trip."""
+        if not self._deferred.endswith(primary.CHECK_STATEMENT):
+            self._queue(primary.CHECK_STATEMENT, ())
 
     def set_autocommit(self, on: bool) -> None:
         """The setting stays, so one transaction after another costs no BEGIN."""
@@ -147,8 +158,17 @@ class OwnSession:
             (timeouts.lock, timeouts.lock, timeouts.idle),
         )
         packet, version = self.rows("SELECT @@max_allowed_packet, VERSION()")[0]
+        if "TiDB" in version:
+            raise DatabaseError(
+                f"{self._address} is TiDB, which takes no lock under SKIP LOCKED, so jobs would run twice;"
+                " use MySQL 8.0+ or MariaDB 10.11+"
+            )
         self._most_bytes = packet - _PACKET_OVERHEAD
         self._most_characters = min(self._most_bytes // 4, _MOST_SHARED_CHARACTERS)
+        if is_galera(self):
+            # A node that has just become the writer may not yet have applied what the last one committed.
+            self.execute("SET SESSION wsrep_sync_wait = 7")
+            self.good_until = time.monotonic() + _GALERA_SECONDS
         if "MariaDB" in version:
             # It would make a subquery of a list of 1,000 ids, and may then scan the whole index.
             self.execute("SET SESSION in_predicate_conversion_threshold = 0")

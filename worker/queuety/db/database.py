@@ -1,4 +1,7 @@
-"""Our own connections: made on demand, reused, and safe across threads and `fork`."""
+"""Our own connections: made on demand, reused, and safe across threads and `fork`.
+
+Work is done only on the primary. A connection whose server has been demoted is replaced.
+"""
 
 import os
 import random
@@ -6,14 +9,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, TypeVar
 
 from queuety.db import login
 from queuety.db.address import Address
 from queuety.db.connection import OwnSession, Timeouts
 from queuety.db.outage import Outage, ProblemSink
-from queuety.db.server_errors import Contention, Rejected
+from queuety.db.primary import Switch
+from queuety.db.server_errors import Contention, ReadOnly, Rejected
 from queuety.db.session import Session, Tables
 from queuety.errors import DatabaseUnavailable
 from queuety.settings import Settings
@@ -59,6 +63,7 @@ class Database:
         self.problems: ProblemSink | None = None  # where failures that need a person are shown
         self._timeouts = timeouts or Timeouts()
         self._pipelined = pipelined
+        self._switch = Switch(self._timeouts.switch)
         self._limit: _ConnectionLimit | None = None
         # By process: a child must neither use nor close what it inherits, or it ends its parent's session.
         self._idle: dict[int, deque[OwnSession]] = {}
@@ -79,11 +84,15 @@ class Database:
 
     def run(self, work: Callable[[Session], T]) -> T:
         """Run `work` with each statement committing by itself. It must be safe to repeat."""
-        return self._attempt(work, atomic=False)
+        return self._attempt(partial(_on_primary, work), atomic=False)
+
+    def poll(self, read: Callable[[Session], T]) -> T:
+        """`run` for a frequent read that selects `primary.CHECK` itself, which saves it a statement."""
+        return self._attempt(read, atomic=False)
 
     def transact(self, work: Callable[[Session], T]) -> T:
         """Run `work` in one transaction, and again if that was surely rolled back by no fault of its own."""
-        return self._attempt(work, atomic=True)
+        return self._attempt(partial(_on_primary, work), atomic=True)
 
     def persist(self, work: Callable[[Session], T]) -> T:
         """`transact` until it works, unless the server rejects its values.
@@ -107,7 +116,7 @@ class Database:
         while session := self._take_idle():
             session.close()
 
-    def _attempt(self, work: Callable[[Session], T], *, atomic: bool) -> T:
+    def _attempt(self, work: Callable[[OwnSession], T], *, atomic: bool) -> T:
         limit = self._limit
         if limit is None or limit.pid != os.getpid():
             return self._attempt_now(work, atomic=atomic)
@@ -117,7 +126,7 @@ class Database:
         finally:
             limit.leave()
 
-    def _attempt_now(self, work: Callable[[Session], T], *, atomic: bool) -> T:
+    def _attempt_now(self, work: Callable[[OwnSession], T], *, atomic: bool) -> T:
         deadlocks = 0
         while True:
             reused = self._take_idle()
@@ -128,6 +137,7 @@ class Database:
                 done = work(session)
                 if atomic:
                     committing = True
+                    session.require_primary()  # again, since the server itself would let some logins commit
                     session.execute("COMMIT")
             except BaseException as error:
                 # Closing rolls back, and after a failover the next connection finds the new primary.
@@ -136,10 +146,12 @@ class Database:
                     time.sleep(random.uniform(0, 0.005 * deadlocks))
                 elif not isinstance(error, DatabaseUnavailable):
                     raise
-                elif committing:
+                elif committing and not isinstance(error, ReadOnly):
                     raise type(error)(f"a commit may or may not have been saved: {error}") from None
                 elif reused:
                     self.close()  # whatever ended this one ended those that lay idle beside it
+                elif isinstance(error, ReadOnly) and (pause := self._switch.pause()):
+                    time.sleep(pause)
                 else:
                     raise
             else:
@@ -153,7 +165,7 @@ class Database:
                 session = idle.pop()
             except IndexError:
                 return None
-            if time.monotonic() - session.last_used < self._timeouts.idle * 0.9:
+            if time.monotonic() < min(session.last_used + self._timeouts.idle * 0.9, session.good_until):
                 return session
             session.close()
 
@@ -164,3 +176,9 @@ class Database:
             idle.append(session)
         else:
             session.close()
+
+
+def _on_primary(work: Callable[[Session], T], session: OwnSession) -> T:
+    """A server that is the primary as the work begins has all that was committed before."""
+    session.require_primary()
+    return work(session)

@@ -10,6 +10,7 @@ import ssl
 import pymysql
 from pymysql.constants import CR
 
+from queuety.db import primary
 from queuety.db.address import Address
 from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
 
@@ -20,6 +21,10 @@ class Contention(DatabaseUnavailable):
 
 class Withheld(DatabaseUnavailable):
     """The server answers, and takes no work. That is usual in a failover or a peak, but not for long."""
+
+
+class ReadOnly(Withheld):
+    """The server is not the primary, and has saved nothing. A new connection may find the one that is."""
 
 
 class Rejected(DatabaseError):
@@ -52,7 +57,7 @@ _TABLE: tuple[tuple[type[DatabaseError], tuple[int, ...], str], ...] = (
     (DatabaseUnavailable, (9001, 9002), _UNREACHABLE),  # ProxySQL has no server
     (DatabaseUnavailable, (1050, 1060, 1061), "another process is migrating {address} ({text}); try again"),
     (Withheld, (1205, 3572), "a lock in {address} was held too long; look for an open transaction"),
-    (Withheld, (1290, 1792, 1836, 1874), "{address} is read-only; point the database URL at the primary"),
+    (ReadOnly, primary.READ_ONLY, "{address} is read-only; point the database URL at the primary"),
     # A Galera node out of step, a commit that the cluster did not take, offline_mode.
     (Withheld, (1047, 1180, 3032, 3100), "{address} is not ready ({text}); check the state of its cluster"),
     (
@@ -151,9 +156,16 @@ def explained(error: pymysql.MySQLError, address: Address) -> DatabaseError:
             " check ssl_ca and the host name"
         )
     code, text = error.args if len(error.args) == 2 else (0, error)
+    if code == primary.CHECK_FAILED and "read_only" in str(text):
+        code = primary.READ_ONLY[0]
     kind, message = _BY_CODE.get(code or CR.CR_SERVER_LOST, _UNKNOWN)
     text = " ".join(str(cause or text).split()) or "the connection is closed"
     return kind(message.format(address=address, code=code, text=text))
+
+
+def is_read_only(error: BaseException) -> bool:
+    """For an error of the app's own driver, which SQLAlchemy may have wrapped."""
+    return next(iter(getattr(error, "orig", error).args), None) in primary.READ_ONLY
 
 
 def too_large(address: Address, size: int, limit: int) -> TooLarge:

@@ -1,4 +1,4 @@
-"""What the server says of itself, for all of its databases: connections, and old transactions."""
+"""What the server says of itself, for all of its databases: connections, old transactions and settings."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,20 @@ from queuety.errors import DatabaseError, DatabaseUnavailable
 
 # The server gives a transaction's start in its machine's zone, whatever that of the session.
 _AGE = f"TIMESTAMPDIFF(SECOND, trx_started, CONVERT_TZ({NOW}, '+00:00', 'SYSTEM'))"
+
+SERVER_NAME = "CONCAT(@@hostname, ':', @@port)"
+
+
+def is_galera(db: Session) -> bool:
+    return any(value == "ON" for _, value in db.rows("SHOW SESSION VARIABLES LIKE 'wsrep_on'"))
+
+
+def unsafe_settings(db: Session) -> dict[str, int]:
+    """Those that are not 1, and so let the server confirm a commit which is not yet on its disk."""
+    ((flush, sync),) = db.rows("SELECT @@innodb_flush_log_at_trx_commit, IF(@@log_bin, @@sync_binlog, 1)")
+    # MariaDB's 3 flushes even more often.
+    unsafe = {"innodb_flush_log_at_trx_commit": flush} if flush not in (1, 3) else {}
+    return unsafe | ({"sync_binlog": sync} if sync != 1 else {})
 
 
 @dataclass(frozen=True, slots=True)

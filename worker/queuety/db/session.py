@@ -134,6 +134,8 @@ class Tables:
     outbox: str
     transaction_waits: str
     stopping_jobs: str
+    leaders: str
+    sweeps: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -23,9 +23,14 @@ def claimable_step(db: Session) -> str:
     return f"(SELECT status FROM {workflows} WHERE id = j.workflow_id) IN ('running', 'paused')"
 
 
+def is_installed(db: Session) -> bool:
+    """Only PHP Queuety makes these tables. A site may have renamed one."""
+    return any(exists(db, _phps_table(db, suffix)) for suffix in ("schedules", "workflows"))
+
+
 def zone_warning(db: Session) -> str | None:
-    """PHP compares its own UTC times with the server's local ones. Only it makes a table `schedules`."""
-    if not exists(db, _phps_table(db, "schedules")):
+    """PHP compares its own UTC times with the server's local ones."""
+    if not is_installed(db):
         return None
     # Half a year on too: London is on UTC in winter alone.
     offsets = db.rows(

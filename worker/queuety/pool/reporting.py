@@ -1,7 +1,7 @@
 """The log line and the metrics of each attempt that has been settled."""
 
 import logging
-import os
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -48,8 +48,8 @@ def _make_record(*parts: Any, **more: Any) -> logging.LogRecord:
 
 @cache  # so once for each kind of error
 def _tell_of_lost_lines(kind: str) -> None:
-    with suppress(OSError):
-        os.write(2, f"queuety: a log line was lost, since a log handler or filter raised {kind}\n".encode())
+    with suppress(Exception):  # the app may have put anything in its place
+        sys.stderr.write(f"queuety: a log line was lost, since a log handler or filter raised {kind}\n")
 
 
 def report(context: PoolContext, committed: Iterable[Settled], counters: Counters) -> None:

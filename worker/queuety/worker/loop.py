@@ -135,6 +135,7 @@ class Worker:
 
         if free:
             self._polling.before()
+        self._context.flags.exchanged_at = time.monotonic()
         try:
             settled, fetched = self._context.database.transact(save_and_fetch)
         except (DatabaseError, NewerRelease) as error:

@@ -157,7 +157,8 @@ def _tidy(*, but: Connections = (), interrupted: bool = False) -> Connections:
             continue
         if not interrupted and (connection.in_atomic_block or not connection.autocommit):
             log.warning("the job left a transaction open on %r, which is rolled back", connection.alias)
-        if interrupted or connection.in_atomic_block:
+        # After an error Django keeps a connection that still answers, as one to a demoted primary does.
+        if interrupted or connection.in_atomic_block or connection.errors_occurred:
             _discard(connection)
             continue
         connection.queries_log.clear()  # under DEBUG it would fill up

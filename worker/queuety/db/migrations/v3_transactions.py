@@ -1,4 +1,4 @@
-"""Version 3: changes in the app's transactions, atomic jobs, the types of values, and stricter order.
+"""Version 3: changes in the app's transactions, atomic jobs, the types of values, stricter order, leaders.
 
 Each column may be left out, so older workers run on beside it.
 """
@@ -7,6 +7,7 @@ from queuety.db.migrations.table import ID, Table
 
 _ID = "BIGINT UNSIGNED NOT NULL"
 _FLAG = "TINYINT(1) NOT NULL DEFAULT 0"
+_NAME = "VARCHAR(128) CHARACTER SET ascii NOT NULL"
 _TYPES = "MEDIUMTEXT"  # in ASCII: the types that the plain JSON of another column lacks
 
 STEPS = (
@@ -65,4 +66,16 @@ STEPS = (
         {"job_id": _ID, "connection_id": _ID, "since": "DATETIME NOT NULL", "seen_at": "DATETIME NOT NULL"},
         primary_key="job_id",
     ),
+    Table(
+        "leaders",
+        {"role": _NAME, "worker": "VARCHAR(64) NOT NULL", "lease_until": "DATETIME(6) NOT NULL"},
+        primary_key="role",
+    ),
+    # When each sweep is next due, and where it goes on. Also when an app's schedules were last registered.
+    Table(
+        "sweeps", {"name": _NAME, "due_at": "DATETIME(6) NOT NULL", "position": "TEXT"}, primary_key="name"
+    ),
+    Table("workers", {"server": "VARCHAR(320)"}),  # the one that took its last heartbeat
+    Table("flow_runs", indexes={"idx_status": "status"}),
+    Table("timetable", indexes={"idx_registered": "registered_at"}),
 )

@@ -9,7 +9,7 @@ from typing import TypeVar
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import NewerRelease
-from queuety.features.schedules import scheduler
+from queuety.features.schedules import registration, scheduler
 from queuety.features.schedules.family import Content, families
 from queuety.features.schedules.sql import entries
 from queuety.jobs.registry import Registry
@@ -60,8 +60,8 @@ class Schedules:
         """The app's schedules are registered first, in case no worker has done so yet."""
 
         def register_and_work(db: Session) -> T:
-            for each in self._registry.schedules.values():
-                scheduler.register(db, each, Content.of_schedule(each))
+            for page in registration.pages(registration.contents_of(self._registry.schedules.values())):
+                registration.register(db, page)
             return work(db)
 
         return self._database().transact(register_and_work)

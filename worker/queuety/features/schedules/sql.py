@@ -6,8 +6,11 @@ from datetime import datetime
 
 from queuety.db.session import NOW, PRECISELY_NOW, Row, Session, in_utc, later
 
+PAGE = 100
+
 # A row that no worker has moved on for this long is in nobody's code.
 _ABANDONED_DAYS = 40
+_SWEPT = 500
 _COLUMNS = "name, version, content, next_at, paused, last_at, last_job"
 
 
@@ -46,7 +49,7 @@ def names_with_aliases(db: Session) -> list[str]:
 
 def register(db: Session, entry: Entry, queue: str) -> None:
     """A version that is there already keeps its times."""
-    db.execute(
+    db.defer(
         f"INSERT INTO {db.tables.timetable} (name, version, queue, content, next_at, paused, last_at,"
         f" last_job, registered_at) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, {PRECISELY_NOW})"
         f" ON DUPLICATE KEY UPDATE queue = %s, content = %s, registered_at = {PRECISELY_NOW}",
@@ -57,14 +60,44 @@ def register(db: Session, entry: Entry, queue: str) -> None:
     )
 
 
-def dueness(db: Session, versions: Collection[str]) -> dict[str, bool]:
-    """Whether each of these is due, if it has a row."""
-    rows = db.rows(
-        f"SELECT version, next_at <= {PRECISELY_NOW} AND NOT paused FROM {db.tables.timetable}"
-        " WHERE version IN %s",
-        (tuple(versions),),
+def versions(db: Session, names: Collection[str]) -> set[str]:
+    rows = db.rows(f"SELECT version FROM {db.tables.timetable} WHERE name IN %s", (tuple(names),))
+    return {version for (version,) in rows}
+
+
+def last_registered_at(db: Session) -> datetime | None:
+    at: datetime | None = db.rows(f"SELECT MAX(registered_at) FROM {db.tables.timetable}")[0][0]
+    return at
+
+
+def mark(db: Session, digest: str, registered_at: datetime | None) -> None:
+    """Note that all schedules of this digest had their rows, when the last registration was that one."""
+    db.execute(
+        f"INSERT INTO {db.tables.sweeps} (name, due_at) VALUES (%s, %s)"
+        " ON DUPLICATE KEY UPDATE due_at = VALUES(due_at)",
+        (f"schedules:{digest}", registered_at),
     )
-    return {version: bool(due) for version, due in rows}
+
+
+def is_marked(db: Session, digest: str) -> bool:
+    return bool(
+        db.rows(
+            f"SELECT 1 FROM {db.tables.sweeps} WHERE name = %s"
+            f" AND due_at = (SELECT MAX(registered_at) FROM {db.tables.timetable})",
+            (f"schedules:{digest}",),
+        )
+    )
+
+
+def due(db: Session, before: Row | None) -> tuple[list[str], Row | None]:
+    """Of a page of the rows whose time has come, the versions that are not paused; and the next `before`."""
+    past = "AND (next_at < %s OR next_at = %s AND name < %s)" if before else ""
+    rows = db.rows(
+        f"SELECT version, paused, next_at, next_at, name FROM {db.tables.timetable} FORCE INDEX (idx_next)"
+        f" WHERE next_at <= {PRECISELY_NOW} {past} ORDER BY next_at DESC, name DESC LIMIT {PAGE}",
+        before or (),
+    )
+    return [row[0] for row in reversed(rows) if not row[1]], rows[-1][2:] if len(rows) == PAGE else None
 
 
 def due_in(db: Session, queues: Collection[str], lead: float) -> frozenset[str]:
@@ -99,5 +132,5 @@ def set_paused(db: Session, names: Collection[str], paused: bool) -> None:
 def forget_abandoned(db: Session) -> None:
     db.execute(
         f"DELETE FROM {db.tables.timetable}"
-        f" WHERE next_at < {NOW} - INTERVAL {_ABANDONED_DAYS} DAY AND NOT paused"
+        f" WHERE next_at < {NOW} - INTERVAL {_ABANDONED_DAYS} DAY AND NOT paused LIMIT {_SWEPT}"
     )

@@ -4,9 +4,11 @@ The transaction begins with the step's row, which shows that it is open, and end
 app's writes and the record that they are done commit together, and only under a valid claim.
 """
 
+import asyncio
 import inspect
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Iterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -19,6 +21,8 @@ from typing import Any
 
 from queuety.db import bridge
 from queuety.db.callers_connection import lacks_our_tables, with_uncommitted
+from queuety.db.primary import Switch
+from queuety.db.server_errors import is_read_only
 from queuety.db.transactions import Transactions
 from queuety.errors import SettingsError, UsageError
 from queuety.features.steps import sql
@@ -61,6 +65,43 @@ async def atransaction(transactions: Transactions) -> AsyncIterator[Any]:
             raise _unfit(manager, "it must be a context manager")
         with transactions.atomic_on(connection := _connection(transactions, given)):
             yield connection
+
+
+@contextmanager
+def on_primary(transactions: Transactions, begin: Callable[[Any], None]) -> Iterator[Any]:
+    """A `transaction` in which `begin` has written. The app's connection may still lead to an old primary."""
+    switch = Switch()
+    while True:
+        connection, has_begun = None, False
+        try:
+            with transaction(transactions) as connection:
+                begin(connection)
+                has_begun = True
+                yield connection
+            return
+        except Exception as error:
+            if has_begun or not (is_read_only(error) and (pause := switch.pause())):
+                raise
+        if connection is not None and hasattr(connection, "in_atomic_block"):
+            connection.close()  # Django's. SQLAlchemy has been told to drop its own.
+        time.sleep(pause)
+
+
+@asynccontextmanager
+async def aon_primary(transactions: Transactions, begin: Callable[[Any], None]) -> AsyncIterator[Any]:
+    switch = Switch()
+    while True:
+        has_begun = False
+        try:
+            async with atransaction(transactions) as connection:
+                await bridge.run(begin, connection)
+                has_begun = True
+                yield connection
+            return
+        except Exception as error:
+            if has_begun or not (is_read_only(error) and (pause := switch.pause())):
+                raise
+        await asyncio.sleep(pause)
 
 
 def flush(connection: Any) -> Awaitable[object] | None:

@@ -131,8 +131,7 @@ class Checkpoints:
     def _atomically(self, name: str, function: Callable[[], object], encode: _Encode) -> str | None:
         records = self._records
         try:
-            with atomic.transaction(self._transactions) as connection:
-                records.begin(name, connection)
+            with atomic.on_primary(self._transactions, partial(records.begin, name)) as connection:
                 text = encode(function())
                 atomic.flush(connection)
                 records.seal(name, text, connection)
@@ -149,8 +148,7 @@ class Checkpoints:
     ) -> str | None:
         records = self._records
         try:
-            async with atomic.atransaction(self._transactions) as connection:
-                await bridge.run(partial(records.begin, name), connection)
+            async with atomic.aon_primary(self._transactions, partial(records.begin, name)) as connection:
                 text = encode(await function())
                 if flushing := atomic.flush(connection):
                     await flushing

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import SplitResult
 
 from queuety.db.session import Session
-from queuety.errors import Bury, JobTimeout, UsageError
+from queuety.errors import Bury, JobCancelled, JobTimeout, UsageError
 from queuety.features.webhooks import HANDLER, receiver, sql
 from queuety.jobs import context
 from queuety.jobs.definition import Definition
@@ -33,7 +33,7 @@ def _deliver(webhook_id: int, body: dict[str, Any]) -> None:
     attempt = context.attempt()
     webhook = attempt.transact(sql.registered).get(webhook_id)
     if webhook is None:
-        return
+        raise JobCancelled(f"webhook {webhook_id} has been removed")
     try:
         url = receiver.parse(webhook.url)
     except UsageError as error:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from queuety.db.paging import Page
+from queuety.db.paging import Page, Sweep
 from queuety.db.session import Row, Session
-from queuety.errors import NewerRelease, PayloadError
+from queuety.errors import Bury, NewerRelease, PayloadError
 from queuety.features import webhooks
 from queuety.features.workflows import plan
 from queuety.features.workflows.plan import MAX_STATE_BYTES, ForEach, Stage, Wait
@@ -53,7 +53,7 @@ def stages_of(run: Run) -> list[Stage]:
 def live_stage(db: Session, run_id: int) -> int | None:
     """None if the run has no more use for a step. No step starts whose result could not be merged."""
     if (run := runs.get_for_step(db, run_id)) is None:
-        return None
+        raise Bury(f"it is a step of the workflow run {run_id}, which does not exist")
     stages_of(run)
     return None if run.status in (Status.COMPLETED, Status.CANCELLED) else run.stage
 
@@ -93,13 +93,17 @@ def _error_output(run: Run, job_id: int, fate: str) -> str:
     return packing.dump({"job_id": job_id, "error": shortened(error, most)})
 
 
-def fail_broken_runs(db: Session, start: Row | None) -> Page:
+def fail_broken_runs(status: Status) -> Sweep:
     """Another program may delete or bury a step's row. Its run then fails, rather than hang."""
-    orphans, following = workflow_parts.orphans(db, start)
-    for run_id, job_id in orphans.items():
-        if runs.try_hold(db, run_id) and table.status(db, job_id) not in UNFINISHED:
-            step_lost(db, run_id, job_id, "was ended or deleted by another program")
-    return Page(0, following)
+
+    def sweep(db: Session, start: Row | None) -> Page:
+        orphans, following = workflow_parts.orphans(db, status, start)
+        for run_id, job_id in orphans.items():
+            if runs.try_hold(db, run_id) and table.status(db, job_id) not in UNFINISHED:
+                step_lost(db, run_id, job_id, "was ended or deleted by another program")
+        return Page(0, following)
+
+    return sweep
 
 
 class Progress:

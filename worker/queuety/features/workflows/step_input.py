@@ -62,9 +62,11 @@ class StepInput:
         attempt = context.attempt()
 
         def read(db: Session) -> str | _Shared:
-            if (stage := progress.live_stage(db, run_id)) is None and not attempt.in_failed_hook:
+            if attempt.in_failed_hook:
+                return runs.step_input(db, run_id)
+            if (stage := progress.live_stage(db, run_id)) is None:
                 raise Needless
-            if stage is None or attempt.in_failed_hook or not is_item:
+            if not is_item:
                 return runs.step_input(db, run_id)
             if (found := self._kept.get(place := (attempt.backend, run_id, stage))) is None:
                 text = runs.step_input(db, run_id)

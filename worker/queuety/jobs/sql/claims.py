@@ -198,11 +198,11 @@ def of_worker(db: Session, worker: str) -> dict[int, int]:
     return {job_id: int(token) for job_id, token in rows}
 
 
-def refresh(db: Session, ids: Collection[int], worker: str) -> None:
+def refresh(db: Session, ids: Collection[int], worker: str, older_than: float) -> None:
     """Keep PHP's sweep off these jobs. It passes over rows that are being settled, and never waits."""
     rows = db.rows(
         f"SELECT id FROM {db.tables.jobs} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) AND {OURS}"
-        f" AND claimed_by = %s AND reserved_at < {later(-1)} FOR UPDATE SKIP LOCKED",
+        f" AND claimed_by = %s AND reserved_at < {later(-older_than)} FOR UPDATE SKIP LOCKED",
         (worker,),
     )
     if rows:

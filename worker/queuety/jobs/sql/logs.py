@@ -12,6 +12,7 @@ from queuety.db.session import NOW, Args, Session, all_given, id_list, in_utc, l
 from queuety.models import Failure, Outcome, Profile, fold
 
 _PROFILE_ROWS = 50
+_PROFILES_AT_ONCE = 50
 _FAILURES_PER_INSERT = 10
 _MOST_UNSIGNED = 2**32 - 1
 _EVENTS = {
@@ -89,17 +90,19 @@ def _values(entry: Entry) -> str:
 
 def profiles(db: Session, handlers: Iterable[str], window_seconds: float) -> dict[str, Profile]:
     """By folded name, for those handlers that have run within the window. Reads 50 rows for each."""
-    found = {}
-    for handler in handlers:
-        mean_ms, peak_kb = db.rows(
-            "SELECT AVG(duration_ms), MAX(memory_peak_kb) FROM ("
-            f" SELECT duration_ms, memory_peak_kb, created_at FROM {db.tables.logs} FORCE INDEX (idx_handler)"
-            f" WHERE handler = %s ORDER BY id DESC LIMIT {_PROFILE_ROWS}"
-            f") recent WHERE created_at >= {later(-window_seconds)}",
-            (handler,),
-        )[0]
-        if mean_ms is not None:
-            found[fold(handler)] = Profile(float(mean_ms) / 1000, int(peak_kb or 0) * 1024)
+    of_one = (
+        "SELECT %s, AVG(duration_ms), MAX(memory_peak_kb) FROM ("
+        f" SELECT duration_ms, memory_peak_kb, created_at FROM {db.tables.logs} FORCE INDEX (idx_handler)"
+        f" WHERE handler = %s ORDER BY id DESC LIMIT {_PROFILE_ROWS}"
+        f") recent WHERE created_at >= {later(-window_seconds)}"
+    )
+    names, found = list(handlers), {}
+    for start in range(0, len(names), _PROFILES_AT_ONCE):
+        page = list(enumerate(names[start : start + _PROFILES_AT_ONCE], start))
+        rows = db.rows(" UNION ALL ".join([of_one] * len(page)), [value for pair in page for value in pair])
+        for number, mean_ms, peak_kb in rows:
+            if mean_ms is not None:
+                found[fold(names[number])] = Profile(float(mean_ms) / 1000, int(peak_kb or 0) * 1024)
     return found
 
 

@@ -16,7 +16,8 @@ from queuety.models import Claim, JobStatus, Reason, fold
 
 _PAGE = 500
 # Expiry has whole seconds, and a holder may live for up to a second after its last renewal.
-_EXPIRY = f"{NOW} + INTERVAL hold_seconds + 2 SECOND"
+_LEAST_EXPIRY = f"{NOW} + INTERVAL hold_seconds + 2 SECOND"
+_EXPIRY = f"{_LEAST_EXPIRY} + INTERVAL hold_seconds DIV 10 SECOND"  # so that it is seldom rewritten
 _BATCH_ID = re.compile(r'"batch_id":(\d{1,19})')  # as in the payload of a batch's callback
 _LONGEST = 255
 _HASHED = "queuety:sha256:"
@@ -188,7 +189,7 @@ def wait_for(db: Session, waiters: Sequence[tuple[Holder, int]]) -> None:
 def renew(db: Session, job_ids: Collection[int], tokens: Collection[int]) -> None:
     rows = db.rows(
         f"SELECT lock_key FROM {db.tables.locks} FORCE INDEX (idx_job) WHERE job_id IN ({id_list(job_ids)})"
-        f" AND claim_token IN ({id_list(tokens)}) AND hold_seconds IS NOT NULL FOR UPDATE SKIP LOCKED"
+        f" AND claim_token IN ({id_list(tokens)}) AND expires_at < {_LEAST_EXPIRY} FOR UPDATE SKIP LOCKED"
     )
     if rows:
         db.execute(

@@ -7,11 +7,9 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from queuety.db.paging import Page
 from queuety.db.session import (
     NOW,
     PRECISELY_NOW,
-    Row,
     Session,
     delete_by_key,
     later,
@@ -196,8 +194,8 @@ def put_first_in_line(db: Session, gate: str, job_id: int) -> None:
     )
 
 
-def lapsed_limits(db: Session, _start: Row | None) -> Page:
-    """Starts that no longer count, throttles that have decayed, and gates that nobody passes."""
+def forget_lapsed(db: Session) -> bool:
+    """Starts that no longer count, decayed throttles and unused gates. Returns whether there may be more."""
     deleted = [
         db.execute(f"DELETE FROM {table} WHERE {condition} LIMIT {_PAGE}")
         for table, condition in (
@@ -216,5 +214,4 @@ def lapsed_limits(db: Session, _start: Row | None) -> Page:
     )
     for gate in unused:
         db.defer(f"{delete_by_key(db.tables.gates)} WHERE name = %s", gate)
-    deleted.append(len(unused))
-    return Page(sum(deleted), () if _PAGE in deleted else None)
+    return _PAGE in (*deleted, len(unused))

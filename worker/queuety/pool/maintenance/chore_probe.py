@@ -1,10 +1,11 @@
-"""Sparing an idle pool the polls of services that have nothing to look after."""
+"""Sparing an idle leader the polls of services that have nothing to look after."""
 
 import time
 from collections.abc import Sequence
 
 from queuety.db.session import Session, having_rows
 from queuety.pool.context import PoolContext
+from queuety.pool.maintenance.election import Election
 from queuety.service import Service
 
 
@@ -13,16 +14,17 @@ class ChoreProbe(Service):
 
     interval = 0.5
 
-    def __init__(self, context: PoolContext, services: Sequence[Service]) -> None:
+    def __init__(self, context: PoolContext, election: Election, services: Sequence[Service]) -> None:
         self.holds_until = 0.0
         self._database = context.database
         self._flags = context.flags
+        self._election = election
         self._services = services
         self._idle: set[Service] = set()
 
     def step(self) -> None:
         began, self._idle = time.monotonic(), set()
-        if began < self._flags.quiet_until:
+        if began < self._flags.quiet_until and self._election.is_leader:
             self._idle = self._database.run(lambda db: without_rows(db, self._services))
             self.holds_until = began + self.interval
 

@@ -1,10 +1,15 @@
-"""The heartbeat: it keeps the lease, the claims and their locks alive. It waits on no other work."""
+"""The heartbeat: it keeps the lease, the claims, their locks and its roles alive. It waits on no other work.
+
+Each beat reads once, and writes only what has changed or would soon lapse.
+"""
 
 import os
 import signal
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 from queuety.db.connection import Timeouts
 from queuety.db.session import Session
@@ -13,36 +18,57 @@ from queuety.jobs.sql import claims, stopping
 from queuety.limits.locks import sql as locks
 from queuety.limits.resources.memory import SystemMemory
 from queuety.models import Outcome, Result
+from queuety.php import sql as php
 from queuety.pool.context import PoolContext
-from queuety.pool.maintenance import sizing
+from queuety.pool.maintenance import sizing, sql
+from queuety.pool.maintenance.election import Election
 from queuety.pool.maintenance.memory_meter import MemoryMeter
 from queuety.pool.maintenance.protection import ProtectionKeeper
 from queuety.pool.shared_state.workers import Slot, Status, WorkerState
+from queuety.scaling.rule import Load
 from queuety.scaling.sql import problems, workers
 
+_RENEWALS_PER_LEASE = 5
+_IDLE_BEATS_PER_SECOND = 10  # of all pools together, as far as their leases allow
+_PHP_REFRESHES_PER_TIMEOUT = 20
 _LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one waits for protection
 _WATCH_SECONDS = 0.5  # so that a cancelled job is told within a second
 
 
+class _Report(NamedTuple):
+    """What others act on, and so is written as soon as it changes."""
+
+    load: Load
+    is_retired: bool
+    problems: list[str]
+    size_reason: str | None
+
+
 class Heartbeat:
-    def __init__(self, context: PoolContext) -> None:
+    def __init__(self, context: PoolContext, election: Election) -> None:
         self._identity = context.identity
         self._options = context.options
         self._shared = context.shared
         self._flags = context.flags
         self._seconds = context.settings.worker_lease
-        self._database = context.database.with_timeouts(Timeouts.within_lease(self._seconds))
+        self._interval = min(self._seconds / _RENEWALS_PER_LEASE, 1)
+        self._php_seconds = context.settings.stale_timeout / _PHP_REFRESHES_PER_TIMEOUT
+        # It gives a frozen server up soon enough to renew the lease on the next primary.
+        reply = Timeouts.within_lease(self._seconds / 2).reply
+        self._database = context.database.with_timeouts(
+            replace(Timeouts.within_lease(self._seconds), reply=reply)
+        )
+        self._election = election
         self._protection = ProtectionKeeper(context) if context.protects else None
         self._memory = MemoryMeter(context, SystemMemory())
-        self._retired = False
-        self._watched_at = 0.0
-        self._has_published = True  # an earlier maintainer of this pool may have
+        self._written: _Report | None = None
+        self._watched_at = self._renew_by = self._idle_until = self._php_due = 0.0
+        self._idle_interval = self._interval
         self._stopped = threading.Event()
 
     def keep(self) -> None:
         """Until it is stopped."""
-        outage = self._database.outage()
-        interval = min(self._seconds / 4, 1)
+        outage, interval = self._database.outage(), self._interval
         due = time.monotonic() + interval
         while not self._stopped.wait(
             min(
@@ -50,13 +76,13 @@ class Heartbeat:
                 _LOOK_SECONDS if self._flags.retiring or self._protection else _WATCH_SECONDS,
             )
         ):
-            awaited = self._protection and self._protection.is_awaited
             try:
-                if time.monotonic() >= due or self._has_retired() != self._retired or awaited:
+                if time.monotonic() >= due or self._is_awaited():
                     due = time.monotonic() + interval
-                    self.beat()
+                    if not self._may_rest():
+                        self.beat()
+                        outage.end()
                     self._memory.measure_if_due()  # for the next beat, so that this one did not wait
-                    outage.end()
                 elif time.monotonic() >= self._watched_at + _WATCH_SECONDS:
                     self._watch()
             except Exception as error:
@@ -67,9 +93,50 @@ class Heartbeat:
         self._stopped.set()
 
     def beat(self) -> None:
-        self._database.run(self._renew)
+        began, self._idle_until, election = time.monotonic(), 0, self._election
+        found = self._database.poll(lambda db: sql.standing(db, self._identity, election.roles))
+        self._flags.retiring, self._flags.pools_alike = bool(found.is_retiring), found.pools_alike
+        longest = self._seconds / _RENEWALS_PER_LEASE
+        pause = min(max(found.pools / _IDLE_BEATS_PER_SECOND, self._interval), longest)
+        # An operator that repeats its mark may have cleared the answer to the last one.
+        is_due = found.is_retiring is not False or began + pause > self._renew_by
+        roles, report = election.roles_to_take(found.leaders), self._report()
+        renews = is_due or report != self._written or self._has_news_of_protection()
+
+        def write(db: Session) -> None:
+            if renews:
+                self._renew(db, report)
+            if found.needs_stamp:
+                workers.stamp(db)
+            if roles:
+                election.stand(db, roles)
+
+        if renews or found.needs_stamp or roles:
+            self._database.run(write)
         if held := self._watch():
             self._database.transact(lambda db: self._refresh(db, held))
+        self._idle_until = began + pause - self._interval / 2
+
+    def _is_awaited(self) -> bool:
+        has_news = self._written is not None and self._written.is_retired != self._has_retired()
+        return has_news or bool(self._protection and self._protection.is_awaited)
+
+    def _may_rest(self) -> bool:
+        """Among many pools, an idle one leaves some beats out."""
+        report = self._report()
+        is_needed = (
+            any(w.busy for w in self._shared.having(Status.LIVE))
+            or self._flags.retiring
+            or self._election.is_leader
+        )
+        return (
+            time.monotonic() < self._idle_until
+            and report == self._written
+            and not (is_needed or self._has_news_of_protection())
+        )
+
+    def _has_news_of_protection(self) -> bool:
+        return bool(self._protection and self._protection.has_news)
 
     def _watch(self) -> dict[int, int]:
         """Stop the jobs whose claims have ended, and return the token of each of the others."""
@@ -96,6 +163,7 @@ class Heartbeat:
         held = claims.of_worker(db, self._identity.name)
         settle(db, [Result(job_id, token, Outcome.DEFERRED) for job_id, token in held.items()])
         workers.leave(db, self._identity.name)
+        self._election.resign(db)
 
     def _stop_lost(self, lost: list[tuple[WorkerState, Slot, Slot]]) -> None:
         """Each is a slot whose running job is no longer ours, with the snapshot that showed it."""
@@ -114,28 +182,27 @@ class Heartbeat:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGALRM)
 
-    def _renew(self, db: Session) -> None:
-        asked_at, retired = time.monotonic(), self._has_retired()
-        load = self._shared.load(self._shared.staying())
-        self._flags.retiring = workers.renew(
-            db, self._identity, load, self._seconds, retired=retired, vitals=self._vitals()
+    def _renew(self, db: Session, report: _Report) -> None:
+        asked_at, before = time.monotonic(), self._written
+        vitals = workers.Vitals(self._memory.used, self._memory.limit, report.size_reason)
+        workers.renew(
+            db, self._identity, report.load, self._seconds, retired=report.is_retired, vitals=vitals
         )
-        self._retired = retired
         self._flags.lease_until = asked_at + self._seconds
         if self._protection:
             self._protection.renew(db)
-        if (current := self._shared.problems.current()) or self._has_published:
-            problems.publish(db, self._identity.name, current)
-            self._has_published = bool(current)
-        workers.stamp(db)
+        if report.problems or before is None or before.problems:  # an earlier maintainer may have left some
+            problems.publish(db, self._identity.name, report.problems)
+        self._written = report
+        self._renew_by = asked_at + self._seconds / _RENEWALS_PER_LEASE + self._interval / 2
 
-    def _vitals(self) -> workers.Vitals:
-        options = self._options
+    def _report(self) -> _Report:
+        options, shared = self._options, self._shared
         if options.least < options.most:
             reason = self._flags.size_reason.decode() or None
         else:
             reason = sizing.why_fixed(options.most, supervised=options.supervised)
-        return workers.Vitals(self._memory.used, self._memory.limit, reason)
+        return _Report(shared.load(shared.staying()), self._has_retired(), shared.problems.current(), reason)
 
     def _has_retired(self) -> bool:
         return bool(self._flags.retiring) and all(
@@ -148,5 +215,8 @@ class Heartbeat:
         locks.renew(db, still_running, set(still_running.values()))
 
     def _refresh(self, db: Session, held: dict[int, int]) -> None:
-        claims.refresh(db, held, self._identity.name)
         locks.renew(db, held, set(held.values()))
+        if time.monotonic() >= self._php_due:
+            if php.is_installed(db):
+                claims.refresh(db, held, self._identity.name, self._php_seconds)
+            self._php_due = time.monotonic() + self._php_seconds

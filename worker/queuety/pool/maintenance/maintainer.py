@@ -1,17 +1,20 @@
 """The maintainer: all that a pool does in the database apart from jobs. It runs no job's code."""
 
 import logging
+import math
 import threading
 import time
 from functools import partial
+from typing import NamedTuple
 
 from queuety.db import migrations
-from queuety.db.outage import Outage
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
 from queuety.features.expiry.service import Expirer
 from queuety.features.ordering import OrderKeyReleaser
+from queuety.features.schedules import registration
+from queuety.features.schedules.registration import Registrar, RowRestorer
 from queuety.features.schedules.scheduler import Scheduler
 from queuety.features.summaries import Summarizer
 from queuety.jobs.feature import Settled
@@ -19,15 +22,17 @@ from queuety.jobs.relay import Relay
 from queuety.jobs.sql import logs
 from queuety.limits.locks import LockReleaser
 from queuety.limits.sql import gates
-from queuety.models import Reason, fold
+from queuety.models import OUR_THREADS, Reason, fold
 from queuety.php import sql as php_sql
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.maintenance.chore_probe import ChoreProbe
 from queuety.pool.maintenance.crashes import CrashHandler, PrefetchBreaker
+from queuety.pool.maintenance.election import Election, Role
 from queuety.pool.maintenance.heartbeat import Heartbeat
 from queuety.pool.maintenance.queue_watcher import QueueWatcher
 from queuety.pool.maintenance.recovery import OrphanReturner, Recoverer
 from queuety.pool.maintenance.retention import cleaners
+from queuety.pool.maintenance.service_loop import Duties, ServiceLoop
 from queuety.pool.maintenance.sizing import PoolSizer
 from queuety.pool.reporting import report
 from queuety.scaling.sql import catalogs
@@ -37,24 +42,22 @@ log = logging.getLogger("queuety")
 
 # How long a flush spends on each service's backlog before it gets to its jobs.
 _CATCH_UP_SECONDS = 2
-# Services that are due this soon run in the same pass, which spares an idle pool a wake-up.
-_EARLY_SECONDS = 0.05
 
 
 class Maintainer:
+    """It has three threads, so that no chore delays the heartbeat, or a crash's recovery."""
+
     def __init__(self, context: PoolContext) -> None:
         self._context = context
         self._flags = context.flags
-        self._heartbeat = Heartbeat(context)
+        self._election = Election(context)
+        self._heartbeat = Heartbeat(context, self._election)
         self._crashes = CrashHandler(context)
-        self._opening, continual = _services(context)
-        continual = [OrphanReturner(context), *continual]
-        self._probe = ChoreProbe(context, continual)
-        urgent = [self._crashes, PrefetchBreaker(context)]
-        self._services = [*urgent, self._probe, *continual]
-        self._outages: dict[Service, Outage] = {}
-        for service in (*self._opening, *self._services):
-            self._outages[service] = Outage(context.shared.problems, peers=self._outages.values())
+        self._plan = plan = _plan(context)
+        self._probe = probe = ChoreProbe(context, self._election, [*plan.urgent, *plan.chores])
+        self._urgent = {self._crashes: None, PrefetchBreaker(context): None, **plan.urgent}
+        self._chores = {probe: None, **plan.chores}
+        self._is_stopped = False
 
     def open(self) -> None:
         """Make first contact. Only a worker that is to stay waits for a database that is away."""
@@ -71,45 +74,35 @@ class Maintainer:
 
     def keep(self) -> None:
         """Until the pool closes. From here on no answer of the database ends the worker."""
-        heartbeat = threading.Thread(target=self._heartbeat.keep, name="queuety-heartbeat", daemon=True)
-        heartbeat.start()
-        while not self._flags.closing and heartbeat.is_alive():
-            self._pass()
-            time.sleep(max(min(service.due for service in self._services) - time.monotonic(), 0))
+        heartbeat, chores = threads = [
+            threading.Thread(target=target, name=f"{OUR_THREADS}{name}", daemon=True)
+            for name, target in (("heartbeat", self._heartbeat.keep), ("chores", self._do_chores))
+        ]
+        for thread in threads:
+            thread.start()
+        loop = self._loop()
+        while not self._flags.closing and all(thread.is_alive() for thread in threads):
+            time.sleep(loop.run_due(self._urgent))
         self._heartbeat.stop()
+        self._is_stopped = True
+        self._election.won.set()
         heartbeat.join()
         if self._flags.closing and self._flags.open:
             self._leave()
+        chores.join()
         self._context.database.close()
 
-    def _pass(self) -> None:
-        for service in self._services:
-            if time.monotonic() >= service.due - min(_EARLY_SECONDS, service.interval / 2):
-                self._run(service)
+    def _do_chores(self) -> None:
+        loop, election = self._loop(), self._election
+        while not self._is_stopped:
+            election.busy_since = time.monotonic()
+            pause = loop.run_due(self._chores)
+            election.busy_since = math.inf
+            if election.won.wait(pause):
+                election.won.clear()
 
-    def _run(self, service: Service) -> bool:
-        """Returns whether it has more to do at once. Whatever it raises, the other services go on."""
-        name, outage = type(service).__name__, self._outages[service]
-        try:
-            if self._probe.rules_out(service):
-                service.due, more = self._probe.holds_until, False
-            else:
-                more = service.run()
-        except Exception as error:
-            serves = self._context.options.mode is Mode.SERVE
-            if not self._flags.open and isinstance(error, DatabaseUnavailable if serves else DatabaseError):
-                raise  # the start waits for the database, or a flush ends with the error
-            self._flags.chore_errors += not isinstance(error, DatabaseUnavailable)
-            service.due = time.monotonic() + outage.note(error, f"the maintenance task {name}")
-            return False
-        outage.end(f"the maintenance task {name} works again")
-        return more
-
-    def _catch_up(self, seconds_each: float) -> None:
-        for service in self._opening:
-            until = time.monotonic() + seconds_each
-            while self._run(service) and time.monotonic() < until:
-                pass
+    def _loop(self) -> ServiceLoop:
+        return ServiceLoop(self._context, self._election, self._probe)
 
     def _prepare(self) -> None:
         context, who = self._context, self._context.identity
@@ -126,7 +119,7 @@ class Maintainer:
             log.info("worker %s serves %s", who.name, ", ".join(who.queues))
         # This may be a release that has raised a limit, or removed it.
         context.database.run(lambda db: gates.reopen_limits(db, context.catalog.handlers))
-        self._catch_up(0 if serves else _CATCH_UP_SECONDS)
+        self._loop().catch_up(self._plan.opening, 0 if serves else _CATCH_UP_SECONDS)
         self._heartbeat.beat()
 
     def _leave(self) -> None:
@@ -137,30 +130,42 @@ class Maintainer:
             log.warning("%s (what this worker still holds is recovered when its lease ends)", error)
 
 
-def _services(context: PoolContext) -> tuple[list[Service], list[Service]]:
-    """Those that run before the first claim, and those that run from then on."""
+class _Plan(NamedTuple):
+    opening: Duties  # before the first claim
+    urgent: Duties  # from then on, beside crash recovery
+    chores: Duties  # from then on, on a thread of their own
+
+
+def _plan(context: PoolContext) -> _Plan:
     options, database, counters = context.options, context.database, context.maintenance_counters
-    order_keys = OrderKeyReleaser(database)
-    enabling = [
-        ProfileReader(context),
-        Relay(database, partial(_after_relay, context), lambda: counters.count_deferral(Reason.TRANSACTION)),
-        Expirer(database, options.queues, lambda settled: report(context, settled, counters)),
-        DependantReleaser(database, lambda: not context.flags.open),
-        LockReleaser(database),
-        order_keys,
-        BatchFinisher(database, counters.count_batch),
-    ]
-    recoverer, scheduler = Recoverer(context), Scheduler(database, context.registry.schedules.values())
+    order_keys, relayed = OrderKeyReleaser(database), partial(_after_relay, context)
+    enabling: Duties = {
+        ProfileReader(context): None,
+        Relay(database, relayed, lambda: counters.count_deferral(Reason.TRANSACTION)): Role.TABLES,
+        Expirer(database, options.queues, lambda settled: report(context, settled, counters)): Role.APP,
+        DependantReleaser(database, lambda: not context.flags.open): Role.TABLES,
+        LockReleaser(database): Role.TABLES,
+        order_keys: Role.TABLES,
+        BatchFinisher(database, counters.count_batch): Role.TABLES,
+    }
+    contents = registration.contents_of(context.registry.schedules.values())
+    scheduling: Duties = {Registrar(database, contents): None, Scheduler(database, contents): Role.APP}
+    orphans: Duties = {OrphanReturner(context): None}
     if options.mode is Mode.ONCE:
-        return enabling, enabling
+        return _Plan(enabling, orphans, enabling)
+    recovery: Duties = {Recoverer(context): Role.APP}
+    opening: Duties = {**recovery, **enabling, **scheduling}
+    tidying: Duties = {Summarizer(database): Role.TABLES, **cleaners(context)}
     if options.mode is Mode.FLUSH:
         # A flush that went on with the schedules with no time limit might never end.
-        continual = [*enabling, scheduler] if options.max_time else enabling
-        return [recoverer, *enabling, scheduler, Summarizer(database), *cleaners(context)], continual
-    opening = [recoverer, *enabling, scheduler]
-    sizing = [PoolSizer(context)] if options.least < options.most else []
-    tidying = [Summarizer(database), *cleaners(context)]
-    return opening, [*opening, *tidying, *sizing, QueueWatcher(context, order_keys)]
+        chores = {**enabling, **scheduling} if options.max_time else enabling
+        return _Plan({**opening, **tidying}, orphans, chores)
+    urgent = {**orphans, **recovery, QueueWatcher(context, order_keys): None}
+    if options.least < options.most:
+        urgent[PoolSizer(context)] = None
+    return _Plan(
+        opening, urgent, {**enabling, **scheduling, RowRestorer(database, contents): Role.APP, **tidying}
+    )
 
 
 def _after_relay(context: PoolContext, settled: list[Settled]) -> None:

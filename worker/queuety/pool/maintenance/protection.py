@@ -24,6 +24,11 @@ class ProtectionKeeper:
     def is_awaited(self) -> bool:
         return not self._flags.protected and self._is_wanted()
 
+    @property
+    def has_news(self) -> bool:
+        """Its row has a wish that is not yet granted, or that no longer holds."""
+        return self.is_awaited or (self._asked_at is not None) != self._is_wanted()
+
     def renew(self, db: Session) -> None:
         before = self._flags.protected
         if not self._is_wanted():

@@ -3,16 +3,11 @@
 import time
 
 from queuety.backoff import rest_after, watch_pause
-from queuety.db.session import Session
 from queuety.features.ordering import OrderKeyReleaser
-from queuety.models import fold
 from queuety.pool.context import PoolContext
-from queuety.scaling.sql import workers
 from queuety.service import Service
 from queuety.worker.fetch.queue_scanner import QueueScanner
 from queuety.worker.fetch.sql import Readiness
-
-_COUNT_POOLS_SECONDS = 5
 
 
 class QueueWatcher(Service):
@@ -22,21 +17,18 @@ class QueueWatcher(Service):
         self._context = context
         self._order_keys = order_keys
         self._queues = QueueScanner(context)
-        self._served = set(map(fold, context.options.queues))
         self._last: Readiness | None = None
         self._active_at = time.monotonic()
-        self._pools = 1
-        self._count_pools_at = 0.0
 
     def step(self) -> None:
         shared, began = self._context.shared, time.monotonic()
         if not any(worker.listening for worker in shared.workers):
             shared.flags.quiet_until, self._last, self._active_at = 0, None, began
             return
-        found = self._context.database.run(self._read)
+        found = self._context.database.poll(self._queues.read)
         if found.has_marked_waiters:
             self._order_keys.release_marked()
-            found = self._context.database.run(self._read)
+            found = self._context.database.poll(self._queues.read)
         now = time.monotonic()
         if any(found.ready):
             # What is ready may be blocked. Workers then poll ever more slowly, until something changes.
@@ -54,13 +46,5 @@ class QueueWatcher(Service):
 
     def pause(self, seconds_taken: float) -> float:
         longest = self._context.settings.worker_sleep
-        usual = watch_pause(time.monotonic() - self._active_at, self._pools, longest)
+        usual = watch_pause(time.monotonic() - self._active_at, self._context.flags.pools_alike, longest)
         return min(max(usual, rest_after(seconds_taken)), longest)
-
-    def _read(self, db: Session) -> Readiness:
-        if time.monotonic() >= self._count_pools_at:
-            self._count_pools_at = time.monotonic() + _COUNT_POOLS_SECONDS
-            self._pools = sum(
-                not self._served.isdisjoint(map(fold, pool.identity.queues)) for pool in workers.living(db)
-            )
-        return self._queues.read(db)

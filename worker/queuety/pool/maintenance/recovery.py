@@ -1,6 +1,7 @@
 """Recovering the jobs of dead workers, stale rows that have no owner, and claims that no slot shows."""
 
 import secrets
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -113,17 +114,25 @@ def _adopt(db: Session, row: Ownerless, settings: Settings, registry: Registry) 
 
 
 class OrphanReturner(Service):
-    """Returns the claims whose commit went through, though its worker never heard so."""
+    """Returns the claims whose commit went through, though its worker never heard so.
+
+    Also those whose settlement a failover has lost. So a pool that has long been idle looks too, seldom.
+    """
 
     interval = 1
 
     def __init__(self, context: PoolContext) -> None:
         self._context = context
-
-    def subjects(self, db: Session) -> list[str]:
-        return claims.any_running(db)
+        self._looked_at = 0.0
 
     def step(self) -> None:
+        now, context = time.monotonic(), self._context
+        if now - self._looked_at < min((now - context.flags.exchanged_at) / 2, context.settings.worker_lease):
+            return
+        self._return_orphans()
+        self._looked_at = now
+
+    def _return_orphans(self) -> None:
         database, workers = self._context.database, self._context.shared.workers
         held = database.run(lambda db: claims.of_worker(db, self._context.identity.name))
         # Read after the query, and the fetches first: a token that nothing shows then is shown never again.

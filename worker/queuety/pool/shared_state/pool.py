@@ -23,6 +23,8 @@ class PoolFlags(ctypes.Structure):
         # Written by the maintainer.
         ("open", c_bool),  # start-up is done
         ("lease_until", c_double),
+        ("leads_until", c_double),  # it has been elected to do shared chores
+        ("pools_alike", c_int),  # that serve the same queues, itself included
         ("retiring", c_bool),
         ("protected", c_bool),  # its pod is shielded from eviction, so long jobs may start
         ("wanted", c_int),
@@ -40,6 +42,8 @@ class PoolFlags(ctypes.Structure):
         ("ready", c_bool),
         ("has_started_a_job", c_bool),
         ("has_tried_transactions", c_bool),
+        ("dropped_log_lines", c_int64),
+        ("exchanged_at", c_double),  # when a worker last saved results or asked for jobs
         ("met_long_job_at", c_double),
         ("blocked_until", c_double),  # until then the workers that limits have left idle do not poll
         ("readiness_until", c_double),  # until then the queues' `ready` is recent enough

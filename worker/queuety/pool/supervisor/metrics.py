@@ -1,5 +1,6 @@
 """The worker's Prometheus metrics, read from shared memory at each scrape."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -60,6 +61,12 @@ class WorkerMetrics(Collector):
         problems, errors = shared.problems.current(), shared.flags.chore_errors
         yield GaugeMetricFamily("queuety_problems", "Lasting errors that need your action.", len(problems))
         yield CounterMetricFamily("queuety_chore_errors", "Times that a maintenance task failed.", errors)
+
+        dropped, leads = shared.flags.dropped_log_lines, time.monotonic() < shared.flags.leads_until
+        yield CounterMetricFamily(
+            "queuety_dropped_log_lines", "Log lines that nothing read in time.", dropped
+        )
+        yield GaugeMetricFamily("queuety_leader", "Whether this pool does shared chores.", leads)
 
         available = self._memory.read().available
         yield GaugeMetricFamily(

@@ -7,11 +7,13 @@ import secrets
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 
-from queuety.db.session import NOW, PRECISELY_NOW, Session, later
+from queuety.db.server_status import SERVER_NAME
+from queuety.db.session import NOW, PRECISELY_NOW, Session, later, seconds_between
 from queuety.scaling.rule import Load
 
 # A mark lapses unless the operator repeats it, so pods go back to work if the operator is gone.
 RETIREMENT_SECONDS = 60
+IS_RETIRING = f"COALESCE(retiring_until > {PRECISELY_NOW}, 0)"
 _HOST_CHARACTERS = 47  # with the rest, a name has 64
 
 
@@ -59,20 +61,26 @@ def is_on_host(worker: str, host: str) -> bool:
 
 def renew(
     db: Session, who: Identity, load: Load, lease: float, *, retired: bool, vitals: Vitals | None = None
-) -> bool:
-    """Extend the lease, and return whether the operator wants this worker to retire."""
+) -> None:
     figures = asdict(load) | (asdict(vitals) if vitals else {})
-    retiring = f"COALESCE(retiring_until > {PRECISELY_NOW}, 0)"
     row = (who.name, who.pool, who.pod, who.template, ",".join(who.queues), lease, *figures.values())
     db.execute(
         f"INSERT INTO {db.tables.workers} (name, pool, pod, template, queues, lease_seconds,"
-        f" {', '.join(figures)}, lease_until, started_at) VALUES ({'%s, ' * len(row)}{later(lease)}, {NOW})"
+        f" {', '.join(figures)}, lease_until, started_at, server)"
+        f" VALUES ({'%s, ' * len(row)}{later(lease)}, {NOW}, {SERVER_NAME})"
         f" ON DUPLICATE KEY UPDATE {' = %s, '.join(figures)} = %s,"
-        f" lease_until = {later(lease)}, retired = %s AND {retiring}",
+        f" lease_until = {later(lease)}, retired = %s AND {IS_RETIRING}, server = {SERVER_NAME}",
         (*row, *figures.values(), retired),
     )
-    marks = db.rows(f"SELECT {retiring} FROM {db.tables.workers} WHERE name = %s", (who.name,))
-    return any(mark for (mark,) in marks)
+
+
+def servers(db: Session) -> list[str]:
+    """This one, and those on which workers have renewed their leases in the last third of them."""
+    rows = db.rows(
+        f"SELECT server FROM {db.tables.workers} WHERE server IS NOT NULL"
+        f" AND lease_until - INTERVAL lease_seconds * 666666 MICROSECOND > {PRECISELY_NOW}"
+    )
+    return sorted({name for (name,) in (*rows, *db.rows(f"SELECT {SERVER_NAME}"))})
 
 
 def leave(db: Session, name: str) -> None:
@@ -107,7 +115,7 @@ def retire(db: Session, names: Collection[str]) -> None:
     if names:
         db.execute(
             f"UPDATE {db.tables.workers}"
-            f" SET retired = retired AND COALESCE(retiring_until > {PRECISELY_NOW}, 0),"
+            f" SET retired = retired AND {IS_RETIRING},"
             f" retiring_until = {later(RETIREMENT_SECONDS)} WHERE name IN %s",
             (tuple(names),),
         )
@@ -144,17 +152,22 @@ def stamp(db: Session) -> None:
 
     A silence long enough to have cost a living worker its lease counts as an outage.
     """
-    tolerance = f"(SELECT GREATEST(MIN(lease_seconds) / 2, 1.5) FROM {db.tables.workers})"
-    rows = db.rows(
-        f"SELECT TIMESTAMPDIFF(MICROSECOND, stamped_at, {PRECISELY_NOW}) / 1e6, {tolerance}"
-        f" FROM {db.tables.witness}"
-    )
-    if not rows:
-        db.execute(f"INSERT IGNORE INTO {db.tables.witness} VALUES (1, {PRECISELY_NOW}, '1970-01-01')")
-    elif abs(rows[0][0]) > 0.2:
-        # Judged again in the statement itself: an outage may lie between the two.
+    ((is_needed, tolerance),) = db.rows(f"SELECT {needs_stamp(db)}, {_tolerance(db)}")
+    if is_needed:
+        # Judged in the statement itself: an outage may lie between the two.
+        was_silent = f"stamped_at < {later(-float(tolerance or 1e9))}"
         db.execute(
-            f"UPDATE {db.tables.witness} SET steady_since ="
-            f" IF(stamped_at < {later(-float(rows[0][1] or 1e9))}, {PRECISELY_NOW}, steady_since),"
+            f"INSERT INTO {db.tables.witness} VALUES (1, {PRECISELY_NOW}, '1970-01-01')"
+            f" ON DUPLICATE KEY UPDATE steady_since = IF({was_silent}, {PRECISELY_NOW}, steady_since),"
             f" stamped_at = {PRECISELY_NOW}"
         )
+
+
+def needs_stamp(db: Session) -> str:
+    """SQL for whether a small part of the silence that is tolerated has passed."""
+    silence = f"(SELECT ABS({seconds_between('stamped_at', PRECISELY_NOW)}) FROM {db.tables.witness})"
+    return f"COALESCE({silence} > COALESCE({_tolerance(db)}, 10) / 12, 1)"
+
+
+def _tolerance(db: Session) -> str:
+    return f"(SELECT GREATEST(MIN(lease_seconds) / 2, 1.5) FROM {db.tables.workers})"

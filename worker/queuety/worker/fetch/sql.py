@@ -4,6 +4,7 @@ import json
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
+from queuety.db import primary
 from queuety.db.session import NOW, PRECISELY_NOW, Session, marks, unpack
 from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql.conditions import PENDING
@@ -69,15 +70,15 @@ def collation(db: Session) -> str:
 
 
 def readiness(db: Session, served: Sequence[str], collated: str) -> Readiness:
-    """One statement, with one index seek for each queue that has no pending row."""
+    """One statement, with one index seek for each queue that has no pending row. It checks the primary."""
     pending = f"FROM {db.tables.jobs} FORCE INDEX (idx_order) WHERE queue = q.name AND status = {PENDING}"
     due = " OR ".join(
         f"(SELECT available_at {pending} AND priority = {priority:d} ORDER BY available_at LIMIT 1) <= {NOW}"
         for priority in Priority
     )
-    numbers, last_id, marked = db.rows(
+    numbers, last_id, marked, _ = db.rows(
         f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs}),"
-        f" (SELECT 1 FROM {order_keys.any_marked(db)} LIMIT 1)"
+        f" (SELECT 1 FROM {order_keys.any_marked(db)} LIMIT 1), {primary.CHECK}"
         f" FROM JSON_TABLE(%s, '$[*]' COLUMNS (n FOR ORDINALITY, name VARCHAR(64) {collated} PATH '$')) q"
         f" WHERE IF((SELECT 1 {pending} LIMIT 1), {due}, FALSE)",
         (json.dumps(served),),

@@ -54,11 +54,13 @@ def lock_next(db: Session) -> Span | None:
     if (after := locked[0][0]) > last and after > (last := last_id(db, db.tables.logs)):
         return Span(last, last)  # the newest rows have been deleted, and their ids may be used again
     ages = ("TRUE", *(f"created_at < {later(-age)}" for age in (_NEWEST_SECONDS, _GAP_SECONDS)))
-    ((rows, newest, older_rows, older, _, old),) = db.rows(
-        f"SELECT {', '.join(f'SUM({age}), MAX(IF({age}, id, NULL))' for age in ages)} FROM ("
+    counts = ", ".join(f"SUM({age}), MAX(IF({age}, id, NULL))" for age in ages)
+    ((rows, newest, older_rows, older, _, old, step),) = db.rows(
+        f"SELECT {counts}, @@auto_increment_increment FROM ("
         f" SELECT id, created_at FROM {db.tables.logs} WHERE id > {after:d} ORDER BY id LIMIT {PAGE}) page"
     )
-    gapless = [end for count, end in ((rows, newest), (older_rows, older)) if end and end - after == count]
+    spans = (rows, newest), (older_rows, older)
+    gapless = [end for count, end in spans if end and end - after <= count * step]
     end = max([after, old or 0, *gapless])
     return Span(after, end, has_more=rows == PAGE and end == newest)
 

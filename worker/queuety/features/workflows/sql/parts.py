@@ -6,7 +6,7 @@ A job moves its run on only while it has a row here with no output. That makes a
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from queuety.db.session import Row, Session, by_ids, delete_by_key
+from queuety.db.session import Row, Session, by_ids, delete_by_key, id_list
 from queuety.jobs.payloads.packing import pack, unpack
 from queuety.jobs.sql.conditions import PENDING, PROCESSING
 
@@ -92,15 +92,25 @@ def remove(db: Session, run_id: int, job_ids: Collection[int] | None = None) -> 
         )
 
 
-def orphans(db: Session, start: Row | None) -> tuple[dict[int, int], Row | None]:
-    """For active runs in the next page, a job that each awaits in vain; and where the next page starts."""
+def orphans(db: Session, status: str, start: Row | None) -> tuple[dict[int, int], Row | None]:
+    """For a page of the runs with this status, a job that each awaits in vain; and where the next starts."""
     run_id, job_id = start or (0, 0)
+    found = db.rows(
+        f"SELECT id FROM {db.tables.flow_runs} FORCE INDEX (idx_status) WHERE status = %s AND id >= %s"
+        f" ORDER BY id LIMIT {PAGE}",
+        (str(status), run_id),
+    )
+    if not (runs := [each for (each,) in found]):
+        return {}, None
     rows = db.rows(
-        "SELECT p.run_id, p.job_id, p.output IS NULL AND r.status IN ('running', 'waiting')"
-        f" AND COALESCE(j.status NOT IN ({PENDING}, {PROCESSING}), 1)"
-        f" FROM {db.tables.flow_parts} p STRAIGHT_JOIN {db.tables.flow_runs} r ON r.id = p.run_id"
+        "SELECT p.run_id, p.job_id,"
+        f" p.output IS NULL AND COALESCE(j.status NOT IN ({PENDING}, {PROCESSING}), 1)"
+        f" FROM {db.tables.flow_parts} p FORCE INDEX (PRIMARY)"
         f" LEFT JOIN {db.tables.jobs} j ON j.id = p.job_id"
-        f" WHERE p.run_id > %s OR p.run_id = %s AND p.job_id > %s ORDER BY p.run_id, p.job_id LIMIT {PAGE}",
+        f" WHERE p.run_id IN ({id_list(runs)}) AND (p.run_id > %s OR p.run_id = %s AND p.job_id > %s)"
+        f" ORDER BY p.run_id, p.job_id LIMIT {PAGE}",
         (run_id, run_id, job_id),
     )
-    return {run: job for run, job, orphan in rows if orphan}, rows[-1][:2] if len(rows) == PAGE else None
+    after_these_runs = (runs[-1] + 1, 0) if len(runs) == PAGE else None
+    following = rows[-1][:2] if len(rows) == PAGE else after_these_runs
+    return {run: job for run, job, is_orphan in rows if is_orphan}, following

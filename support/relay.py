@@ -1,25 +1,53 @@
-"""A TCP relay on loopback that holds back each request: python -m benchmarks.harness.relay FD PORT SECONDS
+"""A TCP relay on loopback, in a process of its own. It can hold back each request, and change its server.
 
-Replies pass at once, so a round trip costs one timer. FD is a listening socket, and PORT the server's.
+Replies pass at once, so a round trip costs one timer. Open connections stay with the server that they have.
 """
 
 import select
 import socket
+import subprocess
 import sys
+import tempfile
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 _CHUNK = 1 << 16
 
 
+@dataclass(frozen=True, slots=True)
+class Running:
+    port: int
+    target: Path  # a file with the server's port
+
+    def lead_to(self, port: int) -> None:
+        (draft := self.target.with_suffix(".new")).write_text(str(port))
+        draft.replace(self.target)
+
+
+@contextmanager
+def running(port: int, delay: float = 0) -> Iterator[Running]:
+    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as directory:
+        (relay := Running(listener.getsockname()[1], Path(directory, "port"))).lead_to(port)
+        command = [sys.executable, "-I", __file__, *map(str, (listener.fileno(), relay.target, delay))]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]) as process:
+            try:
+                yield relay
+            finally:
+                process.kill()
+
+
 class Relay:
-    def __init__(self, listener: socket.socket, port: int, delay: float) -> None:
+    def __init__(self, listener: socket.socket, target: Path, delay: float) -> None:
         self._listener = listener
-        self._port = port
+        self._target = target
         self._delay = delay
         self._poller = select.epoll()
         self._poller.register(listener, select.EPOLLIN)
+        self._poller.register(sys.stdin, select.EPOLLIN)  # it ends when its parent does
         # By descriptor: the socket, where its bytes go, and whether they are held back.
         self._routes: dict[int, tuple[socket.socket, socket.socket, bool]] = {}
         self._held: deque[tuple[float, socket.socket, bytes]] = deque()
@@ -33,15 +61,21 @@ class Relay:
                 for descriptor, _ in self._poller.poll():
                     if descriptor in self._routes:
                         self._read(descriptor)
-                    else:
+                    elif descriptor == self._listener.fileno():
                         self._accept()
+                    elif descriptor == sys.stdin.fileno():
+                        return
             while held and held[0][0] <= time.monotonic():
                 _, target, data = held.popleft()
                 self._deliver(target, data)
 
     def _accept(self) -> None:
         client, _ = self._listener.accept()
-        server = socket.create_connection(("127.0.0.1", self._port))
+        try:
+            server = socket.create_connection(("127.0.0.1", int(self._target.read_text())), timeout=1)
+        except OSError:
+            client.close()
+            return
         for source, target in (client, server), (server, client):
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._routes[source.fileno()] = source, target, source is client
@@ -72,4 +106,4 @@ class Relay:
 
 
 if __name__ == "__main__":
-    Relay(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), float(sys.argv[3])).serve()
+    Relay(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3])).serve()

@@ -1,0 +1,79 @@
+"""Electing the pools that do the shared chores.
+
+Every chore is safe to run in several pools at once. So an election only saves work, and needs no fencing.
+"""
+
+import hashlib
+import json
+import math
+import threading
+import time
+from enum import Enum, auto
+
+from queuety.db.session import Session
+from queuety.pool.context import Mode, PoolContext
+from queuety.pool.maintenance import sql
+from queuety.version import __version__
+
+TERM_SECONDS = 4
+
+
+class Role(Enum):
+    TABLES = auto()  # the chores that are the same for every app on these tables
+    APP = auto()  # those that need the app's code, its settings or its queues
+
+
+class Election:
+    def __init__(self, context: PoolContext) -> None:
+        self.won = threading.Event()  # set whenever this pool gains a role
+        self.busy_since = math.inf  # when the chore began that is running now
+        self._worker = context.identity.name
+        self._flags = context.flags
+        self._term = min(TERM_SECONDS, context.settings.worker_lease)
+        settings, catalog = context.settings, context.catalog
+        app = (
+            *(sorted(catalog.handlers), sorted(catalog.schedules), catalog.queues, context.identity.template),
+            *(settings.retention_days, settings.log_retention_days, settings.stale_timeout),
+        )
+        # Each release has leaders of its own, since one leaves the rows of a newer one alone.
+        self._names = {Role.TABLES: f"tables:{__version__}", Role.APP: f"app:{digest(__version__, app)}"}
+        # A flush may be all that runs, and is soon over. So it does every chore, and holds no role.
+        self._serves = context.options.mode is Mode.SERVE
+        self._until = dict.fromkeys(Role, 0 if self._serves else math.inf)
+
+    @property
+    def roles(self) -> list[str]:
+        return list(self._names.values()) if self._serves else []
+
+    @property
+    def is_leader(self) -> bool:
+        return any(map(self.leads, Role))
+
+    def leads(self, role: Role) -> bool:
+        return time.monotonic() < self._until[role]
+
+    def roles_to_take(self, leaders: list[str | None]) -> list[str]:
+        """Its own and the vacant ones. While a chore is stuck there are none, so that another takes over."""
+        if time.monotonic() > self.busy_since + self._term:
+            return []
+        return [
+            name for name, leader in zip(self.roles, leaders, strict=True) if leader in (None, self._worker)
+        ]
+
+    def stand(self, db: Session, roles: list[str]) -> None:
+        asked_at, held = time.monotonic(), {self._names[role] for role in Role if self.leads(role)}
+        sql.stand_for(db, roles, self._worker, self._term)
+        won = roles if held.issuperset(roles) else sql.roles_of(db, self._worker)
+        for role, name in self._names.items():
+            if name in won:
+                self._until[role] = self._flags.leads_until = asked_at + self._term
+        if not held.issuperset(won):
+            self.won.set()
+
+    def resign(self, db: Session) -> None:
+        if self._serves:
+            sql.resign(db, self.roles, self._worker)
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
