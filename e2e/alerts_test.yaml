@@ -62,6 +62,20 @@ tests:
               summary: A job of shop/bad waits for an open transaction.
               description: queuety status names the job and the connection.
 
+  - name: logs that keep being dropped, but not a few
+    interval: 1m
+    input_series:
+      - {series: 'queuety_dropped_log_lines_total{namespace="shop",pool="bad"}', values: 0+60x10}
+      - {series: 'queuety_dropped_log_lines_total{namespace="shop",pool="good"}', values: 0 5x10}
+    alert_rule_test:
+      - alertname: QueuetyLogsDropped
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: Pods of shop/bad drop log lines.
+              description: Nothing reads their output in time. Check the node's logging.
+
   - name: an unreachable database, but not a failover
     interval: 1m
     input_series:

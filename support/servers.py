@@ -20,11 +20,14 @@ _MEMORY, _ROOM_BYTES = Path("/dev/shm"), 8 << 30
 @contextmanager
 def disposable(*options: str, program: Path | None = None) -> Iterator[EmbeddedServer]:
     """For tests. It is quick, and its data goes with it."""
-    with (
-        tempfile.TemporaryDirectory(prefix="queuety-", dir=_in_memory()) as directory,
-        EmbeddedServer(Path(directory), (*QUICK, *options), program) as server,
-    ):
+    with scratch() as directory, EmbeddedServer(directory, (*QUICK, *options), program) as server:
         yield server
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="queuety-", dir=_in_memory()) as directory:
+        yield Path(directory)
 
 
 def durable(directory: Path, *options: str, program: Path | None = None) -> EmbeddedServer:

@@ -83,3 +83,16 @@ def late(number: int) -> None:
 async def async_late(number: int) -> None:
     journal.note(number)
     await asyncio.sleep(3600)
+
+
+@app.step
+def count(state: dict[str, int]) -> dict[str, int]:
+    """On an old state it repeats a number, and leaves one out."""
+    journal.note(state["number"])
+    return {"number": state["number"] + 1}
+
+
+@app.job
+async def sleep(number: int, padding: str) -> None:
+    journal.note(number)
+    await asyncio.sleep(3600)

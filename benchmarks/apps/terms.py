@@ -26,3 +26,4 @@ UNREACHED = {
 }
 
 CALLBACK_NUMBER = -1  # by which the journal knows the callback of a batch
+SCHEDULES = 10_000

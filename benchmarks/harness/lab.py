@@ -12,6 +12,7 @@ from benchmarks.harness.stage import ROOT, URL, Site, Stage
 from queuety.db import migrations
 from queuety.db.embedded import EmbeddedServer
 from support import release
+from support.clusters import Pair
 
 PEERS_PYTHON = ROOT / ".venv/peers/bin/python"
 DJANGO_PYTHON = ROOT / ".venv/django-peer/bin/python"
@@ -44,6 +45,18 @@ class Lab:
                 migrations.migrate(database, take_over=False)
             with closing(database.connect()) as db:
                 yield Site(folder, {**self.options.settings, URL: url}, db)
+
+    @contextmanager
+    def replicated_site(self) -> Iterator[tuple[Site, Pair]]:
+        """On a primary of its own, with a binary log and a replica. They do not flush to disk."""
+        with (
+            scratch_folder() as folder,
+            Pair(folder) as pair,
+            closing(servers.database(pair.url)) as database,
+        ):
+            migrations.migrate(database, take_over=False)
+            with closing(database.connect()) as db:
+                yield Site(folder, {**self.options.settings, URL: pair.shop_url}, db), pair
 
     def mysql_site(self) -> AbstractContextManager[Site]:
         return self.site(on_mysql=True)

@@ -48,6 +48,10 @@ def counter(db: Session, name: str) -> int:
     return int(db.rows("SHOW GLOBAL STATUS LIKE %s", (name,))[0][1])
 
 
+def binary_log_bytes(db: Session) -> int:
+    return sum(row[1] for row in db.rows("SHOW BINARY LOGS"))
+
+
 def statements_per_second(db: Session, seconds: float) -> float:
     """Those of all the server's other clients, over the next `seconds`."""
     before = counter(db, "Questions")

@@ -8,6 +8,7 @@ from chaos import checker, plan, trial
 from chaos.bank import audit
 from chaos.bank import trial as bank
 from chaos.checker.findings import Rule
+from chaos.failovers import PairServer
 from chaos.records import FaultKind
 
 pytestmark = pytest.mark.stress
@@ -58,3 +59,9 @@ def test_a_build_whose_atomic_jobs_are_not_atomic_is_caught(tmp_path, mutant, fa
     done = bank.conduct(1, [fault] * 2, tmp_path, f"chaos.mutants.{mutant}:app")
     assert done.stuck is None
     assert any(breach in violation.detail for violation in audit.violations(done.books))
+
+
+def test_a_build_that_reads_from_a_demoted_server_is_caught(tmp_path):
+    acts = plan.draw(1, 1000, 1, [FaultKind.SWITCH_AND_DETACH])
+    done = trial.conduct(acts, tmp_path, "chaos.mutants.credulous:app", kind=PairServer)
+    assert done.stuck or checker.check(done.evidence).violations

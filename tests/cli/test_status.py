@@ -143,3 +143,12 @@ def test_a_login_that_may_not_see_transactions_hears_nothing_of_them(sql, snapsh
     url = f"mysql://{user}:secret@{sql.address.host}:{sql.address.port}/{sql.name}"
 
     assert run_on(url, "status") == "There are no jobs and no workers.\n"
+
+
+def test_it_names_each_setting_that_lets_a_power_cut_lose_commits(new_server):
+    with new_server("--innodb-flush-log-at-trx-commit=2", "--log-bin=binlog", "--sync-binlog=0") as server:
+        run_on(server.url, "migrate")
+        said = run_on(server.url, "status")
+        assert "sync_binlog=0" in run_on(server.url, "status", "--format=json")
+    for setting in ("innodb_flush_log_at_trx_commit=2", "sync_binlog=0"):
+        assert f"The server has {setting}, so a power cut can lose jobs" in said

@@ -6,8 +6,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from queuety import DatabaseError, DatabaseUnavailable
+from queuety import DatabaseError, DatabaseUnavailable, Queuety
 from queuety.db.address import Address, SslMode
+from queuety.db.connection import OwnSession
 from queuety.db.database import Database
 from tests.harness.schema import Schema
 
@@ -88,3 +89,14 @@ def test_a_connection_that_died_while_idle_is_replaced(app, sql):
     sql.rows("KILL %s", app._database.run(lambda db: db.rows("SELECT CONNECTION_ID()"))[0][0])
     app.dispatch("b")
     assert sql.column("SELECT handler FROM queuety_jobs ORDER BY id") == ["a", "b"]
+
+
+def test_tidb_is_refused(empty_schema, monkeypatch):
+    rows = OwnSession.rows
+    as_tidb = "'8.0.11-TiDB-v8.5.6'"
+    monkeypatch.setattr(
+        OwnSession, "rows", lambda db, sql, *args: rows(db, sql.replace("VERSION()", as_tidb), *args)
+    )
+    with pytest.raises(DatabaseError, match="is TiDB, which takes no lock under SKIP LOCKED") as refusal:
+        Queuety(database_url=empty_schema.url).worker().run()
+    assert not isinstance(refusal.value, DatabaseUnavailable)

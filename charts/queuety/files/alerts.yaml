@@ -92,6 +92,14 @@ groups:
           summary: "A job of {{ $labels.namespace }}/{{ $labels.pool }} waits for an open transaction."
           description: "queuety status names the job and the connection."
 
+      - alert: QueuetyLogsDropped
+        expr: sum by (namespace, pool) (rate(queuety_dropped_log_lines_total[2m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods of {{ $labels.namespace }}/{{ $labels.pool }} drop log lines."
+          description: "Nothing reads their output in time. Check the node's logging."
+
       - alert: QueuetyQueueUnserved
         expr: max by (namespace, pool, queue) (queuety_pool_unserved_jobs) > 0
         for: 10m

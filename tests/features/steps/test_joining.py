@@ -156,7 +156,7 @@ def test_a_job_that_ends_with_its_transaction_open_holds_up_no_other(app, sql, c
     app.job(lambda: current_job().checkpoint(1), name="other").dispatch()
     assert (flush(), sql.count("status = 'completed'")) == (2, 2)
     left_open.commit()
-    sql.rows("UPDATE queuety_sweeps SET due_at = '2020-01-01'")
+    sql.rows("UPDATE queuety_sweeps SET due_at = UTC_TIMESTAMP()")
     flush()
     assert sql.rows("SELECT * FROM queuety_checkpoints") == []
 

@@ -176,3 +176,13 @@ def test_old_sums_go_and_so_do_old_errors_once_none_of_their_jobs_is_buried(app,
     assert sql.column("SELECT failed FROM queuety_minute_sums") == [1, 1]
     assert [error.group.error_class for error in history.errors(9)] == ["Recent", "StillBuried"]
     assert sql.column("SELECT job_id FROM queuety_burials") == [buried]
+
+
+def test_ids_that_rise_by_two_are_no_gaps(database, log, sql):
+    for log_id in (1, 3, 5):
+        log(id=log_id)
+    database.run(lambda db: db.execute("SET SESSION auto_increment_increment = 2"))
+    summaries.catch_up(database)
+    log(id=9)
+    summaries.catch_up(database)
+    assert sql.value("SELECT log_id FROM queuety_log_position") == 5, "7 may yet be committed"

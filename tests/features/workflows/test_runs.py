@@ -321,3 +321,11 @@ def test_mistakes_are_refused_where_they_are_written(app, sql, step):
     with pytest.raises(PayloadError, match="state field 'n'"):
         flow.then(a).dispatch({"n": float("nan")})
     assert sql.rows("SELECT * FROM queuety_flow_runs") == []
+
+
+def test_a_step_whose_run_cannot_be_found_is_buried_and_not_skipped(app, sql, step, calls, flush):
+    run_id = app.workflow("w").then(step("a")).dispatch()
+    sql.rows("DELETE FROM queuety_flow_runs")
+    flush()
+    assert (calls, sql.state(1)) == ([], ("buried", 1))
+    assert f"workflow run {run_id}, which does not exist" in sql.job(1)["error_message"]

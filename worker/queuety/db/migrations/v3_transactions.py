@@ -77,5 +77,5 @@ STEPS = (
     ),
     Table("workers", {"server": "VARCHAR(320)"}),  # the one that took its last heartbeat
     Table("flow_runs", indexes={"idx_status": "status"}),
-    Table("timetable", indexes={"idx_registered": "registered_at"}),
+    Table("timetable", {"is_overtaken": _FLAG}, {"idx_registered": "registered_at"}),
 )

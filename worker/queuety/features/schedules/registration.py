@@ -132,6 +132,7 @@ def _is_registered(schedule: Schedule, content: Content, entries: Sequence[Entry
     latest = next(iter(family.entries), None)
     return (
         latest is not None
+        and not latest.is_overtaken
         and (latest.version, latest.content) == (schedule.version, _text(content, family))
         and all(entry.paused == latest.paused for entry in family.entries)
     )
@@ -153,6 +154,7 @@ def _write(db: Session, schedule: Schedule, content: Content, family: Family, no
         first = schedule.recurrence.next_after(min(now, latest.next_at - _MOMENT) if latest else now)
     text = _text(content, family)
     entry = Entry(schedule.name, schedule.version, text, first, paused, family.last_at, family.last_job)
+    sql.overtake(db, family.names - {schedule.name})
     sql.register(db, entry, content.job.queue)
 
 

@@ -11,7 +11,7 @@ PAGE = 100
 # A row that no worker has moved on for this long is in nobody's code.
 _ABANDONED_DAYS = 40
 _SWEPT = 500
-_COLUMNS = "name, version, content, next_at, paused, last_at, last_job"
+_COLUMNS = "name, version, content, next_at, paused, last_at, last_job, is_overtaken"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +23,12 @@ class Entry:
     paused: bool
     last_at: datetime | None
     last_job: int | None
+    is_overtaken: bool = False  # a release with another name for the schedule has registered since
 
     @classmethod
     def of(cls, row: Row) -> "Entry":
-        name, version, content, next_at, paused, last_at, last_job = map(in_utc, row)
-        return cls(name, version, content, next_at, bool(paused), last_at, last_job)
+        name, version, content, next_at, paused, last_at, last_job, is_overtaken = map(in_utc, row)
+        return cls(name, version, content, next_at, bool(paused), last_at, last_job, bool(is_overtaken))
 
 
 def entries(db: Session, names: Collection[str] = (), *, lock: bool = False) -> list[Entry]:
@@ -52,12 +53,19 @@ def register(db: Session, entry: Entry, queue: str) -> None:
     db.defer(
         f"INSERT INTO {db.tables.timetable} (name, version, queue, content, next_at, paused, last_at,"
         f" last_job, registered_at) VALUES (%s, %s, %s, %s, %s, %s, %s, %s, {PRECISELY_NOW})"
-        f" ON DUPLICATE KEY UPDATE queue = %s, content = %s, registered_at = {PRECISELY_NOW}",
+        f" ON DUPLICATE KEY UPDATE queue = %s, content = %s, is_overtaken = 0,"
+        f" registered_at = {PRECISELY_NOW}",
         (
             *(entry.name, entry.version, queue, entry.content, entry.next_at),
             *(entry.paused, entry.last_at, entry.last_job, queue, entry.content),
         ),
     )
+
+
+def overtake(db: Session, names: Collection[str]) -> None:
+    """A release that knows only one of these names will then register again, and so be the latest."""
+    if names:
+        db.defer(f"UPDATE {db.tables.timetable} SET is_overtaken = 1 WHERE name IN %s", (tuple(names),))
 
 
 def versions(db: Session, names: Collection[str]) -> set[str]:

@@ -54,25 +54,28 @@ class Election:
 
     def roles_to_take(self, leaders: list[str | None]) -> list[str]:
         """Its own and the vacant ones. While a chore is stuck there are none, so that another takes over."""
-        if time.monotonic() > self.busy_since + self._term:
-            return []
-        return [
-            name for name, leader in zip(self.roles, leaders, strict=True) if leader in (None, self._worker)
-        ]
+        free = [name for name, who in zip(self.roles, leaders, strict=True) if who in (None, self._worker)]
+        if (now := time.monotonic()) < self.busy_since + self._term:
+            return free
+        self._hold(free, now)  # until one does, it goes on recovering jobs
+        return []
 
     def stand(self, db: Session, roles: list[str]) -> None:
         asked_at, held = time.monotonic(), {self._names[role] for role in Role if self.leads(role)}
         sql.stand_for(db, roles, self._worker, self._term)
         won = roles if held.issuperset(roles) else sql.roles_of(db, self._worker)
-        for role, name in self._names.items():
-            if name in won:
-                self._until[role] = self._flags.leads_until = asked_at + self._term
+        self._hold(won, asked_at)
         if not held.issuperset(won):
             self.won.set()
 
     def resign(self, db: Session) -> None:
         if self._serves:
             sql.resign(db, self.roles, self._worker)
+
+    def _hold(self, names: list[str], since: float) -> None:
+        for role, name in self._names.items():
+            if name in names:
+                self._until[role] = self._flags.leads_until = since + self._term
 
 
 def digest(*values: object) -> str:
