@@ -1,8 +1,10 @@
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from queuety.backoff import poll_pause, replacement_delay, retry_delay, watch_pause
+from queuety.backoff import pause_in_turn, poll_pause, replacement_delay, retry_delay, watch_pause
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -42,3 +44,11 @@ def test_many_pools_together_watch_no_more_often_than_three_and_worker_sleep_bou
     assert watch_pause(quiet, 1, longest) <= min(longest, 0.1)
     assert watch_pause(quiet, pools, longest) <= longest
     assert pools / watch_pause(quiet, pools, 1e9) <= 3.000001 / watch_pause(quiet, 1, 1e9)
+
+
+@pytest.mark.parametrize("pools", [4, 10, 50])
+def test_many_pools_read_at_even_gaps_wherever_each_begins(pools):
+    chance, pause = random.Random(pools), watch_pause(60, pools, 1)
+    starts = [chance.uniform(100, 200) for _ in range(pools)]
+    reads = [start + pause_in_turn(pause, place, pools, start) for place, start in enumerate(starts)]
+    assert [round(read / pause * pools) % pools for read in reads] == list(range(pools))

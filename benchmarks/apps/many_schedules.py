@@ -6,4 +6,4 @@ from benchmarks.apps.terms import SCHEDULES
 __all__ = ["app"]
 
 for number in range(SCHEDULES):
-    app.schedule(noop, {"number": 0}, cron=f"{number % 60} 3 29 2 *", name=f"report:{number}")
+    app.schedule(noop, {"number": 0}, every=86400, name=f"report:{number}")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
+from benchmarks.harness.rounds import Spread
 from benchmarks.harness.rows import COMPLETED, READY, sequence
 from benchmarks.harness.stage import Site, pool_command
 
@@ -14,6 +15,18 @@ _OLD = "'2020-01-01'"
 
 
 def measure(lab: Lab) -> Findings:
+    rounds = [_rates(lab) for _ in range(lab.options.rounds)]
+    ratio = Spread.of(min(jobs, logs) / produced for produced, jobs, logs in rounds)
+    name = f"Retention beside {_POOLS} busy pools"
+    return Findings(
+        f"{name}, rows a second",
+        ("Jobs run", "Jobs deleted", "Log rows deleted", "Deleted against run"),
+        [(*(f"{Spread.of(rates):,.0f}" for rates in zip(*rounds, strict=True)), f"{ratio:.2f}")],
+        [Target(f"{name}, against what they produce", ratio.median, Bound.OVER, 1, "{:.2f}x")],
+    )
+
+
+def _rates(lab: Lab) -> list[float]:
     """There are old rows throughout, so this is the most that retention can do."""
     rows, seconds = lab.scaled(600_000, quick=100_000), lab.scaled(20, quick=2)
     with lab.site() as site:
@@ -30,18 +43,7 @@ def measure(lab: Lab) -> Findings:
             after, took = _progress(site), time.monotonic() - began
     if max(after) >= rows:
         raise BrokenRun("the jobs or the old rows ran out")
-    produced, jobs, logs = ((end - start) / took for start, end in zip(before, after, strict=True))
-    name = f"Retention beside {_POOLS} busy pools"
-    return Findings(
-        f"{name}, rows a second",
-        ("Jobs run", "Jobs deleted", "Log rows deleted"),
-        [(f"{produced:,.0f}", f"{jobs:,.0f}", f"{logs:,.0f}")],
-        [
-            Target(
-                f"{name}, against what they produce", min(jobs, logs) / produced, Bound.AT_LEAST, 1, "{:.2f}x"
-            )
-        ],
-    )
+    return [(end - start) / took for start, end in zip(before, after, strict=True)]
 
 
 def _progress(site: Site) -> tuple[int, ...]:

@@ -28,6 +28,14 @@ def watch_pause(quiet_seconds: float, pools: int, longest: float) -> float:
     return min(poll_pause(quiet_seconds, _LONGEST_WATCH_PAUSE) * max(pools / _POOLS_AT_FULL_PACE, 1), longest)
 
 
+def pause_in_turn(pause: float, place: int, pools: int, clock: float) -> float:
+    """Pools that all pause so long read in turn, at even gaps. At random, some gaps would be long."""
+    if pools <= _POOLS_AT_FULL_PACE:
+        return pause
+    left = (pause * place / pools - clock) % pause
+    return left if left > _SHORTEST_POLL_PAUSE else left + pause  # it has read a moment early
+
+
 def rest_after(seconds_taken: float) -> float:
     """How long to do without a read that has become slow, so that it takes a tenth of the time."""
     return min(9 * seconds_taken, _LONGEST_REST)

@@ -21,7 +21,8 @@ from queuety.errors import DatabaseError
 # In place of any defaults that a host may have chosen.
 _SETTINGS = (
     "sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', autocommit = 1, completion_type = 'NO_CHAIN',"
-    f" sql_safe_updates = 0, sql_auto_is_null = 0, sql_big_selects = 1, sql_select_limit = {2**64 - 1}"
+    f" sql_safe_updates = 0, sql_auto_is_null = 0, sql_big_selects = 1, sql_select_limit = {2**64 - 1},"
+    f" group_concat_max_len = {2**24}"
 )
 # Statements that share a round trip are one packet, which max_allowed_packet bounds.
 _MOST_SHARED_CHARACTERS = 128 * 1024

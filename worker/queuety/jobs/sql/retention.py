@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from queuety.db.paging import Page, Sweep
-from queuety.db.session import Row, Session, by_ids, id_list, later
+from queuety.db.session import Row, Session, by_ids, id_list, later, packed, unpack
 from queuety.jobs.sql.conditions import COMPLETED, IS_CANCELLED, NOT_PHPS_OWN
 from queuety.models import fold
 from queuety.scaling.sql import catalogs
 
-_PAGE = 500
+_PAGE = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +27,14 @@ class Scope:
 def ended_jobs(db: Session, status: str, scope: Scope, start: Row | None) -> tuple[list[int], Row | None]:
     """Of a page of the jobs with this SQL status, those that none waits for; and where the next starts."""
     past = "AND (completed_at > %s OR completed_at = %s AND id > %s)" if start else ""
-    rows = db.rows(
-        f"SELECT id, handler, {NOT_PHPS_OWN} AND NOT EXISTS (SELECT 1 FROM {db.tables.jobs} waiting"
+    rows = _read(
+        db,
+        f"id, handler, {NOT_PHPS_OWN} AND NOT EXISTS (SELECT 1 FROM {db.tables.jobs} waiting"
         f"  FORCE INDEX (idx_depends) WHERE waiting.depends_on = j.id AND status <> {COMPLETED}"
         f"  AND NOT {IS_CANCELLED}),"
-        f" completed_at, IF({IS_CANCELLED} OR checked OR claimed_by IS NOT NULL, queue, NULL)"
-        f" FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
-        f" WHERE status = {status} AND completed_at < {later(-scope.age)} {past}"
-        f" ORDER BY completed_at, id LIMIT {_PAGE}",
+        f" completed_at, IF({IS_CANCELLED} OR checked OR claimed_by IS NOT NULL, queue, NULL)",
+        f"{db.tables.jobs} j FORCE INDEX (idx_status_completed)"
+        f" WHERE status = {status} AND completed_at < {later(-scope.age)} {past} ORDER BY completed_at, id",
         start or (),
     )
     return expired(db, rows, scope), (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None
@@ -45,19 +45,26 @@ def logs(scope: Scope) -> Sweep:
 
     def sweep(db: Session, start: Row | None) -> Page:
         old = f"created_at < {later(-scope.age)}"
-        rows = db.rows(
-            f"SELECT id, handler, {old} AND {NOT_PHPS_OWN}, {old},"
-            " IF(job_id IS NULL OR event = 'started', NULL, queue)"
-            f" FROM {db.tables.logs} WHERE id > %s ORDER BY id LIMIT {_PAGE}",
+        rows = _read(
+            db,
+            f"id, handler, {old} AND {NOT_PHPS_OWN}, {old},"
+            " IF(job_id IS NULL OR event = 'started', NULL, queue)",
+            f"{db.tables.logs} WHERE id > %s ORDER BY id",
             start or (0,),
         )
         more = len(rows) == _PAGE and any(row[3] for row in rows)
-        ours = _of_our_handlers(rows, scope) + _logged_by_python(db, _orphaned(db, rows, scope))
-        if ids := _lock(db, db.tables.logs, ours):
-            db.execute(f"DELETE j FROM {by_ids(db.tables.logs, ids)}")
-        return Page(len(ids), rows[-1][:1] if more else None)
+        ids = _of_our_handlers(rows, scope) + _logged_by_python(db, _orphaned(db, rows, scope))
+        deleted = db.execute(f"DELETE j FROM {by_ids(db.tables.logs, sorted(ids))}") if ids else 0
+        return Page(deleted, rows[-1][:1] if more else None)
 
     return sweep
+
+
+def _read(db: Session, columns: str, source: str, args: Row) -> list[Row]:
+    return [
+        tuple(unpack(row))
+        for (row,) in db.rows(f"SELECT {packed(columns)} FROM {source} LIMIT {_PAGE}", args)
+    ]
 
 
 def expired(db: Session, rows: Collection[Row], scope: Scope) -> list[int]:
@@ -96,14 +103,8 @@ def _logged_by_python(db: Session, ids: Collection[int]) -> list[int]:
 
 def lock_ended(db: Session, ids: Collection[int]) -> list[int]:
     """Those of the jobs that nobody has retried meanwhile, and that nobody holds."""
-    return _lock(
-        db, db.tables.jobs, ids, f"(status = {COMPLETED} AND completed_at IS NOT NULL OR {IS_CANCELLED})"
-    )
-
-
-def _lock(db: Session, table: str, ids: Collection[int], condition: str = "TRUE") -> list[int]:
     free = ids and db.rows(
-        f"SELECT id FROM {table} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)}) AND {condition}"
-        " FOR UPDATE SKIP LOCKED"
+        f"SELECT JSON_ARRAYAGG(id) FROM {db.tables.jobs} FORCE INDEX (PRIMARY) WHERE id IN ({id_list(ids)})"
+        f" AND (status = {COMPLETED} AND completed_at IS NOT NULL OR {IS_CANCELLED}) FOR UPDATE SKIP LOCKED"
     )
-    return [row[0] for row in free or ()]
+    return unpack(free[0][0] or "[]") if free else []

@@ -10,12 +10,15 @@ from queuety.service import Service
 
 
 class ChoreProbe(Service):
-    """Its answer holds for one interval. So if it fails, or rests after a slow read, every service runs."""
+    """Its answer holds until the next is due, and a moment more.
+
+    So if it fails, or rests after a slow read, every service runs.
+    """
 
     interval = 0.5
 
     def __init__(self, context: PoolContext, election: Election, services: Sequence[Service]) -> None:
-        self.holds_until = 0.0
+        self._holds_until = 0.0
         self._database = context.database
         self._flags = context.flags
         self._election = election
@@ -23,13 +26,15 @@ class ChoreProbe(Service):
         self._idle: set[Service] = set()
 
     def step(self) -> None:
-        began, self._idle = time.monotonic(), set()
+        began = time.monotonic()
         if began < self._flags.quiet_until and self._election.is_leader:
             self._idle = self._database.run(lambda db: without_rows(db, self._services))
-            self.holds_until = began + self.interval
+            self._holds_until = began + 1.5 * self.interval
+        else:
+            self._idle = set()
 
     def rules_out(self, service: Service) -> bool:
-        return service in self._idle and time.monotonic() < self.holds_until
+        return service in self._idle and time.monotonic() < self._holds_until
 
 
 def without_rows(db: Session, services: Sequence[Service]) -> set[Service]:

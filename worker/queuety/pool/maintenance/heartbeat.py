@@ -95,7 +95,8 @@ class Heartbeat:
     def beat(self) -> None:
         began, self._idle_until, election = time.monotonic(), 0, self._election
         found = self._database.poll(lambda db: sql.standing(db, self._identity, election.roles))
-        self._flags.retiring, self._flags.pools_alike = bool(found.is_retiring), found.pools_alike
+        self._flags.retiring = bool(found.is_retiring)
+        self._flags.pools_alike, self._flags.place_among_alike = found.pools_alike, found.place
         longest = self._seconds / _RENEWALS_PER_LEASE
         pause = min(max(found.pools / _IDLE_BEATS_PER_SECOND, self._interval), longest)
         # An operator that repeats its mark may have cleared the answer to the last one.

@@ -2,7 +2,7 @@
 
 import time
 
-from queuety.backoff import rest_after, watch_pause
+from queuety.backoff import pause_in_turn, rest_after, watch_pause
 from queuety.features.ordering import OrderKeyReleaser
 from queuety.pool.context import PoolContext
 from queuety.service import Service
@@ -45,6 +45,7 @@ class QueueWatcher(Service):
         self._last = found
 
     def pause(self, seconds_taken: float) -> float:
-        longest = self._context.settings.worker_sleep
-        usual = watch_pause(time.monotonic() - self._active_at, self._context.flags.pools_alike, longest)
-        return min(max(usual, rest_after(seconds_taken)), longest)
+        longest, flags = self._context.settings.worker_sleep, self._context.flags
+        usual = watch_pause(time.monotonic() - self._active_at, flags.pools_alike, longest)
+        in_turn = pause_in_turn(usual, flags.place_among_alike, flags.pools_alike, time.time())
+        return max(in_turn, min(rest_after(seconds_taken), longest))

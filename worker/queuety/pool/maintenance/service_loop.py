@@ -48,7 +48,7 @@ class ServiceLoop:
             outage = outages[service] = Outage(self._context.shared.problems, peers=outages.values())
         try:
             if self._probe.rules_out(service):
-                service.due, more = self._probe.holds_until, False
+                service.due, more = max(self._probe.due, time.monotonic() + 2 * _EARLY_SECONDS), False
             else:
                 more = service.run()
         except Exception as error:

@@ -21,6 +21,7 @@ class Standing:
     needs_stamp: bool
     pools: int
     pools_alike: int  # those that serve the same queues
+    place: int  # among those, from 0
     leaders: list[str | None]  # of each role that was asked for
 
 
@@ -32,16 +33,16 @@ def standing(db: Session, who: Identity, roles: Sequence[str]) -> Standing:
         workers.needs_stamp(db),
         f"({living})",
         f"({living} AND queues = %s)",
+        f"({living} AND queues = %s AND name < %s)",
         *[f"(SELECT worker FROM {db.tables.leaders} WHERE role = %s AND lease_until > {PRECISELY_NOW})"]
         * len(roles),
     )
+    queues = ",".join(who.queues)
     ((found, _),) = db.rows(
-        f"SELECT {packed(', '.join(columns))}, {primary.CHECK}", (who.name, ",".join(who.queues), *roles)
+        f"SELECT {packed(', '.join(columns))}, {primary.CHECK}", (who.name, queues, queues, who.name, *roles)
     )
-    is_retiring, needs_stamp, pools, alike, *leaders = unpack(found)
-    return Standing(
-        None if is_retiring is None else bool(is_retiring), bool(needs_stamp), pools, alike, leaders
-    )
+    mark, needs_stamp, pools, alike, place, *leaders = unpack(found)
+    return Standing(None if mark is None else bool(mark), bool(needs_stamp), pools, alike, place, leaders)
 
 
 def stand_for(db: Session, roles: Collection[str], worker: str, seconds: float) -> None:

@@ -25,6 +25,7 @@ class PoolFlags(ctypes.Structure):
         ("lease_until", c_double),
         ("leads_until", c_double),  # it has been elected to do shared chores
         ("pools_alike", c_int),  # that serve the same queues, itself included
+        ("place_among_alike", c_int),
         ("retiring", c_bool),
         ("protected", c_bool),  # its pod is shielded from eviction, so long jobs may start
         ("wanted", c_int),
