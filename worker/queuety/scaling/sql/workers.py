@@ -164,9 +164,9 @@ def stamp(db: Session) -> None:
 
 
 def needs_stamp(db: Session) -> str:
-    """SQL for whether a small part of the silence that is tolerated has passed."""
+    """SQL for whether nearly a second has passed, or less where leases are short."""
     silence = f"(SELECT ABS({seconds_between('stamped_at', PRECISELY_NOW)}) FROM {db.tables.witness})"
-    return f"COALESCE({silence} > COALESCE({_tolerance(db)}, 10) / 12, 1)"
+    return f"COALESCE({silence} > LEAST(COALESCE({_tolerance(db)}, 10) / 12, 0.8), 1)"
 
 
 def _tolerance(db: Session) -> str:
