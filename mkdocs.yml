@@ -70,6 +70,7 @@ nav:
       - how-to/kubernetes.md
       - how-to/releases.md
       - how-to/deployment.md
+      - how-to/database-administration.md
       - how-to/wordpress.md
       - how-to/troubleshooting.md
   - Reference:

@@ -5,6 +5,8 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from chaos import long_jobs, terms
 from chaos.culprits import NEIGHBOURS
 from chaos.latches import Latches
 from chaos.ledger import Ledger
-from chaos.plan import Act, Order
+from chaos.plan import WORKFLOW, Act, Order
 from chaos.pools import Pool, Pools, send
 from chaos.producer import Producer
 from chaos.records import Fault, FaultKind
@@ -25,6 +27,7 @@ _CONTENDER = "contender"
 _CONTEST_SECONDS = 2
 _VOLLEYS, _VOLLEY_SECONDS = 10, 0.05
 _PAGE_SECONDS = 0.05
+_WORKFLOWS_BEFORE, _WORKFLOW_SECONDS = 30, 0.1
 
 
 class Saboteur:
@@ -197,8 +200,15 @@ class Saboteur:
             time.sleep(act.outage_seconds)
 
     def _fail_over(self, act: Act) -> None:
-        with self._noting(act):
-            self._server.fail_over(act.fault)
+        """Workflows start throughout, so that steps read their state on connections from before it."""
+        with self._noting(act), ThreadPoolExecutor(1) as thread:
+            self._producer.spread(
+                [Order(WORKFLOW)] * _WORKFLOWS_BEFORE, _WORKFLOWS_BEFORE * _WORKFLOW_SECONDS
+            )
+            failover = thread.submit(self._server.fail_over, act.fault)
+            while not futures.wait([failover], _WORKFLOW_SECONDS).done:
+                self._producer.place(Order(WORKFLOW))
+            failover.result()
 
     @contextmanager
     def _noting(self, act: Act, pool: Pool | None = None) -> Iterator[None]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from chaos import answers, culprits, long_jobs, terms
 from chaos.journal import Journal, fail_at_first, recording
 from chaos.members import BatchJobs
-from queuety import Priority, Queuety, current_job
+from queuety import Bury, Priority, Queuety, current_job
 from queuety.features.workflows.builder import Workflow
 from queuety.features.workflows.plan import State
 from queuety.jobs.time_limits import Interrupted
@@ -127,6 +127,7 @@ def _add_workflow(app: Queuety, journal: Journal) -> Workflow:
 
     @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def left(state: State) -> State:
+        _require(state, "prepare")
         return {"left": [token(state)]}
 
     @app.step(max_attempts=terms.MANY_ATTEMPTS)
@@ -135,11 +136,18 @@ def _add_workflow(app: Queuety, journal: Journal) -> Workflow:
 
     @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def each(state: State) -> int:
+        _require(state, "left")
         return token(state)
 
     @app.step(max_attempts=terms.MANY_ATTEMPTS)
     def report(state: State) -> State:
+        _require(state, "each")
         return {"report": [token(state)]}
 
     flow = app.workflow("chaos").then(prepare).parallel(left, right)
     return flow.for_each("items", each, into="each").then(report)
+
+
+def _require(state: State, key: str) -> None:
+    if key not in state:
+        raise Bury(f"the step got an old state, without {key}")

@@ -1,5 +1,6 @@
 """Output that nothing reads."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,10 @@ from tests.harness.site import Started
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("set_up", ["", "logging.basicConfig(stream=sys.stdout, level='INFO')"])
+@pytest.mark.parametrize(
+    "set_up",
+    ["sys.stderr.reconfigure(write_through=True)", "logging.basicConfig(stream=sys.stdout, level='INFO')"],
+)
 def test_time_limits_hold_and_lines_are_dropped_and_counted(site, sql, set_up):
     site.define(f"""
         import logging, sys
@@ -21,7 +25,7 @@ def test_time_limits_hold_and_lines_are_dropped_and_counted(site, sql, set_up):
         @app.job
         def chatty():
             for _ in range(200):
-                logging.getLogger("shop").warning("x" * 1000)
+                logging.getLogger("shop").warning("x" * 3500)
 
         @app.job(timeout=0.1, max_attempts=1)
         def stuck():
@@ -35,7 +39,11 @@ def test_time_limits_hold_and_lines_are_dropped_and_counted(site, sql, set_up):
     port = free_port()
     with os.fdopen(write_end, "w") as output, os.fdopen(read_end, "rb", buffering=0) as reader:
         args = ["-m", "queuety", "work", f"--metrics-port={port}"]
-        pool = Started(site._launch(args, {}, reader, output, output), site.directory / "journal", port)
+        pool = Started(
+            site._launch(args, {"log_format": "json"}, reader, output, output),
+            site.directory / "journal",
+            port,
+        )
         site._started.append(pool)
         ids = [site.dispatch(handler) for handler in ("chatty", "crash", "stuck", "task")]
         eventually(
@@ -51,6 +59,10 @@ def test_time_limits_hold_and_lines_are_dropped_and_counted(site, sql, set_up):
             return b"log lines were dropped" in read
 
         eventually(has_notice)
+        assert (
+            json.loads(next(line for line in read.splitlines() if b"were dropped" in line))["level"]
+            == "warning"
+        )
 
 
 def test_a_reader_that_is_only_slow_gets_every_line(site):

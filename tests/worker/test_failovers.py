@@ -8,10 +8,11 @@ import pytest
 
 from queuety import DatabaseUnavailable, Queuety
 from queuety.db.connection import Timeouts
+from queuety.db.primary import SWITCH_SECONDS
 from queuety.web import create_app
 from queuety_operator.database import connection
 from queuety_operator.database.credentials import Login
-from support.waiting import eventually
+from support.waiting import eventually, throughout
 from tests.harness.failover import pair, switch
 from tests.web.conftest import visitor
 
@@ -124,3 +125,36 @@ def test_atomic_jobs_lose_no_attempt_to_an_engine_that_is_on_the_old_primary(sit
     job_id = site.dispatch("enter")
     eventually(lambda: sql.job(job_id)["status"] in ("completed", "buried"))
     assert (sql.state(job_id), sql.value("SELECT COUNT(*) FROM entries")) == (("completed", 1), 2)
+
+
+@pytest.mark.long
+def test_a_jobs_own_calls_outlast_a_long_switch_and_a_flush_waits_for_a_short_one(site, sql, server):
+    url = sql.url.replace("mysql://admin:", "mysql+pymysql://shop:")
+    site.define(f"""
+        from sqlalchemy import create_engine
+
+        bank = queuety.Queuety(transaction=create_engine("{url}").begin)
+
+        @bank.job(max_attempts=1)
+        def waits(then: str):
+            note("start")
+            wait_for()
+            if then == "dispatch":
+                bank.dispatch("unserved")
+            else:
+                queuety.current_job().once("step", list, atomic=True)
+    """)
+    site.pool(2, app="site_jobs:bank")
+    ids = [site.dispatch("waits", {"then": then}) for then in ("dispatch", "step")]
+    site.await_notes("start", 2)
+    server.primary.sql("SET GLOBAL read_only = 1")
+    try:
+        site.release()
+        time.sleep(SWITCH_SECONDS - 1)  # what is tested is the passing of that time
+        flush = site.start("flush", "--queue=other")
+        throughout(2, lambda: flush.process.poll() is None)
+    finally:
+        server.primary.sql("SET GLOBAL read_only = 0")
+    assert flush.wait() == 0
+    eventually(lambda: not sql.count("status = 'processing'"))
+    assert [sql.state(job_id) for job_id in ids] == [("completed", 1)] * 2

@@ -7,6 +7,7 @@ import pytest
 from queuety.features.schedules import registration, scheduler
 from queuety.features.schedules.registration import RowRestorer, contents_of
 from queuety.features.schedules.sql import PAGE
+from queuety.pool.maintenance import maintainer
 from support.waiting import eventually
 from tests.harness.schedules import start_ticking
 from tests.worker.test_lasting_errors import serving
@@ -80,3 +81,23 @@ def test_the_first_job_does_not_wait_for_their_registration(release, sql, monkey
     with serving(app):
         assert has_run.wait(20)
         eventually(lambda: sql.value("SELECT COUNT(*) FROM queuety_timetable") == MANY)
+
+
+def test_a_flush_restores_and_fires_them_all_however_long_that_takes(release, sql, monkeypatch):
+    monkeypatch.setattr(maintainer, "_CATCH_UP_SECONDS", 0)
+    start_ticking(app := release())
+    sql.rows("DELETE FROM queuety_timetable WHERE name = 's120'")
+    sql.rows(OVERDUE, 1, "%")
+    app.worker().flush("other")
+    assert (sql.count(), sql.value("SELECT COUNT(*) FROM queuety_timetable")) == (MANY - 1, MANY)
+
+
+def test_one_that_a_frozen_pool_has_locked_holds_up_no_other(release, sql, caller):
+    tick = start_ticking(release(count=3))
+    sql.rows(OVERDUE, 1, "%")
+    (frozen := caller()).query("SELECT 1 FROM queuety_timetable WHERE name = 's0' FOR UPDATE")
+    tick()
+    assert sql.count() == 2
+    frozen.rollback()
+    tick()
+    assert sql.count() == 3

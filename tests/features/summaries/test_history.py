@@ -186,3 +186,13 @@ def test_ids_that_rise_by_two_are_no_gaps(database, log, sql):
     log(id=9)
     summaries.catch_up(database)
     assert sql.value("SELECT log_id FROM queuety_log_position") == 5, "7 may yet be committed"
+
+
+def test_a_gap_among_ids_of_an_earlier_step_is_waited_for(database, log, sql):
+    log(id=1)
+    summaries.catch_up(database)
+    for log_id in (3, 7):
+        log(id=log_id)
+    database.run(lambda db: db.execute("SET SESSION auto_increment_increment = 3"))
+    summaries.catch_up(database)
+    assert sql.value("SELECT log_id FROM queuety_log_position") == 1, "5 may yet be committed"

@@ -40,6 +40,26 @@ def test_one_pool_leads_and_another_takes_over_when_it_dies_or_leaves(site, sql,
         eventually(lambda: sum(pool.metric("queuety_leader") for pool in pools) == 1)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("cause", ["it drains", "its chore fails"])
+def test_a_leader_gives_way_to_a_pool_that_would_do_better(site, sql, cause):
+    site.define("""
+        app.schedule(other, {"tag": os.environ["QUEUETY_POD"]}, every=0.2, queue="unserved")
+    """)
+    first = site.pool(1, pod="first", worker_lease=2)
+    site.dispatch("task", {"until": "never"})
+    site.await_notes("start")
+    site.pool(1, pod="second", worker_lease=2)
+    if cause == "it drains":
+        first.process.terminate()
+    else:
+        sql.rows(
+            "CREATE TRIGGER refusal BEFORE INSERT ON queuety_jobs FOR EACH ROW"
+            " IF NEW.payload LIKE '%first%' THEN SIGNAL SQLSTATE '45000'; END IF"
+        )
+    eventually(lambda: sql.count("payload LIKE %s", "%second%"))
+
+
 def test_each_app_has_a_leader_for_its_own_schedules(site, sql):
     site.pool(1)
     site.define("app.schedule(other, every=0.2, queue='unserved')")

@@ -30,11 +30,22 @@ def configure(settings: Settings) -> None:
     root, ours, level = logging.getLogger(), logging.getLogger("queuety"), settings.log_level.upper()
     chosen = level != "INFO" or bool(os.environ.get("QUEUETY_LOG_LEVEL"))
     handler = _Handler(sys.stderr)
-    handler.setFormatter(_Json() if settings.log_format == "json" else _Text())
+    handler.setFormatter(_formatter(settings))
     logging.basicConfig(level=level if chosen or root.level == logging.WARNING else None, handlers=[handler])
     if chosen or not ours.level:
         ours.setLevel(level)
     keep_logging()
+
+
+def as_warning(settings: Settings, message: str) -> str:
+    """A line in the log's format, for one who cannot go through `logging`."""
+    return _formatter(settings).format(
+        logging.LogRecord("queuety", logging.WARNING, "", 0, message, (), None)
+    )
+
+
+def _formatter(settings: Settings) -> logging.Formatter:
+    return _Json() if settings.log_format == "json" else _Text()
 
 
 class _Handler(logging.StreamHandler[TextIO]):

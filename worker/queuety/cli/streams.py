@@ -13,7 +13,7 @@ from typing import Any, TextIO
 _PATIENCE_SECONDS = 1
 
 
-def prepare_for_jobs(on_drop: Callable[[int], None]) -> None:
+def prepare_for_jobs(on_drop: Callable[[int], None], as_warning: Callable[[str], str]) -> None:
     """Each line is written at once, so it survives a kill. `on_drop` is told how many log lines are lost.
 
     What a job prints to standard output may be its work. So that waits for its reader, within the time limit.
@@ -22,7 +22,7 @@ def prepare_for_jobs(on_drop: Callable[[int], None]) -> None:
     for name in ("stdout", "stderr"):
         if (old := getattr(sys, name)) and old is getattr(sys, f"__{name}__"):
             old.reconfigure(line_buffering=True)  # the app may hold on to this one
-            logs = _as_text(_Dropping(old.fileno(), on_drop), old)
+            logs = _as_text(_Dropping(old.fileno(), on_drop, as_warning), old)
             setattr(sys, name, logs if name == "stderr" else _as_text(_Forgiving(old.fileno()), old))
             for handler in handlers:
                 if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is old:
@@ -51,11 +51,14 @@ class _Forgiving(io.FileIO):
 class _Dropping(_Forgiving):
     """It waits for a reader that is slow. For one that has stopped, it drops lines until there is room."""
 
-    def __init__(self, descriptor: int, on_drop: Callable[[int], None]) -> None:
+    def __init__(
+        self, descriptor: int, on_drop: Callable[[int], None], as_warning: Callable[[str], str]
+    ) -> None:
         super().__init__(descriptor)
         self._on_drop = on_drop
+        self._as_warning = as_warning
         self._is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
-        self._is_stuck = self._is_in_line = False
+        self._is_stuck = False
         self._dropped = 0
         self._descriptor = descriptor
         # Another process may fill the pipe between the poll and the write. Opened anew, as Linux allows, it
@@ -68,9 +71,9 @@ class _Dropping(_Forgiving):
     def write(self, data: Any, /) -> int:
         if self._is_file:
             return super().write(data)
-        if self._dropped:
-            notice = f"queuety: {self._dropped} log lines were dropped, since nothing read them\n"
-            if not self._send(b"\n" * self._is_in_line + notice.encode()):
+        if self._dropped and _has_room(self._descriptor, 0):
+            notice = self._as_warning(f"{self._dropped} log lines were dropped, since nothing read them")
+            if not self._send(f"\n{notice}\n".encode()):  # any process may have left half a line
                 self._dropped = 0
         if lost := self._send(bytes(data)).count(b"\n"):
             self._dropped += lost
@@ -79,19 +82,19 @@ class _Dropping(_Forgiving):
 
     def _send(self, data: bytes) -> bytes:
         """Returns what it could not write."""
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLOUT)
-        while data and poller.poll(0 if self._is_stuck else _PATIENCE_SECONDS * 1000):
+        while data and _has_room(self._descriptor, 0 if self._is_stuck else _PATIENCE_SECONDS):
             try:
-                written = os.write(self._descriptor, data[: select.PIPE_BUF])
+                data = data[os.write(self._descriptor, data[: select.PIPE_BUF]) :]
             except BlockingIOError:
                 continue
             except ConnectionError:
                 break
-            self._is_stuck, self._is_in_line, data = (
-                False,
-                data[written - 1 : written] != b"\n",
-                data[written:],
-            )
-        self._is_stuck = bool(data)
+            self._is_stuck = False
+        self._is_stuck |= bool(data)
         return data
+
+
+def _has_room(descriptor: int, seconds: float) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLOUT)
+    return bool(poller.poll(seconds * 1000))

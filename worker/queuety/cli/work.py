@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from functools import partial
 
 import click
 
@@ -123,7 +124,7 @@ def supervise(app: Queuety, options: PoolOptions) -> int:
     def count_dropped(lines: int) -> None:
         context.flags.dropped_log_lines += lines
 
-    streams.prepare_for_jobs(count_dropped)
+    streams.prepare_for_jobs(count_dropped, partial(logs.as_warning, host.settings))
     if options.mode is not Mode.FLUSH or not sys.stderr.isatty():
         return Supervisor(context).run()
     found = app.queues.list(options.queues)

@@ -3,6 +3,7 @@
 Work is done only on the primary. A connection whose server has been demoted is replaced.
 """
 
+import math
 import os
 import random
 import threading
@@ -81,6 +82,10 @@ class Database:
     def limit_connections(self, most: int | None) -> None:
         """In this process, have threads wait for each other rather than open more than so many."""
         self._limit = None if most is None else _ConnectionLimit(most)
+
+    def outlast_switches(self) -> None:
+        """From now on, in this process, work waits for a writable server however long that takes."""
+        self._switch = Switch(math.inf)
 
     def run(self, work: Callable[[Session], T]) -> T:
         """Run `work` with each statement committing by itself. It must be safe to repeat."""

@@ -29,7 +29,7 @@ class Switch:
     def pause(self) -> float:
         """After a read-only server has refused: how long to wait before the next try, or 0 to give up."""
         now = time.monotonic()
-        if now - self._seen_at > self._seconds:
+        if now - self._seen_at >= self._seconds:
             self._began_at = now
         self._seen_at = now
         return _PAUSE_SECONDS if now - self._began_at < self._seconds else 0

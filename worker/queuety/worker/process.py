@@ -39,6 +39,8 @@ def work(context: PoolContext, place: int) -> None:
             closing(ThreadedEventLoop(concurrency) if concurrency > 1 else EventLoop())
         )
         database = stack.enter_context(_database_for_jobs(context)) if concurrency > 1 else context.database
+        if context.options.supervised:
+            context.app_database.outlast_switches()  # a job's time limit ends that wait
         if context.options.supervised and concurrency == 1:
             end_inherited_transactions()
         variables = stack.enter_context(_hooks(context.registry, loop, is_jobs_thread=concurrency == 1))

@@ -103,8 +103,8 @@ def register(db: Session, page: Contents) -> None:
             _write(db, schedule, page[schedule], family, now)
 
 
-def lock(db: Session, schedule: Schedule, content: Content) -> Family:
-    entries = sql.entries(db, [schedule.name, *content.aliases], lock=True)
+def lock(db: Session, schedule: Schedule, content: Content, *, waits: bool = True) -> Family:
+    entries = sql.entries(db, [schedule.name, *content.aliases], lock=True, waits=waits)
     return Family.of(schedule.name, content.aliases, entries)
 
 
@@ -185,7 +185,7 @@ class RowRestorer(Service):
         if self._pages and self._has_waited:
             self._pages.rotate()
             page = self._pages[0]
-            stored = self._database.run(lambda db: sql.versions(db, [each.name for each in page]))
+            stored = self._database.run(lambda db: sql.dueness(db, [each.name for each in page]))
             if missing := {each: page[each] for each in page if each.version not in stored}:
                 register_apart(self._database, missing)
         self._has_waited = True  # at the start it is the registrar's turn

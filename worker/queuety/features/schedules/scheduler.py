@@ -1,9 +1,12 @@
 """Turning due times into jobs. A worker ticks only the schedules in its own code."""
 
 import difflib
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TypeVar
 
 from queuety.db.database import Database
+from queuety.db.server_errors import Withheld
 from queuety.db.session import Row, Session, utc_now
 from queuety.errors import DatabaseUnavailable, NotFound
 from queuety.features.schedules import Schedule, registration, sql
@@ -14,6 +17,9 @@ from queuety.jobs import insertion
 from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, fold
 from queuety.service import Service
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Scheduler(Service):
@@ -29,16 +35,8 @@ class Scheduler(Service):
         if not self._by_version:
             return False
         due, is_crowded = self._database.run(self._read)
-        errors, self._has_moved = [], False
-        for schedule, content in (self._by_version[each] for each in due if each in self._by_version):
-            try:
-                self._has_moved |= self._database.transact(partial(_fire, schedule=schedule, content=content))
-            except DatabaseUnavailable:
-                raise
-            except Exception as error:  # it may be this schedule's alone, so the others get their turn
-                errors.append(error)
-        if errors:
-            raise errors[0]
+        own = dict(self._by_version[each] for each in due if each in self._by_version)
+        self._has_moved = _fire_each(self._database, own)
         return is_crowded and (self._has_moved or self._before is not None)
 
     def page_pause(self, seconds_taken: float) -> float:
@@ -54,9 +52,54 @@ class Scheduler(Service):
         return [*older, *(each for each in latest if each not in older)], True
 
 
+class SchedulePass(Service):
+    """For a flush: it registers every schedule and fires those that are due, however long that takes."""
+
+    interval = 60
+
+    def __init__(self, database: Database, contents: Contents) -> None:
+        self._database = database
+        self._contents = contents
+
+    def step(self) -> None:
+        _try_each(self._pass, registration.pages(self._contents))
+
+    def _pass(self, page: Contents) -> None:
+        try:
+            registration.register_apart(self._database, page)
+        finally:
+            dueness = self._database.run(lambda db: sql.dueness(db, [each.name for each in page]))
+            _fire_each(self._database, {each: page[each] for each in page if dueness.get(each.version)})
+
+
+def _fire_each(database: Database, contents: Contents) -> bool:
+    def fire(schedule: Schedule) -> bool:
+        return database.transact(partial(_fire, schedule=schedule, content=contents[schedule]))
+
+    return any(_try_each(fire, contents))
+
+
+def _try_each(action: Callable[[T], R], subjects: Iterable[T]) -> list[R]:
+    """An error may be one schedule's alone, so the others get their turn before it is raised."""
+    done, errors = [], []
+    for subject in subjects:
+        try:
+            done.append(action(subject))
+        except DatabaseUnavailable:
+            raise
+        except Exception as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    return done
+
+
 def _fire(db: Session, schedule: Schedule, content: Content) -> bool:
     """Returns whether it has moved the schedule on."""
-    family = registration.lock(db, schedule, content)
+    try:
+        family = registration.lock(db, schedule, content, waits=False)
+    except Withheld:  # by a pool that may be frozen, so the next tick tries again
+        return False
     now, alike = utc_now(db), family.with_times_of(schedule)
     if not any(each.version == schedule.version and each.next_at <= now for each in alike):
         return False

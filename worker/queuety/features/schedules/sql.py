@@ -31,11 +31,13 @@ class Entry:
         return cls(name, version, content, next_at, bool(paused), last_at, last_job, bool(is_overtaken))
 
 
-def entries(db: Session, names: Collection[str] = (), *, lock: bool = False) -> list[Entry]:
+def entries(
+    db: Session, names: Collection[str] = (), *, lock: bool = False, waits: bool = True
+) -> list[Entry]:
     """Of these names or of all. The one that was registered last comes first."""
     rows = db.rows(
         f"SELECT {_COLUMNS} FROM {db.tables.timetable} {'WHERE name IN %s' if names else ''}"
-        f" ORDER BY registered_at DESC {'FOR UPDATE' if lock else ''}",
+        f" ORDER BY registered_at DESC {'FOR UPDATE' if lock else ''} {'' if waits else 'NOWAIT'}",
         (tuple(names),) if names else (),
     )
     return [Entry.of(row) for row in rows]
@@ -68,9 +70,14 @@ def overtake(db: Session, names: Collection[str]) -> None:
         db.defer(f"UPDATE {db.tables.timetable} SET is_overtaken = 1 WHERE name IN %s", (tuple(names),))
 
 
-def versions(db: Session, names: Collection[str]) -> set[str]:
-    rows = db.rows(f"SELECT version FROM {db.tables.timetable} WHERE name IN %s", (tuple(names),))
-    return {version for (version,) in rows}
+def dueness(db: Session, names: Collection[str]) -> dict[str, bool]:
+    """For each version of these names that has a row, whether it is due."""
+    rows = db.rows(
+        f"SELECT version, next_at <= {PRECISELY_NOW} AND NOT paused FROM {db.tables.timetable}"
+        " WHERE name IN %s",
+        (tuple(names),),
+    )
+    return {version: bool(due) for version, due in rows}
 
 
 def last_registered_at(db: Session) -> datetime | None:

@@ -23,6 +23,7 @@ from queuety.db import bridge
 from queuety.db.callers_connection import lacks_our_tables, with_uncommitted
 from queuety.db.primary import Switch
 from queuety.db.server_errors import is_read_only
+from queuety.db.session import utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import SettingsError, UsageError
 from queuety.features.steps import sql
@@ -80,7 +81,7 @@ def on_primary(transactions: Transactions, begin: Callable[[Any], None]) -> Iter
                 yield connection
             return
         except Exception as error:
-            if has_begun or not (is_read_only(error) and (pause := switch.pause())):
+            if has_begun or not (pause := _pause_after(error, transactions, switch)):
                 raise
         if connection is not None and hasattr(connection, "in_atomic_block"):
             connection.close()  # Django's. SQLAlchemy has been told to drop its own.
@@ -99,9 +100,17 @@ async def aon_primary(transactions: Transactions, begin: Callable[[Any], None]) 
                 yield connection
             return
         except Exception as error:
-            if has_begun or not (is_read_only(error) and (pause := switch.pause())):
+            if has_begun or not (pause := await asyncio.to_thread(_pause_after, error, transactions, switch)):
                 raise
         await asyncio.sleep(pause)
+
+
+def _pause_after(error: Exception, transactions: Transactions, switch: Switch) -> float:
+    """0 to give up. The app's connections get their few seconds from when ours have found a primary."""
+    if not is_read_only(error):
+        return 0
+    transactions.database().run(utc_now)
+    return switch.pause()
 
 
 def flush(connection: Any) -> Awaitable[object] | None:

@@ -15,7 +15,8 @@ from queuety.pool.context import Mode, PoolContext
 from queuety.pool.maintenance import sql
 from queuety.version import __version__
 
-TERM_SECONDS = 4
+_TERM_SECONDS = 4
+_UNFIT_SECONDS = 30  # after a chore has failed
 
 
 class Role(Enum):
@@ -27,9 +28,10 @@ class Election:
     def __init__(self, context: PoolContext) -> None:
         self.won = threading.Event()  # set whenever this pool gains a role
         self.busy_since = math.inf  # when the chore began that is running now
+        self._unfit_until = 0.0
         self._worker = context.identity.name
         self._flags = context.flags
-        self._term = min(TERM_SECONDS, context.settings.worker_lease)
+        self._term = min(_TERM_SECONDS, context.settings.worker_lease)
         settings, catalog = context.settings, context.catalog
         app = (
             *(sorted(catalog.handlers), sorted(catalog.schedules), catalog.queues, context.identity.template),
@@ -52,12 +54,19 @@ class Election:
     def leads(self, role: Role) -> bool:
         return time.monotonic() < self._until[role]
 
+    def note_failure(self) -> None:
+        """Of a chore. The cause may be this pool's alone, such as a missing grant."""
+        self._unfit_until = time.monotonic() + _UNFIT_SECONDS
+
     def roles_to_take(self, leaders: list[str | None]) -> list[str]:
-        """Its own and the vacant ones. While a chore is stuck there are none, so that another takes over."""
+        """Its own and the vacant ones, or none while another pool would do better."""
         free = [name for name, who in zip(self.roles, leaders, strict=True) if who in (None, self._worker)]
-        if (now := time.monotonic()) < self.busy_since + self._term:
+        if (
+            self._unfit_until < (now := time.monotonic()) < self.busy_since + self._term
+            and not self._flags.draining
+        ):
             return free
-        self._hold(free, now)  # until one does, it goes on recovering jobs
+        self._hold(free, now)  # until another takes over, it does what it can
         return []
 
     def stand(self, db: Session, roles: list[str]) -> None:

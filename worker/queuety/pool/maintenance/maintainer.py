@@ -8,6 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from queuety.db import migrations
+from queuety.db.primary import Switch
+from queuety.db.server_errors import ReadOnly
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
@@ -15,7 +17,7 @@ from queuety.features.expiry.service import Expirer
 from queuety.features.ordering import OrderKeyReleaser
 from queuety.features.schedules import registration
 from queuety.features.schedules.registration import Registrar, RowRestorer
-from queuety.features.schedules.scheduler import Scheduler
+from queuety.features.schedules.scheduler import SchedulePass, Scheduler
 from queuety.features.summaries import Summarizer
 from queuety.jobs.feature import Settled
 from queuety.jobs.relay import Relay
@@ -61,14 +63,17 @@ class Maintainer:
 
     def open(self) -> None:
         """Make first contact. Only a worker that is to stay waits for a database that is away."""
-        outage = self._context.database.outage()
+        outage, switch = self._context.database.outage(), Switch()
         while not (self._flags.open or self._flags.draining):
             try:
                 self._prepare()
             except DatabaseUnavailable as error:
-                if self._context.options.mode is not Mode.SERVE:
+                if self._context.options.mode is Mode.SERVE:
+                    time.sleep(outage.note(error))
+                elif isinstance(error, ReadOnly) and (pause := switch.pause()):
+                    time.sleep(pause)
+                else:
                     raise
-                time.sleep(outage.note(error))
             else:
                 self._flags.open = True
 
@@ -149,22 +154,26 @@ def _plan(context: PoolContext) -> _Plan:
         BatchFinisher(database, counters.count_batch): Role.TABLES,
     }
     contents = registration.contents_of(context.registry.schedules.values())
-    scheduling: Duties = {Registrar(database, contents): None, Scheduler(database, contents): Role.APP}
+    scheduler: Duties = {Scheduler(database, contents): Role.APP}
     orphans: Duties = {OrphanReturner(context): None}
     if options.mode is Mode.ONCE:
         return _Plan(enabling, orphans, enabling)
     recovery: Duties = {Recoverer(context): Role.APP}
-    opening: Duties = {**recovery, **enabling, **scheduling}
     tidying: Duties = {Summarizer(database): Role.TABLES, **cleaners(context)}
     if options.mode is Mode.FLUSH:
         # A flush that went on with the schedules with no time limit might never end.
-        chores = {**enabling, **scheduling} if options.max_time else enabling
-        return _Plan({**opening, **tidying}, orphans, chores)
+        chores = {**enabling, **scheduler} if options.max_time else enabling
+        return _Plan(
+            {**recovery, **enabling, SchedulePass(database, contents): None, **tidying}, orphans, chores
+        )
+    scheduling: Duties = {Registrar(database, contents): None, **scheduler}
     urgent = {**orphans, **recovery, QueueWatcher(context, order_keys): None}
     if options.least < options.most:
         urgent[PoolSizer(context)] = None
     return _Plan(
-        opening, urgent, {**enabling, **scheduling, RowRestorer(database, contents): Role.APP, **tidying}
+        {**recovery, **enabling, **scheduling},
+        urgent,
+        {**enabling, **scheduling, RowRestorer(database, contents): Role.APP, **tidying},
     )
 
 

@@ -55,7 +55,9 @@ class ServiceLoop:
             serves = self._context.options.mode is Mode.SERVE
             if not self._flags.open and isinstance(error, DatabaseUnavailable if serves else DatabaseError):
                 raise  # the start waits for the database, or a flush ends with the error
-            self._flags.chore_errors += not isinstance(error, DatabaseUnavailable)
+            if not isinstance(error, DatabaseUnavailable):
+                self._flags.chore_errors += 1
+                self._election.note_failure()
             service.due = time.monotonic() + outage.note(error, f"the maintenance task {name}")
             return False
         outage.end(f"the maintenance task {name} works again")

@@ -54,13 +54,19 @@ def lock_next(db: Session) -> Span | None:
     if (after := locked[0][0]) > last and after > (last := last_id(db, db.tables.logs)):
         return Span(last, last)  # the newest rows have been deleted, and their ids may be used again
     ages = ("TRUE", *(f"created_at < {later(-age)}" for age in (_NEWEST_SECONDS, _GAP_SECONDS)))
-    counts = ", ".join(f"SUM({age}), MAX(IF({age}, id, NULL))" for age in ages)
-    ((rows, newest, older_rows, older, _, old, step),) = db.rows(
-        f"SELECT {counts}, @@auto_increment_increment FROM ("
+    # Galera changes these two as nodes come and go. Rows of another step then leave gaps in this one.
+    ((step, offset),) = db.rows("SELECT @@auto_increment_increment, @@auto_increment_offset")
+    in_step = f"id MOD {step:d} = {offset % step:d}"
+    counts = ", ".join(f"SUM({age} AND {in_step}), MAX(IF({age}, id, NULL))" for age in ages)
+    ((rows, count, newest, older_count, older, _, old),) = db.rows(
+        f"SELECT COUNT(*), {counts} FROM ("
         f" SELECT id, created_at FROM {db.tables.logs} WHERE id > {after:d} ORDER BY id LIMIT {PAGE}) page"
     )
-    spans = (rows, newest), (older_rows, older)
-    gapless = [end for count, end in spans if end and end - after <= count * step]
+    gapless = [
+        end
+        for found, end in ((count, newest), (older_count, older))
+        if end and found == (end - offset) // step - (after - offset) // step and (end - offset) % step == 0
+    ]
     end = max([after, old or 0, *gapless])
     return Span(after, end, has_more=rows == PAGE and end == newest)
 
