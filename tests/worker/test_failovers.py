@@ -3,6 +3,7 @@
 import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -102,10 +103,10 @@ def test_a_call_waits_for_a_switch_but_not_for_a_server_that_stays_read_only(app
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("is_async", [False, True])
-def test_atomic_jobs_lose_no_attempt_to_an_engine_that_is_on_the_old_primary(site, sql, switch, is_async):
+@pytest.mark.parametrize(("login", "is_async"), [("shop", False), ("admin", True)])
+def test_the_engines_of_jobs_leave_the_old_primary(site, sql, server, switch, login, is_async):
     sql.rows("CREATE TABLE entries (id SERIAL)")
-    url = sql.url.replace("mysql://admin:", f"mysql+{'aiomysql' if is_async else 'pymysql'}://shop:")
+    url = sql.url.replace("mysql://admin:", f"mysql+{'aiomysql' if is_async else 'pymysql'}://{login}:")
     site.define(f"""
         from sqlalchemy import create_engine, text
         from sqlalchemy.ext.asyncio import create_async_engine
@@ -117,14 +118,43 @@ def test_atomic_jobs_lose_no_attempt_to_an_engine_that_is_on_the_old_primary(sit
         {"async " * is_async}def enter():
             connection = queuety.current_job().connection
             {"await " * is_async}connection.execute(text("INSERT INTO entries VALUES ()"))
+
+        @bank.job
+        {"async " * is_async}def read():
+            {"async " * is_async}with engine.connect() as connection:
+                note("read", port={"await " * is_async}connection.scalar(text("SELECT @@port")))
     """)
     site.pool(1, app="site_jobs:bank")
-    site.dispatch("enter")
-    eventually(lambda: sql.count("status = 'completed'"))
+    for number, handler in enumerate(["enter", "enter", "read"], 1):
+        if number > 1:
+            server.mend()
+            switch()
+        site.dispatch(handler)
+        eventually(lambda: sql.count("status IN ('completed', 'buried')") == number)  # noqa: B023
+    assert sql.count("status = 'completed' AND attempts = 1") == 3
+    assert (sql.value("SELECT COUNT(*) FROM entries"), site.notes("read")[0]["port"]) == (
+        2,
+        server.primary.port,
+    )
+
+
+def test_nothing_is_written_on_a_callers_connection_to_the_old_primary(app, sql, server, switch, caller):
+    job_id, connection = app.dispatch("a"), caller()
     switch()
-    job_id = site.dispatch("enter")
-    eventually(lambda: sql.job(job_id)["status"] in ("completed", "buried"))
-    assert (sql.state(job_id), sql.value("SELECT COUNT(*) FROM entries")) == (("completed", 1), 2)
+    for call in (partial(app.dispatch, "b"), partial(app.jobs.cancel, job_id)):
+        with pytest.raises(DatabaseUnavailable, match="your connection leads to a read-only server"):
+            call(connection=connection)
+    connection.commit()
+    assert server.standby.value(f"SELECT GROUP_CONCAT(status) FROM {sql.name}.queuety_jobs") == "pending"
+
+
+@pytest.mark.parametrize("binlog_format", ["MIXED", "STATEMENT"])
+def test_that_check_does_not_stop_a_read_only_replica(app, sql, server, binlog_format):
+    with sql.connect(init_command=f"SET binlog_format = {binlog_format}") as connection:
+        app.dispatch("a", connection=connection)
+        connection.commit()
+    server.mend()  # it waits for the replica
+    assert server.standby.value(f"SELECT COUNT(*) FROM {sql.name}.queuety_jobs WHERE NOT run_alone") == 1
 
 
 @pytest.mark.long

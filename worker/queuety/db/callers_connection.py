@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 from pymysql.constants import ER
 from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
 
+from queuety.db import primary
 from queuety.db.database import Database
+from queuety.db.server_errors import ReadOnly
 from queuety.db.session import Args, Row, Session, Tables, uncommitted
 from queuety.errors import SchemaError, UsageError
 
@@ -54,8 +56,12 @@ class CallerSession:
                 return reply
             return _send(self._connection, *statement)
         except Exception as error:  # each driver has its own classes, and SQLAlchemy wraps them
-            if _code(error) == ER.BAD_FIELD_ERROR:
+            if primary.code_of(error) == ER.BAD_FIELD_ERROR:
                 raise SchemaError("the tables are too old for this call; run `queuety migrate`") from error
+            if primary.has_failed_check(error):
+                raise ReadOnly(
+                    "your connection leads to a read-only server; connect to the primary"
+                ) from error
             raise
 
     def rows(self, sql: str, args: Args = ()) -> Sequence[Row]:
@@ -78,7 +84,10 @@ class CallerSession:
         self.execute(sql, args)
 
     def in_transaction(self) -> bool:
-        """Asked of the server, which forgets a savepoint at once outside a transaction."""
+        """Asked of the server, which forgets a savepoint at once outside a transaction.
+
+        Whoever asks is about to join it, so one on a demoted server is refused.
+        """
         self.execute("SAVEPOINT queuety_probe")
         try:
             self.execute("RELEASE SAVEPOINT queuety_probe")
@@ -86,7 +95,11 @@ class CallerSession:
             if str(ER.SP_DOES_NOT_EXIST) in str(error):
                 return False
             raise
+        self.require_primary()
         return True
+
+    def require_primary(self) -> None:
+        self.rows(f"SELECT {primary.CHECK}")
 
     def without_snapshot_isolation(self) -> Self:
         """Lift that setting of MariaDB's for our statements alone.
@@ -153,12 +166,15 @@ def has_begun(connection: Any) -> bool:
     return bool(getattr(connection, "server_status", SERVER_STATUS_IN_TRANS) & SERVER_STATUS_IN_TRANS)
 
 
+def drop_if_unused(connection: Any) -> bool:
+    """Close a connection of Django's that has no transaction open. Its next query then connects again."""
+    if is_unused := hasattr(connection, "in_atomic_block") and not has_begun(connection):
+        connection.close()
+    return is_unused
+
+
 def lacks_our_tables(error: Exception) -> bool:
-    return _code(error) in (ER.NO_SUCH_TABLE, ER.NO_DB_ERROR)
-
-
-def _code(error: Exception) -> object:
-    return next(iter(getattr(error, "orig", error).args), None)
+    return primary.code_of(error) in (ER.NO_SUCH_TABLE, ER.NO_DB_ERROR)
 
 
 def _send(connection: Any, sql: str, args: tuple[object, ...], fetch: bool) -> _Reply:

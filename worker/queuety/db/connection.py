@@ -14,7 +14,7 @@ from pymysql.constants import CLIENT
 from queuety.db import primary
 from queuety.db.address import Address, SslMode
 from queuety.db.server_errors import UnknownSetting, explained, too_large
-from queuety.db.server_status import is_galera
+from queuety.db.server_status import SERVER_NAME, is_galera
 from queuety.db.session import Args, Row, Tables
 from queuety.errors import DatabaseError
 
@@ -91,6 +91,7 @@ class OwnSession:
         self.round_trip = math.inf
         self.last_used = time.monotonic()
         self.good_until = math.inf
+        self.server = ""
         self._address = address
         self._autocommit = True
         self._pipelined = pipelined
@@ -158,7 +159,7 @@ class OwnSession:
             " wait_timeout = %s",
             (timeouts.lock, timeouts.lock, timeouts.idle),
         )
-        packet, version = self.rows("SELECT @@max_allowed_packet, VERSION()")[0]
+        packet, version, self.server = self.rows(f"SELECT @@max_allowed_packet, VERSION(), {SERVER_NAME}")[0]
         if "TiDB" in version:
             raise DatabaseError(
                 f"{self._address} is TiDB, which takes no lock under SKIP LOCKED, so jobs would run twice;"

@@ -17,7 +17,7 @@ from queuety.db import login
 from queuety.db.address import Address
 from queuety.db.connection import OwnSession, Timeouts
 from queuety.db.outage import Outage, ProblemSink
-from queuety.db.primary import Switch
+from queuety.db.primary import Moves, Switch
 from queuety.db.server_errors import Contention, ReadOnly, Rejected
 from queuety.db.session import Session, Tables
 from queuety.errors import DatabaseUnavailable
@@ -62,6 +62,7 @@ class Database:
         self.prefix = prefix
         self.tables = Tables.with_prefix(prefix)
         self.problems: ProblemSink | None = None  # where failures that need a person are shown
+        self.moves = Moves()
         self._timeouts = timeouts or Timeouts()
         self._pipelined = pipelined
         self._switch = Switch(self._timeouts.switch)
@@ -115,7 +116,9 @@ class Database:
 
     def connect(self) -> OwnSession:
         address = login.current(self.address, self._timeouts.reply)
-        return OwnSession(address, self.tables, self._timeouts, pipelined=self._pipelined)
+        session = OwnSession(address, self.tables, self._timeouts, pipelined=self._pipelined)
+        self.moves.note(session.server)
+        return session
 
     def close(self) -> None:
         while session := self._take_idle():

@@ -5,6 +5,7 @@ takes the writes of a login with the SUPER privilege. So no error would tell tha
 """
 
 import time
+from contextvars import ContextVar
 
 from pymysql.constants import ER
 
@@ -12,11 +13,46 @@ from pymysql.constants import ER
 # Aurora's readers set only the second variable. As text they are numbers in MySQL, and words in MariaDB.
 CHECK = "~0 + (CONCAT(@@read_only, @@innodb_read_only) NOT IN ('00', 'OFFOFF'))"
 CHECK_STATEMENT = f"SET @queuety_primary = {CHECK}"
-CHECK_FAILED = 1690  # a number is out of range
+# As a value to insert, which is 0. A replica that is sent the statement, and not its rows, skips the check:
+# there the user has no host.
+CHECKED_ZERO = f"IF(RIGHT(USER(), 1) IN ('', '@'), 0, ({CHECK}) = 0)"
+_OUT_OF_RANGE = 1690
 READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836, 1874)
 
 SWITCH_SECONDS = 5
 _PAUSE_SECONDS = 0.1
+
+
+class Moves:
+    """Counts how often new connections have led to another server than the one before."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._server: str | None = None
+
+    def note(self, server: str) -> None:
+        self.count += self._server not in (None, server)
+        self._server = server
+
+
+# In a job: those of its worker's own connection. The app's connections from before the last one are stale.
+workers_moves: ContextVar[Moves | None] = ContextVar("queuety_moves", default=None)
+
+
+def has_failed_check(error: BaseException) -> bool:
+    return code_of(error) == _OUT_OF_RANGE and "read_only" in str(getattr(error, "orig", error))
+
+
+def is_read_only(error: BaseException) -> bool:
+    """For an error of any driver, which SQLAlchemy may have wrapped, or one of ours that it has caused."""
+    return any(
+        each is not None and (code_of(each) in READ_ONLY or has_failed_check(each))
+        for each in (error, error.__cause__)
+    )
+
+
+def code_of(error: BaseException) -> object:
+    return next(iter(getattr(error, "orig", error).args), None)
 
 
 class Switch:

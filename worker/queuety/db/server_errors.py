@@ -156,16 +156,11 @@ def explained(error: pymysql.MySQLError, address: Address) -> DatabaseError:
             " check ssl_ca and the host name"
         )
     code, text = error.args if len(error.args) == 2 else (0, error)
-    if code == primary.CHECK_FAILED and "read_only" in str(text):
+    if primary.has_failed_check(error):
         code = primary.READ_ONLY[0]
     kind, message = _BY_CODE.get(code or CR.CR_SERVER_LOST, _UNKNOWN)
     text = " ".join(str(cause or text).split()) or "the connection is closed"
     return kind(message.format(address=address, code=code, text=text))
-
-
-def is_read_only(error: BaseException) -> bool:
-    """For an error of the app's own driver, which SQLAlchemy may have wrapped."""
-    return next(iter(getattr(error, "orig", error).args), None) in primary.READ_ONLY
 
 
 def too_large(address: Address, size: int, limit: int) -> TooLarge:

@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from queuety.db import bridge
-from queuety.db.callers_connection import CallerSession, has_begun, is_async
+from queuety.db.callers_connection import CallerSession, drop_if_unused, has_begun, is_async
 from queuety.db.database import Database
+from queuety.db.primary import is_read_only
 from queuety.db.session import Session, Tables
 from queuety.errors import UsageError
 
@@ -145,11 +146,18 @@ class Transactions:
         return session if session.in_transaction() else None
 
     def write(self, connection: Any, work: Callable[[Session], T], *, atomic: bool) -> T:
-        """Do `work` in the caller's transaction. With none, work that must be `atomic` takes one of ours."""
+        """Do `work` in the caller's transaction. With none, work that must be `atomic` takes one of ours.
+
+        So does work for which Django has kept a connection to a demoted server, outside any transaction.
+        """
         if connection is not None:
             session = self.session(connection)
-            if not atomic or session.in_transaction():
-                return work(session)
+            try:
+                if not atomic or session.in_transaction():
+                    return work(session)
+            except Exception as error:
+                if not (is_read_only(error) and drop_if_unused(connection)):
+                    raise
         return self.database().transact(work)
 
     async def call(self, method: Callable[..., T], given: Any, /, *args: Any, **options: Any) -> T:

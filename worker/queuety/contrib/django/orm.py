@@ -18,6 +18,7 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from queuety.contrib.django.idle_connections import IdleConnections
+from queuety.db.primary import Moves, workers_moves
 from queuety.jobs.context import Environment
 from queuety.worker.execute import thread_calls
 
@@ -30,6 +31,7 @@ Connections = Sequence[BaseDatabaseWrapper]
 
 # A job that is stopped waits for the threads that it has started, but not for those with this prefix.
 _OUR_THREADS = "queuety-"
+_MOVES = "_queuety_moves"
 
 
 class OrmEnvironment(Environment):
@@ -41,6 +43,7 @@ class OrmEnvironment(Environment):
     def on_thread(self) -> Iterator[None]:
         self._idle.take()
         joined = _in_transactions()  # a TestCase's, which a clean-up would end
+        _drop_stale(workers_moves.get(), but=joined)
         _tidy(but=joined)
         interrupted = False
         try:
@@ -117,7 +120,7 @@ class _OrmThread(thread_calls.InterruptibleThreads):
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if not self._is_used:
             self._is_used = True
-            super().submit(self._begin, self._joined)
+            super().submit(self._begin, self._joined, workers_moves.get())
         self._calls.add(call := super().submit(function, *args, **kwargs))
         return call
 
@@ -125,8 +128,9 @@ class _OrmThread(thread_calls.InterruptibleThreads):
         SyncToAsync.context_to_thread_executor.pop(self._context, None)
         super().shutdown(wait, cancel_futures=cancel_futures)
 
-    def _begin(self, joined: Connections) -> None:
+    def _begin(self, joined: Connections, moves: Moves | None) -> None:
         self._idle.take()
+        _drop_stale(moves)
         _tidy()
         for connection in joined:
             _discard(connections[connection.alias])
@@ -147,6 +151,20 @@ def _opened() -> Connections:
 
 def _in_transactions() -> Connections:
     return [each for each in _opened() if each.in_atomic_block]
+
+
+def _drop_stale(moves: Moves | None, *, but: Connections = ()) -> None:
+    """Those from before the primary last moved. A job that only reads would never notice."""
+    if not (moves and moves.count):
+        return
+    for connection in _opened():
+        if (
+            connection.vendor == "mysql"
+            and vars(connection).get(_MOVES) != moves.count
+            and connection not in but
+        ):
+            _discard(connection)
+            vars(connection)[_MOVES] = moves.count
 
 
 def _tidy(*, but: Connections = (), interrupted: bool = False) -> Connections:

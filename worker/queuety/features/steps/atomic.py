@@ -20,9 +20,8 @@ from contextlib import (
 from typing import Any
 
 from queuety.db import bridge
-from queuety.db.callers_connection import lacks_our_tables, with_uncommitted
-from queuety.db.primary import Switch
-from queuety.db.server_errors import is_read_only
+from queuety.db.callers_connection import drop_if_unused, lacks_our_tables, with_uncommitted
+from queuety.db.primary import Switch, is_read_only
 from queuety.db.session import utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import SettingsError, UsageError
@@ -83,8 +82,7 @@ def on_primary(transactions: Transactions, begin: Callable[[Any], None]) -> Iter
         except Exception as error:
             if has_begun or not (pause := _pause_after(error, transactions, switch)):
                 raise
-        if connection is not None and hasattr(connection, "in_atomic_block"):
-            connection.close()  # Django's. SQLAlchemy has been told to drop its own.
+        drop_if_unused(connection)  # SQLAlchemy has been told to drop its own
         time.sleep(pause)
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from queuety.db import primary
 from queuety.db.paging import Page
 from queuety.db.session import NOW, Row, Session, binary, by_ids, delete_by_key, later
 from queuety.jobs.payloads.packing import pack, unpack
@@ -77,7 +78,8 @@ def write_joined(db: Session, job_id: int, name: str, text: str, *, replaces: bo
     or_replace = f"{_OR_REPLACE}, connection_id = CONNECTION_ID()"
     db.execute(
         f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, value_types, connection_id)"
-        f" VALUES ({job_id:d}, {binary(name)}, %s, %s, CONNECTION_ID()) {or_replace if replaces else ''}",
+        f" VALUES ({job_id:d}, {binary(name)}, %s, %s, CONNECTION_ID() + {primary.CHECKED_ZERO})"
+        f" {or_replace if replaces else ''}",
         unpack(text),
     )
 

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 
+from queuety.db import primary
+from queuety.db.callers_connection import CallerSession
 from queuety.db.session import (
     NOW,
     PRECISELY_NOW,
@@ -34,7 +36,7 @@ NewRow = tuple[NewJob, Columns]  # with what features add to it, or put in the p
 def insert(db: Session, rows: Sequence[NewRow]) -> int:
     """Returns the id of the first."""
     added = sorted({name for _, columns in rows for name in columns} - {"available_at", "run_alone"})
-    values, shared_nonce = [], new_nonce()
+    values, shared_nonce = list[str](), new_nonce()
     args: list[object] = []
     for job, columns in rows:
         args += (job.payload, job.queue, job.handler, *filter(None, (job.limits.group, job.metadata)))
@@ -42,6 +44,8 @@ def insert(db: Session, rows: Sequence[NewRow]) -> int:
         usual, available_at = _usual_values(*terms, job.at or job.delay, bool(job.metadata))
         alone = columns.get("run_alone", "1" if len(job.payload) > MAX_PREFETCHED_BYTES else "0")
         more = "".join([f",{columns.get(name, 'DEFAULT')}" for name in added]) if added else ""
+        if not values and isinstance(db, CallerSession):  # our own connections have been checked
+            alone += f" + {primary.CHECKED_ZERO}"
         values.append(f"({usual},{columns.get('available_at', available_at)},{alone},{shared_nonce}{more})")
     return db.insert(
         f"INSERT INTO {db.tables.jobs} (payload, queue, handler, concurrency_group, metadata,"

@@ -6,7 +6,6 @@ Every chore is safe to run in several pools at once. So an election only saves w
 import hashlib
 import json
 import math
-import threading
 import time
 from enum import Enum, auto
 
@@ -26,7 +25,6 @@ class Role(Enum):
 
 class Election:
     def __init__(self, context: PoolContext) -> None:
-        self.won = threading.Event()  # set whenever this pool gains a role
         self.busy_since = math.inf  # when the chore began that is running now
         self._unfit_until = 0.0
         self._worker = context.identity.name
@@ -72,10 +70,7 @@ class Election:
     def stand(self, db: Session, roles: list[str]) -> None:
         asked_at, held = time.monotonic(), {self._names[role] for role in Role if self.leads(role)}
         sql.stand_for(db, roles, self._worker, self._term)
-        won = roles if held.issuperset(roles) else sql.roles_of(db, self._worker)
-        self._hold(won, asked_at)
-        if not held.issuperset(won):
-            self.won.set()
+        self._hold(roles if held.issuperset(roles) else sql.roles_of(db, self._worker), asked_at)
 
     def resign(self, db: Session) -> None:
         if self._serves:

@@ -3,34 +3,29 @@
 Each beat reads once, and writes only what has changed or would soon lapse.
 """
 
-import os
-import signal
 import threading
 import time
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from queuety.db.connection import Timeouts
 from queuety.db.session import Session
 from queuety.jobs.settlement import settle
-from queuety.jobs.sql import claims, stopping
-from queuety.limits.locks import sql as locks
+from queuety.jobs.sql import claims
 from queuety.limits.resources.memory import SystemMemory
 from queuety.models import Outcome, Result
-from queuety.php import sql as php
 from queuety.pool.context import PoolContext
 from queuety.pool.maintenance import sizing, sql
+from queuety.pool.maintenance.claim_keeper import ClaimKeeper
 from queuety.pool.maintenance.election import Election
 from queuety.pool.maintenance.memory_meter import MemoryMeter
 from queuety.pool.maintenance.protection import ProtectionKeeper
-from queuety.pool.shared_state.workers import Slot, Status, WorkerState
+from queuety.pool.shared_state.workers import Status
 from queuety.scaling.rule import Load
 from queuety.scaling.sql import problems, workers
 
 _RENEWALS_PER_LEASE = 5
 _IDLE_BEATS_PER_SECOND = 10  # of all pools together, as far as their leases allow
-_PHP_REFRESHES_PER_TIMEOUT = 20
 _LOOK_SECONDS = 0.1  # between looks at whether the last job has ended, or one waits for protection
 _WATCH_SECONDS = 0.5  # so that a cancelled job is told within a second
 
@@ -52,18 +47,17 @@ class Heartbeat:
         self._flags = context.flags
         self._seconds = context.settings.worker_lease
         self._interval = min(self._seconds / _RENEWALS_PER_LEASE, 1)
-        self._php_seconds = context.settings.stale_timeout / _PHP_REFRESHES_PER_TIMEOUT
         # It gives a frozen server up soon enough to renew the lease on the next primary.
         reply = Timeouts.within_lease(self._seconds / 2).reply
         self._database = context.database.with_timeouts(
             replace(Timeouts.within_lease(self._seconds), reply=reply)
         )
         self._election = election
+        self._claims = ClaimKeeper(context, self._database)
         self._protection = ProtectionKeeper(context) if context.protects else None
         self._memory = MemoryMeter(context, SystemMemory())
         self._written: _Report | None = None
-        self._watched_at = self._renew_by = self._idle_until = self._php_due = 0.0
-        self._idle_interval = self._interval
+        self._renew_by = self._idle_until = 0.0
         self._stopped = threading.Event()
 
     def keep(self) -> None:
@@ -83,8 +77,8 @@ class Heartbeat:
                         self.beat()
                         outage.end()
                     self._memory.measure_if_due()  # for the next beat, so that this one did not wait
-                elif time.monotonic() >= self._watched_at + _WATCH_SECONDS:
-                    self._watch()
+                elif time.monotonic() >= self._claims.watched_at + _WATCH_SECONDS:
+                    self._claims.watch()
             except Exception as error:
                 time.sleep(min(outage.note(error, "the heartbeat"), interval))
         self._database.close()
@@ -111,11 +105,13 @@ class Heartbeat:
                 workers.stamp(db)
             if roles:
                 election.stand(db, roles)
+            elif is_leader:
+                election.resign(db)
 
-        if renews or found.needs_stamp or roles:
+        is_leader = self._identity.name in found.leaders
+        if renews or found.needs_stamp or roles or is_leader:
             self._database.run(write)
-        if held := self._watch():
-            self._database.transact(lambda db: self._refresh(db, held))
+        self._claims.keep()
         self._idle_until = began + pause - self._interval / 2
 
     def _is_awaited(self) -> bool:
@@ -139,49 +135,12 @@ class Heartbeat:
     def _has_news_of_protection(self) -> bool:
         return bool(self._protection and self._protection.has_news)
 
-    def _watch(self) -> dict[int, int]:
-        """Stop the jobs whose claims have ended, and return the token of each of the others."""
-        self._watched_at = time.monotonic()
-        # Read before the query, so that a job missing from its answer was truly taken away.
-        shown = [
-            (worker, slot, slot.snapshot())
-            for worker in self._shared.having(Status.LIVE)
-            for slot in worker.claimed_slots()
-        ]
-        ids = [entry.job_id for *_, before in shown for entry in before.entries[: before.count]]
-        held = self._database.run(lambda db: claims.tokens(db, ids)) if ids else {}
-        lost = [
-            each for each in shown if (job_id := each[2].running_job) and held.get(job_id) != each[2].token
-        ]
-        self._stop_lost(lost)
-        if still_running := {before.running_job or 0: before.token for *_, before in lost}:
-            self._database.transact(lambda db: self._keep_holds(db, still_running))
-        ours = {before.token for *_, before in shown}
-        return {job_id: token for job_id, token in held.items() if token in ours}
-
     def leave(self, db: Session) -> None:
         """With the workers gone, return whatever is still claimed."""
         held = claims.of_worker(db, self._identity.name)
         settle(db, [Result(job_id, token, Outcome.DEFERRED) for job_id, token in held.items()])
         workers.leave(db, self._identity.name)
         self._election.resign(db)
-
-    def _stop_lost(self, lost: list[tuple[WorkerState, Slot, Slot]]) -> None:
-        """Each is a slot whose running job is no longer ours, with the snapshot that showed it."""
-        ids = [job_id for *_, before in lost if (job_id := before.running_job) and not before.claim_lost]
-        cancelled = self._database.run(lambda db: claims.cancelled_among(db, ids)) if ids else set()
-        for worker, slot, before in lost:
-            if not before.claim_lost:
-                slot.lost_to_cancel = before.running_job in cancelled
-                slot.lost_at, slot.lost_job, slot.lost_token = (
-                    time.monotonic(),
-                    before.running_job,
-                    before.token,
-                )
-            # At each beat, since the job may have been in a middleware that cannot be interrupted.
-            if slot.cancelled and worker.status == Status.LIVE and (pid := worker.alarm_pid):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGALRM)
 
     def _renew(self, db: Session, report: _Report) -> None:
         asked_at, before = time.monotonic(), self._written
@@ -210,14 +169,3 @@ class Heartbeat:
             worker.status == Status.LIVE and not worker.claiming and not worker.busy
             for worker in self._shared.having(Status.LIVE, Status.DEAD)
         )
-
-    def _keep_holds(self, db: Session, still_running: dict[int, int]) -> None:
-        stopping.renew(db, still_running, self._seconds)
-        locks.renew(db, still_running, set(still_running.values()))
-
-    def _refresh(self, db: Session, held: dict[int, int]) -> None:
-        locks.renew(db, held, set(held.values()))
-        if time.monotonic() >= self._php_due:
-            if php.is_installed(db):
-                claims.refresh(db, held, self._identity.name, self._php_seconds)
-            self._php_due = time.monotonic() + self._php_seconds

@@ -59,7 +59,7 @@ class Maintainer:
         self._probe = probe = ChoreProbe(context, self._election, [*plan.urgent, *plan.chores])
         self._urgent = {self._crashes: None, PrefetchBreaker(context): None, **plan.urgent}
         self._chores = {probe: None, **plan.chores}
-        self._is_stopped = False
+        self._stopped = threading.Event()
 
     def open(self) -> None:
         """Make first contact. Only a worker that is to stay waits for a database that is away."""
@@ -89,8 +89,7 @@ class Maintainer:
         while not self._flags.closing and all(thread.is_alive() for thread in threads):
             time.sleep(loop.run_due(self._urgent))
         self._heartbeat.stop()
-        self._is_stopped = True
-        self._election.won.set()
+        self._stopped.set()
         heartbeat.join()
         if self._flags.closing and self._flags.open:
             self._leave()
@@ -98,13 +97,12 @@ class Maintainer:
         self._context.database.close()
 
     def _do_chores(self) -> None:
-        loop, election = self._loop(), self._election
-        while not self._is_stopped:
+        """The probe is due twice a second, so a role that has been won is soon taken up."""
+        loop, election, pause = self._loop(), self._election, 0.0
+        while not self._stopped.wait(pause):
             election.busy_since = time.monotonic()
             pause = loop.run_due(self._chores)
             election.busy_since = math.inf
-            if election.won.wait(pause):
-                election.won.clear()
 
     def _loop(self) -> ServiceLoop:
         return ServiceLoop(self._context, self._election, self._probe)
@@ -167,13 +165,11 @@ def _plan(context: PoolContext) -> _Plan:
             {**recovery, **enabling, SchedulePass(database, contents): None, **tidying}, orphans, chores
         )
     scheduling: Duties = {Registrar(database, contents): None, **scheduler}
-    urgent = {**orphans, **recovery, QueueWatcher(context, order_keys): None}
-    if options.least < options.most:
-        urgent[PoolSizer(context)] = None
+    sizing: Duties = {PoolSizer(context): None} if options.least < options.most else {}
     return _Plan(
-        {**recovery, **enabling, **scheduling},
-        urgent,
-        {**enabling, **scheduling, RowRestorer(database, contents): Role.APP, **tidying},
+        opening={**recovery, **enabling, **scheduling},
+        urgent={**orphans, **recovery, QueueWatcher(context, order_keys): None},
+        chores={**enabling, **scheduling, **sizing, RowRestorer(database, contents): Role.APP, **tidying},
     )
 
 

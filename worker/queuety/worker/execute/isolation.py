@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from queuety.db.server_errors import is_read_only
+from queuety.worker.execute import engines
 from queuety.worker.execute.leftovers import Heap
 
 log = logging.getLogger("queuety")
@@ -35,7 +35,7 @@ class Isolation:
         decimal.setcontext(decimal.getcontext().copy())
         self._sessions.watch()
         if "sqlalchemy" in sys.modules:
-            _follow_the_primary()
+            engines.follow_the_primary()
         flask: Any = sys.modules.get("flask")
         if flask and getattr(flask, "has_app_context", bool)():
             # One that was pushed at import or in a hook. Extensions keep their sessions by it.
@@ -131,15 +131,3 @@ def _watch_sessions() -> None:
     import sqlalchemy.orm
 
     sqlalchemy.event.listen(sqlalchemy.orm.Session, "after_transaction_create", note)
-
-
-@cache
-def _follow_the_primary() -> None:
-    """An engine would keep its connections to a demoted server, and each later job would fail on them."""
-
-    def drop_connections(context: Any) -> None:
-        context.is_disconnect |= is_read_only(context.original_exception)
-
-    import sqlalchemy.event
-
-    sqlalchemy.event.listen(sqlalchemy.engine.Engine, "handle_error", drop_connections)

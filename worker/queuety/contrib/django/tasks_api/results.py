@@ -96,7 +96,8 @@ def read_in_callers_transaction(job_id: int) -> Stored | None:
     dispatcher = app._dispatcher
     if dispatcher.recorder:
         return None
-    return dispatcher.write(dispatcher.connection(None), lambda db: read(db, job_id), atomic=False)
+    # Outside a transaction this reads on a connection of ours, which follows the primary.
+    return dispatcher.write(dispatcher.connection(None), lambda db: read(db, job_id), atomic=True)
 
 
 def id_of(job_id: int, state: JobState) -> ResultId:
