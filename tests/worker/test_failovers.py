@@ -111,6 +111,9 @@ def test_the_engines_of_jobs_leave_the_old_primary(site, sql, server, switch, lo
         from sqlalchemy import create_engine, text
         from sqlalchemy.ext.asyncio import create_async_engine
 
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = ThreadPoolExecutor(1)
         engine = create{"_async" * is_async}_engine("{url}")
         bank = queuety.Queuety(transaction=engine.begin)
 
@@ -119,10 +122,11 @@ def test_the_engines_of_jobs_leave_the_old_primary(site, sql, server, switch, lo
             connection = queuety.current_job().connection
             {"await " * is_async}connection.execute(text("INSERT INTO entries VALUES ()"))
 
-        @bank.job
-        {"async " * is_async}def read():
+        {"async " * is_async}def note_port():
             {"async " * is_async}with engine.connect() as connection:
                 note("read", port={"await " * is_async}connection.scalar(text("SELECT @@port")))
+
+        bank.job({"note_port" if is_async else "lambda: threads.submit(note_port).result()"}, name="read")
     """)
     site.pool(1, app="site_jobs:bank")
     for number, handler in enumerate(["enter", "enter", "read"], 1):
@@ -136,6 +140,30 @@ def test_the_engines_of_jobs_leave_the_old_primary(site, sql, server, switch, lo
         2,
         server.primary.port,
     )
+
+
+def test_an_atomic_job_that_is_open_at_the_switch_commits_only_on_the_new_primary(site, sql, server, switch):
+    sql.rows("CREATE TABLE entries (id SERIAL)")
+    url = sql.url.replace("mysql:", "mysql+pymysql:")
+    site.define(f"""
+        from sqlalchemy import create_engine, text
+
+        bank = queuety.Queuety(transaction=create_engine("{url}").begin)
+
+        @bank.job(atomic=True, backoff=[0])
+        def enter():
+            queuety.current_job().connection.execute(text("INSERT INTO entries VALUES ()"))
+            note("start")
+            wait_for()
+    """)
+    site.pool(1, app="site_jobs:bank")
+    job_id = site.dispatch("enter")
+    site.await_notes("start")
+    switch()
+    site.release()
+    eventually(lambda: sql.state(job_id) == ("completed", 2))
+    entries = f"SELECT COUNT(*) FROM {sql.name}.entries"
+    assert (server.primary.value(entries), server.standby.value(entries)) == (1, 0)
 
 
 def test_nothing_is_written_on_a_callers_connection_to_the_old_primary(app, sql, server, switch, caller):

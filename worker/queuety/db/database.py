@@ -77,7 +77,7 @@ class Database:
     def with_timeouts(self, timeouts: Timeouts, *, pipelined: bool = False) -> "Database":
         """The same database through connections of its own."""
         other = Database(self.address, self.prefix, timeouts, pipelined=pipelined)
-        other.problems = self.problems
+        other.problems, other.moves = self.problems, self.moves
         return other
 
     def limit_connections(self, most: int | None) -> None:

@@ -5,7 +5,7 @@ takes the writes of a login with the SUPER privilege. So no error would tell tha
 """
 
 import time
-from contextvars import ContextVar
+from typing import ClassVar
 
 from pymysql.constants import ER
 
@@ -26,6 +26,9 @@ _PAUSE_SECONDS = 0.1
 class Moves:
     """Counts how often new connections have led to another server than the one before."""
 
+    # Those of the worker in this process, for every thread. The app's connections from before one are stale.
+    of_worker: ClassVar["Moves | None"] = None
+
     def __init__(self) -> None:
         self.count = 0
         self._server: str | None = None
@@ -33,10 +36,6 @@ class Moves:
     def note(self, server: str) -> None:
         self.count += self._server not in (None, server)
         self._server = server
-
-
-# In a job: those of its worker's own connection. The app's connections from before the last one are stale.
-workers_moves: ContextVar[Moves | None] = ContextVar("queuety_moves", default=None)
 
 
 def has_failed_check(error: BaseException) -> bool:

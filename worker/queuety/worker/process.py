@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 from queuety.db.connection import Timeouts
 from queuety.db.database import Database
-from queuety.db.primary import workers_moves
+from queuety.db.primary import Moves
 from queuety.errors import SettingsError
 from queuety.features.steps.atomic import Trial
 from queuety.jobs.registry import Registry
@@ -40,7 +40,7 @@ def work(context: PoolContext, place: int) -> None:
             closing(ThreadedEventLoop(concurrency) if concurrency > 1 else EventLoop())
         )
         database = stack.enter_context(_database_for_jobs(context)) if concurrency > 1 else context.database
-        stack.callback(workers_moves.reset, workers_moves.set(context.database.moves))
+        Moves.of_worker = context.database.moves
         if context.options.supervised:
             context.app_database.outlast_switches()  # a job's time limit ends that wait
         if context.options.supervised and concurrency == 1:

@@ -18,7 +18,7 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from queuety.contrib.django.idle_connections import IdleConnections
-from queuety.db.primary import Moves, workers_moves
+from queuety.db.primary import Moves
 from queuety.jobs.context import Environment
 from queuety.worker.execute import thread_calls
 
@@ -43,7 +43,7 @@ class OrmEnvironment(Environment):
     def on_thread(self) -> Iterator[None]:
         self._idle.take()
         joined = _in_transactions()  # a TestCase's, which a clean-up would end
-        _drop_stale(workers_moves.get(), but=joined)
+        _drop_stale(but=joined)
         _tidy(but=joined)
         interrupted = False
         try:
@@ -120,7 +120,7 @@ class _OrmThread(thread_calls.InterruptibleThreads):
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         if not self._is_used:
             self._is_used = True
-            super().submit(self._begin, self._joined, workers_moves.get())
+            super().submit(self._begin, self._joined)
         self._calls.add(call := super().submit(function, *args, **kwargs))
         return call
 
@@ -128,9 +128,9 @@ class _OrmThread(thread_calls.InterruptibleThreads):
         SyncToAsync.context_to_thread_executor.pop(self._context, None)
         super().shutdown(wait, cancel_futures=cancel_futures)
 
-    def _begin(self, joined: Connections, moves: Moves | None) -> None:
+    def _begin(self, joined: Connections) -> None:
         self._idle.take()
-        _drop_stale(moves)
+        _drop_stale()
         _tidy()
         for connection in joined:
             _discard(connections[connection.alias])
@@ -153,9 +153,9 @@ def _in_transactions() -> Connections:
     return [each for each in _opened() if each.in_atomic_block]
 
 
-def _drop_stale(moves: Moves | None, *, but: Connections = ()) -> None:
+def _drop_stale(*, but: Connections = ()) -> None:
     """Those from before the primary last moved. A job that only reads would never notice."""
-    if not (moves and moves.count):
+    if not ((moves := Moves.of_worker) and moves.count):
         return
     for connection in _opened():
         if (
@@ -175,8 +175,7 @@ def _tidy(*, but: Connections = (), interrupted: bool = False) -> Connections:
             continue
         if not interrupted and (connection.in_atomic_block or not connection.autocommit):
             log.warning("the job left a transaction open on %r, which is rolled back", connection.alias)
-        # After an error Django keeps a connection that still answers, as one to a demoted primary does.
-        if interrupted or connection.in_atomic_block or connection.errors_occurred:
+        if interrupted or connection.in_atomic_block:
             _discard(connection)
             continue
         connection.queries_log.clear()  # under DEBUG it would fill up

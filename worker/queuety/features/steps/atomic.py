@@ -82,7 +82,7 @@ def on_primary(transactions: Transactions, begin: Callable[[Any], None]) -> Iter
         except Exception as error:
             if has_begun or not (pause := _pause_after(error, transactions, switch)):
                 raise
-        drop_if_unused(connection)  # SQLAlchemy has been told to drop its own
+        drop_if_unused(connection)  # an engine of SQLAlchemy's drops its own
         time.sleep(pause)
 
 

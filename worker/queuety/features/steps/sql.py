@@ -93,7 +93,7 @@ def seal(db: Session, claim: Claim, name: str, text: str | None) -> bool:
     # By another index it would lock gaps, and so block every dispatch.
     jobs = f"{db.tables.jobs} FORCE INDEX (PRIMARY)"
     step = f"job_id = {claim.id:d} AND name = {binary(name)}"
-    job = f"id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS}"
+    job = f"id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS} AND {primary.CHECKED_ZERO} = 0"
     stored = unpack(text) if text else (text, None)
     if name == WHOLE_JOB:
         return bool(

@@ -6,7 +6,7 @@ An engine would keep its connections to a demoted server. Each later job would r
 from functools import cache
 from typing import Any
 
-from queuety.db.primary import is_read_only, workers_moves
+from queuety.db.primary import Moves
 
 _KEY = "queuety_moves"
 
@@ -15,23 +15,17 @@ _KEY = "queuety_moves"
 def follow_the_primary() -> None:
     import sqlalchemy.event
 
-    sqlalchemy.event.listen(sqlalchemy.engine.Engine, "handle_error", _drop_all_if_refused)
     sqlalchemy.event.listen(sqlalchemy.pool.Pool, "connect", _note_moves)
     sqlalchemy.event.listen(sqlalchemy.pool.Pool, "checkout", _replace_if_stale)
 
 
-def _drop_all_if_refused(context: Any) -> None:
-    if workers_moves.get():
-        context.is_disconnect |= is_read_only(context.original_exception)
-
-
 def _note_moves(_connection: object, record: Any) -> None:
-    if moves := workers_moves.get():
+    if moves := Moves.of_worker:
         record.info[_KEY] = moves.count
 
 
 def _replace_if_stale(connection: object, record: Any, _proxy: object) -> None:
-    if (moves := workers_moves.get()) and record.info.get(_KEY, 0) != moves.count:
+    if (moves := Moves.of_worker) and record.info.get(_KEY, 0) != moves.count:
         driver = type(connection).__module__.lower()
         if "mysql" in driver or "mariadb" in driver:
             import sqlalchemy.exc
