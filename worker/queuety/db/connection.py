@@ -159,7 +159,9 @@ class OwnSession:
             " wait_timeout = %s",
             (timeouts.lock, timeouts.lock, timeouts.idle),
         )
-        packet, version, self.server = self.rows(f"SELECT @@max_allowed_packet, VERSION(), {SERVER_NAME}")[0]
+        packet, version, self.server = self.rows(
+            f"SELECT @@max_allowed_packet, VERSION(), CONCAT({SERVER_NAME}, ' ', @@server_id)"
+        )[0]
         if "TiDB" in version:
             raise DatabaseError(
                 f"{self._address} is TiDB, which takes no lock under SKIP LOCKED, so jobs would run twice;"

@@ -32,8 +32,6 @@ class Scheduler(Service):
         self._has_moved = False
 
     def step(self) -> bool:
-        if not self._by_version:
-            return False
         due, is_crowded = self._database.run(self._read)
         own = dict(self._by_version[each] for each in due if each in self._by_version)
         self._has_moved = _fire_each(self._database, own)

@@ -152,7 +152,7 @@ def _plan(context: PoolContext) -> _Plan:
         BatchFinisher(database, counters.count_batch): Role.TABLES,
     }
     contents = registration.contents_of(context.registry.schedules.values())
-    scheduler: Duties = {Scheduler(database, contents): Role.APP}
+    scheduler: Duties = {Scheduler(database, contents): Role.APP} if contents else {}
     orphans: Duties = {OrphanReturner(context): None}
     if options.mode is Mode.ONCE:
         return _Plan(enabling, orphans, enabling)

@@ -1,8 +1,7 @@
 """Running services on one thread, each when it is due and if it is this pool's to do."""
 
-import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from queuety.db.outage import Outage
 from queuety.errors import DatabaseError, DatabaseUnavailable
@@ -27,10 +26,12 @@ class ServiceLoop:
 
     def run_due(self, duties: Duties) -> float:
         """Returns the seconds until the next is due."""
-        for service in self._ours(duties):
-            if time.monotonic() >= service.due - min(_EARLY_SECONDS, service.interval / 2):
+        ours, now = self._ours(duties), time.monotonic()
+        for service in ours:
+            if service.due < now + _EARLY_SECONDS and service.due <= now + service.interval / 2:
                 self._run(service)
-        return max(min((each.due for each in self._ours(duties)), default=math.inf) - time.monotonic(), 0)
+                now = time.monotonic()
+        return max(min(service.due for service in ours) - now, 0)
 
     def catch_up(self, duties: Duties, seconds_each: float) -> None:
         for service in self._ours(duties):
@@ -38,8 +39,9 @@ class ServiceLoop:
             while self._run(service) and time.monotonic() < until:
                 pass
 
-    def _ours(self, duties: Duties) -> Iterable[Service]:
-        return (service for service, role in duties.items() if role is None or self._election.leads(role))
+    def _ours(self, duties: Duties) -> list[Service]:
+        roles = [None, *filter(self._election.leads, Role)]
+        return [service for service, role in duties.items() if role in roles]
 
     def _run(self, service: Service) -> bool:
         """Returns whether it has more to do at once. Whatever it raises, the other services go on."""
