@@ -63,6 +63,7 @@ def test_a_build_whose_atomic_jobs_are_not_atomic_is_caught(tmp_path, mutant, fa
 
 @pytest.mark.timeout(240)  # the run waits in vain for the workflows that have failed
 def test_a_build_that_reads_from_a_demoted_server_is_caught(tmp_path):
-    acts = plan.draw(1, 1000, 1, [FaultKind.SWITCH_AND_DETACH])
+    """With hardly another job, whose refused write would replace the stale connection first."""
+    acts = plan.draw(1, 3, 3, [FaultKind.SWITCH_AND_DETACH])
     done = trial.conduct(acts, tmp_path, "chaos.mutants.credulous:app", kind=PairServer)
     assert any(violation.rule is Rule.WORKFLOWS for violation in checker.check(done.evidence).violations)
