@@ -24,8 +24,9 @@ _COUNTED = ("pending", "completed", "buried", "cancelled")
 _SCHEMA = (
     "CREATE TABLE chaos_pools (worker VARCHAR(64) PRIMARY KEY, pool VARCHAR(320))",
     "CREATE TABLE chaos_taken (id SERIAL, job BIGINT, token BIGINT UNSIGNED, handler VARCHAR(255),"
-    " worker VARCHAR(64), batched BOOL, at DOUBLE)",
-    "CREATE TABLE chaos_ended (id SERIAL, job BIGINT, token BIGINT UNSIGNED, ending VARCHAR(16), at DOUBLE)",
+    " worker VARCHAR(64), at DOUBLE)",
+    "CREATE TABLE chaos_ended (id SERIAL, job BIGINT, token BIGINT UNSIGNED, ending VARCHAR(16), at DOUBLE,"
+    " prefetched BOOL)",
     "CREATE TABLE chaos_cancelled (id SERIAL, job BIGINT, at DOUBLE)",
     "CREATE TABLE chaos_renewals (id SERIAL, pool VARCHAR(320), at DOUBLE)",
     "CREATE TABLE chaos_replaced (id SERIAL, job BIGINT, at DOUBLE)",
@@ -47,11 +48,11 @@ _SCHEMA = (
                 WHEN NEW.status = 'completed' THEN '{Ending.COMPLETED}'
                 WHEN {_TAKEN_OVER} OR NEW.status = 'failed' THEN '{Ending.CANCELLED}'
                 WHEN NEW.attempts < OLD.attempts THEN '{Ending.REFUNDED}'
-                ELSE '{Ending.CHARGED}' END, {_NOW});
+                ELSE '{Ending.CHARGED}' END, {_NOW}, OLD.claim_batched);
         END IF;
         IF NEW.claim_token IS NOT NULL AND NOT {_TAKEN_OVER} THEN
             INSERT INTO chaos_taken VALUES
-                (NULL, NEW.id, NEW.claim_token, NEW.handler, NEW.claimed_by, NEW.claim_batched, {_NOW});
+                (NULL, NEW.id, NEW.claim_token, NEW.handler, NEW.claimed_by, {_NOW});
         END IF;
     END IF""",
     "CREATE TABLE chaos_members (id SERIAL, job BIGINT, status VARCHAR(16), at DOUBLE)",
@@ -124,15 +125,15 @@ class Ledger:
     def claims(self) -> list[Claim]:
         pools: dict[str, str] = dict(self._sql("SELECT worker, pool FROM chaos_pools"))
         ends = {
-            (job, token): (at, Ending(ending))
-            for job, token, ending, at in self._sql("SELECT job, token, ending, at FROM chaos_ended")
-        }
-        taken = self._sql("SELECT job, token, handler, worker, batched, at FROM chaos_taken ORDER BY id")
-        return [
-            Claim(
-                job, token, handler, pools[who], bool(batched), at, *ends.get((job, token), (math.inf, None))
+            (job, token): (at, Ending(ending), bool(prefetched))
+            for job, token, ending, at, prefetched in self._sql(
+                "SELECT job, token, ending, at, prefetched FROM chaos_ended"
             )
-            for job, token, handler, who, batched, at in taken
+        }
+        taken = self._sql("SELECT job, token, handler, worker, at FROM chaos_taken ORDER BY id")
+        return [
+            Claim(job, token, handler, pools[who], at, *ends.get((job, token), (math.inf, None)))
+            for job, token, handler, who, at in taken
         ]
 
     def jobs(self) -> list[JobRow]:

@@ -128,10 +128,10 @@ class Claim:
     token: int
     handler: str
     pool: str
-    batched: bool
     taken: float
     ended: float  # infinite while the claim stands
     ending: Ending | None
+    prefetched: bool = False  # still so when it ended
 
 
 class FaultKind(StrEnum):

@@ -26,6 +26,10 @@ class Workers:
         leaders = [psutil.Process(leader.pid) for leader in self._leaders if leader.poll() is None]
         return [process for leader in leaders for process in (leader, *leader.children(recursive=True))]
 
+    def cpu_seconds(self) -> float:
+        """So far, with that of the children which have ended."""
+        return sum(sum(process.cpu_times()[:4]) for process in self.processes())
+
     def until(self, condition: Callable[[], object], what: str, *, seconds: float = 120) -> None:
         """Gives up at once if a worker fails."""
 

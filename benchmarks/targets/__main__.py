@@ -58,6 +58,7 @@ from benchmarks.targets import (
     retention,
     round_trip,
     scaling,
+    single,
     slots,
     snapshot,
     soak,
@@ -76,7 +77,7 @@ from benchmarks.targets import (
 SCENARIOS = {
     module.__name__.rpartition(".")[2]: module
     for module in (
-        *(drain, handlers, dispatch, latency, scaling),
+        *(drain, single, handlers, dispatch, latency, scaling),
         *(killed_child, killed_pool, claim, group, idle, rate, tenants, middleware),
         *(waiting, limited, remote, lanes, few_groups, calls, permits, slots, crash, timeouts, compute),
         django,

@@ -61,4 +61,4 @@ def _pace(lab: Lab, groups: _Groups | None) -> float:
         if groups:
             entries = site.journal.entries()
             require_limit(entries, groups.limit, lambda entry: groups.group_of(entry.number), "a group")
-        return pace
+        return pace.jobs_per_second

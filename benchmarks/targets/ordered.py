@@ -24,7 +24,7 @@ def measure(lab: Lab) -> Findings:
     def pace(ordered: bool) -> float:
         if not ordered:
             with lab.site() as site:
-                return steady.our_pace(lab, site, Rows.of("nap"))
+                return steady.our_pace(lab, site, Rows.of("nap")).jobs_per_second
         entries = _drain(lab, each)
         out_of_order.append(_out_of_order(entries, each))
         return jobs_per_second(entries, steady.WORKERS)

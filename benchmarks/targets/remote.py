@@ -15,11 +15,12 @@ class _Server:
     name: str
     far: bool = False
     mysql: bool = False
+    goal: float = 0.7
 
 
 _NEAR = _Server(distance.NEAR)
 _FAR = _Server(distance.FAR, far=True)
-_MYSQL = _Server("on MySQL, binary log on", mysql=True)
+_MYSQL = _Server("on MySQL, binary log on", mysql=True, goal=0.8)
 
 
 def measure(lab: Lab) -> Findings:
@@ -30,7 +31,7 @@ def measure(lab: Lab) -> Findings:
         with lab.site(on_mysql=server.mysql) as site, distance.reached(site.url, far=server.far) as url:
             trips[server].take_at_rest(url)
             with trips[server].taken_under_load(url):
-                return steady.our_pace(lab, site, Rows.of("nap"), **{URL: url})
+                return steady.our_pace(lab, site, Rows.of("nap"), **{URL: url}).jobs_per_second
 
     speeds = alternate([_NEAR, *harder], pace, lab.options.rounds)
     return Findings(
@@ -42,7 +43,7 @@ def measure(lab: Lab) -> Findings:
                 f"{steady.JOBS} {server.name}, against MariaDB {_NEAR.name}",
                 speeds[server].median / speeds[_NEAR].median,
                 Bound.AT_LEAST,
-                0.7,
+                server.goal,
                 "{:.1%}",
             )
             for server in harder

@@ -82,7 +82,7 @@ class Audit:
 
     def _cause_of_charge(self, claim: Claim, run: Run | None) -> str | None:
         """A lost pool costs at most one job that was claimed singly, and a dead worker one that ran alone."""
-        for loss in () if claim.batched else self._processes.pool_losses(claim):
+        for loss in () if claim.prefetched else self._processes.pool_losses(claim):
             if claim.job in self._single_attempt or claim.handler in terms.TIMED:
                 return loss.kind
             if (loss, claim.pool) not in self._losses_paid_for:
@@ -101,8 +101,8 @@ class Audit:
     def _require_own_tokens(self, evidence: Evidence) -> None:
         uses = Counter(claim.token for claim in evidence.claims)
         for claim in evidence.claims:
-            if not claim.batched and uses[claim.token] > 1:
-                self._flag(Rule.FENCING, f"job {claim.job} is in no batch, and shares its claim's token")
+            if uses[claim.token] > 1:
+                self._flag(Rule.FENCING, f"job {claim.job} shares its claim's token")
 
     def _recount(self, evidence: Evidence) -> None:
         """A debounced job's new payload gets all attempts, and so does a member that is retried."""

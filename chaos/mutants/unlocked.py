@@ -1,6 +1,6 @@
 """No group lock: a claim still counts its group's running jobs, but others may do so at the same time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from chaos.app import app
 from queuety.db.session import Session
@@ -8,12 +8,13 @@ from queuety.limits.sql import gates
 
 __all__ = ["app"]
 
-_try_hold = gates.try_hold
+_hold_existing = gates.hold_existing
 
 
-def _hold_unless_group(db: Session, names: Sequence[str]) -> set[str]:
+def _hold_unless_group(db: Session, names: Sequence[str]) -> Callable[[], set[str]]:
     others = [name for name in names if not name.startswith(gates.for_group(""))]
-    return set(names).difference(others) | (_try_hold(db, others) if others else set())
+    held = _hold_existing(db, others) if others else set
+    return lambda: set(names).difference(others) | held()
 
 
-gates.try_hold = _hold_unless_group  # type: ignore[assignment]
+gates.hold_existing = _hold_unless_group  # type: ignore[assignment]

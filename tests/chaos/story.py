@@ -27,8 +27,10 @@ class Story:
         dispatch = Dispatch(range(key, key + count), fate, began=began, returned=returned, **options)
         self.dispatches.update(dict.fromkeys(dispatch.keys, dispatch))
 
-    def claim(self, job, taken, ended, ending=Ending.COMPLETED, *, handler="quick", pool="a", batched=False):
-        self.claims.append(Claim(job, next(self._tokens), handler, pool, batched, taken, ended, ending))
+    def claim(
+        self, job, taken, ended, ending=Ending.COMPLETED, *, handler="quick", pool="a", prefetched=False
+    ):
+        self.claims.append(Claim(job, next(self._tokens), handler, pool, taken, ended, ending, prefetched))
         return self.claims[-1]
 
     def run(self, claim, started, ended=None, **details):

@@ -58,28 +58,27 @@ def test_a_fault_that_missed_or_should_be_harmless_explains_nothing(story, fault
 
 
 @pytest.mark.parametrize(("ending", "broken"), [(Ending.REFUNDED, set()), (Ending.CHARGED, {Rule.ATTEMPTS})])
-def test_a_batch_lost_with_its_pool_costs_nothing(story, ending, broken):
-    cut_short(story, ending, batched=True)
+def test_a_prefetch_lost_with_its_pool_costs_nothing(story, ending, broken):
+    cut_short(story, ending, prefetched=True)
     story.fault(FaultKind.KILL_POOL, 12, 13)
     assert story.broken() == broken
 
 
-def test_a_dead_child_costs_the_rest_of_its_batch_nothing(story):
-    cut_short(story, Ending.CHARGED, job=1, batched=True)
+def test_a_dead_child_costs_the_rest_of_its_prefetch_nothing(story):
+    cut_short(story, Ending.CHARGED, job=1, prefetched=True)
     story.fault(FaultKind.KILL_CHILD, 12, 13, pid=PID)
     assert story.broken() == set()
-    story.claim(2, 10, 20, Ending.CHARGED, batched=True)
+    story.claim(2, 10, 20, Ending.CHARGED, prefetched=True)
     story.success(2, 32, 33)
     assert story.broken() == {Rule.ATTEMPTS}
 
 
-@pytest.mark.parametrize(("batched", "broken"), [(True, set()), (False, {Rule.FENCING})])
-def test_only_a_batch_shares_a_token(story, batched, broken):
-    first = story.claim(1, 0, 5, batched=batched)
+def test_no_two_claims_share_a_token(story):
+    first = story.claim(1, 0, 5, prefetched=True)
     story.claims.append(second := replace(first, job=2))
     story.run(first, 1, 2)
     story.run(second, 3, 4)
-    assert story.broken() == broken
+    assert story.broken() == {Rule.FENCING}
 
 
 @pytest.mark.parametrize(("ending", "broken"), [(Ending.REFUNDED, set()), (Ending.CHARGED, {Rule.ATTEMPTS})])

@@ -148,31 +148,32 @@ def test_one_that_is_claimed_behind_a_blocked_event_loop_never_starts(site, sql)
     assert site.notes(id=late) == []
 
 
-def test_one_that_is_claimed_in_a_batch_never_starts(site, sql):
+def test_one_that_is_prefetched_never_starts(site, sql):
     site.define(JOBS)
     sql.profile("quick", ms=0)
-    site.dispatch_many("quick", ({"n": n} for n in range(40)))
+    prefetched = sql.watch_prefetches()
+    site.dispatch_many("quick", ({"n": n} for n in (50, *range(40))))
     jobs = sql.column("SELECT id FROM queuety_jobs ORDER BY id")
     site.start("work", "--workers=1")
-    site.await_notes("start")
-    assert site.producer.jobs.cancel(jobs[1])
+    site.await_notes("start", n=0)
+    assert site.producer.jobs.cancel(jobs[2])
     site.release()
-    eventually(lambda: sql.count("status = 'completed'") == 39)
-    assert (site.notes("start", n=1), sql.count("claim_batched AND id = %s", jobs[0])) == ([], 1)
+    eventually(lambda: sql.count("status = 'completed'") == 40)
+    assert (site.notes("start", n=1), jobs[2] in prefetched()) == ([], True)
 
 
-def test_nor_does_one_whose_batch_waits_for_a_failed_hook(site, sql):
+def test_nor_does_one_that_waits_behind_a_failed_hook(site, sql):
     site.define(JOBS)
     sql.profile("quick", ms=0)
-    site.dispatch_many("quick", [{"n": -1}, {"n": 1}])
-    second = sql.value("SELECT MAX(id) FROM queuety_jobs")
+    prefetched = sql.watch_prefetches()
+    site.dispatch_many("quick", [{"n": 50}, {"n": -1}, {"n": 1}])
+    last = sql.value("SELECT MAX(id) FROM queuety_jobs")
     site.start("work", "--workers=1")
     site.await_notes("failed")
-    assert (sql.state(second), sql.job(second)["claim_batched"]) == (("pending", 0), 1)
-    assert site.producer.jobs.cancel(second)
+    assert site.producer.jobs.cancel(last)
     site.release()
     site.producer.jobs.result(site.dispatch("quick", {"n": 2}), timeout=30)
-    assert site.notes("start", n=1) == []
+    assert (site.notes("start", n=1), last in prefetched()) == ([], True)
 
 
 def test_of_a_cancel_and_a_completion_exactly_one_wins(app, sql):

@@ -14,10 +14,14 @@ from queuety.limits.admission import claim_of
 from queuety.models import Failure, Limits, Outcome, Result
 
 
-def claim(db, token, count=1):
-    for head in lanes.first(db, "default", 1):
-        if rows := claims.lock_prefetch(db, head, count, Among.ALL, None):
-            taken = [claim_of(row, token, Limits()) for row in rows]
+def first(db, count, start=None):
+    return lanes.heads("default", lanes.first(db, "default", count, start).get())
+
+
+def claim(db, fetch_id, count=1):
+    for head in first(db, 1):
+        if rows := claims.lock_front_of(db, head, count, Among.ALL, prefetching=count > 1):
+            taken = [claim_of(row, claims.token_of(row.head.id, fetch_id), Limits()) for row in rows]
             claims.take(db, taken, Terms(None, 3, 0, False), "worker")
             return taken
     return []
@@ -65,20 +69,28 @@ def test_an_open_claim_is_skipped_not_waited_for(app, database):
 def test_the_claim_neither_sorts_nor_reads_the_backlog(app, database, monkeypatch, group, rows):
     app.dispatch_many("a", ({} for _ in range(rows)), concurrency_group=group, delay=3600, priority="urgent")
     app.dispatch_many("a", ({} for _ in range(rows)), concurrency_group=group)
-    read, plans = OwnSession.rows, []
+    queue, statements = OwnSession._queue, []
 
-    def explained(self, statement, args=()):
-        plans.extend(read(self, f"EXPLAIN {statement}", args))
-        return read(self, statement, args)
+    def noted(self, statement, args, reader=None):
+        statements.append((statement, args))
+        queue(self, statement, args, reader)
 
-    with closing(database.connect()) as db:
+    def read(db):
         db.execute("BEGIN")
         before = rows_read(db)
+        assert claim(db, 1)
+        assert lanes.newest(db, "default", 0, 2)
+        count = rows_read(db) - before
+        db.execute("ROLLBACK")
+        return count
+
+    with closing(database.connect()) as db:
+        # The first time, MySQL may read its data dictionary, and counts those rows too.
+        read(db)
         with monkeypatch.context() as patch:
-            patch.setattr(OwnSession, "rows", explained)
-            assert claim(db, 1)
-            assert lanes.newest(db, "default", 0, 2)
-        assert rows_read(db) - before < 10
+            patch.setattr(OwnSession, "_queue", noted)
+            assert read(db) < 10
+        plans = [db.rows(f"EXPLAIN {text}", args) for text, args in statements if text.startswith("SELECT")]
     assert "idx_lane" in str(plans)
     assert "filesort" not in str(plans)
 
@@ -86,16 +98,15 @@ def test_the_claim_neither_sorts_nor_reads_the_backlog(app, database, monkeypatc
 def test_a_read_from_a_scan_position_seeks_to_it(app, database):
     app.dispatch_many("a", ({} for _ in range(3000)))
     with closing(database.connect()) as db:
-        head = lanes.first(db, "default", 2900)[-1]
+        head = first(db, 2900)[-1]
         before = rows_read(db)
         start = lanes.Start(head.priority, head.position)
-        assert (
-            lanes.first(db, "default", 2, start)[0]
-            == head
-            == claims.lock_next(db, "default", 2, start)[0].head
+        locked = claims.candidates(
+            "default", claims.lock_next(db, "default", 2, start, prefetching=False).get()
         )
+        assert first(db, 2, start)[0] == head == locked[0].head
         assert rows_read(db) - before < 10
-        assert lanes.first(db, "default", 1, lanes.Start(0, (0, 0)))[0].id == 1
+        assert first(db, 1, lanes.Start(0, (0, 0)))[0].id == 1
 
 
 @pytest.mark.parametrize(
@@ -113,20 +124,20 @@ def test_a_step_among_the_lanes_reads_only_its_page(app, database, cursor):
 @pytest.mark.parametrize("outcome", list(Outcome))
 def test_a_result_is_refused_once_its_claim_is_gone(app, sql, database, outcome):
     job_id = app.dispatch("a")
-    database.transact(lambda db: claim(db, 1))
-    database.transact(lambda db: settle(db, [Result(job_id, 1, Outcome.DEFERRED)]))
+    (held,) = database.transact(lambda db: claim(db, 1))
+    database.transact(lambda db: settle(db, [Result(job_id, held.token, Outcome.DEFERRED)]))
     database.transact(lambda db: claim(db, 2))
     before = sql.job(job_id)
-    late = Result(job_id, 1, outcome, failure=Failure("Late", "late"))
+    late = Result(job_id, held.token, outcome, failure=Failure("Late", "late"))
     assert database.transact(lambda db: settle(db, [late])) == []
     assert (sql.job(job_id), sql.logs(job_id)) == (before, [])
 
 
 def test_a_row_that_php_swept_and_claimed_again_is_no_longer_ours(app, sql, database):
     job_id = app.dispatch("a")
-    database.transact(lambda db: claim(db, 1))
+    (held,) = database.transact(lambda db: claim(db, 1))
     sql.rows("UPDATE queuety_jobs SET attempts = attempts + 1")
-    assert database.transact(lambda db: settle(db, [Result(job_id, 1, Outcome.COMPLETED)])) == []
+    assert database.transact(lambda db: settle(db, [Result(job_id, held.token, Outcome.COMPLETED)])) == []
 
 
 def test_locking_most_of_a_table_waits_for_no_open_dispatch(app, sql, database):

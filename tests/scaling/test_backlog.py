@@ -12,6 +12,8 @@ from queuety.scaling.sql.counts import COUNTED
 
 DIGITS = " UNION ALL ".join(f"SELECT {digit} AS d" for digit in range(10))
 
+CLAIMED = {"status": "processing", "attempts": 1, "claim_attempt": 1, "claimed_by": "pod"}
+
 
 def fill(sql, count, handler="'job'", group="NULL", at="'2020-01-01'", queue="default"):
     """`handler` and `group` are SQL, and may use the row's number `n`."""
@@ -92,18 +94,26 @@ def test_history_and_pauses_reach_the_rule(sql, database):
 
 
 @pytest.mark.parametrize(("lease", "running"), [(60, 1), (-1, 0)])
-def test_a_batch_is_one_running_child_until_its_lease_lapses(sql, database, lease, running):
+def test_a_prefetch_takes_one_slot_until_its_lease_lapses(sql, database, lease, running):
     who = workers.Identity("pod", ("default",))
     database.run(lambda db: workers.renew(db, who, rule.Load(), lease, retired=False))
     for _ in range(3):
-        sql.insert(
-            handler="job", status="processing", attempts=1, claim_attempt=1, claimed_by="pod", claim_token=7
-        )
+        sql.insert(handler="job", **CLAIMED, claim_batched=1)
 
     found = read(database)
 
     need = demand(found, None, 30)
     assert (need.running, found.chores_due, need.slots) == (running, not running, 1)
+
+
+@pytest.mark.parametrize(("busy", "prefetched", "slots"), [(5, 20, 5), (5, 1, 3), (1, 20, 3)])
+def test_prefetched_jobs_take_the_busy_slots_that_the_others_leave(sql, database, busy, prefetched, slots):
+    who, load = workers.Identity("pod", ("default",)), rule.Load(1, 1, concurrency=9, busy_slots=busy)
+    database.run(lambda db: workers.renew(db, who, load, 60, retired=False))
+    for number in range(prefetched + 2):
+        sql.insert(handler=f"job {number % 3}", **CLAIMED, claim_batched=number < prefetched)
+
+    assert demand(read(database), None, 30).running == slots
 
 
 def test_queues_that_nobody_serves_are_those_with_ready_jobs_and_no_pause(sql, database):

@@ -39,7 +39,7 @@ def test_small_lanes_share_a_worker():
 
 
 def test_a_batch_takes_one_worker_and_other_queues_take_none():
-    running = (Running("Q", "a", jobs=50, children=2), Running("other", "a"))
+    running = (Running("Q", "a", jobs=50, slots=2), Running("other", "a"))
     assert workers(backlog(running=running)) == 2
 
 
@@ -50,7 +50,7 @@ def test_jobs_of_other_workers_use_up_a_limit_but_ask_for_no_worker():
 
 
 def test_an_abandoned_job_asks_for_one_worker_to_recover_it():
-    running = (Running("q", "a", jobs=9, children=9, abandoned=True),)
+    running = (Running("q", "a", jobs=9, slots=9, abandoned=True),)
     assert workers(backlog(running=running, chores_due=True)) == 1
 
 

@@ -13,7 +13,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=2
 
 def need(running=0, ready=0):
     lanes = (Lane("q", "a", ready),) if ready else ()
-    return demand(Backlog(("q",), lanes, (Running("q", "a", jobs=running, children=running),)), None, 30)
+    return demand(Backlog(("q",), lanes, (Running("q", "a", jobs=running, slots=running),)), None, 30)
 
 
 def pool(*, free=(), cpu=(), memory=(), isolated=(), concurrency=100):

@@ -35,7 +35,7 @@ class _Candidate:
     def of(cls, pod: Pod, reading: Reading) -> "_Candidate":
         workers = [worker for worker in reading.workers if worker.identity.pod == pod.name]
         names = {worker.identity.name for worker in workers}
-        jobs = sum(job.children for job in reading.backlog.running if job.worker in names)
+        jobs = sum(job.slots for job in reading.backlog.running if job.worker in names)
         if workers:
             idle = not jobs and all(worker.retired for worker in workers)
         else:

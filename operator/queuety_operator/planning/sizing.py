@@ -200,7 +200,7 @@ def _beyond_their_slots(pods: Sequence[Worker], reading: Reading) -> int:
     running: Counter[str | None] = Counter()
     for job in reading.backlog.running:
         if fold(job.queue) in served and not job.abandoned:
-            running[job.worker] += job.children
+            running[job.worker] += job.slots
     return sum(
         max(running[pod.identity.name] - pod.load.slots, 0) for pod in pods if pod.load.concurrency > 1
     )

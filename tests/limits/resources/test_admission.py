@@ -160,7 +160,7 @@ def test_what_a_workers_last_job_took_does_not_count_towards_its_next_reservatio
         return resources.refusal(context.types["large"].number)
 
     assert refusal() is None
-    SlotTable(claiming).rest(rss=0)
+    SlotTable(claiming, context.shared.profile).rest(rss=0)
     assert refusal() == "system_memory"
 
 

@@ -19,9 +19,9 @@ def gates(clock):
     return contended_gates.ContendedGates()
 
 
-def fetch(gates, needed="", busy="", *, refills=False):
+def fetch(gates, needed="", busy=""):
     """Each letter is a gate. It claims if none is busy. Returns those that it began by waiting for."""
-    awaited = "".join(sorted(gates.before(refills=refills)))
+    awaited = "".join(sorted(gates.before()))
     gates.after(set(needed), set(busy), claimed=not busy)
     return awaited
 
@@ -41,29 +41,16 @@ def test_a_job_that_needs_two_gates_does_not_give_up_one_for_the_other(gates):
     assert [fetch(gates, "ab", busy="b"), fetch(gates, "ab")] == ["a", "ab"]
 
 
-@pytest.mark.parametrize(("refills", "awaited"), [(False, ""), (True, "a")])
-def test_after_a_long_job_only_the_place_in_a_full_group_is_worth_a_wait(gates, clock, refills, awaited):
+def test_after_a_long_job_the_gate_is_not_awaited(gates, clock):
     fetch(gates, "a", busy="a")
     fetch(gates, "a")
     clock.now += 3600
-    assert fetch(gates, refills=refills) == awaited
+    assert fetch(gates) == ""
 
 
 def test_a_wait_that_ran_out_is_logged_and_other_jobs_get_their_chance(gates, clock, caplog):
     fetch(gates, "a", busy="a")
-    gates.before(refills=False)  # the server gives up on this transaction
+    gates.before()  # the server gives up on this transaction
     clock.now += 5
     assert fetch(gates, "a", busy="a") == ""
     assert caplog.text.count("the lock on a has been held too long") == 1
-
-
-def test_a_refill_whose_wait_ran_out_does_not_wait_again(gates, clock):
-    fetch(gates, "a")
-    assert list(gates.before(refills=True)) == ["a"]
-    clock.now += 5
-    assert fetch(gates, "a", busy="a", refills=True) == ""
-
-
-def test_refills_stop_waiting_for_a_gate_once_the_jobs_that_they_claim_need_none(gates):
-    fetch(gates, "a")
-    assert [fetch(gates, refills=True) for _ in range(3)] == ["a", "", ""]

@@ -15,6 +15,7 @@ from queuety.pool.context import PoolOptions
 from queuety.worker.fetch import contended_gates, lane_scanner
 from queuety.worker.fetch.claimer import FreeSlots
 from queuety.worker.fetch.fetcher import Fetcher
+from queuety.worker.fetch.prefetch import Prefetch
 from support.waiting import eventually, throughout
 
 
@@ -32,9 +33,9 @@ class Fetching:
         self.db.set_autocommit(False)
 
     def fetch(self, slots, *, commit=True):
-        fetched = self._fetcher.fetch(self.db, FreeSlots(slots, slots, 0, 1, False), Counter(), [])
+        fetched = self._fetcher.begin(self.db, FreeSlots(slots, Prefetch(), False), Counter(), [])()
         self.db.execute("COMMIT" if commit else "DO 0")
-        return [claim for work in fetched.work for claim in work.claims]
+        return [work.claim for work in fetched.work]
 
 
 @pytest.fixture

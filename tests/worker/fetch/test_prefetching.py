@@ -10,42 +10,42 @@ def _measured_as_quick(sql):
     sql.profile("task")
 
 
-def batch_around(site, **odd_one):
+def quick_ones_around(site, **odd_one):
     site.dispatch_many("task", [{}] * 20 + [odd_one] + [{}] * 20)
     return 21
 
 
 @pytest.fixture
-def batched(sql):
+def prefetched(sql):
     return sql.watch_prefetches()
 
 
-def test_quick_jobs_are_batched_unless_prefetch_is_one(site, sql, batched):
+def test_quick_jobs_are_prefetched_unless_prefetch_is_one(site, sql, prefetched):
     site.dispatch_many("task", [{}] * 50)
     site.run("flush", worker_prefetch=1)
-    assert batched() == set()
+    assert prefetched() == set()
     sql.rows("UPDATE queuety_logs SET duration_ms = 0")
     site.dispatch_many("task", [{}] * 50)
     site.run("flush")
-    assert len(batched()) == 50
+    assert len(prefetched()) == 49  # a fresh worker begins with one job
 
 
 @pytest.mark.parametrize(
     "options", [{"max_attempts": 1}, {"concurrency_group": "g", "concurrency_limit": 99}], ids=str
 )
-def test_limited_jobs_and_last_attempts_go_alone(site, batched, options):
+def test_limited_jobs_and_last_attempts_go_alone(site, prefetched, options):
     site.dispatch_many("task", [{}] * 40, **options)
     assert site.run("flush").stdout == "Ran 40 jobs.\n"
-    assert batched() == set()
+    assert prefetched() == set()
 
 
-def test_a_dragging_job_has_its_neighbours_saved_or_handed_on(site, sql, batched):
-    slow = batch_around(site, until="go")
+def test_a_dragging_job_has_its_neighbours_saved_or_handed_on(site, sql, prefetched):
+    slow = quick_ones_around(site, until="go")
     site.pool(1)
     eventually(
         lambda: sql.count("status = 'completed'") == sql.count("status = 'pending' AND attempts = 0") == 20
     )
-    assert slow in batched()
+    assert slow in prefetched()
     site.run("flush")
     assert sql.count("status = 'completed' AND id > %s AND NOT claim_batched", slow) == 20
     site.release()
@@ -55,7 +55,7 @@ def test_a_dragging_job_has_its_neighbours_saved_or_handed_on(site, sql, batched
 
 
 def test_a_job_that_kills_its_process_is_buried_and_its_neighbours_are_unharmed(site, sql):
-    killer = batch_around(site, crash=True)
+    killer = quick_ones_around(site, crash=True)
     site.pool(1)
     (hook,) = site.await_notes("failed")
     eventually(lambda: sql.count("handler = 'task' AND status = 'completed' AND attempts = 1") == 40)
@@ -65,13 +65,13 @@ def test_a_job_that_kills_its_process_is_buried_and_its_neighbours_are_unharmed(
     assert (runs.pop(killer), set(runs.values())) == (3, {1})
 
 
-def test_a_failure_in_a_batch_is_its_own(site, sql):
-    failing = batch_around(site, fail=True)
+def test_a_failure_in_a_prefetch_is_its_own(site, sql):
+    failing = quick_ones_around(site, fail=True)
     assert site.run("flush").stdout == "Ran 43 jobs.\n"
     assert (sql.state(failing), sql.count("status = 'completed' AND attempts = 1")) == (("buried", 3), 40)
 
 
-def test_a_batch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql):
+def test_a_prefetch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql):
     site.define("""
         @app.job
         def wreck(now: bool = False):
@@ -83,16 +83,16 @@ def test_a_batch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql):
     sql.profile("wreck")
     site.dispatch_many("wreck", [{}] * 20 + [{"now": True}] + [{}] * 20)
     site.start("work", worker_lease=2).wait()
-    assert sql.count("status = 'processing'") == 41
+    assert sql.count("status = 'processing'") == 40
     site.pool(1)
     eventually(lambda: sql.count("status = 'completed' AND attempts = 1 AND NOT claim_batched") == 41)
 
 
 @pytest.mark.parametrize("by_another_program", [False, True])
-def test_a_large_payload_goes_alone(site, sql, batched, by_another_program):
-    large = batch_around(site, tag="x" * 20_000)
+def test_a_large_payload_goes_alone(site, sql, prefetched, by_another_program):
+    large = quick_ones_around(site, tag="x" * 20_000)
     if by_another_program:
         sql.rows("UPDATE queuety_jobs SET run_alone = 0")
     site.run("flush")
-    assert (large in batched(), len(site.notes(id=large)[0]["tag"])) == (False, 20_000)
-    assert (sql.count("status = 'completed'"), len(batched()) >= 20) == (41, True)
+    assert (large in prefetched(), len(site.notes(id=large)[0]["tag"])) == (False, 20_000)
+    assert (sql.count("status = 'completed'"), len(prefetched()) >= 20) == (41, True)

@@ -172,13 +172,13 @@ def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:
     if _handler(job, fleet).fair:
         place = "with its handler's groups taking turns"
     else:
-        ahead = [head.id for head in lanes.first(db, job.queue, _AHEAD_COUNTED)]
+        ahead = [head.id for head in lanes.heads(job.queue, lanes.first(db, job.queue, _AHEAD_COUNTED).get())]
         number = count(ahead.index(job.id), "job") if job.id in ahead else f"{_AHEAD_COUNTED:,} jobs or more"
         place = f"with {number} ahead of it"
     sentence = f"It is ready, {place} and {_in_use(Capacity.of(serving))}"
     orders = [list(map(fold, worker.identity.queues)) for worker in serving]
     earlier = set.intersection(*(set(order[: order.index(fold(job.queue))]) for order in orders))
-    starving = sorted(queue for queue in earlier - pauses.paused(db) if lanes.first(db, queue, 1))
+    starving = sorted(queue for queue in earlier - pauses.paused(db) if lanes.first(db, queue, 1).get())
     return f"{sentence}; they empty {', '.join(starving)} first." if starving else f"{sentence}."
 
 

@@ -11,7 +11,7 @@ from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
 from queuety.db import primary
 from queuety.db.database import Database
 from queuety.db.server_errors import ReadOnly
-from queuety.db.session import Args, Row, Session, Tables, uncommitted
+from queuety.db.session import Args, DeferredRows, Row, Session, Tables, uncommitted
 from queuety.errors import SchemaError, UsageError
 
 T = TypeVar("T")
@@ -82,6 +82,10 @@ class CallerSession:
 
     def defer(self, sql: str, args: Args = ()) -> None:
         self.execute(sql, args)
+
+    def defer_rows(self, sql: str, args: Args = ()) -> DeferredRows:
+        (read := DeferredRows(bool)).answer(self.rows(sql, args), 0)
+        return read
 
     def in_transaction(self) -> bool:
         """Asked of the server, which forgets a savepoint at once outside a transaction.

@@ -15,7 +15,7 @@ from queuety.db import primary
 from queuety.db.address import Address, SslMode
 from queuety.db.server_errors import UnknownSetting, explained, too_large
 from queuety.db.server_status import SERVER_NAME, is_galera
-from queuety.db.session import Args, Row, Tables
+from queuety.db.session import Args, DeferredRows, Row, Tables
 from queuety.errors import DatabaseError
 
 # In place of any defaults that a host may have chosen.
@@ -82,7 +82,7 @@ class _Connection(pymysql.Connection):
 class OwnSession:
     """The driver's errors leave it as ours, with cause and cure.
 
-    If it is `pipelined`, a transaction's deferred writes are sent with its next statement. The server
+    If it is `pipelined`, a transaction's deferred statements are sent with its next statement. The server
     stops at the first of them that fails, so a COMMIT never follows an error.
     """
 
@@ -96,6 +96,7 @@ class OwnSession:
         self._autocommit = True
         self._pipelined = pipelined
         self._deferred = ""
+        self._readers: list[DeferredRows | None] = []  # for each of those statements
         try:
             self._connection = _Connection(address, timeouts)
         except pymysql.MySQLError as error:
@@ -116,6 +117,10 @@ class OwnSession:
         self._queue(sql, args)
         if self._autocommit or not self._pipelined:
             self._send()
+
+    def defer_rows(self, sql: str, args: Args = ()) -> DeferredRows:
+        self._queue(sql, args, read := DeferredRows(self._send))
+        return read
 
     def rows(self, sql: str, args: Args = ()) -> Sequence[Row]:
         self.execute(sql, args)
@@ -180,7 +185,7 @@ class OwnSession:
             with suppress(UnknownSetting):
                 self.execute("SET SESSION innodb_snapshot_isolation = 0")
 
-    def _queue(self, sql: str, args: Args) -> None:
+    def _queue(self, sql: str, args: Args, reader: DeferredRows | None = None) -> None:
         statement = self._cursor.mogrify(sql, tuple(args)) if args else sql
         if len(self._deferred) + len(statement) >= self._most_characters:
             # The server would hang up in the middle of it, which looks like an outage.
@@ -189,16 +194,20 @@ class OwnSession:
             if self._deferred:
                 self._send()
         self._deferred = f"{self._deferred};{statement}" if self._deferred else statement
+        self._readers.append(reader)
 
     def _send(self) -> int:
         """Afterwards the cursor holds the result of the last statement."""
         statements, self._deferred = self._deferred, ""
-        began = time.monotonic()
+        readers, self._readers = self._readers, []
+        began = since = time.monotonic()
         try:
-            self._cursor.execute(statements)
-            while self._cursor.nextset():
-                pass
+            for number, reader in enumerate(readers):
+                self._cursor.nextset() if number else self._cursor.execute(statements)
+                before, since = since, time.monotonic()
+                if reader:
+                    reader.answer(self._cursor.fetchall(), since - before)
         except pymysql.MySQLError as error:
             raise explained(error, self._address) from None
-        self.round_trip = min(self.round_trip, time.monotonic() - began)
+        self.round_trip = min(self.round_trip, since - began)
         return int(self._cursor.rowcount)

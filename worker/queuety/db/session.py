@@ -1,6 +1,6 @@
 """The few calls that the SQL modules need of a connection, and the pieces of SQL that they share."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
@@ -143,6 +143,26 @@ class Tables:
         return cls(*(f"`{quoted}{field.name}`" for field in fields(cls)))
 
 
+class DeferredRows:
+    """The answer to a read that shares the round trip of the session's next statement."""
+
+    __slots__ = ("_rows", "_send", "seconds")
+
+    def __init__(self, send: Callable[[], object]) -> None:
+        self.seconds = 0.0  # that the answer took, after that of the statement before
+        self._send = send
+        self._rows: Sequence[Row] | None = None
+
+    def answer(self, rows: Sequence[Row], seconds: float) -> None:
+        self._rows, self.seconds = rows, seconds
+
+    def get(self) -> Sequence[Row]:
+        if self._rows is None:
+            self._send()
+        assert self._rows is not None
+        return self._rows
+
+
 class Session(Protocol):
     tables: Tables
     round_trip: float  # seconds for a statement that does nothing; 0 if unknown
@@ -157,6 +177,9 @@ class Session(Protocol):
 
     def defer(self, sql: str, args: Args = ()) -> None:
         """Execute a write whose count is not needed. It may share the round trip of the next statement."""
+
+    def defer_rows(self, sql: str, args: Args = ()) -> DeferredRows:
+        """As `defer`, for a read. It keeps its place among the statements."""
 
 
 def utc_now(db: Session) -> datetime:

@@ -127,7 +127,7 @@ class Changer:
 
     def _await_prefetches(self, ids: Sequence[int]) -> None:
         for _ in range(_MOST_LOOKS):
-            tokens = [self._database().run(partial(claims.sole_claims, ids=page)) for page in _pages(ids)]
+            tokens = [self._database().run(partial(claims.single_tokens, ids=page)) for page in _pages(ids)]
             if not (ids := [job_id for page in tokens for job_id, token in page.items() if not token]):
                 return
             time.sleep(_LOOK_SECONDS)
@@ -186,7 +186,7 @@ class _Look:
         self._before = before
 
     def cancel(self, db: Session, rows: Sequence[JobRow]) -> int:
-        tokens = claims.sole_claims(db, [row.id for row in rows])
+        tokens = claims.single_tokens(db, [row.id for row in rows])
         left = {
             job_id: token
             for job_id, token in tokens.items()

@@ -98,6 +98,11 @@ class Settled(Struct):
     finished_batch: str | None = None  # the status of the batch whose last member it was
 
     @property
+    def is_plain(self) -> bool:
+        """The job has succeeded, and no feature had a step to take."""
+        return self.outcome.succeeded and not any(self.job.for_features)
+
+    @property
     def cause(self) -> Failure:
         """For an attempt that has failed."""
         return self.result.failure or Failure("JobFailed", "the attempt failed")

@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import Struct
 
 from queuety.db.session import Session
 from queuety.jobs.definition import Definition
-from queuety.jobs.sql.claims import Candidate
+from queuety.jobs.sql.claims import Candidate, token_of
 from queuety.jobs.sql.lanes import Head
 from queuety.limits import permits
 from queuety.limits.groups import ConcurrencyLimiter
@@ -18,7 +19,7 @@ from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.rules import Permit, Rule
 from queuety.limits.sql import gates
 from queuety.limits.suspects import Suspects
-from queuety.models import Budgets, Claim, Limits, Reason, fold
+from queuety.models import Budgets, Claim, Closures, Limits, Reason, fold
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +47,15 @@ class Grant(Struct, frozen=True):
     permits: dict[Rule, Permit]
 
 
+class _Lane(Struct, frozen=True):
+    """What is the same for the rows of one handler with the same limits."""
+
+    type: JobType
+    limits: Limits
+    is_counted: bool  # in a group or a budget
+    gates: list[str]
+
+
 class Admission:
     """For one transaction. Whatever refuses a job goes on refusing the later jobs that it applies to."""
 
@@ -56,10 +66,10 @@ class Admission:
         budgets: Budgets,
         resources: ResourceAdmission,
         suspects: Suspects,
-        tokens: Iterator[int],
+        fetch_id: int,
     ) -> None:
         """`types` goes by folded name."""
-        self.closures = gates.closures(db)
+        self._read_closures = gates.defer_closures(db)
         self.concurrency = ConcurrencyLimiter(db, budgets)
         self.suspects = suspects
         self.refusals: set[Reason] = set()
@@ -72,9 +82,13 @@ class Admission:
         self._db = db
         self._types = types
         self._resources = resources
-        self._tokens = tokens
+        self._fetch_id = fetch_id
         self._refused: set[JobType] = set()
         self._held: set[str] = set()  # of each gate one spelling
+
+    @cached_property
+    def closures(self) -> Closures:
+        return self._read_closures()
 
     @property
     def has_passed_over(self) -> bool:
@@ -123,25 +137,32 @@ class Admission:
                 worthy.append(head)
         return worthy
 
-    def admit(self, rows: Sequence[Candidate], heads: Sequence[Head]) -> list[Grant]:
+    def admit(
+        self, rows: Sequence[Candidate], heads: Sequence[Head], slots: int, prefetched: Container[int] = ()
+    ) -> list[Grant]:
         """Decide on locked rows of one queue, and take their permits.
 
-        `heads` has them in order, among the rows that other workers had locked first.
+        `heads` has them in order, among the rows that other workers had locked first. The first jobs get the
+        free `slots`. Those after them wait for a slot, so they must be `prefetched`, and reserve no memory.
         """
+        lanes: dict[tuple[str, Limits, bool], _Lane | None] = {}
         wanted = {}
         for row in rows:
             head = row.head
-            if self._is_live(head) and (kind := self.open_type(head.queue, head.handler, head.limits.group)):
-                wanted[head.id] = kind, row, kind.limits_of(head)
-        shared = self._count(heads[0].queue, list(wanted.values()))
-        grants = []
+            if (key := (head.handler, head.limits, head.checked)) not in lanes:
+                lanes[key] = self._lane(head)
+            if self._is_live(head) and (lane := lanes[key]):
+                wanted[head.id] = lane, row
+        shared = self._count(heads[0].queue, [lane for lane, _ in wanted.values()])
+        grants: list[Grant] = []
         for head in heads:
             if Reason.WORKER_MEMORY in self.refusals:
                 break
-            if head.id in wanted:
-                if grant := self._decide(*wanted[head.id], shared):
+            has_slot = len(grants) < slots
+            if job := wanted.get(head.id):
+                if grant := self._decide(*job, shared, has_slot, head.id in prefetched):
                     grants.append(grant)
-            elif kind := self.open_type(head.queue, head.handler, head.limits.group):
+            elif has_slot and (kind := self.open_type(head.queue, head.handler, head.limits.group)):
                 # The other worker may be about to refuse it. Its place in line for memory holds here too.
                 self._fits_resources(kind)
         if shared and (lost := shared.save()):
@@ -170,48 +191,61 @@ class Admission:
         own = self.concurrency.gates_of(head.queue, limits)
         return own + permits.gates_of(kind.rules) if kind.rules else own
 
-    def _count(self, queue: str, jobs: Sequence[tuple[JobType, Candidate, Limits]]) -> Permits | None:
+    def _lane(self, head: Head) -> _Lane | None:
+        if (kind := self.open_type(head.queue, head.handler, head.limits.group)) is None:
+            return None
+        limits = kind.limits_of(head)
+        is_counted = bool(self.concurrency.gates_of(head.queue, limits))
+        return _Lane(kind, limits, is_counted, self._gates(kind, head, limits))
+
+    def _count(self, queue: str, jobs: Sequence[_Lane]) -> Permits | None:
         """Take the gates that nobody else holds, and read what is in use behind them."""
         # In the order of the jobs, since of two spellings the first gets the gate.
-        needed = dict.fromkeys(
-            gate for kind, row, limits in jobs for gate in self._gates(kind, row.head, limits)
-        )
+        needed = dict.fromkeys(gate for job in jobs for gate in job.gates)
         self.needed_gates.update(needed)
-        if new := [gate for gate in needed if gate not in self._held]:
-            # With those that it holds, so that a second spelling of one is not counted as a gate of its own.
-            self._held |= gates.try_hold(self._db, [*self._held, *new])
-            self.busy_gates |= needed.keys() - self._held
-        if self.busy_gates:
-            jobs = [job for job in jobs if self._holds(job[0], job[1].head, job[2])]
-        if needed and any(self.concurrency.gates_of(queue, limits) for _, _, limits in jobs):
-            self.concurrency.count(queue, {limits.group for _, _, limits in jobs if limits.group})
-        demand = Counter(rule for kind, _, _ in jobs for rule in kind.rules)
+        if not (new := [gate for gate in needed if gate not in self._held]):
+            return self._read_use(queue, jobs)
+        # With those that it holds, so that a second spelling of one is not counted as a gate of its own.
+        names = [*self._held, *new]
+        existing = gates.hold_existing(self._db, names)
+        shared = self._read_use(queue, jobs)
+        self._held |= gates.hold_new(self._db, names, existing())
+        self.busy_gates |= needed.keys() - self._held
+        held = [job for job in jobs if self._held.issuperset(job.gates)]
+        # That read is no good for a gate that was locked after it, or beside another spelling of a group.
+        return shared if existing().issuperset(needed) else self._read_use(queue, held)
+
+    def _read_use(self, queue: str, jobs: Sequence[_Lane]) -> Permits | None:
+        if any(job.is_counted for job in jobs):
+            self.concurrency.count(queue, {job.limits.group for job in jobs if job.limits.group})
+        demand = Counter(rule for job in jobs for rule in job.type.rules)
         return Permits(self._db, demand) if demand else None
 
-    def _holds(self, kind: JobType, head: Head, limits: Limits) -> bool:
-        return self._held.issuperset(self._gates(kind, head, limits))
-
-    def _decide(self, kind: JobType, row: Candidate, limits: Limits, shared: Permits | None) -> Grant | None:
-        head = row.head
-        if kind in self._refused or (self.busy_gates and not self._holds(kind, head, limits)):
+    def _decide(
+        self, lane: _Lane, row: Candidate, shared: Permits | None, has_slot: bool, prefetched: bool
+    ) -> Grant | None:
+        kind, limits, head = lane.type, lane.limits, row.head
+        if kind in self._refused or not self._held.issuperset(lane.gates):
             return None
-        gated = bool(self.concurrency.gates_of(head.queue, limits))
-        if gated and (reason := self.concurrency.refusal(head, limits, fair=kind.definition.fair)):
+        if lane.is_counted and (reason := self.concurrency.refusal(head, limits, fair=kind.definition.fair)):
             self._note(reason)
             return None
         if not self.suspects.admit(row.max_neighbours):
             self._note(Reason.ISOLATION)
             return None
-        claim = claim_of(row, next(self._tokens), limits)
+        claim = claim_of(row, token_of(head.id, self._fetch_id), limits, prefetched=prefetched)
         rules = self._rules_with_room(kind, claim, shared) if shared else []
-        if rules is None or not self._fits_resources(kind):
+        if rules is None or (has_slot and not self._fits_resources(kind)):
             return None
 
-        self._resources.admit(kind.number)
-        if gated:
+        if has_slot:
+            self._resources.admit(kind.number)
+        if lane.is_counted:
             self.concurrency.grant(head, limits)
         self.suspects.grant(row.max_neighbours)
-        return Grant(kind, row, limits, claim, {rule: shared.grant(rule, claim) for rule in rules if shared})
+        return Grant(
+            kind, row, limits, claim, {rule: shared.grant(rule, claim) for rule in rules} if shared else {}
+        )
 
     def _rules_with_room(self, kind: JobType, claim: Claim, shared: Permits) -> list[Rule] | None:
         """None if the job must wait in its lane. Any other refusal is its middleware's to act on."""
@@ -240,8 +274,8 @@ class Admission:
 def claim_of(row: Candidate, token: int, limits: Limits, *, prefetched: bool = False) -> Claim:
     head = row.head
     return Claim(
-        *(head.id, token, head.queue, head.handler, row.payload, row.attempt, head.checked, limits.group),
-        *(row.waited, prefetched, row.max_neighbours, row.metadata, row.run_id, row.batch_id),
-        *(row.has_saved, row.was_claimed, row.nonce, bool(row.batch_is_cancelled), row.types),
+        head.id, token, head.queue, head.handler, row.payload, row.attempt, head.checked, limits.group,
+        row.waited, prefetched, row.max_neighbours, row.metadata, row.run_id, row.batch_id,
+        row.has_saved, row.was_claimed, row.nonce, bool(row.batch_is_cancelled), row.types,
         bool(row.is_still_stopping),
-    )
+    )  # fmt: skip

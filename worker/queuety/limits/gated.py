@@ -24,10 +24,6 @@ class Blocked(Defer):
         self.delay = delay
 
 
-class Prefetched(Blocked):
-    """A prefetched job has come to a limit that another middleware hides, and must be claimed alone."""
-
-
 class Gated(ABC):
     reason: ClassVar[Reason]
 
@@ -54,8 +50,6 @@ class Gated(ABC):
 
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
         attempt = context.attempt()
-        if attempt.claim.prefetched:
-            raise Prefetched(self.reason, None)
         rule = self.rule(attempt.name)
         wait = attempt.acquire(rule)
         if wait is None:

@@ -23,7 +23,7 @@ class ConcurrencyLimiter:
         self._budgets = budgets
         self._shut: dict[str, Reason] = {}
         self._glimpsed: dict[str, int] | None = None
-        # Exact, for the gates that were last counted.
+        # Exact, for the gates that were held when they were counted.
         self._jobs: dict[str, int] = {}
         self._cost: dict[str, int] = {}
         self._queue_cost = 0
@@ -58,15 +58,16 @@ class ConcurrencyLimiter:
         return limits.limit - self._glimpsed.get(group, 0)
 
     def count(self, queue: str, groups: Collection[str]) -> None:
-        """Read what runs in the queue and these groups, whose gates must be held."""
+        """Read what runs in the queue and these groups. That is exact for those whose gates are held."""
+        budgeted = [gates.for_group(name) for name in groups if self._budgets.of_group(name) is not None]
+        if self._budgets.of_queue(queue) is not None:
+            budgeted.append(gates.for_queue(queue))
+        first_in_line = gates.first_in_line(self._db, budgeted) if budgeted else dict
         names = list(groups) or [""]
         for name, used in zip(names, usage.of_groups(self._db, queue, names), strict=True):
             self._jobs[name], self._cost[name] = used.group_jobs, used.group_cost
             self._queue_cost = used.queue_cost
-        budgeted = [gates.for_group(name) for name in groups if self._budgets.of_group(name) is not None]
-        if self._budgets.of_queue(queue) is not None:
-            budgeted.append(gates.for_queue(queue))
-        self._first_in_line = gates.first_in_line(self._db, budgeted) if budgeted else {}
+        self._first_in_line = first_in_line()
 
     def refusal(self, job: Head, limits: Limits, *, fair: bool) -> Reason | None:
         """The exact answer, for a job whose queue and group have been counted."""

@@ -30,18 +30,23 @@ class Permits:
     """Reads the state of some rules, decides job by job without a statement, and then writes it all."""
 
     def __init__(self, db: Session, demand: Mapping[Rule, int]) -> None:
-        """`demand` counts the jobs that may ask under each rule. Its gates must be held."""
+        """`demand` counts the jobs that may ask under each rule.
+
+        This only reads. A rule may be asked about only if its gate was held by then.
+        """
         self._db = db
         by_kind: dict[type[Rule], dict[Rule, int]] = defaultdict(dict)
         for rule, jobs in demand.items():
             by_kind[type(rule)][rule] = jobs
-            if rule.pace:
-                gates.set_pace(db, rule.gate, rule.handler, rule.pace)
         self._limiters = {kind: kind.limiter(db, rules) for kind, rules in by_kind.items()}
+        self._asked: set[Rule] = set()
         self._closing: dict[Rule, float] = {}
 
     def wait(self, rule: Rule, claim: Claim) -> float | None:
         """None if there is a permit to be had, and otherwise the seconds until it is worth asking again."""
+        if rule.pace and rule not in self._asked:
+            self._asked.add(rule)
+            gates.set_pace(self._db, rule.gate, rule.handler, rule.pace)
         return self._limiters[type(rule)].wait(rule, claim)
 
     def grant(self, rule: Rule, claim: Claim, earlier: Permit | None = None) -> Permit:

@@ -86,6 +86,8 @@ class PoolContext:
             jobs=len(self.jobs),
             queues=len(options.queues),
             lease=settings.worker_lease,
+            # Only a maintainer in another process can hand back what waits behind a job that hangs.
+            most_waiting=settings.worker_prefetch - 1 if options.supervised else 0,
         )
         self.database.problems = self.shared.problems
         self.flags = self.shared.flags

@@ -23,14 +23,14 @@ class Lane:
 
 @dataclass(frozen=True, slots=True)
 class Running:
-    """Jobs of one kind that one worker has claimed. A batch takes one slot, whatever its size."""
+    """Jobs of one kind that one worker has claimed. Those that are prefetched may take no slot yet."""
 
     queue: str
     handler: str
     group: str | None = None
     worker: str | None = None  # None for PHP's
     jobs: int = 1
-    children: int = 1  # the slots that they take
+    slots: int = 1  # that they take
     cost: int = 1
     abandoned: bool = False  # its lease has lapsed, so it waits for recovery
 
@@ -102,7 +102,7 @@ def demand(
     """
     served = {fold(queue) for queue in backlog.queues}
     running = sum(
-        job.children
+        job.slots
         for job in backlog.running
         if fold(job.queue) in served and not job.abandoned and (own is None or job.worker in own)
     )

@@ -28,78 +28,64 @@ log = logging.getLogger("queuety")
 
 
 class Completer:
-    def __init__(self, context: PoolContext, counters: Counters, jobs_database: Database) -> None:
+    def __init__(self, context: PoolContext, counters: Counters) -> None:
         self.unsaved: list[Assignment] = []
+        self.was_plain = True  # the last settlement changed nothing but its own jobs, which all succeeded
         self._unreported: list[Settled] = []
         self._put_off: set[int] = set()
         self._context = context
         self._counters = counters
-        self._jobs_database = jobs_database
         self._hook_delay = (context.settings.max_execution_time or 3600) + context.settings.worker_lease
 
-    def save(self, db: Session) -> list[Settled]:
+    @property
+    def looks_plain(self) -> bool:
+        """Whether the next settlement is likely to be as `was_plain` says."""
+        return not self.unsaved or (self.was_plain and all(map(_is_plain, self.unsaved)))
+
+    def save(self, db: Session, *, results: bool = True) -> list[Settled]:
         """Safe to repeat. Call `committed` with what it returns."""
-        early, waiting = self._split()
-        return early + self._save(db, waiting)
+        unsaved = self.unsaved
+        table.withdraw(db, [each.called_hook for each in unsaved if each.called_hook])
+        ended = [each.result for each in unsaved if each.result and results]
+        settled = settle(db, ended, hook_delay=self._hook_delay, on_put_off=self._put_off.update)
+        rates.correct(db, [use for each in unsaved for use in each.rate_uses])
+        if ended:
+            self.was_plain = len(settled) == len(ended) and all(each.is_plain for each in settled)
+        return settled
 
     def persist(self) -> list[Settled]:
         """`save` in transactions of its own, however long that takes."""
-        early, waiting = self._split()
-        return early + (self._persist(self._context.database, waiting) if waiting else [])
-
-    def save_prefetched(self, assignment: Assignment) -> None:
-        """From their slot's own thread, so that the server settles them while it claims the next."""
-        assignment.settled = self._persist(self._jobs_database, [assignment])
-
-    def _split(self) -> tuple[list[Settled], list[Assignment]]:
-        early = [settled for each in self.unsaved for settled in each.settled or ()]
-        return early, [each for each in self.unsaved if each.settled is None]
-
-    def _save(self, db: Session, unsaved: Sequence[Assignment], *, results: bool = True) -> list[Settled]:
-        table.withdraw(db, [each.called_hook for each in unsaved if each.called_hook])
-        ended = [result for each in unsaved for result in each.results] if results else []
-        settled = settle(db, ended, hook_delay=self._hook_delay, on_put_off=self._put_off.update)
-        rates.correct(db, [use for each in unsaved for use in each.rate_uses])
-        return settled
-
-    def _persist(self, database: Database, unsaved: Sequence[Assignment]) -> list[Settled]:
+        database = self._context.database
+        if not self.unsaved:
+            return []
         with suppress(Rejected, NewerRelease):
-            return database.persist(lambda db: self._save(db, unsaved))
+            return database.persist(self.save)
         # Nothing tells which result is at fault, so each gets a transaction.
         outage = database.outage()
-        settled = outage.outlast(lambda: database.transact(lambda db: self._save(db, unsaved, results=False)))
-        for each in unsaved:
-            for result in each.results:
-                calls_hook = each.hook and each.hook.claim.id == result.job_id
-                settled += outage.outlast(
-                    partial(_settle_alone, database, result, self._hook_delay if calls_hook else 0)
-                )
+        settled = outage.outlast(lambda: database.transact(partial(self.save, results=False)))
+        for each in self.unsaved:
+            if each.result:
+                hook_delay = self._hook_delay if each.hook else 0
+                settled += outage.outlast(partial(_settle_alone, database, each.result, hook_delay))
         return settled
 
     def committed(self, settled: Sequence[Settled]) -> list[Assignment]:
         """Returns the assignments that were waiting for it."""
         saved, self.unsaved = self.unsaved, []
         self._unreported += settled
-        by_id = {each.job.id: each for each in settled}
+        by_token = {each.job.token: each for each in settled}
         for assignment in saved:
-            self._count_waits(assignment)
-            for result in assignment.results:
-                if result.job_id in by_id:
-                    continue
-                if result.job_id in self._put_off:
-                    self._put_off.discard(result.job_id)
-                elif result.outcome is Outcome.CANCELLED:
-                    self._note_cancelled(assignment, result)
-                # Of a prefetch that the maintainer broke up, it has saved a part already.
-                elif result.token != assignment.slot.revoked_token:
-                    log.warning(
-                        "result refused: this worker no longer owns the job", extra={"job_id": result.job_id}
-                    )
+            claim, result = assignment.work.claim, assignment.result
+            own = by_token.get(claim.token)
+            series = self._context.series(claim.queue, claim.handler)
+            if result and result.outcome is not Outcome.DEFERRED and series is not None:
+                self._counters.count_wait(series, claim.waited)
+            if result and not own:
+                self._note_refused(assignment, result)
             if hook := assignment.hook:
-                hook.stand_in = by_id[hook.claim.id].hook_job if hook.claim.id in by_id else None
+                hook.stand_in = own.hook_job if own else None
                 assignment.hook = hook if hook.stand_in else None
-            assignment.results, assignment.rate_uses = [], []
-            assignment.settled = assignment.called_hook = None
+            assignment.result, assignment.rate_uses, assignment.called_hook = None, (), None
         return saved
 
     def finish_batches(self, settled: Sequence[Settled], work: Sequence[Work]) -> bool:
@@ -110,7 +96,7 @@ class Completer:
         ended = {each.job.batch_id for each in settled if each.job.batch_id and each.outcome.ends_the_job}
         if ended:
             ended -= {each.job.batch_id for each in settled if each.finished_batch}
-            ended -= {claim.batch_id for each in work for claim in each.claims}
+            ended -= {each.claim.batch_id for each in work}
         finished = {}
         if ended:
             with suppress(DatabaseError):  # maintenance does it then
@@ -123,19 +109,21 @@ class Completer:
         settled, self._unreported = self._unreported, []
         report(self._context, settled, self._counters)
 
-    def _note_cancelled(self, assignment: Assignment, result: Result) -> None:
-        """Whoever cancelled it has settled it."""
-        log.info("job %d was cancelled, and has stopped", result.job_id, extra={"job_id": result.job_id})
-        claim = assignment.work.claims[0]
-        if (series := self._context.series(claim.queue, claim.handler)) is not None:
-            self._counters.count_outcome(series, Outcome.CANCELLED, result.seconds)
+    def _note_refused(self, assignment: Assignment, result: Result) -> None:
+        claim, extra = assignment.work.claim, {"job_id": result.job_id}
+        if claim.id in self._put_off:
+            self._put_off.discard(claim.id)
+        elif result.outcome is Outcome.CANCELLED:  # whoever cancelled it has settled it
+            log.info("job %d was cancelled, and has stopped", claim.id, extra=extra)
+            if (series := self._context.series(claim.queue, claim.handler)) is not None:
+                self._counters.count_outcome(series, Outcome.CANCELLED, result.seconds)
+        elif claim.token != assignment.state.settled_token:
+            log.warning("result refused: this worker no longer owns the job", extra=extra)
 
-    def _count_waits(self, assignment: Assignment) -> None:
-        claims, results = assignment.work.claims, assignment.results
-        if (series := self._context.series(claims[0].queue, claims[0].handler)) is not None:
-            for claim, result in zip(claims[assignment.position - len(results) :], results, strict=False):
-                if result.outcome is not Outcome.DEFERRED:
-                    self._counters.count_wait(series, claim.waited)
+
+def _is_plain(assignment: Assignment) -> bool:
+    result = assignment.result
+    return bool(result and result.outcome.succeeded and not assignment.rate_uses)
 
 
 def _settle_alone(database: Database, result: Result, hook_delay: float) -> list[Settled]:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from queuety.db.server_errors import Rejected
 from queuety.db.session import Session
@@ -24,7 +25,6 @@ from queuety.worker.slot_table import SlotTable
 
 _WAKE_SECONDS = 0.1
 _IDLE_SECONDS = 1
-_MOST_PREFETCHES = 3  # one is saved, one runs, and one is fetched
 
 
 class Worker:
@@ -34,7 +34,7 @@ class Worker:
         place: int,
         runner: SlotRunner,
         executor: Executor,
-        completer: Completer,
+        slots: SlotTable,
         memory: ProcessMemory,
     ) -> None:
         settings, options = context.settings, context.options
@@ -56,26 +56,28 @@ class Worker:
         )
         self._cpu = CpuAdmission(options.concurrency, enabled=settings.resource_admission)
         self._fetcher = Fetcher(context, state, self._resources)
-        self._completer = completer
+        self._completer = Completer(context, self._counters)
         self._lifetime = Lifetime(context, state, runner, memory)
         self._polling = Polling(context)
-        self._slots = SlotTable(state)
+        self._slots = slots
         self._outage = context.database.outage()
 
     def run(self) -> None:
         self._await_crashed_workers()
         while not self._lifetime.over or self._state.busy:
-            self._collect()
+            must_save = self._collect()
             # Shown before the flags are read, so that a retiring pool never looks idle too soon.
             self._state.claiming = True
-            free = self._free_slots()
+            free = self._free_slots(must_save)
             starting = []
-            if self._completer.unsaved or (free and not self._polling.seconds_left):
+            if must_save or (free and free.count and not self._polling.seconds_left):
                 starting = self._exchange(free)
             self._state.claiming, self._state.claims_long_job, self._state.fetch_id = False, False, 0
+            if starting := starting + self._slots.fill():
+                self._cpu.note_started(self._slots.running)
             self._executor.start(starting, self._completer.report)
             if not starting:
-                self._wait(free)
+                self._wait(is_free=bool(free and free.count))
 
     def _await_crashed_workers(self) -> None:
         """Their jobs are about to come back, and need a worker that is still empty."""
@@ -86,52 +88,52 @@ class Worker:
         ):
             time.sleep(0.01)
 
-    def _collect(self) -> None:
-        for assignment in self._executor.take_ended():
-            self._completer.unsaved.append(assignment)
-            self._state.jobs_run += assignment.jobs_run
-            self._state.jobs_taken -= len(assignment.results) - assignment.jobs_run
-            self._cpu.note_finished(assignment.jobs_run)
-            assignment.jobs_run = 0
-            if not assignment.goes_on:
+    def _collect(self) -> bool:
+        """Returns whether there are results that must be saved now."""
+        ended, is_due = self._executor.take_ended()
+        for assignment in ended:
+            if assignment.result:
+                self._state.jobs_run += assignment.has_run
+                self._state.jobs_taken -= not assignment.has_run
+                self._cpu.note_finished(assignment.has_run)
+            if not assignment.hook:
                 self._slots.stop_counting(assignment)
+        self._completer.unsaved += ended
+        return is_due and bool(self._completer.unsaved)
 
-    def _free_slots(self) -> FreeSlots | None:
-        options, state, running = self._context.options, self._state, self._slots.running
-        if self._completer.unsaved or not self._polling.seconds_left:
+    def _free_slots(self, must_save: bool) -> FreeSlots | None:
+        state, slots, running = self._state, self._slots, self._slots.running
+        if must_save or not self._polling.seconds_left:
             self._memory.read()
-        left, ceiling = (
-            self._lifetime.jobs_left(running),
-            min(self._cpu.ceiling(running), self._executor.capacity),
-        )
+        left = self._lifetime.jobs_left(running)
+        slots.ceiling = min(self._cpu.ceiling(running), self._executor.capacity)
         state.short_of_cpu = self._cpu.window.short and running > 0
         if not (left and self._runner.may_start()):
             state.short_of_memory = False
             return None
-        if ceiling <= running:
-            if state.short_of_cpu and time.monotonic() > self._context.flags.quiet_until:
-                self._counters.count_deferral(Reason.CPU)
+        count = min(slots.free, left)
+        if not count and state.short_of_cpu and time.monotonic() > self._context.flags.quiet_until:
+            self._counters.count_deferral(Reason.CPU)
+        prefetch = slots.prefetch(left - count)
+        if not (count or (prefetch.slots and prefetch.room)):
             return None
-        prefetches = options.supervised and self._slots.prefetches < _MOST_PREFETCHES
-        return FreeSlots(
-            wanted=min(ceiling - running, left),
-            slots=options.concurrency - running,
-            freed=len(self._completer.unsaved),
-            prefetch=min(self._context.settings.worker_prefetch, left) if prefetches else 1,
-            yields_to_suspects=self._lifetime.replaceable
-            and not any(w.isolating or not w.busy for w in self._shared.staying() if w is not state),
-        )
+        others = (worker for worker in self._shared.staying() if worker is not state)
+        yields = self._lifetime.replaceable and not any(w.isolating or not w.busy for w in others)
+        return FreeSlots(count, prefetch, yields_to_suspects=yields)
 
     def _exchange(self, free: FreeSlots | None) -> list[Assignment]:
-        """Returns the assignments to start: those that go on, and the new ones."""
+        """Returns the assignments to start: those that call their hook, and the new ones that have a slot."""
         if not self._slots.running:
             self._slots.rest(self._memory.rss)
 
         def save_and_fetch(db: Session) -> tuple[list[Settled], Fetched | None]:
-            settled = self._completer.save(db)
             if free is None:
-                return settled, None
-            return settled, self._fetcher.fetch(db, free, self._slots.by_job, self._slots.company())
+                return self._completer.save(db), None
+            begin = partial(self._fetcher.begin, db, free, self._slots.by_job(), self._slots.company())
+            # Any other settlement may make jobs ready, and must not wait for a lock with ready rows held.
+            begun = begin() if self._completer.looks_plain else None
+            settled = self._completer.save(db)
+            return settled, (begun if begun and self._completer.looks_plain else begin())()
 
         if free:
             self._polling.before()
@@ -151,18 +153,17 @@ class Worker:
         return self._start(self._completer.committed(settled), fetched)
 
     def _start(self, saved: list[Assignment], fetched: Fetched | None) -> list[Assignment]:
-        starting = [assignment for assignment in saved if assignment.goes_on]
-        self._slots.free(assignment for assignment in saved if not assignment.goes_on)
+        starting = [assignment for assignment in saved if assignment.hook]
+        self._slots.release([assignment for assignment in saved if not assignment.hook])
         if fetched is None:
-            self._resources.begin(self._slots.by_job, 0)
+            self._resources.begin(self._slots.by_job(), 0)
             return starting
         starting += self._slots.assign(fetched.work)
         self._context.flags.ready = True
         if fetched.work:
             self._context.flags.has_started_a_job = True
-            self._state.jobs_taken += sum(len(work.claims) for work in fetched.work)
-            self._cpu.note_started(self._slots.running)
-            if self._slots.running == len(fetched.work):
+            self._state.jobs_taken += len(fetched.work)
+            if len(self._slots.held) == len(fetched.work):
                 self._memory.added()  # what the claim itself took is not the jobs'
         self._polling.after(fetched)  # first, so that a worker that is woken finds that this one has polled
         if fetched.more and any(other.listening for other in self._shared.workers):
@@ -170,22 +171,22 @@ class Worker:
         for reason in fetched.refusals:
             self._counters.count_deferral(reason)
         self._state.short_of_memory = Reason.SYSTEM_MEMORY in fetched.refusals and not fetched.more
-        self._lifetime.after(fetched, self._slots.running)
+        self._lifetime.after(fetched, self._slots.active)
         return starting
 
-    def _wait(self, free: FreeSlots | None) -> None:
+    def _wait(self, *, is_free: bool) -> None:
         if self._lifetime.over and not self._state.busy:
             return
         seconds = _WAKE_SECONDS
-        if free:
+        if is_free:
             # A supervisor that begins to drain sets the wake-up, so an idle worker can sleep.
             idle = self._context.options.supervised and not (
                 self._slots.running or self._state.short_of_memory
             )
             seconds = min(self._polling.seconds_left, _IDLE_SECONDS if idle else _WAKE_SECONDS)
-        if 0 < self._slots.running < self._context.options.concurrency and not free:
+        if 0 < self._slots.running < self._context.options.concurrency and not is_free:
             seconds = min(seconds, self._cpu.seconds_to_next_sample)
-        listening = self._state.listening = free is not None and not self._state.short_of_memory
+        listening = self._state.listening = is_free and not self._state.short_of_memory
         self._executor.wait(seconds, [self._shared.wakeup] * listening)
         self._state.listening = False
         if listening and not self._context.flags.draining and self._shared.wakeup.take():

@@ -16,7 +16,6 @@ from queuety.jobs.registry import Registry
 from queuety.limits.resources.memory import ProcessMemory
 from queuety.pool.context import PoolContext
 from queuety.pool.reporting import keep_logging
-from queuety.worker.completer import Completer
 from queuety.worker.execute.event_loop import EventLoop, ThreadedEventLoop
 from queuety.worker.execute.executor import ConcurrentExecutor, Executor
 from queuety.worker.execute.interrupter import Interrupter
@@ -25,6 +24,7 @@ from queuety.worker.execute.progress_writer import ProgressWriter
 from queuety.worker.execute.slots import SlotRunner
 from queuety.worker.execute.task_scope import TaskScope
 from queuety.worker.loop import Worker
+from queuety.worker.slot_table import SlotTable
 
 log = logging.getLogger("queuety")
 
@@ -53,11 +53,13 @@ def work(context: PoolContext, place: int) -> None:
         runner = stack.enter_context(
             closing(SlotRunner(context, place, database, loop, memory, progress_writer, variables))
         )
-        completer = Completer(context, context.counters[place], database)
-        executor = Executor(runner)
+        slots = SlotTable(state, context.shared.profile)
+        executor = Executor(runner, slots)
         if isinstance(loop, ThreadedEventLoop):
-            executor = ConcurrentExecutor(runner, loop, Interrupter(state, context.flags, loop), completer)
-        Worker(context, place, runner, stack.enter_context(closing(executor)), completer, memory).run()
+            executor = ConcurrentExecutor(
+                runner, slots, loop, Interrupter(state, context.flags, loop, slots.held)
+            )
+        Worker(context, place, runner, stack.enter_context(closing(executor)), slots, memory).run()
 
 
 def _try_transactions(context: PoolContext, loop: EventLoop) -> None:

@@ -1,8 +1,7 @@
 """Taking claims, and reading them. A row is ours only while the attempt that we recorded is its own."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
-from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -10,6 +9,7 @@ from msgspec.structs import astuple, replace
 from queuety.db.session import (
     NOW,
     PRECISELY_NOW,
+    DeferredRows,
     Row,
     Session,
     by_ids,
@@ -21,16 +21,7 @@ from queuety.db.session import (
 )
 from queuety.jobs.sql import outbox, stopping
 from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING
-from queuety.jobs.sql.lanes import (
-    HEAD,
-    Head,
-    Position,
-    Start,
-    at_or_after,
-    front_of,
-    in_order,
-    startable,
-)
+from queuety.jobs.sql.lanes import HEAD, Head, Start, front_of, in_order, startable
 from queuety.jobs.sql.table import NONCE
 from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
 
@@ -38,7 +29,7 @@ from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limit
 MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
 _WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
 _JUST_NOW_SECONDS = 30
-# A worker starts a claim that is older than this only after it has checked that the claim still holds.
+# A worker hands back a prefetched claim that is older than this, and checks that any other still holds.
 START_SECONDS = 0.2
 
 
@@ -56,11 +47,13 @@ def _candidate(db: Session) -> str:
     )
 
 
+def _columns(db: Session, *, prefetching: bool) -> str:
+    """With many rows it leaves out the large payloads, which `with_payloads` reads where they are needed."""
+    return f"{_candidate(db)}, {_payload_within(MAX_PREFETCHED_BYTES if prefetching else MAX_READ_BYTES)}"
+
+
 def _payload_within(size: int) -> str:
     return f"IF(LENGTH(payload) > {size}, NULL, payload)"
-
-
-_PAYLOAD = _payload_within(MAX_READ_BYTES)
 
 
 class Among(StrEnum):
@@ -101,52 +94,47 @@ class Terms(Struct, frozen=True):
     passes_key_on: bool = False  # by the job's definition, for a row that does not say
 
 
-def lock_next(db: Session, queue: str, count: int, start: Start | None) -> list[Candidate]:
-    """Lock the ready rows that are next in order. Like the other locks here, it skips other claims' rows."""
+def lock_next(db: Session, queue: str, count: int, start: Start | None, *, prefetching: bool) -> DeferredRows:
+    """Lock the ready rows that are next in order, for `candidates`. Like the others, it skips locked rows."""
     ready, args = in_order(db, queue, count, start, startable(db))
-    return _candidates(
-        queue, db.rows(f"SELECT {_candidate(db)}, {_PAYLOAD} {ready} FOR UPDATE SKIP LOCKED", args)
+    return db.defer_rows(
+        f"SELECT {_columns(db, prefetching=prefetching)} {ready} FOR UPDATE SKIP LOCKED", args
     )
 
 
-def lock_first_of(db: Session, heads: Sequence[Head], count: int, among: Among) -> list[Candidate]:
+def lock_first_of(
+    db: Session, heads: Sequence[Head], count: int, among: Among, *, prefetching: bool
+) -> list[Candidate]:
     """Lock the first `count` of these rows of one queue that are still ready."""
     rows = db.rows(
-        f"SELECT {_candidate(db)}, {_PAYLOAD} FROM {by_ids(db.tables.jobs, (head.id for head in heads))}"
+        f"SELECT {_columns(db, prefetching=prefetching)}"
+        f" FROM {by_ids(db.tables.jobs, (head.id for head in heads))}"
         f" WHERE status = {PENDING} AND available_at <= {NOW} AND {startable(db)}{among}"
         f" LIMIT {count:d} FOR UPDATE SKIP LOCKED"
     )
-    return _candidates(heads[0].queue, rows)
+    return candidates(heads[0].queue, rows)
 
 
-def lock_prefetch(
-    db: Session, lane: Head, count: int, among: Among, start: Position | None
-) -> list[Candidate]:
-    """Lock the first rows of a lane. One that must run alone comes alone."""
+def lock_front_of(db: Session, lane: Head, count: int, among: Among, *, prefetching: bool) -> list[Candidate]:
+    """Lock the first rows of a lane."""
+    front, args = front_of(db, lane, among, count)
+    rows = db.rows(f"SELECT {_columns(db, prefetching=prefetching)} {front} FOR UPDATE SKIP LOCKED", args)
+    return candidates(lane.queue, rows)
 
-    def lock(count: int, payload: str) -> list[Candidate]:
-        front, args = front_of(db, lane, among + at_or_after(start), count)
-        return _candidates(
-            lane.queue, db.rows(f"SELECT {_candidate(db)}, {payload} {front} FOR UPDATE SKIP LOCKED", args)
+
+def with_payloads(db: Session, rows: list[Candidate]) -> list[Candidate]:
+    if not (large := [row.head.id for row in rows if row.payload is None]):
+        return rows
+    payloads = dict[int, str | None](
+        db.rows(
+            f"SELECT id, {_payload_within(MAX_READ_BYTES)} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+            f" WHERE id IN ({id_list(large)})"
         )
-
-    # Payloads are fetched apart, since the server reads each one that a query names, however large.
-    rows = lock(count, "NULL")
-    leading = list(takewhile(lambda row: not row.head.alone, rows))
-    if len(leading) < 2:
-        return lock(1, _PAYLOAD) if rows else []
-    found = db.rows(
-        f"SELECT id, {_payload_within(MAX_PREFETCHED_BYTES)} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
-        f" WHERE id IN ({id_list(row.head.id for row in leading)})"
     )
-    payloads = {int(job_id): payload for job_id, payload in found}
-    if large := [job_id for job_id in payloads if payloads[job_id] is None]:  # written by another program
-        db.execute(f"UPDATE {db.tables.jobs} SET run_alone = 1 WHERE id IN ({id_list(large)})")
-        return lock_prefetch(db, lane, count, among, start)
-    return [replace(row, payload=payloads[row.head.id]) for row in leading]
+    return [replace(row, payload=payloads.get(row.head.id, row.payload)) for row in rows]
 
 
-def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
+def candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
         values = unpack(columns)
@@ -159,12 +147,19 @@ def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     return found
 
 
+def token_of(job_id: int, fetch_id: int) -> int:
+    """A fetch has a random id, so that one statement can give each of its jobs a token of its own."""
+    return fetch_id + job_id
+
+
+def fetch_of(job_id: int, token: int) -> int:
+    return token - job_id
+
+
 def take(db: Session, claims: Sequence[Claim], terms: Terms, worker: str) -> None:
-    """Write claims on rows that are locked. They are all at one attempt, and are one prefetch or none."""
-    first, ids = claims[0], id_list(claim.id for claim in claims)
-    token = f"{first.token:d}"
-    if claims[-1].token != first.token:
-        token += f" + ELT(FIELD(id, {ids}), {id_list(claim.token - first.token for claim in claims)}) DIV 1"
+    """Write claims on rows that are locked. They are of one fetch and attempt, and all or none prefetched."""
+    first, ids = claims[0], id_list([claim.id for claim in claims])
+    token = f"id + {fetch_of(first.id, first.token):d}"
     limits = terms.limits
     db.defer(
         f"UPDATE {db.tables.jobs} SET status = {PROCESSING}, reserved_at = {NOW}, claimed_by = %s,"
@@ -210,17 +205,20 @@ def refresh(db: Session, ids: Collection[int], worker: str, older_than: float) -
         db.defer(f"UPDATE {db.tables.jobs} SET reserved_at = {NOW} WHERE id IN ({stale})")
 
 
-def sole_claims(db: Session, ids: Collection[int]) -> dict[int, int | None]:
-    """For each of these jobs that a worker of ours holds: the token, or None while others share it."""
-    rows = db.rows(f"SELECT id, claim_token, claim_batched FROM {by_ids(db.tables.jobs, ids)} WHERE {OURS}")
-    shared = set()
-    if prefetches := {token for _, token, prefetched in rows if prefetched}:
-        counts = db.rows(
-            f"SELECT claim_token, COUNT(*) FROM {db.tables.jobs} FORCE INDEX (idx_status_completed)"
-            f" WHERE {OURS} AND claim_token IN ({id_list(prefetches)}) GROUP BY claim_token"
-        )
-        shared = {token for token, count in counts if count > 1}
-    return {job_id: None if token in shared else token for job_id, token, _ in rows}
+def mark_started(db: Session, tokens: Mapping[int, int]) -> None:
+    """These prefetched jobs are known to run, and from now on count as claimed singly."""
+    rows = tokens and db.rows(
+        f"SELECT id, claim_token FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE id IN ({id_list(tokens)}) AND {OURS} FOR UPDATE SKIP LOCKED"
+    )
+    if ours := [job_id for job_id, token in rows or () if tokens[job_id] == token]:
+        db.defer(f"UPDATE {db.tables.jobs} SET claim_batched = 0 WHERE id IN ({id_list(ours)})")
+
+
+def single_tokens(db: Session, ids: Collection[int]) -> dict[int, int | None]:
+    """For each of these jobs that a worker of ours holds: the token, or None while it is prefetched."""
+    claimed = f"{by_ids(db.tables.jobs, ids)} WHERE {OURS}"
+    return dict(db.rows(f"SELECT id, IF(claim_batched, NULL, claim_token) FROM {claimed}"))
 
 
 def cancelled_among(db: Session, ids: Collection[int]) -> set[int]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from queuety.db.session import NOW, PRECISELY_NOW, Args, Session, packed, unpack
+from queuety.db.session import NOW, PRECISELY_NOW, Args, DeferredRows, Row, Session, packed, unpack
 from queuety.jobs.sql.conditions import COMPLETED, KNOWN_PRIORITY, PENDING, has_expired
 from queuety.models import Limits, Priority
 
@@ -179,12 +179,14 @@ def _past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
     )
 
 
-def first(db: Session, queue: str, count: int, start: Start | None = None) -> list[Head]:
-    return _heads(db, queue, in_order(db, queue, count, start, startable(db)))
+def first(db: Session, queue: str, count: int, start: Start | None = None) -> DeferredRows:
+    """The ready rows that are next in order, for `heads`."""
+    ready, args = in_order(db, queue, count, start, startable(db))
+    return db.defer_rows(f"SELECT {packed(HEAD)} {ready}", args)
 
 
-def _heads(db: Session, queue: str, rows: Range) -> list[Head]:
-    return [Head.of(queue, unpack(row)) for (row,) in db.rows(f"SELECT {packed(HEAD)} {rows[0]}", rows[1])]
+def heads(queue: str, rows: Sequence[Row]) -> list[Head]:
+    return [Head.of(queue, unpack(row)) for (row,) in rows]
 
 
 def front_of(db: Session, lane: Head, condition: str, count: int) -> Range:
@@ -213,13 +215,13 @@ def fronts(db: Session, counts: Mapping[Head, int], condition: str = "") -> list
         " UNION ALL ".join(f"(SELECT {packed(HEAD)} {clause})" for clause, _ in parts),
         [arg for _, args in parts for arg in args],
     )
-    queue = next(iter(counts)).queue
-    return [Head.of(queue, unpack(row)) for (row,) in rows]
+    return heads(next(iter(counts)).queue, rows)
 
 
 def newest(db: Session, queue: str, priority: int, count: int) -> list[Head]:
     """Oldest first."""
-    return _heads(db, queue, newest_first(db, queue, priority, count))[::-1]
+    ready, args = newest_first(db, queue, priority, count)
+    return heads(queue, db.rows(f"SELECT {packed(HEAD)} {ready}", args))[::-1]
 
 
 def page(db: Session, queue: str, priority: int, after: Cursor | None, count: int) -> list[LanePart]:

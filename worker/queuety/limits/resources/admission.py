@@ -54,6 +54,13 @@ class ResourceAdmission:
 
     def refusal(self, job: int) -> Reason | None:
         """Why one more of this job may not start here now. If it may, its memory is reserved until `end`."""
+        if reason := self.refusal_by_worker(job):
+            return reason
+        is_watched = self._settings.resource_admission and self._settings.watches_system_memory
+        return Reason.SYSTEM_MEMORY if is_watched and not self._clear(self._shared.profile(job)) else None
+
+    def refusal_by_worker(self, job: int) -> Reason | None:
+        """The reasons that also hold for a job which takes the place of another. It reserves nothing."""
         if job in self._long_jobs:
             # Shown before the flag is read, so that the protection never ends unnoticed.
             self._worker.claims_long_job, self._shared.flags.met_long_job_at = True, time.monotonic()
@@ -64,11 +71,7 @@ class ResourceAdmission:
         profile = self._shared.profile(job)
         if not self._fits_time(profile):
             return Reason.TIME
-        if not self._fits_worker(profile):
-            return Reason.WORKER_MEMORY
-        if self._settings.watches_system_memory and not self._clear(profile):
-            return Reason.SYSTEM_MEMORY
-        return None
+        return None if self._fits_worker(profile) else Reason.WORKER_MEMORY
 
     def admit(self, job: int) -> None:
         """For a job that has just met no refusal."""

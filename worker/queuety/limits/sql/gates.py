@@ -4,12 +4,13 @@ Groups, budgets, rates, throttles and locks all pass through here, which makes t
 """
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from queuety.db.session import (
     NOW,
     PRECISELY_NOW,
+    Row,
     Session,
     delete_by_key,
     later,
@@ -64,13 +65,22 @@ def hold(db: Session, *gates: str) -> None:
 
 def try_hold(db: Session, gates: Sequence[str]) -> set[str]:
     """Lock those of the gates that nobody holds, and return them. Of two spellings of one, the first."""
-    held = _find(db, gates, "FOR UPDATE SKIP LOCKED")
+    return hold_new(db, gates, hold_existing(db, gates)())
+
+
+def hold_existing(db: Session, gates: Sequence[str]) -> Callable[[], set[str]]:
+    """The first half of `try_hold`. It is deferred, so what the gates guard is read in its round trip."""
+    return _find(db, gates, "FOR UPDATE SKIP LOCKED")
+
+
+def hold_new(db: Session, gates: Sequence[str], held: set[str]) -> set[str]:
+    """The second half: it makes those that have no row yet. Returns all that are held."""
     if others := [gate for gate in gates if gate not in held]:
-        taken = _find(db, others)
+        taken = _find(db, others)()
         if new := sorted(gate for gate in others if gate not in taken):
             if db.execute(f"INSERT IGNORE {_new(db, new)}", new) == len(new):
                 return held.union(new)
-            return _find(db, gates, "FOR UPDATE SKIP LOCKED")
+            return hold_existing(db, gates)()
     return held
 
 
@@ -78,14 +88,14 @@ def _new(db: Session, gates: Sequence[str]) -> str:
     return f"INTO {db.tables.gates} (name, touched_at) VALUES {','.join([f'(%s, {NOW})'] * len(gates))}"
 
 
-def _find(db: Session, gates: Sequence[str], locking: str = "") -> set[str]:
+def _find(db: Session, gates: Sequence[str], locking: str = "") -> Callable[[], set[str]]:
     # The server says which name each row matches, since only it knows its collation.
-    rows = db.rows(
+    read = db.defer_rows(
         f"SELECT FIELD(name, {marks(gates)}) FROM {db.tables.gates} FORCE INDEX (PRIMARY)"
         f" WHERE name IN ({marks(gates)}) {locking}",
         [*gates, *gates],
     )
-    return {gates[number - 1] for (number,) in rows}
+    return lambda: {gates[number - 1] for (number,) in read.get()}
 
 
 def set_pace(db: Session, gate: str, handler: str, pace: Pace) -> None:
@@ -132,13 +142,21 @@ def reopen_limits(db: Session, handlers: Collection[str]) -> None:
 
 def closures(db: Session) -> Closures:
     """Also those of paused queues, so that a claim learns of both in one query."""
-    rows = db.rows(
+    return defer_closures(db)()
+
+
+def defer_closures(db: Session) -> Callable[[], Closures]:
+    read = db.defer_rows(
         f"SELECT handler, name, {seconds_between(PRECISELY_NOW, 'closed_until')}, closed_queue, closed_group"
         f" FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {PRECISELY_NOW}"
         # PHP may have made that table, in any collation.
         " UNION ALL SELECT NULL, NULL, NULL, CONVERT(queue USING utf8mb4) COLLATE utf8mb4_unicode_ci, NULL"
         f" FROM {db.tables.queue_states} WHERE paused"
     )
+    return lambda: _closures(read.get())
+
+
+def _closures(rows: Sequence[Row]) -> Closures:
     return Closures(
         [
             Closure(handler, reason_of(gate), float(left), queue, group)
@@ -171,17 +189,17 @@ def paced(db: Session) -> list[tuple[str, str, Pace]]:
     return [(gate, handler, Pace(capacity, window)) for gate, handler, capacity, window in rows]
 
 
-def first_in_line(db: Session, gates: Sequence[str]) -> dict[str, FirstInLine]:
-    """For each of the gates where a job waits for room in a budget."""
-    rows = db.rows(
+def first_in_line(db: Session, gates: Sequence[str]) -> Callable[[], dict[str, FirstInLine]]:
+    """For each of the gates where a job waits for room in a budget. The read is deferred."""
+    read = db.defer_rows(
         f"SELECT FIELD(g.name, {marks(gates)}), j.priority, j.available_at + 0, j.id, j.cost_units"
         f" FROM {db.tables.gates} g STRAIGHT_JOIN {db.tables.jobs} j ON j.id = g.turn_job"
         f" WHERE g.name IN ({marks(gates)}) AND g.turn_until > {PRECISELY_NOW} AND j.status = {PENDING}",
         [*gates, *gates],
     )
-    return {
+    return lambda: {
         gates[n - 1]: FirstInLine(job_id, priority, (int(ready_at), job_id), cost)
-        for n, priority, ready_at, job_id, cost in rows
+        for n, priority, ready_at, job_id, cost in read.get()
     }
 
 

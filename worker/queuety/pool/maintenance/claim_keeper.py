@@ -11,7 +11,7 @@ from queuety.jobs.sql import claims, stopping
 from queuety.limits.locks import sql as locks
 from queuety.php import sql as php
 from queuety.pool.context import PoolContext
-from queuety.pool.shared_state.workers import Slot, Status, WorkerState
+from queuety.pool.shared_state.workers import ClaimState, Status, WorkerState
 
 _PHP_REFRESHES_PER_TIMEOUT = 20
 
@@ -35,35 +35,29 @@ class ClaimKeeper:
         self.watched_at = time.monotonic()
         # Read before the query, so that a job missing from its answer was truly taken away.
         shown = [
-            (worker, slot, slot.snapshot())
+            (worker, state, state.snapshot())
             for worker in self._shared.having(Status.LIVE)
-            for slot in worker.claimed_slots()
+            for state in worker.claims()
         ]
-        ids = [entry.job_id for *_, before in shown for entry in before.entries[: before.count]]
+        ids = [before.job_id for *_, before in shown]
         held = self._database.run(lambda db: claims.tokens(db, ids)) if ids else {}
-        lost = [
-            each for each in shown if (job_id := each[2].running_job) and held.get(job_id) != each[2].token
-        ]
+        lost = [each for each in shown if each[2].is_running and held.get(each[2].job_id) != each[2].token]
         self._stop_lost(lost)
-        if still_running := {before.running_job or 0: before.token for *_, before in lost}:
+        if still_running := {before.job_id: before.token for *_, before in lost}:
             self._database.transact(lambda db: self._keep_holds(db, still_running))
         ours = {before.token for *_, before in shown}
         return {job_id: token for job_id, token in held.items() if token in ours}
 
-    def _stop_lost(self, lost: list[tuple[WorkerState, Slot, Slot]]) -> None:
-        """Each is a slot whose running job is no longer ours, with the snapshot that showed it."""
-        ids = [job_id for *_, before in lost if (job_id := before.running_job) and not before.claim_lost]
+    def _stop_lost(self, lost: list[tuple[WorkerState, ClaimState, ClaimState]]) -> None:
+        """Each is a running job that is no longer ours, with the snapshot that showed it."""
+        ids = [before.job_id for *_, before in lost if not before.is_lost]
         cancelled = self._database.run(lambda db: claims.cancelled_among(db, ids)) if ids else set()
-        for worker, slot, before in lost:
-            if not before.claim_lost:
-                slot.lost_to_cancel = before.running_job in cancelled
-                slot.lost_at, slot.lost_job, slot.lost_token = (
-                    time.monotonic(),
-                    before.running_job,
-                    before.token,
-                )
+        for worker, state, before in lost:
+            if not before.is_lost:
+                state.lost_to_cancel = before.job_id in cancelled
+                state.lost_at, state.lost_token = time.monotonic(), before.token
             # At each beat, since the job may have been in a middleware that cannot be interrupted.
-            if slot.cancelled and worker.status == Status.LIVE and (pid := worker.alarm_pid):
+            if state.is_cancelled and worker.status == Status.LIVE and (pid := worker.alarm_pid):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGALRM)
 

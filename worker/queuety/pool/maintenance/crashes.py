@@ -1,24 +1,36 @@
-"""Settling for a worker from what its slots show: when it has died, and when its prefetched jobs drag on."""
+"""Settling for a worker from what shared memory shows: when it has died, and when its prefetch is held up."""
 
 import signal
 import time
+from functools import partial
 
 from msgspec.structs import replace
 
+from queuety.db.session import Session
 from queuety.errors import JobTimeout
+from queuety.jobs.feature import Settled
 from queuety.jobs.settlement import settle
+from queuety.jobs.sql import claims
 from queuety.jobs.time_limits import KILL_GRACE_SECONDS, Source
 from queuety.limits.decisions import neighbours_after_crash
 from queuety.models import Failure, Outcome, Result
 from queuety.pool.context import PoolContext
 from queuety.pool.reporting import report
-from queuety.pool.shared_state.workers import NO_ROOM, OUTCOMES, Kept, Slot, Status, Verdict, WorkerState
+from queuety.pool.shared_state.workers import (
+    NO_ROOM,
+    OUTCOMES,
+    ClaimState,
+    Kept,
+    Phase,
+    Status,
+    Verdict,
+    WorkerState,
+)
 from queuety.service import Service
 from queuety.settings import MB
-from queuety.worker.fetch.prefetch import DRAG_SECONDS
 
-# Between revoking a prefetch and reading how far its worker got: ample for each to see the other's write.
-_REVOCATION_SECONDS = 0.02
+# Longer than a worker lets a prefetched job wait, so one that has not started by then never will.
+_HELD_UP_SECONDS = claims.START_SECONDS + 0.1
 
 
 class CrashHandler(Service):
@@ -29,78 +41,62 @@ class CrashHandler(Service):
 
     def step(self) -> None:
         for worker in self._context.shared.having(Status.DEAD):
-            save(self._context, self._remains(worker))
+            if results := self._remains(worker):
+                settled = self._context.database.transact(partial(settle, results=results))
+                report(self._context, settled, self._context.maintenance_counters)
             worker.clear()
 
     def pause(self, seconds_taken: float) -> float:
         return self.interval
 
     def _remains(self, worker: WorkerState) -> list[Result]:
-        slots = worker.claimed_slots()
-        results = [
-            result
-            for slot in slots
-            for result in finished(self._context, slot, worker.kept(slot)) + unstarted(slot, run_alone=False)
-        ]
-        running = [(slot, job_id) for slot in slots if (job_id := slot.running_job)]
+        held, results = worker.claims(), []
+        running = sum(claim.runs_code for claim in held)
         out_of_memory = worker.verdict in (Verdict.MEMORY, Verdict.MEMORY_ALONE)
-        for slot, job_id in running:
-            seconds = max(worker.ended_at - slot.started_at, 0)
-            failed = Result(job_id, slot.token, Outcome.FAILED, seconds, slot.growth)
-            results.append(_cut_short(worker, slot, failed, sum(each.runs_code for each in slots)))
-            if out_of_memory or worker.exit_code == -signal.SIGKILL:
-                self._context.shared.learn(slot.job, seconds, slot.growth)
+        for claim in held:
+            if claim.phase == Phase.CLAIMED:
+                results.append(Result(claim.job_id, claim.token, Outcome.DEFERRED))
+            elif claim.phase == Phase.ENDED:
+                results.append(_ended(self._context, claim, worker.kept(claim)))
+            else:
+                seconds = max(worker.ended_at - claim.started_at, 0)
+                failed = Result(claim.job_id, claim.token, Outcome.FAILED, seconds, claim.growth)
+                results.append(_cut_short(worker, claim, failed, running))
+                if out_of_memory or worker.exit_code == -signal.SIGKILL:
+                    self._context.shared.learn(claim.job, seconds, claim.growth)
         return results
 
 
-def save(context: PoolContext, results: list[Result]) -> None:
-    if results:
-        report(
-            context, context.database.transact(lambda db: settle(db, results)), context.maintenance_counters
-        )
-
-
-def finished(context: PoolContext, slot: Slot, kept: Kept) -> list[Result]:
+def _ended(context: PoolContext, claim: ClaimState, kept: Kept) -> Result:
     """A failure is saved at once by its worker, so one here is most likely refused as settled already."""
-    unsaved = Failure("WorkerCrashed", "the attempt failed, and its worker died before saving the error")
-    results = []
-    for entry in slot.entries[: slot.finished]:
-        outcome = OUTCOMES[entry.outcome]
-        failure = unsaved if outcome in (Outcome.FAILED, Outcome.BURIED) else None
-        output, progress = kept.read(entry)
-        result = Result(
-            entry.job_id, slot.token, outcome, entry.seconds, entry.memory, failure, output, progress=progress
-        )
-        if entry.kept_size == NO_ROOM and outcome is Outcome.COMPLETED and context.jobs[slot.job].returns:
-            lost = Failure("WorkerCrashed", "the job ended, and its worker died before saving its result")
-            result = replace(result, outcome=Outcome.DEFERRED, failure=lost)
-        results.append(result)
-    return results
+    outcome, failure = OUTCOMES[claim.outcome], None
+    if outcome in (Outcome.FAILED, Outcome.BURIED):
+        failure = Failure("WorkerCrashed", "the attempt failed, and its worker died before saving the error")
+    elif claim.kept_size == NO_ROOM and outcome is Outcome.COMPLETED and context.jobs[claim.job].returns:
+        outcome = Outcome.DEFERRED
+        failure = Failure("WorkerCrashed", "the job ended, and its worker died before saving its result")
+    output, progress = kept.read(claim.kept_size)
+    return Result(
+        claim.job_id, claim.token, outcome, claim.seconds, claim.memory, failure, output, progress=progress
+    )
 
 
-def unstarted(slot: Slot, *, run_alone: bool) -> list[Result]:
-    return [
-        Result(entry.job_id, slot.token, Outcome.DEFERRED, run_alone=run_alone)
-        for entry in slot.entries[slot.started : slot.count]
-    ]
-
-
-def _cut_short(worker: WorkerState, slot: Slot, failed: Result, running: int) -> Result:
+def _cut_short(worker: WorkerState, claim: ClaimState, failed: Result, running: int) -> Result:
     """For one of the `running` jobs of a worker that died. It pays only if the fault was surely its own."""
     refunded = replace(failed, outcome=Outcome.DEFERRED, run_alone=True)
     if worker.verdict == Verdict.SHUTDOWN:
         return replace(
             refunded, failure=Failure("Shutdown", "the worker was told to stop, and killed the job")
         )
-    overdue = slot.stuck_job == failed.job_id and not slot.claim_lost
+    overdue = claim.stuck_token == claim.token and not claim.is_lost
     if worker.verdict == Verdict.STUCK:
         if overdue:
-            return replace(failed, failure=_timeout(worker, slot))
+            return replace(failed, failure=_timeout(worker, claim))
         killed = Failure("WorkerKilled", "the worker was killed to stop another job")
         return replace(refunded, failure=killed)
 
-    cause = _timeout(worker, slot) if overdue else _cause(worker)
-    neighbours = neighbours_after_crash(running) if len(worker.slots) > 1 else None
+    cause = _timeout(worker, claim) if overdue else _cause(worker)
+    neighbours = neighbours_after_crash(running) if worker.concurrency > 1 else None
     if running > 1:
         among = Failure(cause.kind, f"{cause.message} while it ran {running} jobs, this one among them")
         return replace(refunded, failure=among, max_neighbours=neighbours)
@@ -109,9 +105,9 @@ def _cut_short(worker: WorkerState, slot: Slot, failed: Result, running: int) ->
     )
 
 
-def _timeout(worker: WorkerState, slot: Slot) -> Failure:
-    passed = Source(slot.limit_source).describe(slot.limit_seconds)
-    later = worker.ended_at - slot.deadline if slot.deadline else KILL_GRACE_SECONDS
+def _timeout(worker: WorkerState, claim: ClaimState) -> Failure:
+    passed = Source(claim.limit_source).describe(claim.limit_seconds)
+    later = worker.ended_at - claim.deadline if claim.deadline else KILL_GRACE_SECONDS
     return Failure(JobTimeout.__name__, f"{passed}, and its worker was killed {later:.0f} s later")
 
 
@@ -133,38 +129,54 @@ def describe_exit(code: int) -> str:
 
 
 class PrefetchBreaker(Service):
-    """Breaks up a prefetch that drags on: its results are saved, and the rest is handed back."""
+    """Deals with the prefetched jobs that are held up, as behind one that has turned out to be slow.
+
+    It saves those that have ended, and hands back those that wait. Those that run become ordinary claims.
+    """
 
     interval = 0.1
 
     def __init__(self, context: PoolContext) -> None:
         self._context = context
-        self._broken_up: set[int] = set()
+        self._done: set[int] = set()  # tokens
 
     def step(self) -> None:
-        prefetches = {
-            token: (slot, worker.kept(slot))
-            for worker in self._context.shared.having(Status.LIVE)
-            if worker.prefetches
-            for slot in worker.claimed_slots()
-            if (token := slot.token) and slot.count > 1 and time.monotonic() - slot.claimed_at >= DRAG_SECONDS
-        }
-        self._broken_up &= prefetches.keys()
-        for token in prefetches.keys() - self._broken_up:
-            self._break_up(*prefetches[token], token)
-            self._broken_up.add(token)
+        context, results, running, done = self._context, [], {}, set()
+        cutoff = time.monotonic() - _HELD_UP_SECONDS  # before the phases are read
+        for worker in context.shared.having(Status.LIVE):
+            for state in worker.claims() if worker.has_prefetched else ():
+                if state.claimed_at > cutoff or not (claim := state.snapshot()).prefetched:
+                    continue
+                if claim.token in self._done:
+                    done.add(claim.token)
+                elif claim.is_running and claim.started_at <= cutoff:
+                    running[claim.job_id] = claim.token
+                elif result := self._result(worker, state, claim, cutoff):
+                    state.settled_token = claim.token
+                    results.append(result)
+
+        def break_up(db: Session) -> list[Settled]:
+            claims.mark_started(db, running)
+            return settle(db, results)
+
+        if results or running:
+            report(context, context.database.transact(break_up), context.maintenance_counters)
+        self._done = done.union(running.values(), (result.token for result in results))
 
     def pause(self, seconds_taken: float) -> float:
         return self.interval
 
-    def _break_up(self, slot: Slot, kept: Kept, token: int) -> None:
-        slot.revoked_token = token
-        time.sleep(_REVOCATION_SECONDS)
-        now = slot.snapshot()
-        if now.token == token:
-            ended = zip(finished(self._context, now, kept), now.entries, strict=False)
-            # The worker is saving the others itself. Once it has moved on, what was kept may be overwritten.
-            successes = [
-                each for each, entry in ended if each.outcome.succeeded and entry.kept_size != NO_ROOM
-            ]
-            save(self._context, successes + unstarted(now, run_alone=True))
+    def _result(
+        self, worker: WorkerState, state: ClaimState, claim: ClaimState, cutoff: float
+    ) -> Result | None:
+        if claim.phase == Phase.CLAIMED and claim.token and claim.claimed_at <= cutoff:
+            return Result(claim.job_id, claim.token, Outcome.DEFERRED, run_alone=True)
+        if (
+            claim.phase != Phase.ENDED
+            or claim.started_at + claim.seconds > cutoff
+            or claim.kept_size == NO_ROOM
+        ):
+            return None
+        result = _ended(self._context, claim, worker.kept(state))
+        # The worker saves a failure at once. Once it has moved on, what was kept may be another job's.
+        return result if result.outcome.succeeded and state.token == claim.token != 0 else None

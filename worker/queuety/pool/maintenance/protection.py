@@ -46,9 +46,8 @@ class ProtectionKeeper:
     def _is_wanted(self) -> bool:
         if not self._flags.retiring and time.monotonic() - self._flags.met_long_job_at < _LINGER_SECONDS:
             return True
-        # In this order: a worker shows its slots before it stops showing that it claims.
+        # In this order: a worker shows its claims before it stops showing that it claims.
         return any(
-            worker.claims_long_job
-            or any(slot.job in self._context.long_jobs for slot in worker.claimed_slots())
+            worker.claims_long_job or any(claim.job in self._context.long_jobs for claim in worker.claims())
             for worker in self._context.shared.having(Status.LIVE)
         )

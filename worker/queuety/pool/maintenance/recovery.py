@@ -1,4 +1,4 @@
-"""Recovering the jobs of dead workers, stale rows that have no owner, and claims that no slot shows."""
+"""Recovering the jobs of dead workers, stale rows that have no owner, and claims that no worker shows."""
 
 import secrets
 import time
@@ -21,7 +21,6 @@ from queuety.php import rows
 from queuety.pool import sql
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.reporting import report
-from queuety.pool.shared_state.workers import TOKEN_BITS
 from queuety.pool.sql import Lapsed, Ownerless
 from queuety.service import Service
 from queuety.settings import Settings
@@ -80,9 +79,11 @@ def recover(
 
 def _of_lost_pool(lost: Sequence[Lapsed]) -> list[Result]:
     """One job may have killed the pool, as by filling its container. A job pays only once it stands out."""
-    running = {claim.token: claim.max_neighbours for claim in lost}  # a prefetch runs one job at a time
-    next_levels = neighbours_after_loss(running.values())
-    among = f" while it ran {len(running)} jobs, this one among them" if len(running) > 1 else ""
+    levels = [claim.max_neighbours for claim in lost if not claim.prefetched]
+    if len(levels) < len(lost):
+        levels.append(None)  # at least one of those that were prefetched may have been running
+    next_levels = neighbours_after_loss(levels)
+    among = f" while it held {len(lost)} jobs, this one among them" if len(lost) > 1 else ""
     failure = Failure("WorkerLost", f"the lease of worker {lost[0].worker} ran out{among}")
 
     def of(claim: Lapsed) -> Result:
@@ -137,11 +138,11 @@ class OrphanReturner(Service):
         held = database.run(lambda db: claims.of_worker(db, self._context.identity.name))
         # Read after the query, and the fetches first: a token that nothing shows then is shown never again.
         fetches = {worker.fetch_id for worker in workers} - {0}
-        shown = {slot.token for worker in workers for slot in worker.claimed_slots()}
+        shown = {claim.token for worker in workers for claim in worker.claims()}
         if orphans := {
             (job_id, token)
             for job_id, token in held.items()
-            if token not in shown and token >> TOKEN_BITS not in fetches
+            if token not in shown and claims.fetch_of(job_id, token) not in fetches
         }:
             database.transact(lambda db: self._hand_back(db, orphans))
 

@@ -56,9 +56,7 @@ class QueueState(ctypes.Structure):
 
     _fields_ = (
         ("ready", c_bool),
-        ("claimed_in_a_row", c_int64),
-        ("slow", c_bool),  # the last read from its start was
-        # Where its ready rows begin.
+        # Where its ready rows begin, if the last read from its start was slow.
         ("position_until", c_double),
         ("priority", c_int),
         ("ready_at", c_uint64),
@@ -123,9 +121,11 @@ class Problems:
 
 
 class SharedState:
-    def __init__(self, *, places: int, concurrency: int, jobs: int, queues: int, lease: float) -> None:
+    def __init__(
+        self, *, places: int, concurrency: int, jobs: int, queues: int, lease: float, most_waiting: int = 0
+    ) -> None:
         self.flags = shared_array(PoolFlags, 1)[0]
-        self.workers = WorkerState.create(places, concurrency)
+        self.workers = WorkerState.create(places, concurrency, most_waiting)
         self.queues = list(shared_array(QueueState, queues))
         self.wakeup = Wakeup()
         self.problems = Problems(patience=lease)

@@ -1,20 +1,17 @@
-"""The progress of one worker process and of its slots, for the processes that outlive it.
+"""The progress of one worker process and of its claims, for the processes that outlive it.
 
 There are no locks, so a killed process blocks nobody. Instead each field has one writer, named beside it.
 Times are on the monotonic clock.
 """
 
 import ctypes
-from ctypes import c_bool, c_double, c_int, c_int16, c_int64, c_uint64
+from ctypes import c_bool, c_double, c_int, c_int64, c_uint64
 from enum import IntEnum
 
-from queuety.models import MAX_PREFETCH, Outcome
+from queuety.models import Outcome
 from queuety.pool.shared_state import shared_array
 
 OUTCOMES = tuple(Outcome)
-
-# The tokens of one fetch differ in their last bits alone.
-TOKEN_BITS = 20
 
 KEPT_BYTES = 32_000
 NO_ROOM = -1
@@ -30,101 +27,97 @@ class Verdict(IntEnum):
     """Why the supervisor killed a worker."""
 
     NONE = 0
-    STUCK = 1  # the slots whose `stuck_job` is set would not stop
+    STUCK = 1  # the jobs that are `stuck` would not stop
     FROZEN = 2  # one of its jobs kept the interpreter, and nothing tells which
     MEMORY = 3  # while other jobs ran in the pool
     MEMORY_ALONE = 4
     SHUTDOWN = 5
 
 
-class Entry(ctypes.Structure):
-    _fields_ = (
-        ("job_id", c_uint64),
-        ("outcome", c_int),
-        ("kept_at", c_int16),  # where its result and last report are in the slot's `Kept`
-        ("kept_size", c_int16),  # or NO_ROOM
-        ("seconds", c_double),
-        ("memory", c_int64),
-    )
+class Phase(IntEnum):
+    CLAIMED = 0
+    RUNNING = 1
+    ENDED = 2  # its result is not yet saved
 
 
 class Kept(ctypes.Structure):
-    """What a slot's jobs have returned and reported, so that another process can save it for them."""
+    """What a job has returned and last reported, so that another process can save it."""
 
     _fields_ = (("text", ctypes.c_ubyte * KEPT_BYTES),)
 
-    def write(self, entry: Entry, at: int, output: str | None, progress: str | None) -> int:
-        """Returns where the next goes."""
+    def write(self, output: str | None, progress: str | None) -> int:
+        """Returns the size, or NO_ROOM."""
         text = f"{output or ''}\n{progress or ''}".encode()
-        if at + len(text) > KEPT_BYTES:
-            entry.kept_size = NO_ROOM
-            return at
-        ctypes.memmove(ctypes.addressof(self) + at, text, len(text))
-        entry.kept_at, entry.kept_size = at, len(text)
-        return at + len(text)
+        if len(text) > KEPT_BYTES:
+            return NO_ROOM
+        ctypes.memmove(ctypes.addressof(self), text, len(text))
+        return len(text)
 
-    def read(self, entry: Entry) -> tuple[str | None, str | None]:
-        text = ctypes.string_at(ctypes.addressof(self) + entry.kept_at, max(entry.kept_size, 0))
-        output, _, progress = text.decode().partition("\n")
+    def read(self, size: int) -> tuple[str | None, str | None]:
+        output, _, progress = ctypes.string_at(ctypes.addressof(self), max(size, 0)).decode().partition("\n")
         return output or None, progress or None
 
 
-class Slot(ctypes.Structure):
-    """One claim: a job, or several quick ones that are prefetched and run one after another."""
+class ClaimState(ctypes.Structure):
+    """One claim, from its commit until its result is saved.
+
+    Other processes mark it by writing its token, so a late mark never applies to the next claim here.
+    """
 
     _fields_ = (
         # Written by the worker.
-        ("token", c_uint64),  # 0 while the slot is free, and while its entries are rewritten
+        ("token", c_uint64),  # 0 while there is no claim
+        ("job_id", c_uint64),
         ("job", c_int),  # the index of its definition
+        ("prefetched", c_bool),
+        ("phase", c_int),
         ("claimed_at", c_double),
-        ("count", c_int),
-        ("started", c_int),  # entries[:started] have been started, and entries[:finished] have ended
-        ("finished", c_int),
         ("started_at", c_double),
         ("deadline", c_double),  # 0 for none
         ("limit_seconds", c_double),
         ("limit_source", c_int),
-        ("in_hook", c_bool),  # it calls the `failed()` of a job that has ended
-        ("stalled", c_bool),  # its job waits on the event loop, which another job blocks
+        ("in_hook", c_bool),  # the job has ended, and its `failed()` is being called
+        ("stalled", c_bool),  # the job waits on the event loop, which another job blocks
+        ("outcome", c_int),
+        ("seconds", c_double),
+        ("memory", c_int64),
+        ("kept_size", c_int),  # in its `Kept`, or NO_ROOM
         # Written by the maintainer.
-        ("revoked_token", c_uint64),  # start no more of this claim
+        ("settled_token", c_uint64),  # it settles this claim in the worker's place
         ("lost_token", c_uint64),
-        ("lost_job", c_uint64),
         ("lost_at", c_double),
         ("lost_to_cancel", c_bool),
         # Written by the supervisor.
-        ("grown", c_int64),  # the most that the claim `grown_token` has added, with its subprocesses
+        ("grown", c_int64),  # the most that the job has added, with its subprocesses
         ("grown_token", c_uint64),
-        ("stuck_job", c_uint64),
-        ("entries", Entry * MAX_PREFETCH),
+        ("stuck_token", c_uint64),
     )
 
     @property
-    def running_job(self) -> int | None:
-        started = self.started
-        return int(self.entries[started - 1].job_id) if self.token and started > self.finished else None
+    def is_running(self) -> bool:
+        return bool(self.token and self.phase == Phase.RUNNING)
 
     @property
     def runs_code(self) -> bool:
-        return bool(self.in_hook or self.running_job)
+        return bool(self.in_hook or self.is_running)
 
     @property
     def growth(self) -> int:
         return int(self.grown) if self.grown_token == self.token else 0
 
     @property
-    def claim_lost(self) -> bool:
-        return bool(self.lost_token == self.token and self.lost_job == self.running_job)
+    def is_lost(self) -> bool:
+        return bool(self.lost_token == self.token and self.is_running)
 
     @property
-    def cancelled(self) -> bool:
-        return self.claim_lost and bool(self.lost_to_cancel)
+    def is_cancelled(self) -> bool:
+        return self.is_lost and bool(self.lost_to_cancel)
 
-    def snapshot(self) -> "Slot":
-        """A copy in which the entries are those of the token."""
+    def snapshot(self) -> "ClaimState":
+        """A copy in which all fields are those of one token."""
         while True:
             token = self.token
-            copy = Slot.from_buffer_copy(self)
+            copy = ClaimState.from_buffer_copy(self)
             if token == copy.token == self.token:
                 return copy
 
@@ -137,10 +130,10 @@ class WorkerState(ctypes.Structure):
         ("alarm_pid", c_int),  # its own, if SIGALRM reaches its job
         ("claiming", c_bool),
         ("claims_long_job", c_bool),
-        ("fetch_id", c_uint64),  # that of the tokens being claimed, which may be committed already
+        ("fetch_id", c_uint64),  # of the fetch under way, whose claims may be committed already
         ("busy", c_int),  # slots, until their results are saved
-        ("slots_used", c_int),  # slots[slots_used:] have never had a claim
-        ("prefetches", c_int),
+        ("states_used", c_int),  # states[states_used:] have never had a claim
+        ("has_prefetched", c_bool),  # it holds such a claim
         ("listening", c_bool),  # it has a free slot, and waits to hear of a job
         ("short_of_memory", c_bool),
         ("short_of_cpu", c_bool),
@@ -168,16 +161,18 @@ class WorkerState(ctypes.Structure):
         ("ended_at", c_double),
     )
 
-    slots: "ctypes.Array[Slot]"
-    _kept: "ctypes.Array[Kept]"  # apart from the slots, which are copied
-    _seen: list[Slot]  # those used so far: an array makes a new object each time that it is read
+    concurrency: int
+    states: "ctypes.Array[ClaimState]"  # one for each slot, and for each job that may wait for a slot
+    _kept: "ctypes.Array[Kept]"  # apart from the states, which are copied
+    _seen: list[ClaimState]  # those used so far: an array makes a new object each time that it is read
 
     @classmethod
-    def create(cls, count: int, concurrency: int) -> list["WorkerState"]:
+    def create(cls, count: int, concurrency: int, most_waiting: int) -> list["WorkerState"]:
         workers = list(shared_array(cls, count))
         for worker in workers:
-            worker.slots, worker._seen = shared_array(Slot, concurrency), []
-            worker._kept = shared_array(Kept, concurrency)
+            worker.concurrency, worker._seen = concurrency, []
+            worker.states = shared_array(ClaimState, concurrency + most_waiting)
+            worker._kept = shared_array(Kept, concurrency + most_waiting)
         return workers
 
     @property
@@ -193,19 +188,19 @@ class WorkerState(ctypes.Structure):
     def held_slots(self) -> int:
         """Free slots that are no capacity."""
         held = self.short_of_cpu or self.short_of_memory or self.isolating
-        return len(self.slots) - self.busy if held else 0
+        return self.concurrency - self.busy if held else 0
 
-    def kept(self, slot: Slot) -> Kept:
-        return self._kept[(ctypes.addressof(slot) - ctypes.addressof(self.slots)) // ctypes.sizeof(Slot)]
+    def kept(self, state: ClaimState) -> Kept:
+        offset = ctypes.addressof(state) - ctypes.addressof(self.states)
+        return self._kept[offset // ctypes.sizeof(ClaimState)]
 
-    def claimed_slots(self) -> list[Slot]:
-        seen = self._seen = self._seen + self.slots[len(self._seen) : self.slots_used]
-        return [slot for slot in seen if slot.token]
+    def claims(self) -> list[ClaimState]:
+        seen = self._seen = self._seen + self.states[len(self._seen) : self.states_used]
+        return [state for state in seen if state.token]
 
     def clear(self) -> None:
         """The status comes last: once that is FREE the supervisor may write here."""
-        for slot in self.slots[: self.slots_used]:
-            ctypes.memset(ctypes.addressof(slot), 0, Slot.entries.offset)
+        ctypes.memset(ctypes.addressof(self.states), 0, self.states_used * ctypes.sizeof(ClaimState))
         start = WorkerState.started_up.offset
         ctypes.memset(ctypes.addressof(self) + start, 0, ctypes.sizeof(self) - start)
         self.status = Status.FREE

@@ -85,25 +85,25 @@ class Children:
     def bury(self, pid: int, exit_code: int) -> None:
         child = self.living.pop(pid)
         state, options = child.state, self._context.options
-        slots = state.claimed_slots()
+        held = state.claims()
         unjudged = state.verdict == Verdict.NONE
-        crashed = unjudged and (exit_code != 0 or any(slot.running_job for slot in slots))
+        crashed = unjudged and (exit_code != 0 or any(claim.is_running for claim in held))
         if crashed:
             log.warning("worker %d %s", pid, describe_exit(exit_code))
         if (unjudged and not crashed) or time.monotonic() - child.born_at > _STEADY_SECONDS:
             self._crashes = 0
         self._crashes += crashed
-        self._next_start = time.monotonic() + replacement_delay(self._crashes, in_job=bool(slots))
+        self._next_start = time.monotonic() + replacement_delay(self._crashes, in_job=bool(held))
         self._exhausted = state.exhausted
         self._jobs_taken += state.jobs_taken
         self._ended |= not options.replaces_children
         goes_on = options.mode is Mode.SERVE and (options.waits_for_a_start or self._context.flags.ready)
-        if crashed and not slots and not goes_on:
+        if crashed and not held and not goes_on:
             self._ended = True
             self.failure = f"the worker {describe_exit(exit_code)} outside any job; see its log"
 
         state.exit_code, state.ended_at, state.listening = exit_code, time.monotonic(), False
-        if slots:
+        if held:
             state.status = Status.DEAD
         else:
             state.clear()

@@ -72,7 +72,7 @@ def _draining_on_signals(context: PoolContext) -> Iterator[None]:
     def drain(*_: object) -> None:
         if not flags.draining:
             flags.draining = True
-        elif flags.interrupting or not any(slot.running_job for slot in worker.claimed_slots()):
+        elif flags.interrupting or not any(claim.is_running for claim in worker.claims()):
             raise KeyboardInterrupt
         elif context.options.concurrency == 1:
             raise Interrupted

@@ -34,8 +34,10 @@ class MemoryGuard:
         if thorough := now >= self._subprocesses_due:
             self._subprocesses_due = now + _SUBPROCESS_SECONDS
         for child in running:
-            slots = child.state.claimed_slots() if thorough else ()
-            _measure(child, with_subprocesses=any(now - slot.started_at > _CALM_SECONDS for slot in slots))
+            starts = (
+                [claim.started_at for claim in child.state.claims() if claim.runs_code] if thorough else ()
+            )
+            _measure(child, with_subprocesses=any(now - start > _CALM_SECONDS for start in starts))
         return self._guard(running) if self._settings.watches_system_memory else _CALM_SECONDS
 
     def _guard(self, running: list[Child]) -> float:
@@ -62,7 +64,7 @@ def _measure(child: Child, *, with_subprocesses: bool) -> None:
     worker = child.state
     if worker.verdict:
         return  # it is dying, and the figure that it was killed for must stay
-    rests, slots = worker.rests, [(slot, slot.token) for slot in worker.claimed_slots()]
+    rests, running = worker.rests, [(claim, claim.token) for claim in worker.claims() if claim.is_running]
     with suppress(psutil.Error):
         process = psutil.Process(child.pid)
         if with_subprocesses:
@@ -72,9 +74,9 @@ def _measure(child: Child, *, with_subprocesses: bool) -> None:
         if worker.rests == rests:
             worker.grown, worker.grown_since = max(grown, 0), rests
             share = grown // max(worker.most_busy, 1)
-            for slot, token in slots:
-                if slot.token == token:
-                    slot.grown, slot.grown_token = max(share, slot.growth), token
+            for claim, token in running:
+                if claim.token == token:
+                    claim.grown, claim.grown_token = max(share, claim.growth), token
 
 
 def _own_memory(process: psutil.Process) -> int:

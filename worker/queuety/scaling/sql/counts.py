@@ -1,5 +1,6 @@
 """Counts of jobs: for each queue as a whole, those that run, and which parts of a reading can find any."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -121,18 +122,24 @@ def _count(db: Session, condition: str, column: str = "id", cap: int = COUNTED) 
 
 
 def running(db: Session, stale_timeout: float) -> tuple[Running, ...]:
+    """No row shows whether a prefetched job has started. They take the pool's other busy slots, or one."""
     rows = db.rows(
-        "SELECT queue, handler, concurrency_group, owner, COUNT(*), COUNT(DISTINCT claim), SUM(cost_units),"
-        " abandoned FROM (SELECT queue, handler, concurrency_group, cost_units,"
+        "SELECT queue, handler, concurrency_group, owner, COUNT(*), SUM(prefetched), SUM(cost_units),"
+        " abandoned, MAX(busy_slots) FROM (SELECT queue, handler, concurrency_group, cost_units, busy_slots,"
         "  IF(claim_attempt = attempts, claimed_by, NULL) AS owner,"
-        "  IF(claim_attempt = attempts, claim_token, id) AS claim,"
+        "  claim_attempt <=> attempts AND claim_batched AS prefetched,"
         f"  IF(claim_attempt = attempts, COALESCE(w.lease_until <= {PRECISELY_NOW}, 1),"
         f"   {conditions.NOT_PHPS_OWN} AND COALESCE(reserved_at < {later(-stale_timeout)}, 1)) AS abandoned"
         f" FROM {db.tables.jobs} j FORCE INDEX (idx_status_completed)"
         f" LEFT JOIN {db.tables.workers} w ON w.name = j.claimed_by WHERE status = {PROCESSING}"
         ") claimed GROUP BY queue, handler, concurrency_group, owner, abandoned"
     )
-    return tuple(
-        Running(queue, handler, group, owner, jobs, children, int(cost), bool(abandoned))
-        for queue, handler, group, owner, jobs, children, cost, abandoned in rows
-    )
+    single = Counter[str]()
+    for _, _, _, owner, jobs, prefetched, *_ in rows:
+        single[owner] += jobs - int(prefetched)
+    found, slots_left = [], {owner: max((busy or 0) - single[owner], 1) for _, _, _, owner, *_, busy in rows}
+    for queue, handler, group, owner, jobs, prefetched, cost, abandoned, _ in rows:
+        slots_left[owner] -= (started := min(int(prefetched), slots_left[owner]))
+        slots = jobs - int(prefetched) + started
+        found.append(Running(queue, handler, group, owner, jobs, slots, int(cost), bool(abandoned)))
+    return tuple(found)

@@ -129,7 +129,7 @@ class ThreadedEventLoop(EventLoop):
         self.thread.start()
 
     def start(self, starts: Iterable[Start]) -> None:
-        self.call(self._create_tasks, starts)
+        self.call(self.create_tasks, starts)
 
     def call(self, function: Callable[..., object], *args: object) -> None:
         self._own.call_soon_threadsafe(function, *args, context=contextvars.Context())
@@ -166,7 +166,8 @@ class ThreadedEventLoop(EventLoop):
             scope.on_loop = False
         return outcome
 
-    def _create_tasks(self, starts: Iterable[Start]) -> None:
+    def create_tasks(self, starts: Iterable[Start]) -> None:
+        """`start` for a caller on the loop."""
         for start in starts:
             task = _create_task(asyncio.get_running_loop(), start[0](), start[1])
             self._tasks.add(task)
@@ -175,7 +176,7 @@ class ThreadedEventLoop(EventLoop):
     def _forget(self, start: Start, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if task.cancelled():  # before it had begun, by a job that cancels all tasks
-            self._create_tasks([start])
+            self.create_tasks([start])
 
     def _run(self) -> None:
         while not self._closing.is_set():

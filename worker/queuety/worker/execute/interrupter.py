@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -25,8 +24,11 @@ _BLOCKED_SECONDS = 0.2
 
 
 class Interrupter:
-    def __init__(self, worker: WorkerState, flags: PoolFlags, loop: ThreadedEventLoop) -> None:
-        self.watching: set[Assignment] = set()
+    def __init__(
+        self, worker: WorkerState, flags: PoolFlags, loop: ThreadedEventLoop, held: set[Assignment]
+    ) -> None:
+        """The worker's thread keeps `held` up to date."""
+        self._held = held
         self._worker = worker
         self._flags = flags
         self._loop = loop
@@ -38,14 +40,10 @@ class Interrupter:
         self._stalled_until: float | None = None
         threading.Thread(target=self._run, name=f"{OUR_THREADS}interrupter", daemon=True).start()
 
-    def watch(self, assignments: Iterable[Assignment]) -> None:
+    def wake(self) -> None:
         self._worker.responsive_at = time.monotonic()
-        self.watching.update(assignments)
         if not self._wanted.is_set():
             self._wanted.set()
-
-    def forget(self, assignments: Iterable[Assignment]) -> None:
-        self.watching.difference_update(assignments)
 
     def close(self) -> None:
         self._closing = True
@@ -54,22 +52,24 @@ class Interrupter:
     def _run(self) -> None:
         while not self._closing:
             self._wanted.clear()
-            if not self.watching:
+            if not self._held:
                 self._worker.loop_blocked = False
                 self._wanted.wait()
             self._wanted.set()
             time.sleep(_LOOK_SECONDS)
-            self._look(self.watching.copy())
+            self._look(self._held.copy())
 
     def _look(self, assignments: set[Assignment]) -> None:
         now = self._worker.responsive_at = time.monotonic()
         blocker = self._look_at_loop(assignments, now)
         self._interrupted &= assignments
         for assignment in assignments:
-            slot = assignment.slot
-            overdue = 0 < slot.deadline <= now
-            unwanted = self._flags.interrupting or slot.lost_token == slot.token
-            if not (overdue or unwanted) or not (current := assignment.current):
+            if not (current := assignment.current):
+                continue
+            state = assignment.state
+            overdue = 0 < state.deadline <= now
+            unwanted = self._flags.interrupting or state.lost_token == state.token
+            if not (overdue or unwanted):
                 continue
             attempt, scope, thread = current
             deliver = partial(self._deliver, scope, thread, blocks_loop=scope is blocker)
@@ -78,13 +78,11 @@ class Interrupter:
                 attempt.time_limits.strike(now, deliver)
             if unwanted and assignment not in self._interrupted:
                 with attempt.time_limits.lock:
-                    wanted = attempt.time_limits.interruptible and (
-                        self._flags.interrupting or slot.claim_lost
-                    )
-                    if wanted and deliver(JobCancelled(CANCELLED) if slot.cancelled else Interrupted()):
+                    wanted = attempt.time_limits.interruptible and (self._flags.interrupting or state.is_lost)
+                    if wanted and deliver(JobCancelled(CANCELLED) if state.is_cancelled else Interrupted()):
                         self._interrupted.add(assignment)
-                        attempt.time_limits.was_cancelled = slot.cancelled
-                        if slot.claim_lost and not slot.lost_to_cancel:
+                        attempt.time_limits.was_cancelled = state.is_cancelled
+                        if state.is_lost and not state.lost_to_cancel:
                             log.warning(
                                 "stopping the job: this worker no longer owns it",
                                 extra={"job_id": attempt.claim.id},
@@ -107,11 +105,11 @@ class Interrupter:
         self._worker.loop_blocked = asked_at is not None and now - asked_at > _BLOCKED_SECONDS
         if blocker or self._stalled_until:
             for assignment in assignments:
-                assignment.slot.stalled = False
+                assignment.state.stalled = False
         if blocker and asked_at:
             for assignment, attempt, scope in on_loop:
                 if scope is not blocker:
-                    assignment.slot.stalled = True
+                    assignment.state.stalled = True
                     attempt.time_limits.extend(now - (self._stalled_until or asked_at))
         self._stalled_until = now if blocker else None
         return blocker

@@ -13,7 +13,7 @@ from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.time_limits import Interrupted
-from queuety.limits.gated import Blocked, Prefetched
+from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
 
 # Of the errors in a group, the gravest decides. So a `Defer` in one task hides no failure of another.
@@ -89,8 +89,6 @@ def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result
         return _plain(attempt, Outcome.SKIPPED)
     if isinstance(error, JobCancelled):
         return _plain(attempt, Outcome.CANCELLED)
-    if isinstance(error, Prefetched):
-        return replace(deferred, reason=error.reason, run_alone=True)
     if isinstance(error, Blocked):
         return replace(deferred, delay=error.delay, reason=error.reason)
     try:

@@ -1,25 +1,28 @@
-"""Locking ready rows and writing claims on those that are admitted, until the free slots are filled."""
+"""Writing claims on ready rows that are admitted: for the free slots, and then for the prefetch."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from itertools import takewhile
 
 from msgspec import Struct
 
 from queuety.backoff import retry_delay
 from queuety.db.session import Session
 from queuety.features.unique import debounce
-from queuety.jobs.sql import claims
+from queuety.jobs.sql import claims, lanes
 from queuety.jobs.sql.claims import Among, Candidate, Terms
-from queuety.jobs.sql.lanes import Head, Start
-from queuety.limits.admission import Admission, Grant, JobType, claim_of
+from queuety.jobs.sql.lanes import Head
+from queuety.limits.admission import Admission, Grant, JobType
+from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.rules import Permit, Rule
-from queuety.models import Claim, Reason, fold
+from queuety.models import MAX_PREFETCHED_BYTES, Claim, Limits, Profile, Reason, fold
 from queuety.php import rows as php
-from queuety.php.rows import NO_RUNTIME, Runtime
+from queuety.php.rows import NO_RUNTIME, RUNTIME_KEY, Runtime
 from queuety.pool.context import PoolContext
-from queuety.worker.fetch.prefetch import prefetch_size
+from queuety.settings import MB
+from queuety.worker.fetch.prefetch import QUICK_SECONDS, Prefetch
 
 SPARE_ROWS = 31  # to read beyond the wanted ones: other workers may have locked some
 
@@ -28,33 +31,52 @@ SPARE_ROWS = 31  # to read beyond the wanted ones: other workers may have locked
 class FreeSlots:
     """What a worker has room for."""
 
-    wanted: int  # to be filled now
-    slots: int  # also those that the CPU keeps empty for now
-    freed: int  # slots whose jobs this transaction settles
-    prefetch: int  # the most jobs for one slot
+    count: int
+    prefetch: Prefetch
     yields_to_suspects: bool  # it can be replaced, and no other worker of the pool could take them
 
 
 class Work(Struct, frozen=True):
-    """For one slot: a job, or several quick ones that are prefetched."""
-
     type: JobType
-    claims: Sequence[Claim]
+    claim: Claim
     permits: dict[Rule, Permit]
     max_attempts: int
+    profile: Profile | None  # if it is a quick job, which could be prefetched
 
 
 class Claimer:
-    """For one transaction."""
+    """For one transaction. Jobs are claimed in their order, so the prefetch ends at one that needs a slot."""
 
-    def __init__(self, db: Session, context: PoolContext, admission: Admission, free: FreeSlots) -> None:
+    def __init__(
+        self,
+        db: Session,
+        context: PoolContext,
+        admission: Admission,
+        resources: ResourceAdmission,
+        free: FreeSlots,
+        ahead: int,
+    ) -> None:
+        """`ahead` is how many rows to ask for beyond the free slots."""
         self.work: list[Work] = []
-        self.wanted = free.wanted
         self.last: Head | None = None  # the row that was claimed last
+        self.met_single = False  # it has claimed a job that is not quick, or stopped at one
         self._db = db
         self._context = context
         self._admission = admission
-        self.free = free
+        self._resources = resources
+        self._slots = free.count
+        self._ahead = ahead
+        self._prefetch = copy(free.prefetch)
+        self._yields_to_suspects = free.yields_to_suspects
+        self._profiles: dict[tuple[str, str, Limits, bool], Profile | None] = {}
+
+    @property
+    def wanted(self) -> int:
+        return self._slots + self._ahead
+
+    @property
+    def prefetching(self) -> bool:
+        return self._ahead > 0
 
     @property
     def isolating(self) -> bool:
@@ -64,7 +86,7 @@ class Claimer:
     def meets_suspect(self) -> bool:
         """It has come to a suspect of a crash, which needs a fresh worker."""
         refused = self._admission.suspects.needs_fresh_worker
-        return refused and self.free.yields_to_suspects and not self.isolating
+        return refused and self._yields_to_suspects and not self.isolating
 
     @property
     def done(self) -> bool:
@@ -76,92 +98,127 @@ class Claimer:
             return Among.SUSPECTS
         return Among.OTHERS if Reason.ISOLATION in self._admission.refusals else Among.ALL
 
-    def claim_locked(self, rows: Sequence[Candidate]) -> bool:
-        """Returns whether they were all claimed."""
-        heads = [row.head for row in rows]
-        for head in {head.handler: head for head in heads}.values():
-            if self._prefetch_size(head, None) > 1 or self._admission.takes_turns(head):
-                return False
-        return not rows or self._claim_each(rows, heads) == len(rows)
+    def leave_shares(self, ready: int) -> None:
+        """For a backlog that is known to be this short. The pool's other workers get their part of it."""
+        share = math.ceil(ready / self._context.options.most)
+        if share < ready:
+            self._ahead = min(self._ahead, max(share - self._slots, 0))
 
-    def claim(self, heads: Sequence[Head], ready: int | None = None, start: Start | None = None) -> None:
-        """Claim what it can of these rows, in their order. `ready` counts the queue's, if they are all."""
+    def claim(self, heads: Sequence[Head]) -> None:
+        """Claim what it can of these rows, in their order."""
         while not self.done and (heads := self._admission.screen(heads)):
-            sizes: dict[tuple[str, bool, str | None], int] = {}
-            singles = []
-            for head in heads:
-                if (lane := (head.handler, head.alone, head.limits.group)) not in sizes:
-                    sizes[lane] = self._prefetch_size(head, ready)
-                if sizes[lane] > 1:
-                    break
-                singles.append(head)
-            if singles:
-                heads = heads[self._claim_singles(singles) :]
-            else:
-                self._prefetch(first := heads[0], sizes[lane], start)
-                heads = [head for head in heads if _lane_of(head) != _lane_of(first)]
+            wanted = self.wanted
+            rows = claims.lock_first_of(self._db, heads, wanted, self.among, prefetching=self.prefetching)
+            passed = len(heads)
+            if len(rows) == wanted:
+                locked = {row.head.id for row in rows}
+                passed = max(n for n, head in enumerate(heads, 1) if head.id in locked)
+            self.claim_locked(rows, heads[:passed])
+            heads = heads[passed:]
 
-    def _prefetch_size(self, head: Head, ready: int | None) -> int:
-        """Jobs go alone if they have a limit, a free slot each, or a group without being fair."""
-        kind = self._context.types.get(fold(head.handler))
-        if head.alone or not kind or not kind.may_prefetch or self.isolating:
-            return 1
-        limits, job = kind.limits_of(head), kind.definition
-        if (limits.group or job.computes_group) and not (job.fair and head.limits.group):
-            return 1
-        if not head.checked and job.max_attempts == 1:
-            return 1
-        profile = self._context.shared.profile(kind.number)
-        mean, free = profile.mean_seconds if profile else None, self.free
-        size = prefetch_size(
-            mean, free.prefetch - len(self.work), ready=ready, children=self._context.options.most
-        )
-        if size <= free.slots or not self._admission.concurrency.limits_nothing(head.queue, limits):
-            return 1
-        return size
-
-    def _claim_singles(self, heads: Sequence[Head]) -> int:
-        """Returns how many of the rows it has dealt with."""
-        rows = claims.lock_first_of(self._db, heads, self.wanted, self.among)
-        if len(rows) == self.wanted:
-            locked = {row.head.id for row in rows}
-            heads = heads[: max(n for n, head in enumerate(heads, 1) if head.id in locked)]
-        self._claim_each(rows, heads)
-        return len(heads)
-
-    def _claim_each(self, rows: Sequence[Candidate], heads: Sequence[Head]) -> int:
-        alike: dict[tuple[int, Terms], list[Claim]] = defaultdict(list)
-        grants = self._admission.admit(debounce.claimable(self._db, rows, heads), heads)
-        for grant in grants:
-            terms, claim = self._terms(grant), grant.claim
-            alike[claim.attempt, terms].append(claim)
-            self.work.append(Work(grant.type, (claim,), grant.permits, terms.max_attempts))
-            self.last = grant.row.head
-        for (_, terms), taken in alike.items():
-            claims.take(self._db, taken, terms, self._context.identity.name)
-        self.wanted -= len(grants)
-        return len(grants)
-
-    def _prefetch(self, lane: Head, size: int, start: Start | None) -> None:
-        position = start.position if start and start.priority == lane.priority else None
-        if self._admission.met_expired:
-            position = lane.position  # past those
-        rows = claims.lock_prefetch(self._db, lane, size, self.among, position)
-        alike = list(takewhile(lambda row: _alike(row, rows[0]), rows))
-        kind = self._context.types[fold(lane.handler)]
-        if len(alike) < 2 or alike[0].attempt >= _max_attempts(alike[0], kind):  # a last attempt goes alone
-            self._claim_each(rows[:1], [rows[0].head if rows else lane])
+    def claim_fronts(self, counts: Mapping[Head, int], *, in_turn: bool = False) -> None:
+        """Claim from the first rows of these lanes: lane after lane, or one from each `in_turn`."""
+        if len(counts) != 1:
+            heads = lanes.fronts(self._db, counts, self.among)
+            self.claim(_in_turn(heads) if in_turn else heads)
             return
-        for grant in self._admission.admit(alike[:1], [alike[0].head]):
-            terms = self._terms(grant)
-            taken = [claim_of(row, grant.claim.token, grant.limits, prefetched=True) for row in alike]
-            claims.take(self._db, taken, terms, self._context.identity.name)
-            self.work.append(Work(grant.type, taken, grant.permits, terms.max_attempts))
-            self.last, self.wanted = lane, 0  # these should start before more is fetched
+        ((lane, count),) = counts.items()
+        count = min(count, self.wanted)
+        if rows := claims.lock_front_of(self._db, lane, count, self.among, prefetching=self.prefetching):
+            self.claim_locked(rows, [row.head for row in rows])
 
-    def _terms(self, grant: Grant) -> Terms:
+    def claim_locked(self, rows: Sequence[Candidate], heads: Sequence[Head]) -> bool:
+        """`heads` has these among the rows that others had locked. Returns whether none was refused."""
+        rows, before = debounce.claimable(self._db, rows, heads), len(self.work)
+        while not self.done:
+            fitting, profiles = self._that_fit(rows)
+            waits = len(fitting) > self._slots or self._prefetch.jobs > self._prefetch.slots
+            fitting = claims.with_payloads(self._db, fitting)
+            self._take(
+                self._admission.admit(fitting, heads, self._slots, profiles if waits else ()), profiles
+            )
+            if not (rows := rows[len(fitting) :]):
+                break
+            if not self._slots:
+                self._ahead = 0
+        return self.done or len(self.work) - before == len(heads)
+
+    def _that_fit(self, rows: Sequence[Candidate]) -> tuple[list[Candidate], dict[int, Profile]]:
+        """The first rows, as far as there is room for them, and the profiles of those that are quick."""
+        prefetch, profiles = copy(self._prefetch), dict[int, Profile]()
+        prefetch.room = min(prefetch.room, self._ahead)
+        headroom = self._context.settings.resource_system_memory_headroom_mb * MB
+        for number, row in enumerate(rows):
+            profile = self._profile(row)
+            self.met_single |= profile is None
+            if number >= self._slots and not (profile and prefetch.fits(profile, headroom)):
+                return list(rows[:number]), profiles
+            if profile:
+                profiles[row.head.id] = profile
+                _hold(prefetch, profile, in_slot=number < self._slots)
+        return list(rows), profiles
+
+    def _take(self, grants: Sequence[Grant], profiles: Mapping[int, Profile]) -> None:
+        terms_of: dict[tuple[object, ...], Terms] = {}
+        alike: dict[tuple[Terms, int, bool], list[Claim]] = defaultdict(list)
+        for grant in grants:
+            claim, row = grant.claim, grant.row
+            runtime = Runtime.of(row.payload) or NO_RUNTIME
+            key = (grant.type, row.head.limits, claim.checked, claim.attempt, row.max_attempts, id(runtime))
+            if runtime is not NO_RUNTIME or key not in terms_of:
+                terms_of[key] = self._terms(grant, runtime)
+            alike[terms := terms_of[key], claim.attempt, claim.prefetched].append(claim)
+            profile = profiles.get(claim.id)
+            self.work.append(Work(grant.type, claim, grant.permits, terms.max_attempts, profile))
+            if profile:
+                _hold(self._prefetch, profile, in_slot=self._slots > 0)
+            if self._slots:
+                self._slots -= 1
+            else:
+                self._ahead -= 1
+            self.last = row.head
+        for (terms, _, _), taken in alike.items():
+            claims.take(self._db, taken, terms, self._context.identity.name)
+        if not (self._slots or self._prefetch.slots):
+            self._ahead = 0
+
+    def _profile(self, row: Candidate) -> Profile | None:
+        """None unless the job is quick, takes no permit, and could start again after a crash."""
+        head, payload = row.head, row.payload
+        if head.alone or row.max_neighbours is not None or payload is None:
+            return None
+        if len(payload) > MAX_PREFETCHED_BYTES or RUNTIME_KEY in payload:
+            return None
+        if (lane := (head.queue, head.handler, head.limits, head.checked)) not in self._profiles:
+            self._profiles[lane] = self._profile_of_lane(head)
+        profile = self._profiles[lane]
+        if (
+            profile
+            and not head.checked
+            and row.attempt >= _max_attempts(row, self._context.types[fold(head.handler)])
+        ):
+            return None
+        return profile
+
+    def _profile_of_lane(self, head: Head) -> Profile | None:
+        kind = self._context.types.get(fold(head.handler))
+        if not (kind and kind.may_prefetch):
+            return None
+        limits, job = kind.limits_of(head), kind.definition
+        # A group counts its claimed jobs. That of a fair job with no limit only says whose turn it is.
+        if (limits.group or job.computes_group) and not (job.fair and head.limits.group):
+            return None
+        profile = self._context.shared.profile(kind.number)
+        if (
+            not profile
+            or profile.mean_seconds > QUICK_SECONDS
+            or self._resources.refusal_by_worker(kind.number)
+        ):
+            return None
+        return profile if self._admission.concurrency.limits_nothing(head.queue, limits) else None
+
+    def _terms(self, grant: Grant, runtime: Runtime) -> Terms:
         row, job = grant.row, grant.type.definition
-        runtime = Runtime.of(row.payload) or NO_RUNTIME
         return Terms(
             None if grant.limits == row.head.limits else grant.limits,
             runtime.max_attempts or _max_attempts(row, grant.type),
@@ -171,18 +228,25 @@ class Claimer:
         )
 
 
-def _lane_of(head: Head) -> tuple[str, int, str | None]:
-    return head.handler, head.priority, head.limits.group
+def _hold(prefetch: Prefetch, profile: Profile, *, in_slot: bool) -> None:
+    prefetch.add(profile)
+    if in_slot:
+        prefetch.slots += 1
+    else:
+        prefetch.room -= 1
 
 
 def _max_attempts(row: Candidate, kind: JobType) -> int:
     return php.max_attempts(row.max_attempts, kind.definition.max_attempts, checked=row.head.checked)
 
 
-def _alike(row: Candidate, first: Candidate) -> bool:
-    """Whether one set of terms suits both."""
-    return (
-        (row.attempt, row.max_attempts) == (first.attempt, first.max_attempts)
-        and (row.head.limits, row.head.checked) == (first.head.limits, first.head.checked)
-        and Runtime.of(row.payload) is None
-    )
+def _in_turn(heads: list[Head]) -> list[Head]:
+    """The first row of each lane, then the second of each, and so on."""
+    taken: dict[tuple[str, str | None], int] = {}
+
+    def rank(head: Head) -> int:
+        lane = head.handler, head.limits.group
+        taken[lane] = taken.get(lane, 0) + 1
+        return taken[lane]
+
+    return sorted(heads, key=rank)

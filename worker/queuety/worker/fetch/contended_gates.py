@@ -21,19 +21,15 @@ class ContendedGates:
     def __init__(self) -> None:
         self._recent: Gates = set()
         self._noted_at = 0.0
-        self._usual: Gates = set()  # the only gate of the last jobs that needed any
         self._awaited: Gates = set()  # by the fetch that is under way, or that has failed
         self._awaited_at = 0.0
         self._waited_in_vain: Gates = set()
 
-    def before(self, *, refills: bool) -> Gates:
-        """A fetch `refills` if it frees a place in a full group, which must not go to a later job."""
+    def before(self) -> Gates:
         now = time.monotonic()
         self._waited_in_vain = self._awaited if now - self._awaited_at >= _LONG_WAIT_SECONDS else set()
-        if self._waited_in_vain:
-            self._usual = set()
-        recent = self._recent if now - self._noted_at < _REMEMBERED_SECONDS else set()
-        self._awaited, self._awaited_at = recent or (self._usual if refills else set()), now
+        self._awaited = self._recent if now - self._noted_at < _REMEMBERED_SECONDS else set()
+        self._awaited_at = now
         return self._awaited
 
     def after(self, needed: Gates, busy: Gates, *, claimed: bool) -> None:
@@ -42,8 +38,6 @@ class ContendedGates:
                 "the lock on %s has been held too long; look for an open transaction or a frozen worker",
                 gate,
             )
-        if needed or (claimed and self._awaited):
-            self._usual = needed if len(needed) == 1 else set()
         # Those are kept too, or two workers whose jobs need two gates would swap them for ever.
         kept = self._awaited & needed
         if claimed:

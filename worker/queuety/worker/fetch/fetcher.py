@@ -1,22 +1,22 @@
 """Fetch: claiming jobs for a worker's free slots, from its queues in strict order."""
 
-import itertools
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from queuety.db.session import Session
 from queuety.features.ordering import sql as order_keys
 from queuety.limits.admission import Admission
 from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.suspects import Suspects
-from queuety.models import Reason
+from queuety.models import MAX_PREFETCH, Reason, fold
 from queuety.pool.context import Mode, PoolContext
-from queuety.pool.shared_state.workers import TOKEN_BITS, WorkerState
+from queuety.pool.shared_state.workers import WorkerState
 from queuety.worker.fetch.claimer import Claimer, FreeSlots, Work
 from queuety.worker.fetch.contended_gates import ContendedGates
 from queuety.worker.fetch.queue_scanner import QueueScanner
-from queuety.worker.fetch.queue_search import FirstRows, QueueMemory, QueueSearch
+from queuety.worker.fetch.queue_search import QueueMemory, QueueSearch
 
 _MOST_QUEUES = 16  # that one transaction claims from
 _BUSY_GATES_SECONDS = 0.1
@@ -39,34 +39,64 @@ class Fetcher:
         self._worker = worker
         self._resources = resources
         self._scanner = QueueScanner(context)
-        self._queues: dict[str, QueueMemory] = {}
+        self._queues = list(map(QueueMemory, context.options.queues, context.shared.queues))
         self._contended = ContendedGates()
+        # A fetch asks for rows before it has seen any, so it expects jobs like the last.
+        self._last_queue = self._queues[0]
+        self._last_seconds = 0.0
+        self._most_ahead = 0
+        self._searched: set[QueueMemory] = set()  # since the last claim
 
-    def fetch(
+    def begin(
         self, db: Session, free: FreeSlots, running: Mapping[int, int], company: list[int | None]
-    ) -> Fetched:
-        """`running` counts the busy slots by the number of their job."""
+    ) -> Callable[[], Fetched]:
+        """Defer the first reads, and return the rest of the fetch. The caller may drop that, and begin anew.
+
+        `running` counts the busy slots by the number of their job.
+        """
         context = self._context
-        fetch_id = self._worker.fetch_id = secrets.randbits(63 - TOKEN_BITS) or 1
-        self._resources.begin(running, free.wanted)
-        tokens = itertools.count(fetch_id << TOKEN_BITS)
-        suspects = Suspects(db, context.identity.name, company)
-        admission = Admission(db, context.types, context.catalog.budgets, self._resources, suspects, tokens)
+        fetch_id = self._worker.fetch_id = secrets.randbits(62) or 1
+        self._resources.begin(running, free.count)
+        suspects = Suspects(db, context.identity.name, list(company))
+        admission = Admission(db, context.types, context.catalog.budgets, self._resources, suspects, fetch_id)
         if running and self._worker.loop_blocked:  # with no job left, that is old news
             admission.refuse_async_jobs()
-        claimer = Claimer(db, context, admission, free)
-        refills = free.freed > 0 and any(
-            queue.first_rows is FirstRows.AT_LIMIT for queue in self._queues.values()
+        ahead = min(free.prefetch.expected(self._last_seconds, free.count), self._most_ahead)
+        claimer = Claimer(db, context, admission, self._resources, free, ahead)
+        admission.wait_for_gates(self._contended.before())
+        read_queues = self._defer_read_of_queues(db)
+        return partial(
+            self._finish,
+            db,
+            admission,
+            claimer,
+            read_queues,
+            QueueSearch(db, self._last_queue, admission, claimer),
         )
-        admission.wait_for_gates(self._contended.before(refills=refills))
-        fetched = self._search(db, admission, claimer)
-        if context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
+
+    def _defer_read_of_queues(self, db: Session) -> Callable[[], object] | None:
+        return None if len(self._queues) == 1 or self._scanner.seconds_left else self._scanner.defer_read(db)
+
+    def _finish(
+        self,
+        db: Session,
+        admission: Admission,
+        claimer: Claimer,
+        read_queues: Callable[[], object] | None,
+        begun: QueueSearch,
+    ) -> Fetched:
+        fetched = self._search(db, admission, claimer, read_queues, begun)
+        if self._context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
             fetched = self._search_order_keys(db, admission, claimer) or fetched
         self._resources.end()
         self._contended.after(admission.needed_gates, admission.busy_gates, claimed=bool(claimer.work))
         if fetched.work or fetched.unfinished_for is None:
-            for queue in self._queues.values():
-                queue.lanes.start_over()
+            while self._searched:
+                self._searched.pop().lanes.start_over()
+        if claimer.work or claimer.met_single:
+            quick = [work.profile.mean_seconds for work in claimer.work if work.profile]
+            self._last_seconds = sum(quick) / len(quick) if quick else 0
+            self._most_ahead = 2 * len(quick) if claimer.met_single else MAX_PREFETCH
         return fetched
 
     def _search_order_keys(self, db: Session, admission: Admission, claimer: Claimer) -> Fetched | None:
@@ -74,22 +104,34 @@ class Fetcher:
         fetched, seen = None, dict[int, int]()
         while not claimer.work and (waiters := order_keys.marked(db)) != seen:
             if order_keys.advance_marked(db, seen := waiters):
-                fetched = self._search(db, admission, claimer)
+                fetched = self._search(db, admission, claimer, self._defer_read_of_queues(db), None)
         return fetched
 
-    def _search(self, db: Session, admission: Admission, claimer: Claimer) -> Fetched:
-        waits, fruitful, more = [self._scanner.seconds_left or None], 0, False
-        for name, scan_position in self._scanner.ready(db, admission.closures.paused_queues):
-            queue = self._queues.get(name) or self._queues.setdefault(name, QueueMemory(name))
-            is_last = name == self._context.options.queues[-1]
-            search = QueueSearch(db, queue, scan_position, admission, claimer, is_last=is_last)
-            search.run()
+    def _search(
+        self,
+        db: Session,
+        admission: Admission,
+        claimer: Claimer,
+        read_queues: Callable[[], object] | None,
+        begun: QueueSearch | None,
+    ) -> Fetched:
+        is_one = len(self._queues) == 1
+        if read_queues:
+            read_queues()
+        waits, fruitful, more = [None if is_one else self._scanner.seconds_left or None], 0, False
+        for queue in self._queues:
+            if not (is_one or queue.state.ready) or fold(queue.name) in admission.closures.paused_queues:
+                continue
+            before = len(claimer.work)
+            is_begun = begun and begun.queue is queue and not before
+            search = begun if begun and is_begun else QueueSearch(db, queue, admission, claimer)
+            search.run(is_last=queue is self._queues[-1])
+            self._searched.add(queue)
             waits.append(search.unfinished_for)
-            fruitful += search.claimed > 0
+            if len(claimer.work) > before:
+                fruitful, self._last_queue = fruitful + 1, queue
             if claimer.done or fruitful == _MOST_QUEUES:
-                more = bool(claimer.work) and not (
-                    search.exhausted and len(self._context.options.queues) == 1
-                )
+                more = bool(claimer.work) and not (search.exhausted and is_one)
                 break
             if search.holds_back:
                 break

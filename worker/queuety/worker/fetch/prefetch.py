@@ -1,20 +1,41 @@
-"""How many jobs to claim at once."""
+"""How many jobs a worker claims beyond its free slots."""
 
-import math
+from msgspec import Struct
+
+from queuety.models import Profile
 
 PREFETCH_SECONDS = 0.05
-# A prefetch that has taken this long is broken up: its results are saved and the rest is handed back.
-DRAG_SECONDS = 0.3
+# Slots whose jobs began together are freed together. Behind slower jobs, a prefetched one would go stale.
+QUICK_SECONDS = 0.15
 
 
-def prefetch_size(mean_seconds: float | None, most: int, *, ready: int | None, children: int) -> int:
-    """About PREFETCH_SECONDS of measured work, and of a backlog known to be short only a fair share."""
-    if mean_seconds is None:
-        return 1
-    size = most if mean_seconds * most <= PREFETCH_SECONDS else int(PREFETCH_SECONDS / mean_seconds)
-    if ready is not None:
-        size = min(size, math.ceil(ready / max(children, 1)))
-    return max(size, 1)
+class Prefetch(Struct):
+    """The quick jobs that a worker holds. Those that wait are to get a slot within PREFETCH_SECONDS."""
+
+    room: int = 0  # for how many more to wait
+    slots: int = 0  # in which they run
+    jobs: int = 0  # running or waiting
+    seconds: float = 0  # the sums of their profiles
+    peak_bytes: int = 0
+
+    def add(self, profile: Profile, jobs: int = 1) -> None:
+        self.jobs += jobs
+        self.seconds += profile.mean_seconds * jobs
+        self.peak_bytes += profile.peak_bytes * jobs
+
+    def fits(self, profile: Profile, headroom: int) -> bool:
+        """Whether one more may wait. It takes over the memory that is reserved for the slot it gets."""
+        if self.room <= 0 or self.slots <= 0:
+            return False
+        mean = (self.seconds + profile.mean_seconds) / (self.jobs + 1)
+        soon = mean * (self.jobs - self.slots + 2) <= PREFETCH_SECONDS * self.slots
+        return soon and (profile.peak_bytes - self.peak_bytes / self.jobs) * self.slots <= headroom
+
+    def expected(self, mean_seconds: float, free_slots: int) -> int:
+        """How many more would fit, if they and the jobs for the free slots all took so long."""
+        seconds = PREFETCH_SECONDS * (self.slots + free_slots)
+        most = int(seconds / max(mean_seconds, 1e-9)) - 1 - (self.jobs - self.slots)
+        return max(min(most, self.room), 0)
 
 
 def next_mean(mean_seconds: float | None, seconds: float) -> float:

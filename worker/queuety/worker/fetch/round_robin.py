@@ -7,12 +7,10 @@ import math
 import time
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from queuety.backoff import rest_after
 from queuety.db.session import Session
 from queuety.jobs.sql import lanes
-from queuety.jobs.sql.lanes import Cursor, Head, LanePart, Start
+from queuety.jobs.sql.lanes import Cursor, Head, LanePart
 from queuety.limits.admission import Admission
 from queuety.models import fold
 from queuety.worker.fetch import sql
@@ -41,20 +39,17 @@ class PendingHandlers:
 class RoundRobin:
     """For one queue and priority, in one transaction."""
 
-    def __init__(
-        self, db: Session, front: Head, start: Start | None, admission: Admission, claimer: Claimer
-    ) -> None:
+    def __init__(self, db: Session, front: Head, admission: Admission, claimer: Claimer) -> None:
         self._db = db
         self._queue = front.queue
         self._priority = front.priority
-        self._start = start
         self._admission = admission
         self._claimer = claimer
         self._pages_left = PAGES
         self._longer: list[Head] = []  # the lanes that have had their turn, and have more
 
     def run(self, handlers: list[str]) -> None:
-        """One job from each lane, or a prefetch of quick jobs. Slots that are left are then shared out."""
+        """One job from each lane. The room that is left is then shared out."""
         before = sql.latest_turns(self._db, self._queue, self._priority)
         places = {handler: place for place, handler in enumerate(before)}
         after = {}
@@ -73,10 +68,7 @@ class RoundRobin:
         claimer, turn = self._claimer, None
         for page in self._pages(handler, last):
             earlier = claimer.last
-            ready = [part for part in page if part.ready]
-            # A lane's only job is no prefetch, and such jobs are locked together.
-            heads = [each.head if each.ready > 1 else replace(each.head, alone=True) for each in ready]
-            claimer.claim(heads, start=self._start)
+            claimer.claim([part.head for part in page if part.ready])
             if claimer.last and claimer.last is not earlier:
                 turn = Turn(claimer.last.limits.group)
             if claimer.done or not self._is_open(handler):
@@ -111,19 +103,7 @@ class RoundRobin:
         if rooms := rooms[: claimer.wanted]:
             share = math.ceil((claimer.wanted + SPARE_ROWS) / len(rooms))
             counts = {head: int(min(room, share)) for head, room in rooms}
-            claimer.claim(_in_turn(lanes.fronts(self._db, counts, claimer.among)), start=self._start)
+            claimer.claim_fronts(counts, in_turn=True)
 
     def _is_open(self, handler: str) -> bool:
         return self._admission.open_type(self._queue, handler, None) is not None
-
-
-def _in_turn(heads: list[Head]) -> list[Head]:
-    """The first row of each lane, then the second of each, and so on."""
-    taken: dict[tuple[str, str | None], int] = {}
-
-    def rank(head: Head) -> int:
-        lane = head.handler, head.limits.group
-        taken[lane] = taken.get(lane, 0) + 1
-        return taken[lane]
-
-    return sorted(heads, key=rank)

@@ -1,8 +1,8 @@
 """What only fetching reads: which queues have a ready row, and whose turn it is among `fair` groups."""
 
 import json
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from queuety.db import primary
 from queuety.db.session import NOW, PRECISELY_NOW, Session, marks, unpack
@@ -61,6 +61,7 @@ class Readiness:
     ready: list[bool]  # for each queue, whether it has a row that is due
     last_id: int  # of all jobs: it rises with a dispatch
     has_marked_waiters: bool  # some job with an order key may be due for its turn
+    seconds: float = field(compare=False)  # that the read took
 
 
 def collation(db: Session) -> str:
@@ -69,19 +70,26 @@ def collation(db: Session) -> str:
     return "CHARACTER SET {} COLLATE {}".format(*row)
 
 
-def readiness(db: Session, served: Sequence[str], collated: str) -> Readiness:
-    """One statement, with one index seek for each queue that has no pending row. It checks the primary."""
+def readiness(db: Session, served: Sequence[str], collated: str) -> Callable[[], Readiness]:
+    """One deferred statement, with one seek for each queue that has no pending row. It checks the primary."""
     pending = f"FROM {db.tables.jobs} FORCE INDEX (idx_order) WHERE queue = q.name AND status = {PENDING}"
     due = " OR ".join(
         f"(SELECT available_at {pending} AND priority = {priority:d} ORDER BY available_at LIMIT 1) <= {NOW}"
         for priority in Priority
     )
-    numbers, last_id, marked, _ = db.rows(
+    read = db.defer_rows(
         f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs}),"
         f" (SELECT 1 FROM {order_keys.any_marked(db)} LIMIT 1), {primary.CHECK}"
         f" FROM JSON_TABLE(%s, '$[*]' COLUMNS (n FOR ORDINALITY, name VARCHAR(64) {collated} PATH '$')) q"
         f" WHERE IF((SELECT 1 {pending} LIMIT 1), {due}, FALSE)",
         (json.dumps(served),),
-    )[0]
-    ready = set(unpack(numbers or "[]"))
-    return Readiness([n in ready for n in range(1, len(served) + 1)], last_id or 0, bool(marked))
+    )
+
+    def answer() -> Readiness:
+        ((numbers, last_id, marked, _),) = read.get()
+        ready = set(unpack(numbers or "[]"))
+        return Readiness(
+            [n in ready for n in range(1, len(served) + 1)], last_id or 0, bool(marked), read.seconds
+        )
+
+    return answer
