@@ -101,9 +101,7 @@ def test_a_read_from_a_scan_position_seeks_to_it(app, database):
         head = first(db, 2900)[-1]
         before = rows_read(db)
         start = lanes.Start(head.priority, head.position)
-        locked = claims.candidates(
-            "default", claims.lock_next(db, "default", 2, start, prefetching=False).get()
-        )
+        locked = claims.lock_next(db, "default", 2, start, prefetching=False)()[0]
         assert first(db, 2, start)[0] == head == locked[0].head
         assert rows_read(db) - before < 10
         assert first(db, 1, lanes.Start(0, (0, 0)))[0].id == 1

@@ -130,7 +130,7 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> tuple[
         taken = put_off.union(each.job.id for each in settled)
         stopped = stopping.end(db, {each.job_id: each.token for each in results if each.job_id not in taken})
     with_features = [each for each in settled if any(each.job.for_features)]
-    for number, step in enumerate(_STEPS):
+    for number, step in enumerate(_STEPS) if with_features or stopped else ():
         if concerned := [(each, value) for each in with_features if (value := each.job.for_features[number])]:
             step.settled(db, concerned)
         if stopped and step.stopped:
@@ -158,20 +158,27 @@ def _lock(db: Session, results: Sequence[Result]) -> tuple[dict[int, Held], set[
 
 def _write(db: Session, settled: Sequence[Settled]) -> None:
     """The jobs' own rows, and the log."""
-    if completed := [each.job.id for each in settled if each.outcome.succeeded]:
-        endings.complete(db, completed)
-    _cancel(db, [each for each in settled if each.outcome.cancels])
-    _keep_details(db, settled)
-    _bury(db, [each for each in settled if each.outcome is Outcome.BURIED])
-    _hand_back(db, [each.result for each in settled if each.outcome is Outcome.DEFERRED])
+    completed: list[Settled] = []
+    others: list[Settled] = []
+    for each in settled:
+        (completed if each.outcome.succeeded else others).append(each)
+    if completed:
+        endings.complete(db, [each.job.id for each in completed])
+    _keep_details(db, [each for each in settled if each.result.output is not None or each.result.progress])
+    if others:
+        _cancel(db, [each for each in others if each.outcome.cancels])
+        _bury(db, [each for each in others if each.outcome is Outcome.BURIED])
+        _hand_back(db, [each.result for each in others if each.outcome is Outcome.DEFERRED])
     _limit_neighbours(db, [each.result for each in settled])
-    logs.record(db, [_entry(each) for each in settled if _worth_a_log_row(each)])
+    logs.record(db, list(map(_entry, filter(_worth_a_log_row, settled) if others else settled)))
 
 
 def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
     """A retry is written here. The other outcomes are left to be written together."""
     if job.has_committed or result.is_atomic:
         result = steps.as_committed(db, job, result)
+    if result.outcome is Outcome.COMPLETED and not job.run_id:
+        return Settled(job, result, result.outcome)
     if job.run_id and result.outcome is Outcome.COMPLETED and result.output is None:
         lost = Failure("WorkerCrashed", "the step ended, and its worker died before saving what it returned")
         result = replace(result, outcome=Outcome.DEFERRED, failure=lost)

@@ -218,8 +218,8 @@ class Admission:
     def _read_use(self, queue: str, jobs: Sequence[_Lane]) -> Permits | None:
         if any(job.is_counted for job in jobs):
             self.concurrency.count(queue, {job.limits.group for job in jobs if job.limits.group})
-        demand = Counter(rule for job in jobs for rule in job.type.rules)
-        return Permits(self._db, demand) if demand else None
+        rules = [rule for job in jobs for rule in job.type.rules]
+        return Permits(self._db, Counter(rules)) if rules else None
 
     def _decide(
         self, lane: _Lane, row: Candidate, shared: Permits | None, has_slot: bool, prefetched: bool

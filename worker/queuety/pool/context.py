@@ -4,6 +4,7 @@ import socket
 import time
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 
 from queuety.db.connection import Timeouts
 from queuety.db.database import Database
@@ -91,6 +92,7 @@ class PoolContext:
         )
         self.database.problems = self.shared.problems
         self.flags = self.shared.flags
+        self.series = lru_cache(maxsize=4096)(self._series)
         self.other_series = len(options.queues) * len(self.jobs)  # of queues and jobs that it does not serve
         series = self.other_series + 1
         self.counters = [Counters(series) for _ in self.shared.workers]
@@ -100,7 +102,7 @@ class PoolContext:
     def runs(self) -> int:
         return sum(counters.runs for counters in self.counters)
 
-    def series(self, queue: str, handler: str) -> int | None:
+    def _series(self, queue: str, handler: str) -> int | None:
         queue_number, kind = self._queue_numbers.get(fold(queue)), self.types.get(fold(handler))
         if queue_number is None or kind is None:
             return None

@@ -58,11 +58,14 @@ class SlotTable:
             prefetch.add(self._profile_of(job) or Profile(0, 0), count)
         return prefetch
 
-    def by_job(self) -> Counter[int]:
+    def by_job(self) -> dict[int, int]:
         """The slots in use, by the number of their job. Those of quick jobs are shared out among them."""
-        quick = self._quick.total()
-        share = max(self.running - self._others.total(), 1) / max(quick, 1)
-        return +self._others + Counter({job: math.ceil(n * share) for job, n in self._quick.items()})
+        slots = dict(self._others)
+        if quick := self._quick.total():
+            share = max(self.running - self._others.total(), 1) / quick
+            for job, count in self._quick.items():
+                slots[job] = slots.get(job, 0) + math.ceil(count * share)
+        return slots
 
     def company(self) -> list[int | None]:
         """As `fits_company` takes it."""

@@ -1,6 +1,6 @@
 """Taking claims, and reading them. A row is ours only while the attempt that we recorded is its own."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -9,7 +9,6 @@ from msgspec.structs import astuple, replace
 from queuety.db.session import (
     NOW,
     PRECISELY_NOW,
-    DeferredRows,
     Row,
     Session,
     by_ids,
@@ -19,9 +18,9 @@ from queuety.db.session import (
     seconds_between,
     unpack,
 )
-from queuety.jobs.sql import outbox, stopping
+from queuety.jobs.sql import lanes, outbox, stopping
 from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING
-from queuety.jobs.sql.lanes import HEAD, Head, Start, front_of, in_order, startable
+from queuety.jobs.sql.lanes import HEAD, Head, Start, startable
 from queuety.jobs.sql.table import NONCE
 from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
 
@@ -94,12 +93,19 @@ class Terms(Struct, frozen=True):
     passes_key_on: bool = False  # by the job's definition, for a row that does not say
 
 
-def lock_next(db: Session, queue: str, count: int, start: Start | None, *, prefetching: bool) -> DeferredRows:
-    """Lock the ready rows that are next in order, for `candidates`. Like the others, it skips locked rows."""
-    ready, args = in_order(db, queue, count, start, startable(db))
-    return db.defer_rows(
+def lock_next(
+    db: Session, queue: str, count: int, start: Start | None, *, prefetching: bool
+) -> Callable[[], tuple[list[Candidate], float]]:
+    """Lock the ready rows that are next in order. Like the other locks here, it skips other claims' rows.
+
+    It is deferred, and also gives the seconds that it took.
+    """
+    front = lanes.find_front(db, lanes.in_order(db, queue, 1, start, "TRUE"))
+    ready, args = lanes.from_front(db, queue, count)
+    read = db.defer_rows(
         f"SELECT {_columns(db, prefetching=prefetching)} {ready} FOR UPDATE SKIP LOCKED", args
     )
+    return lambda: (_candidates(queue, read.get()), front.seconds + read.seconds)
 
 
 def lock_first_of(
@@ -112,14 +118,16 @@ def lock_first_of(
         f" WHERE status = {PENDING} AND available_at <= {NOW} AND {startable(db)}{among}"
         f" LIMIT {count:d} FOR UPDATE SKIP LOCKED"
     )
-    return candidates(heads[0].queue, rows)
+    return _candidates(heads[0].queue, rows)
 
 
 def lock_front_of(db: Session, lane: Head, count: int, among: Among, *, prefetching: bool) -> list[Candidate]:
     """Lock the first rows of a lane."""
-    front, args = front_of(db, lane, among, count)
+    if not lane.expired:
+        lanes.find_front(db, lanes.front_of(db, lane, among, 1))
+    front, args = lanes.front_of(db, lane, among + ("" if lane.expired else lanes.AT_FRONT), count)
     rows = db.rows(f"SELECT {_columns(db, prefetching=prefetching)} {front} FOR UPDATE SKIP LOCKED", args)
-    return candidates(lane.queue, rows)
+    return _candidates(lane.queue, rows)
 
 
 def with_payloads(db: Session, rows: list[Candidate]) -> list[Candidate]:
@@ -134,14 +142,14 @@ def with_payloads(db: Session, rows: list[Candidate]) -> list[Candidate]:
     return [replace(row, payload=payloads.get(row.head.id, row.payload)) for row in rows]
 
 
-def candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
+def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
         values = unpack(columns)
-        *head, attempt, most, neighbours, waited = values[:-9]
+        attempt, most, neighbours, waited = values[11:15]
         found.append(
             Candidate(
-                Head.of(queue, head), attempt, most, neighbours, max(waited or 0, 0), payload, *values[-9:]
+                Head.of(queue, values), attempt, most, neighbours, max(waited or 0, 0), payload, *values[15:]
             )
         )
     return found

@@ -18,6 +18,7 @@ from queuety.models import Limits, Priority
 # Spelt out, this is four ranges that each end at now; left out, delayed rows would be scanned.
 READY = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at <= {NOW}"
 _IN_ORDER = "priority DESC, available_at, id"
+AT_FRONT = " AND (available_at > @queuety_ready_at OR available_at = @queuety_ready_at AND id >= @queuety_id)"
 
 HEAD = (
     "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked,"
@@ -88,9 +89,18 @@ class Head(Struct, frozen=True):
     @classmethod
     def of(cls, queue: str, row: Sequence[Any]) -> "Head":
         job_id, priority, handler, group, limit, cost, checked, alone, ready_at, expired, past = row[:11]
+        limits, past = Limits(group, limit, cost), None if past is None else bool(past)
         return cls(
-            *(queue, job_id, priority, handler, Limits(group, limit, cost), bool(checked), bool(alone)),
-            *(int(ready_at), bool(expired), None if past is None else bool(past)),
+            queue,
+            job_id,
+            priority,
+            handler,
+            limits,
+            bool(checked),
+            bool(alone),
+            int(ready_at),
+            bool(expired),
+            past,
         )
 
     @property
@@ -128,6 +138,21 @@ def in_order(db: Session, queue: str, count: int, start: Start | None, condition
         f" WHERE queue = %s AND {_ready_from(start)} AND ({condition}) ORDER BY {_IN_ORDER} LIMIT {count:d}",
         (queue,),
     )
+
+
+def find_front(db: Session, rows: Range) -> DeferredRows:
+    """Have the server keep where these rows begin, for `from_front` or AT_FRONT in the next statement.
+
+    A locking read is twenty times slower than this one at passing the index entries of jobs that have run.
+    """
+    place = "priority, available_at + 0, id INTO @queuety_priority, @queuety_ready_at, @queuety_id"
+    return db.defer_rows(f"SELECT {place} {rows[0]}", rows[1])
+
+
+def from_front(db: Session, queue: str, count: int) -> Range:
+    """As `in_order`, for the rows that may start."""
+    onwards = f"priority = @queuety_priority{AT_FRONT} OR priority < @queuety_priority"
+    return in_order(db, queue, count, None, f"({onwards}) AND {startable(db)}")
 
 
 def newest_first(db: Session, queue: str, priority: int, count: int) -> Range:

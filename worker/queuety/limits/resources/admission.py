@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 
 from queuety.limits import decisions
 from queuety.limits.decisions import Fit, Room, TimeBox
-from queuety.limits.resources.memory import ProcessMemory, SystemMemory
+from queuety.limits.resources.memory import ProcessMemory, Reading, SystemMemory
 from queuety.models import Profile, Reason
 from queuety.pool.shared_state.pool import SharedState
 from queuety.pool.shared_state.workers import Status, WorkerState
@@ -13,6 +13,8 @@ from queuety.settings import MB, Settings
 
 # For this long a worker's first job with no profile is expected to take all of WORKER_MAX_MEMORY.
 _UNPROFILED_SECONDS = 5
+# While half of the memory is free, a reading of it serves for this long.
+_READING_SECONDS = 0.02
 
 
 class ResourceAdmission:
@@ -35,6 +37,8 @@ class ResourceAdmission:
         self._recycles = recycles
         self._time_box = time_box
         self._system = SystemMemory()
+        self._reading: Reading | None = None
+        self._read_at = 0.0
         self._short_since: float | None = None
         self._ran_short = False
         self.begin({}, 1)
@@ -143,7 +147,7 @@ class ResourceAdmission:
 
     def _room(self, now: float) -> Room:
         others = [w for w in self._shared.having(Status.LIVE) if w is not self._worker and w.reserved]
-        reading = self._system.read()
+        reading = self._read_system(now)
         return Room(
             free=reading.available,
             # The supervisor's share, and about as much again for its children.
@@ -153,6 +157,15 @@ class ResourceAdmission:
             alone=not (others or self._busy),
             short_for=now - (self._short_since or now),
         )
+
+    def _read_system(self, now: float) -> Reading:
+        if (
+            not self._reading
+            or now > self._read_at + _READING_SECONDS
+            or self._reading.available < self._reading.total / 2
+        ):
+            self._reading, self._read_at = self._system.read(), now
+        return self._reading
 
     def _yet_to_take(self, worker: WorkerState, reserved: int, now: float) -> int:
         if worker.unprofiled_until > now:

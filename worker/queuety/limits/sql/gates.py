@@ -6,16 +6,18 @@ Groups, budgets, rates, throttles and locks all pass through here, which makes t
 import hashlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from queuety.db.session import (
     NOW,
     PRECISELY_NOW,
-    Row,
     Session,
     delete_by_key,
     later,
     marks,
+    packed,
     seconds_between,
+    unpack,
 )
 from queuety.jobs.sql.conditions import PENDING
 from queuety.models import Closure, Closures, Pace, Reason, fold
@@ -146,24 +148,21 @@ def closures(db: Session) -> Closures:
 
 
 def defer_closures(db: Session) -> Callable[[], Closures]:
+    closure = f"name, handler, {seconds_between(PRECISELY_NOW, 'closed_until')}, closed_queue, closed_group"
     read = db.defer_rows(
-        f"SELECT handler, name, {seconds_between(PRECISELY_NOW, 'closed_until')}, closed_queue, closed_group"
-        f" FROM {db.tables.gates} FORCE INDEX (idx_closed) WHERE closed_until > {PRECISELY_NOW}"
+        f"SELECT {packed(closure)} FROM {db.tables.gates} FORCE INDEX (idx_closed)"
+        f" WHERE closed_until > {PRECISELY_NOW}"
         # PHP may have made that table, in any collation.
-        " UNION ALL SELECT NULL, NULL, NULL, CONVERT(queue USING utf8mb4) COLLATE utf8mb4_unicode_ci, NULL"
+        f" UNION ALL SELECT {packed('NULL, CONVERT(queue USING utf8mb4) COLLATE utf8mb4_unicode_ci')}"
         f" FROM {db.tables.queue_states} WHERE paused"
     )
-    return lambda: _closures(read.get())
+    return lambda: _closures([unpack(row) for (row,) in read.get()])
 
 
-def _closures(rows: Sequence[Row]) -> Closures:
+def _closures(rows: Sequence[list[Any]]) -> Closures:
     return Closures(
-        [
-            Closure(handler, reason_of(gate), float(left), queue, group)
-            for handler, gate, left, queue, group in rows
-            if gate and handler
-        ],
-        paused_queues=[queue for _, gate, _, queue, _ in rows if not gate],
+        [Closure(name, reason_of(gate), *rest) for gate, name, *rest in rows if gate and name],
+        paused_queues=[name for gate, name, *_ in rows if not gate],
     )
 
 

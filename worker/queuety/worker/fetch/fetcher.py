@@ -39,7 +39,10 @@ class Fetcher:
         self._worker = worker
         self._resources = resources
         self._scanner = QueueScanner(context)
-        self._queues = list(map(QueueMemory, context.options.queues, context.shared.queues))
+        self._queues = [
+            QueueMemory(name, state, is_last=state is context.shared.queues[-1])
+            for name, state in zip(context.options.queues, context.shared.queues, strict=True)
+        ]
         self._contended = ContendedGates()
         # A fetch asks for rows before it has seen any, so it expects jobs like the last.
         self._last_queue = self._queues[0]
@@ -125,7 +128,7 @@ class Fetcher:
             before = len(claimer.work)
             is_begun = begun and begun.queue is queue and not before
             search = begun if begun and is_begun else QueueSearch(db, queue, admission, claimer)
-            search.run(is_last=queue is self._queues[-1])
+            search.run()
             self._searched.add(queue)
             waits.append(search.unfinished_for)
             if len(claimer.work) > before:

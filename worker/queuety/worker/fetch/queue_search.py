@@ -13,6 +13,7 @@ from itertools import groupby, islice
 
 from queuety.db.session import DeferredRows, Session
 from queuety.jobs.sql import claims, lanes
+from queuety.jobs.sql.claims import Candidate
 from queuety.jobs.sql.lanes import Head, LanePart
 from queuety.limits.admission import Admission
 from queuety.models import Priority
@@ -29,6 +30,7 @@ class QueueMemory:
 
     name: str
     state: QueueState
+    is_last: bool
     lanes: LaneScanner = field(default_factory=LaneScanner)
     handlers: PendingHandlers = field(default_factory=PendingHandlers)
     is_open: bool = False  # the last search claimed jobs, and passed over none
@@ -46,28 +48,25 @@ class QueueSearch:
         self._position = position = ScanPosition(queue.state)
         self._admission = admission
         self._claimer = claimer
-        # A read with no lock passes dead rows far more quickly.
-        self._locks = queue.is_open and not (claimer.isolating or position.has_run_out)
         self._count = claimer.wanted
-        self._first_read = (
-            claims.lock_next(db, queue.name, self._count, position.start, prefetching=claimer.prefetching)
-            if self._locks
-            else self._read_window()
-        )
+        self._locked = self._window = None
+        if queue.is_open and not claimer.isolating:
+            self._locked = claims.lock_next(
+                db, queue.name, self._count, position.start, prefetching=claimer.prefetching
+            )
+        else:
+            self._window = self._read_window()
 
-    def run(self, *, is_last: bool) -> None:
-        if not self._locks:
-            self._claim_by_window(self._first_read, is_last=is_last)
-        elif not self._claim_locked():
-            self._claim_by_window(self._read_window(), is_last=is_last)
+    def run(self) -> None:
+        if not (self._locked and self._claim_locked(*self._locked())):
+            self._claim_by_window(self._window or self._read_window())
         if self._position.skips_rows and self.unfinished_for is None:
             self.unfinished_for = self._position.seconds_left
 
-    def _claim_locked(self) -> bool:
+    def _claim_locked(self, rows: list[Candidate], seconds: float) -> bool:
         """Returns whether that is enough."""
         claimer, before = self._claimer, len(self._claimer.work)
-        rows = claims.candidates(self.queue.name, self._first_read.get())
-        self._position.note(self._db, heads := [row.head for row in rows], self._first_read.seconds)
+        self._position.note(self._db, heads := [row.head for row in rows], seconds)
         if self._has_fair(heads):
             return False
         if is_short := len(rows) < self._count:
@@ -82,7 +81,7 @@ class QueueSearch:
         self._count = self._claimer.wanted + SPARE_ROWS
         return lanes.first(self._db, self.queue.name, self._count, self._position.start)
 
-    def _claim_by_window(self, read: DeferredRows, *, is_last: bool) -> None:
+    def _claim_by_window(self, read: DeferredRows) -> None:
         claimer, before = self._claimer, len(self._claimer.work)
         window = lanes.heads(self.queue.name, read.get())
         self._position.note(self._db, window, read.seconds)
@@ -94,7 +93,7 @@ class QueueSearch:
             claimer.claim(window)
         self.exhausted = is_short and len(claimer.work) - before >= len(window)
         if not (is_short or claimer.done or claimer.isolating):
-            self._claim_by_lanes(window[-1].priority, is_last=is_last)
+            self._claim_by_lanes(window[-1].priority)
         self.queue.is_open = len(claimer.work) > before and not (is_fair or self._admission.has_passed_over)
 
     def _has_fair(self, heads: list[Head]) -> bool:
@@ -115,7 +114,7 @@ class QueueSearch:
                 claimed = {work.claim.id for work in claimer.work}
                 claimer.claim([head for head in heads[older:] if head.id not in claimed])
 
-    def _claim_by_lanes(self, highest: int, *, is_last: bool) -> None:
+    def _claim_by_lanes(self, highest: int) -> None:
         queue, claimer = self.queue, self._claimer
         # Few queues have the lowest, and each priority above another must be ruled out by a full scan.
         has_lowest = highest < Priority.LOW or lanes.newest(self._db, queue.name, Priority.BACKGROUND, 1)
@@ -127,7 +126,7 @@ class QueueSearch:
                     if claimer.last and any(part.head.id == claimer.last.id for part in page[:-1]):
                         queue.lanes.go_on_after(claimer.last)
                     return
-            if (priority > priorities[-1] or not is_last) and not self._rule_out(priority):
+            if (priority > priorities[-1] or not queue.is_last) and not self._rule_out(priority):
                 return
         if not all(map(queue.lanes.has_lapped, priorities)):
             self.unfinished_for = 0

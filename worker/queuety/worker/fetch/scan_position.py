@@ -26,8 +26,7 @@ class ScanPosition:
         self._state = state
         self.start = self._shared_start()
         self.skips_rows = self.start is not None
-        self.has_run_out = bool(state.position_until) and not self.start
-        if self.has_run_out:
+        if state.position_until and not self.start:
             state.position_until = time.monotonic() + _CHECKING_SECONDS  # this worker checks it for all
 
     @property
