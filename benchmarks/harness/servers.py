@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from queuety.db.address import Address
-from queuety.db.connection import Timeouts
 from queuety.db.database import Database
 from queuety.db.embedded import EmbeddedServer
 from queuety.db.session import Session
+from queuety.db.timeouts import Timeouts
 from support.ports import free_port, listens
 from support.processes import running
 from support.servers import durable

@@ -6,7 +6,7 @@ import traceback
 import pytest
 
 from queuety import DatabaseUnavailable, Queuety, SettingsError
-from queuety.db.connection import Timeouts
+from queuety.db.timeouts import Timeouts
 from support.waiting import eventually
 from tests.harness.rotation import RotatingLogin
 

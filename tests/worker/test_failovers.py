@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 
 from queuety import DatabaseUnavailable, Queuety
-from queuety.db.connection import Timeouts
 from queuety.db.primary import SWITCH_SECONDS
+from queuety.db.timeouts import Timeouts
 from queuety.web import create_app
 from queuety_operator.database import connection
 from queuety_operator.database.credentials import Login

@@ -1,6 +1,8 @@
 """Queuety: a job queue on the MySQL that you already run."""
 
-from queuety.admin.job_info import JobInfo
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from queuety.app import Queuety
 from queuety.errors import (
     Bury,
@@ -18,14 +20,35 @@ from queuety.errors import (
     SettingsError,
     UsageError,
 )
-from queuety.features.batches.builder import Batch
-from queuety.features.batches.control import BatchInfo
-from queuety.features.workflows.builder import Workflow
-from queuety.features.workflows.control import WorkflowRun
 from queuety.jobs.context import CurrentJob, current_job
 from queuety.jobs.function import Job
 from queuety.models import Priority
 from queuety.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from queuety.admin.job_info import JobInfo
+    from queuety.features.batches.builder import Batch
+    from queuety.features.batches.control import BatchInfo
+    from queuety.features.workflows.builder import Workflow
+    from queuety.features.workflows.control import WorkflowRun
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _IMPORTED_ON_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_IMPORTED_ON_USE[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_IMPORTED_ON_USE]
+
+
+_IMPORTED_ON_USE = {
+    "JobInfo": "queuety.admin.job_info",
+    "Batch": "queuety.features.batches.builder",
+    "BatchInfo": "queuety.features.batches.control",
+    "Workflow": "queuety.features.workflows.builder",
+    "WorkflowRun": "queuety.features.workflows.control",
+}
 
 __all__ = [
     "Batch",

@@ -1,29 +1,24 @@
-"""The Queuety facade. It only wires the packages below it together."""
+"""The Queuety facade. It only wires the packages below it together.
+
+What defining and dispatching jobs does not need is imported on first use.
+"""
 
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from queuety.admin.jobs import Jobs
-from queuety.admin.queues import Queues
 from queuety.db.database import Database
 from queuety.db.session import Tables
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
-from queuety.features.batches.builder import Batch
-from queuety.features.batches.control import Batches
 from queuety.features.schedules import Overlap, Schedule
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.webhooks.delivery import delivery
-from queuety.features.workflows.builder import Workflow
-from queuety.features.workflows.control import Workflows
 from queuety.features.workflows.plan import State
 from queuety.features.workflows.step import JobAsStep, Step, StepDefinition, timer
-from queuety.jobs import relay
-from queuety.jobs.changes import Changer
 from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
@@ -35,6 +30,13 @@ from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.settings import Settings
 
 if TYPE_CHECKING:
+    from queuety.admin.jobs import Jobs
+    from queuety.admin.queues import Queues
+    from queuety.features.batches.builder import Batch
+    from queuety.features.batches.control import Batches
+    from queuety.features.workflows.builder import Workflow
+    from queuety.features.workflows.control import Workflows
+    from queuety.jobs.changes import Changer
     from queuety.pool.context import PoolContext, PoolOptions
     from queuety.pool.supervisor.inline import Worker
 
@@ -78,12 +80,6 @@ class Queuety:
         transaction: A function that returns a context manager, such as SQLAlchemy's `Session.begin`. That
             must give a connection or session, and commit it at its end. Atomic jobs and steps run in it.
         **settings: Settings in lower case, such as `database_url=`. They override the `QUEUETY_*` variables.
-
-    Attributes:
-        jobs (Jobs): Gets, lists, waits for, cancels and retries jobs.
-        queues (Queues): Lists, pauses and resumes queues.
-        batches (Batches): Gets, extends, cancels and retries batches.
-        workflows (Workflows): Gets, signals, cancels and retries workflow runs.
     """
 
     def __init__(
@@ -101,12 +97,34 @@ class Queuety:
         )
         self._registry = Registry(middleware, (timer(), delivery()), transactions)
         self._dispatcher = Dispatcher(self._registry, transactions)
-        self._changer = Changer(lambda: self._database, self._registry)
-        catch_up = partial(relay.catch_up, transactions.database)
-        self.workflows = Workflows(transactions, catch_up)
-        self.jobs = Jobs(transactions, self._changer, self._catalog, self._dispatcher.results)
-        self.batches = Batches(transactions, self._request, self._dispatcher, self._changer, catch_up)
-        self.queues = Queues(transactions, self._registry, self._catalog, self._settings.stale_timeout)
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        """Gets, lists, waits for, cancels and retries jobs."""
+        from queuety.admin.jobs import Jobs
+
+        return Jobs(self._transactions, self._changer, self._catalog, self._dispatcher.results)
+
+    @cached_property
+    def queues(self) -> "Queues":
+        """Lists, pauses and resumes queues."""
+        from queuety.admin.queues import Queues
+
+        return Queues(self._transactions, self._registry, self._catalog, self._settings.stale_timeout)
+
+    @cached_property
+    def batches(self) -> "Batches":
+        """Gets, extends, cancels and retries batches."""
+        from queuety.features.batches.control import Batches
+
+        return Batches(self._transactions, self._request, self._dispatcher, self._changer, self._catch_up)
+
+    @cached_property
+    def workflows(self) -> "Workflows":
+        """Gets, signals, cancels and retries workflow runs."""
+        from queuety.features.workflows.control import Workflows
+
+        return Workflows(self._transactions, self._catch_up)
 
     @overload
     def job(self, target: type[C], /, **options: Unpack[JobOptions]) -> type[C]: ...  # type: ignore[overload-overlap]
@@ -145,14 +163,16 @@ class Queuety:
         self._registry.add(definition)
         return target if definition.is_class else Step(target, definition.name)
 
-    def workflow(self, name: str, *, max_cost_units: int | None = None) -> Workflow:
+    def workflow(self, name: str, *, max_cost_units: int | None = None) -> "Workflow":
         """Return an empty `Workflow` to add steps to.
 
         A run fails if its next stage would take the sum of its steps' `cost_units` past `max_cost_units`.
         """
+        from queuety.features.workflows.builder import Workflow
+
         return Workflow(name, max_cost_units, self._registry, self._dispatcher)
 
-    def batch(self, name: str, *, on_success: object = None, on_finish: object = None) -> Batch:
+    def batch(self, name: str, *, on_success: object = None, on_finish: object = None) -> "Batch":
         """Return an empty `Batch` to add jobs to.
 
         Args:
@@ -160,6 +180,8 @@ class Queuety:
             on_success: A job that takes `batch_id`. It is dispatched once, when all members have completed.
             on_finish: A job that takes `batch_id`. It is dispatched once, when no member is left to run.
         """
+        from queuety.features.batches.builder import Batch
+
         return Batch(name, on_success, on_finish, self._request, self._dispatcher)
 
     def dispatch(
@@ -273,11 +295,22 @@ class Queuety:
 
         In production use `queuety work`, which replaces crashed workers and kills jobs that hang.
         """
-        from queuety.pool.supervisor.inline import Worker  # a process that only dispatches never loads it
+        from queuety.pool.supervisor.inline import Worker
 
         return Worker(
             self._context, self._settings.worker_concurrency if concurrency is None else concurrency
         )
+
+    @cached_property
+    def _changer(self) -> "Changer":
+        from queuety.jobs.changes import Changer
+
+        return Changer(lambda: self._database, self._registry)
+
+    def _catch_up(self) -> None:
+        from queuety.jobs import relay
+
+        relay.catch_up(self._transactions.database)
 
     def _context(self, options: "PoolOptions") -> "PoolContext":
         from queuety.pool.context import PoolContext

@@ -1,6 +1,5 @@
 """Checks of the names, numbers and times that users write, against what the tables can hold."""
 
-import difflib
 import re
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -11,6 +10,7 @@ from numbers import Integral, Real
 from uuid import UUID
 
 from queuety.errors import UsageError
+from queuety.lazy import difflib
 from queuety.models import MAX_CONCURRENCY, Backoff, Priority
 
 MAX_SECONDS = 100 * 365 * 86400

@@ -1,6 +1,5 @@
 """Settings, from QUEUETY_* variables and from keywords that override them."""
 
-import difflib
 import inspect
 import re
 import reprlib
@@ -12,6 +11,7 @@ from msgspec import Meta
 
 from queuety import checks
 from queuety.errors import SettingsError, UsageError
+from queuety.lazy import difflib
 from queuety.models import MAX_CONCURRENCY, MAX_PREFETCH, Backoff, Budgets, fold
 
 PREFIX = "QUEUETY_"

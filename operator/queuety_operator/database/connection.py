@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from queuety.db.connection import Timeouts
 from queuety.db.database import Database
 from queuety.db.session import Session
+from queuety.db.timeouts import Timeouts
 from queuety.errors import QueuetyError
 from queuety_operator.database.addresses import locate
 from queuety_operator.database.credentials import Login

@@ -1,6 +1,5 @@
 """`app.jobs`: looking at jobs, waiting for them and steering them. None of it needs the jobs' code."""
 
-import asyncio
 import builtins
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -24,6 +23,7 @@ from queuety.jobs.sql import logs, rows
 from queuety.jobs.sql.logs import LogRow
 from queuety.jobs.sql.rows import JobRow
 from queuety.jobs.sql.search import Selection
+from queuety.lazy import asyncio
 from queuety.models import Catalog, Seconds
 
 _MOST_LISTED = 2**31

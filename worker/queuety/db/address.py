@@ -1,7 +1,6 @@
 """Where the database is and how to log in: the URL, the password and TLS."""
 
 import re
-import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -11,6 +10,7 @@ from typing import Self
 from urllib.parse import parse_qsl, unquote
 
 from queuety.errors import SettingsError
+from queuety.lazy import ssl
 from queuety.settings import Settings
 
 DEV_URL_FILE = Path(".queuety/url")
@@ -57,7 +57,7 @@ class Address:
     socket: str | None = None  # a unix socket, in the place of host and port
     ca_directory: str | None = None
     certificate: ClientCertificate | None = None
-    ssl_context: ssl.SSLContext | None = None  # the app's own, in the place of all other settings of TLS
+    ssl_context: "ssl.SSLContext | None" = None  # the app's own, in the place of all other settings of TLS
     # Where the login changes: gives the address that holds now, for each new connection.
     renew: "Callable[[], Address] | None" = field(default=None, repr=False, compare=False)
 
@@ -111,7 +111,7 @@ class Address:
         return self.ssl_mode or (SslMode.VERIFY_CA if self._has_ca else SslMode.PREFERRED)
 
     @cached_property
-    def tls(self) -> ssl.SSLContext:
+    def tls(self) -> "ssl.SSLContext":
         """Kept, so that a forked worker does not pay for loading certificates again."""
         if self.ssl_context:
             return self.ssl_context

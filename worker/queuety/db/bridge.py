@@ -1,6 +1,5 @@
 """Runs our plain code for an async caller, without blocking its event loop."""
 
-import asyncio
 import contextvars
 import sys
 import threading
@@ -10,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
 from queuety.db.callers_connection import AsyncConnection, is_async
+from queuety.lazy import asyncio
 
 T = TypeVar("T")
 

@@ -5,14 +5,15 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
-from pymysql.constants import ER
-from pymysql.constants.SERVER_STATUS import SERVER_STATUS_IN_TRANS
-
 from queuety.db import primary
 from queuety.db.database import Database
 from queuety.db.server_errors import ReadOnly
 from queuety.db.session import Args, DeferredRows, Row, Session, Tables, uncommitted
 from queuety.errors import SchemaError, UsageError
+
+# The server's own numbers.
+_NO_DATABASE, _NO_SUCH_COLUMN, _NO_SUCH_TABLE, _NO_SUCH_SAVEPOINT = 1046, 1054, 1146, 1305
+_IN_TRANSACTION = 1
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ class CallerSession:
                 return reply
             return _send(self._connection, *statement)
         except Exception as error:  # each driver has its own classes, and SQLAlchemy wraps them
-            if primary.code_of(error) == ER.BAD_FIELD_ERROR:
+            if primary.code_of(error) == _NO_SUCH_COLUMN:
                 raise SchemaError("the tables are too old for this call; run `queuety migrate`") from error
             if primary.has_failed_check(error):
                 raise ReadOnly(
@@ -96,7 +97,7 @@ class CallerSession:
         try:
             self.execute("RELEASE SAVEPOINT queuety_probe")
         except Exception as error:  # each driver has its own classes
-            if str(ER.SP_DOES_NOT_EXIST) in str(error):
+            if str(_NO_SUCH_SAVEPOINT) in str(error):
                 return False
             raise
         self.require_primary()
@@ -167,7 +168,7 @@ def has_begun(connection: Any) -> bool:
         return bool(connection.registry.has() and connection().in_transaction())
     if (told := getattr(connection, "in_transaction", None)) is not None:
         return bool(told() if callable(told) else told)
-    return bool(getattr(connection, "server_status", SERVER_STATUS_IN_TRANS) & SERVER_STATUS_IN_TRANS)
+    return bool(getattr(connection, "server_status", _IN_TRANSACTION) & _IN_TRANSACTION)
 
 
 def drop_if_unused(connection: Any) -> bool:
@@ -178,7 +179,7 @@ def drop_if_unused(connection: Any) -> bool:
 
 
 def lacks_our_tables(error: Exception) -> bool:
-    return primary.code_of(error) in (ER.NO_SUCH_TABLE, ER.NO_DB_ERROR)
+    return primary.code_of(error) in (_NO_SUCH_TABLE, _NO_DATABASE)
 
 
 def _send(connection: Any, sql: str, args: tuple[object, ...], fetch: bool) -> _Reply:

@@ -5,8 +5,6 @@ import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Self
 
 import pymysql
 from pymysql.constants import CLIENT
@@ -16,6 +14,7 @@ from queuety.db.address import Address, SslMode
 from queuety.db.server_errors import UnknownSetting, explained, too_large
 from queuety.db.server_status import SERVER_NAME, is_galera
 from queuety.db.session import Args, DeferredRows, Row, Tables
+from queuety.db.timeouts import Timeouts
 from queuety.errors import DatabaseError
 
 # In place of any defaults that a host may have chosen.
@@ -29,21 +28,6 @@ _MOST_SHARED_CHARACTERS = 128 * 1024
 _PACKET_OVERHEAD = 2
 # A Galera node stays writable when another takes over, so only a new connection finds today's writer.
 _GALERA_SECONDS = 60
-
-
-@dataclass(frozen=True, slots=True)
-class Timeouts:
-    reply: float | None = 30
-    lock: int = 10
-    # A frozen client keeps its row locks until the server drops it for being idle.
-    idle: int = 60
-    connect: float = 5
-    switch: float = primary.SWITCH_SECONDS  # for a read-only server to give way to the new primary
-
-    @classmethod
-    def within_lease(cls, lease: float) -> Self:
-        half = math.ceil(lease / 2)
-        return cls(reply=half + 2, lock=min(half, 5), idle=half, connect=min(half, 5), switch=0)
 
 
 class _Connection(pymysql.Connection):

@@ -11,17 +11,20 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from queuety.db import login
 from queuety.db.address import Address
-from queuety.db.connection import OwnSession, Timeouts
 from queuety.db.outage import Outage, ProblemSink
 from queuety.db.primary import Moves, Switch
 from queuety.db.server_errors import Contention, ReadOnly, Rejected
 from queuety.db.session import Session, Tables
+from queuety.db.timeouts import Timeouts
 from queuety.errors import DatabaseUnavailable
 from queuety.settings import Settings
+
+if TYPE_CHECKING:
+    from queuety.db.connection import OwnSession
 
 T = TypeVar("T")
 
@@ -114,7 +117,9 @@ class Database:
     def outage(self) -> Outage:
         return Outage(self.problems)
 
-    def connect(self) -> OwnSession:
+    def connect(self) -> "OwnSession":
+        from queuety.db.connection import OwnSession  # the driver is slow to import
+
         address = login.current(self.address, self._timeouts.reply)
         session = OwnSession(address, self.tables, self._timeouts, pipelined=self._pipelined)
         self.moves.note(session.server)
@@ -124,7 +129,7 @@ class Database:
         while session := self._take_idle():
             session.close()
 
-    def _attempt(self, work: Callable[[OwnSession], T], *, atomic: bool) -> T:
+    def _attempt(self, work: "Callable[[OwnSession], T]", *, atomic: bool) -> T:
         limit = self._limit
         if limit is None or limit.pid != os.getpid():
             return self._attempt_now(work, atomic=atomic)
@@ -134,7 +139,7 @@ class Database:
         finally:
             limit.leave()
 
-    def _attempt_now(self, work: Callable[[OwnSession], T], *, atomic: bool) -> T:
+    def _attempt_now(self, work: "Callable[[OwnSession], T]", *, atomic: bool) -> T:
         deadlocks = 0
         while True:
             reused = self._take_idle()
@@ -166,7 +171,7 @@ class Database:
                 self._put_back(session)
                 return done
 
-    def _take_idle(self) -> OwnSession | None:
+    def _take_idle(self) -> "OwnSession | None":
         idle = self._idle.setdefault(os.getpid(), deque())
         while True:
             try:
@@ -177,7 +182,7 @@ class Database:
                 return session
             session.close()
 
-    def _put_back(self, session: OwnSession) -> None:
+    def _put_back(self, session: "OwnSession") -> None:
         idle = self._idle.setdefault(os.getpid(), deque())
         if len(idle) < _MOST_IDLE_SESSIONS:
             session.last_used = time.monotonic()
@@ -186,7 +191,7 @@ class Database:
             session.close()
 
 
-def _on_primary(work: Callable[[Session], T], session: OwnSession) -> T:
+def _on_primary(work: Callable[[Session], T], session: "OwnSession") -> T:
     """A server that is the primary as the work begins has all that was committed before."""
     session.require_primary()
     return work(session)

@@ -7,8 +7,6 @@ takes the writes of a login with the SUPER privilege. So no error would tell tha
 import time
 from typing import ClassVar
 
-from pymysql.constants import ER
-
 # An expression that fails on a read-only server, so that the statements which are sent with it do not run.
 # Aurora's readers set only the second variable. As text they are numbers in MySQL, and words in MariaDB.
 CHECK = "~0 + (CONCAT(@@read_only, @@innodb_read_only) NOT IN ('00', 'OFFOFF'))"
@@ -17,7 +15,7 @@ CHECK_STATEMENT = f"SET @queuety_primary = {CHECK}"
 # there the user has no host.
 CHECKED_ZERO = f"IF(RIGHT(USER(), 1) IN ('', '@'), 0, ({CHECK}) = 0)"
 _OUT_OF_RANGE = 1690
-READ_ONLY = (ER.OPTION_PREVENTS_STATEMENT, 1792, 1836, 1874)
+READ_ONLY = (1290, 1792, 1836, 1874)
 
 SWITCH_SECONDS = 5
 _PAUSE_SECONDS = 0.1

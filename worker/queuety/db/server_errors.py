@@ -5,14 +5,10 @@
 - Any other `DatabaseError` needs a person. So does every error that is not listed here.
 """
 
-import ssl
-
-import pymysql
-from pymysql.constants import CR
-
 from queuety.db import primary
 from queuety.db.address import Address
 from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
+from queuety.lazy import ssl
 
 
 class Contention(DatabaseUnavailable):
@@ -145,10 +141,11 @@ _TABLE: tuple[tuple[type[DatabaseError], tuple[int, ...], str], ...] = (
     ),
 )
 _BY_CODE = {code: (kind, message) for kind, codes, message in _TABLE for code in codes}
+_SERVER_LOST = 2013
 _UNKNOWN = DatabaseError, "{address} answered with error {code}: {text}"
 
 
-def explained(error: pymysql.MySQLError, address: Address) -> DatabaseError:
+def explained(error: Exception, address: Address) -> DatabaseError:
     cause = getattr(error, "original_exception", None)
     if isinstance(cause, ssl.SSLCertVerificationError):
         return DatabaseError(
@@ -158,7 +155,7 @@ def explained(error: pymysql.MySQLError, address: Address) -> DatabaseError:
     code, text = error.args if len(error.args) == 2 else (0, error)
     if primary.has_failed_check(error):
         code = primary.READ_ONLY[0]
-    kind, message = _BY_CODE.get(code or CR.CR_SERVER_LOST, _UNKNOWN)
+    kind, message = _BY_CODE.get(code or _SERVER_LOST, _UNKNOWN)
     text = " ".join(str(cause or text).split()) or "the connection is closed"
     return kind(message.format(address=address, code=code, text=text))
 

@@ -1,6 +1,5 @@
 """Which transaction a call of the app joins. Every call that writes asks here."""
 
-import asyncio
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from queuety.db.database import Database
 from queuety.db.primary import is_read_only
 from queuety.db.session import Session, Tables
 from queuety.errors import UsageError
+from queuety.lazy import asyncio
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Atomic:
     outer: "Atomic | None" = None
     # The steps inside take turns, since rolling one back would undo what another has written meanwhile.
     turn: threading.Lock = field(default_factory=threading.Lock)
-    async_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    async_turn: "asyncio.Lock" = field(default_factory=lambda: asyncio.Lock())
     has_step_open: bool = False
 
 

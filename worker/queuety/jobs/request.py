@@ -1,7 +1,6 @@
 """A handler with its options checked, which makes a row of each payload."""
 
 import copy
-import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice, starmap
@@ -16,6 +15,7 @@ from queuety.jobs import celery, options, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.payloads.instances import Instance
+from queuety.lazy import tempfile
 from queuety.models import NewJob
 
 _NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
@@ -87,7 +87,7 @@ class Spool:
 
     def __init__(self) -> None:
         self.count = 0
-        self._file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_SPOOL_BYTES)
         self._size = 0
         self._close = weakref.finalize(self, self._file.close)
 

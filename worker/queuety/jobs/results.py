@@ -1,6 +1,5 @@
 """Waiting for jobs to end. All of a process's waiters share one poll."""
 
-import asyncio
 import os
 import threading
 import time
@@ -16,6 +15,7 @@ from queuety.errors import DatabaseUnavailable, JobCancelled, JobFailed, NotFoun
 from queuety.jobs import context
 from queuety.jobs.sql import details
 from queuety.jobs.sql.details import Ending
+from queuety.lazy import asyncio
 from queuety.models import JobStatus, Seconds
 
 _LONGEST_PAUSE = 0.25

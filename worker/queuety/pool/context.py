@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 
-from queuety.db.connection import Timeouts
 from queuety.db.database import Database
+from queuety.db.timeouts import Timeouts
 from queuety.jobs.registry import Registry
 from queuety.limits.decisions import TimeBox
 from queuety.models import fold

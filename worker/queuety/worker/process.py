@@ -7,9 +7,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
-from queuety.db.connection import Timeouts
 from queuety.db.database import Database
 from queuety.db.primary import Moves
+from queuety.db.timeouts import Timeouts
 from queuety.errors import SettingsError
 from queuety.features.steps.atomic import Trial
 from queuety.jobs.registry import Registry

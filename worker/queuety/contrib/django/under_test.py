@@ -5,8 +5,8 @@ from typing import NoReturn
 
 from django.db import connections
 
-from queuety.db.connection import Timeouts
 from queuety.db.database import Database
+from queuety.db.timeouts import Timeouts
 from queuety.errors import SettingsError
 
 

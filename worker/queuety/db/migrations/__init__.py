@@ -6,11 +6,11 @@ import time
 from contextlib import closing
 from dataclasses import astuple
 
-from queuety.db.connection import Timeouts
 from queuety.db.database import Database
 from queuety.db.migrations import giving_way, v1_queue, v2_concurrency, v3_transactions
 from queuety.db.migrations.table import Table, exists
 from queuety.db.session import NOW, Session
+from queuety.db.timeouts import Timeouts
 from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
 
 log = logging.getLogger("queuety")

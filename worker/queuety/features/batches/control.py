@@ -1,6 +1,5 @@
 """`app.batches`: looking at batches, adding to them and steering them."""
 
-import asyncio
 import builtins
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -29,6 +28,7 @@ from queuety.jobs.options import DispatchOptions
 from queuety.jobs.payloads import restored_value
 from queuety.jobs.request import DispatchRequest
 from queuety.jobs.sql.search import Selection
+from queuety.lazy import asyncio
 
 
 @dataclass(frozen=True, slots=True)

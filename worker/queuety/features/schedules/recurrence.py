@@ -7,10 +7,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from cronsim import CronSim, CronSimError
-
 from queuety import checks
 from queuety.errors import UsageError
+from queuety.lazy import cronsim
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -61,10 +60,10 @@ class Recurrence:
         text = _NICKNAMES.get(text, text)
         try:
             if len(text.split()) != 5:
-                raise CronSimError("it needs five fields")
+                raise cronsim.CronSimError("it needs five fields")
             text = " ".join(map(_as_cron_reads, text.split(), _CYCLES))
-            next(CronSim(text, datetime(2000, 1, 1, tzinfo=zone)))
-        except (CronSimError, StopIteration) as error:
+            next(cronsim.CronSim(text, datetime(2000, 1, 1, tzinfo=zone)))
+        except (cronsim.CronSimError, StopIteration) as error:
             raise UsageError(
                 f"the cron expression {reprlib.repr(cron)} is not valid ({str(error) or 'it never matches'});"
                 " write minute, hour, day, month and weekday, like 0 3 * * *"
@@ -77,7 +76,8 @@ class Recurrence:
             step, start = timedelta(seconds=self.every), due or now
             return start + step * ((now - start) // step + 1)
         times = (
-            time.astimezone(UTC) for time in CronSim(self.cron or "", now.astimezone(ZoneInfo(self.timezone)))
+            time.astimezone(UTC)
+            for time in cronsim.CronSim(self.cron or "", now.astimezone(ZoneInfo(self.timezone)))
         )
         # In the hour that is repeated in autumn, a later time on the clock may be one that has passed.
         return next(time for time in times if time > now)

@@ -4,7 +4,6 @@ The transaction begins with the step's row, which shows that it is open, and end
 app's writes and the record that they are done commit together, and only under a valid claim.
 """
 
-import asyncio
 import inspect
 import secrets
 import time
@@ -26,6 +25,7 @@ from queuety.db.session import utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import SettingsError, UsageError
 from queuety.features.steps import sql
+from queuety.lazy import asyncio
 
 _NO_JOB = 0
 

@@ -1,6 +1,5 @@
 """What one attempt knows of the work that its job has done so far, and how it adds to that."""
 
-import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
@@ -15,6 +14,7 @@ from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.features.steps import atomic, sql
 from queuety.features.steps.records import Records
 from queuety.jobs import payloads
+from queuety.lazy import asyncio
 from queuety.models import CHECKPOINT, WHOLE_JOB
 
 MAX_BYTES = 1024 * 1024  # of a checkpoint, and of all the names and values of `once` together

@@ -1,6 +1,5 @@
 """Writing an attempt's steps, on a connection of ours or in the app's transaction, and knowing which hold."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from queuety.errors import DatabaseError, JobCancelled
 from queuety.features.steps import earlier, sql
 from queuety.jobs.sql import claims
 from queuety.jobs.time_limits import CANCELLED, Interrupted, TimeLimits
+from queuety.lazy import asyncio
 from queuety.models import CHECKPOINT, WHOLE_JOB, Claim
 
 _WAIT_SECONDS = 0.25

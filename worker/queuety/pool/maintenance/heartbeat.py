@@ -8,8 +8,8 @@ import time
 from dataclasses import replace
 from typing import NamedTuple
 
-from queuety.db.connection import Timeouts
 from queuety.db.session import Session
+from queuety.db.timeouts import Timeouts
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims
 from queuety.limits.resources.memory import SystemMemory
