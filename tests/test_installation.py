@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+import queuety
 from queuety import __version__
 
 ROOT = Path(__file__).parent.parent
@@ -19,9 +20,14 @@ def test_package_chart_and_images_have_one_version():
     assert set(re.findall(r"queuety-(?:operator|worker):([\d.]+)", manual)) == {__version__}
 
 
-def test_a_producer_loads_no_worker():
-    modules = subprocess.check_output(
-        [sys.executable, "-c", "import queuety, sys; print(*sys.modules)"], text=True
-    )
-    heavy = {"kopf", "rich", "click", "psutil", "prometheus_client", "queuety.pool", "queuety.worker"}
-    assert not heavy & set(modules.split())
+def test_a_process_that_defines_jobs_loads_no_worker_driver_or_event_loop():
+    program = "import queuety, sys; queuety.Queuety().job(lambda n: n, name='job'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True)
+    others = {"kopf", "rich", "click", "psutil", "prometheus_client", "pymysql", "asyncio", "ssl"}
+    ours = {f"queuety.{name}" for name in ("pool", "worker", "admin", "jobs.settlement")}
+    assert (others | ours) & set(modules.split()) == set()
+
+
+def test_every_public_name_can_be_imported_and_no_other():
+    assert all(getattr(queuety, name) and name in dir(queuety) for name in queuety.__all__)
+    assert not hasattr(queuety, "Batches")

@@ -2,4 +2,3 @@
 
 NAP_SECONDS = 0.1
 COMPUTE_SECONDS = 0.1
-LATE_SECONDS = 5  # the time limit of jobs that never end

@@ -1,4 +1,4 @@
-"""Our app, with a batch's callback, jobs that checkpoint, and a for_each. The release cannot load these."""
+"""Our app, with a batch's callback and jobs that checkpoint. The release cannot load these."""
 
 import time
 
@@ -6,7 +6,7 @@ from benchmarks.apps.ours import app, journal
 from benchmarks.apps.terms import CALLBACK_NUMBER
 from queuety import current_job
 
-__all__ = ["app", "each_item", "finished"]
+__all__ = ["app", "finished"]
 
 
 @app.job
@@ -28,11 +28,3 @@ async def async_pages(number: int, count: int) -> None:
     for page in range(count):
         await current_job().acheckpoint(page)
     journal.note(number, started)
-
-
-@app.step
-def item(state: dict) -> None:
-    journal.note(state["item"])
-
-
-each_item = app.workflow("each item").for_each("items", item)

@@ -5,8 +5,8 @@ import os
 import signal
 import time
 
-from benchmarks.apps.durations import COMPUTE_SECONDS, LATE_SECONDS, NAP_SECONDS
-from benchmarks.apps.terms import BUILT_INS, HANDLERS, SATURATED, UNREACHED
+from benchmarks.apps.durations import COMPUTE_SECONDS, NAP_SECONDS
+from benchmarks.apps.terms import HANDLERS, SATURATED, UNREACHED
 from benchmarks.harness.journal import Journal
 from queuety import Queuety
 from queuety.middleware import RateLimited
@@ -22,7 +22,7 @@ def note(number: int, padding: str = "") -> None:
 noop = app.job(note, name="noop")
 for index in range(HANDLERS):
     app.job(note, name=f"noop_{index}")
-for name, layer in (SATURATED | UNREACHED | BUILT_INS).items():
+for name, layer in (SATURATED | UNREACHED).items():
     app.job(note, name=name, middleware=[layer])
 
 
@@ -70,19 +70,6 @@ def hourly_for_tenant(number: int, tenant: str) -> None:
 
 def send(number: int) -> None:
     noop.dispatch(number=number)
-
-
-@app.job(timeout=LATE_SECONDS, max_attempts=1)
-def late(number: int) -> None:
-    journal.note(number)
-    while True:
-        time.sleep(NAP_SECONDS)
-
-
-@app.job(timeout=LATE_SECONDS, max_attempts=1)
-async def async_late(number: int) -> None:
-    journal.note(number)
-    await asyncio.sleep(3600)
 
 
 @app.step

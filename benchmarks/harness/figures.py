@@ -39,15 +39,6 @@ def jobs_per_second(entries: Sequence[Entry], workers: int) -> float:
     return (len(ordered) - 1 - first) / (ordered[-1].ended - ordered[first].ended)
 
 
-def summed_pace(entries: Sequence[Entry]) -> float:
-    """Jobs a second, worker by worker. Slow jobs end in waves, which would bias one common clock."""
-    require_single_runs(entries)
-    starts = defaultdict(list)
-    for entry in entries:
-        starts[entry.pid].append(entry.started)
-    return sum((len(times) - 1) / (times[-1] - times[0]) for times in starts.values() if len(times) > 1)
-
-
 def pace_between(entries: Sequence[Entry], start: float, end: float) -> float:
     """Jobs a second. One that crosses an edge counts in part, so it matters little where a wave falls."""
     require_single_runs(entries)

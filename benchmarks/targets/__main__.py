@@ -7,9 +7,10 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from types import ModuleType
 
 from benchmarks.harness import report, servers
 from benchmarks.harness.lab import Lab, Options
@@ -17,7 +18,6 @@ from benchmarks.targets import (
     atomic,
     batch,
     bulk,
-    calls,
     checkpoint,
     claim,
     compute,
@@ -31,64 +31,56 @@ from benchmarks.targets import (
     few_groups,
     fleet,
     footprint,
-    for_each,
     group,
     handlers,
     idle,
+    imports,
     joined,
     killed_child,
     killed_pool,
-    lanes,
     latency,
     limited,
     lookup,
-    metrics,
-    middleware,
     million,
     one_key,
     ordered,
     overviews,
     pages,
     permits,
-    progress,
     queues,
     rate,
     remote,
     results,
     retention,
-    round_trip,
-    scaling,
     single,
     slots,
     snapshot,
-    soak,
     start,
     switch,
     tenants,
-    timeouts,
     uncommitted,
     upgrade,
-    waiters,
     waiting,
-    wake,
 )
 
-# Those that write the most come last, so that the server's catching up disturbs no other.
-SCENARIOS = {
-    module.__name__.rpartition(".")[2]: module
-    for module in (
-        *(drain, single, handlers, dispatch, latency, scaling),
-        *(killed_child, killed_pool, claim, group, idle, rate, tenants, middleware),
-        *(waiting, limited, remote, lanes, few_groups, calls, permits, slots, crash, timeouts, compute),
-        django,
-        *(wake, metrics, queues, uncommitted),
-        *(results, round_trip, waiters, progress),
-        *(debounce, ordered, one_key, fair, expired),
-        *(checkpoint, for_each, atomic, joined),
-        *(switch, footprint, fleet, retention, start),
-        *(bulk, snapshot, lookup, pages, overviews, upgrade, batch, million, soak),
-    )
-}
+# In each list, those that write the most come last, so that the server's catching up disturbs no other.
+_JOB_PATH = (
+    *(imports, drain, single, handlers, slots, dispatch, latency),
+    *(killed_child, killed_pool, claim, group, idle, rate, tenants),
+    *(waiting, limited, remote, few_groups, permits, crash, compute, django),
+    *(uncommitted, results, ordered, bulk, million),
+)
+_ON_REQUEST = (
+    *(queues, debounce, one_key, fair, expired, checkpoint, atomic, joined),
+    *(switch, footprint, fleet, retention, start, snapshot, lookup, pages, overviews, upgrade, batch),
+)
+
+
+def _by_name(modules: Iterable[ModuleType]) -> dict[str, ModuleType]:
+    return {module.__name__.rpartition(".")[2]: module for module in modules}
+
+
+SCENARIOS = _by_name((*_JOB_PATH, *_ON_REQUEST))
 
 
 def parse() -> tuple[list[str], Options]:
@@ -97,7 +89,8 @@ def parse() -> tuple[list[str], Options]:
         epilog="scenarios:\n" + "\n".join(f"  {name:14}{each.__doc__}" for name, each in SCENARIOS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="the scenarios to run; default: all")
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: those of the job path")
+    parser.add_argument("--all", action="store_true", help="also the long ones, and those of single features")
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it all runs")
     parser.add_argument("--rounds", type=int, help="default: 3, or 1 with --quick")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other queues")
@@ -118,7 +111,7 @@ def parse() -> tuple[list[str], Options]:
         parser.error("--rounds must be at least 1")
     rounds = given.rounds or (1 if given.quick else 3)
     options = Options(given.quick, rounds, not given.no_peers, given.mysql, given.plot, dict(given.set))
-    return given.names or list(SCENARIOS), options
+    return given.names or list(SCENARIOS if given.all else _by_name(_JOB_PATH)), options
 
 
 def setting(text: str) -> tuple[str, str]:

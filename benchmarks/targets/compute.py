@@ -1,4 +1,4 @@
-"""200 jobs that compute for 100 ms, on 2 workers of 100 slots and of 1."""
+"""100 jobs that compute for 100 ms, on 2 workers of 100 slots and of 1."""
 
 from collections import defaultdict
 
@@ -14,7 +14,7 @@ _WORKERS, _SLOTS = 2, 100
 
 
 def measure(lab: Lab) -> Findings:
-    jobs = lab.scaled(200, quick=40)
+    jobs = lab.scaled(100, quick=40)
     most: dict[int, int] = defaultdict(int)
 
     def seconds(slots: int) -> float:

@@ -41,7 +41,7 @@ def measure(lab: Lab) -> Findings:
 
 
 def _speed(lab: Lab, groups: int, workers: int) -> float:
-    limit, seconds = _LIMITS[groups], lab.scaled(4, quick=1)
+    limit, seconds = _LIMITS[groups], lab.scaled(2, quick=1)
     rows = replace(Rows.napping(_JOB_SECONDS), group=Rows.in_groups(groups).group, limit=str(limit))
     with lab.site() as site:
         site.add(rows, _BACKLOG)

@@ -11,7 +11,7 @@ from benchmarks.targets.systems import QUEUETY, System, queues
 
 def measure(lab: Lab) -> Findings:
     """All systems run at the same time, since each is idle nearly all of it."""
-    jobs, systems = lab.scaled(25, quick=5), queues(lab)
+    jobs, systems = lab.scaled(15, quick=5), queues(lab)
     with ExitStack() as running:
         stages = {system: running.enter_context(system.stage(lab)) for system in systems}
         for system, stage in stages.items():

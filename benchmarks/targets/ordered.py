@@ -1,4 +1,4 @@
-"""1,000 order keys of 100 jobs that wait 100 ms, beside the same jobs with no key."""
+"""1,000 order keys of 30 jobs that wait 100 ms, beside the same jobs with no key."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -18,7 +18,7 @@ _KEYS = 1_000
 
 def measure(lab: Lab) -> Findings:
     """The ordered jobs are timed to the very last, and the unordered ones only while all slots are full."""
-    each = lab.scaled(100, quick=10)
+    each = lab.scaled(30, quick=10)
     out_of_order: list[int] = []
 
     def pace(ordered: bool) -> float:

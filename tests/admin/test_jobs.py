@@ -90,10 +90,10 @@ def test_tags_are_written_with_their_jobs_and_go_with_them(app, sql, database):
         "UPDATE queuety_jobs SET status = 'completed', completed_at = '2020-01-01' WHERE id > %s",
         found[600].id,
     )
-    paging.Sweeper(database, SWEEPS["completed"](Scope(60))).finish()
+    paging.sweep_all(database, SWEEPS["completed"](Scope(60)))
     assert sql.value("SELECT COUNT(*) FROM queuety_job_tags") == 2 * 600
     sql.rows("DELETE FROM queuety_jobs")  # as PHP would
-    assert paging.Sweeper(database, tags_sql.of_purged_jobs).finish() == 2 * 600
+    assert paging.sweep_all(database, tags_sql.of_purged_jobs) == 2 * 600
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_a_job_that_waits_is_cancelled_once_and_is_no_failure(app, sql, database
     assert not app.jobs.cancel(again)
     by_php = sql.insert(handler="job", status="failed")
     sql.rows("UPDATE queuety_jobs SET completed_at = completed_at - INTERVAL 1 DAY")
-    assert paging.Sweeper(database, SWEEPS["cancelled"](Scope(60, {"job"}))).finish() == 1
+    assert paging.sweep_all(database, SWEEPS["cancelled"](Scope(60, {"job"}))) == 1
     assert sql.column("SELECT id FROM queuety_jobs ORDER BY id") == [delayed, again, by_php]
 
 

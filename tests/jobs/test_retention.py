@@ -48,7 +48,7 @@ def test_a_sweep_gets_past_pages_of_rows_that_it_spares(app, sql, database):
     app.dispatch_many("theirs", ({} for _ in range(1200)))
     app.dispatch_many("ours", ({} for _ in range(700)))
     sql.rows("UPDATE queuety_jobs SET status = 'completed', completed_at = %s", OLD)
-    assert paging.Sweeper(database, SWEEPS["completed"](Scope(60, {"ours"}))).finish() == 700
+    assert paging.sweep_all(database, SWEEPS["completed"](Scope(60, {"ours"}))) == 700
     assert sql.count() == 1200
 
 
@@ -61,7 +61,7 @@ def test_purge_takes_an_age_and_says_what_it_did(site, sql):
 def test_only_the_unique_keys_of_ended_jobs_go(app, sql, database):
     ended, waiting = app.dispatch("a", unique=True), app.dispatch("b", unique=True)
     sql.rows("UPDATE queuety_jobs SET status = 'completed' WHERE id = %s", ended)
-    paging.Sweeper(database, keys.of_ended_jobs).finish()
+    paging.sweep_all(database, keys.of_ended_jobs)
     assert sql.column("SELECT job_id FROM queuety_unique_keys") == [waiting]
 
 
@@ -77,7 +77,7 @@ def test_deleting_most_of_a_table_waits_for_no_open_dispatch(app, sql, database)
         app.dispatch("task", unique=True, connection=caller)
         flow.dispatch(connection=caller)
         sweeps = (SWEEPS["completed"](Scope(1)), keys.of_ended_jobs, runs.finished_runs(Scope(1)))
-        assert [paging.Sweeper(database, sweep).finish() for sweep in sweeps] == [400, 400, 20]
+        assert [paging.sweep_all(database, sweep) for sweep in sweeps] == [400, 400, 20]
 
 
 def test_the_rows_of_a_handler_that_no_app_has_any_more_go_and_phps_stay(make_app, sql, database):

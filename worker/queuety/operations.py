@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 
 from queuety.admin.limits import SharedLimits
 from queuety.admin.pools import Pools
@@ -13,7 +14,7 @@ from queuety.db import migrations
 from queuety.db.address import DEV_URL_FILE, Address
 from queuety.db.database import Database
 from queuety.db.embedded import EmbeddedServer
-from queuety.db.paging import Sweeper
+from queuety.db.paging import sweep_all
 from queuety.features.schedules.control import Schedules
 from queuety.features.summaries.history import History
 from queuety.features.summaries.sql import error_groups
@@ -29,6 +30,7 @@ from queuety.pool.context import PoolContext, PoolOptions
 from queuety.pool.maintenance import recovery
 
 _DAY = 86400
+_IMPORTED_ON_USE = ("db.connection", "admin.jobs", "features.workflows.builder", "features.workflows.control")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,13 +85,11 @@ class Operations:
         database, deleted = self._app._database, Counter[str]()
         migrations.require(database)  # or it would stop halfway
         if (age := _age(older_than, self.settings.retention_days)) is not None:
-            deleted.update(
-                {name: Sweeper(database, sweep(Scope(age))).finish() for name, sweep in SWEEPS.items()}
-            )
+            deleted.update({name: sweep_all(database, sweep(Scope(age))) for name, sweep in SWEEPS.items()})
         if (age := _age(logs_older_than, self.settings.log_retention_days)) is not None:
-            deleted["logs"] = Sweeper(database, retention.logs(Scope(age))).finish()
+            deleted["logs"] = sweep_all(database, retention.logs(Scope(age)))
             for sweep in error_groups.ended_burials, error_groups.old_groups(age):
-                Sweeper(database, sweep).finish()
+                sweep_all(database, sweep)
         return Purged(deleted["completed"] + deleted["cancelled"], deleted["runs"], deleted["logs"])
 
     @contextmanager
@@ -104,6 +104,8 @@ class Operations:
     def pool(self, options: PoolOptions) -> PoolContext:
         """Call it last before the workers are forked, to whom the app's open connections are of no use."""
         self._app._database.close()
+        for name in _IMPORTED_ON_USE:  # here once, and not anew by each worker
+            import_module(f"queuety.{name}")
         return self._app._context(options)
 
 

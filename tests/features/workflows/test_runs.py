@@ -197,7 +197,7 @@ def test_a_step_that_recovery_buries_fails_the_run(app, sql, step):
 @pytest.mark.parametrize("change", ["DELETE FROM queuety_jobs", "UPDATE queuety_jobs SET status = 'buried'"])
 def test_a_run_whose_step_another_program_ended_does_not_hang(app, sql, step, change):
     run_id = app.workflow("w").then(step("a", lambda _: {"ok": True})).dispatch()
-    paging.Sweeper(sql.database, progress.fail_broken_runs("running")).finish()
+    paging.sweep_all(sql.database, progress.fail_broken_runs("running"))
     assert app.workflows.get(run_id).status == "running"
     sql.rows(change)
     assert finish(app, run_id).error == "step a was ended or deleted by another program"

@@ -17,27 +17,14 @@ class Page:
 Sweep = Callable[[Session, Row | None], Page]
 
 
-class Sweeper:
-    """Takes a sweep through its pages, one transaction each."""
-
-    def __init__(self, database: Database, sweep: Sweep) -> None:
-        self._database = database
-        self._sweep = sweep
-        self._start: Row | None = None
-        self._deleted = 0
-
-    def step(self) -> bool:
-        """Returns whether there is another page. After the last it starts over."""
-        page = self._database.transact(lambda db: self._sweep(db, self._start))
-        self._start = page.next
-        self._deleted += page.deleted
-        return page.next is not None
-
-    def finish(self) -> int:
-        """Returns how many rows it has deleted."""
-        while self.step():
-            pass
-        return self._deleted
+def sweep_all(database: Database, sweep: Sweep) -> int:
+    """Take a sweep through its pages, one transaction each. Returns how many rows it has deleted."""
+    page = database.transact(lambda db: sweep(db, None))
+    deleted = page.deleted
+    while (start := page.next) is not None:
+        page = database.transact(lambda db: sweep(db, start))
+        deleted += page.deleted
+    return deleted
 
 
 def last_id(db: Session, table: str) -> int:
