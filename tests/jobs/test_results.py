@@ -148,10 +148,10 @@ QUICK = """
 
 
 @pytest.mark.parametrize("then", ["crash", "wait"])
-def test_results_in_a_batch_outlive_a_crash_and_do_not_wait_for_a_slow_job(site, sql, then):
+def test_results_in_a_prefetch_outlive_a_crash_and_do_not_wait_for_a_slow_job(site, sql, then):
     site.define(QUICK)
     sql.profile("quick", ms=0)
-    batched = sql.watch_prefetches()
+    prefetched = sql.watch_prefetches()
     sizes = [1, 40_000, 1, 20_000, 20_000, 1]
     jobs = [site.dispatch("quick", {"n": n, "size": size}) for n, size in enumerate(sizes)]
     last = site.dispatch("quick", {"n": 9, "then": then})
@@ -160,6 +160,6 @@ def test_results_in_a_batch_outlive_a_crash_and_do_not_wait_for_a_slow_job(site,
     for n, (job_id, size) in enumerate(zip(jobs, sizes, strict=True)):
         assert site.producer.jobs.result(job_id, timeout=30) == str(n) * size
         assert (site.producer.jobs.get(job_id).progress.done, len(site.notes("start", n=n))) == (n, 1)
-    assert jobs[-1] in batched()
+    assert jobs[-1] in prefetched()
     site.release()
     assert site.producer.jobs.result(last, timeout=30) == "9"

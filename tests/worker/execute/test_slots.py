@@ -173,12 +173,12 @@ def test_a_signal_lets_all_running_jobs_finish_and_a_second_hands_them_back(site
     assert (sql.count("status = 'pending' AND attempts = 0"), len(site.notes("start"))) == (5, 6)
 
 
-def test_quick_jobs_are_batched_and_a_batch_that_drags_spreads_over_the_slots(site, sql):
+def test_quick_jobs_are_prefetched_and_a_prefetch_that_drags_spreads_over_the_slots(site, sql):
     sql.profile("task")
-    batched = sql.watch_prefetches()
+    prefetched = sql.watch_prefetches()
     site.dispatch_many("task", [{}] * 300)
     site.run("flush", "--concurrency=4")
-    assert len(batched()) > 250
+    assert len(prefetched()) > 250
     sql.rows("UPDATE queuety_logs SET duration_ms = 0")
     site.dispatch_many("task", [{"until": "go", "tag": "slow"}] * 40)
     site.pool(1, "--concurrency=4")

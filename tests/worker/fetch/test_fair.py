@@ -94,14 +94,14 @@ def test_a_tenant_alone_gets_every_slot_and_a_newcomer_the_next_free_one(site, s
     assert site.await_notes("start", 9)[8]["id"] == small
 
 
-def test_quick_fair_jobs_are_claimed_in_batches_of_one_tenant(site, sql):
+def test_quick_fair_jobs_are_prefetched_and_still_take_turns(site, sql):
     site.define("app.job(lambda tag: note('ran', tag=tag), name='quick', fair=True)")
     sql.profile("quick")
-    batched = sql.watch_prefetches()
+    prefetched = sql.watch_prefetches()
     site.dispatch_many("quick", [{"tag": "big"}] * 1000, concurrency_group="big")
     for number in range(20):
         site.dispatch("quick", {"tag": "small"}, concurrency_group=f"small {number}")
     site.run("flush", worker_prefetch=50)
     tags = [note["tag"] for note in site.notes("ran")]
     assert tags[:70].count("small") == 20
-    assert len(batched()) > 500
+    assert len(prefetched()) > 500

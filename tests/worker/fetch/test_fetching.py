@@ -1,50 +1,15 @@
 """A claim costs the same whatever else the tables hold. Cost is counted in statements and rows, not timed."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from queuety.db.connection import OwnSession
-from queuety.limits.resources.admission import ResourceAdmission
-from queuety.limits.resources.memory import ProcessMemory
 from queuety.limits.sql import gates
 from queuety.middleware import RateLimited, UniqueJob
-from queuety.pool.context import PoolOptions
 from queuety.worker.fetch import contended_gates, lane_scanner
-from queuety.worker.fetch.claimer import FreeSlots
-from queuety.worker.fetch.fetcher import Fetcher
-from queuety.worker.fetch.prefetch import Prefetch
 from support.waiting import eventually, throughout
-
-
-class Fetching:
-    """A worker's fetcher alone, on a connection of its own."""
-
-    def __init__(self, app, queues):
-        self.context = context = app._context(PoolOptions(tuple(queues), concurrency=200))
-        state = context.shared.workers[0]
-        resources = ResourceAdmission(
-            app._settings, context.shared, state, ProcessMemory(), recycles=False, time_box=None
-        )
-        self._fetcher = Fetcher(context, state, resources)
-        self.db = context.database.connect()
-        self.db.set_autocommit(False)
-
-    def fetch(self, slots, *, commit=True):
-        fetched = self._fetcher.begin(self.db, FreeSlots(slots, Prefetch(), False), Counter(), [])()
-        self.db.execute("COMMIT" if commit else "DO 0")
-        return [work.claim for work in fetched.work]
-
-
-@pytest.fixture
-def fetching(app):
-    made = []
-    yield lambda queues=("default",): made.append(Fetching(app, queues)) or made[-1]
-    for each in made:
-        each.db.close()
-        each.context.shared.wakeup.close()
 
 
 @pytest.fixture

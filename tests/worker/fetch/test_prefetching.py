@@ -96,3 +96,88 @@ def test_a_large_payload_goes_alone(site, sql, prefetched, by_another_program):
     site.run("flush")
     assert (large in prefetched(), len(site.notes(id=large)[0]["tag"])) == (False, 20_000)
     assert (sql.count("status = 'completed'"), len(prefetched()) >= 20) == (41, True)
+
+
+NAPS = """
+    import asyncio
+
+    @app.job
+    def nap():
+        with noted():
+            time.sleep(0.02)
+
+    @app.job
+    async def async_nap():
+        with noted():
+            await asyncio.sleep(0.02)
+"""
+
+
+def test_plain_and_async_jobs_pass_their_slots_on_and_never_exceed_them(site, sql, prefetched):
+    site.define(NAPS)
+    for handler in ("nap", "async_nap"):
+        sql.profile(handler, ms=20)
+    for handler in ("nap", "nap", "async_nap", "async_nap", "async_nap") * 40:
+        site.dispatch(handler)
+    assert site.run("flush", "--concurrency=8", resource_admission="off").stdout == "Ran 200 jobs.\n"
+    assert (site.most_at_once(), len({note["id"] for note in site.notes("start")})) == (8, 200)
+    assert (sql.count("status = 'completed' AND attempts = 1"), len(prefetched()) > 100) == (200, True)
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_at_a_shutdown_jobs_that_have_not_started_go_back_at_no_cost(site, sql, prefetched, concurrency):
+    site.define("""
+        @app.job
+        def quits(now: bool = False):
+            with noted():
+                if now:
+                    os.kill(os.getppid(), signal.SIGTERM)
+                    while not queuety.current_job().stopping:
+                        time.sleep(0.001)
+                time.sleep(0.002)
+    """)
+    sql.profile("quits")
+    site.dispatch_many("quits", [{}] * 50 + [{"now": True}] + [{}] * 2000)
+    assert site.start("work", f"--concurrency={concurrency}").wait() == 0
+    started = {note["id"] for note in site.notes("start")}
+    assert prefetched() - started
+    assert (
+        sql.count("status = 'completed'")
+        == len(started)
+        == sql.value("SELECT COUNT(job_id) FROM queuety_logs")
+    )
+    assert sql.count("status = 'pending' AND attempts = 0") == 2051 - len(started)
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_max_jobs_counts_prefetched_jobs_too(site, sql, concurrency):
+    site.dispatch_many("task", [{}] * 300)
+    site.run("work", "--max-jobs=70", f"--concurrency={concurrency}")
+    assert (sql.count("status = 'completed'"), sql.count("status = 'pending' AND attempts = 0")) == (70, 230)
+
+
+def test_a_limit_that_another_middleware_hides_holds_for_prefetched_jobs(site, sql, prefetched):
+    site.define("""
+        from queuety.middleware import WithoutOverlapping
+
+        class Hiding:
+            def handle(self, job, call_next):
+                return WithoutOverlapping("key", when_blocked="defer").handle(job, call_next)
+
+        @app.job(middleware=[Hiding()])
+        def hidden():
+            with noted():
+                time.sleep(0.002)
+    """)
+    sql.profile("hidden")
+    site.dispatch_many("hidden", [{}] * 20)
+    site.pool(2, "--concurrency=2")
+    eventually(lambda: sql.count("status = 'completed' AND attempts = 1") == 20)
+    assert (site.most_at_once(), bool(prefetched())) == (1, True)
+
+
+def test_a_prefetched_job_that_runs_for_long_becomes_an_ordinary_claim(site, sql, prefetched):
+    slow = quick_ones_around(site, until="go")
+    site.pool(1)
+    eventually(lambda: slow in prefetched() and sql.count("id = %s AND NOT claim_batched", slow))
+    assert sql.state(slow) == ("processing", 1)

@@ -216,7 +216,7 @@ class Admission:
         return shared if existing().issuperset(needed) else self._read_use(queue, held)
 
     def _read_use(self, queue: str, jobs: Sequence[_Lane]) -> Permits | None:
-        if any(job.is_counted for job in jobs):
+        if not all(self.concurrency.limits_nothing(queue, job.limits) for job in jobs if job.is_counted):
             self.concurrency.count(queue, {job.limits.group for job in jobs if job.limits.group})
         rules = [rule for job in jobs for rule in job.type.rules]
         return Permits(self._db, Counter(rules)) if rules else None

@@ -96,7 +96,7 @@ class ConcurrencyLimiter:
 
     def grant(self, job: Head, limits: Limits) -> None:
         self._queue_cost += limits.cost
-        if group := limits.group:
+        if (group := limits.group) and group in self._jobs:
             self._jobs[group] += 1
             self._cost[group] += limits.cost
         if self._first_in_line:

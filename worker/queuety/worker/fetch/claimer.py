@@ -64,15 +64,16 @@ class Claimer:
         self._context = context
         self._admission = admission
         self._resources = resources
-        self._slots = free.count
+        self.slots = free.count  # still to be filled
         self._ahead = ahead
+        self._is_short = False
         self._prefetch = copy(free.prefetch)
         self._yields_to_suspects = free.yields_to_suspects
         self._profiles: dict[tuple[str, str, Limits, bool], Profile | None] = {}
 
     @property
     def wanted(self) -> int:
-        return self._slots + self._ahead
+        return self.slots + self._ahead
 
     @property
     def prefetching(self) -> bool:
@@ -98,11 +99,14 @@ class Claimer:
             return Among.SUSPECTS
         return Among.OTHERS if Reason.ISOLATION in self._admission.refusals else Among.ALL
 
+    def end_prefetch(self) -> None:
+        self._ahead = 0
+
     def leave_shares(self, ready: int) -> None:
         """For a backlog that is known to be this short. The pool's other workers get their part of it."""
-        share = math.ceil(ready / self._context.options.most)
+        self._is_short, share = True, math.ceil(ready / self._context.options.most)
         if share < ready:
-            self._ahead = min(self._ahead, max(share - self._slots, 0))
+            self._ahead = min(self._ahead, max(share - self.slots, 0))
 
     def claim(self, heads: Sequence[Head]) -> None:
         """Claim what it can of these rows, in their order."""
@@ -132,15 +136,15 @@ class Claimer:
         rows, before = debounce.claimable(self._db, rows, heads), len(self.work)
         while not self.done:
             fitting, profiles = self._that_fit(rows)
-            waits = len(fitting) > self._slots or self._prefetch.jobs > self._prefetch.slots
+            # The jobs for the free slots count as prefetched too, where others wait behind them.
+            waits = len(fitting) > self.slots or self._prefetch.jobs > self._prefetch.slots
+            waits |= self.prefetching and not self._is_short
             fitting = claims.with_payloads(self._db, fitting)
-            self._take(
-                self._admission.admit(fitting, heads, self._slots, profiles if waits else ()), profiles
-            )
+            self._take(self._admission.admit(fitting, heads, self.slots, profiles if waits else ()), profiles)
             if not (rows := rows[len(fitting) :]):
                 break
-            if not self._slots:
-                self._ahead = 0
+            if not self.slots:
+                self.end_prefetch()
         return self.done or len(self.work) - before == len(heads)
 
     def _that_fit(self, rows: Sequence[Candidate]) -> tuple[list[Candidate], dict[int, Profile]]:
@@ -151,11 +155,11 @@ class Claimer:
         for number, row in enumerate(rows):
             profile = self._profile(row)
             self.met_single |= profile is None
-            if number >= self._slots and not (profile and prefetch.fits(profile, headroom)):
+            if number >= self.slots and not (profile and prefetch.fits(profile, headroom)):
                 return list(rows[:number]), profiles
             if profile:
                 profiles[row.head.id] = profile
-                _hold(prefetch, profile, in_slot=number < self._slots)
+                prefetch.hold(profile, in_slot=number < self.slots)
         return list(rows), profiles
 
     def _take(self, grants: Sequence[Grant], profiles: Mapping[int, Profile]) -> None:
@@ -171,16 +175,16 @@ class Claimer:
             profile = profiles.get(claim.id)
             self.work.append(Work(grant.type, claim, grant.permits, terms.max_attempts, profile))
             if profile:
-                _hold(self._prefetch, profile, in_slot=self._slots > 0)
-            if self._slots:
-                self._slots -= 1
+                self._prefetch.hold(profile, in_slot=self.slots > 0)
+            if self.slots:
+                self.slots -= 1
             else:
                 self._ahead -= 1
             self.last = row.head
         for (terms, _, _), taken in alike.items():
             claims.take(self._db, taken, terms, self._context.identity.name)
-        if not (self._slots or self._prefetch.slots):
-            self._ahead = 0
+        if not (self.slots or self._prefetch.slots):
+            self.end_prefetch()
 
     def _profile(self, row: Candidate) -> Profile | None:
         """None unless the job is quick, takes no permit, and could start again after a crash."""
@@ -226,14 +230,6 @@ class Claimer:
             job.has_failed_hook,
             job.options.get("order_on_burial") == "continue",
         )
-
-
-def _hold(prefetch: Prefetch, profile: Profile, *, in_slot: bool) -> None:
-    prefetch.add(profile)
-    if in_slot:
-        prefetch.slots += 1
-    else:
-        prefetch.room -= 1
 
 
 def _max_attempts(row: Candidate, kind: JobType) -> int:

@@ -23,6 +23,12 @@ class Prefetch(Struct):
         self.seconds += profile.mean_seconds * jobs
         self.peak_bytes += profile.peak_bytes * jobs
 
+    def hold(self, profile: Profile, *, in_slot: bool) -> None:
+        """One more job, which takes a free slot or waits for one."""
+        self.add(profile)
+        self.slots += in_slot
+        self.room -= not in_slot
+
     def fits(self, profile: Profile, headroom: int) -> bool:
         """Whether one more may wait. It takes over the memory that is reserved for the slot it gets."""
         if self.room <= 0 or self.slots <= 0:

@@ -78,7 +78,7 @@ class QueueSearch:
         return True
 
     def _read_window(self) -> DeferredRows:
-        self._count = self._claimer.wanted + SPARE_ROWS
+        self._count = self._claimer.slots + SPARE_ROWS
         return lanes.first(self._db, self.queue.name, self._count, self._position.start)
 
     def _claim_by_window(self, read: DeferredRows) -> None:
@@ -92,6 +92,8 @@ class QueueSearch:
         else:
             claimer.claim(window)
         self.exhausted = is_short and len(claimer.work) - before >= len(window)
+        if not (is_short or is_fair or self._admission.has_passed_over):
+            claimer.end_prefetch()  # the next fetch locks those rows outright
         if not (is_short or claimer.done or claimer.isolating):
             self._claim_by_lanes(window[-1].priority)
         self.queue.is_open = len(claimer.work) > before and not (is_fair or self._admission.has_passed_over)
@@ -120,7 +122,7 @@ class QueueSearch:
         has_lowest = highest < Priority.LOW or lanes.newest(self._db, queue.name, Priority.BACKGROUND, 1)
         priorities = range(highest, (Priority.BACKGROUND if has_lowest else Priority.LOW) - 1, -1)
         for priority in priorities:
-            for page in queue.lanes.pages(self._db, queue.name, priority, claimer.wanted, self._is_closed):
+            for page in queue.lanes.pages(self._db, queue.name, priority, claimer.slots, self._is_closed):
                 self._claim_from(page)
                 if claimer.done:
                     if claimer.last and any(part.head.id == claimer.last.id for part in page[:-1]):

@@ -80,7 +80,7 @@ class RoundRobin:
 
     def _pages(self, handler: str, last: Turn | None) -> Iterator[list[LanePart]]:
         """The handler's lanes after the one that went last, and then from the first up to that one."""
-        rows, seen = page_rows(self._claimer.wanted), set[str]()
+        rows, seen = page_rows(self._claimer.slots), set[str]()
         from_first = Cursor(handler, whole_handler=True, before=True)
         cursor: Cursor | None
         for cursor in (Cursor(handler, last.group), from_first) if last else (from_first,):
