@@ -41,7 +41,7 @@ def test_a_build_without_the_group_lock_is_caught(tmp_path):
     assert any(v.rule is Rule.LIMITS and v.detail.startswith("contender reached 2 of 1") for v in violations)
 
 
-def test_a_build_that_keeps_a_cancelled_job_in_its_batch_is_caught(tmp_path):
+def test_a_build_that_keeps_a_cancelled_job_in_its_prefetch_is_caught(tmp_path):
     """Where a batch ends is up to the workers, so the race is staged several times."""
     recalls = [plan.Recall(plan.Moment.CLAIMED, "answer")] * 8
     _, violations = verdict("unbroken", FaultKind.DELAY_CLAIMS, tmp_path, recalls)

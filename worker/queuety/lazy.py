@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["asyncio", "cronsim", "difflib", "ssl", "tempfile"]
+__all__ = ["asyncio", "cronsim", "difflib", "hashlib", "hmac", "secrets", "ssl", "tempfile"]
 
 
 class _Module:
@@ -17,9 +17,12 @@ class _Module:
 if TYPE_CHECKING:
     import asyncio
     import difflib
+    import hashlib
+    import hmac
+    import secrets
     import ssl
     import tempfile
 
     import cronsim
 else:
-    asyncio, cronsim, difflib, ssl, tempfile = map(_Module, __all__)
+    asyncio, cronsim, difflib, hashlib, hmac, secrets, ssl, tempfile = map(_Module, __all__)

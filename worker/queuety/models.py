@@ -4,12 +4,12 @@ import traceback
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import IntEnum, StrEnum
 from functools import lru_cache
 from typing import Literal, Self
 
+import msgspec
 from msgspec import Struct
 
 Backoff = Literal["exponential", "linear", "fixed"] | tuple[float, ...]
@@ -133,12 +133,11 @@ class Limits(Struct, frozen=True):
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Budgets:
+class Budgets(Struct, frozen=True):
     """The cost that may run at once, by folded queue and group name."""
 
-    queues: Mapping[str, int] = field(default_factory=dict)
-    groups: Mapping[str, int] = field(default_factory=dict)
+    queues: Mapping[str, int] = msgspec.field(default_factory=dict)
+    groups: Mapping[str, int] = msgspec.field(default_factory=dict)
 
     def of_queue(self, queue: str) -> int | None:
         return _budget(self.queues, queue) if self.queues else None
@@ -153,8 +152,7 @@ def _budget(budgets: Mapping[str, int], name: str) -> int | None:
     return next((most for each, most in budgets.items() if collate(each) == collate(name)), None)
 
 
-@dataclass(frozen=True, slots=True)
-class Profile:
+class Profile(Struct, frozen=True):
     """What a handler's recent attempts took."""
 
     mean_seconds: float
@@ -218,8 +216,7 @@ class Claim(Struct, frozen=True):
         return bool(self.batch_id or self.run_id)
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Struct, frozen=True):
     """An error as the tables can hold it: valid Unicode of bounded length."""
 
     kind: str
@@ -296,38 +293,34 @@ class Result(Struct, frozen=True):
         return self.outcome is Outcome.DEFERRED and self.failure is not None and self.reason is None
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
+class Pace(Struct, frozen=True):
     """At most `capacity` starts in `window` seconds; with no window, at most that many at once."""
 
     capacity: int
     window: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Handler:
+class Handler(Struct, frozen=True):
     """What workers publish about a job, for those who do not have the app."""
 
     name: str
     limits: Limits = Limits()
     paces: tuple[Pace, ...] = ()  # those known before any job has run
     fair: bool = False
-    rates: Mapping[str, Pace] = field(default_factory=dict)  # by gate, also those that handlers share
+    rates: Mapping[str, Pace] = msgspec.field(default_factory=dict)  # by gate, also those that handlers share
 
 
-@dataclass(frozen=True, slots=True)
-class Catalog:
+class Catalog(Struct, frozen=True):
     """What one release of an app can run: its handlers by every folded name, and its budgets."""
 
     handlers: Mapping[str, Handler]
-    budgets: Budgets = field(default_factory=Budgets)
+    budgets: Budgets = msgspec.field(default_factory=Budgets)
     queues: tuple[str, ...] = ()
     longest_time_limit: float | None = None  # None when some job has no limit
     schedules: frozenset[str] = frozenset()  # their versions
 
 
-@dataclass(frozen=True, slots=True)
-class Closure:
+class Closure(Struct, frozen=True):
     """Why lanes of a handler are closed, and for how much longer. None stands for any queue or group."""
 
     handler: str
@@ -356,8 +349,7 @@ class Closures:
         return None
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(Struct, frozen=True):
     """What runs now in one job's group and queue."""
 
     group_jobs: int

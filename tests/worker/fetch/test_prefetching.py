@@ -128,17 +128,18 @@ def test_plain_and_async_jobs_pass_their_slots_on_and_never_exceed_them(site, sq
 def test_at_a_shutdown_jobs_that_have_not_started_go_back_at_no_cost(site, sql, prefetched, concurrency):
     site.define("""
         @app.job
-        def quits(now: bool = False):
+        def quits(waits: bool = False):
             with noted():
-                if now:
-                    os.kill(os.getppid(), signal.SIGTERM)
+                if waits:
+                    Path("waiting").touch()
                     while not queuety.current_job().stopping:
                         time.sleep(0.001)
-                time.sleep(0.002)
     """)
     sql.profile("quits")
-    site.dispatch_many("quits", [{}] * 50 + [{"now": True}] + [{}] * 2000)
-    assert site.start("work", f"--concurrency={concurrency}").wait() == 0
+    site.dispatch_many("quits", [{}] * concurrency + [{"waits": True}] * (300 - concurrency))
+    pool = site.start("work", f"--concurrency={concurrency}", resource_admission="off")
+    eventually((site.directory / "waiting").exists)
+    assert pool.stop() == 0
     started = {note["id"] for note in site.notes("start")}
     assert prefetched() - started
     assert (
@@ -146,7 +147,7 @@ def test_at_a_shutdown_jobs_that_have_not_started_go_back_at_no_cost(site, sql, 
         == len(started)
         == sql.value("SELECT COUNT(job_id) FROM queuety_logs")
     )
-    assert sql.count("status = 'pending' AND attempts = 0") == 2051 - len(started)
+    assert sql.count("status = 'pending' AND attempts = 0") == 300 - len(started)
 
 
 @pytest.mark.parametrize("concurrency", [1, 8])

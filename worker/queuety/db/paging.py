@@ -1,15 +1,15 @@
 """Going through a large table: a page to a transaction, or straight to a moment by bisecting its ids."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from queuety.db.database import Database
 from queuety.db.session import Row, Session, timestamp
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
+class Page(Struct, frozen=True):
     deleted: int
     next: Row | None  # where the next page starts; None after the last
 

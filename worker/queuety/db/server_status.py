@@ -1,6 +1,6 @@
 """What the server says of itself, for all of its databases: connections, old transactions and settings."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from queuety.db.session import NOW, Session
 from queuety.errors import DatabaseError, DatabaseUnavailable
@@ -23,8 +23,7 @@ def unsafe_settings(db: Session) -> dict[str, int]:
     return unsafe | ({"sync_binlog": sync} if sync != 1 else {})
 
 
-@dataclass(frozen=True, slots=True)
-class OldTransaction:
+class OldTransaction(Struct, frozen=True):
     seconds: int
     connection_id: int
     user: str
@@ -51,8 +50,7 @@ def oldest_transaction(db: Session, least_seconds: float) -> OldTransaction | No
     return OldTransaction(*rows[0]) if rows else None
 
 
-@dataclass(frozen=True, slots=True)
-class Connections:
+class Connections(Struct, frozen=True):
     in_use: int
     most: int
 

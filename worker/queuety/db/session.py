@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from itertools import compress
 from typing import Any, Protocol, Self
 
 import msgspec
+from msgspec import Struct
 
 Row = tuple[Any, ...]
 Args = Sequence[object]
@@ -93,8 +93,7 @@ def delete_by_key(table: str) -> str:
     return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
 
 
-@dataclass(frozen=True, slots=True)
-class Tables:
+class Tables(Struct, frozen=True):
     """Quoted table names."""
 
     migrations: str
@@ -140,7 +139,7 @@ class Tables:
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:
         quoted = prefix.replace("`", "``")
-        return cls(*(f"`{quoted}{field.name}`" for field in fields(cls)))
+        return cls(*(f"`{quoted}{name}`" for name in cls.__struct_fields__))
 
 
 class DeferredRows:

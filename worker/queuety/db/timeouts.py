@@ -1,14 +1,14 @@
 """How long a connection of ours waits for the server, and the server for it."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 from queuety.db import primary
 
 
-@dataclass(frozen=True, slots=True)
-class Timeouts:
+class Timeouts(Struct, frozen=True):
     reply: float | None = 30
     lock: int = 10
     # A frozen client keeps its row locks until the server drops it for being idle.

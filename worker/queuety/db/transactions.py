@@ -1,13 +1,14 @@
 """Which transaction a call of the app joins. Every call that writes asks here."""
 
-import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
 
 from queuety.db import bridge
 from queuety.db.callers_connection import CallerSession, drop_if_unused, has_begun, is_async
@@ -15,7 +16,7 @@ from queuety.db.database import Database
 from queuety.db.primary import is_read_only
 from queuety.db.session import Session, Tables
 from queuety.errors import UsageError
-from queuety.lazy import asyncio
+from queuety.lazy import asyncio, secrets
 
 T = TypeVar("T")
 
@@ -32,13 +33,12 @@ def detached() -> Iterator[None]:
         _is_detached.reset(token)
 
 
-@dataclass(slots=True, eq=False)
-class Atomic:
+class Atomic(Struct, eq=False):
     connection: Any  # None once it has ended: a task that was started inside may outlast it
     outer: "Atomic | None" = None
     # The steps inside take turns, since rolling one back would undo what another has written meanwhile.
-    turn: threading.Lock = field(default_factory=threading.Lock)
-    async_turn: "asyncio.Lock" = field(default_factory=lambda: asyncio.Lock())
+    turn: threading.Lock = msgspec.field(default_factory=threading.Lock)
+    async_turn: "asyncio.Lock" = msgspec.field(default_factory=lambda: asyncio.Lock())
     has_step_open: bool = False
 
 

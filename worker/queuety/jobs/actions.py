@@ -1,7 +1,8 @@
 """What cancelling, burying, retrying and deleting do to locked jobs, with the step of each feature."""
 
 from collections.abc import Collection, Container, Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from queuety import php
 from queuety.db.session import Session

@@ -8,6 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+from msgspec import Struct
+
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
@@ -163,8 +166,7 @@ class Backend(Protocol):
         """Add the permit to the attempt's, or return the seconds until it is worth asking again."""
 
 
-@dataclass(slots=True, eq=False)
-class Attempt:
+class Attempt(Struct, eq=False):
     claim: Claim
     name: str  # the job's own, where the row may have an alias
     backend: Backend | None  # None in a test that runs one job
@@ -172,8 +174,8 @@ class Attempt:
     finish: Callable[[object], object]  # awaits a value, if it is awaitable
     stopping: Callable[[], bool]
     transactions: Transactions
-    payload: Payload = field(default_factory=dict)
-    permits: dict[Rule, Permit] = field(default_factory=dict)
+    payload: Payload = msgspec.field(default_factory=dict)
+    permits: dict[Rule, Permit] = msgspec.field(default_factory=dict)
     began: float | None = None  # when the job's own code was reached, on the monotonic clock
     returned: object = None
     blame: tuple[BaseException, str] | None = None  # an error, and where outside the job it arose
@@ -184,7 +186,7 @@ class Attempt:
     buried_id: int = 0  # whose failed() it calls; the claim may be that of an internal job
     buried_nonce: int = 0
     worker: str = ""
-    environment: Environment = field(default_factory=Environment)
+    environment: Environment = msgspec.field(default_factory=Environment)
     has_ended: bool = False
     current: CurrentJob | None = None
     steps: Checkpoints | None = None

@@ -1,6 +1,5 @@
 """A job's `failed()` hook, and the internal job that calls it where the burying process cannot."""
 
-import hashlib
 import json
 import logging
 
@@ -9,6 +8,7 @@ from queuety.jobs import context, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.sql.endings import Held
+from queuety.lazy import hashlib
 from queuety.models import INTERNAL_PREFIX, Failure, NewJob, Priority, fold
 from queuety.php import rows
 

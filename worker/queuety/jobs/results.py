@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Struct
 
 from queuety import checks
 from queuety.backoff import poll_pause
@@ -22,12 +24,11 @@ _LONGEST_PAUSE = 0.25
 _FIRST_LOOK_SECONDS = 1  # that a waiter is given beyond its timeout, so that even 0 gets an answer
 
 
-@dataclass(slots=True, eq=False)
-class _Waiter:
+class _Waiter(Struct, eq=False):
     job_id: int
     timeout: float | None
-    since: float = field(default_factory=time.monotonic)
-    result: Future[str | None] = field(default_factory=Future)
+    since: float = msgspec.field(default_factory=time.monotonic)
+    result: Future[str | None] = msgspec.field(default_factory=Future)
 
     @property
     def patience(self) -> float | None:

@@ -5,10 +5,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from enum import IntEnum
 from operator import attrgetter
 from typing import NoReturn
+
+from msgspec import Struct
 
 from queuety.errors import JobCancelled, JobTimeout
 
@@ -32,8 +33,7 @@ class Source(IntEnum):
         return f"the job ran past the time limit of {seconds:g} s set by {name}"
 
 
-@dataclass(slots=True, eq=False)
-class Limit:
+class Limit(Struct, eq=False):
     source: Source
     seconds: float
     deadline: float

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar
+
+from msgspec import Struct
 
 from queuety import checks
 from queuety.errors import PayloadError
@@ -26,8 +27,7 @@ def without_reserved_keys(payload: Payload) -> Payload:
     return {key: value for key, value in payload.items() if key not in _RESERVED_KEYS}
 
 
-@dataclass(frozen=True, slots=True)
-class Runtime:
+class Runtime(Struct, frozen=True):
     """Settings for one job, which beat its definition's. One that makes no sense is passed over."""
 
     max_attempts: int | None = None

@@ -1,10 +1,10 @@
 """Versioned migrations, safe to run from many processes at once and to cut off at any point."""
 
-import hashlib
 import logging
 import time
 from contextlib import closing
-from dataclasses import astuple
+
+from msgspec.structs import astuple
 
 from queuety.db.database import Database
 from queuety.db.migrations import giving_way, v1_queue, v2_concurrency, v3_transactions
@@ -12,6 +12,7 @@ from queuety.db.migrations.table import Table, exists
 from queuety.db.session import NOW, Session
 from queuety.db.timeouts import Timeouts
 from queuety.errors import DatabaseError, DatabaseUnavailable, SchemaError
+from queuety.lazy import hashlib
 
 log = logging.getLogger("queuety")
 

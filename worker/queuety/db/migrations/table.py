@@ -5,18 +5,19 @@ that PHP Queuety made, and an older release keeps working on its result.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Struct
 
 from queuety.db.session import Session
 
 ID = "BIGINT UNSIGNED NOT NULL AUTO_INCREMENT"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     suffix: str
-    columns: Mapping[str, str] = field(default_factory=dict)
-    indexes: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str] = msgspec.field(default_factory=dict)
+    indexes: Mapping[str, str] = msgspec.field(default_factory=dict)
     primary_key: str = "id"
 
     def ensure(self, db: Session) -> None:

@@ -1,8 +1,9 @@
 """The jobs that may expire, by time. A table of their own spares the other jobs an index."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from queuety.db.session import PRECISELY_NOW, Session, by_ids, later, timestamp
 from queuety.jobs.sql.conditions import PENDING, PROCESSING, has_expired
@@ -30,8 +31,7 @@ def watch(db: Session, jobs: Mapping[int, NewJob]) -> None:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Due:
+class Due(Struct, frozen=True):
     job_id: int
     queue: str | None  # None if the job is gone
     long_ago: bool

@@ -4,7 +4,6 @@ A dispatch only adds a waiter, which takes no lock that another wants. All else 
 ours, under the lock of the key's row. So a caller's open transaction holds up no worker and no dispatch.
 """
 
-import hashlib
 from collections.abc import Collection, Mapping
 
 from queuety.db.session import (
@@ -17,6 +16,7 @@ from queuety.db.session import (
 )
 from queuety.jobs.sql import stopping
 from queuety.jobs.sql.conditions import PARKED, PENDING, PROCESSING, blocks_its_key, has_expired
+from queuety.lazy import hashlib
 
 PAGE = 500
 

@@ -1,6 +1,5 @@
 """Schedules: jobs that the workers dispatch at regular times."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from typing import Literal, get_args
@@ -8,6 +7,7 @@ from typing import Literal, get_args
 from queuety import checks
 from queuety.errors import UsageError
 from queuety.features.schedules.recurrence import Recurrence
+from queuety.lazy import hashlib
 from queuety.models import NewJob, fold
 
 Overlap = Literal["allow", "skip"]

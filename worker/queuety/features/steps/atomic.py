@@ -5,7 +5,6 @@ app's writes and the record that they are done commit together, and only under a
 """
 
 import inspect
-import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
@@ -25,7 +24,7 @@ from queuety.db.session import utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import SettingsError, UsageError
 from queuety.features.steps import sql
-from queuety.lazy import asyncio
+from queuety.lazy import asyncio, secrets
 
 _NO_JOB = 0
 

@@ -1,6 +1,5 @@
 """Unique jobs: a dispatch that meets a waiting or running duplicate stores nothing, or debounces it."""
 
-import hashlib
 import json
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
@@ -19,6 +18,7 @@ from queuety.jobs import context, payloads
 from queuety.jobs.feature import Defined, Draft, InsertStep
 from queuety.jobs.payloads import Payload
 from queuety.jobs.sql.table import Columns
+from queuety.lazy import hashlib
 from queuety.models import UNFINISHED, JobStatus, NewJob, fold
 
 _MOST_SORTED = 50_000

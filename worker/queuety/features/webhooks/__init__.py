@@ -5,7 +5,9 @@ The events have the bodies that PHP Queuety sends too.
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from queuety.db.session import Session, utc_now
 from queuety.features.webhooks import sql
@@ -20,8 +22,7 @@ HANDLER = f"{INTERNAL_PREFIX}webhook"
 ATTEMPTS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Struct, frozen=True):
     name: str
     queue: str  # where its deliveries go
     data: dict[str, object]

@@ -1,6 +1,5 @@
 """The internal job that delivers one event to one webhook."""
 
-import hmac
 import json
 import time
 from typing import Any
@@ -11,6 +10,7 @@ from queuety.errors import Bury, JobCancelled, JobTimeout, UsageError
 from queuety.features.webhooks import HANDLER, receiver, sql
 from queuety.jobs import context
 from queuety.jobs.definition import Definition
+from queuety.lazy import hmac
 from queuety.limits.sql import gates
 from queuety.models import Reason
 

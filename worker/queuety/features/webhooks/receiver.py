@@ -1,13 +1,13 @@
 """A receiver's URL, and one POST to it. Paths and logins are often secrets, so errors show neither."""
 
 import base64
-import hashlib
 import re
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from queuety.errors import UsageError
+from queuety.lazy import hashlib
 
 MAX_URL_LENGTH = 2048
 

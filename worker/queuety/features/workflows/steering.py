@@ -1,6 +1,8 @@
 """Signalling, cancelling and retrying a run: at once, or through the outbox of an app's transaction."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot, with_uncommitted
 from queuety.db.database import Database

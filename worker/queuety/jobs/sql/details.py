@@ -4,7 +4,8 @@ All of it is JSON in the job's row, and so goes with that. Tags are also in a ta
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from queuety.db.session import Session, by_ids, id_list, marks
 from queuety.jobs.payloads.packing import pack, unpack
@@ -16,8 +17,7 @@ _BYTES_PER_UPDATE = 256 * 1024
 _Values = Mapping[int, Sequence[str | None]]  # by job, one for each column
 
 
-@dataclass(frozen=True, slots=True)
-class Details:
+class Details(Struct, frozen=True):
     payload: str | None
     tags: str | None = None
     metadata: str | None = None
@@ -25,8 +25,7 @@ class Details:
     result: str | None = None  # packed with its types
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(Struct, frozen=True):
     status: str
     result: str | None  # packed with its types
     error: str | None

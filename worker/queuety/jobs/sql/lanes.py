@@ -6,7 +6,6 @@ sums them. Every range forces its index: the optimizer's statistics are always s
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -108,8 +107,7 @@ class Head(Struct, frozen=True):
         return self.ready_at, self.id
 
 
-@dataclass(frozen=True, slots=True)
-class Cursor:
+class Cursor(Struct, frozen=True):
     """The place just past a lane, or past all the lanes of a handler. If `before`, the place before them."""
 
     handler: str
@@ -118,8 +116,7 @@ class Cursor:
     before: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class LanePart:
+class LanePart(Struct, frozen=True):
     """The part of one lane that a page covers."""
 
     head: Head

@@ -7,11 +7,11 @@ result of a job whose row such a transaction holds, so that the worker need not 
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Struct
 
 from queuety.db.session import PRECISELY_NOW, Session, by_ids, id_list, later, marks, text
 from queuety.errors import NewerRelease
@@ -43,8 +43,7 @@ class NewEntry(NamedTuple):
     data: object = None  # its JSON is a storage format
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Struct, frozen=True):
     id: int
     kind: Kind
     subject: int

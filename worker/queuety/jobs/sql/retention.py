@@ -1,7 +1,8 @@
 """Finding old jobs and log rows to delete, a page at a time. No buried job is among them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import Row, Session, by_ids, id_list, later, packed, unpack
@@ -12,8 +13,7 @@ from queuety.scaling.sql import catalogs
 _PAGE = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(Struct, frozen=True):
     """The rows that ended more than `age` seconds ago, of these folded handlers or of all.
 
     In these folded `queues` it also has Python's rows whose handler no app has any more.

@@ -1,8 +1,9 @@
 """A job's row as people are shown it, and as it is locked to be changed on their word."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from datetime import datetime
+
+from msgspec import Struct
 
 from queuety.db.session import Row, Session, by_ids, id_list, in_utc
 from queuety.jobs.sql.conditions import (
@@ -31,8 +32,7 @@ _COLUMNS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class JobRow:
+class JobRow(Struct, frozen=True):
     id: int
     queue: str
     handler: str
@@ -87,8 +87,7 @@ class JobRow:
         return self.available_at == PARKED_AT
 
 
-@dataclass(frozen=True, slots=True)
-class Ties:
+class Ties(Struct, frozen=True):
     """What features need of a job that is changed, as it was before. The outbox stores this as JSON."""
 
     id: int

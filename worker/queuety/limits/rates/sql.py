@@ -5,31 +5,29 @@ so a check reads only as many rows as it hands out. All of this needs the gate t
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
+
+from msgspec import Struct
 
 from queuety.db.session import PRECISELY_NOW, Session, delete_by_key, id_list, later, micros, seconds_between
 
 _COUNTS = f"expires_at > {PRECISELY_NOW}"
 
 
-@dataclass(frozen=True, slots=True)
-class Demand:
+class Demand(Struct, frozen=True):
     gate: str
     most: int
     starts: int
 
 
-@dataclass(frozen=True, slots=True)
-class Window:
+class Window(Struct, frozen=True):
     last: int  # the position of the latest start
     counted: int  # exact where the demand would pass the limit, and otherwise an upper bound
     opens_in: float | None = None  # until the next start expires, where `counted` is exact
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
+class Start(Struct, frozen=True):
     gate: str
     token: int
     position: int

@@ -3,10 +3,10 @@
 Groups, budgets, rates, throttles and locks all pass through here, which makes them exact across pods.
 """
 
-import hashlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from queuety.db.session import (
     NOW,
@@ -20,6 +20,7 @@ from queuety.db.session import (
     unpack,
 )
 from queuety.jobs.sql.conditions import PENDING
+from queuety.lazy import hashlib
 from queuety.models import Closure, Closures, Pace, Reason, fold
 
 _FIRST_IN_LINE_SECONDS = 5
@@ -29,8 +30,7 @@ _TOUCH = f"touched_at = IF(touched_at < {NOW} - INTERVAL 30 SECOND, {NOW}, touch
 _PAGE = 500
 
 
-@dataclass(frozen=True, slots=True)
-class FirstInLine:
+class FirstInLine(Struct, frozen=True):
     """A job that waits for room in a budget."""
 
     id: int

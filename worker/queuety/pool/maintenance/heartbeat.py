@@ -5,8 +5,9 @@ Each beat reads once, and writes only what has changed or would soon lapse.
 
 import threading
 import time
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from queuety.db.session import Session
 from queuety.db.timeouts import Timeouts

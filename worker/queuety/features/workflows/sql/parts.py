@@ -4,7 +4,8 @@ A job moves its run on only while it has a row here with no output. That makes a
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from queuety.db.session import Row, Session, by_ids, delete_by_key, id_list
 from queuety.jobs.payloads.packing import pack, unpack
@@ -13,8 +14,7 @@ from queuety.jobs.sql.conditions import PENDING, PROCESSING
 PAGE = 500
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(Struct, frozen=True):
     number: int
     job_id: int
     done: bool

@@ -4,9 +4,11 @@ A state and a signal's data come and go packed with their types.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import NOW, Row, Session, delete_by_key, in_utc, later
@@ -36,8 +38,7 @@ class Status(StrEnum):
         return self in (Status.RUNNING, Status.WAITING)
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
+class Run(Struct, frozen=True):
     id: int
     name: str
     plan: str
