@@ -42,7 +42,7 @@ def test_a_build_without_the_group_lock_is_caught(tmp_path):
 
 
 def test_a_build_that_keeps_a_cancelled_job_in_its_prefetch_is_caught(tmp_path):
-    """Where a batch ends is up to the workers, so the race is staged several times."""
+    """Where a prefetch ends is up to the workers, so the race is staged several times."""
     recalls = [plan.Recall(plan.Moment.CLAIMED, "answer")] * 8
     _, violations = verdict("unbroken", FaultKind.DELAY_CLAIMS, tmp_path, recalls)
     assert any(v.rule is Rule.CANCELS and "after cancel had returned" in v.detail for v in violations)

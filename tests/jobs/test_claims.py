@@ -99,8 +99,9 @@ def test_a_read_from_a_scan_position_seeks_to_it(app, database):
     app.dispatch_many("a", ({} for _ in range(3000)))
     with closing(database.connect()) as db:
         head = first(db, 2900)[-1]
-        before = rows_read(db)
         start = lanes.Start(head.priority, head.position)
+        claims.lock_next(db, "default", 1, start, prefetching=False)()  # so that its tables are open
+        before = rows_read(db)
         locked = claims.lock_next(db, "default", 2, start, prefetching=False)()[0]
         assert first(db, 2, start)[0] == head == locked[0].head
         assert rows_read(db) - before < 10

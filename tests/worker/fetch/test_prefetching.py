@@ -11,8 +11,8 @@ def _measured_as_quick(sql):
 
 
 def quick_ones_around(site, **odd_one):
-    site.dispatch_many("task", [{}] * 20 + [odd_one] + [{}] * 20)
-    return 21
+    site.dispatch_many("task", [{}] * 15 + [odd_one] + [{}] * 15)
+    return 16
 
 
 @pytest.fixture
@@ -21,13 +21,13 @@ def prefetched(sql):
 
 
 def test_quick_jobs_are_prefetched_unless_prefetch_is_one(site, sql, prefetched):
-    site.dispatch_many("task", [{}] * 50)
+    site.dispatch_many("task", [{}] * 30)
     site.run("flush", worker_prefetch=1)
     assert prefetched() == set()
     sql.rows("UPDATE queuety_logs SET duration_ms = 0")
-    site.dispatch_many("task", [{}] * 50)
+    site.dispatch_many("task", [{}] * 30)
     site.run("flush")
-    assert len(prefetched()) == 49  # a fresh worker begins with one job
+    assert len(prefetched()) == 30
 
 
 @pytest.mark.parametrize(
@@ -43,22 +43,22 @@ def test_a_dragging_job_has_its_neighbours_saved_or_handed_on(site, sql, prefetc
     slow = quick_ones_around(site, until="go")
     site.pool(1)
     eventually(
-        lambda: sql.count("status = 'completed'") == sql.count("status = 'pending' AND attempts = 0") == 20
+        lambda: sql.count("status = 'completed'") == sql.count("status = 'pending' AND attempts = 0") == 15
     )
     assert slow in prefetched()
     site.run("flush")
-    assert sql.count("status = 'completed' AND id > %s AND NOT claim_batched", slow) == 20
+    assert sql.count("status = 'completed' AND id > %s AND NOT claim_batched", slow) == 15
     site.release()
-    eventually(lambda: sql.count("status = 'completed' AND attempts = 1") == 41)
+    eventually(lambda: sql.count("status = 'completed' AND attempts = 1") == 31)
     assert set(Counter(note["id"] for note in site.notes("start")).values()) == {1}
-    assert sql.value("SELECT COUNT(*) FROM queuety_logs WHERE job_id") == 41
+    assert sql.value("SELECT COUNT(*) FROM queuety_logs WHERE job_id") == 31
 
 
 def test_a_job_that_kills_its_process_is_buried_and_its_neighbours_are_unharmed(site, sql):
     killer = quick_ones_around(site, crash=True)
     site.pool(1)
     (hook,) = site.await_notes("failed")
-    eventually(lambda: sql.count("handler = 'task' AND status = 'completed' AND attempts = 1") == 40)
+    eventually(lambda: sql.count("handler = 'task' AND status = 'completed' AND attempts = 1") == 30)
     assert sql.state(killer) == ("buried", 3)
     assert "killed by SIGKILL" in hook["message"]
     runs = Counter(note["id"] for note in site.notes("start"))
@@ -67,8 +67,8 @@ def test_a_job_that_kills_its_process_is_buried_and_its_neighbours_are_unharmed(
 
 def test_a_failure_in_a_prefetch_is_its_own(site, sql):
     failing = quick_ones_around(site, fail=True)
-    assert site.run("flush").stdout == "Ran 43 jobs.\n"
-    assert (sql.state(failing), sql.count("status = 'completed' AND attempts = 1")) == (("buried", 3), 40)
+    assert site.run("flush").stdout == "Ran 33 jobs.\n"
+    assert (sql.state(failing), sql.count("status = 'completed' AND attempts = 1")) == (("buried", 3), 30)
 
 
 def test_a_prefetch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql):
@@ -81,11 +81,11 @@ def test_a_prefetch_lost_with_its_pool_is_refunded_and_then_runs_alone(site, sql
                 time.sleep(60)
     """)
     sql.profile("wreck")
-    site.dispatch_many("wreck", [{}] * 20 + [{"now": True}] + [{}] * 20)
+    site.dispatch_many("wreck", [{}] * 15 + [{"now": True}] + [{}] * 15)
     site.start("work", worker_lease=2).wait()
-    assert sql.count("status = 'processing'") == 40
+    assert sql.count("status = 'processing'") == 31
     site.pool(1)
-    eventually(lambda: sql.count("status = 'completed' AND attempts = 1 AND NOT claim_batched") == 41)
+    eventually(lambda: sql.count("status = 'completed' AND attempts = 1 AND NOT claim_batched") == 31)
 
 
 @pytest.mark.parametrize("by_another_program", [False, True])
@@ -95,7 +95,7 @@ def test_a_large_payload_goes_alone(site, sql, prefetched, by_another_program):
         sql.rows("UPDATE queuety_jobs SET run_alone = 0")
     site.run("flush")
     assert (large in prefetched(), len(site.notes(id=large)[0]["tag"])) == (False, 20_000)
-    assert (sql.count("status = 'completed'"), len(prefetched()) >= 20) == (41, True)
+    assert (sql.count("status = 'completed'"), len(prefetched()) >= 15) == (31, True)
 
 
 NAPS = """

@@ -111,6 +111,9 @@ class Claimer:
     def claim(self, heads: Sequence[Head]) -> None:
         """Claim what it can of these rows, in their order."""
         while not self.done and (heads := self._admission.screen(heads)):
+            if self.prefetching and not any(map(self._profile_of_head, heads)):
+                self.end_prefetch()
+                continue
             wanted = self.wanted
             rows = claims.lock_first_of(self._db, heads, wanted, self.among, prefetching=self.prefetching)
             passed = len(heads)
@@ -189,20 +192,19 @@ class Claimer:
     def _profile(self, row: Candidate) -> Profile | None:
         """None unless the job is quick, takes no permit, and could start again after a crash."""
         head, payload = row.head, row.payload
-        if head.alone or row.max_neighbours is not None or payload is None:
+        if row.max_neighbours is not None or payload is None:
             return None
         if len(payload) > MAX_PREFETCHED_BYTES or RUNTIME_KEY in payload:
             return None
+        if (profile := self._profile_of_head(head)) and not head.checked:
+            is_last = row.attempt >= _max_attempts(row, self._context.types[fold(head.handler)])
+            return None if is_last else profile
+        return profile
+
+    def _profile_of_head(self, head: Head) -> Profile | None:
         if (lane := (head.queue, head.handler, head.limits, head.checked)) not in self._profiles:
             self._profiles[lane] = self._profile_of_lane(head)
-        profile = self._profiles[lane]
-        if (
-            profile
-            and not head.checked
-            and row.attempt >= _max_attempts(row, self._context.types[fold(head.handler)])
-        ):
-            return None
-        return profile
+        return None if head.alone else self._profiles[lane]
 
     def _profile_of_lane(self, head: Head) -> Profile | None:
         kind = self._context.types.get(fold(head.handler))

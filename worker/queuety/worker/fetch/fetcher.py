@@ -47,7 +47,7 @@ class Fetcher:
         # A fetch asks for rows before it has seen any, so it expects jobs like the last.
         self._last_queue = self._queues[0]
         self._last_seconds = 0.0
-        self._most_ahead = 0
+        self._most_ahead = MAX_PREFETCH
         self._searched: set[QueueMemory] = set()  # since the last claim
 
     def begin(
