@@ -112,3 +112,37 @@ def test_a_job_that_turns_up_ahead_of_a_busy_queue_is_next(app, sql, quick, warm
         worker.fetch(1, room=255)
     older = sql.insert(handler="quick", available_at="2020-01-01")
     assert ids(worker.fetch(1)) == [older]
+
+
+def test_a_lane_that_needs_a_free_slot_is_not_starved_behind_a_blocked_backlog(app, quick, warm):
+    stuck, single = (
+        app.job(lambda: None, name="a stuck"),
+        app.job(lambda: None, name="single", max_attempts=1),
+    )
+    worker = warm()
+    app.dispatch_many(stuck, [{}] * 100)
+    app.queues.pause("default", handler="a stuck")
+    app.dispatch_many(single, [{}] * 100)
+    app.dispatch_many(quick, [{}] * 2000)
+    while worker.fetch(0, room=40, running=10):
+        assert app.jobs.list(handler="quick", status="pending", limit=1)
+    assert [claim.handler for claim in worker.fetch(1, room=40, running=9)][:1] == ["single"]
+
+
+def test_nor_is_a_fair_handler_whose_turn_comes_when_the_slots_are_full(app, warm):
+    first = app.job(lambda: None, name="a quick", fair=True, concurrency_group="tenant")
+    second = app.job(lambda: None, name="b single", fair=True, concurrency_group="tenant", max_attempts=1)
+    worker = warm()
+    for job in (first, second):
+        app.dispatch_many(job, [{}] * 100)
+    assert [worker.fetch(1, room=40)[0].handler for _ in range(4)] == ["a quick", "b single"] * 2
+
+
+def test_it_does_not_go_on_locking_the_rows_of_a_queue_that_has_been_paused(app, sql, quick, warm):
+    worker = warm()
+    waiting = [quick.dispatch() for _ in range(3)]
+    app.queues.pause("default")
+    assert worker.fetch(1, room=255) == worker.fetch(1, room=255, commit=False) == []
+    assert (
+        sql.column("SELECT id FROM queuety_jobs WHERE id > 1 ORDER BY id FOR UPDATE SKIP LOCKED") == waiting
+    )

@@ -112,6 +112,7 @@ class Claimer:
         """Claim what it can of these rows, in their order."""
         while not self.done and (heads := self._admission.screen(heads)):
             if self.prefetching and not any(map(self._profile_of_head, heads)):
+                self.met_single = True
                 self.end_prefetch()
                 continue
             wanted = self.wanted

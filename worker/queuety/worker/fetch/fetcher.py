@@ -68,14 +68,8 @@ class Fetcher:
         claimer = Claimer(db, context, admission, self._resources, free, ahead)
         admission.wait_for_gates(self._contended.before())
         read_queues = self._defer_read_of_queues(db)
-        return partial(
-            self._finish,
-            db,
-            admission,
-            claimer,
-            read_queues,
-            QueueSearch(db, self._last_queue, admission, claimer),
-        )
+        search = None if claimer.done else QueueSearch(db, self._last_queue, admission, claimer)
+        return partial(self._finish, db, admission, claimer, read_queues, search)
 
     def _defer_read_of_queues(self, db: Session) -> Callable[[], object] | None:
         return None if len(self._queues) == 1 or self._scanner.seconds_left else self._scanner.defer_read(db)
@@ -86,7 +80,7 @@ class Fetcher:
         admission: Admission,
         claimer: Claimer,
         read_queues: Callable[[], object] | None,
-        begun: QueueSearch,
+        begun: QueueSearch | None,
     ) -> Fetched:
         fetched = self._search(db, admission, claimer, read_queues, begun)
         if self._context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
@@ -122,7 +116,7 @@ class Fetcher:
         if read_queues:
             read_queues()
         waits, fruitful, more = [None if is_one else self._scanner.seconds_left or None], 0, False
-        for queue in self._queues:
+        for queue in () if claimer.done else self._queues:
             if not (is_one or queue.state.ready) or fold(queue.name) in admission.closures.paused_queues:
                 continue
             before = len(claimer.work)

@@ -55,7 +55,7 @@ class LaneScanner:
                 self._begun.add(priority)
             page = lanes.page(db, queue, priority, cursor, rows)
             if page:
-                self.go_on_after(page[-1].head, whole_handler=closed(page[-1].head.handler))
+                self._go_on_after(page[-1].head, whole_handler=closed(page[-1].head.handler))
             yield [part for part in page if part.ready]
             if sum(part.rows for part in page) < rows:
                 self._cursors[priority] = None
@@ -82,8 +82,14 @@ class LaneScanner:
         """Whether all of its lanes have been seen lately, so that later jobs may go first."""
         return priority in self._lapped or time.monotonic() < self._blocked_until.get(priority, 0)
 
-    def go_on_after(self, lane: Head, *, whole_handler: bool = False) -> None:
-        self._cursors[lane.priority] = Cursor(lane.handler, lane.limits.group, whole_handler)
+    def stop_in(self, page: list[LanePart], last: Head | None) -> None:
+        """The fetch is full, and has claimed `last` last. The lanes that it has not served come next."""
+        served = [part.head for part in page if last and _is_same_lane(part.head, last)]
+        if page and not served:
+            first, group = page[0].head, page[0].head.limits.group
+            self._cursors[first.priority] = Cursor(first.handler, group, group is None, before=True)
+        elif served and served[0] is not page[-1].head:
+            self._go_on_after(served[0])
 
     def has_lapped(self, priority: int) -> bool:
         return priority in self._lapped
@@ -91,3 +97,10 @@ class LaneScanner:
     def start_over(self) -> None:
         self._begun.clear()
         self._lapped.clear()
+
+    def _go_on_after(self, lane: Head, *, whole_handler: bool = False) -> None:
+        self._cursors[lane.priority] = Cursor(lane.handler, lane.limits.group, whole_handler)
+
+
+def _is_same_lane(one: Head, other: Head) -> bool:
+    return (one.handler, one.limits.group) == (other.handler, other.limits.group)

@@ -56,6 +56,7 @@ class QueueSearch:
             )
         else:
             self._window = self._read_window()
+        queue.is_open = False  # in case it is not run
 
     def run(self) -> None:
         if not (self._locked and self._claim_locked(*self._locked())):
@@ -125,8 +126,7 @@ class QueueSearch:
             for page in queue.lanes.pages(self._db, queue.name, priority, claimer.slots, self._is_closed):
                 self._claim_from(page)
                 if claimer.done:
-                    if claimer.last and any(part.head.id == claimer.last.id for part in page[:-1]):
-                        queue.lanes.go_on_after(claimer.last)
+                    queue.lanes.stop_in(page, claimer.last)
                     return
             if (priority > priorities[-1] or not queue.is_last) and not self._rule_out(priority):
                 return

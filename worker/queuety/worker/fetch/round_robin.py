@@ -57,7 +57,9 @@ class RoundRobin:
             if self._claimer.done or self._pages_left <= 0:
                 break
             if self._is_open(handler):
-                after[handler] = self._go_round(handler, before.get(handler))
+                turn = self._go_round(handler, before.get(handler))
+                if turn or not self._claimer.done:  # or its job needs a free slot, and it keeps its turn
+                    after[handler] = turn
         if self._longer and not self._claimer.done:
             self._share_out()
         if any(after.values()) and after != before:
