@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import yaml
@@ -31,3 +32,34 @@ def test_a_process_that_defines_jobs_loads_no_worker_driver_or_event_loop():
 def test_every_public_name_can_be_imported_and_no_other():
     assert all(getattr(queuety, name) and name in dir(queuety) for name in queuety.__all__)
     assert not hasattr(queuety, "Batches")
+
+
+FORK_DURING_AN_IMPORT = """
+import os, signal, sys, threading, time, queuety
+
+class SlowImport:
+    def find_spec(self, name, path, target=None):
+        if name == "queuety.admin.bulk" and not is_importing.is_set():
+            is_importing.set()
+            time.sleep(0.3)
+
+is_importing = threading.Event()
+sys.meta_path.insert(0, SlowImport())
+threading.Thread(target=lambda: queuety.Queuety().jobs).start()
+is_importing.wait()
+if not os.fork():
+    signal.alarm(20)
+    os._exit(0 if queuety.Queuety().jobs else 1)
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+def test_a_child_that_is_forked_during_another_threads_first_use_can_use_it_too():
+    assert subprocess.run([sys.executable, "-W", "ignore", "-c", FORK_DURING_AN_IMPORT]).returncode == 0
+
+
+def test_the_annotations_of_the_apps_builders_resolve():
+    hints = [
+        typing.get_type_hints(each)["return"] for each in (queuety.Queuety.batch, queuety.Queuety.workflow)
+    ]
+    assert hints == [queuety.Batch, queuety.Workflow]

@@ -19,7 +19,7 @@ from queuety.models import MAX_PREFETCH
 _SMALL_TENANTS = 100
 _WORKERS = 2
 # The jobs in one turn. No-op jobs are quick enough to fill a batch.
-_TURNS = {"in batches": MAX_PREFETCH, "claimed alone": 1}
+_TURNS = {"prefetched": MAX_PREFETCH, "claimed alone": 1}
 
 
 class _Wait(NamedTuple):

@@ -9,11 +9,11 @@ from benchmarks.harness.report import Bound, Findings, Target
 
 
 def drain_with(lab: Lab, obstacle: str, hinder: Callable[[Shape], Shape]) -> Findings:
-    """Also with each job claimed alone, since a batch spreads a slow claim over hundreds of jobs."""
+    """Also with each job claimed alone, since a prefetch spreads a slow claim over hundreds of jobs."""
     jobs = lab.scaled(5_000, quick=2_000)
-    batched = Shape("in batches", 2 * jobs, jobs, seconds=1.5)
-    alone = replace(batched, name="claimed alone", variables=NO_PREFETCH)
-    pairs = [(plain, hinder(plain)) for plain in (batched, alone)]
+    prefetched = Shape("prefetched", 2 * jobs, jobs, seconds=1.5)
+    alone = replace(prefetched, name="claimed alone", variables=NO_PREFETCH)
+    pairs = [(plain, hinder(plain)) for plain in (prefetched, alone)]
     speeds = compare(lab, [shape for pair in pairs for shape in pair], [1])
     return Findings(
         f"No-op drain of one worker {obstacle}, jobs a second",

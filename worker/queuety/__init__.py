@@ -20,23 +20,25 @@ from queuety.errors import (
     SettingsError,
     UsageError,
 )
+from queuety.features.batches.builder import Batch
+from queuety.features.workflows.builder import Workflow
 from queuety.jobs.context import CurrentJob, current_job
 from queuety.jobs.function import Job
+from queuety.lazy import IMPORTING
 from queuety.models import Priority
 from queuety.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from queuety.admin.job_info import JobInfo
-    from queuety.features.batches.builder import Batch
     from queuety.features.batches.control import BatchInfo
-    from queuety.features.workflows.builder import Workflow
     from queuety.features.workflows.control import WorkflowRun
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _IMPORTED_ON_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_IMPORTED_ON_USE[name]), name)
+        with IMPORTING:
+            return getattr(import_module(_IMPORTED_ON_USE[name]), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *_IMPORTED_ON_USE]
@@ -44,9 +46,7 @@ else:
 
 _IMPORTED_ON_USE = {
     "JobInfo": "queuety.admin.job_info",
-    "Batch": "queuety.features.batches.builder",
     "BatchInfo": "queuety.features.batches.control",
-    "Workflow": "queuety.features.workflows.builder",
     "WorkflowRun": "queuety.features.workflows.control",
 }
 

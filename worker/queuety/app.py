@@ -14,9 +14,11 @@ from queuety.db.database import Database
 from queuety.db.session import Tables
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
+from queuety.features.batches.builder import Batch
 from queuety.features.schedules import Overlap, Schedule
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.webhooks.delivery import delivery
+from queuety.features.workflows.builder import Workflow
 from queuety.features.workflows.plan import State
 from queuety.features.workflows.step import JobAsStep, Step, StepDefinition, timer
 from queuety.jobs.definition import Definition
@@ -26,15 +28,14 @@ from queuety.jobs.options import DispatchOptions, JobOptions, Middleware
 from queuety.jobs.payloads.instances import Instance
 from queuety.jobs.registry import DispatchHook, Hook, Registry
 from queuety.jobs.request import DispatchRequest
+from queuety.lazy import IMPORTING
 from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.settings import Settings
 
 if TYPE_CHECKING:
     from queuety.admin.jobs import Jobs
     from queuety.admin.queues import Queues
-    from queuety.features.batches.builder import Batch
     from queuety.features.batches.control import Batches
-    from queuety.features.workflows.builder import Workflow
     from queuety.features.workflows.control import Workflows
     from queuety.jobs.changes import Changer
     from queuety.pool.context import PoolContext, PoolOptions
@@ -101,28 +102,32 @@ class Queuety:
     @cached_property
     def jobs(self) -> "Jobs":
         """Gets, lists, waits for, cancels and retries jobs."""
-        from queuety.admin.jobs import Jobs
+        with IMPORTING:
+            from queuety.admin.jobs import Jobs
 
         return Jobs(self._transactions, self._changer, self._catalog, self._dispatcher.results)
 
     @cached_property
     def queues(self) -> "Queues":
         """Lists, pauses and resumes queues."""
-        from queuety.admin.queues import Queues
+        with IMPORTING:
+            from queuety.admin.queues import Queues
 
         return Queues(self._transactions, self._registry, self._catalog, self._settings.stale_timeout)
 
     @cached_property
     def batches(self) -> "Batches":
         """Gets, extends, cancels and retries batches."""
-        from queuety.features.batches.control import Batches
+        with IMPORTING:
+            from queuety.features.batches.control import Batches
 
         return Batches(self._transactions, self._request, self._dispatcher, self._changer, self._catch_up)
 
     @cached_property
     def workflows(self) -> "Workflows":
         """Gets, signals, cancels and retries workflow runs."""
-        from queuety.features.workflows.control import Workflows
+        with IMPORTING:
+            from queuety.features.workflows.control import Workflows
 
         return Workflows(self._transactions, self._catch_up)
 
@@ -163,16 +168,14 @@ class Queuety:
         self._registry.add(definition)
         return target if definition.is_class else Step(target, definition.name)
 
-    def workflow(self, name: str, *, max_cost_units: int | None = None) -> "Workflow":
+    def workflow(self, name: str, *, max_cost_units: int | None = None) -> Workflow:
         """Return an empty `Workflow` to add steps to.
 
         A run fails if its next stage would take the sum of its steps' `cost_units` past `max_cost_units`.
         """
-        from queuety.features.workflows.builder import Workflow
-
         return Workflow(name, max_cost_units, self._registry, self._dispatcher)
 
-    def batch(self, name: str, *, on_success: object = None, on_finish: object = None) -> "Batch":
+    def batch(self, name: str, *, on_success: object = None, on_finish: object = None) -> Batch:
         """Return an empty `Batch` to add jobs to.
 
         Args:
@@ -180,8 +183,6 @@ class Queuety:
             on_success: A job that takes `batch_id`. It is dispatched once, when all members have completed.
             on_finish: A job that takes `batch_id`. It is dispatched once, when no member is left to run.
         """
-        from queuety.features.batches.builder import Batch
-
         return Batch(name, on_success, on_finish, self._request, self._dispatcher)
 
     def dispatch(
@@ -295,7 +296,8 @@ class Queuety:
 
         In production use `queuety work`, which replaces crashed workers and kills jobs that hang.
         """
-        from queuety.pool.supervisor.inline import Worker
+        with IMPORTING:
+            from queuety.pool.supervisor.inline import Worker
 
         return Worker(
             self._context, self._settings.worker_concurrency if concurrency is None else concurrency
@@ -303,23 +305,27 @@ class Queuety:
 
     @cached_property
     def _changer(self) -> "Changer":
-        from queuety.jobs.changes import Changer
+        with IMPORTING:
+            from queuety.jobs.changes import Changer
 
         return Changer(lambda: self._database, self._registry)
 
     def _catch_up(self) -> None:
-        from queuety.jobs import relay
+        with IMPORTING:
+            from queuety.jobs import relay
 
         relay.catch_up(self._transactions.database)
 
     def _context(self, options: "PoolOptions") -> "PoolContext":
-        from queuety.pool.context import PoolContext
+        with IMPORTING:
+            from queuety.pool.context import PoolContext
 
         return PoolContext(options, self._registry, self._settings, self._database)
 
     def _catalog(self) -> Catalog | None:
         """What this app can run, if it has jobs."""
-        from queuety.pool import catalog
+        with IMPORTING:
+            from queuety.pool import catalog
 
         return catalog.of(self._registry, self._settings, ()) if self._registry.own else None
 

@@ -21,6 +21,7 @@ from queuety.db.server_errors import Contention, ReadOnly, Rejected
 from queuety.db.session import Session, Tables
 from queuety.db.timeouts import Timeouts
 from queuety.errors import DatabaseUnavailable
+from queuety.lazy import IMPORTING
 from queuety.settings import Settings
 
 if TYPE_CHECKING:
@@ -118,7 +119,8 @@ class Database:
         return Outage(self.problems)
 
     def connect(self) -> "OwnSession":
-        from queuety.db.connection import OwnSession  # the driver is slow to import
+        with IMPORTING:
+            from queuety.db.connection import OwnSession  # the driver is slow to import
 
         address = login.current(self.address, self._timeouts.reply)
         session = OwnSession(address, self.tables, self._timeouts, pipelined=self._pipelined)
