@@ -12,7 +12,7 @@ _GROUPS, _FULL_GROUPS = 5_000, 64
 
 
 def measure(lab: Lab) -> Findings:
-    """Between two no-op jobs of one worker with no prefetch lies one transaction, which settles and claims."""
+    """Between two no-op jobs of a worker with no prefetch lies one transaction, which settles and claims."""
     behind = lab.scaled(200_000, quick=10_000)
     backlog = partial(Shape, waiting=4 * _GROUPS, timed=lab.scaled(400, quick=100), variables=NO_PREFETCH)
     # The full groups also have the oldest waiting jobs, so that every claim must look past them.

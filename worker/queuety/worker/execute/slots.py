@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +18,7 @@ from queuety.errors import DatabaseError
 from queuety.features.steps.writer import CheckpointWriter
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
-from queuety.jobs.sql.claims import START_SECONDS, tokens
+from queuety.jobs.sql.claims import START_SECONDS, fetch_of, tokens
 from queuety.jobs.time_limits import Limit, TimeLimits
 from queuety.limits import rates
 from queuety.limits.permits import PermitBroker
@@ -104,6 +105,8 @@ class SlotRunner:
         )
         self._attempts = AttemptRunner(context)
         self._by_alarm = context.options.concurrency == 1
+        self._alarm: TimeLimits | None = None
+        self._alarm_fetch_id = 0
         if self._by_alarm and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGALRM, lambda *_: None)  # until the first job's time limits take it
             self._worker.alarm_pid = os.getpid()
@@ -178,9 +181,8 @@ class SlotRunner:
     def _attempt(self, assignment: Assignment) -> tuple[Attempt, TaskScope]:
         state, work, context = assignment.state, assignment.work, self._context
         scope = TaskScope(work.type.definition.target)
-        # Anew for each job, since the last may have put in an alarm handler of its own.
-        limits = TimeLimits(partial(_announce, state), by_alarm=self._by_alarm)
-        limits.cancelled = lambda: state.is_cancelled
+        limits = self._time_limits(work.claim, partial(_announce, state))
+        limits.cancelled, limits.was_cancelled = lambda: state.is_cancelled, False
         limits.deliver = partial(self._loop.interrupt, scope)
         attempt = Attempt(
             work.claim,
@@ -198,6 +200,16 @@ class SlotRunner:
         )
         assignment.current = attempt, scope, threading.get_ident()
         return attempt, scope
+
+    def _time_limits(self, claim: Claim, announce: Callable[[Limit | None], None]) -> TimeLimits:
+        """With one slot they are made anew for each fetch, in case a job has set its own alarm handler."""
+        if not self._by_alarm:
+            return TimeLimits(announce, by_alarm=False)
+        fetch_id, limits = fetch_of(claim.id, claim.token), self._alarm
+        if limits is None or limits.passed or fetch_id != self._alarm_fetch_id or not claim.prefetched:
+            limits = self._alarm = TimeLimits(announce, by_alarm=True)
+        limits.announce, self._alarm_fetch_id = announce, fetch_id
+        return limits
 
     def _end(self, assignment: Assignment, attempt: Attempt, ending: Ending) -> None:
         state, work, claim = assignment.state, assignment.work, attempt.claim

@@ -167,16 +167,24 @@ class Claimer:
         return list(rows), profiles
 
     def _take(self, grants: Sequence[Grant], profiles: Mapping[int, Profile]) -> None:
-        terms_of: dict[tuple[object, ...], Terms] = {}
-        alike: dict[tuple[Terms, int, bool], list[Claim]] = defaultdict(list)
+        alike: dict[tuple[object, ...], tuple[Terms, list[Claim]]] = {}
         for grant in grants:
             claim, row = grant.claim, grant.row
-            runtime = Runtime.of(row.payload) or NO_RUNTIME
-            key = (grant.type, row.head.limits, claim.checked, claim.attempt, row.max_attempts, id(runtime))
-            if runtime is not NO_RUNTIME or key not in terms_of:
-                terms_of[key] = self._terms(grant, runtime)
-            alike[terms := terms_of[key], claim.attempt, claim.prefetched].append(claim)
             profile = profiles.get(claim.id)
+            runtime = None if profile else Runtime.of(row.payload)
+            key = (
+                grant.type,
+                row.head.limits,
+                claim.checked,
+                claim.attempt,
+                row.max_attempts,
+                runtime,
+                claim.prefetched,
+            )
+            terms, taken = alike.get(key) or alike.setdefault(
+                key, (self._terms(grant, runtime or NO_RUNTIME), [])
+            )
+            taken.append(claim)
             self.work.append(Work(grant.type, claim, grant.permits, terms.max_attempts, profile))
             if profile:
                 self._prefetch.hold(profile, in_slot=self.slots > 0)
@@ -185,7 +193,10 @@ class Claimer:
             else:
                 self._ahead -= 1
             self.last = row.head
-        for (terms, _, _), taken in alike.items():
+        statements: dict[tuple[Terms, int, bool], list[Claim]] = defaultdict(list)
+        for terms, taken in alike.values():
+            statements[terms, taken[0].attempt, taken[0].prefetched] += taken
+        for (terms, _, _), taken in statements.items():
             claims.take(self._db, taken, terms, self._context.identity.name)
         if not (self.slots or self._prefetch.slots):
             self.end_prefetch()

@@ -18,14 +18,16 @@ class Prefetch(Struct):
     seconds: float = 0  # the sums of their profiles
     peak_bytes: int = 0
 
-    def add(self, profile: Profile, jobs: int = 1) -> None:
+    def add(self, profile: Profile, jobs: int) -> None:
         self.jobs += jobs
         self.seconds += profile.mean_seconds * jobs
         self.peak_bytes += profile.peak_bytes * jobs
 
     def hold(self, profile: Profile, *, in_slot: bool) -> None:
         """One more job, which takes a free slot or waits for one."""
-        self.add(profile)
+        self.jobs += 1
+        self.seconds += profile.mean_seconds
+        self.peak_bytes += profile.peak_bytes
         self.slots += in_slot
         self.room -= not in_slot
 
