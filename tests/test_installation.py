@@ -4,6 +4,7 @@ import sys
 import typing
 from pathlib import Path
 
+import pytest
 import yaml
 
 import queuety
@@ -34,28 +35,37 @@ def test_every_public_name_can_be_imported_and_no_other():
     assert not hasattr(queuety, "Batches")
 
 
-FORK_DURING_AN_IMPORT = """
-import os, signal, sys, threading, time, queuety
+FORK_DURING_FIRST_USE = """
+import asyncio, os, signal, sys, threading, time, queuety
+
+signal.alarm(20)
+app, is_importing = queuety.Queuety(database_url=sys.argv[1]), threading.Event()
+use = lambda: eval(sys.argv[2])
 
 class SlowImport:
     def find_spec(self, name, path, target=None):
-        if name == "queuety.admin.bulk" and not is_importing.is_set():
+        if name.startswith("queuety.") and not is_importing.is_set():
             is_importing.set()
             time.sleep(0.3)
 
-is_importing = threading.Event()
 sys.meta_path.insert(0, SlowImport())
-threading.Thread(target=lambda: queuety.Queuety().jobs).start()
+threading.Thread(target=use).start()
 is_importing.wait()
 if not os.fork():
-    signal.alarm(20)
-    os._exit(0 if queuety.Queuety().jobs else 1)
+    signal.alarm(10)
+    os._exit(0 if use() else 1)
 sys.exit(os.wait()[1] != 0)
 """
 
 
-def test_a_child_that_is_forked_during_another_threads_first_use_can_use_it_too():
-    assert subprocess.run([sys.executable, "-W", "ignore", "-c", FORK_DURING_AN_IMPORT]).returncode == 0
+@pytest.mark.parametrize(
+    "use", ["app.jobs", "app.dispatch('a')", "asyncio.run(app.adispatch('a'))", "app.worker()"]
+)
+def test_a_fork_during_another_threads_first_use_hangs_neither_side(sql, use):
+    done = subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", FORK_DURING_FIRST_USE, sql.url, use], capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_the_annotations_of_the_apps_builders_resolve():

@@ -6,7 +6,6 @@ What defining and dispatching jobs does not need is imported on first use.
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
@@ -28,7 +27,7 @@ from queuety.jobs.options import DispatchOptions, JobOptions, Middleware
 from queuety.jobs.payloads.instances import Instance
 from queuety.jobs.registry import DispatchHook, Hook, Registry
 from queuety.jobs.request import DispatchRequest
-from queuety.lazy import IMPORTING
+from queuety.lazy import IMPORTING, cached_property
 from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.settings import Settings
 

@@ -1,18 +1,50 @@
-"""Modules that are slow to import, and that a process which only defines and dispatches jobs seldom needs."""
+"""What is put off until its first use, in ways that are safe when another thread forks meanwhile.
 
+The modules here are slow to import, and a process that only defines and dispatches jobs seldom needs them.
+"""
+
+# These two take a lock of their own before a fork, which an import may need. Hooks run last first, so
+# those must be registered before ours.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
 import os
 import threading
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["IMPORTING", "asyncio", "cronsim", "difflib", "hashlib", "hmac", "secrets", "ssl", "tempfile"]
+_MODULES = ("asyncio", "cronsim", "difflib", "hashlib", "hmac", "secrets", "ssl", "tempfile")
+__all__ = [
+    "IMPORTING",
+    "asyncio",
+    "cached_property",
+    "cronsim",
+    "difflib",
+    "hashlib",
+    "hmac",
+    "secrets",
+    "ssl",
+    "tempfile",
+]
 
 # Held during each import on first use. A child forked in the middle of one would wait for it for ever.
 IMPORTING = threading.RLock()
 os.register_at_fork(
     before=IMPORTING.acquire, after_in_parent=IMPORTING.release, after_in_child=IMPORTING.release
 )
+
+
+class _CachedProperty:
+    """In Python 3.11 that of functools holds a lock, which a child would inherit as taken."""
+
+    def __init__(self, compute: Callable[[object], object]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, _owner: type | None = None) -> object:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 class _Module:
@@ -35,7 +67,9 @@ if TYPE_CHECKING:
     import secrets
     import ssl
     import tempfile
+    from functools import cached_property
 
     import cronsim
 else:
-    asyncio, cronsim, difflib, hashlib, hmac, secrets, ssl, tempfile = map(_Module, __all__[1:])
+    asyncio, cronsim, difflib, hashlib, hmac, secrets, ssl, tempfile = map(_Module, _MODULES)
+    cached_property = _CachedProperty

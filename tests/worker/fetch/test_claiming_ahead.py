@@ -146,3 +146,15 @@ def test_it_does_not_go_on_locking_the_rows_of_a_queue_that_has_been_paused(app,
     assert (
         sql.column("SELECT id FROM queuety_jobs WHERE id > 1 ORDER BY id FOR UPDATE SKIP LOCKED") == waiting
     )
+
+
+def test_nor_is_a_lane_that_comes_up_after_the_newest_rows_have_filled_the_slots(app, quick, warm):
+    stuck, single = (
+        app.job(lambda: None, name="stuck"),
+        app.job(lambda: None, name="a single", max_attempts=1),
+    )
+    worker = warm()
+    for job, count in ((stuck, 300), (single, 20), (quick, 2000)):
+        app.dispatch_many(job, [{}] * count)
+    app.queues.pause("default", handler="stuck")
+    assert [worker.fetch(1, room=255)[0].handler for _ in range(20)].count("a single") >= 5

@@ -1,5 +1,6 @@
 """A claim costs the same whatever else the tables hold. Cost is counted in statements and rows, not timed."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -212,3 +213,12 @@ def test_background_jobs_start_last_also_behind_a_blocked_backlog(app, sql, note
     for priority in ("background", "low", "normal"):
         note.options(priority=priority).dispatch(priority)
     assert (flush(), ran) == (3, ["normal", "low", "background"])
+
+
+def test_open_lanes_take_turns_though_the_newest_rows_are_all_of_one(app, fetching):
+    early, busy, stuck = (app.job(lambda: None, name=name) for name in ("a early", "b busy", "c stuck"))
+    for job, count in ((stuck, 300), (early, 20), (busy, 300)):
+        app.dispatch_many(job, [{}] * count)
+    app.queues.pause("default", handler="c stuck")
+    worker = fetching()
+    assert Counter(worker.fetch(1)[0].handler for _ in range(30))["a early"] >= 10

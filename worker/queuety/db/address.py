@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Self
 from urllib.parse import parse_qsl, unquote
 
 from queuety.errors import SettingsError
-from queuety.lazy import ssl
+from queuety.lazy import cached_property, ssl
 from queuety.settings import Settings
 
 DEV_URL_FILE = Path(".queuety/url")

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from queuety.db import login
@@ -21,7 +21,7 @@ from queuety.db.server_errors import Contention, ReadOnly, Rejected
 from queuety.db.session import Session, Tables
 from queuety.db.timeouts import Timeouts
 from queuety.errors import DatabaseUnavailable
-from queuety.lazy import IMPORTING
+from queuety.lazy import IMPORTING, cached_property
 from queuety.settings import Settings
 
 if TYPE_CHECKING:

@@ -40,6 +40,7 @@ class LaneScanner:
         self._lapped: set[int] = set()
         self._full_scans: dict[int, _FullScan] = {}
         self._blocked_until: dict[int, float] = {}
+        self._page: list[LanePart] = []  # of the round, while the fetch claims from it
 
     def pages(
         self, db: Session, queue: str, priority: int, wanted: int, closed: Callable[[str], bool]
@@ -49,6 +50,7 @@ class LaneScanner:
         for number in range(PAGES):
             if number == _PAGES_BEFORE_NEWEST:
                 # What has just arrived is the likeliest to be open, and should not wait for a whole lap.
+                self._page = []
                 yield [LanePart(head, 1, 1) for head in lanes.newest(db, queue, priority, _NEWEST)]
             cursor = self._cursors.get(priority)
             if cursor is None:
@@ -56,7 +58,8 @@ class LaneScanner:
             page = lanes.page(db, queue, priority, cursor, rows)
             if page:
                 self._go_on_after(page[-1].head, whole_handler=closed(page[-1].head.handler))
-            yield [part for part in page if part.ready]
+            self._page = [part for part in page if part.ready]
+            yield self._page
             if sum(part.rows for part in page) < rows:
                 self._cursors[priority] = None
                 if priority in self._begun:
@@ -82,8 +85,9 @@ class LaneScanner:
         """Whether all of its lanes have been seen lately, so that later jobs may go first."""
         return priority in self._lapped or time.monotonic() < self._blocked_until.get(priority, 0)
 
-    def stop_in(self, page: list[LanePart], last: Head | None) -> None:
-        """The fetch is full, and has claimed `last` last. The lanes that it has not served come next."""
+    def stop(self, last: Head | None) -> None:
+        """The fetch is full, after claiming `last` from this page. The lanes that it has not served are next."""
+        page = self._page
         served = [part.head for part in page if last and _is_same_lane(part.head, last)]
         if page and not served:
             first, group = page[0].head, page[0].head.limits.group

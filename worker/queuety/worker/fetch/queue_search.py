@@ -124,9 +124,10 @@ class QueueSearch:
         priorities = range(highest, (Priority.BACKGROUND if has_lowest else Priority.LOW) - 1, -1)
         for priority in priorities:
             for page in queue.lanes.pages(self._db, queue.name, priority, claimer.slots, self._is_closed):
+                earlier = claimer.last
                 self._claim_from(page)
                 if claimer.done:
-                    queue.lanes.stop_in(page, claimer.last)
+                    queue.lanes.stop(None if claimer.last is earlier else claimer.last)
                     return
             if (priority > priorities[-1] or not queue.is_last) and not self._rule_out(priority):
                 return
