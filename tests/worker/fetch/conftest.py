@@ -19,14 +19,14 @@ class Fetching:
         resources = ResourceAdmission(
             app._settings, context.shared, state, ProcessMemory(), recycles=False, time_box=None
         )
-        self._fetcher = Fetcher(context, state, resources)
+        self.fetcher = Fetcher(context, state, resources)
         self.db = context.database.connect()
         self.db.set_autocommit(False)
 
     def fetch(self, slots, *, room=0, running=0, commit=True):
         """`room` is for how many jobs to wait in the prefetch, behind those and `running` quick ones."""
         prefetch = Prefetch(room, slots=running, jobs=running)
-        fetched = self._fetcher.begin(self.db, FreeSlots(slots, prefetch, False), {}, [])()
+        fetched = self.fetcher.begin(self.db, FreeSlots(slots, prefetch, False), {}, [])()
         self.db.execute("COMMIT" if commit else "DO 0")
         return [work.claim for work in fetched.work]
 

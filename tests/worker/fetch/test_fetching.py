@@ -10,6 +10,8 @@ from queuety.db.connection import OwnSession
 from queuety.limits.sql import gates
 from queuety.middleware import RateLimited, UniqueJob
 from queuety.worker.fetch import contended_gates, lane_scanner
+from queuety.worker.fetch.claimer import FreeSlots
+from queuety.worker.fetch.prefetch import Prefetch
 from support.waiting import eventually, throughout
 
 
@@ -222,3 +224,11 @@ def test_open_lanes_take_turns_though_the_newest_rows_are_all_of_one(app, fetchi
     app.queues.pause("default", handler="c stuck")
     worker = fetching()
     assert Counter(worker.fetch(1)[0].handler for _ in range(30))["a early"] >= 10
+
+
+def test_a_read_that_is_known_to_be_slow_is_not_sent_ahead_of_the_settlement(app, fetching):
+    job_id, worker = app.job(lambda: None, name="job").dispatch(), fetching()
+    worker.context.shared.queues[0].position_until = 1
+    finish = worker.fetcher.begin(worker.db, FreeSlots(1, Prefetch(), False), {}, [])
+    assert "idx_order" not in worker.db._deferred
+    assert [work.claim.id for work in finish().work] == [job_id]

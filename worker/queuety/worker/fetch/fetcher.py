@@ -17,6 +17,7 @@ from queuety.worker.fetch.claimer import Claimer, FreeSlots, Work
 from queuety.worker.fetch.contended_gates import ContendedGates
 from queuety.worker.fetch.queue_scanner import QueueScanner
 from queuety.worker.fetch.queue_search import QueueMemory, QueueSearch
+from queuety.worker.fetch.scan_position import ScanPosition
 
 _MOST_QUEUES = 16  # that one transaction claims from
 _BUSY_GATES_SECONDS = 0.1
@@ -68,7 +69,9 @@ class Fetcher:
         claimer = Claimer(db, context, admission, self._resources, free, ahead)
         admission.wait_for_gates(self._contended.before())
         read_queues = self._defer_read_of_queues(db)
-        search = None if claimer.done else QueueSearch(db, self._last_queue, admission, claimer)
+        # A slow read comes after the settlement, which could otherwise have it done twice.
+        is_worth_it = not (claimer.done or ScanPosition.has_run_out(self._last_queue.state))
+        search = QueueSearch(db, self._last_queue, admission, claimer) if is_worth_it else None
         return partial(self._finish, db, admission, claimer, read_queues, search)
 
     def _defer_read_of_queues(self, db: Session) -> Callable[[], object] | None:

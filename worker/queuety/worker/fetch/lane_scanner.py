@@ -86,7 +86,7 @@ class LaneScanner:
         return priority in self._lapped or time.monotonic() < self._blocked_until.get(priority, 0)
 
     def stop(self, last: Head | None) -> None:
-        """The fetch is full, after claiming `last` from this page. The lanes that it has not served are next."""
+        """The fetch is full, after claiming `last` from this page. The lanes not yet served come next."""
         page = self._page
         served = [part.head for part in page if last and _is_same_lane(part.head, last)]
         if page and not served:

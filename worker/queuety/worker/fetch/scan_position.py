@@ -26,8 +26,13 @@ class ScanPosition:
         self._state = state
         self.start = self._shared_start()
         self.skips_rows = self.start is not None
-        if state.position_until and not self.start:
+        if self.has_run_out(state):
             state.position_until = time.monotonic() + _CHECKING_SECONDS  # this worker checks it for all
+
+    @staticmethod
+    def has_run_out(state: QueueState) -> bool:
+        """Whether the next read is from the queue's start, where the last one was slow."""
+        return bool(0 < state.position_until <= time.monotonic())
 
     @property
     def seconds_left(self) -> float:
