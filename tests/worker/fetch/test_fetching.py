@@ -232,3 +232,13 @@ def test_a_read_that_is_known_to_be_slow_is_not_sent_ahead_of_the_settlement(app
     finish = worker.fetcher.begin(worker.db, FreeSlots(1, Prefetch(), False), {}, [])
     assert "idx_order" not in worker.db._deferred
     assert [work.claim.id for work in finish().work] == [job_id]
+
+
+def test_behind_rows_that_another_worker_is_claiming_it_goes_on_in_order(app, fetching, round_trips):
+    jobs = [app.job(lambda: None, name=name) for name in ("z", "a")]
+    ids = [jobs[n > 150].dispatch() for n in range(200)]
+    first, second = fetching(), fetching()
+    first.fetch(100, commit=False)
+    round_trips.clear()
+    assert [claim.id for claim in second.fetch(1)] == [ids[100]]
+    assert "idx_lane" not in str(round_trips)

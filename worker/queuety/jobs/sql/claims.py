@@ -100,7 +100,7 @@ def lock_next(
 
     It is deferred, and also gives the seconds that it took.
     """
-    front = lanes.find_front(db, lanes.in_order(db, queue, 1, start, "TRUE"))
+    front = lanes.find_front(db, lanes.in_order(db, queue, 1, start, startable(db)))
     ready, args = lanes.from_front(db, queue, count)
     read = db.defer_rows(
         f"SELECT {_columns(db, prefetching=prefetching)} {ready} FOR UPDATE SKIP LOCKED", args

@@ -8,6 +8,7 @@ Jobs of a lower priority or a later queue wait until the third way has seen ever
 Where the window shows a `fair` job, the lanes of its priority take turns first: see round_robin.py.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
@@ -45,15 +46,13 @@ class QueueSearch:
         self.unfinished_for: float | None = None  # when to look again, if it has not seen every lane
         self.holds_back = False  # it may yet find a job, so later queues must wait
         self._db = db
-        self._position = position = ScanPosition(queue.state)
+        self._position = ScanPosition(queue.state)
         self._admission = admission
         self._claimer = claimer
-        self._count = claimer.wanted
+        self._count = 0  # of the rows that the last read has asked for
         self._locked = self._window = None
         if queue.is_open and not claimer.isolating:
-            self._locked = claims.lock_next(
-                db, queue.name, self._count, position.start, prefetching=claimer.prefetching
-            )
+            self._locked = self._lock_next()
         else:
             self._window = self._read_window()
         queue.is_open = False  # in case it is not run
@@ -78,6 +77,13 @@ class QueueSearch:
         self.queue.is_open = bool(rows)
         return True
 
+    def _lock_next(self) -> Callable[[], tuple[list[Candidate], float]]:
+        claimer, start = self._claimer, self._position.start
+        self._count = claimer.wanted
+        return claims.lock_next(
+            self._db, self.queue.name, self._count, start, prefetching=claimer.prefetching
+        )
+
     def _read_window(self) -> DeferredRows:
         self._count = self._claimer.slots + SPARE_ROWS
         return lanes.first(self._db, self.queue.name, self._count, self._position.start)
@@ -93,8 +99,13 @@ class QueueSearch:
         else:
             claimer.claim(window)
         self.exhausted = is_short and len(claimer.work) - before >= len(window)
-        if not (is_short or is_fair or self._admission.has_passed_over):
+        is_plain = not (is_short or is_fair or claimer.isolating or self._admission.has_passed_over)
+        if is_plain and not claimer.slots:
             claimer.end_prefetch()  # the next fetch locks those rows outright
+        # Otherwise other workers were claiming the window's rows, and the next ones lie behind them.
+        goes_on = is_plain and not (claimer.done or self._admission.met_group_or_budget)
+        if goes_on and self._claim_locked(*self._lock_next()()):
+            return
         if not (is_short or claimer.done or claimer.isolating):
             self._claim_by_lanes(window[-1].priority)
         self.queue.is_open = len(claimer.work) > before and not (is_fair or self._admission.has_passed_over)
