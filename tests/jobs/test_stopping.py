@@ -5,9 +5,12 @@ import threading
 import pytest
 
 from queuety import current_job
+from queuety.jobs.settlement import settle
 from queuety.jobs.sql import stopping
 from queuety.middleware import UniqueJob, WithoutOverlapping
+from queuety.models import Outcome, Result
 from support.waiting import eventually, throughout
+from tests.jobs.test_claims import claim
 
 HOLDS = {
     "limit": {"concurrency_limit": 1},
@@ -167,3 +170,17 @@ def test_only_a_job_that_nothing_counts_on_is_skipped_for_a_lock(app, sql):
         eventually(lambda: len(sql.rows("SELECT * FROM queuety_lock_waiters")) == 4)
         slow.may_end.set()
         eventually(lambda: sorted(ran) == [-3, -2, -1, batch_id])
+
+
+def test_a_stopped_run_ends_its_hold_though_its_retry_is_settled_beside_it(app, sql, database):
+    job_id = app.dispatch("a")
+    (earlier,) = database.transact(lambda db: claim(db, 100))
+    assert app.jobs.cancel(job_id) and app.jobs.retry(job_id)
+    (later,) = database.transact(lambda db: claim(db, 200))
+    results = [
+        Result(job_id, earlier.token, Outcome.CANCELLED),
+        Result(job_id, later.token, Outcome.DEFERRED),
+    ]
+    assert sql.value("SELECT COUNT(*) FROM queuety_stopping_jobs") == 1
+    database.transact(lambda db: settle(db, results))
+    assert sql.value("SELECT COUNT(*) FROM queuety_stopping_jobs") == 0

@@ -199,3 +199,19 @@ def test_as_pid_1_with_nothing_writable_it_works_reaps_orphans_and_drains(site, 
     assert psutil.STATUS_ZOMBIE not in [process.status() for process in pool.family()]
     pool.family()[1].terminate()
     assert pool.wait() == 0
+
+
+def test_what_a_job_forks_can_be_terminated_at_once(site, sql):
+    site.define("""
+        @app.job(max_attempts=1)
+        def forks():
+            for _ in range(50):
+                if not (pid := os.fork()):
+                    time.sleep(10)
+                    os._exit(0)
+                os.kill(pid, signal.SIGTERM)
+                assert os.waitpid(pid, 0)[1] == signal.SIGTERM
+    """)
+    job_id = site.dispatch("forks")
+    site.run("flush")
+    assert sql.state(job_id) == ("completed", 1)

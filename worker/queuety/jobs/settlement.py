@@ -127,8 +127,12 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> tuple[
     _write(db, settled)
     stopped = None
     if len(settled) < len(results):
-        taken = put_off.union(each.job.id for each in settled)
-        stopped = stopping.end(db, {each.job_id: each.token for each in results if each.job_id not in taken})
+        # By token, since a job that was retried may have an earlier run among these too.
+        taken = {(each.job.id, each.job.token) for each in settled}
+        refused = (each for each in results if (each.job_id, each.token) not in taken)
+        stopped = stopping.end(
+            db, {each.job_id: each.token for each in refused if each.job_id not in put_off}
+        )
     with_features = [each for each in settled if any(each.job.for_features)]
     for number, step in enumerate(_STEPS) if with_features or stopped else ():
         if concerned := [(each, value) for each in with_features if (value := each.job.for_features[number])]:

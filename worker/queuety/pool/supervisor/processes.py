@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NoReturn
@@ -76,8 +77,7 @@ class Processes:
             self._disown()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _handle_stop_signals(lambda *_: on_stop_signal())
-            # What a job forks must be able to be terminated, as `multiprocessing` expects.
-            os.register_at_fork(after_in_child=lambda: _handle_stop_signals(signal.SIG_DFL))
+            _keep_forks_stoppable()
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
             main()
             code = 0
@@ -95,6 +95,23 @@ class Processes:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
+
+
+def _keep_forks_stoppable() -> None:
+    """What a job forks must be able to be terminated, as `multiprocessing` expects.
+
+    The signals are held back over the fork, or one that came before the child had reset them would be lost.
+    """
+    thread = threading.local()
+
+    def hold() -> None:
+        thread.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+    def let_through() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, thread.mask)
+
+    os.register_at_fork(after_in_child=lambda: _handle_stop_signals(signal.SIG_DFL))
+    os.register_at_fork(before=hold, after_in_parent=let_through, after_in_child=let_through)
 
 
 def _handle_stop_signals(handler: Callable[..., object] | signal.Handlers) -> None:
