@@ -73,8 +73,11 @@ def python_names():
         elif value and name not in NEVER_IMPORTED:
             yield from of_class(name, value, options)
     app = queuety.Queuety(database_url="mysql://nobody@127.0.0.1/unused")
-    for name, value in (vars(app) | {"worker()": app.worker()}).items():
-        if not name.startswith("_"):
+    for name, value in [
+        *((name, getattr(app, name)) for name in dir(app) if name[0] != "_"),
+        ("worker()", app.worker()),
+    ]:
+        if not inspect.ismethod(value):
             yield f"app.{name}", {"type": type(value).__name__}
     (row,) = typing.get_args(typing.get_type_hints(queuety.testing.Sandbox.jobs)["return"])
     for name in attributes(row):
@@ -100,7 +103,7 @@ def of_class(name, cls, options):
         return
     for member in attributes(cls):
         value = getattr(cls, member, None)
-        if inspect.isroutine(value):
+        if inspect.isroutine(value) and callable(value):
             if value.__doc__ or not ONLY_SHOWN:
                 yield from of_function(f"{name}.{member}", value)
         elif "show_if_no_docstring" in options or isinstance(value, property) or counts(member, cls.__doc__):
