@@ -221,19 +221,12 @@ class SlotRunner:
             attempt.has_ended = True
             self._progress_writer.forget(attempt)
             result = replace(result, progress=progress.encode(attempt.report))
-        output, outcome, kept_size = (
-            result.output if work.type.definition.returns else None,
-            result.outcome,
-            0,
-        )
+        outcome, kept_size = result.outcome, 0
+        output = result.output if work.type.definition.returns else None
         if output or result.progress:
             kept_size = self._worker.kept(state).write(output, result.progress)
-        state.outcome, state.seconds, state.memory, state.kept_size = (
-            OUTCOMES.index(outcome),
-            seconds,
-            memory,
-            kept_size,
-        )
+        state.outcome, state.kept_size = OUTCOMES.index(outcome), kept_size
+        state.seconds, state.memory = seconds, memory
         state.phase = Phase.ENDED
 
         assignment.has_run = result.reason in _AFTER_A_RUN

@@ -74,18 +74,21 @@ class Fetcher:
         search = QueueSearch(db, self._last_queue, admission, claimer) if is_worth_it else None
         return partial(self._finish, db, admission, claimer, read_queues, search)
 
-    def _defer_read_of_queues(self, db: Session) -> Callable[[], object] | None:
-        return None if len(self._queues) == 1 or self._scanner.seconds_left else self._scanner.defer_read(db)
+    def _defer_read_of_queues(self, db: Session) -> Callable[[], object]:
+        if len(self._queues) == 1 or self._scanner.seconds_left:
+            return lambda: None
+        return self._scanner.defer_read(db)
 
     def _finish(
         self,
         db: Session,
         admission: Admission,
         claimer: Claimer,
-        read_queues: Callable[[], object] | None,
+        read_queues: Callable[[], object],
         begun: QueueSearch | None,
     ) -> Fetched:
-        fetched = self._search(db, admission, claimer, read_queues, begun)
+        read_queues()
+        fetched = self._search(db, admission, claimer, begun)
         if self._context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
             fetched = self._search_order_keys(db, admission, claimer) or fetched
         self._resources.end()
@@ -104,20 +107,14 @@ class Fetcher:
         fetched, seen = None, dict[int, int]()
         while not claimer.work and (waiters := order_keys.marked(db)) != seen:
             if order_keys.advance_marked(db, seen := waiters):
-                fetched = self._search(db, admission, claimer, self._defer_read_of_queues(db), None)
+                self._defer_read_of_queues(db)()
+                fetched = self._search(db, admission, claimer)
         return fetched
 
     def _search(
-        self,
-        db: Session,
-        admission: Admission,
-        claimer: Claimer,
-        read_queues: Callable[[], object] | None,
-        begun: QueueSearch | None,
+        self, db: Session, admission: Admission, claimer: Claimer, begun: QueueSearch | None = None
     ) -> Fetched:
         is_one = len(self._queues) == 1
-        if read_queues:
-            read_queues()
         waits, fruitful, more = [None if is_one else self._scanner.seconds_left or None], 0, False
         for queue in () if claimer.done else self._queues:
             if not (is_one or queue.state.ready) or fold(queue.name) in admission.closures.paused_queues:
