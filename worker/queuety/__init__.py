@@ -24,7 +24,7 @@ from queuety.features.batches.builder import Batch
 from queuety.features.workflows.builder import Workflow
 from queuety.jobs.context import CurrentJob, current_job
 from queuety.jobs.function import Job
-from queuety.lazy import IMPORTING
+from queuety.lazy import FIRST_USE
 from queuety.models import Priority
 from queuety.version import __version__ as __version__
 
@@ -37,7 +37,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _IMPORTED_ON_USE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        with IMPORTING:
+        with FIRST_USE:
             return getattr(import_module(_IMPORTED_ON_USE[name]), name)
 
     def __dir__() -> list[str]:

@@ -27,7 +27,7 @@ from queuety.jobs.options import DispatchOptions, JobOptions, Middleware
 from queuety.jobs.payloads.instances import Instance
 from queuety.jobs.registry import DispatchHook, Hook, Registry
 from queuety.jobs.request import DispatchRequest
-from queuety.lazy import IMPORTING, cached_property
+from queuety.lazy import FIRST_USE, cached_property
 from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.settings import Settings
 
@@ -101,7 +101,7 @@ class Queuety:
     @cached_property
     def jobs(self) -> "Jobs":
         """Gets, lists, waits for, cancels and retries jobs."""
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.admin.jobs import Jobs
 
         return Jobs(self._transactions, self._changer, self._catalog, self._dispatcher.results)
@@ -109,7 +109,7 @@ class Queuety:
     @cached_property
     def queues(self) -> "Queues":
         """Lists, pauses and resumes queues."""
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.admin.queues import Queues
 
         return Queues(self._transactions, self._registry, self._catalog, self._settings.stale_timeout)
@@ -117,7 +117,7 @@ class Queuety:
     @cached_property
     def batches(self) -> "Batches":
         """Gets, extends, cancels and retries batches."""
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.features.batches.control import Batches
 
         return Batches(self._transactions, self._request, self._dispatcher, self._changer, self._catch_up)
@@ -125,7 +125,7 @@ class Queuety:
     @cached_property
     def workflows(self) -> "Workflows":
         """Gets, signals, cancels and retries workflow runs."""
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.features.workflows.control import Workflows
 
         return Workflows(self._transactions, self._catch_up)
@@ -295,7 +295,7 @@ class Queuety:
 
         In production use `queuety work`, which replaces crashed workers and kills jobs that hang.
         """
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.pool.supervisor.inline import Worker
 
         return Worker(
@@ -304,26 +304,26 @@ class Queuety:
 
     @cached_property
     def _changer(self) -> "Changer":
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.jobs.changes import Changer
 
         return Changer(lambda: self._database, self._registry)
 
     def _catch_up(self) -> None:
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.jobs import relay
 
         relay.catch_up(self._transactions.database)
 
     def _context(self, options: "PoolOptions") -> "PoolContext":
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.pool.context import PoolContext
 
         return PoolContext(options, self._registry, self._settings, self._database)
 
     def _catalog(self) -> Catalog | None:
         """What this app can run, if it has jobs."""
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.pool import catalog
 
         return catalog.of(self._registry, self._settings, ()) if self._registry.own else None

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 _MODULES = ("asyncio", "cronsim", "difflib", "hashlib", "hmac", "secrets", "ssl", "tempfile")
 __all__ = [
-    "IMPORTING",
+    "FIRST_USE",
     "asyncio",
     "cached_property",
     "cronsim",
@@ -28,10 +28,11 @@ __all__ = [
     "tempfile",
 ]
 
-# Held during each import on first use. A child forked in the middle of one would wait for it for ever.
-IMPORTING = threading.RLock()
+# Held while a module is imported or OpenSSL sets itself up. A child forked in the middle of that would wait
+# for it for ever.
+FIRST_USE = threading.RLock()
 os.register_at_fork(
-    before=IMPORTING.acquire, after_in_parent=IMPORTING.release, after_in_child=IMPORTING.release
+    before=FIRST_USE.acquire, after_in_parent=FIRST_USE.release, after_in_child=FIRST_USE.release
 )
 
 
@@ -54,7 +55,7 @@ class _Module:
 
     def __getattr__(self, attribute: str) -> object:
         if self.__module is None:
-            with IMPORTING:
+            with FIRST_USE:
                 self.__module = import_module(self.__name)
         return getattr(self.__module, attribute)
 

@@ -10,7 +10,7 @@ from typing import Self
 from urllib.parse import parse_qsl, unquote
 
 from queuety.errors import SettingsError
-from queuety.lazy import cached_property, ssl
+from queuety.lazy import FIRST_USE, cached_property, ssl
 from queuety.settings import Settings
 
 DEV_URL_FILE = Path(".queuety/url")
@@ -113,8 +113,10 @@ class Address:
     @cached_property
     def tls(self) -> "ssl.SSLContext":
         """Kept, so that a forked worker does not pay for loading certificates again."""
-        if self.ssl_context:
-            return self.ssl_context
+        with FIRST_USE:
+            return self.ssl_context or self._new_tls()
+
+    def _new_tls(self) -> "ssl.SSLContext":
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = self.mode is SslMode.VERIFY_IDENTITY
         if self.mode not in (SslMode.VERIFY_CA, SslMode.VERIFY_IDENTITY):

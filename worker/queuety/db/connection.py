@@ -1,6 +1,6 @@
 """A connection of ours, which behaves the same whatever the server's defaults."""
 
-import encodings.idna  # noqa: F401 - or the first connection imports it, outside `lazy.IMPORTING`
+import encodings.idna  # noqa: F401 - or the first connection imports it, outside `lazy.FIRST_USE`
 import math
 import ssl
 import time

@@ -21,7 +21,7 @@ from queuety.db.server_errors import Contention, ReadOnly, Rejected
 from queuety.db.session import Session, Tables
 from queuety.db.timeouts import Timeouts
 from queuety.errors import DatabaseUnavailable
-from queuety.lazy import IMPORTING, cached_property
+from queuety.lazy import FIRST_USE, cached_property
 from queuety.settings import Settings
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ class Database:
         return Outage(self.problems)
 
     def connect(self) -> "OwnSession":
-        with IMPORTING:
+        with FIRST_USE:
             from queuety.db.connection import OwnSession  # the driver is slow to import
 
         address = login.current(self.address, self._timeouts.reply)
