@@ -56,6 +56,7 @@ nav:
       - how-to/ordering.md
       - how-to/batches.md
       - how-to/long-jobs.md
+      - how-to/durable-jobs.md
       - how-to/middleware.md
       - how-to/workflows.md
       - how-to/schedules.md

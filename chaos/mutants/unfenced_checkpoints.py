@@ -13,7 +13,7 @@ __all__ = ["app"]
 _save = checkpoints.save
 
 
-def _save_for_anyone(db: Session, values: Mapping[Key, str]) -> checkpoints.Saved:
+def _save_for_anyone(db: Session, values: Mapping[Key, checkpoints.Record]) -> checkpoints.Saved:
     tokens = claims.tokens(db, {key.job_id for key in values})
     forged = {key: key._replace(token=tokens.get(key.job_id, key.token)) for key in values}
     saved = _save(db, {forged[key]: text for key, text in values.items()})

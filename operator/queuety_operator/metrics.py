@@ -15,6 +15,7 @@ _GAUGES = {
     "oldest_job_age_seconds": "How long the oldest due job has waited, paused and unknown ones aside.",
     "wait_for_worker_seconds": "The longest wait of a job that lacks a worker, and that no limit holds.",
     "buried_jobs": "Buried jobs in the pool's queues.",
+    "waiting_jobs": "Durable jobs in the pool's queues that sleep, or wait for a signal or a child.",
     "blocked_order_keys": "Order keys whose jobs wait for a buried one in the pool's queues.",
     "unknown_jobs": "Due jobs whose handler the pool's image does not have.",
     "needed_slots": "Slots for the running jobs, and to start the ready ones within the target latency.",
@@ -90,4 +91,5 @@ def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
     yield "needed_slots", need.slots
     if task.census:
         yield "buried_jobs", task.census.buried
+        yield "waiting_jobs", task.census.waiting
         yield "blocked_order_keys", task.census.blocked_keys

@@ -86,10 +86,19 @@ def test_mypy_checks_the_arguments_of_a_dispatch_and_the_type_of_a_result(tmp_pa
             return count.result(1), fetch.result(1), await count.aresult(1), await fetch.aresult(1)
         text: str = count.result(1, timeout=3)
         text = fetch.result(1)
+        from typing import assert_type
+        from queuety import CurrentJob
+        async def durable(job: CurrentJob) -> None:
+            assert_type((job.call("a", count), job.call("b", fetch)), tuple[int, bytes])
+            assert_type((await job.acall("a", count), await job.acall("b", fetch)), tuple[int, bytes])
+            assert_type(job.call_many("c", fetch, [{}]), list[bytes])
+            assert_type(await job.acall_many("c", count, [{}], return_exceptions=True), list[int | Exception])
+            job.call("d", send, to="ada"), job.call("e", Import(1))
+            job.call("d", send, to=1)
     """
     (tmp_path / "typed.py").write_text(textwrap.dedent(source))
     checked = subprocess.run(
         [sys.executable, "-m", "mypy", "typed.py"], cwd=tmp_path, capture_output=True, text=True
     )
     lines = [line.split(":")[1] for line in checked.stdout.splitlines() if ": error:" in line]
-    assert lines == ["13", "14", "15", "22", "23"], checked.stdout
+    assert lines == ["13", "14", "15", "22", "23", "32"], checked.stdout

@@ -113,3 +113,22 @@ def test_a_span_tells_an_odd_ending_and_leaves_it_as_it_is(app, tracer, exporter
     assert [sql.state(job_id) for job_id in ids] == [("buried", 1), ("pending", 1), ("pending", 0)]
     spans = [span for span in exporter.get_finished_spans() if span.name.startswith("process")]
     assert [span.status.is_ok for span in spans] == [False, False, True]
+
+
+def test_one_trace_leads_through_waits_children_and_undoing(app, tracer, exporter):
+    refund, ship = app.job(lambda value: None, name="refund"), app.job(lambda: None, name="ship")
+
+    @app.job(max_attempts=1)
+    def order():
+        current_job().once("charge", list, undo=refund)
+        current_job().call("ship", ship)
+        raise ValueError
+
+    order.dispatch()
+    app.worker().flush()
+    run = "send order > process order"
+    assert paths(exporter) == [
+        *("send order", run, f"{run} > send ship", f"{run} > send ship > process ship", f"{run}!"),
+        "send order > process refund",
+    ]
+    assert "waiting" in [span.attributes.get("queuety.outcome") for span in exporter.get_finished_spans()]

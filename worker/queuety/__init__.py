@@ -31,6 +31,7 @@ from queuety.version import __version__ as __version__
 if TYPE_CHECKING:
     from queuety.admin.job_info import JobInfo
     from queuety.features.batches.control import BatchInfo
+    from queuety.features.durable.timeline import StepInfo
     from queuety.features.workflows.control import WorkflowRun
 else:
 
@@ -47,6 +48,7 @@ else:
 _IMPORTED_ON_USE = {
     "JobInfo": "queuety.admin.job_info",
     "BatchInfo": "queuety.features.batches.control",
+    "StepInfo": "queuety.features.durable.timeline",
     "WorkflowRun": "queuety.features.workflows.control",
 }
 
@@ -71,6 +73,7 @@ __all__ = [
     "Retry",
     "SchemaError",
     "SettingsError",
+    "StepInfo",
     "UsageError",
     "Workflow",
     "WorkflowRun",

@@ -6,6 +6,7 @@ What defining and dispatching jobs does not need is imported on first use.
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
@@ -14,12 +15,14 @@ from queuety.db.session import Tables
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
 from queuety.features.batches.builder import Batch
+from queuety.features.durable.calls import Call
 from queuety.features.schedules import Overlap, Schedule
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.webhooks.delivery import delivery
 from queuety.features.workflows.builder import Workflow
 from queuety.features.workflows.plan import State
 from queuety.features.workflows.step import JobAsStep, Step, StepDefinition, timer
+from queuety.jobs.context import Handles
 from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
@@ -49,11 +52,7 @@ D = TypeVar("D", bound=DispatchHook)
 _Given = Mapping[str, object]  # a payload as its caller wrote it
 
 
-class _Handles(Protocol):
-    def handle(self) -> object: ...
-
-
-C = TypeVar("C", bound=_Handles)
+C = TypeVar("C", bound=Handles)
 
 
 class _Decorator(Protocol):
@@ -97,6 +96,7 @@ class Queuety:
         )
         self._registry = Registry(middleware, (timer(), delivery()), transactions)
         self._dispatcher = Dispatcher(self._registry, transactions)
+        self._registry.call_of = partial(Call, request=self._request, dispatcher=self._dispatcher)
 
     @cached_property
     def jobs(self) -> "Jobs":
@@ -333,7 +333,7 @@ class Queuety:
     ) -> tuple[DispatchRequest, _Given]:
         name, arguments = self._identify(job, payload)
         if isinstance(job, Job):  # it may carry options of its own
-            return job.options(**options)._request, arguments
+            return (job.options(**options) if options else job)._request, arguments
         return self._dispatcher.request(name, options), arguments
 
     def _identify(self, job: object, payload: _Given | None) -> tuple[str, _Given]:

@@ -55,6 +55,8 @@ class JobStatus(StrEnum):
 
 UNFINISHED = (JobStatus.PENDING, JobStatus.PROCESSING)
 SHOWN_STATUSES = tuple(status.value for status in JobStatus if status is not JobStatus.FAILED)
+WAITING = "waiting"  # pending, at a sleep, a signal or a child
+STATUS_FILTERS = (JobStatus.PENDING.value, WAITING, *SHOWN_STATUSES[1:])
 
 
 class Outcome(StrEnum):
@@ -95,6 +97,10 @@ class Reason(StrEnum):
     REQUESTED = "requested"
     PROTECTION = "protection"  # it may outlast a drain, and its pod can still be evicted
     CHECKPOINT = "checkpoint"  # it was handed back at one
+    SLEEP = "sleep"
+    SIGNAL = "signal"
+    CHILD = "child"
+    UNDO = "undo"  # it has been retried, and its steps are still being undone
     PAUSED = "paused"  # its handler is
     RECEIVER = "receiver"  # a webhook's receiver is failing or slow
     TRANSACTION = "transaction"  # one that is still open has the job's row, or an earlier attempt's writes
@@ -159,6 +165,15 @@ class Profile(Struct, frozen=True):
     peak_bytes: int
 
 
+class Parent(Struct, frozen=True):
+    """The job that a child is dispatched for, the number of its step, and the child's place in that."""
+
+    id: int
+    step: int
+    position: int
+    is_undone: bool = False  # by the child
+
+
 class NewJob(Struct, frozen=True):
     """A row to insert. `checked` says that a job definition accepted the payload."""
 
@@ -184,6 +199,7 @@ class NewJob(Struct, frozen=True):
     passes_key_on: bool | None = None  # its order key, if it is buried
     types: str | None = None  # those of the payload's values that JSON lacks
     supersedes: int | None = None  # the job that its debounced key had before it
+    parent: Parent | None = None
 
 
 class Claim(Struct, frozen=True):
@@ -209,11 +225,13 @@ class Claim(Struct, frozen=True):
     batch_is_cancelled: bool = False
     types: str | None = None  # as in `NewJob`
     is_still_stopping: bool = False  # an earlier run of it, or of its unique key, that was ended from outside
+    is_called: bool = False  # its parent waits for what it returns
+    is_durable: bool = False  # an earlier run has left it halfway, at a wait
 
     @property
     def is_counted_on(self) -> bool:
-        """A batch or a workflow run waits for it to be done."""
-        return bool(self.batch_id or self.run_id)
+        """A batch, a workflow run or a parent waits for it to be done."""
+        return bool(self.batch_id or self.run_id or self.is_called or self.is_durable)
 
 
 class Failure(Struct, frozen=True):
@@ -286,6 +304,9 @@ class Result(Struct, frozen=True):
     waited: float | None = None  # from when the job was ready until it was claimed
     is_atomic: bool = False  # the job has left its transaction with no error, so that must have committed
     is_stand_in: bool = False  # for a result that cannot be saved; it holds even if the job has committed
+    # A durable job's steps by number: those that it has left to wait for, and those whose errors ended it.
+    awaits: tuple[int, ...] = ()
+    blames: tuple[int, ...] = ()
 
     @property
     def is_cut_short(self) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -247,7 +248,7 @@ class PoolTask:
         if isinstance(found, Fault):
             self.census = None
             return
-        self.census = found if first else Census(found.buried)
+        self.census = found if first else replace(found, unserved={})
         for queue, ready in found.unserved.items():
             if fold(queue) in self._dropped_queues:
                 self._dropped_queues.remove(fold(queue))

@@ -68,9 +68,10 @@ class Reader:
 
     def census(self, db: Session, served: Iterable[str] | None) -> Census:
         """Given all the queues that pools serve in this database, it also looks at the others."""
-        buried = sum(counts.buried(db, queue) for queue in self.pool.spec.queues)
+        by_queue = [counts.buried_and_waiting(db, queue) for queue in self.pool.spec.queues]
+        buried, waiting = map(sum, zip(*by_queue, strict=True))
         blocked = sum(map(len, counts.blocking(db, self.pool.spec.queues).values())) if buried else 0
-        return Census(buried, {} if served is None else counts.ready_elsewhere(db, served), blocked)
+        return Census(buried, {} if served is None else counts.ready_elsewhere(db, served), blocked, waiting)
 
 
 def _stale_timeout(spec: PoolSpec) -> float:

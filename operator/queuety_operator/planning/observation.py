@@ -33,6 +33,7 @@ class Census:
     buried: int
     unserved: Mapping[str, int] = field(default_factory=dict)
     blocked_keys: int = 0
+    waiting: int = 0
 
 
 class Cause(StrEnum):

@@ -7,6 +7,7 @@ from queuety.admin.fleet import Capacity, Fleet
 from queuety.db.server_errors import Denied, Withheld
 from queuety.db.session import Session, utc_now
 from queuety.features import dependencies, expiry, ordering
+from queuety.features.durable import timeline
 from queuety.features.steps.earlier import awaited_transaction
 from queuety.features.unique import debounce
 from queuety.jobs import actions
@@ -28,7 +29,7 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status == JobStatus.CANCELLED:
         expired = f"expired before {'its next attempt' if job.attempts else 'it started'}"
         fate = "was superseded" if job.is_superseded else expired if job.error else "was cancelled"
-        return f"It {fate}; {_cure(db, job, 'runs it anyway')}.{_stopping(db, job)}"
+        return f"It {fate}; {_cure(db, job, 'runs it anyway')}.{_afterwards(db, job)}"
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
     is_running = any(worker.identity.name == job.worker for worker in fleet.living)
@@ -40,8 +41,10 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status == JobStatus.PROCESSING:
         return _running(job, fleet)
     if job.status != JobStatus.PENDING:
-        buried = f"It is buried; {_cure(db, job, 'runs it again')}.{_stopping(db, job)}"
+        buried = f"It is buried; {_cure(db, job, 'runs it again')}.{_afterwards(db, job)}"
         return f"{buried} {blocks}" if (blocks := ordering.explain_burial(db, job)) else buried
+    if waiting := timeline.explain(db, job):
+        return waiting
     if too_late := expiry.explain(db, job):
         return _held_back(db, job) or too_late
     why = (
@@ -67,6 +70,10 @@ def _running(job: JobRow, fleet: Fleet) -> str:
     if any(worker.identity.name == job.worker for worker in fleet.living):
         return f"It is running on worker {job.worker}."
     return f"Its worker {job.worker} is gone; another worker will recover it, or run `queuety recover`."
+
+
+def _afterwards(db: Session, job: JobRow) -> str:
+    return _stopping(db, job) + timeline.explain_undoing(db, job)
 
 
 def _stopping(db: Session, job: JobRow) -> str:

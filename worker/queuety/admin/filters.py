@@ -9,7 +9,7 @@ from queuety.db.session import Session, utc_now
 from queuety.errors import UsageError
 from queuety.jobs.sql.logs import OUTCOMES, LogFilter
 from queuety.jobs.sql.search import Selection
-from queuety.models import SHOWN_STATUSES
+from queuety.models import STATUS_FILTERS, WAITING, JobStatus
 
 Queues = str | Iterable[str] | None
 Since = datetime | timedelta | None
@@ -28,10 +28,12 @@ def of_jobs(
     since: Since,
     batch: int | None,
 ) -> Selection:
+    status = None if status is None else one_of("status", status, STATUS_FILTERS)
     return Selection(
         queues=queues(queue),
         handler=None if handler is None else checks.handler(handler),
-        statuses=() if status is None else (one_of("status", status, SHOWN_STATUSES),),
+        statuses=() if status is None else (JobStatus.PENDING if status == WAITING else status,),
+        waiting=status == WAITING,
         since=moment(db, since),
         tag=None if tag is None else checks.tag(tag),
         batch_id=None if batch is None else checks.batch_id(batch),

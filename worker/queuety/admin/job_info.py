@@ -9,6 +9,8 @@ import msgspec
 
 from queuety.db.session import Session
 from queuety.errors import PayloadError
+from queuety.features.durable import timeline
+from queuety.features.durable.timeline import StepInfo
 from queuety.features.steps import sql as checkpoints
 from queuety.jobs import payloads
 from queuety.jobs.payloads.plain import flatten
@@ -55,6 +57,10 @@ class JobInfo:
         blocks_its_key: Whether it is buried, and the later jobs of its order key wait for it.
         saved: Its last checkpoint, until it completes.
         once: The values that `once` has saved, by name, until it completes.
+        steps: Its steps as `StepInfo`, oldest first, until it completes.
+        is_waiting: Whether it sleeps, or waits for a signal or a child.
+        parent_id: The job that has called it, or whose step it undoes.
+        is_undo: Whether it undoes a step of that job.
     """
 
     id: int
@@ -88,6 +94,10 @@ class JobInfo:
     saved: Any
     once: dict[str, Any]
     blocks_its_key: bool
+    steps: tuple[StepInfo, ...]
+    is_waiting: bool
+    parent_id: int | None
+    is_undo: bool
 
 
 def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list[JobInfo]:
@@ -96,7 +106,13 @@ def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list
     found = details.read(db, [row.id for row in rows], brief=brief)
     saved = checkpoints.read(db, [row.id for row in rows if row.has_checkpoints and not brief])
     return [
-        _info(row, found[row.id], classes.get(row.id), saved.get(row.id, {}))
+        _info(
+            row,
+            found[row.id],
+            classes.get(row.id),
+            saved.get(row.id, {}),
+            () if brief else timeline.read(db, row),
+        )
         for row in rows
         if row.id in found
     ]
@@ -105,10 +121,21 @@ def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list
 def as_stored(job: JobInfo) -> JobInfo:
     """With its values as plain JSON, to show them."""
     once = {name: flatten(value).plain for name, value in job.once.items()}
-    return replace(job, result=flatten(job.result).plain, saved=flatten(job.saved).plain, once=once)
+    steps = tuple(replace(step, data=flatten(step.data).plain) for step in job.steps)
+    return replace(
+        job, result=flatten(job.result).plain, saved=flatten(job.saved).plain, once=once, steps=steps
+    )
 
 
-def _info(row: JobRow, more: Details, error_class: str | None, saved: Mapping[str, str]) -> JobInfo:
+def shown_steps(job: JobInfo, most: int) -> list[StepInfo]:
+    """Of too many, those that wait and then the latest. They stay in order."""
+    by_interest = sorted(range(len(job.steps)), key=lambda n: (job.steps[n].status == "waiting", n))
+    return [job.steps[n] for n in sorted(by_interest[-most:])]
+
+
+def _info(
+    row: JobRow, more: Details, error_class: str | None, saved: Mapping[str, str], steps: tuple[StepInfo, ...]
+) -> JobInfo:
     completed = row.status == JobStatus.COMPLETED
     own: dict[str, Any] = {
         "status": JobStatus.BURIED.value if row.status == JobStatus.FAILED else row.status,
@@ -116,6 +143,9 @@ def _info(row: JobRow, more: Details, error_class: str | None, saved: Mapping[st
         "result": payloads.restored_value(more.result) if completed else None,
         "error_class": error_class,
         "blocks_its_key": bool(row.blocks_its_key),
+        "is_waiting": bool(row.is_waiting),
+        "is_undo": bool(row.is_undo),
+        "steps": steps,
         "progress": Progress.decode(more.progress) if more.progress else None,
         "tags": tuple(msgspec.json.decode(more.tags or "[]")),
         "metadata": msgspec.json.decode(more.metadata or "{}"),

@@ -4,6 +4,7 @@ import builtins
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from queuety import checks
@@ -16,6 +17,8 @@ from queuety.db.callers_connection import CallerSession
 from queuety.db.session import Session, utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import QueuetyError
+from queuety.features.durable import signals
+from queuety.features.durable.model import MAX_SIGNAL_BYTES
 from queuety.jobs import joined, payloads, search
 from queuety.jobs.changes import STATUSES, Changer, Verb
 from queuety.jobs.results import Results, no_such_job
@@ -77,7 +80,8 @@ class Jobs:
         Args:
             queue: One or more queues.
             handler: The job's name.
-            status: `pending`, `processing`, `completed`, `buried` or `cancelled`.
+            status: `pending`, `processing`, `completed`, `buried` or `cancelled`; or `waiting`, for the
+                pending jobs that sleep or wait for a signal or a child.
             tag: A tag that the job was dispatched with.
             batch: The id of a batch.
             since: A `timedelta` back from now, or a `datetime` with a time zone. Buried jobs count from
@@ -114,7 +118,7 @@ class Jobs:
         return payloads.restored_value(await self._results.wait_async(job_id, timeout))
 
     def cancel(self, job_id: int, *, connection: Any = None) -> bool:
-        """Cancel a waiting or running job, and the jobs that wait `after` it.
+        """Cancel a waiting or running job, with its unfinished children and the jobs that wait `after` it.
 
         Returns True if this call cancelled the job. Returns False if the job had already ended, or is atomic
         and has committed.
@@ -128,9 +132,9 @@ class Jobs:
     def retry(self, job_id: int, *, connection: Any = None) -> bool:
         """Run a buried or cancelled job again with all of its attempts, or run a delayed job now.
 
-        Returns False, and changes nothing, if the job is running, has completed or is pending behind another
-        job; if the job that it runs `after` was cancelled or is gone; or if it is a step that its run no
-        longer needs.
+        Returns False, and changes nothing, if the job is running, has completed, waits at a step or is
+        pending behind another job; if the job that it runs `after` was cancelled or is gone; or if it is a
+        step that its run no longer needs.
         """
         return self._change("retry", job_id, connection)
 
@@ -147,6 +151,22 @@ class Jobs:
     async def adelete(self, job_id: int, *, connection: Any = None) -> None:
         """The async form of `delete`."""
         await self._transactions.call(self.delete, connection, job_id)
+
+    def signal(self, job_id: int, name: str, data: object = None, *, connection: Any = None) -> bool:
+        """Send a signal to a job, whose `wait_for(name)` returns `data`. It may come before the job waits.
+
+        Returns True if this call delivered it. Returns False if a signal of that name has come already, if
+        the wait has timed out, or if the job has completed or was cancelled.
+        """
+        job_id, name = checks.job_id(job_id), checks.signal(name)
+        text = payloads.pack_value(data, "signal's data", MAX_SIGNAL_BYTES)
+        send = partial(signals.send, job_id=job_id, name=name, data=text)
+        caller = self._transactions.joined(connection)
+        return send(caller) if caller else self._database().transact(send)
+
+    async def asignal(self, job_id: int, name: str, data: object = None, *, connection: Any = None) -> bool:
+        """The async form of `signal`."""
+        return await self._transactions.call(self.signal, connection, job_id, name, data)
 
     def bulk(
         self,

@@ -33,6 +33,7 @@ class QueueStatus:
     ready: int
     blocked: dict[Reason, int]
     delayed: int
+    waiting: int  # of those, the durable jobs that wait at a step
     running: int
     buried: int
     oldest_wait_seconds: float
@@ -101,6 +102,7 @@ def read(
             ready=sum(lane.ready for lane in reading.lanes) - sum(need.blocked.values()),
             blocked=dict(need.blocked),
             delayed=rest.delayed,
+            waiting=rest.waiting,
             running=sum(job.jobs for job in running),
             buried=rest.buried,
             oldest_wait_seconds=round(max((lane.oldest_seconds for lane in reading.lanes), default=0), 1),

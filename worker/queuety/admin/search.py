@@ -24,7 +24,7 @@ from queuety.jobs.sql import details, rows
 from queuety.jobs.sql import search as sql
 from queuety.jobs.sql.details import Details
 from queuety.jobs.sql.search import Matches, Selection
-from queuety.models import JobStatus
+from queuety.models import WAITING, JobStatus
 
 MOST_LOOKED_AT = 50_000
 MOST_IDS = 500
@@ -132,6 +132,8 @@ class Search:
 
 def statuses_for(verb: Verb, only: JobFilter) -> tuple[str, ...]:
     """Those of the jobs that the action takes. A retry takes only the buried, unless others are asked for."""
+    if only.status == WAITING:
+        return () if verb == "retry" else (JobStatus.PENDING,)
     if asked := _status(only):
         return tuple(status for status in changes.STATUSES[verb] if status == asked)
     if verb != "retry" or only.ids:

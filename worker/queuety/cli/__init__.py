@@ -57,7 +57,7 @@ def completion(context: click.Context, shell: str) -> None:
 for command in (
     *(database.migrate, database.recover, database.purge),
     *(dev.dev, work.work, work.flush, web.web),
-    *(actions.dispatch, queues.pause, queues.resume, completion),
+    *(actions.dispatch, actions.signal, queues.pause, queues.resume, completion),
     *(status.status, top.top, queries.list_jobs, queries.inspect, queries.log, queries.metrics),
     *(actions.retry, actions.retry_buried, actions.cancel, actions.bury, actions.delete),
     *(batches.batch, workflows.workflow, schedules.schedule, webhooks.webhook),

@@ -1,4 +1,4 @@
-"""The commands that change jobs: dispatch, retry, retry-buried, cancel, bury and delete."""
+"""The commands that change jobs: dispatch, signal, retry, retry-buried, cancel, bury and delete."""
 
 import sys
 from collections.abc import Callable
@@ -12,12 +12,14 @@ from queuety.cli.values import (
     ID,
     Duration,
     JsonObject,
+    JsonValue,
     handler_option,
     queues_option,
     since_option,
     tag_option,
 )
 from queuety.errors import QueuetyError, UsageError
+from queuety.features.durable.signals import NOT_DELIVERED
 from queuety.jobs.changes import Verb
 from queuety.jobs.payloads import Payload
 from queuety.models import JobStatus
@@ -98,7 +100,8 @@ def bury(ids: tuple[int, ...], **options: Any) -> None:
 @app_option
 @_ids
 @click.option(
-    "--status", type=click.Choice(["pending", "completed", "buried", "cancelled"], case_sensitive=False)
+    "--status",
+    type=click.Choice(["pending", "waiting", "completed", "buried", "cancelled"], case_sensitive=False),
 )
 @_bulk_options
 def delete(ids: tuple[int, ...], **options: Any) -> None:
@@ -162,3 +165,20 @@ def dispatch(
     Example: queuety dispatch send_email --payload='{"to": "ada@example.com"}' --delay=5m
     """
     click.echo(any_app().dispatch(handler, payload, queue=queue, priority=priority, delay=delay, tags=tags))
+
+
+@click.command()
+@app_option
+@click.argument("id", type=ID)
+@click.argument("name")
+@click.option("--data", type=JsonValue(), help="What the job's wait_for returns.")
+def signal(id: int, name: str, data: object) -> None:
+    """Send a signal to a job. It may come before the job waits for it.
+
+    Example: queuety signal 42 verified --data='{"by": "ada"}'
+    """
+    if not any_app().jobs.signal(id, name, data):
+        raise QueuetyError(
+            f"the signal {name} was not delivered: {NOT_DELIVERED}; see `queuety inspect {id}`"
+        )
+    say(f"Sent {name} to job {id}.")

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from queuety import JobInfo
-from queuety.admin.job_info import as_stored
+from queuety import JobInfo, StepInfo
+from queuety.admin.job_info import as_stored, shown_steps
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import (
@@ -21,13 +21,14 @@ from queuety.cli.values import (
 )
 from queuety.errors import NotFound
 from queuety.jobs.sql.logs import OUTCOMES, LogRow
-from queuety.models import SHOWN_STATUSES, JobStatus, Priority
+from queuety.models import STATUS_FILTERS, WAITING, JobStatus, Priority
 from queuety.wording import span
 
 _PAYLOAD_SHOWN = 4000
 _WAIT_SHOWN_MS = 60_000
 _ATTEMPTS_SHOWN = 500
-_NOT_LISTED = ("payload", "result", "saved", "once")
+_NOT_LISTED = ("payload", "result", "saved", "once", "steps")
+_STEPS_SHOWN = 100
 
 _queues = queues_option("Only these queues.")
 _handler = handler_option("Only this handler.")
@@ -37,7 +38,7 @@ _handler = handler_option("Only this handler.")
 @app_option
 @_queues
 @_handler
-@click.option("--status", type=click.Choice([*SHOWN_STATUSES, "running"], case_sensitive=False))
+@click.option("--status", type=click.Choice([*STATUS_FILTERS, "running"], case_sensitive=False))
 @tag_option
 @click.option("--batch", type=ID, metavar="ID", help="Only members of this batch.")
 @since_option("Only jobs dispatched since then. Buried jobs count from their burial.")
@@ -73,7 +74,7 @@ def list_jobs(
         "There is no such job.",
         ("ID", "QUEUE", "HANDLER", "STATUS", "ATTEMPTS", "DISPATCHED (UTC)", "ERROR"),
         lambda job: (
-            *(job["id"], job["queue"], job["handler"], job["status"]),
+            *(job["id"], job["queue"], job["handler"], WAITING if job["is_waiting"] else job["status"]),
             *(f"{job['attempts']}/{job['max_attempts']}", job["created_at"]),
             output.brief(_error(job["error_class"], job["error"])),
         ),
@@ -87,7 +88,7 @@ def list_jobs(
 @click.argument("id", type=ID)
 @format_option
 def inspect(id: int, form: str) -> None:
-    """Show why a job waits, its payload, progress and result, and each attempt with its traceback.
+    """Show why a job waits, its payload, steps, progress and result, and each attempt with its traceback.
 
     Example: queuety inspect 42
     """
@@ -110,6 +111,7 @@ def inspect(id: int, form: str) -> None:
         "Group": job.concurrency_group and job.concurrency_group + limit,
         "Order key": job.order_key,
         "Expires": job.expires_at and f"{output.cell(job.expires_at)} UTC",
+        "Undo of job" if job.is_undo else "Called by": job.parent_id,
         "Workflow run": job.run_id,
         "Batch": job.batch_id,
         "Error": None if attempts else job.error,
@@ -125,6 +127,8 @@ def inspect(id: int, form: str) -> None:
     }.items():
         if value is not None:
             output.say(f"{name:13}{value}")
+    if job.steps:
+        _show_steps(job)
     for row in attempts:
         _show_attempt(row)
     return None
@@ -210,6 +214,27 @@ def _shown(value: object) -> str | None:
 def _error(kind: str | None, message: str | None) -> str | None:
     """An error with no message has its class for one."""
     return ": ".join(filter(None, dict.fromkeys((kind, message)))) or None
+
+
+def _show_steps(job: JobInfo) -> None:
+    rows = [
+        (step.ended_at or step.started_at, step.name, step.kind, step.status, _about(step))
+        for step in shown_steps(job, _STEPS_SHOWN)
+    ]
+    click.echo("\n".join(["", *output.aligned(("TIME (UTC)", "STEP", "KIND", "STATUS", "DETAILS"), rows)]))
+    if len(rows) < len(job.steps):
+        click.echo(f"These are {len(rows)} of {len(job.steps):,} steps; --format=json has all.")
+
+
+def _about(step: StepInfo) -> str | None:
+    if step.status == "waiting" and step.until:
+        return f"until {output.cell(step.until)}"
+    if step.kind == "call_many" and step.children:
+        counts = ", ".join(f"{number:,} {word}" for word, number in step.children.items())
+        return f"{step.handler}: {counts}; such as job {step.child_id}"
+    if step.handler:
+        return f"{step.handler}, job {step.child_id}" if step.child_id else f"{step.handler} would undo it"
+    return None if step.data is None else output.brief(output.as_text(step.data))
 
 
 def _show_attempt(row: LogRow) -> None:

@@ -58,7 +58,8 @@ def _row(queue: QueueStatus) -> tuple[object, ...]:
         queue.queue + (" (paused)" if queue.paused else ""),
         at_least(queue.ready, queue.capped),
         blocked or 0,
-        at_least(queue.delayed, queue.delayed >= COUNTED),
+        at_least(queue.delayed, queue.delayed >= COUNTED)
+        + (f" ({at_least(queue.waiting, queue.delayed >= COUNTED)} waiting)" if queue.waiting else ""),
         queue.running,
         at_least(queue.buried, queue.buried >= COUNTED),
         span(queue.oldest_wait_seconds) if queue.ready or queue.blocked else None,

@@ -62,6 +62,13 @@ class JsonObject(click.ParamType[Payload]):
         )  # which also reads files as Windows saves them
 
 
+class JsonValue(click.ParamType[object]):
+    name = JsonObject.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        return payloads.decode_value(given_or_read(value), "data", json.loads)
+
+
 def given_or_read(given: str) -> str | bytes:
     """The text itself, or the content of @file, or for - the standard input."""
     if given != "-" and not given.startswith("@"):

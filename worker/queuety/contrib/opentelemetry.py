@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from queuety import Defer, JobCancelled, Queuety, __version__, current_job
+from queuety.features.durable.model import Waiting
 from queuety.jobs.payloads import MAX_METADATA_BYTES, Metadata
 from queuety.models import Failure
 
@@ -81,6 +82,9 @@ class _Tracing:
         ) as span:
             try:
                 yield span
+            except Waiting:
+                span.set_attribute("queuety.outcome", "waiting")
+                raise
             except (Exception, SystemExit) as error:
                 _record(span, error)
                 raise

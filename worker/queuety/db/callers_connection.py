@@ -158,17 +158,17 @@ def existing(db: Session, read: Callable[[Session], Iterable[T]]) -> set[T]:
     return found
 
 
-def has_begun(connection: Any) -> bool:
-    """Whether it has a transaction open, by its own account. One that cannot tell may have."""
+def has_begun(connection: Any, *, if_unknown: bool = True) -> bool:
+    """Whether it has a transaction open, by its own account. Not every driver can tell."""
     if isinstance(connection, AsyncConnection):
-        return has_begun(connection.connection)
+        return has_begun(connection.connection, if_unknown=if_unknown)
     if hasattr(connection, "in_atomic_block"):
         return bool(connection.in_atomic_block or (connection.connection and not connection.autocommit))
     if hasattr(connection, "registry") and callable(connection):  # a scoped session of SQLAlchemy's
         return bool(connection.registry.has() and connection().in_transaction())
     if (told := getattr(connection, "in_transaction", None)) is not None:
         return bool(told() if callable(told) else told)
-    return bool(getattr(connection, "server_status", _IN_TRANSACTION) & _IN_TRANSACTION)
+    return bool(getattr(connection, "server_status", _IN_TRANSACTION * if_unknown) & _IN_TRANSACTION)
 
 
 def drop_if_unused(connection: Any) -> bool:

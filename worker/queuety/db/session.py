@@ -135,6 +135,8 @@ class Tables(Struct, frozen=True):
     stopping_jobs: str
     leaders: str
     sweeps: str
+    waits: str
+    children: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -9,6 +9,7 @@ from queuety.db.session import Session
 from queuety.errors import Bury
 from queuety.features import dependencies, ordering
 from queuety.features.batches import progress as batches
+from queuety.features.durable import job_events as durable
 from queuety.features.expiry import sql as expiries
 from queuety.features.steps import sql as checkpoints
 from queuety.features.tags import sql as tags
@@ -41,6 +42,7 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
     """
     return (
         dependencies.retry_obstacles(db, rows, earlier)
+        | durable.retry_obstacles(db, rows)
         | ordering.retry_obstacles(db, rows)
         | debounce.retry_obstacles(db, rows)
         | workflows.retry_obstacles(db, rows)
@@ -59,7 +61,10 @@ def retry(db: Session, rows: Sequence[JobRow]) -> int:
 
 
 def delete(db: Session, jobs: Sequence[Ties]) -> int:
+    if parents := durable.before_delete(db, jobs):
+        settlement.cancel_children(db, parents)
     erase(db, [job.id for job in jobs])
+    durable.on_delete(db, jobs)
     pending = [job for job in jobs if job.status in UNFINISHED]
     ordering.on_delete(db, [job for job in jobs if job.status != JobStatus.COMPLETED])
     for feature in (php, workflows, batches):  # all in the order of settlement
@@ -74,4 +79,5 @@ def erase(db: Session, ids: Collection[int]) -> int:
     tags.remove(db, ids)
     expiries.forget(db, ids)
     checkpoints.remove(db, ids)
+    durable.forget(db, ids)
     return table.delete(db, ids)

@@ -2,11 +2,12 @@
 
 import inspect
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
 import msgspec
 from msgspec import Struct
@@ -14,20 +15,35 @@ from msgspec import Struct
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
+from queuety.features.durable.model import WaitStore
+from queuety.features.durable.tasks import Tasks
+from queuety.features.durable.waits import Step, Waits
 from queuety.features.steps.apart import RecordsApart
-from queuety.features.steps.checkpoints import Checkpoints
+from queuety.features.steps.checkpoints import Checkpoints, Undo, running_step
 from queuety.features.steps.records import Records, Store
 from queuety.jobs import payloads, progress
 from queuety.jobs.payloads import Payload
 from queuety.jobs.time_limits import TimeLimits
 from queuety.limits.rules import Permit, Rule
-from queuety.models import Claim, Result
+from queuety.models import Claim, Result, Seconds
 
+if TYPE_CHECKING:
+    from queuety.features.durable.calls import Call
+    from queuety.jobs.function import Job
+
+P = ParamSpec("P")
 T = TypeVar("T")
+Payloads = Iterable[Mapping[str, object]]
 
 _KEYS = uuid.UUID(
     "6f1c2a0e-5d7b-4c39-9a58-3e0b7d41c6f2"
 )  # the namespace of idempotency keys; never change it
+
+
+class Handles(Protocol):
+    """An instance of a job's class."""
+
+    def handle(self) -> object: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +72,16 @@ class CurrentJob:
 
     @property
     def idempotency_key(self) -> str:
-        """A UUID to send to an outside service. It is the same in every attempt, and no other job has it."""
+        """A UUID to send to an outside service. It is the same in every attempt, and no other job has it.
+
+        A step that is done again after its undoing has a new one, or the service would not act on it.
+        """
         now = self._running
         job_id, nonce = (
             (now.buried_id, now.buried_nonce) if now.in_failed_hook else (now.claim.id, now.claim.nonce)
         )
-        return str(uuid.uuid5(_KEYS, f"{job_id} {nonce}"))
+        undoings = now.waits.undoings(running_step.get()) if now.waits else 0
+        return str(uuid.uuid5(_KEYS, f"{job_id} {nonce}{f' {undoings}' if undoings else ''}"))
 
     @property
     def connection(self) -> Any:
@@ -106,15 +126,24 @@ class CurrentJob:
         await self._kept.acheckpoint(value, connection)
 
     def once(
-        self, name: str, function: Callable[[], object], *, atomic: bool = False, connection: Any = None
+        self,
+        name: str,
+        function: Callable[[], object],
+        *,
+        atomic: bool = False,
+        connection: Any = None,
+        undo: object = None,
     ) -> Any:
         """Call `function` and save its value under `name`, or return the value that is already saved.
 
         Saving it joins the transaction on `connection`, or else the one that the app has open. With `atomic`,
         the step has a transaction of its own. Either way its writes in that transaction take effect exactly
         once. Anything else that it does is repeated if the process dies before the value is saved.
+
+        `undo` is a job that takes `value`. It is dispatched with the step's value if this job is buried or
+        cancelled.
         """
-        return self._kept.once(name, function, connection, is_atomic=atomic)
+        return self._kept.once(name, function, connection, self._undo(undo), is_atomic=atomic)
 
     async def aonce(
         self,
@@ -123,9 +152,156 @@ class CurrentJob:
         *,
         atomic: bool = False,
         connection: Any = None,
+        undo: object = None,
     ) -> Any:
         """The async form of `once`. The function may be async too."""
-        return await self._kept.aonce(name, function, connection, is_atomic=atomic)
+        return await self._kept.aonce(name, function, connection, self._undo(undo), is_atomic=atomic)
+
+    def sleep(self, name: str, length: Seconds | datetime) -> None:
+        """Wait for so long, or until that time. Meanwhile the job holds no slot.
+
+        As after each wait, the job then runs again from its top, and its finished steps return at once.
+        """
+        self._waits.take(self._waits.sleep(name, length))
+
+    async def asleep(self, name: str, length: Seconds | datetime) -> None:
+        """The async form of `sleep`."""
+        await self._waits.atake(self._waits.sleep(name, length))
+
+    def wait_for(self, name: str, timeout: Seconds | datetime | None = None) -> Any:
+        """Wait for the signal with this name, which may have come already, and return its data.
+
+        Raises:
+            TimeoutError: It has not come within `timeout`, or by that time.
+        """
+        return self._waits.take(self._waits.wait_for(name, timeout))
+
+    async def await_for(self, name: str, timeout: Seconds | datetime | None = None) -> Any:
+        """The async form of `wait_for`."""
+        return await self._waits.atake(self._waits.wait_for(name, timeout))
+
+    @overload
+    def call(
+        self, name: str, job: "Job[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    def call(self, name: str, job: "Job[P, T]", /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    def call(self, name: str, job: str | type | Handles, /, **kwargs: object) -> Any: ...
+    def call(self, name: str, job: object, /, *args: object, **kwargs: object) -> Any:
+        """Dispatch a child job with these arguments, wait for it, and return its result.
+
+        The child may also be given by its name or class, or as an instance of its class.
+
+        Raises:
+            JobFailed: The child was buried.
+            JobCancelled: The child was cancelled or deleted, or has expired.
+        """
+        return self._waits.take(self._call(name, job, args, kwargs))
+
+    @overload
+    def call_many(
+        self,
+        name: str,
+        job: "Job[..., Coroutine[Any, Any, T]]",
+        payloads: Payloads,
+        *,
+        return_exceptions: Literal[False] = False,
+    ) -> list[T]: ...
+    @overload
+    def call_many(
+        self, name: str, job: "Job[..., T]", payloads: Payloads, *, return_exceptions: Literal[False] = False
+    ) -> list[T]: ...
+    @overload
+    def call_many(
+        self,
+        name: str,
+        job: "Job[..., Coroutine[Any, Any, T]]",
+        payloads: Payloads,
+        *,
+        return_exceptions: bool,
+    ) -> list[T | Exception]: ...
+    @overload
+    def call_many(
+        self, name: str, job: "Job[..., T]", payloads: Payloads, *, return_exceptions: bool
+    ) -> list[T | Exception]: ...
+    @overload
+    def call_many(
+        self, name: str, job: str | type, payloads: Payloads, *, return_exceptions: bool = False
+    ) -> list[Any]: ...
+    def call_many(
+        self, name: str, job: object, payloads: Payloads, *, return_exceptions: bool = False
+    ) -> Any:
+        """Dispatch a child for each payload, wait until all have ended, and return their results in order.
+
+        It raises the error of the first that has failed, as `call` does. With `return_exceptions`, each error
+        takes the place of that child's result.
+        """
+        return self._waits.take(self._call_many(name, job, payloads, return_exceptions))
+
+    @overload
+    async def acall(
+        self, name: str, job: "Job[P, Coroutine[Any, Any, T]]", /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def acall(self, name: str, job: "Job[P, T]", /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def acall(self, name: str, job: str | type | Handles, /, **kwargs: object) -> Any: ...
+    async def acall(self, name: str, job: object, /, *args: object, **kwargs: object) -> Any:
+        """The async form of `call`."""
+        return await self._waits.atake(self._call(name, job, args, kwargs))
+
+    @overload
+    async def acall_many(
+        self,
+        name: str,
+        job: "Job[..., Coroutine[Any, Any, T]]",
+        payloads: Payloads,
+        *,
+        return_exceptions: Literal[False] = False,
+    ) -> list[T]: ...
+    @overload
+    async def acall_many(
+        self, name: str, job: "Job[..., T]", payloads: Payloads, *, return_exceptions: Literal[False] = False
+    ) -> list[T]: ...
+    @overload
+    async def acall_many(
+        self,
+        name: str,
+        job: "Job[..., Coroutine[Any, Any, T]]",
+        payloads: Payloads,
+        *,
+        return_exceptions: bool,
+    ) -> list[T | Exception]: ...
+    @overload
+    async def acall_many(
+        self, name: str, job: "Job[..., T]", payloads: Payloads, *, return_exceptions: bool
+    ) -> list[T | Exception]: ...
+    @overload
+    async def acall_many(
+        self, name: str, job: str | type, payloads: Payloads, *, return_exceptions: bool = False
+    ) -> list[Any]: ...
+    async def acall_many(
+        self, name: str, job: object, payloads: Payloads, *, return_exceptions: bool = False
+    ) -> Any:
+        """The async form of `call_many`."""
+        return await self._waits.atake(self._call_many(name, job, payloads, return_exceptions))
+
+    def _call(self, name: str, job: object, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Step:
+        call = self._running.call_of(job)
+        return self._waits.call(name, call, call.one(args, kwargs))
+
+    def _call_many(self, name: str, job: object, payloads: Payloads, returns_errors: bool) -> Step:
+        return self._waits.call_many(
+            name, self._running.call_of(job), payloads, returns_errors=returns_errors
+        )
+
+    def _undo(self, job: object) -> Undo | None:
+        return None if job is None else self._running.call_of(job).as_undo(self.metadata)
+
+    @property
+    def _waits(self) -> Waits:
+        return self._running.keep_waits(self._kept)
 
     @property
     def _running(self) -> "Attempt":
@@ -137,7 +313,8 @@ class CurrentJob:
     def _kept(self) -> Checkpoints:
         if not (now := self._attempt) or now.steps is None or now.in_failed_hook:
             raise UsageError(
-                "only a running job has checkpoints, and failed() has none; catch the error in the job"
+                "only a running job has checkpoints, and failed() has none;"
+                " catch the error in the job, or use undo="
             )
         return now.steps
 
@@ -174,6 +351,9 @@ class Attempt(Struct, eq=False):
     finish: Callable[[object], object]  # awaits a value, if it is awaitable
     stopping: Callable[[], bool]
     transactions: Transactions
+    call_of: "Callable[[object], Call]"
+    wait_store: WaitStore
+    tasks: Tasks
     payload: Payload = msgspec.field(default_factory=dict)
     permits: dict[Rule, Permit] = msgspec.field(default_factory=dict)
     began: float | None = None  # when the job's own code was reached, on the monotonic clock
@@ -190,6 +370,7 @@ class Attempt(Struct, eq=False):
     has_ended: bool = False
     current: CurrentJob | None = None
     steps: Checkpoints | None = None
+    waits: Waits | None = None
     committed: Result | None = None  # once an atomic job has left its transaction
 
     def keep_steps(self, values: Mapping[str, str], unsure: Iterable[str] = ()) -> Checkpoints:
@@ -200,8 +381,16 @@ class Attempt(Struct, eq=False):
         records = kind(self.claim, store, transactions, self.time_limits, values)
         for name in unsure:
             records.doubt(name)
-        self.steps = Checkpoints(records, transactions, store.wants_jobs_back)
+        self.steps = Checkpoints(records, transactions, self.time_limits, store.wants_jobs_back)
         return self.steps
+
+    def keep_waits(self, steps: Checkpoints) -> Waits:
+        if not self.waits:
+            with self.time_limits.lock:  # two of the job's threads may come here at once
+                self.waits = self.waits or Waits(
+                    self.claim, self.wait_store, steps, self.time_limits, self.tasks
+                )
+        return self.waits
 
     def complete(self, value: object) -> object:
         """What the app's code has returned, or its result if that is an awaitable."""

@@ -63,13 +63,14 @@ class Definition:
         self.timeout = None if timeout is None else checks.seconds("timeout", timeout)
 
         self.give_up_on = _exception_classes(options.get("give_up_on") or ())
-        self.returns = None
+        self.returned = Returns(self.name, self.body)
+        self.returns = None  # the same, if the job stores its result
         if options.get("store_result"):
             if self.is_step:
                 raise UsageError(
                     f"what step {self.name} returns goes to its run's state; remove store_result"
                 )
-            self.returns = Returns(self.name, self.body)
+            self.returns = self.returned
 
         self.atomic = bool(options.get("atomic"))
         self.fair = bool(options.get("fair"))

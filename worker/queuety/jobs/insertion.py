@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from queuety.db.session import Session, text
-from queuety.features import batches, dependencies, expiry, ordering, tags, unique
+from queuety.features import batches, dependencies, durable, expiry, ordering, tags, unique
 from queuety.features.unique import debounce
 from queuety.jobs.feature import InsertStep
 from queuety.jobs.sql import table
@@ -16,6 +16,7 @@ _STEPS: tuple[type[InsertStep], ...] = (
     tags.Insert,
     expiry.Insert,
     batches.Insert,
+    durable.Insert,
     ordering.Insert,
 )
 _ROWS_PER_INSERT = 1000

@@ -28,6 +28,8 @@ def run(
 
     def body(job: Any) -> object:
         attempt.began = attempt.began or time.monotonic()
+        if attempt.waits:
+            attempt.waits.start_over()
         call = partial(definition.call, job, arguments)
         if definition.atomic:
             value = rated(_atomically(attempt, definition, partial(run_to_end, call)))
@@ -46,6 +48,14 @@ def run(
         if not isinstance(layer, without):
             call = partial(_through, attempt, layer, call)
     call(job)
+
+
+def output_of(attempt: Attempt, definition: Definition) -> str | None:
+    """What is kept of the job's return value. A child's is kept even with no `store_result`."""
+    output = definition.output(attempt.payload, attempt.returned)
+    return (
+        definition.returned.encode(attempt.returned) if output is None and attempt.claim.is_called else output
+    )
 
 
 def run_to_end(call: Callable[[], object]) -> object:
@@ -78,7 +88,7 @@ def _atomically(attempt: Attempt, definition: Definition, call: Callable[[], Any
 
     def output(returned: object) -> str | None:
         attempt.returned = returned
-        return definition.output(attempt.payload, returned)
+        return output_of(attempt, definition)
 
     def ended(output: str | None) -> object:
         is_checked = attempt.transactions.joins

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
@@ -17,11 +17,16 @@ from queuety.jobs.options import Middleware
 from queuety.jobs.payloads import Metadata
 from queuety.models import INTERNAL_PREFIX, PHP_INTERNAL_PREFIX, fold
 
+if TYPE_CHECKING:
+    from queuety.features.durable.calls import Call
+
 Hook = Callable[[], object]
 DispatchHook = Callable[[Metadata], object]
 
 
 class Registry:
+    call_of: "Callable[[object], Call]"  # for a job that another calls; the app sets it
+
     def __init__(
         self, middleware: Iterable[Middleware], built_in: Iterable[Definition], transactions: Transactions
     ) -> None:

@@ -9,6 +9,7 @@ from queuety.db.server_errors import Denied, Rejected, Withheld
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
 from queuety.features.dependencies.service import follow_up
+from queuety.features.durable import service as durable
 from queuety.features.workflows import steering as workflows
 from queuety.features.workflows.progress import try_hold
 from queuety.jobs import joined
@@ -48,11 +49,21 @@ class Relay(Service):
         self._relay_jobs(subjects(outbox.OF_JOBS), set(subjects([Kind.RESULT])))
         if parents := subjects([Kind.AFTER]):
             self._release_dependants(parents)
+        if reviewed := subjects([Kind.REVIEW]):
+            self._review(reviewed)
         for run_id in subjects(outbox.OF_RUNS):
             with suppress(NewerRelease):  # that release does it
                 if workflows.follow_up(self._database, run_id):
                     self._on_relayed([])
         return bool(self._after_id)
+
+    def _review(self, ids: Sequence[int]) -> None:
+        try:
+            if durable.follow_up(self._database, ids):
+                self._on_relayed([])
+        except NewerRelease:  # nothing tells whose it is, and that release does it
+            for job_id in ids if len(ids) > 1 else ():
+                self._review([job_id])
 
     def _release_dependants(self, parents: Sequence[int]) -> None:
         if self._database.transact(lambda db: follow_up(db, parents)):

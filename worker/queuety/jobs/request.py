@@ -38,11 +38,12 @@ class DispatchRequest:
             raise UsageError(f"{definition.name} is a workflow step; dispatch a workflow that has it")
         else:
             job = NewJob(definition.name, "", checked=True, has_failed_hook=definition.has_failed_hook)
-        self._definition = definition
+        self.definition = definition
         self._draft = options.read(job, definition, given)
         self.template = self._draft.job  # what all of its rows have
         self.connection = given.get("connection")
         self.unique = bool(self._draft.options.get("unique"))
+        self.has_order_key = "order_key" in self._draft.options
 
     def labelled(self) -> payloads.Metadata:
         """A copy of the metadata, for the app's hooks to add to."""
@@ -59,8 +60,8 @@ class DispatchRequest:
         instance = payload if isinstance(payload, Instance) else None
         text, types, shapes = payloads.encode(payload, defaults=instance.defaults if instance else ())
         job, arguments = replace(self.template, payload=text, types=types), {}
-        if self._definition:
-            arguments = self._definition.parameters.checked(payload, payloads.decode(text), shapes)
+        if self.definition:
+            arguments = self.definition.parameters.checked(payload, payloads.decode(text), shapes)
         if instance is not None:
             instance.require_same_when_rebuilt(arguments)
         for complete in self._draft.for_each_payload:
@@ -68,7 +69,7 @@ class DispatchRequest:
         return job
 
     def recurring_row(self, payload: Mapping[str, object]) -> NewJob:
-        own_unique = self._definition and self._definition.options.get("unique")
+        own_unique = self.definition and self.definition.options.get("unique")
         made_unique = self.unique and self._draft.options["unique"] != own_unique
         if made_unique or self.template.after or self.connection is not None:
             raise UsageError('a scheduled job takes no unique, after or connection; see overlap="skip"')

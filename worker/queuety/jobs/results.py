@@ -54,8 +54,8 @@ class Results:
     def _waiting(self, job_id: int, timeout: Seconds | None) -> Iterator[_Waiter]:
         if context.attempt_if_any():
             raise UsageError(
-                "a job may not wait for another, which may need its slot; use after=, a workflow,"
-                " or app.jobs.get(id).result"
+                "a job may not wait for another, which may need its slot; use current_job().call(),"
+                " after=, or app.jobs.get(id).result"
             )
         waiter = _Waiter(checks.job_id(job_id), None if timeout is None else checks.delay("timeout", timeout))
         self._database()  # its errors are the caller's

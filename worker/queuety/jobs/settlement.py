@@ -12,6 +12,7 @@ from queuety.db.server_errors import Rejected, TooLarge
 from queuety.db.session import Session
 from queuety.features import dependencies, expiry, ordering, steps, webhooks
 from queuety.features.batches import progress as batches
+from queuety.features.durable import job_events as durable
 from queuety.features.ordering.sql import hashed_from_hex
 from queuety.features.unique import debounce
 from queuety.features.workflows import job_events as workflows
@@ -27,6 +28,7 @@ from queuety.models import Failure, Outcome, Result
 _STEPS: tuple[SettleStep, ...] = (
     dependencies.SETTLE,
     steps.SETTLE,
+    durable.SETTLE,
     expiry.SETTLE,
     webhooks.SETTLE,
     locks.SETTLE,
@@ -62,6 +64,7 @@ def settle(
         _settle(db, _cancellations(db, superseded), 0)
     if parents := [each.job.id for each in settled if each.outcome.cancels]:
         cancel_dependants(db, parents)
+        cancel_children(db, parents)
     return settled
 
 
@@ -95,6 +98,13 @@ def expire(db: Session, ids: Collection[int]) -> list[Settled]:
 def cancel_dependants(db: Session, parents: Collection[int]) -> None:
     for ids in dependencies.lock_descendants(db, parents):
         _settle(db, _cancellations(db, ids), 0)
+
+
+def cancel_children(db: Session, parents: Collection[int]) -> None:
+    for ids in durable.lock_descendants(db, parents):
+        note_stopping(db, ids)
+        _settle(db, _cancellations(db, ids), 0)
+        cancel_dependants(db, ids)
 
 
 def burial_for(result: Result, error: Rejected) -> Result:
@@ -181,9 +191,9 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
     """A retry is written here. The other outcomes are left to be written together."""
     if job.has_committed or result.is_atomic:
         result = steps.as_committed(db, job, result)
-    if result.outcome is Outcome.COMPLETED and not job.run_id:
-        return Settled(job, result, result.outcome)
-    if job.run_id and result.outcome is Outcome.COMPLETED and result.output is None:
+    if result.outcome is Outcome.COMPLETED:
+        if result.output is not None or not (job.run_id or job.is_called):
+            return Settled(job, result, result.outcome)
         lost = Failure("WorkerCrashed", "the step ended, and its worker died before saving what it returned")
         result = replace(result, outcome=Outcome.DEFERRED, failure=lost)
     if result.is_cut_short and job.max_attempts == 1:

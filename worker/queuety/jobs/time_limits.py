@@ -70,6 +70,7 @@ class TimeLimits:
         self.interruptible = False  # true while the job's own code may be running
         self.cancelled: Callable[[], bool] = bool  # asked whenever the alarm rings
         self.was_cancelled = False  # the job has been told so, whatever it made of that
+        self._cancel_holders: set[object] = set()
         self.deliver: Callable[[BaseException], bool] = _raise  # what the alarm has for the job
         self.gets_signals = by_alarm and threading.current_thread() is threading.main_thread()
         if self.gets_signals:
@@ -91,6 +92,18 @@ class TimeLimits:
         finally:
             self._restore(before, since, kept=[])
             self.interruptible = interruptible
+
+    @property
+    def is_cancellable(self) -> bool:
+        return self.interruptible and not self._cancel_holders
+
+    def hold_cancel(self, holder: object) -> None:
+        """Until `let_cancel`, the job is not told that it has been cancelled. Its time limits still hold."""
+        with self.lock:
+            self._cancel_holders.add(holder)
+
+    def let_cancel(self, holder: object) -> None:
+        self._cancel_holders.discard(holder)
 
     def end(self) -> None:
         """From here on nothing more is raised in the job's thread."""
@@ -145,7 +158,7 @@ class TimeLimits:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _on_alarm(self, *_: object) -> None:
-        if self.interruptible and self.cancelled():
+        if self.is_cancellable and self.cancelled():
             self.cancelled = bool  # once, so that the job can clean up
             self.was_cancelled = True
             self._enforce(self._limits)

@@ -54,7 +54,8 @@ class Gated(ABC):
         wait = attempt.acquire(rule)
         if wait is None:
             return self._call(job, call_next, rule)
-        if (when_blocked := self._when_blocked(wait)) == "defer":
+        # A job that wakes from a wait has started long ago, and must not be dropped halfway.
+        if (when_blocked := "defer" if attempt.claim.is_durable else self._when_blocked(wait)) == "defer":
             raise Blocked(self.reason, None if rule.closes_lanes else wait)
         if when_blocked == "fail":
             raise self._error(reprlib.repr(self._key_for(attempt.name)))

@@ -77,6 +77,8 @@ def _record(settled: Settled) -> logging.LogRecord | None:
     job, result = settled.job, settled.result
     if result.reason is Reason.CHECKPOINT:
         level, news = logging.INFO, "handed back at its checkpoint"
+    elif result.awaits and result.reason:
+        level, news = logging.INFO, f"waits ({result.reason})"
     elif failure := result.failure:
         level, fate = {
             Outcome.FAILED: (logging.WARNING, f"failed, and runs again in {round(job.retry_delay, 3):g} s"),

@@ -45,8 +45,9 @@ class Sandbox:
         """Run the jobs of all queues, and those that they dispatch. Returns the number of attempts.
 
         Args:
-            delayed: Skip time forward to each delay, backoff and rate limit. If False, run only what is due.
-            signal_timeouts: Also let a workflow's wait for a signal time out.
+            delayed: Skip time forward to each delay, sleep, backoff and rate limit. If False, run only what
+                is due.
+            signal_timeouts: Also let the wait of a job or workflow for a signal time out.
             allow_buried: Do not fail the test when a job is buried.
             concurrency: How many jobs to run at once.
         """
@@ -82,7 +83,7 @@ class Sandbox:
         return sorted(rows, key=lambda row: row.id)
 
     def pass_time(self, seconds: Seconds) -> None:
-        """Move the queue's time forward for delays, debounces and expiries. It runs no job."""
+        """Move the queue's time forward for delays, waits, debounces and expiries. It runs no job."""
         length = checks.seconds("the time to pass", seconds)
         self._database.transact(lambda db: sql.pass_time(db, length, signal_timeouts=True))
 

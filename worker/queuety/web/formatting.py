@@ -17,9 +17,9 @@ MOST_SHOWN = 20_000
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 _TONES = {
-    **dict.fromkeys(("completed", "skipped", "active"), "good"),
+    **dict.fromkeys(("completed", "skipped", "active", "done"), "good"),
     **dict.fromkeys(("processing", "running"), "busy"),
-    **dict.fromkeys(("paused", "waiting", "retiring", "draining", "retried", "full"), "warn"),
+    **dict.fromkeys(("paused", "waiting", "retiring", "draining", "retried", "full", "timed out"), "warn"),
     **dict.fromkeys(("buried", "failed", "overdue", "not ready"), "bad"),
 }
 # Control characters, and those that turn the text around them the other way.

@@ -10,7 +10,7 @@ from queuety import checks
 from queuety.admin import filters
 from queuety.admin.search import JobFilter
 from queuety.errors import UsageError
-from queuety.models import SHOWN_STATUSES
+from queuety.models import STATUS_FILTERS
 
 Given = MultiDict[str, str]
 
@@ -49,7 +49,7 @@ def job_filter(given: Given) -> JobFilter:
     status = text(given, "status")
     return JobFilter(
         ids=tuple(dict.fromkeys(_whole("a job's id", word) for word in _ids(given))),
-        status=status and checks.one_of("status", status, SHOWN_STATUSES),
+        status=status and checks.one_of("status", status, STATUS_FILTERS),
         queue=text(given, "queue"),
         handler=text(given, "handler"),
         tag=text(given, "tag"),

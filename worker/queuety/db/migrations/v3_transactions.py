@@ -1,4 +1,4 @@
-"""Version 3: changes in the app's transactions, atomic jobs, the types of values, stricter order, leaders.
+"""Version 3: changes in the app's transactions, atomic and durable jobs, the types of values, leaders.
 
 Each column may be left out, so older workers run on beside it.
 """
@@ -19,13 +19,57 @@ STEPS = (
             "passes_key_on": "TINYINT(1)",  # if it is buried; NULL where its dispatch did not say
             "is_superseded": _FLAG,  # it is debounced, and a later job of its key stands for it
             "supersedes": "BIGINT UNSIGNED",  # the job that its debounced key had before it
-            "is_resuming": _FLAG,  # it was handed back at a checkpoint, so its next start does not expire
+            "is_resuming": _FLAG,  # it has left at a checkpoint or a wait, so its next start does not expire
+            "is_durable": _FLAG,  # it has rows among the waits
+            "waits_for": "MEDIUMTEXT",  # the numbers of those that it has left to wait for, as JSON
+            "parent_id": "BIGINT UNSIGNED",  # the job that has called it, or whose step it undoes
+            "is_undo": _FLAG,
             "payload_types": _TYPES,
             "result_types": _TYPES,
         },
     ),
-    # The app's connection, for a row that was written in its transaction.
-    Table("checkpoints", {"connection_id": "BIGINT UNSIGNED", "value_types": _TYPES}),
+    Table(
+        "checkpoints",
+        {
+            "connection_id": "BIGINT UNSIGNED",  # the app's, for a row that was written in its transaction
+            "value_types": _TYPES,
+            "saved_at": "DATETIME(6)",
+            "undo_job": "MEDIUMTEXT",  # JSON, in ASCII
+        },
+    ),
+    Table(
+        "waits",
+        {
+            "job_id": _ID,
+            "number": "INT UNSIGNED NOT NULL",
+            "kind": "VARCHAR(32) CHARACTER SET ascii NOT NULL",
+            "name": "VARBINARY(764) NOT NULL",
+            "started_at": "DATETIME(6)",  # NULL for a signal that has come first
+            "due_at": "DATETIME(6)",
+            "ended_at": "DATETIME(6)",
+            "seen": "INT UNSIGNED",  # counts the times that its job has learnt of ends
+            "is_stale": _FLAG,
+            "data": "MEDIUMTEXT",  # a signal's JSON and its types, in ASCII
+            "children": "INT UNSIGNED NOT NULL DEFAULT 0",
+            "handler": "VARCHAR(255)",  # of the children
+        },
+        primary_key="job_id, number",
+    ),
+    Table(
+        "children",
+        {
+            "job_id": _ID,
+            "parent_id": _ID,
+            "step": "INT UNSIGNED NOT NULL",  # the number of its parent's wait
+            "position": "INT UNSIGNED NOT NULL",
+            "state": "TINYINT NOT NULL DEFAULT 0",
+            "is_final": _FLAG,
+            "outcome": "MEDIUMTEXT",  # its result's JSON and types, or its error
+            "ended_at": "DATETIME(6)",
+        },
+        {"idx_step": "state, parent_id, step, job_id"},
+        primary_key="job_id",
+    ),
     Table("flow_states", {"state_types": _TYPES, "step_input_types": _TYPES}),
     Table("flow_parts", {"output_types": _TYPES}),
     Table("flow_signals", {"data_types": _TYPES}),

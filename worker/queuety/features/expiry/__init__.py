@@ -49,11 +49,11 @@ class Insert(InsertStep):
 
 
 def _note_resuming(db: Session, jobs: Concerned) -> None:
-    """An attempt that is handed back at a checkpoint goes on, however late. The next one does not."""
+    """An attempt that has left at a checkpoint or a wait goes on, however late. The next one does not."""
     results = [each.result for each, _ in jobs]
-    sql.set_resuming(db, [each.job_id for each in results if each.reason is Reason.CHECKPOINT], True)
+    sql.set_resuming(db, [each.job_id for each in results if each.reason is Reason.CHECKPOINT or each.awaits])
     ended = (each for each in results if each.is_cut_short or each.outcome is not Outcome.DEFERRED)
-    sql.set_resuming(db, [each.job_id for each in ended if not each.outcome.succeeded], False)
+    sql.end_resuming(db, [each.job_id for each in ended if not each.outcome.succeeded])
 
 
 SETTLE = SettleStep(sql.may_expire, _note_resuming)

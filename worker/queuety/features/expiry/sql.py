@@ -23,8 +23,11 @@ def moment(job: NewJob) -> str:
 
 def watch(db: Session, jobs: Mapping[int, NewJob]) -> None:
     """Those of the jobs, by id, that expire."""
-    rows = [f"({job_id:d},{moment(job)})" for job_id, job in jobs.items() if job.expires]
-    if rows:
+    _watch(db, {job_id: moment(job) for job_id, job in jobs.items() if job.expires})
+
+
+def _watch(db: Session, moments: Mapping[int, str]) -> None:
+    if rows := [f"({job_id:d},{due_at})" for job_id, due_at in moments.items()]:
         db.execute(
             f"INSERT INTO {db.tables.expiries} (job_id, due_at) VALUES {','.join(rows)}"
             " ON DUPLICATE KEY UPDATE due_at = VALUES(due_at)"
@@ -64,7 +67,9 @@ def lock_expired(db: Session, ids: Collection[int]) -> list[int]:
     # A job that a person retries, also with PHP Queuety, must not look expired.
     lift(db, [job_id for job_id, _, has_ended in locked if has_ended])
     # A running job may yet fail, and a row that is locked may be anything.
-    undecided = db.rows(f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE expires_at IS NOT NULL")
+    undecided = db.rows(
+        f"SELECT id FROM {by_ids(db.tables.jobs, ids)} WHERE expires_at IS NOT NULL AND NOT is_resuming"
+    )
     if again := {job_id for (job_id,) in undecided}.difference(expired):
         db.defer(
             f"UPDATE {by_ids(db.tables.expiries, again, 'job_id')} SET due_at = {later(_RECHECK_SECONDS)}"
@@ -79,9 +84,17 @@ def lift(db: Session, ids: Collection[int]) -> None:
         db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET expires_at = NULL")
 
 
-def set_resuming(db: Session, ids: Collection[int], value: bool) -> None:
+def set_resuming(db: Session, ids: Collection[int]) -> None:
     if ids:
-        db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET is_resuming = {value:d}")
+        db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET is_resuming = 1")
+
+
+def end_resuming(db: Session, ids: Collection[int]) -> None:
+    """These may expire again. Meanwhile they were not watched, since a job may wait for months."""
+    rows = ids and db.rows(f"SELECT id, expires_at FROM {by_ids(db.tables.jobs, ids)} WHERE is_resuming")
+    if rows:
+        db.defer(f"UPDATE {by_ids(db.tables.jobs, ids)} SET is_resuming = 0")
+        _watch(db, {job_id: timestamp(expires_at) for job_id, expires_at in rows if expires_at})
 
 
 def expires(db: Session, job_id: int) -> bool:

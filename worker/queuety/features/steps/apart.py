@@ -17,11 +17,17 @@ class RecordsApart(Records):
         if self._before is not None:
             self.values[name] = text
             return True
-        # Each test of Django's TestCase has a transaction, which the job would not have in a worker.
-        is_apps = any(not block._from_testcase for block in getattr(connection, "atomic_blocks", ()))
-        if has_joined := is_apps if hasattr(connection, "atomic_blocks") else connection is not None:
+        if has_joined := (
+            self.in_transaction(connection)
+            if hasattr(connection, "atomic_blocks")
+            else connection is not None
+        ):
             self.save(name, text)
         return has_joined
+
+    def in_transaction(self, connection: Any) -> bool:
+        # Each test of Django's TestCase has a transaction, which the job would not have in a worker.
+        return any(not block._from_testcase for block in getattr(connection, "atomic_blocks", ()))
 
     def goes_back_to(self, checkpoint: str | None) -> bool:
         if checkpoint is None or checkpoint == "null":

@@ -160,7 +160,7 @@ class Trial:
     def _write(self, connection: Any) -> None:
         caller = self._transactions.session(connection)
         try:
-            sql.write_joined(caller, _NO_JOB, self._name, "null")
+            sql.write_joined(caller, _NO_JOB, self._name, sql.Record("null"))
         except Exception as error:
             if not lacks_our_tables(error):
                 raise

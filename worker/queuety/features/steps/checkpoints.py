@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,17 @@ from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.features.steps import atomic, sql
 from queuety.features.steps.records import Records
 from queuety.jobs import payloads
+from queuety.jobs.time_limits import TimeLimits
 from queuety.lazy import asyncio
-from queuety.models import CHECKPOINT, WHOLE_JOB
+from queuety.models import CHECKPOINT, WHOLE_JOB, NewJob
 
 MAX_BYTES = 1024 * 1024  # of a checkpoint, and of all the names and values of `once` together
 
 _Encode = Callable[[object], str | None]
+# From a step's value: the row of the job that undoes it, and the error if the value does not fit that job.
+Undo = Callable[[object], tuple[NewJob, PayloadError | None]]
+
+running_step: ContextVar[str | None] = ContextVar("queuety_running_step", default=None)
 
 
 class HandedBack(BaseException):
@@ -33,9 +39,18 @@ def is_only(error: BaseException, kind: type[BaseException]) -> bool:
 
 class Checkpoints:
     def __init__(
-        self, records: Records, transactions: Transactions, wants_jobs_back: Callable[[], bool]
+        self,
+        records: Records,
+        transactions: Transactions,
+        time_limits: TimeLimits,
+        wants_jobs_back: Callable[[], bool],
     ) -> None:
+        self.running: set[str] = set()  # the steps that have begun and are not yet saved
+        self.before_step: Callable[[str], None] = lambda _: (
+            None
+        )  # it may raise, so that the step does not run
         self._records = records
+        self._time_limits = time_limits
         self._transactions = transactions
         self._wants_jobs_back = wants_jobs_back
         self._step_bytes = {name: len(name) + len(text) for name, text in records.values.items() if name}
@@ -66,7 +81,16 @@ class Checkpoints:
         ):
             raise HandedBack
 
-    def once(self, name: str, function: Callable[[], object], given: Any, *, is_atomic: bool) -> Any:
+    def has_name(self, name: str) -> bool:
+        return name in self._records.values or name in self.running
+
+    def in_transaction(self) -> bool:
+        transactions = self._transactions
+        return transactions.atomic is not None or self._records.in_transaction(transactions.open_connection())
+
+    def once(
+        self, name: str, function: Callable[[], object], given: Any, undo: Undo | None, *, is_atomic: bool
+    ) -> Any:
         name = self._step(name, function, given, is_atomic=is_atomic, is_async=False)
 
         def call() -> object:
@@ -78,17 +102,24 @@ class Checkpoints:
 
         with self._thread_locks.setdefault(name, threading.RLock()):
             if not self._is_done(name, given):
-                if is_atomic and self._is_nested(name):
-                    with atomic.transaction(self._transactions) as connection, self._records.savepoint():
-                        self._write(name, self._step_value(name, call()), connection, connection)
-                elif is_atomic:
-                    self._atomically(name, call, partial(self._step_value, name))
-                else:
-                    self._write(name, self._step_value(name, call()), self._connection(name, given), given)
+                with _Step(self, name, undo, is_atomic=is_atomic) as encode:
+                    if is_atomic and self._is_nested(name):
+                        with atomic.transaction(self._transactions) as connection, self._records.savepoint():
+                            self._write(name, encode(call()), connection, connection)
+                    elif is_atomic:
+                        self._atomically(name, call, encode)
+                    else:
+                        self._write(name, encode(call()), self._connection(name, given), given)
             return self._value(name)
 
     async def aonce(
-        self, name: str, function: Callable[[], Awaitable[object] | object], given: Any, *, is_atomic: bool
+        self,
+        name: str,
+        function: Callable[[], Awaitable[object] | object],
+        given: Any,
+        undo: Undo | None,
+        *,
+        is_atomic: bool,
     ) -> Any:
         name = self._step(name, function, given, is_atomic=is_atomic, is_async=True)
 
@@ -97,16 +128,15 @@ class Checkpoints:
 
         async with self._task_locks.setdefault(name, asyncio.Lock()):
             if not await self._ais_done(name, given):
-                if is_atomic and self._is_nested(name):
-                    async with atomic.atransaction(self._transactions) as connection:
-                        with self._records.savepoint():
-                            text = self._step_value(name, await call())
-                            await self._awrite(name, text, connection, connection)
-                elif is_atomic:
-                    await self._aatomically(name, call, partial(self._step_value, name))
-                else:
-                    text = self._step_value(name, await call())
-                    await self._awrite(name, text, self._connection(name, given), given)
+                with _Step(self, name, undo, is_atomic=is_atomic) as encode:
+                    if is_atomic and self._is_nested(name):
+                        async with atomic.atransaction(self._transactions) as connection:
+                            with self._records.savepoint():
+                                await self._awrite(name, encode(await call()), connection, connection)
+                    elif is_atomic:
+                        await self._aatomically(name, call, encode)
+                    else:
+                        await self._awrite(name, encode(await call()), self._connection(name, given), given)
             return self._value(name)
 
     def whole_job(self, body: Callable[[], object], output: _Encode) -> str | None:
@@ -262,6 +292,42 @@ class Checkpoints:
                     f" {MAX_BYTES:,}; return less from them, and use checkpoint() for a long loop"
                 )
             self._total_bytes, self._step_bytes[name] = size, len(name) + len(text)
+        return text
+
+
+class _Step:
+    """Lasts while a step runs and is saved. It gives the function that encodes the step's value.
+
+    A class, since `@contextmanager` assigns to each exception, and a frozen one refuses that.
+    """
+
+    def __init__(self, steps: Checkpoints, name: str, undo: Undo | None, *, is_atomic: bool) -> None:
+        self._steps, self._name, self._undo = steps, name, undo
+        self._holds_cancel = undo is not None and not is_atomic  # a step that is cut off could not be undone
+        self._misfit: PayloadError | None = None
+
+    def __enter__(self) -> Callable[[object], str]:
+        self._steps.before_step(self._name)
+        self._token = running_step.set(self._name)
+        self._steps.running.add(self._name)
+        if self._holds_cancel:
+            self._steps._time_limits.hold_cancel(self)
+        return self._encode
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        running_step.reset(self._token)
+        self._steps.running.discard(self._name)
+        if self._holds_cancel:
+            self._steps._time_limits.let_cancel(self)
+        if self._misfit and kind is None:
+            raise Unstorable(f"the value of step {self._name} does not fit its undo job: {self._misfit}")
+
+    def _encode(self, value: object) -> str:
+        steps = self._steps
+        text = steps._step_value(self._name, value)
+        if self._undo:
+            job, self._misfit = self._undo(value)
+            steps._records.undos[self._name] = sql.encode_undo(len(steps._step_bytes), job)
         return text
 
 

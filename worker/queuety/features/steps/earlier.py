@@ -4,6 +4,7 @@ An attempt writes a step in the app's transaction first, and then checks its cla
 claim first, and then looks for such writes. So either the first learns that it has lost, or the second waits.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from queuety.db import server_status
@@ -36,6 +37,13 @@ def read(db: Session, job_id: int, name: str | None = None) -> Steps:
             if value.connection_id and committed.get(name) != value
         },
     )
+
+
+def with_open_undos(db: Session, job_ids: Collection[int]) -> set[int]:
+    """Those of the jobs for which a transaction that has not ended has written a step with an undo."""
+    with uncommitted(db):
+        latest = sql.with_undos(db, job_ids)
+    return {job_id for job_id, _ in latest and latest - sql.with_undos(db, job_ids)}
 
 
 def awaited_transaction(db: Session, job_id: int) -> str | None:

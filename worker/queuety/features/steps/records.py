@@ -23,7 +23,7 @@ _LOOK_SECONDS = 0.02
 
 
 class Store(Protocol):
-    def save(self, claim: Claim, name: str | None, text: str) -> Future[None]:
+    def save(self, claim: Claim, name: str | None, record: sql.Record) -> Future[None]:
         """The future raises what should stop the job, if the claim has ended. With no name it saves nothing,
         but later attempts then look for steps."""
 
@@ -51,6 +51,7 @@ class Records:
         values: Mapping[str, str],
     ) -> None:
         self.values = dict(values)  # packed with their types, by name
+        self.undos: dict[str, str] = {}  # for the steps of this attempt, to be written with their values
         self._unsure: dict[str, _Unsure | None] = {}
         self._claim = claim
         self._store = store
@@ -78,6 +79,11 @@ class Records:
         unsure = self._unsure.get(name)
         return unsure.connection if unsure and unsure.thread == threading.get_ident() else None
 
+    def in_transaction(self, connection: Any) -> bool:
+        """Whether the app's connection, or one that a step has joined, says that it has one open."""
+        connections = (connection, *map(self.written_on, list(self._unsure)))
+        return any(each is not None and has_begun(each, if_unknown=False) for each in connections)
+
     def refresh(self, name: str, connection: Any, *, waits: bool = True) -> bool:
         """Learn what has become of an unsure step. Returns whether it is still uncommitted.
 
@@ -101,13 +107,13 @@ class Records:
 
     def save(self, name: str | None, text: str) -> None:
         """On our connection. In an outage the job waits here, and its clock stands still."""
-        saving = self._store.save(self._claim, name, text)
+        saving = self._store.save(self._claim, name, self._record(name, text))
         while not futures.wait([saving], _WAIT_SECONDS).done:
             self._time_limits.extend(_WAIT_SECONDS)
         self._saved(saving, name, text)
 
     async def asave(self, name: str, text: str) -> None:
-        saving = self._store.save(self._claim, name, text)
+        saving = self._store.save(self._claim, name, self._record(name, text))
         waiting = asyncio.wrap_future(saving)
         waiting.add_done_callback(asyncio.Future.exception)  # or asyncio logs it, if this task is cancelled
         while not saving.done():
@@ -132,7 +138,8 @@ class Records:
     def seal(self, name: str, text: str | None, connection: Any) -> None:
         """Once this has returned, the transaction may commit."""
         self._time_limits.require_time_left()
-        if not sql.seal(past_the_snapshot(self._transactions.session(connection)), self._claim, name, text):
+        session = past_the_snapshot(self._transactions.session(connection))
+        if not sql.seal(session, self._claim, name, text, self.undos.get(name)):
             self.require_claim()
             raise RuntimeError(
                 "the job's transaction was rolled back before its end, as at a deadlock;"
@@ -195,7 +202,10 @@ class Records:
         if not self._is_marked:
             self.save(None, "")
         self.doubt(name)
-        sql.write_joined(session, self._claim.id, name, text, replaces=name == CHECKPOINT)
+        sql.write_joined(session, self._claim.id, name, self._record(name, text), replaces=name == CHECKPOINT)
+
+    def _record(self, name: str | None, text: str) -> sql.Record:
+        return sql.Record(text, self.undos.get(name) if name and text != sql.BEGUN else None)
 
     def _saved(self, saving: Future[None], name: str | None, text: str) -> None:
         saving.result()

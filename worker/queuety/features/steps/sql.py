@@ -4,23 +4,31 @@ A row may be written on a connection of ours, or in the app's transaction, which
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
 
 from queuety.db import primary
 from queuety.db.paging import Page
-from queuety.db.session import NOW, Row, Session, binary, by_ids, delete_by_key, later
-from queuety.jobs.payloads.packing import pack, unpack
+from queuety.db.session import NOW, PRECISELY_NOW, Row, Session, binary, by_ids, delete_by_key, in_utc, later
+from queuety.errors import NewerRelease
+from queuety.jobs.payloads.packing import dump, pack, unpack
+from queuety.jobs.sql import outbox, stopping
 from queuety.jobs.sql.conditions import COMPLETED, IS_CANCELLED, OURS
+from queuety.jobs.sql.outbox import NewEntry
 from queuety.jobs.sql.rows import having
-from queuety.models import WHOLE_JOB, Claim
+from queuety.models import WHOLE_JOB, Claim, NewJob
 
 # The value of an atomic step until its end, and always that of a whole job. With no seal, it shows a
 # transaction that was committed too early.
 BEGUN = ""
 
 _BYTES_PER_INSERT = 256 * 1024
-_OR_REPLACE = "ON DUPLICATE KEY UPDATE value = VALUES(value), value_types = VALUES(value_types)"
+_COLUMNS = "job_id, name, saved_at, value, value_types, undo_job"
+_OR_REPLACE = "ON DUPLICATE KEY UPDATE " + ", ".join(f"{c} = VALUES({c})" for c in _COLUMNS.split(", ")[2:])
 _PAGE = 500
 _WAIT_LAPSES_SECONDS = 30
 
@@ -29,6 +37,18 @@ class Key(NamedTuple):
     job_id: int
     token: int  # of the claim that writes it
     name: str | None  # None only marks the job as one that has steps
+
+
+class Record(NamedTuple):
+    text: str  # JSON, packed with its types
+    undo: str | None = None  # as `encode_undo` gives it
+
+
+class _Undo(Struct, frozen=True):
+    """Its JSON is a storage format."""
+
+    position: int  # among the job's steps, in the order in which they were finished
+    job: NewJob
 
 
 class Value(NamedTuple):
@@ -42,49 +62,74 @@ class Saved(NamedTuple):
     held: set[int]  # jobs whose rows another transaction holds, so nothing is decided for them yet
 
 
-def save(db: Session, values: Mapping[Key, str]) -> Saved:
+def encode_undo(position: int, job: NewJob) -> str:
+    return dump(msgspec.to_builtins(_Undo(position, job)))
+
+
+def in_order_of_undoing(encoded: Mapping[str, str]) -> list[tuple[str, NewJob]]:
+    """For the undos of one job's steps, by name. The step that was finished last comes first."""
+    try:
+        undos = {name: msgspec.json.decode(text, type=_Undo) for name, text in encoded.items()}
+    except msgspec.DecodeError:
+        raise NewerRelease("an undo job") from None
+    return [(name, undos[name].job) for name in sorted(undos, key=lambda name: -undos[name].position)]
+
+
+def save(db: Session, values: Mapping[Key, Record]) -> Saved:
     ids = sorted({key.job_id for key in values})
     rows = db.rows(
         f"SELECT id, IF({OURS}, claim_token, NULL), has_checkpoints, {IS_CANCELLED}"
         f" FROM {by_ids(db.tables.jobs, ids)} FOR UPDATE SKIP LOCKED"
     )
-    claims = {(job_id, token): has_some for job_id, token, has_some, _ in rows}
+    held = set(having(db, set(ids).difference(row[0] for row in rows)))
+    claims = {(job_id, token) for job_id, token, _, _ in rows}
     valid = [key for key in values if key[:2] in claims]
-    named = [key for key in valid if key.name is not None]
+    refused = [key for key in values if key[:2] not in claims and key.job_id not in held]
+    late = _to_be_undone(db, [key for key in refused if values[key].undo])
+    named = [key for key in (*valid, *late) if key.name is not None]
     start = size = 0
     for end, key in enumerate(named, 1):
-        size += len(values[key])
+        size += len(values[key].text) + len(values[key].undo or "")
         if size > _BYTES_PER_INSERT or end == len(named):
             _write(db, {each: values[each] for each in named[start:end]})
             start, size = end, 0
-    if first := {key.job_id for key in valid if not claims[key[:2]]}:
+    if first := {key.job_id for key in (*valid, *late)} & {row[0] for row in rows if not row[2]}:
         # Its next attempt reads what it has saved.
         db.defer(f"UPDATE {by_ids(db.tables.jobs, first)} SET has_checkpoints = 1, run_alone = 1")
-    held = having(db, set(ids).difference(row[0] for row in rows))
-    return Saved(set(valid), {job_id for job_id, *_, cancelled in rows if cancelled}, set(held))
+    return Saved(set(valid), {job_id for job_id, *_, cancelled in rows if cancelled}, held)
 
 
-def _write(db: Session, values: Mapping[Key, str]) -> None:
-    rows = ",".join(f"({key.job_id:d},{binary(key.name)},%s,%s)" for key in values)
+def _to_be_undone(db: Session, keys: Collection[Key]) -> list[Key]:
+    """Those of the steps whose jobs were ended from outside while they ran. They are saved all the same."""
+    queues = stopping.queues(db, {key.job_id: key.token for key in keys})
+    outbox.add(db, outbox.Kind.REVIEW, [NewEntry(job_id, queue) for job_id, queue in queues.items()])
+    return [key for key in keys if key.job_id in queues]
+
+
+def _write(db: Session, values: Mapping[Key, Record]) -> None:
+    rows = ",".join(f"({key.job_id:d},{binary(key.name)},{PRECISELY_NOW},%s,%s,%s)" for key in values)
     db.defer(
-        f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, value_types) VALUES {rows}"
-        f" {_OR_REPLACE}, connection_id = NULL",
-        [text for packed in values.values() for text in unpack(packed)],
+        f"INSERT INTO {db.tables.checkpoints} ({_COLUMNS}) VALUES {rows} {_OR_REPLACE}, connection_id = NULL",
+        [text for record in values.values() for text in _stored(record)],
     )
 
 
-def write_joined(db: Session, job_id: int, name: str, text: str, *, replaces: bool = False) -> None:
+def _stored(record: Record) -> tuple[str | None, ...]:
+    return *unpack(record.text), record.undo
+
+
+def write_joined(db: Session, job_id: int, name: str, record: Record, *, replaces: bool = False) -> None:
     """In the app's transaction. Unless it `replaces`, the server refuses a step that has been done."""
     or_replace = f"{_OR_REPLACE}, connection_id = CONNECTION_ID()"
     db.execute(
-        f"INSERT INTO {db.tables.checkpoints} (job_id, name, value, value_types, connection_id)"
-        f" VALUES ({job_id:d}, {binary(name)}, %s, %s, CONNECTION_ID() + {primary.CHECKED_ZERO})"
+        f"INSERT INTO {db.tables.checkpoints} ({_COLUMNS}, connection_id) VALUES ({job_id:d}, {binary(name)},"
+        f" {PRECISELY_NOW}, %s, %s, %s, CONNECTION_ID() + {primary.CHECKED_ZERO})"
         f" {or_replace if replaces else ''}",
-        unpack(text),
+        _stored(record),
     )
 
 
-def seal(db: Session, claim: Claim, name: str, text: str | None) -> bool:
+def seal(db: Session, claim: Claim, name: str, text: str | None, undo: str | None) -> bool:
     """End an atomic step that this transaction has begun, if the claim holds. Returns whether it did.
 
     It locks the job's row, so nobody can take the claim away until the transaction has ended. The record of a
@@ -104,7 +149,11 @@ def seal(db: Session, claim: Claim, name: str, text: str | None) -> bool:
             )
         )
     return bool(
-        db.execute(f"UPDATE {db.tables.checkpoints} SET value = %s, value_types = %s WHERE {step}", stored)
+        db.execute(
+            f"UPDATE {db.tables.checkpoints} SET saved_at = {PRECISELY_NOW}, value = %s, value_types = %s,"
+            f" undo_job = %s WHERE {step}",
+            (*stored, undo),
+        )
         and db.rows(f"SELECT 1 FROM {jobs} WHERE {job} FOR UPDATE")
     )
 
@@ -145,6 +194,35 @@ def read(db: Session, job_ids: Collection[int]) -> dict[int, dict[str, str]]:
     return found
 
 
+def finished(db: Session, job_id: int) -> list[tuple[str, datetime | None, str | None]]:
+    """Each step done once: its name, when it was saved, and the name of the job that would undo it."""
+    rows = db.rows(
+        f"SELECT name, saved_at, JSON_UNQUOTE(JSON_EXTRACT(undo_job, '$.job.handler'))"
+        f" FROM {db.tables.checkpoints} WHERE job_id = {job_id:d} AND name <> '' AND value <> '{BEGUN}'"
+    )
+    return [(name.decode(), in_utc(saved_at), undo) for name, saved_at, undo in rows]
+
+
+def with_undos(db: Session, job_ids: Collection[int]) -> set[tuple[int, bytes]]:
+    """The job and name of each step that has one."""
+    steps = by_ids(db.tables.checkpoints, job_ids, "job_id")
+    return set(db.rows(f"SELECT job_id, name FROM {steps} WHERE undo_job IS NOT NULL"))
+
+
+def take_undos(db: Session, job_ids: Collection[int]) -> dict[int, list[tuple[str, NewJob]]]:
+    """Remove the steps that have an undo. Returns each job's, as `in_order_of_undoing` does."""
+    rows = job_ids and db.rows(
+        f"SELECT job_id, name, undo_job FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}"
+        " WHERE undo_job IS NOT NULL FOR UPDATE SKIP LOCKED"
+    )
+    texts: dict[int, dict[str, str]] = defaultdict(dict)
+    for job_id, name, text in rows or ():
+        texts[job_id][name.decode()] = text
+    found = {job_id: in_order_of_undoing(own) for job_id, own in texts.items()}
+    _remove(db, [row[:2] for row in rows or ()])
+    return found
+
+
 def remove(db: Session, job_ids: Collection[int]) -> int:
     """It passes over rows that an open transaction holds. `of_ended_jobs` finds those later."""
     if not job_ids:
@@ -152,6 +230,11 @@ def remove(db: Session, job_ids: Collection[int]) -> int:
     rows = db.rows(
         f"SELECT job_id, name FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')} FOR UPDATE SKIP LOCKED"
     )
+    _remove(db, rows)
+    return len(rows)
+
+
+def _remove(db: Session, rows: Sequence[Row]) -> None:
     for start in range(0, len(rows), _PAGE):
         keys = ",".join(f'[{job_id:d},"{name.hex()}"]' for job_id, name in rows[start : start + _PAGE])
         columns = "job BIGINT UNSIGNED PATH '$[0]', step VARCHAR(1528) CHARACTER SET ascii PATH '$[1]'"
@@ -160,7 +243,6 @@ def remove(db: Session, job_ids: Collection[int]) -> int:
             f" STRAIGHT_JOIN {db.tables.checkpoints} c FORCE INDEX (PRIMARY)"
             " ON c.job_id = job AND c.name = UNHEX(step)"
         )
-    return len(rows)
 
 
 def forget(db: Session, job_id: int, name: str) -> None:

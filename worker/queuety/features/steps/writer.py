@@ -12,7 +12,7 @@ from queuety.db.database import Database
 from queuety.db.server_errors import Rejected
 from queuety.errors import JobCancelled, Unstorable, UsageError
 from queuety.features.steps import sql
-from queuety.features.steps.sql import Key
+from queuety.features.steps.sql import Key, Record
 from queuety.jobs.time_limits import CANCELLED, Interrupted
 from queuety.models import OUR_THREADS, Claim
 
@@ -22,7 +22,7 @@ _HELD_SECONDS = 0.01
 @dataclass(frozen=True, slots=True)
 class _Write:
     key: Key
-    text: str
+    record: Record
     done: Future[None] = field(default_factory=Future)
 
 
@@ -39,12 +39,12 @@ class CheckpointWriter:
         self._started = threading.Lock()  # taken once, and never freed
         self._closed = False
 
-    def save(self, claim: Claim, name: str | None, text: str) -> Future[None]:
+    def save(self, claim: Claim, name: str | None, record: Record) -> Future[None]:
         if os.getpid() != self._pid or self._closed:
             raise UsageError("only the job's own process can save its checkpoints, and only while it runs")
         if self._started.acquire(blocking=False):
             threading.Thread(target=self._run, name=f"{OUR_THREADS}checkpoints", daemon=True).start()
-        self._waiting.put(write := _Write(Key(claim.id, claim.token, name), text))
+        self._waiting.put(write := _Write(Key(claim.id, claim.token, name), record))
         return write.done
 
     def count_saved(self, number: int) -> None:
@@ -72,7 +72,7 @@ class CheckpointWriter:
 
     def _write(self, writes: list[_Write]) -> list[_Write]:
         """Returns those whose jobs another transaction holds. They must not keep the others waiting."""
-        values = {write.key: write.text for write in writes}
+        values = {write.key: write.record for write in writes}
         try:
             saved = self._database.persist(lambda db: sql.save(db, values))
         except Rejected as error:

@@ -16,7 +16,7 @@ from queuety.features.unique.sql import debounces, keys
 from queuety.jobs.feature import Draft, Settled
 from queuety.jobs.sql.claims import Candidate
 from queuety.jobs.sql.lanes import Head
-from queuety.jobs.sql.rows import JobRow
+from queuety.jobs.sql.rows import DEBOUNCE_KEY, JobRow
 from queuety.jobs.sql.table import Columns
 from queuety.models import JobStatus, NewJob, Outcome
 from queuety.wording import span
@@ -76,9 +76,7 @@ def in_line(db: Session, job: NewJob) -> NewJob:
                 debounces.mark_superseded(past_the_snapshot(db), [job_id], only_if_ended=True)
     if job.order_key is not None:
         return job
-    return structs.replace(
-        job, order_key=inherited or debounces.OWN_KEY + job.unique_keys[0], passes_key_on=True
-    )
+    return structs.replace(job, order_key=inherited or DEBOUNCE_KEY + job.unique_keys[0], passes_key_on=True)
 
 
 def supersede(db: Session, settled: Sequence[Settled]) -> list[int]:

@@ -10,6 +10,8 @@ from queuety.db.paging import Page, Sweep
 from queuety.db.session import Row, Session
 from queuety.errors import Bury, NewerRelease, PayloadError
 from queuety.features import webhooks
+from queuety.features.durable import job_events as durable
+from queuety.features.durable.sql import waits
 from queuety.features.workflows import plan
 from queuety.features.workflows.plan import MAX_STATE_BYTES, ForEach, Stage, Wait
 from queuety.features.workflows.sql import parts as workflow_parts
@@ -243,6 +245,7 @@ class Progress:
     def _withdraw_jobs(self, *, even_if_started: bool) -> None:
         parts = workflow_parts.of_run(self._db, self.run.id)
         pending = [part.job_id for part in parts if part.job_status == JobStatus.PENDING]
+        durable.look_again(self._db, waits.with_steps(self._db, pending))  # to undo them
         table.withdraw(self._db, pending, even_if_started=even_if_started)
 
     def _save(self, run: Run) -> None:

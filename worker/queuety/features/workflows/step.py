@@ -17,7 +17,6 @@ from queuety.jobs.definition import Definition
 from queuety.jobs.options import JobOptions
 from queuety.jobs.payloads import Payload, annotations
 from queuety.jobs.payloads.parameters import Arguments, Parameters, signature
-from queuety.jobs.payloads.returns import Returns
 
 R = TypeVar("R")
 
@@ -86,7 +85,6 @@ class JobAsStep(Definition):
 
     def __init__(self, job: Definition) -> None:
         vars(self).update(vars(job))
-        self._annotated = Returns(job.name, job.body)
         self._input = StepInput()
 
     def arguments(self, payload: Payload, types: str | None, *, ignore_unknown: bool) -> Arguments:
@@ -116,7 +114,7 @@ class JobAsStep(Definition):
             return _output(output)
         except Bury:
             with suppress(PayloadError):
-                if self._annotated.restores(returned):
+                if self.returned.restores(returned):
                     return payloads.encode(output, _NOUN, MAX_STATE_BYTES).packed
             raise
 

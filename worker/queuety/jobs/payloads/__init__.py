@@ -133,13 +133,19 @@ def restored_value(packed: str | None) -> Any:
     return unpack_value(packed).restored() if packed else None
 
 
-def decode(text: str | bytes, parse: Callable[[str | bytes], object] = msgspec.json.decode) -> Payload:
+def decode_value(
+    text: str | bytes, noun: str, parse: Callable[[str | bytes], object] = msgspec.json.decode
+) -> object:
     try:
-        payload = parse(text)
+        return parse(text)
     except RecursionError:
-        raise PayloadError(f"the payload {_TOO_DEEP}") from None
+        raise PayloadError(f"the {noun} {_TOO_DEEP}") from None
     except (msgspec.DecodeError, ValueError) as error:
-        raise PayloadError(f'the payload is not JSON ({error}); write it like {{"name": "value"}}') from None
+        raise PayloadError(f'the {noun} is not JSON ({error}); write it like {{"name": "value"}}') from None
+
+
+def decode(text: str | bytes, parse: Callable[[str | bytes], object] = msgspec.json.decode) -> Payload:
+    payload = decode_value(text, "payload", parse)
     if payload == []:
         return {}  # PHP writes an empty object so
     if not isinstance(payload, dict):

@@ -16,7 +16,7 @@ from queuety.jobs.payloads.shapes import Shape
 
 Shapes = Mapping[str, Shape | None]  # by field
 
-_SEPARATOR = "\x1f"  # which no JSON has
+SEPARATOR = "\x1f"  # which no JSON has
 
 
 class _Stored(msgspec.Struct, array_like=True, omit_defaults=True):
@@ -64,11 +64,11 @@ def _load(fields: Mapping[str, Any], types: str) -> dict[str, _Stored]:
 
 
 def pack(text: str, types: str | None) -> str:
-    return f"{text}{_SEPARATOR}{types}" if text and types else text
+    return f"{text}{SEPARATOR}{types}" if text and types else text
 
 
 def unpack(packed: str) -> tuple[str, str | None]:
-    text, _, types = packed.partition(_SEPARATOR)
+    text, _, types = packed.partition(SEPARATOR)
     return text, types or None
 
 

@@ -54,6 +54,10 @@ class Parameters:
             else:
                 self._named[name] = parameter
 
+    @property
+    def required(self) -> set[str]:
+        return {name for name, parameter in self._named.items() if parameter.default is parameter.empty}
+
     def bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Arguments:
         """A call's arguments by name. What is missing or unknown is left for `convert` to find."""
         try:

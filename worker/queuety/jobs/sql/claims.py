@@ -19,7 +19,7 @@ from queuety.db.session import (
     unpack,
 )
 from queuety.jobs.sql import lanes, outbox, stopping
-from queuety.jobs.sql.conditions import OURS, PENDING, PROCESSING
+from queuety.jobs.sql.conditions import IS_CALLED, OURS, PENDING, PROCESSING
 from queuety.jobs.sql.lanes import HEAD, Head, Start, startable
 from queuety.jobs.sql.table import NONCE
 from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
@@ -42,7 +42,8 @@ def _candidate(db: Session) -> str:
     return packed(
         f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata, run_id,"
         f" member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}, {cancelled},"
-        f" payload_types, IF(claimed_at IS NULL AND j.payload_hash IS NULL, NULL, {is_stopping})"
+        f" payload_types, IF(claimed_at IS NULL AND j.payload_hash IS NULL, NULL, {is_stopping}),"
+        f" {IS_CALLED}, is_durable AND has_checkpoints"
     )
 
 
@@ -81,6 +82,8 @@ class Candidate(Struct, frozen=True):
     batch_is_cancelled: bool | None
     types: str | None
     is_still_stopping: bool | None
+    is_called: bool
+    is_durable: bool
 
 
 class Terms(Struct, frozen=True):

@@ -24,11 +24,18 @@ STATUS = f"IF({IS_CANCELLED}, '{JobStatus.CANCELLED}', status)"
 # A claimed row is ours only while the attempt that we recorded is its own.
 OURS = f"status = {PROCESSING} AND claim_attempt = attempts"
 
+IS_CALLED = "(parent_id IS NOT NULL AND NOT is_undo)"
+
 
 # The `available_at` of a job that waits for another, where no claim reads it.
 PARKED_AT = datetime(9999, 1, 1, tzinfo=UTC)
 
 PARKED = f"'{PARKED_AT:%Y-%m-%d %H:%M:%S}'"
+# That of a durable job which waits with no timeout. Whatever unparks a job leaves it alone.
+FOR_EVER = "'9998-01-01 00:00:00'"
+IS_WAITING = (
+    f"(status = {PENDING} AND waits_for IS NOT NULL AND COALESCE(not_before, available_at) > {PRECISELY_NOW})"
+)
 # PHP Queuety's workflow steps and internal jobs are never claimed, recovered or purged here.
 NOT_PHPS_OWN = f"workflow_id IS NULL AND LEFT(handler, {len(PHP_INTERNAL_PREFIX)}) <> '{PHP_INTERNAL_PREFIX}'"
 

@@ -14,7 +14,7 @@ from queuety.db.session import (
     text,
     unpack,
 )
-from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, OURS, PENDING, PROCESSING
+from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, IS_CALLED, OURS, PENDING, PROCESSING
 from queuety.jobs.sql.table import due
 
 _UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
@@ -39,6 +39,7 @@ class Held(Struct, frozen=True):
     worker: str | None
     has_committed: bool  # it is atomic, and its transaction has
     is_debounced: bool
+    is_called: bool
     for_features: list[Any]  # the `more` of `lock_held`
 
 
@@ -46,7 +47,8 @@ def lock_held(db: Session, ids: Collection[int], more: Sequence[str]) -> dict[in
     """The claimed jobs that no other transaction holds. `more` is SQL that is read with each."""
     columns = packed(
         "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
-        f" member_of, claimed_by, has_committed, debounce_until IS NOT NULL, {packed(', '.join(more))}"
+        f" member_of, claimed_by, has_committed, debounce_until IS NOT NULL, {IS_CALLED},"
+        f" {packed(', '.join(more))}"
     )
     rows = db.rows(
         f"SELECT {columns} FROM {db.tables.jobs} FORCE INDEX (PRIMARY)"

@@ -28,6 +28,7 @@ class Kind(StrEnum):
     DELETE = "delete"
     RESULT = "result"
     AFTER = "after"  # a job runs after this one, whose settlement may not have seen it
+    REVIEW = "review"  # a durable job may have to wake, to be undone or to cancel its children
     SIGNAL_RUN = "signal_run"
     CANCEL_RUN = "cancel_run"
     RETRY_RUN = "retry_run"

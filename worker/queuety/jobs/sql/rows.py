@@ -8,6 +8,7 @@ from msgspec import Struct
 from queuety.db.session import Row, Session, by_ids, id_list, in_utc
 from queuety.jobs.sql.conditions import (
     COMPLETED,
+    IS_WAITING,
     NOT_PHPS_OWN,
     PARKED_AT,
     PROCESSING,
@@ -16,6 +17,8 @@ from queuety.jobs.sql.conditions import (
     has_status,
 )
 from queuety.models import INTERNAL_PREFIX, UNFINISHED
+
+DEBOUNCE_KEY = f"{INTERNAL_PREFIX}debounce:"  # how the order key of such a job begins, if it was given none
 
 _EPOCH = datetime(1970, 1, 1)
 _COLUMNS = (
@@ -28,7 +31,7 @@ _COLUMNS = (
     f" IF(status = {PROCESSING} AND claim_attempt = attempts, claimed_by, NULL),"
     f" NOT ({NOT_PHPS_OWN}), has_failed_hook, expires_at, CONVERT(order_key USING utf8mb4), debounce_until,"
     " member_of, has_checkpoints, max_neighbours, has_committed, is_superseded, is_resuming,"
-    f" {blocks_its_key()}"
+    f" {blocks_its_key()}, parent_id, is_undo, is_durable, {IS_WAITING}"
 )
 
 
@@ -65,6 +68,10 @@ class JobRow(Struct, frozen=True):
     is_superseded: bool
     is_resuming: bool
     blocks_its_key: bool
+    parent_id: int | None
+    is_undo: bool
+    is_durable: bool
+    is_waiting: bool
 
     @classmethod
     def of(cls, row: Row) -> "JobRow":
@@ -79,7 +86,7 @@ class JobRow(Struct, frozen=True):
     @property
     def has_debounce_key(self) -> bool:
         """In the place of an order key of the user's."""
-        return (self.order_key or "").startswith(INTERNAL_PREFIX)
+        return (self.order_key or "").startswith(DEBOUNCE_KEY)
 
     @property
     def parked(self) -> bool:
@@ -97,14 +104,19 @@ class Ties(Struct, frozen=True):
     batch_id: int | None
     run_id: int | None
     php_batch_id: int | None
+    parent_id: int | None = None
+    has_steps: bool = False
 
     @classmethod
     def of(cls, row: JobRow) -> "Ties":
-        return cls(row.id, row.status, row.parked, row.order_key, row.batch_id, row.run_id, row.php_batch_id)
+        return cls(
+            *(row.id, row.status, row.parked, row.order_key, row.batch_id, row.run_id, row.php_batch_id),
+            *(row.parent_id, bool(row.has_checkpoints)),
+        )
 
     @property
     def binds_others(self) -> bool:
-        return bool(self.order_key or self.batch_id or self.run_id)
+        return bool(self.order_key or self.batch_id or self.run_id or self.parent_id or self.has_steps)
 
 
 def read(db: Session, ids: Sequence[int]) -> list[JobRow]:

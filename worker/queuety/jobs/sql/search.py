@@ -13,6 +13,7 @@ from queuety.db.session import NOW, Args, Session, all_given, by_ids, id_list
 from queuety.features.batches.sql.members import State
 from queuety.jobs.sql.conditions import (
     BURIED,
+    IS_WAITING,
     KNOWN_PRIORITY,
     NOT_PHPS_OWN,
     PENDING,
@@ -49,6 +50,7 @@ class Selection:
     queues: tuple[str, ...] = ()
     handler: str | None = None
     statuses: tuple[str, ...] = ()
+    waiting: bool = False  # at a sleep, a signal or a child
     tag: str | None = None
     batch_id: int | None = None
     error_group: str | None = None
@@ -258,6 +260,8 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
         }
     )
     tests = [where, has_status(only.statuses)]
+    if only.waiting:
+        tests.append(IS_WAITING)
     if only.changeable:
         tests.append(NOT_PHPS_OWN)
     if only.cancellable:

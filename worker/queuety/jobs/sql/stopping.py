@@ -28,6 +28,15 @@ def among(db: Session, ids: Collection[int]) -> set[int]:
     return {job_id for (job_id,) in db.rows(f"SELECT job_id FROM {held(db)} AND job_id IN ({id_list(ids)})")}
 
 
+def queues(db: Session, claims: Claims) -> dict[int, str]:
+    """Those of these attempts that are stopping, each with its queue."""
+    rows = claims and db.rows(
+        f"SELECT job_id, claim_token, queue FROM {db.tables.stopping_jobs}"
+        f" WHERE job_id IN ({id_list(claims)})"
+    )
+    return {job_id: queue for job_id, token, queue in rows or () if claims[job_id] == token}
+
+
 def any_of_batch(db: Session, batch_id: int) -> bool:
     return bool(db.rows(f"SELECT 1 FROM {held(db)} AND batch_id = {batch_id:d} LIMIT 1"))
 

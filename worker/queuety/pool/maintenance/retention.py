@@ -5,6 +5,7 @@ from collections.abc import Callable
 from queuety.db.database import Database
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import Row, Session
+from queuety.features.durable import service as durable
 from queuety.features.schedules import sql as schedules
 from queuety.features.steps import sql as steps
 from queuety.features.summaries.sql import error_groups, minute_sums
@@ -83,6 +84,7 @@ def cleaners(context: PoolContext) -> Duties:
     shared: dict[str, tuple[Sweep, float]] = {
         "unique keys": (keys.of_ended_jobs, _MINUTE),
         "running workflows": (progress.fail_broken_runs(Status.RUNNING), _MINUTE),
+        "unfinished children": (durable.unnoticed_children, _MINUTE),
         "workers": (_one_page(claims.forget_dead_workers), _MINUTE),
         "schedules": (_one_page(schedules.forget_abandoned), _MINUTE),
         "transaction waits": (_one_page(steps.forget_lapsed_waits), _HOUR),
@@ -94,6 +96,8 @@ def cleaners(context: PoolContext) -> Duties:
         "turns": (_one_page(fetching.forget_old_turns), _HOUR),
         "tags": (tags.of_purged_jobs, _DAY),
         "checkpoints": (steps.of_ended_jobs, _DAY),
+        "waits": (durable.orphaned_waits, _DAY),
+        "children": (durable.orphaned_children, _DAY),
         "waiting workflows": (progress.fail_broken_runs(Status.WAITING), _DAY),
     }
     return {

@@ -20,6 +20,7 @@ from queuety.scaling.sql.lane_counts import is_upcoming
 _MOST_QUEUES = 1000
 _MOST_READY_ELSEWHERE = 200
 _BURIED = f"status = {BURIED}"
+_NOT_DUE = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at > {NOW}"
 COUNTED = 10_000  # counts stop here, in each queue
 
 
@@ -59,6 +60,7 @@ class AtRest:
     """The jobs of a queue that are neither ready nor running. Each count stops at COUNTED."""
 
     delayed: int  # also those that wait for another job
+    waiting: int  # of those, the durable jobs that wait at a step
     buried: int
     bad_priority: int  # written by another program, and outside what any worker claims
 
@@ -85,15 +87,17 @@ def at_rest(db: Session, queue: str) -> AtRest:
     # Where the index has all the columns that it needs, MariaDB runs on past the end of a range until it
     # meets a live entry. So the ranges count a column from outside the index.
     counts = (
-        _count(db, f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at > {NOW}", "attempts"),
+        _count(db, _NOT_DUE, "attempts"),
+        _count(db, _NOT_DUE, "waits_for"),
         _count(db, _BURIED),
         _count(db, f"status = {PENDING} AND {UNKNOWN_PRIORITY}", "attempts"),
     )
     return AtRest(*db.rows(f"SELECT {', '.join(counts)}", (queue,) * len(counts))[0])
 
 
-def buried(db: Session, queue: str) -> int:
-    return int(db.rows(f"SELECT {_count(db, _BURIED)}", (queue,))[0][0])
+def buried_and_waiting(db: Session, queue: str) -> tuple[int, int]:
+    rows = db.rows(f"SELECT {_count(db, _BURIED)}, {_count(db, _NOT_DUE, 'waits_for')}", (queue, queue))
+    return int(rows[0][0]), int(rows[0][1])
 
 
 def blocking(db: Session, queues: Iterable[str]) -> dict[str, list[int]]:

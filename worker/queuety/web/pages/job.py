@@ -1,18 +1,26 @@
 """One job: why it waits, what it was given and has returned, and each attempt."""
 
-from flask import Blueprint, render_template, url_for
+from dataclasses import replace
+
+import msgspec
+from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
-from queuety.admin.job_info import as_stored
+from queuety.admin.job_info import as_stored, shown_steps
 from queuety.admin.masking import masked, masked_payload
-from queuety.errors import NotFound
+from queuety.errors import NotFound, UsageError
+from queuety.features.durable.model import Kind
+from queuety.features.durable.signals import NOT_DELIVERED
+from queuety.jobs import payloads
 from queuety.models import Priority
+from queuety.web import parameters
 from queuety.web.context import dashboard
 from queuety.web.replies import changed, unchanged, whole_json
 
 routes = Blueprint("job", __name__, url_prefix="/jobs/<int:job_id>")
 
 _MOST_ATTEMPTS = 30
+_MOST_STEPS = 100
 _PARTS = {
     "payload": "Payload",
     "result": "Result",
@@ -23,7 +31,7 @@ _PARTS = {
 
 
 @routes.get("")
-def show(job_id: int) -> tuple[str, int]:
+def show(job_id: int, problem: str | None = None) -> tuple[str, int]:
     jobs = dashboard().app.jobs
     attempts = jobs.log(job_id, limit=_MOST_ATTEMPTS)[::-1]
     try:
@@ -44,12 +52,15 @@ def show(job_id: int) -> tuple[str, int]:
         parts=[
             (name, _PARTS[name], _masked(name, value)) for name, value in values.items() if value is not None
         ],
+        steps=[replace(step, data=masked(step.data)) for step in shown_steps(job, _MOST_STEPS)],
+        signals=[step.name for step in job.steps if step.kind == Kind.SIGNAL and step.status == "waiting"],
+        problem=problem,
         attempts=attempts,
         has_earlier_attempts=len(attempts) == _MOST_ATTEMPTS,
-    ), 200
+    ), 400 if problem else 200
 
 
-@routes.get(f"/<any({', '.join(_PARTS)}):part>.json")
+@routes.get(f"/<any({', '.join(_PARTS)}, steps):part>.json")
 def whole(job_id: int, part: str) -> Response:
     return whole_json(_masked(part, getattr(as_stored(dashboard().app.jobs.get(job_id)), part)))
 
@@ -58,8 +69,20 @@ def whole(job_id: int, part: str) -> Response:
 def retry(job_id: int) -> Response:
     if dashboard().app.jobs.retry(job_id):
         return changed(f"Job {job_id} is to run now.", url_for(".show", job_id=job_id))
-    why = "it is running, has completed or waits for another job, or its workflow run no longer needs it"
+    why = "it is running, has completed or waits for something, or its workflow run no longer needs it"
     return unchanged(f"Job {job_id} was not retried: {why}.", url_for(".show", job_id=job_id))
+
+
+@routes.post("/signal")
+def signal(job_id: int) -> Response | tuple[str, int]:
+    name, page = request.form.get("name", ""), url_for(".show", job_id=job_id)
+    try:
+        data = payloads.decode_value(parameters.text(request.form, "data") or "null", "data")
+        if dashboard().app.jobs.signal(job_id, name, data):
+            return changed(f"Sent {name} to job {job_id}.", page)
+    except UsageError as problem:
+        return show(job_id, str(problem))
+    return unchanged(f"The signal {name} was not delivered: {NOT_DELIVERED}.", page)
 
 
 @routes.post("/cancel")
@@ -70,4 +93,6 @@ def cancel(job_id: int) -> Response:
 
 
 def _masked(part: str, value: object) -> object:
+    if part == "steps":
+        return [step | {"data": masked(step["data"])} for step in msgspec.to_builtins(value)]
     return masked_payload(value) if part == "payload" else masked(value)

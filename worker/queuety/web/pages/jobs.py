@@ -6,7 +6,7 @@ from queuety.admin.search import statuses_for
 from queuety.errors import NotFound, UsageError
 from queuety.jobs.changes import Verb
 from queuety.jobs.sql.search import COUNTED
-from queuety.models import SHOWN_STATUSES
+from queuety.models import STATUS_FILTERS
 from queuety.web import parameters
 from queuety.web.context import dashboard
 
@@ -19,7 +19,7 @@ VERBS: tuple[Verb, ...] = ("retry", "cancel", "delete")
 def index() -> tuple[str, int]:
     operations, given = dashboard().operations, parameters.as_given(request.args)
     given.pop("whole_batch", None)
-    shown: dict[str, object] = {"given": given, "statuses": SHOWN_STATUSES, "COUNTED": COUNTED}
+    shown: dict[str, object] = {"given": given, "statuses": STATUS_FILTERS, "COUNTED": COUNTED}
     try:
         only = parameters.job_filter(request.args)
         error = operations.history.error(only.error) if only.error else None

@@ -115,6 +115,8 @@ class AttemptRunner:
         if resuming.may_resume(claim, job) and (done := resuming.resume(attempt)):
             return done
         arguments = _arguments(attempt, job)
+        if claim.is_durable and attempt.steps:
+            attempt.keep_waits(attempt.steps).resume()
         runtime = rows.Runtime.of(claim.payload) or rows.NO_RUNTIME
         outer = self._registry.middleware_around(job)
         if runtime.rate_limit:
@@ -171,11 +173,11 @@ def _success(attempt: Attempt, job: Definition) -> Result:
     claim = attempt.claim
     if attempt.committed:
         return attempt.committed
+    if attempt.waits and (waiting := attempt.waits.result):
+        return waiting
     if attempt.began is None:
         return Result(claim.id, claim.token, Outcome.SKIPPED)
-    return Result(
-        claim.id, claim.token, Outcome.COMPLETED, output=job.output(attempt.payload, attempt.returned)
-    )
+    return Result(claim.id, claim.token, Outcome.COMPLETED, output=pipeline.output_of(attempt, job))
 
 
 def _arguments(attempt: Attempt, job: Definition) -> Arguments:

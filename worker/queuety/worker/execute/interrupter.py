@@ -78,7 +78,9 @@ class Interrupter:
                 attempt.time_limits.strike(now, deliver)
             if unwanted and assignment not in self._interrupted:
                 with attempt.time_limits.lock:
-                    wanted = attempt.time_limits.interruptible and (self._flags.interrupting or state.is_lost)
+                    wanted = (attempt.time_limits.interruptible and self._flags.interrupting) or (
+                        attempt.time_limits.is_cancellable and state.is_lost
+                    )
                     if wanted and deliver(JobCancelled(CANCELLED) if state.is_cancelled else Interrupted()):
                         self._interrupted.add(assignment)
                         attempt.time_limits.was_cancelled = state.is_cancelled

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import Bury, Defer, JobCancelled, PayloadError, Retry, Unstorable, UsageError
+from queuety.features.durable.model import Waiting
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
@@ -48,6 +49,8 @@ def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
     if result.outcome in (Outcome.FAILED, Outcome.BURIED) and result.failure is None:
         place = attempt.blame[1] if attempt.blame and attempt.blame[0] is error else ""
         result = replace(result, failure=Failure.of(gravest, context=place))
+    if attempt.waits and (blames := attempt.waits.blamed_for(_with_causes(error))):
+        result = replace(result, blames=blames)
     return Ending(result, gravest)
 
 
@@ -70,6 +73,18 @@ def _members(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
+def _with_causes(error: BaseException) -> Iterator[BaseException]:
+    """Only those of `raise ... from`. An error that was merely being handled has led to no failure."""
+    left, seen = [error], set()
+    with contextlib.suppress(Exception):  # of the error's own code
+        while left:
+            for member in _members(left.pop()):
+                if id(member) not in seen:
+                    seen.add(id(member))
+                    yield member
+                    left += [] if member.__cause__ is None else [member.__cause__]
+
+
 def _gravity(result: Result) -> tuple[int, float]:
     return _GRAVITY.index(result.outcome), -1 if result.delay is None else result.delay
 
@@ -80,6 +95,8 @@ def _plain(attempt: Attempt, outcome: Outcome) -> Result:
 
 def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result:
     deferred, failed = _plain(attempt, Outcome.DEFERRED), _plain(attempt, Outcome.FAILED)
+    if isinstance(error, Waiting) and attempt.waits and (waiting := attempt.waits.result):
+        return waiting
     if isinstance(error, HandedBack):
         cause = Failure("Checkpoint", "its worker is leaving, and another goes on from its checkpoint")
         return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)
@@ -100,6 +117,8 @@ def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result
         return replace(failed, failure=Failure.of(nonsense))
     if isinstance(error, Unreadable):
         return replace(failed, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))
-    if isinstance(error, (Bury, Unstorable, *job.give_up_on)):
+    if isinstance(error, (Bury, Unstorable, *job.give_up_on)) or (
+        attempt.waits and attempt.waits.has_stored(error)
+    ):
         return _plain(attempt, Outcome.BURIED)
     return failed

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from queuety.db.database import Database
 from queuety.errors import DatabaseError
+from queuety.features.durable.store import StoredWaits
 from queuety.features.steps.writer import CheckpointWriter
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
@@ -37,7 +38,7 @@ from queuety.worker.execute.progress_writer import ProgressWriter
 from queuety.worker.execute.task_scope import TaskScope
 from queuety.worker.fetch.claimer import Work
 
-_AFTER_A_RUN = (None, Reason.REQUESTED, Reason.CHECKPOINT)
+_AFTER_A_RUN = (None, Reason.REQUESTED, Reason.CHECKPOINT, Reason.SLEEP, Reason.SIGNAL, Reason.CHILD)
 
 
 @dataclass(slots=True, eq=False)
@@ -103,6 +104,7 @@ class SlotRunner:
         self._checkpoint_writer = CheckpointWriter(
             database, self._counters.count_checkpoints, self._wants_jobs_back
         )
+        self._wait_store = StoredWaits(database)
         self._attempts = AttemptRunner(context)
         self._by_alarm = context.options.concurrency == 1
         self._alarm: TimeLimits | None = None
@@ -192,6 +194,9 @@ class SlotRunner:
             finish=partial(self._loop.finish, scope, limits.lock),
             stopping=lambda: self.told_to_stop() or (state.token == work.claim.token and state.is_lost),
             transactions=context.registry.transactions,
+            call_of=context.registry.call_of,
+            wait_store=self._wait_store,
+            tasks=scope,
             permits=work.permits,
             on_first_report=self._progress_writer.watch,
             checkpoint_store=self._checkpoint_writer,
@@ -222,7 +227,7 @@ class SlotRunner:
             self._progress_writer.forget(attempt)
             result = replace(result, progress=progress.encode(attempt.report))
         outcome, kept_size = result.outcome, 0
-        output = result.output if work.type.definition.returns else None
+        output = result.output if work.type.definition.returns or claim.is_called else None
         if output or result.progress:
             kept_size = self._worker.kept(state).write(output, result.progress)
         state.outcome, state.kept_size = OUTCOMES.index(outcome), kept_size

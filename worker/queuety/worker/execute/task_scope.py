@@ -65,7 +65,7 @@ class TaskScope:
         try:
             return await awaitable
         except BaseException as error:
-            own, self.calls_left = self._own_tasks(), self._own_calls()
+            own, self.calls_left = self.own_tasks(), self._own_calls()
             self.task = None
             if (is_stop := thread_calls.is_stop(error)) and self.calls_left:
                 await thread_calls.interrupt(self.calls_left)
@@ -93,7 +93,7 @@ class TaskScope:
     def note_task(self, task: Task, parent: Task | None, maker: FrameType | None) -> None:
         """A library looks after the tasks that it makes, and `shield` says that one is to outlast its job."""
         started = self._started = self._started or WeakKeyDictionary()
-        is_shared = self._is_a_librarys(maker) or not (parent is None or self.owns(parent))
+        is_shared = self.is_a_librarys(maker) or not (parent is None or self.owns(parent))
         origin = started[task] = _Origin(started.get(parent) if parent else None, is_shared=is_shared)
         task.add_done_callback = partial(_add_done_callback, weakref.ref(task), origin)  # type: ignore[method-assign]
 
@@ -101,14 +101,14 @@ class TaskScope:
         self._calls = self._calls or WeakKeyDictionary()
         self._calls[call] = None if task in (None, self.task) else weakref.ref(task)
 
-    def _is_a_librarys(self, maker: FrameType | None) -> bool:
+    def is_a_librarys(self, maker: FrameType | None) -> bool:
         while maker and maker.f_code.co_name in _MAKERS_OF_TASKS and _package(maker) == "asyncio":
             maker = maker.f_back
         if maker is None or not any(folder in maker.f_code.co_filename for folder in _INSTALLED):
             return False
         return _package(maker) != str(getattr(self._code, "__module__", "")).partition(".")[0]
 
-    def _own_tasks(self) -> list[Task]:
+    def own_tasks(self) -> list[Task]:
         started = list(self._started.items()) if self._started else []
         for task, origin in started:
             # `_callbacks` is the only sign of who awaits a task.

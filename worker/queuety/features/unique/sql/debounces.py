@@ -13,15 +13,13 @@ from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
 from queuety.jobs.sql import conditions, table
 from queuety.jobs.sql.conditions import BURIED, FAILED, PARKED, PENDING
-from queuety.jobs.sql.rows import hold
+from queuety.jobs.sql.rows import DEBOUNCE_KEY, hold
 from queuety.limits.sql import gates
-from queuety.models import INTERNAL_PREFIX, NewJob
-
-OWN_KEY = f"{INTERNAL_PREFIX}debounce:"  # how the order key of a job begins that was given none
+from queuety.models import NewJob
 
 _MOST_CANCELLED = 100  # in a row
 _ASKED = "debounce:"
-_HAS_OWN_KEY = f"LEFT(j.order_key, {len(OWN_KEY)}) = '{OWN_KEY}'"
+_HAS_OWN_KEY = f"LEFT(j.order_key, {len(DEBOUNCE_KEY)}) = '{DEBOUNCE_KEY}'"
 
 
 class Earlier(NamedTuple):

@@ -1,0 +1,124 @@
+import asyncio
+
+import pytest
+
+from queuety import current_job
+
+
+@pytest.fixture(params=[1, 4])
+def flush(app, request):
+    return app.worker(concurrency=request.param).flush
+
+
+def test_tasks_wait_side_by_side_and_none_is_cut_off_in_its_work(app, flush, double, ran, status, pass_time):
+    async def slowly(what):
+        await asyncio.sleep(0.05)
+        ran.append(what)
+
+    @app.job(store_result=True, max_attempts=1)
+    async def group():
+        job = current_job()
+
+        async def working():
+            await asyncio.sleep(0.05)  # outside any step
+            await job.aonce("mail", lambda: slowly("mail"))
+            return await job.acall_many("many", double, [{"n": 1}, {"n": 2}])
+
+        async with asyncio.TaskGroup() as tasks:
+            all_of = [
+                tasks.create_task(each) for each in (job.await_for("ok"), job.asleep("s", 60), working())
+            ]
+        return [task.result() for task in all_of]
+
+    job_id = group.dispatch()
+    flush()
+    assert (status(job_id), ran) == ("waiting", ["mail"])
+    assert {step.name: step.status for step in app.jobs.get(job_id).steps} == {
+        "ok": "waiting",
+        "s": "waiting",
+        "mail": "done",
+        "many": "done",
+    }
+    assert app.jobs.explain(job_id).endswith("It also waits at 1 more of its steps.")
+    pass_time(60)
+    assert (flush(), status(job_id), app.jobs.get(job_id).available_at.year) == (1, "waiting", 9998)
+    asyncio.run(app.jobs.asignal(job_id, "ok", 1))
+    flush()
+    assert (app.jobs.result(job_id, 0), ran) == ([1, None, [2, 4]], ["mail"])
+
+
+def test_the_same_wait_wins_a_race_in_every_run(app, flush, ran):
+    @app.job
+    async def race() -> None:
+        job = current_job()
+        tasks = [asyncio.create_task(job.await_for(name)) for name in ("approve", "reject")]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ran.append([task.result() for task in done])
+        await job.await_for("end")
+
+    for is_early in False, True:
+        job_id = race.dispatch()
+        for name in "reject", "approve", "end":
+            if not is_early or name == "end":
+                flush()
+            app.jobs.signal(job_id, name, name)
+        flush()
+    assert ran == [["reject"]] * 5
+
+
+def test_gather_does_not_take_a_wait_for_an_error_and_a_semaphore_holds_no_slot(
+    app, flush, double, ran, status
+):
+    ran.append(3)
+
+    @app.job(store_result=True)
+    async def gathering():
+        job, two = current_job(), asyncio.Semaphore(2)
+
+        async def one(n):
+            async with two:
+                return await job.acall(f"c{n}", double.options(queue="other"), n)
+
+        return list(map(str, await asyncio.gather(*map(one, (1, 2, 3)), return_exceptions=True)))
+
+    job_id = gathering.dispatch()
+    flush()
+    assert (status(job_id), len(app.jobs.list(queue="other"))) == ("waiting", 2)
+    assert app.jobs.get(job_id).available_at.year < 9998  # the semaphore might have been another job's
+    flush("other,default")
+    assert app.jobs.result(job_id, 0) == ["2", "4", f"job {job_id + 3}, a child of step c3, was buried: no 3"]
+
+
+def test_a_task_gets_its_signal_while_another_is_still_at_work(app, flush):
+    @app.job(store_result=True)
+    async def abortable():
+        job = current_job()
+
+        async def work():
+            await app.jobs.asignal(job.id, "abort", await asyncio.sleep(0.1, "stop"))
+            await asyncio.sleep(60)
+
+        working = asyncio.create_task(job.aonce("work", work))
+        why = await job.await_for("abort")
+        working.cancel()
+        return why
+
+    job_id = abortable.dispatch()
+    assert (flush(), app.jobs.result(job_id, 0)) == (1, "stop")
+
+
+def test_a_failed_child_in_a_group_buries_the_parent_whose_retry_retries_it(app, flush, double, ran, status):
+    @app.job
+    async def group() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for n in 1, 2:
+                tasks.create_task(current_job().acall(f"c{n}", double, n))
+
+    ran.append(2)
+    job_id = group.dispatch()
+    flush()
+    assert (status(job_id), app.jobs.get(job_id).error_class) == ("buried", "JobFailed")
+    ran.clear()
+    app.jobs.retry(job_id)
+    flush()
+    assert [job.status for job in app.jobs.list()] == ["completed"] * 3

@@ -1,0 +1,57 @@
+"""Sending a signal to a job, in a transaction of ours or of the app's. Either holds the job's row."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot, with_uncommitted
+from queuety.db.session import Session
+from queuety.errors import PayloadError, QueuetyError
+from queuety.features.durable.model import MAX_BYTES_OF_SIGNALS, MAX_WAITS, Kind
+from queuety.features.durable.sql import waits
+from queuety.jobs.results import no_such_job
+from queuety.jobs.sql import rows
+from queuety.models import JobStatus
+
+NOT_DELIVERED = "one of that name has come already, its wait has timed out, or the job has ended"
+
+
+class _Recipient(NamedTuple):
+    job: waits.Standing | None
+    wait: waits.Found | None
+    totals: waits.Totals
+
+
+def send(db: Session, job_id: int, name: str, data: str) -> bool:
+    """Returns whether it has delivered the signal. A buried job keeps it for its retry."""
+    if not existing(db, partial(rows.having, ids=[job_id])):  # a lock would wait for an open dispatch
+        raise no_such_job(job_id)
+    rows.hold(writer := past_the_snapshot(db), [job_id])
+    job, wait, totals = _latest(db, partial(_recipient, job_id=job_id, name=name))
+    if job is None:
+        raise no_such_job(job_id)
+    if job.status in (JobStatus.COMPLETED, JobStatus.CANCELLED) or (wait and wait.is_over):
+        return False
+    if totals.signal_bytes + len(data) > MAX_BYTES_OF_SIGNALS:
+        raise PayloadError(
+            f"the signals of job {job_id} would pass the limit of {MAX_BYTES_OF_SIGNALS:,} bytes;"
+            " store the data elsewhere and pass its id"
+        )
+    if wait:
+        waits.deliver(writer, job_id, wait.number, data)
+        waits.wake(writer, [job_id] if wait.number in job.awaited else [])
+    elif totals.waits < MAX_WAITS:
+        waits.add_signal(writer, job_id, totals.waits + 1, name, data)
+        waits.mark(writer, job_id, has_begun=False)
+    else:
+        raise QueuetyError(f"job {job_id} is at its limit of {MAX_WAITS:,} sleeps, signals and calls")
+    return True
+
+
+def _latest(db: Session, read: Callable[[Session], _Recipient]) -> _Recipient:
+    return with_uncommitted(db, read) if isinstance(db, CallerSession) else read(db)
+
+
+def _recipient(db: Session, job_id: int, name: str) -> _Recipient:
+    wait = waits.find(db, job_id, Kind.SIGNAL, name)
+    return _Recipient(waits.standing(db, job_id), wait, waits.totals(db, job_id))

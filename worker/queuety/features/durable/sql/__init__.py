@@ -1,0 +1,1 @@
+"""The waits of jobs, and their children."""
