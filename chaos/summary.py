@@ -45,6 +45,9 @@ def render_bank(trial: Trial, violations: Sequence[Violation]) -> str:
     rows = {
         "Jobs": _counts(Counter(job.status for job in books.jobs)),
         "Entries": _counts(Counter(entry.step or "atomic job" for entry in books.entries)),
+        "Durable jobs": _counts(Counter(order.status for order in books.orders)),
+        "Their acts": _counts(Counter(act.name.split()[0] for order in books.orders for act in order.acts)),
+        "Signals": _counts(Counter(held[s.is_delivered] for order in books.orders for s in order.signals)),
         "Faults": _counts(trial.faults),
         "Cancel calls": _counts(Counter(held[cancel.holds] for cancel in books.cancels)),
         "Sums read": f"{len(books.sums):,}",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from chaos.bank import terms
+from chaos.bank import order_audit, terms
 from chaos.checker.findings import Rule, Violation
 
 
@@ -37,12 +37,16 @@ class Books:
     receipts: Sequence[int]  # the job that each was dispatched by
     cancels: Sequence[Cancel]
     leftovers: Sequence[str] = ()
+    orders: Sequence[order_audit.Order] = ()
 
 
 def violations(books: Books) -> list[Violation]:
     found = (*_entries(books), *_balances(books), *_cancels(books))
     leftovers = (Violation(Rule.LEFTOVERS, f"{what} is left behind") for what in books.leftovers)
-    return [*(Violation(Rule.EXACTLY_ONCE, detail) for detail in found), *leftovers]
+    durable = (
+        Violation(Rule.DURABLE, each) for order in books.orders for each in order_audit.breaches(order)
+    )
+    return [*(Violation(Rule.EXACTLY_ONCE, detail) for detail in found), *durable, *leftovers]
 
 
 def _entries(books: Books) -> Iterator[str]:

@@ -18,3 +18,10 @@ IN_BODY, BEFORE_COMMIT, DURING_COMMIT, AFTER_COMMIT = (
     "during commit",
     "after commit",
 )
+
+# The durable jobs.
+ORDERS = ("order", "order_async")
+UNDONE = ("reserve", "charge")  # their steps that have an undo, in order
+PARCELS = 3
+SLEEP_SECONDS, SIGNAL_SECONDS = 0.2, 0.7
+TIMED_OUT = "timed out"

@@ -1,11 +1,12 @@
 """One run of the bank, from an empty directory to its books."""
 
 import itertools
+import json
 import logging
 import random
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from chaos import terms as pool_terms
-from chaos.bank import audit, terms
+from chaos.bank import audit, order_audit, terms
 from chaos.bank.teller import Teller
 from chaos.latches import Latches
 from chaos.pools import Pools, send
@@ -29,9 +30,14 @@ log = logging.getLogger("chaos")
 _PLAIN = ("transfer", "in_steps")
 _LOAD_SECONDS = 0.5
 _UNFINISHED = "queuety_jobs WHERE status IN ('pending', 'processing')"
+_STATUS = "IF(status = 'failed', 'cancelled', status)"
 _LEFTOVERS = {
     "an entry of the outbox": "queuety_outbox",
     "a completed job's step": "queuety_checkpoints JOIN queuety_jobs ON id = job_id AND status = 'completed'",
+    "a completed job's wait": "queuety_waits JOIN queuety_jobs ON id = job_id AND status = 'completed'",
+    "a completed job's child": (
+        "queuety_children c JOIN queuety_jobs ON id = c.parent_id AND status = 'completed'"
+    ),
 }
 
 
@@ -142,7 +148,7 @@ def conduct(
     seed: int,
     faults: Sequence[str],
     directory: Path,
-    app: str = "chaos.bank.app:app",
+    app: str = "chaos.bank.orders:app",
     program: Path | None = None,
     kind: type[Server] = Server,
 ) -> Trial:
@@ -179,13 +185,15 @@ def _open_accounts(server: Server) -> None:
     server.sql(
         "CREATE TABLE bank_entries (id SERIAL, job_id BIGINT, step VARCHAR(20), source INT, target INT)"
     )
+    server.sql("CREATE TABLE bank_acts (id SERIAL, order_id BIGINT, name VARCHAR(20), value VARCHAR(20))")
     rows = ",".join(f"({account}, {terms.OPENING_CENTS})" for account in range(terms.ACCOUNTS))
     server.sql(f"INSERT INTO bank_accounts VALUES {rows}")
 
 
 def _books(sql: Sql, teller: Teller) -> audit.Books:
-    status = "IF(status = 'failed', 'cancelled', status)"
-    jobs = sql(f"SELECT id, handler, {status}, result FROM queuety_jobs WHERE handler <> 'receipt'")
+    jobs = sql(
+        f"SELECT id, handler, {_STATUS}, result FROM queuety_jobs WHERE handler IN %s", tuple(terms.STEPS)
+    )
     receipts = sql("SELECT JSON_EXTRACT(payload, '$.job_id') FROM queuety_jobs WHERE handler = 'receipt'")
     return audit.Books(
         [audit.Job(*row) for row in jobs],
@@ -195,4 +203,18 @@ def _books(sql: Sql, teller: Teller) -> audit.Books:
         [int(job_id) for (job_id,) in receipts],
         teller.cancels,
         [what for what, source in _LEFTOVERS.items() if sql.count(source)],
+        _orders(sql, teller),
     )
+
+
+def _orders(sql: Sql, teller: Teller) -> list[order_audit.Order]:
+    acts, children = defaultdict(list), defaultdict(list)
+    for order_id, *act in sql("SELECT order_id, name, value FROM bank_acts ORDER BY id"):
+        acts[order_id].append(order_audit.Act(*act))
+    for (payload,) in sql("SELECT payload FROM queuety_jobs WHERE handler IN ('shipment', 'parcel')"):
+        children[json.loads(payload)["order_id"]].append(payload)
+    rows = sql(f"SELECT id, {_STATUS}, result FROM queuety_jobs WHERE handler IN %s", terms.ORDERS)
+    return [
+        order_audit.Order(job_id, status, result, acts[job_id], teller.signals[job_id], children[job_id])
+        for job_id, status, result in rows
+    ]

@@ -22,6 +22,7 @@ class Rule(StrEnum):
     BATCHES = "batches"
     CHECKPOINTS = "checkpoints"
     EXACTLY_ONCE = "exactly once"
+    DURABLE = "durable jobs"
     SUMS = "sums"
     LEFTOVERS = "leftovers"
 

@@ -4,6 +4,7 @@ import pytest
 
 from chaos.bank import terms
 from chaos.bank.audit import Books, Cancel, Entry, Job, violations
+from chaos.bank.order_audit import Act, Order, Signal
 
 OPENING = dict.fromkeys(range(terms.ACCOUNTS), terms.OPENING_CENTS)
 DONE, STOPPED = Job(1, "transfer", "completed", "1"), Job(2, "in_steps", "cancelled", None)
@@ -36,3 +37,40 @@ def test_right_books_pass():
 )
 def test_each_breach_is_found(change, detail):
     assert any(detail in violation.detail for violation in violations(replace(RIGHT, **change)))
+
+
+def acts(text):
+    return [Act(*each.split(":")) for each in text.split(",")]
+
+
+REST = "answer:yes,parcel 1:,parcel 2:,parcel 3:"
+RETRIED = acts(f"reserve:a,charge:b,undo charge:b,undo reserve:a,reserve:c,charge:d,{REST}")
+ORDER = Order(
+    7, "completed", '["yes",[1,2,3]]', RETRIED, [Signal("yes", True), Signal("no", False)], ["a", "b"]
+)
+
+
+@pytest.mark.parametrize(
+    ("change", "detail"),
+    [
+        ({}, None),
+        ({"signals": [Signal("yes", None)]}, None),
+        ({"status": "cancelled", "acts": RETRIED[:4]}, None),
+        ({"status": "cancelled"}, "in effect: reserve, charge"),
+        ({"acts": RETRIED[:4] + acts(REST)}, "in effect: none"),
+        ({"acts": acts("reserve:a,reserve:b")}, "did reserve out of turn, or twice"),
+        ({"acts": acts("reserve:a,charge:b,undo reserve:a")}, "did undo reserve out of turn"),
+        ({"acts": acts("reserve:a,undo reserve:b")}, "did undo reserve out of turn"),
+        ({"acts": acts("reserve:a,charge:b,undo charge:b,charge:c")}, "did charge out of turn"),
+        ({"acts": RETRIED + acts("parcel 2:")}, "did parcel 2 2 times"),
+        ({"acts": RETRIED[:-1]}, "did parcel 3 0 times"),
+        ({"children": ["a", "a"]}, "dispatched the child a 2 times"),
+        ({"signals": [Signal("yes", True), Signal("no", True)]}, "took 2 signals"),
+        ({"signals": [Signal("yes", False)]}, "got yes from its wait"),
+        ({"acts": acts("answer:timed out")}, "got timed out from its wait"),
+        ({"result": '["yes",[2,1,3]]'}, "returned"),
+    ],
+)
+def test_each_breach_of_a_durable_job_is_found(change, detail):
+    found = [each.detail for each in violations(replace(RIGHT, orders=[replace(ORDER, **change)]))]
+    assert any(detail in each for each in found) if detail else found == []

@@ -61,6 +61,11 @@ def test_a_build_whose_atomic_jobs_are_not_atomic_is_caught(tmp_path, mutant, fa
     assert any(breach in violation.detail for violation in audit.violations(done.books))
 
 
+def test_a_build_that_undoes_the_first_step_first_is_caught(tmp_path):
+    done = bank.conduct(1, ["kill workers"] * 6, tmp_path, "chaos.mutants.undone_forwards:app")
+    assert any("undo reserve out of turn" in violation.detail for violation in audit.violations(done.books))
+
+
 @pytest.mark.timeout(240)  # the run waits in vain for the workflows that have failed
 def test_a_build_that_reads_from_a_demoted_server_is_caught(tmp_path):
     """With hardly another job, whose refused write would replace the stale connection first."""

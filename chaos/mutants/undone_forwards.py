@@ -1,0 +1,10 @@
+"""Steps are undone in the order in which they were done."""
+
+from chaos.bank.orders import app
+from queuety.features.steps import sql
+
+__all__ = ["app"]
+
+_in_order = sql.in_order_of_undoing
+
+sql.in_order_of_undoing = lambda encoded: _in_order(encoded)[::-1]
