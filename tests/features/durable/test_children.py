@@ -270,3 +270,14 @@ def test_a_durable_job_is_a_member_of_a_batch_and_a_step_of_a_workflow(app, flus
     flush()
     assert (app.batches.get(batch_id).status, app.workflows.get(kept).state) == ("completed", {"n": 14})
     assert ran == ["refund 3"]
+
+
+def test_a_child_that_a_person_has_retried_is_cancelled_with_its_parent(
+    app, flush, parent, children, ran, status
+):
+    job_id = parent.dispatch([1, 2], "other")
+    flush()
+    first, _ = children(job_id)
+    app.jobs.bulk("bury", [first]).apply()
+    assert app.jobs.retry(first) and app.jobs.cancel(job_id)
+    assert list(map(status, children(job_id))) == ["cancelled", "cancelled"]

@@ -104,7 +104,8 @@ def test_a_child_is_retried_only_after_the_step_before_it_and_gets_its_new_value
 
     job_id = order.dispatch()
     flush()
-    app.jobs.retry(job_id)
+    assert f"is a child of job {job_id}, and runs again when" in app.jobs.explain(job_id + 1)
+    assert app.jobs.bulk("retry", status="buried").apply() == 1
     flush()
     assert (ran, sql.count("status <> 'completed'")) == (["ship 1", "refund 1", "ship 3"], 0)
 

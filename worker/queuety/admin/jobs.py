@@ -133,8 +133,8 @@ class Jobs:
         """Run a buried or cancelled job again with all of its attempts, or run a delayed job now.
 
         Returns False, and changes nothing, if the job is running, has completed, waits at a step or is
-        pending behind another job; if the job that it runs `after` was cancelled or is gone; or if it is a
-        step that its run no longer needs.
+        pending behind another job; if the job that it runs `after` was cancelled or is gone; if its parent
+        must be retried instead; or if it is a step that its run no longer needs.
         """
         return self._change("retry", job_id, connection)
 

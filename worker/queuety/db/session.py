@@ -217,7 +217,7 @@ def uncommitted(db: Session) -> Iterator[None]:
 
 
 def _reading(db: Session, isolation: str) -> Iterator[None]:
-    db.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
-    db.execute("START TRANSACTION READ ONLY")
+    db.defer(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
+    db.defer("START TRANSACTION READ ONLY")
     yield  # after an error, the session is closed
-    db.execute("COMMIT")
+    db.defer("COMMIT")

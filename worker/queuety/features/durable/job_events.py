@@ -71,6 +71,8 @@ def _give_up(db: Session, jobs: Sequence[Settled]) -> None:
     waits.stop_waiting(db, ids)
     for each in jobs:
         waits.make_stale(db, each.job.id, each.result.blames)
+        for step in each.result.blames:
+            children.set_final(db, each.job.id, step, False)
     left = stopping.among(db, ids)
     with suppress(NewerRelease):  # the relay of that release does it
         undo(db, ids - left)
@@ -113,8 +115,21 @@ def lock_descendants(db: Session, parents: Collection[int]) -> Iterator[list[int
 
 
 def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
-    """A retry of all pending jobs must not cut a trial period short."""
-    return {row.id: "is waiting at one of its steps, and goes on by itself" for row in rows if row.is_waiting}
+    """A bulk retry must cut no sleep short, and run no child ahead of a step that has to be done again."""
+    found = {
+        row.id: "is waiting at one of its steps, and goes on by itself" for row in rows if row.is_waiting
+    }
+    # By child: the ancestor that has been reached.
+    above = {row.id: row.id for row in rows if row.parent_id and row.status not in UNFINISHED}
+    while above and (parents := waits.parents_that_gave_up(db, set(above.values()))):
+        reached = {child: parents[job_id] for child, job_id in above.items() if job_id in parents}
+        for child, (parent, must_be_first) in reached.items():
+            if must_be_first:
+                found[child] = (
+                    f"is a child of job {parent}, and runs again when a retry of that comes to its step"
+                )
+        above = {child: parent for child, (parent, _) in reached.items() if child not in found}
+    return found
 
 
 def before_delete(db: Session, jobs: Sequence[Ties]) -> list[int]:

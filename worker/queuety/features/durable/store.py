@@ -1,7 +1,7 @@
 """The transaction in which a running job begins a wait, and learns which have ended."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -56,9 +56,12 @@ def _advance(db: Session, claim: Claim, start: Start | None, known: int | None) 
 def _begin(db: Session, job_id: int, start: Start) -> bool:
     _require_free_keys(db, job_id, start)
     if found := waits.find(db, job_id, start.kind, start.name):
-        if found.is_stale and not _retry_children(db, job_id, found, start.children):
+        positions = dict(children.failed(db, job_id, found.number)) if found.is_stale else {}
+        if rows.having(db, set(positions).difference(rows.hold(db, positions, skip_locked=True))):
             return False
         waits.begin(db, job_id, found.number, start)
+        if positions:
+            _retry_children(db, job_id, found, positions, start.children)
     else:
         totals = waits.totals(db, job_id)
         model.require_room(start, totals.waits, totals.children)
@@ -82,14 +85,13 @@ def _dispatch(db: Session, job_id: int, step: int, jobs: dict[int, NewJob]) -> N
     insertion.insert_many(db, (replace(job, parent=Parent(job_id, step, n)) for n, job in jobs.items()))
 
 
-def _retry_children(db: Session, job_id: int, step: waits.Found, wanted: Sequence[NewJob]) -> bool:
-    """Those that have failed. Returns False, and changes nothing, if another transaction holds one.
+def _retry_children(
+    db: Session, job_id: int, step: waits.Found, positions: Mapping[int, int], wanted: Sequence[NewJob]
+) -> None:
+    """Those that have failed, which this transaction has locked. Each is given with its position.
 
     A new child takes the place of one that is gone, or whose arguments came from a step that has been undone.
     """
-    positions = dict(children.failed(db, job_id, step.number))
-    if rows.having(db, set(positions).difference(rows.hold(db, positions, skip_locked=True))):
-        return False
     joined.follow_up(db, positions)
     found = {row.id: row for row in rows.read(db, list(positions))}
     given_up = {row.id: row for row in found.values() if row.status in GIVEN_UP}
@@ -104,9 +106,7 @@ def _retry_children(db: Session, job_id: int, step: waits.Found, wanted: Sequenc
     actions.delete(db, [Ties.of(given_up.pop(child)) for child in replaced & given_up.keys()])
     _dispatch(db, job_id, step.number, {positions[child]: wanted[positions[child]] for child in replaced})
     actions.retry(db, list(given_up.values()))
-    children.set_final(db, positions, False)
     children.catch_up(db, positions)
-    return True
 
 
 def _end_those_over(db: Session, job_id: int) -> None:
@@ -117,7 +117,7 @@ def _end_those_over(db: Session, job_id: int) -> None:
         if step in waits.not_over(db, [job_id])[job_id]:
             del over[step]
         else:
-            children.set_final(db, [child.id for child in children.failed(db, job_id, step)], True)
+            children.set_final(db, job_id, step, True)
     if over:
         waits.see(db, job_id, over)
 

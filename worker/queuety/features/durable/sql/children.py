@@ -86,9 +86,9 @@ def failed(db: Session, parent_id: int, step: int) -> list[Failed]:
     return [Failed(*row) for row in rows]
 
 
-def set_final(db: Session, ids: Collection[int], value: bool) -> None:
+def set_final(db: Session, parent_id: int, step: int, value: bool) -> None:
     """Once a parent has seen a child fail, a retry of that child changes nothing for it."""
-    if ids:
+    if ids := [child.id for child in failed(db, parent_id, step)]:
         db.defer(f"UPDATE {by_ids(db.tables.children, ids, 'job_id')} SET is_final = {value:d}")
 
 
@@ -119,9 +119,10 @@ def counts(db: Session, parent_id: int) -> list[tuple[int, State, int, int]]:
 
 
 def unfinished(db: Session, parents: Collection[int]) -> list[int]:
-    """A page of those that were called. An undo is not among them."""
+    """A page of those that were called, also if they have failed and been retried. No undo is among them."""
+    states = f"{_UNFINISHED},{_FAILED}"
     rows = db.rows(
-        f"SELECT job_id FROM {_in(db, _UNFINISHED)} AND c.parent_id IN ({id_list(parents)})"
+        f"SELECT job_id FROM {_in(db, states)} AND c.parent_id IN ({id_list(parents)})"
         f" AND (SELECT NOT is_undo AND status IN ({PENDING}, {PROCESSING}) FROM {db.tables.jobs}"
         f"  WHERE id = job_id) LIMIT {PAGE}"
     )

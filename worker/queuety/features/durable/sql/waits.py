@@ -251,8 +251,24 @@ def shown(db: Session, job_id: int) -> list[Shown]:
 
 
 def has_undone(db: Session, job_id: int, since: int) -> bool:
-    """Whether any step of the job was undone after the wait with this number had begun."""
-    return bool(db.rows(f"SELECT 1 FROM {_of(db, job_id)} AND number > {since:d} AND kind = '{Kind.UNDO}'"))
+    return bool(db.rows(f"SELECT {_has_undone(db, f'{job_id:d}', f'{since:d}')}")[0][0])
+
+
+def _has_undone(db: Session, job_id: str, since: str) -> str:
+    """SQL for whether any step of a job was undone after the wait with this number had begun."""
+    undone = f"u.job_id = {job_id} AND u.number > {since} AND u.kind = '{Kind.UNDO}'"
+    return f"(SELECT 1 FROM {db.tables.waits} u WHERE {undone} LIMIT 1) IS NOT NULL"
+
+
+def parents_that_gave_up(db: Session, ids: Collection[int]) -> dict[int, tuple[int, bool]]:
+    """By child: a parent that has yet to come to its step again, and whether it is cancelled or undone."""
+    rows = db.rows(
+        f"SELECT j.job_id, p.id, {IS_CANCELLED} OR {_has_undone(db, 'p.id', 'j.step')}"
+        f" FROM {by_ids(db.tables.children, ids, 'job_id')}"
+        f" STRAIGHT_JOIN {db.tables.waits} w ON w.job_id = j.parent_id AND w.number = j.step"
+        f" STRAIGHT_JOIN {db.tables.jobs} p ON p.id = j.parent_id WHERE w.is_stale"
+    )
+    return {child: (parent, bool(must_be_first)) for child, parent, must_be_first in rows}
 
 
 def make_stale(db: Session, job_id: int, blamed: Collection[int]) -> None:
