@@ -7,4 +7,4 @@ __all__ = ["app"]
 
 _in_order = sql.in_order_of_undoing
 
-sql.in_order_of_undoing = lambda encoded: _in_order(encoded)[::-1]
+sql.in_order_of_undoing = lambda records: _in_order(records)[::-1]

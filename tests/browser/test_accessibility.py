@@ -1,6 +1,8 @@
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 
+from queuety import current_job
+
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
 def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, scheme, width):
@@ -10,6 +12,9 @@ def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, schem
         assert not found.violations_count, f"{page.url}\n{found.generate_report()}"
 
     long_names = app.dispatch("x" * 255, {"text": "y" * 3000}, queue="q" * 64, tags=["t" * 191])
+    app.job(lambda: current_job().wait_for("s" * 191, 3600), name="durable")
+    app.jobs.signal(durable := app.dispatch("durable"), "early", {"text": "y" * 300})
+    shop.flush()
     site.pool(1, "--queue=other")
     page = visit(
         settings={"web_password": "sesame"}, color_scheme=scheme, viewport={"width": width, "height": 800}
@@ -21,7 +26,7 @@ def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, schem
     page.wait_for_url("/")
     for url in (
         *("/", "/queues", "/jobs", "/errors", "/workflows", "/batches", "/schedules", "/workers"),
-        *(f"/jobs/{job_id}" for job_id in (shop.buried[0], shop.completed, long_names)),
+        *(f"/jobs/{job_id}" for job_id in (shop.buried[0], shop.completed, long_names, durable)),
         *(
             f"/workflows/{shop.waiting_run}",
             f"/batches/{shop.batch}",

@@ -109,3 +109,26 @@ def test_a_real_queue_skips_sleeps_and_stops_at_each_wait_for_a_signal(empty_sch
         assert (app.jobs.result(signalled, 0), app.jobs.get(ignored).is_waiting) == ((1, [9_000_000]), True)
         queue.flush(signal_timeouts=True)
         assert app.jobs.result(ignored, 0) == (None, [])
+
+
+def test_a_race_goes_to_what_would_end_first_and_a_misspelt_step_is_refused():
+    own = Queuety()
+    slow = own.job(lambda: current_job().sleep("long", timedelta(days=5)), name="slow")
+
+    @own.job
+    async def racing(rival: str):
+        job = current_job()
+        steps = {
+            "call": lambda: job.acall("child", slow),
+            "once": lambda: job.aonce("w", lambda: asyncio.sleep(0.4)),
+        }
+        tasks = [asyncio.create_task(each) for each in (steps[rival](), job.asleep("timer", 60))]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return rival if tasks[0] in done else "timer"
+
+    assert [testing.run(own, racing, {"rival": each}).returned for each in ("call", "once")] == [
+        "timer",
+        "once",
+    ]
+    with pytest.raises(UsageError, match="children= has childs, and the job calls child"):
+        testing.run(own, racing, {"rival": "call"}, children={"childs": None})

@@ -39,6 +39,18 @@ def killed():
     transaction.on_commit(lambda: os.kill(os.getpid(), signal.SIGKILL))
     return enter("killed")
 
+@app.job(atomic=True)
+def take_back(value: str):
+    return enter(f"undo {value}")
+
+@app.job(max_attempts=1)
+def durable():
+    job = current_job()
+    job.once("charge", lambda: enter("charge"), atomic=True, undo=take_back)
+    job.call("child", take_back, job.wait_for("ok"))
+    with transaction.atomic():
+        job.sleep("refused", 1)
+
 @transaction.atomic
 def slow():
     enter("too late")
@@ -113,6 +125,22 @@ for commits in False, True:
 """)
     project.manage("queuety", "flush")
     assert entries(sql) == ["True"]
+
+
+def test_a_durable_job_gets_only_a_committed_signal_and_cannot_wait_inside_atomic(project, sql):
+    job_id = project.dispatch("durable")
+    project.shell(f"""
+from django.db import transaction
+from shop.jobs import app
+
+for commits in False, True:
+    with transaction.atomic():
+        assert app.jobs.signal({job_id}, "ok", str(commits))
+        transaction.set_rollback(not commits)
+""")
+    project.manage("queuety", "flush")
+    assert entries(sql) == ["charge", "undo True", "undo charge"]
+    assert "cannot wait inside a transaction" in sql.job(job_id)["error_message"]
 
 
 def test_a_backend_makes_its_tasks_atomic(project, sql):

@@ -5,6 +5,7 @@ import pytest
 from queuety import JobCancelled, JobFailed, current_job
 from queuety.db.paging import sweep_all
 from queuety.features.durable import calls, service, store
+from queuety.jobs.relay import Relay
 from queuety.operations import Operations
 
 
@@ -281,3 +282,27 @@ def test_a_child_that_a_person_has_retried_is_cancelled_with_its_parent(
     app.jobs.bulk("bury", [first]).apply()
     assert app.jobs.retry(first) and app.jobs.cancel(job_id)
     assert list(map(status, children(job_id))) == ["cancelled", "cancelled"]
+
+
+def test_a_child_that_a_person_has_mended_is_not_run_again_after_its_purge(app, flush, parent, children, ran):
+    ran.append(1)
+    job_id = parent.dispatch([1])
+    flush()
+    ran.clear()
+    app.jobs.retry(children(job_id)[0])
+    flush()
+    Operations(app).purge(0, None)
+    app.jobs.retry(job_id)
+    assert (flush(), app.jobs.result(job_id, 0)) == (1, [2])
+
+
+def test_no_child_starts_between_the_commit_of_its_parents_cancel_and_the_relay(
+    app, flush, parent, children, caller, status, monkeypatch
+):
+    job_id = parent.dispatch([1], "other")
+    flush()
+    app.jobs.cancel(job_id, connection=(connection := caller()))
+    connection.commit()
+    monkeypatch.setattr(Relay, "step", lambda _: False)
+    app.worker().flush("other")
+    assert status(children(job_id)[0]) == "cancelled"

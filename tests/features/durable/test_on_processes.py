@@ -52,6 +52,10 @@ JOBS = """
         await queuety.current_job().aonce("first", lambda: "first", undo=refund)
         await queuety.current_job().aonce("late", lambda: asyncio.to_thread(charge), undo=refund)
         note("went on")
+
+    @app.job
+    async def beside_a_wait():
+        await asyncio.gather(acharging(), queuety.current_job().await_for("never"))
 """
 
 
@@ -81,7 +85,9 @@ def test_crashes_repeat_no_child_and_lose_no_undo_and_a_command_sends_the_signal
     assert [note["value"] for note in site.await_notes("refund", 2)] == ["b", "a"]
 
 
-@pytest.mark.parametrize(("handlers", "concurrency"), [(["charging"], 1), (["charging", "acharging"], 4)])
+@pytest.mark.parametrize(
+    ("handlers", "concurrency"), [(["charging"], 1), (["charging", "acharging", "beside_a_wait"], 4)]
+)
 def test_a_step_that_runs_when_its_job_is_cancelled_ends_and_is_undone_first(site, handlers, concurrency):
     site.define(JOBS)
     site.pool(1, worker_concurrency=concurrency)

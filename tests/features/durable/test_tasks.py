@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -122,3 +123,83 @@ def test_a_failed_child_in_a_group_buries_the_parent_whose_retry_retries_it(app,
     app.jobs.retry(job_id)
     flush()
     assert [job.status for job in app.jobs.list()] == ["completed"] * 3
+
+
+@pytest.mark.parametrize("winner", ["stop", "work"])
+def test_the_same_one_wins_a_race_of_a_signal_and_a_step_in_every_run(app, flush, ran, winner):
+    @app.job
+    async def race() -> None:
+        job, is_decided = current_job(), asyncio.Event()
+
+        async def work():
+            if winner == "stop":
+                await app.jobs.asignal(job.id, "stop")
+                await is_decided.wait()
+
+        steps = {"stop": job.await_for("stop"), "work": job.aonce("work", work)}
+        tasks = [asyncio.create_task(each, name=name) for name, each in steps.items()]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ran.extend(task.get_name() for task in done)
+        is_decided.set()
+        await job.await_for("end")
+
+    job_id = race.dispatch()
+    flush()
+    for name in "stop", "end":
+        app.jobs.signal(job_id, name)
+    flush()
+    assert ran == [winner] * 2
+
+
+@pytest.mark.parametrize("grouping", ["gather", "group"])
+def test_the_failure_of_another_task_cuts_off_no_step_that_has_an_undo(app, flush, refund, ran, grouping):
+    @app.job(max_attempts=1)
+    async def order() -> None:
+        job, is_charging = current_job(), asyncio.Event()
+
+        async def charge():
+            is_charging.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.1):
+                    await asyncio.sleep(60)
+            return "a"
+
+        async def fail():
+            await is_charging.wait()
+            raise ValueError
+
+        steps = fail(), job.aonce("charge", charge, undo=refund)
+        if grouping == "gather":
+            await asyncio.gather(*steps)
+        async with asyncio.TaskGroup() as tasks:
+            list(map(tasks.create_task, steps))
+
+    order.dispatch()
+    flush()
+    assert ran == ["refund a"]
+
+
+def test_a_job_leaves_to_wait_however_its_tasks_are_arranged(app, flush, status, caplog):
+    def sleeps(*names):
+        return asyncio.gather(*(current_job().asleep(name, 3600) for name in names))
+
+    async def in_a_generator():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(current_job().asleep("a", 3600))
+        yield
+
+    shapes = {
+        "nested": lambda: asyncio.gather(sleeps("a", "b"), sleeps("c")),
+        "wait": lambda: asyncio.wait([sleeps("a", "b"), sleeps("c")]),
+        "generator": lambda: anext(in_a_generator()),
+        "endless": lambda: asyncio.gather(sleeps("a"), asyncio.sleep(3600)),
+    }
+
+    @app.job(timeout=1.5, max_attempts=1)
+    async def shaped(shape: str) -> None:
+        await shapes[shape]()
+
+    ids = list(map(shaped.dispatch, shapes))
+    flush()
+    assert list(map(status, ids)) == ["waiting"] * 4
+    assert caplog.text.count("still at work outside any step") == 1

@@ -147,3 +147,31 @@ def test_an_undo_is_saved_and_rolled_back_with_its_step(make_app, books, sql, ra
     connection.close()
     app.worker().flush()
     assert (ran, sql.count("status = 'completed'")) == (["committed", "atomic", "open"], 3)
+
+
+def test_steps_that_were_rolled_back_and_repeated_are_undone_in_order_and_no_undo_expires(
+    app, flush, refund, ran, sql, pass_time
+):
+    connection, undo = sql.connect(), refund.options(expires=60)
+
+    @app.job
+    def order() -> None:
+        job = current_job()
+        for names, end in [("abcde", connection.rollback), ("ab", connection.commit)] * (not ran):
+            for name in names:
+                job.once(name, lambda: name, connection=connection, undo=undo)  # noqa: B023
+            end()
+        ran.append("top")
+        job.sleep("s", 1)
+        job.once("z", lambda: "z", undo=undo)
+        job.wait_for("never")
+
+    job_id = order.dispatch()
+    for _ in "12":
+        flush()
+        pass_time(2)
+    app.jobs.cancel(job_id)
+    pass_time(120)
+    flush()
+    connection.close()
+    assert ran == ["top", "top", "refund z", "refund b", "refund a"]

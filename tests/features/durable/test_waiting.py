@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -338,3 +339,48 @@ def test_a_signal_past_a_limit_is_refused_and_can_be_sent_again(app, approval, m
     assert app.jobs.signal(job_id, "ok") and app.jobs.signal(job_id, "it's 100%")
     with pytest.raises(QueuetyError, match="limit of 2"):
         app.jobs.signal(job_id, "third")
+
+
+def test_a_name_that_is_used_again_for_another_call_is_refused(app, flush, double):
+    other = app.job(lambda n: n, name="other")
+
+    @app.job(max_attempts=1)
+    def reusing(how: str) -> None:
+        job, payloads = current_job(), []
+        for n, child in enumerate((double, other)):
+            payloads[:] = [{"n": n}]
+            job.call("c", child, 1) if how == "call" else job.call_many("c", double, payloads)
+
+    ids = [reusing.dispatch(how) for how in ("call", "call_many")]
+    flush()
+    assert all("come to step c again" in app.jobs.get(job_id).error for job_id in ids)
+
+
+def test_a_debounced_job_that_has_a_signal_keeps_its_payload(app, approval):
+    debounced = approval.options(unique="k", debounce=60)
+    app.jobs.signal(first := debounced.dispatch(1), "ok")
+    assert debounced.dispatch(2) != first and app.jobs.get(first).payload == {"timeout": 1}
+
+
+def test_a_step_in_finally_waits_also_where_another_thread_has_come_to_the_wait(app, flush, ran):
+    def release():
+        current_job().once("release", lambda: ran.append("released"))
+
+    @app.job
+    def plain() -> None:
+        try:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(current_job().wait_for, "ok").result()
+        finally:
+            release()
+
+    @app.job
+    async def on_loop() -> None:
+        try:
+            await current_job().await_for("ok")
+        finally:
+            await asyncio.to_thread(release)
+
+    ids = plain.dispatch(), on_loop.dispatch()
+    assert (flush(), ran) == (2, [])
+    assert all(app.jobs.signal(job_id, "ok") for job_id in ids) and (flush(), ran) == (2, ["released"] * 2)

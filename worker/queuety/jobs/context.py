@@ -21,6 +21,7 @@ from queuety.features.durable.waits import Step, Waits
 from queuety.features.steps.apart import RecordsApart
 from queuety.features.steps.checkpoints import Checkpoints, Undo, running_step
 from queuety.features.steps.records import Records, Store
+from queuety.features.steps.sql import Value
 from queuety.jobs import payloads, progress
 from queuety.jobs.payloads import Payload
 from queuety.jobs.time_limits import TimeLimits
@@ -297,7 +298,10 @@ class CurrentJob:
         )
 
     def _undo(self, job: object) -> Undo | None:
-        return None if job is None else self._running.call_of(job).as_undo(self.metadata)
+        if job is None:
+            return None
+        self._running.keep_waits(self._kept)  # which keeps other tasks from cutting the step off
+        return self._running.call_of(job).as_undo(self.metadata)
 
     @property
     def _waits(self) -> Waits:
@@ -373,8 +377,8 @@ class Attempt(Struct, eq=False):
     waits: Waits | None = None
     committed: Result | None = None  # once an atomic job has left its transaction
 
-    def keep_steps(self, values: Mapping[str, str], unsure: Iterable[str] = ()) -> Checkpoints:
-        """Begin with these, packed and by name."""
+    def keep_steps(self, values: Mapping[str, Value], unsure: Iterable[str] = ()) -> Checkpoints:
+        """Begin with these, by name."""
         store, transactions = self.checkpoint_store, self.transactions
         assert store
         kind = Records if self.backend and transactions.joins else RecordsApart

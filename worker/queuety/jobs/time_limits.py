@@ -1,5 +1,6 @@
 """Nested time limits on the running job. They raise JobTimeout in it; a supervisor kills what stays."""
 
+import math
 import signal
 import threading
 import time
@@ -96,6 +97,10 @@ class TimeLimits:
     @property
     def is_cancellable(self) -> bool:
         return self.interruptible and not self._cancel_holders
+
+    @property
+    def seconds_left(self) -> float:
+        return min(map(_DEADLINE, self._limits), default=math.inf) - time.monotonic()
 
     def hold_cancel(self, holder: object) -> None:
         """Until `let_cancel`, the job is not told that it has been cancelled. Its time limits still hold."""

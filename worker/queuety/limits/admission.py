@@ -276,6 +276,6 @@ def claim_of(row: Candidate, token: int, limits: Limits, *, prefetched: bool = F
     return Claim(
         head.id, token, head.queue, head.handler, row.payload, row.attempt, head.checked, limits.group,
         row.waited, prefetched, row.max_neighbours, row.metadata, row.run_id, row.batch_id,
-        row.has_saved, row.was_claimed, row.nonce, bool(row.batch_is_cancelled), row.types,
+        row.has_saved, row.was_claimed, row.nonce, bool(row.is_called_off), row.types,
         bool(row.is_still_stopping), bool(row.is_called), bool(row.is_durable),
     )  # fmt: skip

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from queuety.features.steps.checkpoints import MAX_BYTES
-from queuety.features.steps.sql import Record, in_order_of_undoing
+from queuety.features.steps.sql import Record, Value, in_order_of_undoing
 from queuety.jobs import payloads
 from queuety.jobs.sql.table import new_nonce
 from queuety.models import CHECKPOINT, Claim, NewJob
@@ -26,21 +26,28 @@ class Checkpoints:
     once: dict[str, Any] = field(default_factory=dict)
     # So the runs that share this object have one idempotency key, as the attempts of a job do.
     _nonce: int = field(default_factory=new_nonce, init=False, repr=False, compare=False)
-    _undos: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _records: dict[str, Record] = field(default_factory=dict, init=False, repr=False, compare=False)
     _history: History = field(default_factory=History, init=False, repr=False, compare=False)
 
 
-def stored(checkpoints: Checkpoints) -> dict[str, str]:
-    values = {CHECKPOINT: checkpoints.saved, **checkpoints.once}
-    return {name: payloads.pack_value(value, "checkpoint", MAX_BYTES) for name, value in values.items()}
+def stored(checkpoints: Checkpoints) -> dict[str, Value]:
+    values, unknown = {CHECKPOINT: checkpoints.saved, **checkpoints.once}, Record("")
+    return {
+        name: Value(
+            payloads.pack_value(value, "checkpoint", MAX_BYTES),
+            None,
+            checkpoints._records.get(name, unknown).position,
+        )
+        for name, value in values.items()
+    }
 
 
 def give_up(checkpoints: Checkpoints, blamed: tuple[int, ...]) -> list[NewJob]:
     """The job is buried or cancelled. Returns its undo jobs."""
-    undos = in_order_of_undoing(checkpoints._undos)
-    checkpoints._undos = {}
+    undos = in_order_of_undoing(checkpoints._records)
     for name, _ in undos:
         checkpoints.once.pop(name, None)
+        del checkpoints._records[name]
     checkpoints._history.give_up([name for name, _ in undos], blamed)
     return [job for _, job in undos]
 
@@ -58,7 +65,7 @@ class MemoryStore:
             self._checkpoints.saved = payloads.restored_value(record.text)
         elif name:
             self._checkpoints.once[name] = payloads.restored_value(record.text)
-            self._checkpoints._undos |= {name: record.undo} if record.undo else {}
+            self._checkpoints._records[name] = record
         done: Future[None] = Future()
         done.set_result(None)
         return done

@@ -1,5 +1,6 @@
 """A job's sleeps, signals and children in a test, on a clock that jumps from one to the next."""
 
+import difflib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -7,12 +8,14 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from queuety.app import Queuety
-from queuety.errors import JobCancelled, UsageError
+from queuety.errors import Defer, JobCancelled, UsageError
 from queuety.features.durable import model
 from queuety.features.durable.model import CALLS, MAX_SIGNAL_BYTES, Child, Kind, Start, State, Wait
 from queuety.jobs import payloads
 from queuety.jobs.payloads.returns import MAX_RESULT_BYTES
 from queuety.models import Claim, Failure, NewJob
+
+_SAME_BUT_FOR_A_SLIP = 0.85
 
 
 @dataclass(slots=True)
@@ -38,7 +41,7 @@ class History:
             self.end(self.add(Kind.UNDO, name))
         for number in blamed:
             if self.waits[number].kind in CALLS:
-                del self.waits[number], self.children[number]
+                del self.waits[number], self.children[number], self.due[number]
 
 
 class MemoryWaits:
@@ -57,7 +60,9 @@ class MemoryWaits:
         self._signals = signals
         self._results = results
         self._run_child = run_child
-        self._began_at = datetime.now(UTC)
+        self._began_at = self._skipped_at = datetime.now(UTC)
+        self._called_at: dict[int, timedelta] = {}
+        self._ended_children: dict[int, list[Child]] = {}
         self._due, self._children = history.due, history.children
         self._numbers = {(wait.kind, wait.name): wait.number for wait in history.waits.values()}
 
@@ -66,7 +71,7 @@ class MemoryWaits:
         if start:
             self._begin(start)
         elif known is not None:  # one task waits while another works
-            self._end_next([number for number, wait in waits.items() if not wait.ended], runs_children=False)
+            self._end_next([number for number, wait in waits.items() if not wait.ended], is_idle=False)
         begun = start and self._numbers[start.kind, start.name]
         return [
             wait
@@ -77,7 +82,7 @@ class MemoryWaits:
     def skip_to_next(self, awaited: Sequence[int]) -> None:
         """For a job that has left to wait for these."""
         waits = [self._history.waits[number] for number in awaited]
-        if not (any(wait.ended for wait in waits) or self._end_next(awaited, runs_children=True)):
+        if not (any(wait.ended for wait in waits) or self._end_next(awaited, is_idle=True)):
             raise AssertionError(
                 f"the job would wait for ever for the signal {waits[0].name};"
                 f' pass signals={{"{waits[0].name}": ...}}'
@@ -93,52 +98,60 @@ class MemoryWaits:
         elif start.due is not None:
             self._due[number] = self.waited + timedelta(seconds=start.due)
         if start.kind in CALLS and recorder:
+            self._called_at[number] = self.waited
             self._children[number] = {recorder.record_job(job): job for job in start.children}
 
-    def _end_next(self, numbers: Sequence[int], *, runs_children: bool) -> bool:
-        """Signals come first, in the order given. Then children end, and only then does time pass."""
+    def _end_next(self, numbers: Sequence[int], *, is_idle: bool) -> bool:
+        """Signals come first, in the order given. Time is skipped only once the job `is_idle`."""
         history = self._history
-        signalled = {wait.name: wait for n in numbers if (wait := history.waits[n]).kind is Kind.SIGNAL}
+        waits = [history.waits[number] for number in numbers]
+        signalled = {wait.name: wait for wait in waits if wait.kind is Kind.SIGNAL}
         for name in filter(signalled.__contains__, self._signals):
-            history.end(
-                signalled[name], payloads.pack_value(self._signals[name], "signal's data", MAX_SIGNAL_BYTES)
-            )
+            data = payloads.pack_value(self._signals[name], "signal's data", MAX_SIGNAL_BYTES)
+            history.end(signalled[name], data)
             return True
-        for number in filter(self._children.__contains__, numbers):
-            if runs_children or history.waits[number].name in self._results:
-                history.end(history.waits[number], children=self._ended_children(history.waits[number]))
-                return True
+        for wait in waits:
+            is_unknown = wait.kind in CALLS and wait.number not in self._ended_children
+            if is_unknown and (is_idle or wait.name in self._results):
+                self._ended_children[wait.number] = self._call(wait)
+        timed = [wait for wait in waits if wait.number in self._due]
+        first = min(timed, key=lambda wait: (self._due[wait.number], wait.kind not in CALLS), default=None)
+        really_passed = datetime.now(UTC) - self._skipped_at
+        if not first or not (is_idle or self._due[first.number] <= self.waited + really_passed):
             return False
-        if (
-            first := min(filter(self._due.__contains__, numbers), key=self._due.__getitem__, default=None)
-        ) is None:
-            return False
-        self.waited = max(self.waited, self._due[first])
-        history.end(history.waits[first])
+        self.waited, self._skipped_at = max(self.waited, self._due[first.number]), datetime.now(UTC)
+        history.end(first, children=self._ended_children.get(first.number, ()))
         return True
 
-    def _ended_children(self, wait: Wait) -> list[Child]:
-        jobs = self._children[wait.number]
-        if wait.name not in self._results:
-            began = self.waited
-            return [self._child(job_id, job, self._ran(job_id, job, began)) for job_id, job in jobs.items()]
-        given = self._results[wait.name]
-        results = [given] if wait.kind is Kind.CALL else given
-        if not isinstance(results, list | tuple) or len(results) != len(jobs):
-            raise UsageError(
-                f"step {wait.name} has {len(jobs)} children, so give it a list of {len(jobs)} results"
-            )
-        return [self._child(*child, result) for child, result in zip(jobs.items(), results, strict=True)]
+    def _call(self, wait: Wait) -> list[Child]:
+        """It also notes when the last of them ends."""
+        jobs, began = self._children[wait.number], self._called_at.get(wait.number, self.waited)
+        if wait.name in self._results:
+            given = self._results[wait.name]
+            results = [given] if wait.kind is Kind.CALL else given
+            if not isinstance(results, list | tuple) or len(results) != len(jobs):
+                raise UsageError(
+                    f"step {wait.name} has {len(jobs)} children, so give it a list of {len(jobs)} results"
+                )
+            ends = [(result, timedelta()) for result in results]
+        else:
+            unused = self._results.keys() - {name for _, name in self._numbers}
+            for misspelt in difflib.get_close_matches(wait.name, unused, 1, _SAME_BUT_FOR_A_SLIP):
+                if not any(map(str.isdigit, misspelt)):  # or it is that of another round of a loop
+                    raise UsageError(
+                        f"children= has {misspelt}, and the job calls {wait.name}; did you mean that?"
+                    )
+            ends = [self._ran(*child) for child in jobs.items()]
+        self._due[wait.number] = began + max((waited for _, waited in ends), default=timedelta())
+        return [self._child(*child, result) for child, (result, _) in zip(jobs.items(), ends, strict=True)]
 
-    def _ran(self, job_id: int, job: NewJob, began: timedelta) -> object:
+    def _ran(self, job_id: int, job: NewJob) -> tuple[object, timedelta]:
         try:
-            returned, waited = self._run_child(job_id, job)
-        except AssertionError:
+            return self._run_child(job_id, job)
+        except (AssertionError, Defer):
             raise
         except Exception as error:
-            return error
-        self.waited = max(self.waited, began + waited)
-        return returned
+            return error, timedelta()
 
     def _child(self, job_id: int, job: NewJob, result: object) -> Child:
         if isinstance(result, JobCancelled):

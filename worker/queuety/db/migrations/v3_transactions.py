@@ -34,6 +34,7 @@ STEPS = (
             "connection_id": "BIGINT UNSIGNED",  # the app's, for a row that was written in its transaction
             "value_types": _TYPES,
             "saved_at": "DATETIME(6)",
+            "position": "BIGINT UNSIGNED NOT NULL DEFAULT 0",  # it rises as a job finishes its steps
             "undo_job": "MEDIUMTEXT",  # JSON, in ASCII
         },
     ),

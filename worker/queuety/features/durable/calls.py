@@ -30,6 +30,7 @@ class Call:
         self._make_request = request
         self._dispatcher = dispatcher
         self._request, _ = request(job, None, {})
+        self.handler = self._request.template.handler
 
     def one(self, args: tuple[object, ...], kwargs: _Given) -> _Given:
         """The payload for these arguments."""
@@ -66,7 +67,7 @@ class Call:
     def as_undo(self, metadata: _Given) -> Undo:
         """`metadata` is that of the job whose step it undoes, so that one trace has both."""
         request, definition = self._request, self._request.definition
-        what = f"the undo job {request.template.handler}"
+        what = f"the undo job {self.handler}"
         _require_plain(request, what)
         if request.has_order_key:
             raise UsageError(f"{what} cannot have an order key, since undo jobs run in an order of their own")
@@ -83,7 +84,7 @@ class Call:
             except PayloadError as error:  # the step is done all the same, so its undo must be kept
                 text, types, _ = payloads.encode(payload, most_bytes=2 * MAX_PAYLOAD_BYTES)
                 job, misfit = replace(request.template, payload=text, types=types, checked=False), error
-            return replace(job, metadata=with_metadata(metadata, job.metadata)), misfit
+            return replace(job, expires=None, metadata=with_metadata(metadata, job.metadata)), misfit
 
         return row
 

@@ -1,29 +1,37 @@
 """The waits of an async job that has several tasks.
 
 A task that comes to a wait just blocks, so that the others go on. Once all are blocked, the job is cancelled
-from its root and gives up its slot. Waits that have ended return one at a time, in the order of their ending,
+from its root and gives up its slot. Steps that have ended return one at a time, in the order of their ending,
 so the same one wins a race in every run of the job.
 """
 
 import heapq
+import logging
+import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from enum import IntEnum
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from itertools import count
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from queuety.features.durable.blocking import Blocked, how_blocked
 from queuety.features.steps.checkpoints import Checkpoints
+from queuety.jobs.time_limits import TimeLimits
 from queuety.lazy import asyncio
 
 if TYPE_CHECKING:
     Task = asyncio.Task[Any]
+    Future = asyncio.Future[None]
+
+log = logging.getLogger("queuety")
+
+Place = tuple[int, float]  # in the order in which a job's steps have ended
 
 _TURNS = 8  # of the loop: enough for a task's end to reach whoever awaits it, through `gather` and the like
 _PAUSE_SECONDS = 0.02
 _LOOK_SECONDS = 0.25
-_JOINING = {("asyncio.taskgroups", "__aexit__"), ("asyncio.tasks", "_wait")}
-_SIGNALLING = ("asyncio.locks", "asyncio.queues")
+_MOST_PATIENCE_SECONDS = 60
 
 
 class Tasks(Protocol):
@@ -41,30 +49,26 @@ class Tasks(Protocol):
     def cancel(self, error: BaseException) -> None: ...
 
 
-class _Blocked(IntEnum):
-    NO = 0
-    MAYBE = 1  # on a lock or a queue, which may be another job's
-    YES = 2
-
-
 class WaitingTasks:
     def __init__(
         self,
         scope: Tasks,
         steps: Checkpoints,
-        ending: Callable[[int], tuple[int, float] | None],
+        time_limits: TimeLimits,
+        ending: Callable[[int], Place | None],
         look: Callable[[], Awaitable[None]],
         stop: Callable[[Iterable[int], bool], NoReturn],
     ) -> None:
-        """`ending` gives a wait's `ended` by its number, and `look` brings that up to date."""
+        """`ending` says of a wait's number whether it has ended, and `look` brings that up to date."""
         self.beginning = asyncio.Lock()
         self._scope = scope
         self._steps = steps
+        self._time_limits = time_limits
         self._ending = ending
         self._look = look
         self._stop = stop
-        self._open: dict[asyncio.Future[None], int] = {}
-        self._ended: list[tuple[tuple[int, float], int, int, asyncio.Future[None]]] = []  # a heap
+        self._open: dict[Future, int] = {}
+        self._ended: list[tuple[Place, int, int, Future]] = []  # a heap
         self._arrivals = count()
         self._news = asyncio.Event()
         self._watcher: Task | None = None
@@ -77,102 +81,106 @@ class WaitingTasks:
         return current is not root or any(not task.done() for task in self._scope.own_tasks())
 
     async def wait(self, number: int) -> None:
-        future = asyncio.get_running_loop().create_future()
-        self._open[future] = number
-        self._news.set()
-        if not self._watcher or self._watcher.done():
-            self._watcher = asyncio.Task(self._watch())  # past the loop's factory, so it is none of the job's
+        self._open[future := self._new_future()] = number
         try:
             await future
         finally:
             self._open.pop(future, None)
+
+    async def await_turn(self, place: Place) -> None:
+        heapq.heappush(self._ended, (place, 0, next(self._arrivals), future := self._new_future()))
+        await future
+
+    async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
+        """A cancellation waits for the step, unless the job's time is up. Timeouts inside it still work."""
+        task = asyncio.Task(step)  # past the loop's factory, so it is none of the job's
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:
+            while not task.done():
+                if self._time_limits.seconds_left <= 0:
+                    task.cancel()
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task], timeout=_LOOK_SECONDS)
+            task.cancelled() or task.exception()  # or asyncio logs it
+            raise
+
+    def _new_future(self) -> "Future":
+        self._news.set()
+        if not self._watcher or self._watcher.done():
+            self._watcher = asyncio.Task(self._watch())
+        return asyncio.get_running_loop().create_future()
 
     async def _watch(self) -> None:
         try:
             await self._serve()
         except BaseException as error:
             self._scope.cancel(error)
-        else:  # the job has returned, and has left these behind
-            for future in (*self._open, *(future for *_, future in self._ended)):
-                future.cancel()
+        for future in (*self._open, *(future for *_, future in self._ended)):
+            future.cancel()
 
     async def _serve(self) -> None:
-        looked_at, blocked = time.monotonic(), None
+        looked_at, blocked, patient_until = time.monotonic(), None, self._end_of_patience()
         while self._scope.task and (self._open or self._ended):
             for _ in range(_TURNS):
                 await asyncio.sleep(0)
+            if self._steps.running or self._news.is_set():
+                patient_until = self._end_of_patience()
             if self.beginning.locked():  # that step may have ended before the others
                 async with self.beginning:
                     self._news.set()
             elif self._release_next():
-                blocked = None
+                blocked, patient_until = None, self._end_of_patience()
             elif now := self._all_blocked():
                 if now == blocked:  # so nothing is on its way from one task to another
-                    self._stop(self._open.values(), min(now.values()) is _Blocked.YES)
+                    self._stop(self._open.values(), min(now.values()) is Blocked.YES)
                 blocked = now
-            elif time.monotonic() > looked_at + _LOOK_SECONDS:
+            elif self._open and time.monotonic() > patient_until:
+                log.warning("the job leaves to wait, though a task is still at work outside any step")
+                self._stop(self._open.values(), False)
+            elif self._open and time.monotonic() > looked_at + _LOOK_SECONDS:
                 async with self.beginning:
                     await self._look()
                 looked_at = time.monotonic()
-                self._news.set()
-            else:
-                timer = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._news.set)
-                await self._news.wait()
-                timer.cancel()
+                self._sort()
+            elif self._open or self._ended:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_PAUSE_SECONDS):
+                        await self._news.wait()
+
+    def _end_of_patience(self) -> float:
+        """With a task that works outside any step, and might keep the job running until its time limit."""
+        return time.monotonic() + min(_MOST_PATIENCE_SECONDS, self._time_limits.seconds_left / 2)
+
+    def _sort(self) -> None:
+        self._news.clear()
+        for future, number in list(self._open.items()):
+            if place := self._ending(number):
+                heapq.heappush(self._ended, (place, self._open.pop(future), next(self._arrivals), future))
 
     def _release_next(self) -> bool:
         if self._news.is_set():
-            self._news.clear()
-            for future, number in list(self._open.items()):
-                if ended := self._ending(number):
-                    heapq.heappush(self._ended, (ended, self._open.pop(future), next(self._arrivals), future))
-        while self._ended:
+            self._sort()
+        # A step that is being saved has its place already.
+        first_unsaved = min(self._steps.saving.values(), default=math.inf)
+        while self._ended and self._ended[0][0][0] < first_unsaved:
             if not (future := heapq.heappop(self._ended)[-1]).done():
                 future.set_result(None)
                 return True
         return False
 
-    def _all_blocked(self) -> dict[object, _Blocked] | None:
+    def _all_blocked(self) -> dict[object, Blocked] | None:
         """By what each task awaits. None if any may go on by itself."""
         if self._steps.running or not (self._open and (root := self._scope.task)):
             return None
         tasks = {root, *(task for task in self._scope.own_tasks() if not task.done())}
-        found: dict[object, _Blocked] = {}
+        found: dict[object, Blocked] = {}
         for task in tasks:
             future = task._fut_waiter  # type: ignore[attr-defined]
-            found[future] = self._is_blocked(task, future, tasks)
+            is_ours = future in self._open
+            found[future] = (
+                Blocked.YES if is_ours else how_blocked(task, future, tasks, self._scope.is_a_librarys)
+            )
             if not found[future]:
                 return None
         return found
-
-    def _is_blocked(self, task: "Task", future: Any, tasks: "set[Task]") -> _Blocked:
-        """Asyncio has no word for what a task waits for, but its stack shows it."""
-        if future is None or future.done():
-            return _Blocked.NO
-        parts = getattr(future, "_children", [future])  # those of `gather`
-        if future in self._open or all(part in tasks or part.done() for part in parts):
-            return _Blocked.YES
-        frames = list(_frames(task.get_coro()))
-        caller = next(
-            (frame for frame in reversed(frames) if not _module(frame).startswith("asyncio.")), None
-        )
-        if not frames or self._scope.is_a_librarys(caller):
-            return _Blocked.NO
-        if (_module(last := frames[-1]), last.f_code.co_name) in _JOINING:
-            awaited = last.f_locals.get("fs", ())
-            return _Blocked(_Blocked.YES * all(each in tasks or each.done() for each in awaited))
-        return (
-            _Blocked.MAYBE
-            if _module(last) in _SIGNALLING or last.f_code.co_name == "wait_for"
-            else _Blocked.NO
-        )
-
-
-def _frames(coroutine: Any) -> Iterator[FrameType]:
-    while frame := getattr(coroutine, "cr_frame", None):
-        yield frame
-        coroutine = coroutine.cr_await
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))

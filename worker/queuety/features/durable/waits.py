@@ -1,8 +1,9 @@
 """What one run of a job knows of its sleeps, signals and calls, and how it comes to each."""
 
+import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from functools import partial
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from queuety import checks
 from queuety.errors import JobCancelled, JobFailed, UsageError
 from queuety.features.durable.model import Child, Kind, Start, State, Wait, Waiting, WaitStore
-from queuety.features.durable.tasks import Tasks, WaitingTasks
+from queuety.features.durable.tasks import Place, Tasks, WaitingTasks
 from queuety.features.steps.checkpoints import Checkpoints, running_step
 from queuety.jobs import payloads
 from queuety.jobs.time_limits import TimeLimits
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _MOST_REPEATS = 100
 _LEAST_RECHECK_SECONDS = 5
 _OUTAGE_SECONDS = 0.25
+_POSITIONS = 2**32  # for the steps that are finished between two ends of waits
 
 _Rows = AbstractContextManager[Callable[[], list[NewJob]]]
 
@@ -40,7 +42,7 @@ class Step(NamedTuple):
     value: Callable[[Wait], Any]  # what it returns or raises, once it has ended
     due: float | datetime | None = None
     rows: Callable[[], _Rows] = _no_rows
-    arguments: object = None
+    identity: str | None = None  # of a step that a run may come to again, for the same value
 
 
 class Waits:
@@ -60,8 +62,9 @@ class Waits:
         self._errors: dict[int, tuple[BaseException, int]] = {}  # the stored ones by `id`, with their steps
         self._awaited: dict[int, Wait] = {}
         self._stopped_threads: set[int] = set()
+        self._is_leaving = False  # with all of its tasks and threads
         self._recheck: float | None = None
-        steps.before_step = self._before_once
+        steps.durable = self
 
     def resume(self) -> None:
         """Before the job's code runs again. One that has been retried first waits for its undoing."""
@@ -84,7 +87,7 @@ class Waits:
             return payloads.restored_value(wait.data)
 
         due = None if timeout is None else _due("timeout", timeout)
-        return Step(Kind.SIGNAL, checks.signal(name), data, due)
+        return Step(Kind.SIGNAL, checks.signal(name), data, due, identity="")
 
     def call(self, name: str, call: "Call", payload: Mapping[str, object]) -> Step:
         def result(wait: Wait) -> Any:
@@ -92,15 +95,13 @@ class Waits:
 
         name = _name(name)
         rows = partial(call.dispatching, name, [payload], many=False)
-        return Step(Kind.CALL, name, result, None, rows, payload)
+        return Step(Kind.CALL, name, result, None, rows, f"{call.handler} {dict(payload)!r}")
 
     def call_many(
         self, name: str, call: "Call", given: Iterable[Mapping[str, object]], *, returns_errors: bool
     ) -> Step:
         name, results = _name(name), partial(self._results, call=call, returns_errors=returns_errors)
-        return Step(
-            Kind.CALL_MANY, name, results, None, partial(call.dispatching, name, given, many=True), given
-        )
+        return Step(Kind.CALL_MANY, name, results, None, partial(call.dispatching, name, given, many=True))
 
     def take(self, step: Step) -> Any:
         """Return the step's value, or end this run until it has one."""
@@ -125,6 +126,22 @@ class Waits:
         elif not wait.ended:
             self._stop([wait])
         return step.value(self._by_number[wait.number])
+
+    @property
+    def position(self) -> int:
+        return (self._known or 0) * _POSITIONS
+
+    def before_step(self, name: str) -> None:
+        if earlier := self._by_name.get(name):
+            raise _two_kinds(name, earlier.kind, "once")
+        self._require_running()
+
+    async def await_turn(self, position: int) -> None:
+        if self._tasks.are_several():
+            await self._tasks.await_turn((position, 0))
+
+    async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
+        await (self._tasks.run_to_end(step) if self._tasks.are_several() else step)
 
     @property
     def result(self) -> Result | None:
@@ -152,11 +169,17 @@ class Waits:
     @cached_property
     def _tasks(self) -> WaitingTasks:
         return WaitingTasks(
-            self._scope, self._steps, self._ending, partial(self._aadvance, None), self._stop_all
+            self._scope,
+            self._steps,
+            self._time_limits,
+            self._ending,
+            partial(self._aadvance, None),
+            self._stop_all,
         )
 
-    def _ending(self, number: int) -> tuple[int, float] | None:
-        return self._by_number[number].ended
+    def _ending(self, number: int) -> Place | None:
+        ended = self._by_number[number].ended
+        return ended and (ended[0] * _POSITIONS - 1, ended[1])
 
     def _has_begun(self, step: Step) -> bool:
         """It raises unless the job may wait here."""
@@ -186,25 +209,28 @@ class Waits:
         self._uses[step.name] = first, uses + 1
         if first.kind is not step.kind:
             raise _two_kinds(step.name, first.kind, step.kind)
-        if uses and (step.kind is Kind.SLEEP or uses >= _MOST_REPEATS or first.arguments != step.arguments):
+        if uses and (step.identity is None or step.identity != first.identity or uses >= _MOST_REPEATS):
             raise UsageError(
                 f"the job has come to step {step.name} again, and a step happens only once;"
                 f' in a loop give each its own name, as in f"{step.name} {{n}}"'
             )
 
-    def _before_once(self, name: str) -> None:
-        if earlier := self._by_name.get(name):
-            raise _two_kinds(name, earlier.kind, "once")
-        self._require_running()
-
     def _require_running(self) -> None:
-        """On the way out to a wait, as in `finally`, no step begins. It does when the job gets there."""
-        if threading.get_ident() in self._stopped_threads:
+        """On the way out to a wait, as in `finally`, no step begins. It does when the job gets there.
+
+        The other threads of a plain job go on, since the wait may be for what they do.
+        """
+        if (
+            self._is_leaving
+            or threading.get_ident() in self._stopped_threads
+            or isinstance(sys.exception(), Waiting)
+        ):
             raise Waiting
 
     def _stop(self, waits: Iterable[Wait]) -> NoReturn:
         self._awaited |= {wait.number: wait for wait in waits}
         self._stopped_threads.add(threading.get_ident())
+        self._is_leaving |= self._scope.task is not None
         raise Waiting
 
     def _stop_all(self, numbers: Iterable[int], is_sure: bool) -> NoReturn:

@@ -2,10 +2,10 @@
 
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from queuety import checks
 from queuety.db import bridge
@@ -37,6 +37,23 @@ def is_only(error: BaseException, kind: type[BaseException]) -> bool:
     return error.split(kind)[1] is None if isinstance(error, BaseExceptionGroup) else isinstance(error, kind)
 
 
+class Durable(Protocol):
+    """What a job's waits have to say about its other steps."""
+
+    @property
+    def position(self) -> int:
+        """The least that a step may have which is finished now."""
+
+    def before_step(self, name: str) -> None:
+        """It may raise, so that the step does not run."""
+
+    async def await_turn(self, position: int) -> None:
+        """For a finished step, until the waits and steps that ended before it have returned."""
+
+    async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
+        """So that no other task's failure cuts it off."""
+
+
 class Checkpoints:
     def __init__(
         self,
@@ -46,9 +63,9 @@ class Checkpoints:
         wants_jobs_back: Callable[[], bool],
     ) -> None:
         self.running: set[str] = set()  # the steps that have begun and are not yet saved
-        self.before_step: Callable[[str], None] = lambda _: (
-            None
-        )  # it may raise, so that the step does not run
+        self.saving: dict[str, int] = {}  # of those, the ones that have their value, and so their position
+        self.durable: Durable | None = None
+        self._position = max(records.positions.values(), default=0)
         self._records = records
         self._time_limits = time_limits
         self._transactions = transactions
@@ -126,18 +143,36 @@ class Checkpoints:
         async def call() -> object:
             return await value if inspect.isawaitable(value := function()) else value
 
+        async def run() -> None:
+            with _Step(self, name, undo, is_atomic=is_atomic) as encode:
+                if is_atomic and self._is_nested(name):
+                    async with atomic.atransaction(self._transactions) as connection:
+                        with self._records.savepoint():
+                            await self._awrite(name, encode(await call()), connection, connection)
+                elif is_atomic:
+                    await self._aatomically(name, call, encode)
+                else:
+                    await self._awrite(name, encode(await call()), self._connection(name, given), given)
+            await await_turn()
+
+        async def await_turn() -> None:
+            if durable := self._durable_around(given):
+                await durable.await_turn(self._records.positions.get(name, 0))
+
         async with self._task_locks.setdefault(name, asyncio.Lock()):
-            if not await self._ais_done(name, given):
-                with _Step(self, name, undo, is_atomic=is_atomic) as encode:
-                    if is_atomic and self._is_nested(name):
-                        async with atomic.atransaction(self._transactions) as connection:
-                            with self._records.savepoint():
-                                await self._awrite(name, encode(await call()), connection, connection)
-                    elif is_atomic:
-                        await self._aatomically(name, call, encode)
-                    else:
-                        await self._awrite(name, encode(await call()), self._connection(name, given), given)
+            if await self._ais_done(name, given):
+                await await_turn()
+            elif undo and not is_atomic and (durable := self._durable_around(given)):
+                await durable.run_to_end(run())
+            else:
+                await run()
             return self._value(name)
+
+    def _durable_around(self, given: Any) -> Durable | None:
+        """None for a step that is only a part of another, or of a transaction."""
+        if not self.durable or given is not None or running_step.get() or self.in_transaction():
+            return None
+        return self.durable
 
     def whole_job(self, body: Callable[[], object], output: _Encode) -> str | None:
         """Run an atomic job's body, unless that has committed. Returns the `output` of what it returned."""
@@ -307,15 +342,18 @@ class _Step:
         self._misfit: PayloadError | None = None
 
     def __enter__(self) -> Callable[[object], str]:
-        self._steps.before_step(self._name)
-        self._token = running_step.set(self._name)
+        if self._steps.durable:
+            self._steps.durable.before_step(self._name)
+        self._outer = running_step.get()
+        running_step.set(self._name)
         self._steps.running.add(self._name)
         if self._holds_cancel:
             self._steps._time_limits.hold_cancel(self)
         return self._encode
 
     def __exit__(self, kind: object, *_: object) -> None:
-        running_step.reset(self._token)
+        running_step.set(self._outer)
+        self._steps.saving.pop(self._name, None)
         self._steps.running.discard(self._name)
         if self._holds_cancel:
             self._steps._time_limits.let_cancel(self)
@@ -327,7 +365,10 @@ class _Step:
         text = steps._step_value(self._name, value)
         if self._undo:
             job, self._misfit = self._undo(value)
-            steps._records.undos[self._name] = sql.encode_undo(len(steps._step_bytes), job)
+            steps._records.undos[self._name] = sql.encode_undo(job)
+        with steps._lock:
+            steps._position = max(steps._position + 1, steps.durable.position if steps.durable else 0)
+            steps.saving[self._name] = steps._records.positions[self._name] = steps._position
         return text
 
 

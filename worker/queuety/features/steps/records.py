@@ -48,9 +48,10 @@ class Records:
         store: Store,
         transactions: Transactions,
         time_limits: TimeLimits,
-        values: Mapping[str, str],
+        values: Mapping[str, sql.Value],
     ) -> None:
-        self.values = dict(values)  # packed with their types, by name
+        self.values = {name: each.text for name, each in values.items()}  # packed with their types
+        self.positions = {name: each.position for name, each in values.items()}
         self.undos: dict[str, str] = {}  # for the steps of this attempt, to be written with their values
         self._unsure: dict[str, _Unsure | None] = {}
         self._claim = claim
@@ -139,7 +140,7 @@ class Records:
         """Once this has returned, the transaction may commit."""
         self._time_limits.require_time_left()
         session = past_the_snapshot(self._transactions.session(connection))
-        if not sql.seal(session, self._claim, name, text, self.undos.get(name)):
+        if not sql.seal(session, self._claim, name, self._record(name, text or "")):
             self.require_claim()
             raise RuntimeError(
                 "the job's transaction was rolled back before its end, as at a deadlock;"
@@ -205,7 +206,9 @@ class Records:
         sql.write_joined(session, self._claim.id, name, self._record(name, text), replaces=name == CHECKPOINT)
 
     def _record(self, name: str | None, text: str) -> sql.Record:
-        return sql.Record(text, self.undos.get(name) if name and text != sql.BEGUN else None)
+        if not name or text == sql.BEGUN:
+            return sql.Record(text)
+        return sql.Record(text, self.positions.get(name, 0), self.undos.get(name))
 
     def _saved(self, saving: Future[None], name: str | None, text: str) -> None:
         saving.result()

@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
 
 from queuety.db import primary
 from queuety.db.paging import Page
@@ -27,7 +26,7 @@ from queuety.models import WHOLE_JOB, Claim, NewJob
 BEGUN = ""
 
 _BYTES_PER_INSERT = 256 * 1024
-_COLUMNS = "job_id, name, saved_at, value, value_types, undo_job"
+_COLUMNS = "job_id, name, saved_at, value, value_types, position, undo_job"
 _OR_REPLACE = "ON DUPLICATE KEY UPDATE " + ", ".join(f"{c} = VALUES({c})" for c in _COLUMNS.split(", ")[2:])
 _PAGE = 500
 _WAIT_LAPSES_SECONDS = 30
@@ -41,19 +40,14 @@ class Key(NamedTuple):
 
 class Record(NamedTuple):
     text: str  # JSON, packed with its types
+    position: int = 0  # of a step done once: it rises as the job finishes them
     undo: str | None = None  # as `encode_undo` gives it
-
-
-class _Undo(Struct, frozen=True):
-    """Its JSON is a storage format."""
-
-    position: int  # among the job's steps, in the order in which they were finished
-    job: NewJob
 
 
 class Value(NamedTuple):
     text: str  # JSON, packed with its types
     connection_id: int | None  # the app's, if it was written in its transaction
+    position: int
 
 
 class Saved(NamedTuple):
@@ -62,17 +56,17 @@ class Saved(NamedTuple):
     held: set[int]  # jobs whose rows another transaction holds, so nothing is decided for them yet
 
 
-def encode_undo(position: int, job: NewJob) -> str:
-    return dump(msgspec.to_builtins(_Undo(position, job)))
+def encode_undo(job: NewJob) -> str:
+    return dump(msgspec.to_builtins(job))
 
 
-def in_order_of_undoing(encoded: Mapping[str, str]) -> list[tuple[str, NewJob]]:
-    """For the undos of one job's steps, by name. The step that was finished last comes first."""
+def in_order_of_undoing(records: Mapping[str, Record]) -> list[tuple[str, NewJob]]:
+    """The undo jobs of one job's steps, by name. That of the step which was finished last comes first."""
+    steps = sorted(records.items(), key=lambda step: -step[1].position)
     try:
-        undos = {name: msgspec.json.decode(text, type=_Undo) for name, text in encoded.items()}
+        return [(name, msgspec.json.decode(step.undo, type=NewJob)) for name, step in steps if step.undo]
     except msgspec.DecodeError:
         raise NewerRelease("an undo job") from None
-    return [(name, undos[name].job) for name in sorted(undos, key=lambda name: -undos[name].position)]
 
 
 def save(db: Session, values: Mapping[Key, Record]) -> Saved:
@@ -107,15 +101,15 @@ def _to_be_undone(db: Session, keys: Collection[Key]) -> list[Key]:
 
 
 def _write(db: Session, values: Mapping[Key, Record]) -> None:
-    rows = ",".join(f"({key.job_id:d},{binary(key.name)},{PRECISELY_NOW},%s,%s,%s)" for key in values)
+    rows = ",".join(f"({key.job_id:d},{binary(key.name)},{PRECISELY_NOW},%s,%s,%s,%s)" for key in values)
     db.defer(
         f"INSERT INTO {db.tables.checkpoints} ({_COLUMNS}) VALUES {rows} {_OR_REPLACE}, connection_id = NULL",
         [text for record in values.values() for text in _stored(record)],
     )
 
 
-def _stored(record: Record) -> tuple[str | None, ...]:
-    return *unpack(record.text), record.undo
+def _stored(record: Record) -> tuple[object, ...]:
+    return *unpack(record.text), record.position, record.undo
 
 
 def write_joined(db: Session, job_id: int, name: str, record: Record, *, replaces: bool = False) -> None:
@@ -123,13 +117,13 @@ def write_joined(db: Session, job_id: int, name: str, record: Record, *, replace
     or_replace = f"{_OR_REPLACE}, connection_id = CONNECTION_ID()"
     db.execute(
         f"INSERT INTO {db.tables.checkpoints} ({_COLUMNS}, connection_id) VALUES ({job_id:d}, {binary(name)},"
-        f" {PRECISELY_NOW}, %s, %s, %s, CONNECTION_ID() + {primary.CHECKED_ZERO})"
+        f" {PRECISELY_NOW}, %s, %s, %s, %s, CONNECTION_ID() + {primary.CHECKED_ZERO})"
         f" {or_replace if replaces else ''}",
         _stored(record),
     )
 
 
-def seal(db: Session, claim: Claim, name: str, text: str | None, undo: str | None) -> bool:
+def seal(db: Session, claim: Claim, name: str, record: Record) -> bool:
     """End an atomic step that this transaction has begun, if the claim holds. Returns whether it did.
 
     It locks the job's row, so nobody can take the claim away until the transaction has ended. The record of a
@@ -139,20 +133,19 @@ def seal(db: Session, claim: Claim, name: str, text: str | None, undo: str | Non
     jobs = f"{db.tables.jobs} FORCE INDEX (PRIMARY)"
     step = f"job_id = {claim.id:d} AND name = {binary(name)}"
     job = f"id = {claim.id:d} AND claim_token = {claim.token:d} AND {OURS} AND {primary.CHECKED_ZERO} = 0"
-    stored = unpack(text) if text else (text, None)
     if name == WHOLE_JOB:
         return bool(
             db.execute(
                 f"UPDATE {jobs} SET has_committed = 1, result = %s, result_types = %s"
                 f" WHERE {job} AND EXISTS (SELECT 1 FROM {db.tables.checkpoints} WHERE {step})",
-                stored,
+                unpack(record.text) if record.text else (None, None),
             )
         )
     return bool(
         db.execute(
             f"UPDATE {db.tables.checkpoints} SET saved_at = {PRECISELY_NOW}, value = %s, value_types = %s,"
-            f" undo_job = %s WHERE {step}",
-            (*stored, undo),
+            f" position = %s, undo_job = %s WHERE {step}",
+            _stored(record),
         )
         and db.rows(f"SELECT 1 FROM {jobs} WHERE {job} FOR UPDATE")
     )
@@ -174,11 +167,11 @@ def forget_outputs(db: Session, job_ids: Collection[int]) -> None:
 def values(db: Session, job_id: int, name: str | None = None) -> dict[str, Value]:
     """All of a job's, or just one."""
     rows = db.rows(
-        f"SELECT name, value, value_types, connection_id FROM {db.tables.checkpoints}"
+        f"SELECT name, value, value_types, connection_id, position FROM {db.tables.checkpoints}"
         + f" WHERE job_id = {job_id:d}"
         + ("" if name is None else f" AND name = {binary(name)}")
     )
-    return {bytes(found).decode(): Value(pack(text, types), writer) for found, text, types, writer in rows}
+    return {bytes(found).decode(): Value(pack(text, types), *rest) for found, text, types, *rest in rows}
 
 
 def read(db: Session, job_ids: Collection[int]) -> dict[int, dict[str, str]]:
@@ -197,7 +190,7 @@ def read(db: Session, job_ids: Collection[int]) -> dict[int, dict[str, str]]:
 def finished(db: Session, job_id: int) -> list[tuple[str, datetime | None, str | None]]:
     """Each step done once: its name, when it was saved, and the name of the job that would undo it."""
     rows = db.rows(
-        f"SELECT name, saved_at, JSON_UNQUOTE(JSON_EXTRACT(undo_job, '$.job.handler'))"
+        f"SELECT name, saved_at, JSON_UNQUOTE(JSON_EXTRACT(undo_job, '$.handler'))"
         f" FROM {db.tables.checkpoints} WHERE job_id = {job_id:d} AND name <> '' AND value <> '{BEGUN}'"
     )
     return [(name.decode(), in_utc(saved_at), undo) for name, saved_at, undo in rows]
@@ -212,13 +205,13 @@ def with_undos(db: Session, job_ids: Collection[int]) -> set[tuple[int, bytes]]:
 def take_undos(db: Session, job_ids: Collection[int]) -> dict[int, list[tuple[str, NewJob]]]:
     """Remove the steps that have an undo. Returns each job's, as `in_order_of_undoing` does."""
     rows = job_ids and db.rows(
-        f"SELECT job_id, name, undo_job FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}"
+        f"SELECT job_id, name, position, undo_job FROM {by_ids(db.tables.checkpoints, job_ids, 'job_id')}"
         " WHERE undo_job IS NOT NULL FOR UPDATE SKIP LOCKED"
     )
-    texts: dict[int, dict[str, str]] = defaultdict(dict)
-    for job_id, name, text in rows or ():
-        texts[job_id][name.decode()] = text
-    found = {job_id: in_order_of_undoing(own) for job_id, own in texts.items()}
+    records: dict[int, dict[str, Record]] = defaultdict(dict)
+    for job_id, name, position, undo in rows or ():
+        records[job_id][name.decode()] = Record("", position, undo)
+    found = {job_id: in_order_of_undoing(own) for job_id, own in records.items()}
     _remove(db, [row[:2] for row in rows or ()])
     return found
 

@@ -19,7 +19,7 @@ from queuety.db.session import (
     unpack,
 )
 from queuety.jobs.sql import lanes, outbox, stopping
-from queuety.jobs.sql.conditions import IS_CALLED, OURS, PENDING, PROCESSING
+from queuety.jobs.sql.conditions import IS_CALLED, IS_CANCELLED, OURS, PENDING, PROCESSING
 from queuety.jobs.sql.lanes import HEAD, Head, Start, startable
 from queuety.jobs.sql.table import NONCE
 from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
@@ -34,8 +34,10 @@ START_SECONDS = 0.2
 
 def _candidate(db: Session) -> str:
     # A member may have been added or retried by a transaction that was open when its batch was cancelled.
+    # A child's parent may have been cancelled by a transaction that the relay has yet to follow up.
     cancelled = (
-        f"IF(member_of, (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of), NULL)"
+        f"CASE WHEN member_of THEN (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of)"
+        f" WHEN {IS_CALLED} THEN (SELECT {IS_CANCELLED} FROM {db.tables.jobs} p WHERE p.id = j.parent_id) END"
     )
     same = "(s.job_id = j.id OR s.payload_hash = j.payload_hash)"
     is_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND {same} LIMIT 1)"
@@ -79,7 +81,7 @@ class Candidate(Struct, frozen=True):
     has_saved: bool
     was_claimed: bool
     nonce: int
-    batch_is_cancelled: bool | None
+    is_called_off: bool | None
     types: str | None
     is_still_stopping: bool | None
     is_called: bool

@@ -182,8 +182,8 @@ def _success(attempt: Attempt, job: Definition) -> Result:
 
 def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     claim = attempt.claim
-    if claim.batch_is_cancelled:
-        raise JobCancelled("its batch was cancelled")
+    if claim.is_called_off:
+        raise JobCancelled("its batch or its parent was cancelled")
     if claim.is_still_stopping:
         raise Blocked(Reason.STOPPING, _STOPPING_SECONDS)
     if claim.payload is None:

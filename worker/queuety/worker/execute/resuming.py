@@ -36,7 +36,7 @@ def resume(attempt: Attempt) -> Result | None:
         raise Blocked(Reason.TRANSACTION, _WAIT_SECONDS)
     for output in outputs:
         return Result(claim.id, claim.token, Outcome.COMPLETED, output=output)
-    attempt.keep_steps({name: value.text for name, value in steps.committed.items()}, unsure=steps.open)
+    attempt.keep_steps(steps.committed, unsure=steps.open)
     return None
 
 

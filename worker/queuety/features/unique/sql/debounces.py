@@ -147,5 +147,5 @@ def _waits(db: Session, job_id: int, job: NewJob) -> str:
         in_place = f"order_key = {binary(job.order_key)} AND {order_keys.is_last(db, job_id, job.order_key)}"
     return (
         f"status = {PENDING} AND debounce_until IS NOT NULL AND NOT {conditions.has_expired()}"
-        f" AND NOT has_checkpoints AND {in_place}"
+        f" AND NOT (has_checkpoints OR is_durable) AND {in_place}"
     )
