@@ -22,6 +22,7 @@ OURS = "benchmarks.apps.ours"
 TALKING = "benchmarks.apps.talking"
 SCHEDULING = "benchmarks.apps.scheduling"
 BOOKING = "benchmarks.apps.booking"
+DURABLE = "benchmarks.apps.durable"
 LONG_WORK = "benchmarks.apps.long_work"
 
 URL = "QUEUETY_DATABASE_URL"

@@ -26,6 +26,7 @@ from benchmarks.targets import (
     dispatch,
     django,
     drain,
+    durable,
     expired,
     fair,
     few_groups,
@@ -68,7 +69,7 @@ _JOB_PATH = (
     *(imports, drain, single, handlers, slots, dispatch, latency),
     *(killed_child, killed_pool, claim, group, idle, rate, tenants),
     *(waiting, limited, remote, few_groups, permits, crash, compute, django),
-    *(uncommitted, results, ordered, bulk, million),
+    *(uncommitted, results, ordered, bulk, durable, million),
 )
 _ON_REQUEST = (
     *(queues, debounce, one_key, fair, expired, checkpoint, atomic, joined),

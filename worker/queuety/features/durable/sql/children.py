@@ -54,8 +54,10 @@ def any_unfinished(db: Session, parent_id: str, step: str) -> str:
     return f"((SELECT 1 FROM {rows} ORDER BY c.job_id DESC LIMIT 1) IS NOT NULL)"
 
 
-def any_failed(db: Session, parent_id: str, step: str) -> str:
-    return f"(SELECT 1 FROM {of_step(db, parent_id, step, _FAILED)} LIMIT 1) IS NOT NULL"
+def any_failed(db: Session, parent_id: int, step: str) -> str:
+    """With one range for each state. For a list of states the server would read those of all parents."""
+    ranges = (of_step(db, f"{parent_id:d}", step, state) for state in _FAILED.split(","))
+    return f"({' OR '.join(f'(SELECT 1 FROM {each} LIMIT 1)' for each in ranges)}) IS TRUE"
 
 
 def copy_states(db: Session, ids: Collection[int]) -> None:

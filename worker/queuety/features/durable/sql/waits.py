@@ -211,7 +211,7 @@ def deliver(db: Session, job_id: int, number: int, data: str) -> None:
 
 def newly_over(db: Session, job_id: int) -> dict[int, bool]:
     """Those that the job has not seen end, each with whether any of its children has failed."""
-    failed = children.any_failed(db, "j.job_id", "j.number")
+    failed = children.any_failed(db, job_id, "j.number")
     return dict(
         db.rows(
             f"SELECT number, {_HAS_CHILDREN} AND {failed} FROM {_of(db, job_id)}"
