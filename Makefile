@@ -23,7 +23,8 @@ SQL_TESTS := tests/db tests/jobs tests/features tests/admin tests/scaling/test_b
 # The queue's own statements, and a few of each feature.
 QUICK_SQL_TESTS := tests/db tests/scaling/test_backlog.py tests/limits/rates/test_windows.py \
 	$(addprefix tests/jobs/test_,claims.py dispatch.py joined_changes.py retention.py retrying.py) tests/admin/test_search.py \
-	$(addprefix tests/features/,unique workflows/test_runs.py batches/test_finishing.py steps/test_saving.py steps/test_joining.py) \
+	$(addprefix tests/features/,unique workflows/test_runs.py batches/test_finishing.py steps/test_saving.py steps/test_joining.py \
+		durable/test_waiting.py durable/test_children.py) \
 	tests/worker/test_life_of_a_job.py tests/web/test_pages.py
 # Between them, these use every dependency.
 LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/db/test_session.py tests/test_settings.py \

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from queuety import Queuety
+from queuety import Queuety, current_job
 from queuety.db import migrations
 from queuety.db.address import Address
 from queuety.db.database import Database
@@ -62,6 +62,12 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
     producer.workflows.signal(run, "go")
     worker.worker().flush("default")
     assert producer.workflows.get(run).state == {"done": True}
+
+    worker.job(lambda: current_job().wait_for("go"), name="durable", store_result=True)
+    producer.jobs.signal(durable := producer.dispatch("durable"), "early")
+    worker.worker().flush("default")
+    assert producer.jobs.signal(durable, "go", 1) and len(producer.jobs.get(durable).steps) == 2
+    assert (worker.worker().flush("default"), producer.jobs.result(durable, 0)) == (1, 1)
 
 
 def test_the_dashboard_acts_with_its_grants_and_shows_every_page_with_select_alone(app, sql):

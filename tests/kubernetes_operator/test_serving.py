@@ -5,11 +5,13 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
+from queuety import current_job
 from queuety.admin.pools import Pools
 from queuety.models import Catalog, Handler
 from queuety.scaling.sql import catalogs
@@ -27,7 +29,7 @@ class Cluster:
         self.api = ApiServer(folder, groups=["security.openshift.io/v1"])
         self._log = folder / "log"
         (folder / "token").write_text(TOKEN)
-        port = free_port()
+        self._port = port = free_port()
         host, api_port = self.api.server_address
         with self._log.open("w") as log:
             self.operator = subprocess.Popen(
@@ -46,6 +48,11 @@ class Cluster:
 
     def log(self):
         return self._log.read_text()
+
+    def metrics(self):
+        with closing(HTTPConnection("127.0.0.1", self._port)) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
 
     def create(self, name, url, **spec):
         secret = {"metadata": {"name": name}, "data": {"url": base64.b64encode(url.encode()).decode()}}
@@ -145,6 +152,22 @@ def test_status_says_that_a_deleted_pools_queue_is_unserved(cluster, sql):
 
     cluster.api.delete("queuetypools", "leaving")
     eventually(lambda: "leaving: no worker serves it" in run_on(sql.url, "status"))
+
+
+def test_a_waiting_job_is_counted_and_needs_no_pod_until_its_signal(cluster, sql, app):
+    job_id = app.job(lambda: current_job().wait_for("go"), name="job", queue="signalled").dispatch()
+    app.worker().flush("signalled")
+    cluster.create("signalled", sql.url, minReplicas=0)
+    (container,) = eventually(lambda: cluster.deployment("signalled"))["template"]["spec"]["containers"]
+    template = {each["name"]: each.get("value") for each in container["env"]}["QUEUETY_POD_TEMPLATE"]
+    sql.database.run(lambda db: catalogs.publish(db, template, "store/signalled", app._catalog()))
+    eventually(lambda: cluster.deployment("signalled")["replicas"] == 0)
+    eventually(
+        lambda: 'queuety_pool_waiting_jobs{namespace="store",pool="signalled"} 1.0' in cluster.metrics()
+    )
+
+    app.jobs.signal(job_id, "go")
+    eventually(lambda: cluster.deployment("signalled")["replicas"] == 1)
 
 
 def test_a_pool_is_reported_at_zero_and_as_it_grows_until_it_is_deleted(cluster, sql):

@@ -23,7 +23,7 @@ def test_the_page_of_a_durable_job_has_its_timeline_and_sends_its_signal(app, ad
         "refund would undo it",
         f"child #{other + 1}",
         "wait_for waiting",
-        "until in 59 min",
+        "times out in 59 min",
     ):
         assert shown in page
     assert "hunter2" not in page + admin.get(f"{url}/steps.json").text and "Run now" not in page

@@ -86,9 +86,11 @@ class Model:
 
     def _is_left_to_parent(self, job):
         call = job.parent
-        if not (call and call.is_stale and call.job.status not in ("gone", "completed")):
+        if not call or call.job.status == "completed":
             return False
-        return call.job.status == "cancelled" or call.was_undone or self._is_left_to_parent(call.job)
+        if call.job.status in ("gone", "cancelled") or (call.was_undone and (call.is_stale or call.verdict)):
+            return True
+        return call.job.status == "buried" and self._is_left_to_parent(call.job)
 
     def _run(self, job):
         for n, (kind, *more) in enumerate(job.steps or ()):

@@ -203,3 +203,71 @@ def test_a_job_leaves_to_wait_however_its_tasks_are_arranged(app, flush, status,
     flush()
     assert list(map(status, ids)) == ["waiting"] * 4
     assert caplog.text.count("still at work outside any step") == 1
+
+
+def test_two_quick_steps_that_race_before_any_wait_have_one_winner_in_every_run(app, flush, ran):
+    @app.job
+    async def race() -> None:
+        tasks = [asyncio.create_task(current_job().aonce(name, list), name=name) for name in "ab"]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ran.extend(task.get_name() for task in done)
+        await current_job().await_for("end")
+
+    job_id = race.dispatch()
+    flush()
+    app.jobs.signal(job_id, "end")
+    flush()
+    assert ran == ["a", "a"]
+
+
+def test_a_step_with_an_undo_outlasts_a_timeout_around_it_but_not_the_time_limit(app, flush, refund, ran):
+    async def forever():
+        try:
+            await asyncio.sleep(60)
+        finally:
+            ran.append(await asyncio.sleep(0.3, "cleaned up"))
+
+    @app.job(max_attempts=1)
+    async def impatient() -> None:
+        job = current_job()
+        async with asyncio.timeout(0.01):
+            await job.aonce("outer", lambda: job.aonce("inner", lambda: asyncio.sleep(0.1, "a"), undo=refund))
+
+    @app.job(max_attempts=1, timeout=0.2)
+    async def limited() -> None:
+        await current_job().aonce("slow", forever, undo=refund)
+
+    @app.job(max_attempts=1)
+    async def failing() -> None:
+        async def fail():
+            raise ValueError
+
+        await current_job().aonce("both", lambda: asyncio.gather(forever(), fail()), undo=refund)
+
+    for job in impatient, limited, failing:
+        job.dispatch()
+        flush()
+    assert ran == ["refund a", "cleaned up", "cleaned up"]
+
+
+def test_one_tasks_transaction_does_not_keep_another_from_waiting(make_app, books):
+    app = make_app(transaction=books.transaction("async session"))
+
+    @app.job(max_attempts=1)
+    async def both() -> None:
+        job, is_open, has_waited = current_job(), asyncio.Event(), asyncio.Event()
+
+        async def outer():
+            await job.aonce("inner", list)
+            is_open.set()
+            await has_waited.wait()
+
+        step = asyncio.create_task(job.aonce("outer", outer, atomic=True))
+        await is_open.wait()
+        await job.asleep("s", 0)
+        has_waited.set()
+        await step
+
+    job_id = both.dispatch()
+    app.worker().flush()
+    assert app.jobs.result(job_id, 0) is None

@@ -104,7 +104,7 @@ def test_a_child_is_retried_only_after_the_step_before_it_and_gets_its_new_value
 
     job_id = order.dispatch()
     flush()
-    assert f"is a child of job {job_id}, and runs again when" in app.jobs.explain(job_id + 1)
+    assert f"was called for job {job_id}, which has undone its steps" in app.jobs.explain(job_id + 1)
     assert app.jobs.bulk("retry", status="buried").apply() == 1
     flush()
     assert (ran, sql.count("status <> 'completed'")) == (["ship 1", "refund 1", "ship 3"], 0)
@@ -175,3 +175,21 @@ def test_steps_that_were_rolled_back_and_repeated_are_undone_in_order_and_no_und
     flush()
     connection.close()
     assert ran == ["top", "top", "refund z", "refund b", "refund a"]
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_no_child_is_retried_once_its_parent_is_undone(app, flush, refund, double, ran, is_deleted):
+    middle = app.job(lambda: current_job().call("ship", double, 1), name="middle")
+
+    @app.job
+    def order() -> None:
+        current_job().once("charge", lambda: "a", undo=refund)
+        current_job().call_many("all", middle, [{}], return_exceptions=True)
+        raise Bury
+
+    ran.append(1)
+    job_id = order.dispatch()
+    flush()
+    if is_deleted:
+        app.jobs.delete(job_id)
+    assert [app.jobs.retry(job.id) for job in app.jobs.list(status="buried")[:2]] == [False, False]

@@ -384,3 +384,16 @@ def test_a_step_in_finally_waits_also_where_another_thread_has_come_to_the_wait(
     ids = plain.dispatch(), on_loop.dispatch()
     assert (flush(), ran) == (2, [])
     assert all(app.jobs.signal(job_id, "ok") for job_id in ids) and (flush(), ran) == (2, ["released"] * 2)
+
+
+def test_a_thread_that_has_come_to_a_wait_goes_on_with_other_work_of_its_pool(app, flush, ran):
+    @app.job
+    def asking() -> None:
+        job = current_job()
+        with ThreadPoolExecutor(1) as pool:
+            reply = pool.submit(job.wait_for, "reply")
+            pool.submit(job.once, "ask", lambda: ran.append("asked"))
+        reply.result()
+
+    asking.dispatch()
+    assert (flush(), ran) == (1, ["asked"])

@@ -51,7 +51,10 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
 
 def retry(db: Session, rows: Sequence[JobRow]) -> int:
     obstacles = retry_obstacles(db, rows)
-    jobs = [Ties.of(row) for row in rows if row.id not in obstacles]
+    return revive(db, [Ties.of(row) for row in rows if row.id not in obstacles])
+
+
+def revive(db: Session, jobs: Sequence[Ties]) -> int:
     table.revive(db, [job.id for job in jobs])
     ended = [job for job in jobs if job.status != JobStatus.PENDING]
     batches.on_retry(db, jobs)  # first: it may wait for a caller, and must then hold no order key

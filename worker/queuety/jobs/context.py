@@ -156,6 +156,8 @@ class CurrentJob:
         undo: object = None,
     ) -> Any:
         """The async form of `once`. The function may be async too."""
+        if self._kept.running:  # the two may race, and a later run must then have the same winner
+            self._running.keep_waits(self._kept)
         return await self._kept.aonce(name, function, connection, self._undo(undo), is_atomic=atomic)
 
     def sleep(self, name: str, length: Seconds | datetime) -> None:

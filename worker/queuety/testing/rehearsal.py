@@ -264,6 +264,8 @@ def _run_once(
         if not ((handed_back := is_only(error, HandedBack)) or is_only(error, Waiting)):
             _undo_if_given_up(app, now, definition, setting.checkpoints, error)
             raise
+    if now.waits and definition.is_async:
+        runner.finish(now.waits.abandon())
     if now.waits and (waiting := now.waits.result) and not handed_back:
         return waiting.awaits
     return Ran(now.returned, now.began is None, Progress(*now.report) if now.report else None, handed_back)

@@ -121,15 +121,24 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:
     }
     # By child: the ancestor that has been reached.
     above = {row.id: row.id for row in rows if row.parent_id and row.status not in UNFINISHED}
-    while above and (parents := waits.parents_that_gave_up(db, set(above.values()))):
+    while above and (parents := waits.parents_of(db, set(above.values()))):
         reached = {child: parents[job_id] for child, job_id in above.items() if job_id in parents}
-        for child, (parent, must_be_first) in reached.items():
-            if must_be_first:
-                found[child] = (
-                    f"is a child of job {parent}, and runs again when a retry of that comes to its step"
-                )
-        above = {child: parent for child, (parent, _) in reached.items() if child not in found}
+        found |= {child: why for child, parent in reached.items() if (why := _objection(parent))}
+        above = {
+            child: parent.id
+            for child, parent in reached.items()
+            if child not in found and parent.status not in (*UNFINISHED, JobStatus.COMPLETED)
+        }
     return found
+
+
+def _objection(parent: waits.Caller) -> str | None:
+    if parent.status is None:
+        return f"was called for job {parent.id}, which is gone; dispatch it again"
+    if parent.status == JobStatus.CANCELLED or parent.has_undone:
+        fate = "has undone its steps" if parent.has_undone else "was cancelled"
+        return f"was called for job {parent.id}, which {fate}; retry that instead"
+    return None
 
 
 def before_delete(db: Session, jobs: Sequence[Ties]) -> list[int]:

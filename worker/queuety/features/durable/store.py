@@ -105,7 +105,7 @@ def _retry_children(
     children.remove(db, replaced)
     actions.delete(db, [Ties.of(given_up.pop(child)) for child in replaced & given_up.keys()])
     _dispatch(db, job_id, step.number, {positions[child]: wanted[positions[child]] for child in replaced})
-    actions.retry(db, list(given_up.values()))
+    actions.revive(db, list(map(Ties.of, given_up.values())))
     children.catch_up(db, positions)
 
 

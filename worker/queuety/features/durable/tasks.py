@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from itertools import count
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from queuety.features.durable.blocking import Blocked, how_blocked
 from queuety.features.steps.checkpoints import Checkpoints
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("queuety")
 
+T = TypeVar("T")
 Place = tuple[int, float]  # in the order in which a job's steps have ended
 
 _TURNS = 8  # of the loop: enough for a task's end to reach whoever awaits it, through `gather` and the like
@@ -47,6 +48,11 @@ class Tasks(Protocol):
     def is_a_librarys(self, frame: FrameType | None) -> bool: ...
 
     def cancel(self, error: BaseException) -> None: ...
+
+    async def run(self, awaitable: Awaitable[T]) -> T: ...
+
+    def nested(self) -> "Tasks":
+        """For a part of the job, whose tasks end with that part and not with the rest."""
 
 
 class WaitingTasks:
@@ -93,17 +99,27 @@ class WaitingTasks:
 
     async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
         """A cancellation waits for the step, unless the job's time is up. Timeouts inside it still work."""
-        task = asyncio.Task(step)  # past the loop's factory, so it is none of the job's
+        scope, is_cut_off = self._scope.nested(), False
+        task = asyncio.Task(scope.run(step))  # past the loop's factory, so it is none of the job's
         try:
             await asyncio.shield(task)
         except asyncio.CancelledError:
             while not task.done():
-                if self._time_limits.seconds_left <= 0:
+                if not is_cut_off and (is_cut_off := self._time_limits.seconds_left <= 0):
                     task.cancel()
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([task], timeout=_LOOK_SECONDS)
             task.cancelled() or task.exception()  # or asyncio logs it
             raise
+
+    async def abandon(self) -> None:
+        self._cancel_all()
+        if self._watcher:
+            await self._watcher
+
+    def _cancel_all(self) -> None:
+        for future in (*self._open, *(future for *_, future in self._ended)):
+            future.cancel()
 
     def _new_future(self) -> "Future":
         self._news.set()
@@ -116,8 +132,7 @@ class WaitingTasks:
             await self._serve()
         except BaseException as error:
             self._scope.cancel(error)
-        for future in (*self._open, *(future for *_, future in self._ended)):
-            future.cancel()
+        self._cancel_all()
 
     async def _serve(self) -> None:
         looked_at, blocked, patient_until = time.monotonic(), None, self._end_of_patience()

@@ -61,7 +61,7 @@ class Waits:
         self._uses: dict[str, tuple[Step, int]] = {}  # in this run: the first, and how many
         self._errors: dict[int, tuple[BaseException, int]] = {}  # the stored ones by `id`, with their steps
         self._awaited: dict[int, Wait] = {}
-        self._stopped_threads: set[int] = set()
+        self._has_own_thread_stopped = False
         self._is_leaving = False  # with all of its tasks and threads
         self._recheck: float | None = None
         steps.durable = self
@@ -141,7 +141,11 @@ class Waits:
             await self._tasks.await_turn((position, 0))
 
     async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
-        await (self._tasks.run_to_end(step) if self._tasks.are_several() else step)
+        await self._tasks.run_to_end(step)
+
+    async def abandon(self) -> None:
+        """End the waits of the tasks that the job has left behind, before its loop is closed."""
+        await self._tasks.abandon()
 
     @property
     def result(self) -> Result | None:
@@ -220,16 +224,13 @@ class Waits:
 
         The other threads of a plain job go on, since the wait may be for what they do.
         """
-        if (
-            self._is_leaving
-            or threading.get_ident() in self._stopped_threads
-            or isinstance(sys.exception(), Waiting)
-        ):
+        is_stopped = self._has_own_thread_stopped and threading.get_ident() == self._steps.thread
+        if self._is_leaving or is_stopped or isinstance(sys.exception(), Waiting):
             raise Waiting
 
     def _stop(self, waits: Iterable[Wait]) -> NoReturn:
         self._awaited |= {wait.number: wait for wait in waits}
-        self._stopped_threads.add(threading.get_ident())
+        self._has_own_thread_stopped |= threading.get_ident() == self._steps.thread
         self._is_leaving |= self._scope.task is not None
         raise Waiting
 

@@ -51,7 +51,7 @@ class Durable(Protocol):
         """For a finished step, until the waits and steps that ended before it have returned."""
 
     async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
-        """So that no other task's failure cuts it off."""
+        """So that no cancellation of its task cuts it off."""
 
 
 class Checkpoints:
@@ -65,6 +65,7 @@ class Checkpoints:
         self.running: set[str] = set()  # the steps that have begun and are not yet saved
         self.saving: dict[str, int] = {}  # of those, the ones that have their value, and so their position
         self.durable: Durable | None = None
+        self.thread = threading.get_ident()  # the job's own
         self._position = max(records.positions.values(), default=0)
         self._records = records
         self._time_limits = time_limits
@@ -156,23 +157,20 @@ class Checkpoints:
             await await_turn()
 
         async def await_turn() -> None:
-            if durable := self._durable_around(given):
-                await durable.await_turn(self._records.positions.get(name, 0))
+            if self.durable and not (running_step.get() or self._would_join(given)):
+                await self.durable.await_turn(self._records.positions.get(name, 0))
 
         async with self._task_locks.setdefault(name, asyncio.Lock()):
             if await self._ais_done(name, given):
                 await await_turn()
-            elif undo and not is_atomic and (durable := self._durable_around(given)):
-                await durable.run_to_end(run())
+            elif undo and not is_atomic and self.durable and not self._would_join(given):
+                await self.durable.run_to_end(run())
             else:
                 await run()
             return self._value(name)
 
-    def _durable_around(self, given: Any) -> Durable | None:
-        """None for a step that is only a part of another, or of a transaction."""
-        if not self.durable or given is not None or running_step.get() or self.in_transaction():
-            return None
-        return self.durable
+    def _would_join(self, given: Any) -> bool:
+        return given is not None or self.in_transaction()
 
     def whole_job(self, body: Callable[[], object], output: _Encode) -> str | None:
         """Run an atomic job's body, unless that has committed. Returns the `output` of what it returned."""

@@ -37,6 +37,7 @@ class _Unsure(NamedTuple):
 
     connection: Any
     thread: int
+    task: object
 
 
 class Records:
@@ -69,7 +70,7 @@ class Records:
     def note_connection(self, name: str, connection: Any) -> None:
         """From the job's own thread or task."""
         if name in self._unsure:
-            self._unsure[name] = _Unsure(connection, threading.get_ident())
+            self._unsure[name] = _Unsure(connection, threading.get_ident(), _task())
 
     def confirm(self, name: str, text: str) -> None:
         self.values[name] = text
@@ -81,8 +82,10 @@ class Records:
         return unsure.connection if unsure and unsure.thread == threading.get_ident() else None
 
     def in_transaction(self, connection: Any) -> bool:
-        """Whether the app's connection, or one that a step has joined, says that it has one open."""
-        connections = (connection, *map(self.written_on, list(self._unsure)))
+        """Whether the app's connection, or one that a step of this task has joined, says that it has one."""
+        here = threading.get_ident(), _task()
+        joined = (each.connection for each in list(self._unsure.values()) if each and each[1:] == here)
+        connections = (connection, *joined)
         return any(each is not None and has_begun(each, if_unknown=False) for each in connections)
 
     def refresh(self, name: str, connection: Any, *, waits: bool = True) -> bool:
@@ -222,3 +225,7 @@ class Records:
         with suppress(Exception):  # it is broken, and so has lost its transaction
             return sql.connection_id(self._transactions.session(connection)) == writer
         return False
+
+
+def _task() -> object:
+    return asyncio.current_task() if asyncio._get_running_loop() else None

@@ -49,6 +49,12 @@ class Concern(NamedTuple):
     has_steps: bool
 
 
+class Caller(NamedTuple):
+    id: int
+    status: str | None  # None if it is gone
+    has_undone: bool  # steps before the call, and has not made the call again since
+
+
 class Totals(NamedTuple):
     waits: int
     children: int
@@ -260,15 +266,17 @@ def _has_undone(db: Session, job_id: str, since: str) -> str:
     return f"(SELECT 1 FROM {db.tables.waits} u WHERE {undone} LIMIT 1) IS NOT NULL"
 
 
-def parents_that_gave_up(db: Session, ids: Collection[int]) -> dict[int, tuple[int, bool]]:
-    """By child: a parent that has yet to come to its step again, and whether it is cancelled or undone."""
+def parents_of(db: Session, ids: Collection[int]) -> dict[int, Caller]:
+    """For those of the jobs that were called."""
+    status = f"(SELECT {STATUS} FROM {db.tables.jobs} p WHERE p.id = j.parent_id)"
     rows = db.rows(
-        f"SELECT j.job_id, p.id, {IS_CANCELLED} OR {_has_undone(db, 'p.id', 'j.step')}"
-        f" FROM {by_ids(db.tables.children, ids, 'job_id')}"
-        f" STRAIGHT_JOIN {db.tables.waits} w ON w.job_id = j.parent_id AND w.number = j.step"
-        f" STRAIGHT_JOIN {db.tables.jobs} p ON p.id = j.parent_id WHERE w.is_stale"
+        f"SELECT j.id, j.parent_id, {status},"
+        f" (w.is_stale OR w.seen IS NOT NULL) AND {_has_undone(db, 'w.job_id', 'w.number')}"
+        f" FROM {by_ids(db.tables.jobs, ids)} LEFT JOIN {db.tables.children} c ON c.job_id = j.id"
+        f" LEFT JOIN {db.tables.waits} w ON w.job_id = c.parent_id AND w.number = c.step"
+        " WHERE j.parent_id IS NOT NULL AND NOT j.is_undo"
     )
-    return {child: (parent, bool(must_be_first)) for child, parent, must_be_first in rows}
+    return {child: Caller(*parent) for child, *parent in rows}
 
 
 def make_stale(db: Session, job_id: int, blamed: Collection[int]) -> None:
