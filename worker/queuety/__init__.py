@@ -22,7 +22,7 @@ from queuety.errors import (
 )
 from queuety.features.batches.builder import Batch
 from queuety.features.workflows.builder import Workflow
-from queuety.jobs.context import CurrentJob, current_job
+from queuety.jobs.current import CurrentJob, current_job
 from queuety.jobs.function import Job
 from queuety.lazy import FIRST_USE
 from queuety.models import Priority

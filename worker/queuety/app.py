@@ -22,7 +22,7 @@ from queuety.features.webhooks.delivery import delivery
 from queuety.features.workflows.builder import Workflow
 from queuety.features.workflows.plan import State
 from queuety.features.workflows.step import JobAsStep, Step, StepDefinition, timer
-from queuety.jobs.context import Handles
+from queuety.jobs.current import Handles
 from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job

@@ -220,34 +220,47 @@ def test_two_quick_steps_that_race_before_any_wait_have_one_winner_in_every_run(
     assert ran == ["a", "a"]
 
 
-def test_a_step_with_an_undo_outlasts_a_timeout_around_it_but_not_the_time_limit(app, flush, refund, ran):
-    async def forever():
-        try:
-            await asyncio.sleep(60)
-        finally:
-            ran.append(await asyncio.sleep(0.3, "cleaned up"))
+def test_a_step_with_an_undo_stays_in_its_task_and_is_spared_only_for_a_while(app, flush, refund, ran):
+    async def fail():
+        raise ValueError("the cause")
 
-    @app.job(max_attempts=1)
-    async def impatient() -> None:
-        job = current_job()
-        async with asyncio.timeout(0.01):
-            await job.aonce("outer", lambda: job.aonce("inner", lambda: asyncio.sleep(0.1, "a"), undo=refund))
+    async def step(function):
+        return await current_job().aonce("step", function, undo=refund)
 
-    @app.job(max_attempts=1, timeout=0.2)
-    async def limited() -> None:
-        await current_job().aonce("slow", forever, undo=refund)
+    async def own_task():
+        task = asyncio.current_task()
+        assert await step(lambda: str(asyncio.current_task() is task)) == "True"
+        await fail()
 
-    @app.job(max_attempts=1)
-    async def failing() -> None:
-        async def fail():
-            raise ValueError
+    async def timed_out():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.01):
+                await step(lambda: asyncio.sleep(0.2, "too late"))
+        await fail()
 
-        await current_job().aonce("both", lambda: asyncio.gather(forever(), fail()), undo=refund)
+    async def group(*steps):
+        async with asyncio.TaskGroup() as tasks:
+            list(map(tasks.create_task, steps))
 
-    for job in impatient, limited, failing:
-        job.dispatch()
-        flush()
-    assert ran == ["refund a", "cleaned up", "cleaned up"]
+    shapes = {
+        "own task": own_task,
+        "timed out": timed_out,
+        "nested": lambda: group(
+            current_job().aonce("outer", lambda: step(lambda: asyncio.sleep(0.05, "in"))), fail()
+        ),
+        "endless": lambda: asyncio.gather(step(asyncio.Event().wait), fail()),
+        "failing inside": lambda: step(lambda: group(asyncio.sleep(60), fail())),
+    }
+
+    @app.job(max_attempts=1, timeout=2)
+    async def shaped(shape: str) -> None:
+        await shapes[shape]()
+
+    ids = list(map(shaped.dispatch, shapes))
+    flush()
+    assert sorted(ran) == ["refund True", "refund in"]
+    assert all("the cause" in app.jobs.log(job_id)[0].trace for job_id in ids)
+    assert "JobTimeout" not in [app.jobs.get(job_id).error_class for job_id in ids]
 
 
 def test_one_tasks_transaction_does_not_keep_another_from_waiting(make_app, books):

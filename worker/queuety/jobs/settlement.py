@@ -37,6 +37,7 @@ _STEPS: tuple[SettleStep, ...] = (
     workflows.SETTLE,
     batches.SETTLE,
 )
+_DURABLE = _STEPS.index(durable.SETTLE)
 _LOCK_PAUSES = (0, 0, 0.002, 0.005, 0.01, 0.03, 0.05, 0.1)
 _EXPIRED = "it had not started when it expired"
 _EXPIRED_LATER = "it expired before its next attempt"
@@ -64,6 +65,9 @@ def settle(
         _settle(db, _cancellations(db, superseded), 0)
     if parents := [each.job.id for each in settled if each.outcome.cancels]:
         cancel_dependants(db, parents)
+    if parents := [
+        each.job.id for each in settled if each.outcome.cancels and each.job.for_features[_DURABLE]
+    ]:
         cancel_children(db, parents)
     return settled
 

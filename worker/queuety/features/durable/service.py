@@ -33,11 +33,11 @@ def _review(db: Session, ids: Collection[int], unsure: set[int]) -> bool:
         job_id for job_id, status in statuses.items() if status not in (*UNFINISHED, JobStatus.COMPLETED)
     }
     left = given_up & (unsure | stopping.among(db, ids))
+    job_events.undo(db, given_up - left)
     if cancelled := [job_id for job_id in given_up if statuses[job_id] in (None, JobStatus.CANCELLED)]:
         settlement.cancel_children(db, cancelled)
         if children.unfinished(db, cancelled):
             left.update(cancelled)
-    job_events.undo(db, given_up - unsure - stopping.among(db, ids))
     if pending := [job_id for job_id, status in statuses.items() if status == JobStatus.PENDING]:
         job_events.wake(db, pending)
     done = statuses.keys() - left

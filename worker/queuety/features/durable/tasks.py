@@ -9,11 +9,11 @@ import heapq
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from itertools import count
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from queuety.features.durable.blocking import Blocked, how_blocked
 from queuety.features.steps.checkpoints import Checkpoints
@@ -26,13 +26,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("queuety")
 
-T = TypeVar("T")
 Place = tuple[int, float]  # in the order in which a job's steps have ended
 
 _TURNS = 8  # of the loop: enough for a task's end to reach whoever awaits it, through `gather` and the like
 _PAUSE_SECONDS = 0.02
 _LOOK_SECONDS = 0.25
 _MOST_PATIENCE_SECONDS = 60
+
+
+def patience(time_limits: TimeLimits) -> float:
+    """The seconds for which one task may hold the job up, which could otherwise last until its time limit."""
+    return min(_MOST_PATIENCE_SECONDS, time_limits.seconds_left / 2)
 
 
 class Tasks(Protocol):
@@ -48,11 +52,6 @@ class Tasks(Protocol):
     def is_a_librarys(self, frame: FrameType | None) -> bool: ...
 
     def cancel(self, error: BaseException) -> None: ...
-
-    async def run(self, awaitable: Awaitable[T]) -> T: ...
-
-    def nested(self) -> "Tasks":
-        """For a part of the job, whose tasks end with that part and not with the rest."""
 
 
 class WaitingTasks:
@@ -96,21 +95,6 @@ class WaitingTasks:
     async def await_turn(self, place: Place) -> None:
         heapq.heappush(self._ended, (place, 0, next(self._arrivals), future := self._new_future()))
         await future
-
-    async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
-        """A cancellation waits for the step, unless the job's time is up. Timeouts inside it still work."""
-        scope, is_cut_off = self._scope.nested(), False
-        task = asyncio.Task(scope.run(step))  # past the loop's factory, so it is none of the job's
-        try:
-            await asyncio.shield(task)
-        except asyncio.CancelledError:
-            while not task.done():
-                if not is_cut_off and (is_cut_off := self._time_limits.seconds_left <= 0):
-                    task.cancel()
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([task], timeout=_LOOK_SECONDS)
-            task.cancelled() or task.exception()  # or asyncio logs it
-            raise
 
     async def abandon(self) -> None:
         self._cancel_all()
@@ -164,8 +148,7 @@ class WaitingTasks:
                         await self._news.wait()
 
     def _end_of_patience(self) -> float:
-        """With a task that works outside any step, and might keep the job running until its time limit."""
-        return time.monotonic() + min(_MOST_PATIENCE_SECONDS, self._time_limits.seconds_left / 2)
+        return time.monotonic() + patience(self._time_limits)
 
     def _sort(self) -> None:
         self._news.clear()

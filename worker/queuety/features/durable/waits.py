@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from queuety import checks
 from queuety.errors import JobCancelled, JobFailed, UsageError
 from queuety.features.durable.model import Child, Kind, Start, State, Wait, Waiting, WaitStore
-from queuety.features.durable.tasks import Place, Tasks, WaitingTasks
+from queuety.features.durable.sparing import spared
+from queuety.features.durable.tasks import Place, Tasks, WaitingTasks, patience
 from queuety.features.steps.checkpoints import Checkpoints, running_step
 from queuety.jobs import payloads
 from queuety.jobs.time_limits import TimeLimits
@@ -141,7 +142,7 @@ class Waits:
             await self._tasks.await_turn((position, 0))
 
     async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
-        await self._tasks.run_to_end(step)
+        await spared(step, partial(patience, self._time_limits))
 
     async def abandon(self) -> None:
         """End the waits of the tasks that the job has left behind, before its loop is closed."""

@@ -51,7 +51,7 @@ class Durable(Protocol):
         """For a finished step, until the waits and steps that ended before it have returned."""
 
     async def run_to_end(self, step: Coroutine[Any, Any, None]) -> None:
-        """So that no cancellation of its task cuts it off."""
+        """So that no other task's failure cuts it off."""
 
 
 class Checkpoints:
@@ -154,23 +154,14 @@ class Checkpoints:
                     await self._aatomically(name, call, encode)
                 else:
                     await self._awrite(name, encode(await call()), self._connection(name, given), given)
-            await await_turn()
-
-        async def await_turn() -> None:
-            if self.durable and not (running_step.get() or self._would_join(given)):
-                await self.durable.await_turn(self._records.positions.get(name, 0))
 
         async with self._task_locks.setdefault(name, asyncio.Lock()):
-            if await self._ais_done(name, given):
-                await await_turn()
-            elif undo and not is_atomic and self.durable and not self._would_join(given):
-                await self.durable.run_to_end(run())
-            else:
-                await run()
+            if not await self._ais_done(name, given):
+                await (self.durable.run_to_end(run()) if self.durable and undo and not is_atomic else run())
+            # A step that is a part of another, or of a transaction, returns with that.
+            if self.durable and not (running_step.get() or given is not None or self.in_transaction()):
+                await self.durable.await_turn(self._records.positions.get(name, 0))
             return self._value(name)
-
-    def _would_join(self, given: Any) -> bool:
-        return given is not None or self.in_transaction()
 
     def whole_job(self, body: Callable[[], object], output: _Encode) -> str | None:
         """Run an atomic job's body, unless that has committed. Returns the `output` of what it returned."""

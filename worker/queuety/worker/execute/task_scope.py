@@ -47,7 +47,7 @@ class _Origin:
 class TaskScope:
     """All that one attempt or hook has on the loop."""
 
-    __slots__ = ("_calls", "_code", "_interruption", "_nested", "_started", "calls_left", "on_loop", "task")
+    __slots__ = ("_calls", "_code", "_interruption", "_started", "calls_left", "on_loop", "task")
 
     def __init__(self, code: object = None) -> None:
         """`code` is the job's function or class."""
@@ -55,7 +55,6 @@ class TaskScope:
         self.task: Task | None = None
         self.calls_left: list[Future[Any]] = []  # what it had handed to threads, once it has ended
         self._code = code
-        self._nested: tuple[TaskScope, ...] = ()
         self._started: WeakKeyDictionary[Task, _Origin] | None = None
         self._calls: WeakKeyDictionary[Future[Any], weakref.ref[Task] | None] | None = None  # by their task
         self._interruption: BaseException | None = None
@@ -89,15 +88,7 @@ class TaskScope:
             self.task.cancel()
 
     def owns(self, task: Task) -> bool:
-        return (
-            task is self.task
-            or task in (self._started or ())
-            or any(each.owns(task) for each in self._nested)
-        )
-
-    def nested(self) -> "TaskScope":
-        self._nested = (*(each for each in self._nested if each.task), inner := TaskScope(self._code))
-        return inner
+        return task is self.task or task in (self._started or ())
 
     def note_task(self, task: Task, parent: Task | None, maker: FrameType | None) -> None:
         """A library looks after the tasks that it makes, and `shield` says that one is to outlast its job."""
