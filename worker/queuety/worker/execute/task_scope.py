@@ -8,7 +8,7 @@ import asyncio
 import contextvars
 import sys
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from types import FrameType
@@ -67,9 +67,13 @@ class TaskScope:
         except BaseException as error:
             own, self.calls_left = self.own_tasks(), self._own_calls()
             self.task = None
+            cancelled = [task for task in own if task.cancel()]
             if (is_stop := thread_calls.is_stop(error)) and self.calls_left:
-                await thread_calls.interrupt(self.calls_left)
-            if cancelled := [task for task in own if task.cancel()]:
+                # A task that is in a step with an undo puts its cancellation off.
+                await thread_calls.interrupt(
+                    self._calls_apart_from(each for each in cancelled if not each.cancelling())
+                )
+            if cancelled:
                 await asyncio.wait(cancelled)
             if not is_stop:  # after a stop they are among the leftovers
                 await thread_calls.await_end(self.calls_left)
@@ -117,6 +121,10 @@ class TaskScope:
             )
             origin.is_shared |= any(waiter is not self for waiter in waiters)
         return [task for task, origin in started if not origin.is_spared()]
+
+    def _calls_apart_from(self, tasks: Iterable[Task]) -> list[Future[Any]]:
+        left_out, callers = set(map(weakref.ref, tasks)), self._calls or WeakKeyDictionary()
+        return [call for call in self.calls_left if callers.get(call) not in left_out]
 
     def _own_calls(self, *known: Future[Any]) -> list[Future[Any]]:
         """All but those that a spared task still waits for."""
