@@ -31,7 +31,7 @@ _SLEEPING = replace(
     more=(("is_durable", "1"), ("has_checkpoints", "1"), ("waits_for", "'[1]'")),
 )
 
-_Figure = tuple[str, Spread, str, Bound | None, float]  # with its format, and its target if it has one
+_Figure = tuple[str, Spread, str, Bound, float]  # with its format and its target
 
 
 def measure(lab: Lab) -> Findings:
@@ -44,10 +44,10 @@ def measure(lab: Lab) -> Findings:
                 f"Steps a second: {kind}",
                 Spread.of(_steps(lab, kind) for _ in range(rounds)),
                 ",.0f",
-                bound,
+                Bound.AT_LEAST,
                 1500,
             )
-            for kind, bound in (("once", Bound.AT_LEAST), ("aonce", Bound.AT_LEAST), ("call", None))
+            for kind in ("once", "aonce", "call")
         ),
         ("`call_many` against the plain drain", _fan_out(lab), ".0%", Bound.AT_LEAST, 0.6),
         *(
@@ -69,7 +69,6 @@ def measure(lab: Lab) -> Findings:
         [
             Target(name, spread.median, bound, goal, f"{{:{form}}}")
             for name, spread, form, bound, goal in figures
-            if bound
         ],
     )
 

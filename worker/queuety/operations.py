@@ -30,7 +30,7 @@ from queuety.pool.context import PoolContext, PoolOptions
 from queuety.pool.maintenance import recovery
 
 _DAY = 86400
-_IMPORTED_ON_USE = ("db.connection", "admin.jobs", "features.workflows.control")
+_IMPORTED_ON_USE = ("db.connection", "admin.jobs", "features.durable.waits", "features.workflows.control")
 
 
 @dataclass(frozen=True, slots=True)

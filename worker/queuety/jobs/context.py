@@ -12,9 +12,6 @@ from msgspec import Struct
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
-from queuety.features.durable.model import WaitStore
-from queuety.features.durable.tasks import Tasks
-from queuety.features.durable.waits import Waits
 from queuety.features.steps.apart import RecordsApart
 from queuety.features.steps.checkpoints import Checkpoints
 from queuety.features.steps.records import Records, Store
@@ -22,11 +19,15 @@ from queuety.features.steps.sql import Value
 from queuety.jobs import progress
 from queuety.jobs.payloads import Payload
 from queuety.jobs.time_limits import TimeLimits
+from queuety.lazy import FIRST_USE
 from queuety.limits.rules import Permit, Rule
 from queuety.models import Claim, Result
 
 if TYPE_CHECKING:
     from queuety.features.durable.calls import Call
+    from queuety.features.durable.model import WaitStore
+    from queuety.features.durable.tasks import Tasks
+    from queuety.features.durable.waits import Waits
     from queuety.jobs.current import CurrentJob
 
 T = TypeVar("T")
@@ -65,8 +66,8 @@ class Attempt(Struct, eq=False):
     stopping: Callable[[], bool]
     transactions: Transactions
     call_of: "Callable[[object], Call]"
-    wait_store: WaitStore
-    tasks: Tasks
+    wait_store: "WaitStore"
+    tasks: "Tasks"
     payload: Payload = msgspec.field(default_factory=dict)
     permits: dict[Rule, Permit] = msgspec.field(default_factory=dict)
     began: float | None = None  # when the job's own code was reached, on the monotonic clock
@@ -83,7 +84,7 @@ class Attempt(Struct, eq=False):
     has_ended: bool = False
     current: "CurrentJob | None" = None
     steps: Checkpoints | None = None
-    waits: Waits | None = None
+    waits: "Waits | None" = None
     committed: Result | None = None  # once an atomic job has left its transaction
 
     def keep_steps(self, values: Mapping[str, Value], unsure: Iterable[str] = ()) -> Checkpoints:
@@ -97,8 +98,11 @@ class Attempt(Struct, eq=False):
         self.steps = Checkpoints(records, transactions, self.time_limits, store.wants_jobs_back)
         return self.steps
 
-    def keep_waits(self, steps: Checkpoints) -> Waits:
+    def keep_waits(self, steps: Checkpoints) -> "Waits":
         if not self.waits:
+            with FIRST_USE:
+                from queuety.features.durable.waits import Waits
+
             with self.time_limits.lock:  # two of the job's threads may come here at once
                 self.waits = self.waits or Waits(
                     self.claim, self.wait_store, steps, self.time_limits, self.tasks

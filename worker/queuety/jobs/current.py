@@ -7,7 +7,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from queuety.errors import UsageError
-from queuety.features.durable.waits import Step, Waits
 from queuety.features.steps.checkpoints import Checkpoints, Undo, running_step
 from queuety.jobs import payloads, progress
 from queuety.jobs.context import Attempt, attempt
@@ -15,6 +14,7 @@ from queuety.jobs.payloads import Payload
 from queuety.models import Seconds
 
 if TYPE_CHECKING:
+    from queuety.features.durable.waits import Step, Waits
     from queuety.jobs.function import Job
 
 P = ParamSpec("P")
@@ -275,11 +275,11 @@ class CurrentJob:
         """The async form of `call_many`."""
         return await self._waits.atake(self._call_many(name, job, payloads, return_exceptions))
 
-    def _call(self, name: str, job: object, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Step:
+    def _call(self, name: str, job: object, args: tuple[object, ...], kwargs: Mapping[str, object]) -> "Step":
         call = self._running.call_of(job)
         return self._waits.call(name, call, call.one(args, kwargs))
 
-    def _call_many(self, name: str, job: object, payloads: Payloads, returns_errors: bool) -> Step:
+    def _call_many(self, name: str, job: object, payloads: Payloads, returns_errors: bool) -> "Step":
         return self._waits.call_many(
             name, self._running.call_of(job), payloads, returns_errors=returns_errors
         )
@@ -291,7 +291,7 @@ class CurrentJob:
         return self._running.call_of(job).as_undo(self.metadata)
 
     @property
-    def _waits(self) -> Waits:
+    def _waits(self) -> "Waits":
         return self._running.keep_waits(self._kept)
 
     @property
