@@ -192,8 +192,9 @@ def test_a_child_that_a_transaction_holds_is_cancelled_once_that_ends(
     assert list(map(status, children(job_id))) == ["cancelled", "cancelled"]
 
 
+@pytest.mark.parametrize("is_relayed", [True, False])
 def test_a_childs_end_does_not_wait_for_a_transaction_that_holds_its_parent(
-    app, flush, parent, caller, children, status, slots
+    app, flush, parent, caller, children, status, slots, monkeypatch, is_relayed
 ):
     job_id = parent.dispatch([1], "other")
     flush()
@@ -201,6 +202,8 @@ def test_a_childs_end_does_not_wait_for_a_transaction_that_holds_its_parent(
     assert app.worker().flush("other") == 1
     holder.rollback()
     assert (status(job_id), slots()) == ("waiting", 1)
+    if not is_relayed:  # a flush does not depend on when the relay comes
+        monkeypatch.setattr(Relay, "step", lambda _: False)
     flush()
     assert app.jobs.result(job_id, 0) == [2]
 

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import time
 from contextlib import suppress
 
 import pytest
@@ -284,3 +286,19 @@ def test_one_tasks_transaction_does_not_keep_another_from_waiting(make_app, book
     job_id = both.dispatch()
     app.worker().flush()
     assert app.jobs.result(job_id, 0) is None
+
+
+def test_a_job_leaves_to_wait_beside_a_thread_whose_task_is_gone(app, flush, status):
+    async def start_thread():
+        return asyncio.get_running_loop().run_in_executor(None, time.sleep, 0.3)
+
+    @app.job(max_attempts=1)
+    async def threaded() -> None:
+        kept = await asyncio.create_task(start_thread())
+        await asyncio.sleep(0)
+        gc.collect()
+        await current_job().asleep("s", 60 * bool(kept))
+
+    job_id = threaded.dispatch()
+    flush()
+    assert status(job_id) == "waiting"

@@ -1,5 +1,6 @@
 """What it means when a durable job or a child is settled, retried or deleted."""
 
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -18,6 +19,7 @@ from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.models import INTERNAL_PREFIX, UNFINISHED, JobStatus, Parent, Result
 
 _MOST_PAGES = 50
+_HELD_PAUSES = (0, 0.01, 0.05, 0.2)
 
 
 def _settle(db: Session, jobs: Concerned) -> None:
@@ -52,12 +54,25 @@ def wake(db: Session, ids: Collection[int]) -> set[int]:
     """
     locked = waits.lock(db, ids)
     look_again(db, held := waits.queues(db, set(ids).difference(locked)))
-    awaited = {job_id: set(job.awaited) for job_id, job in locked.items() if job.awaited}
-    not_over = waits.not_over(db, awaited)
-    waits.wake(db, [job_id for job_id, numbers in awaited.items() if not numbers <= not_over[job_id].keys()])
+    _wake_locked(db, locked)
     return set(ids).difference(
         held, (each for each, job in locked.items() if job.status != JobStatus.COMPLETED)
     )
+
+
+def wake_ahead_of_relay(db: Session, ids: Collection[int]) -> None:
+    """For jobs that are to be reviewed. The relay itself may hold one for a moment."""
+    for pause in _HELD_PAUSES:
+        time.sleep(pause)
+        _wake_locked(db, locked := waits.lock(db, ids))
+        if not (ids := waits.queues(db, set(ids).difference(locked))):
+            return
+
+
+def _wake_locked(db: Session, jobs: Mapping[int, waits.Standing]) -> None:
+    awaited = {job_id: set(job.awaited) for job_id, job in jobs.items() if job.awaited}
+    not_over = waits.not_over(db, awaited)
+    waits.wake(db, [job_id for job_id, numbers in awaited.items() if not numbers <= not_over[job_id].keys()])
 
 
 def look_again(db: Session, queues: Mapping[int, str | None]) -> None:

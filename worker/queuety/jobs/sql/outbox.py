@@ -6,7 +6,7 @@ result of a job whose row such a transaction holds, so that the worker need not 
 """
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
@@ -149,6 +149,14 @@ def wakes(db: Session, queues: Collection[str]) -> str:
 
 def needs_worker(db: Session, queues: Collection[str]) -> bool:
     return bool(db.rows(f"SELECT 1 FROM {wakes(db, queues)} LIMIT 1", list(queues)))
+
+
+def defer_subjects(db: Session, kind: Kind, queues: Collection[str]) -> Callable[[], set[int]]:
+    """Those of a page of the entries that need a worker of these queues."""
+    read = db.defer_rows(
+        f"SELECT subject FROM {wakes(db, queues)} AND kind = '{kind}' LIMIT {PAGE}", list(queues)
+    )
+    return lambda: {subject for (subject,) in read.get()}
 
 
 def _of(db: Session, kinds: Iterable[Kind], subject_test: str) -> str:

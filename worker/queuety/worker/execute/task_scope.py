@@ -123,8 +123,9 @@ class TaskScope:
         return [task for task, origin in started if not origin.is_spared()]
 
     def _calls_apart_from(self, tasks: Iterable[Task]) -> list[Future[Any]]:
-        left_out, callers = set(map(weakref.ref, tasks)), self._calls or WeakKeyDictionary()
-        return [call for call in self.calls_left if callers.get(call) not in left_out]
+        left_out, calls = set(tasks), self._calls.items() if self._calls else ()
+        theirs = {call for call, task in calls if task and task() in left_out}
+        return [call for call in self.calls_left if call not in theirs]
 
     def _own_calls(self, *known: Future[Any]) -> list[Future[Any]]:
         """All but those that a spared task still waits for."""

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from queuety.db.session import Session
+from queuety.features.durable import job_events as durable
 from queuety.features.ordering import sql as order_keys
+from queuety.jobs.sql import outbox
 from queuety.limits.admission import Admission
 from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.suspects import Suspects
@@ -37,6 +39,7 @@ class Fetched:
 class Fetcher:
     def __init__(self, context: PoolContext, worker: WorkerState, resources: ResourceAdmission) -> None:
         self._context = context
+        self._serves = context.options.mode is Mode.SERVE
         self._worker = worker
         self._resources = resources
         self._scanner = QueueScanner(context)
@@ -68,11 +71,15 @@ class Fetcher:
         ahead = min(free.prefetch.expected(self._last_seconds, free.count), self._most_ahead)
         claimer = Claimer(db, context, admission, self._resources, free, ahead)
         admission.wait_for_gates(self._contended.before())
+        # Before the search, which then finds any job that the relay wakes meanwhile.
+        to_review = (
+            None if self._serves else outbox.defer_subjects(db, outbox.Kind.REVIEW, context.options.queues)
+        )
         read_queues = self._defer_read_of_queues(db)
         # A slow read comes after the settlement, which could otherwise have it done twice.
         is_worth_it = not (claimer.done or ScanPosition.has_run_out(self._last_queue.state))
         search = QueueSearch(db, self._last_queue, admission, claimer) if is_worth_it else None
-        return partial(self._finish, db, admission, claimer, read_queues, search)
+        return partial(self._finish, db, admission, claimer, read_queues, to_review, search)
 
     def _defer_read_of_queues(self, db: Session) -> Callable[[], object]:
         if len(self._queues) == 1 or self._scanner.seconds_left:
@@ -85,12 +92,13 @@ class Fetcher:
         admission: Admission,
         claimer: Claimer,
         read_queues: Callable[[], object],
+        to_review: Callable[[], set[int]] | None,
         begun: QueueSearch | None,
     ) -> Fetched:
         read_queues()
         fetched = self._search(db, admission, claimer, begun)
-        if self._context.options.mode is not Mode.SERVE and not (claimer.work or claimer.done):
-            fetched = self._search_order_keys(db, admission, claimer) or fetched
+        if to_review and not (claimer.work or claimer.done):
+            fetched = self._search_ahead_of_maintenance(db, admission, claimer, to_review()) or fetched
         self._resources.end()
         self._contended.after(admission.needed_gates, admission.busy_gates, claimed=bool(claimer.work))
         if fetched.work or fetched.unfinished_for is None:
@@ -102,9 +110,15 @@ class Fetcher:
             self._most_ahead = 2 * len(quick) if claimer.met_single else MAX_PREFETCH
         return fetched
 
-    def _search_order_keys(self, db: Session, admission: Admission, claimer: Claimer) -> Fetched | None:
-        """A flush must not end before maintenance has seen what was dispatched in a caller's transaction."""
+    def _search_ahead_of_maintenance(
+        self, db: Session, admission: Admission, claimer: Claimer, to_review: set[int]
+    ) -> Fetched | None:
+        """A flush must not end while maintenance has yet to wake a parent, or to pass an order key on."""
         fetched, seen = None, dict[int, int]()
+        if to_review:
+            durable.wake_ahead_of_relay(db, to_review)
+            self._defer_read_of_queues(db)()
+            fetched = self._search(db, admission, claimer)
         while not claimer.work and (waiters := order_keys.marked(db)) != seen:
             if order_keys.advance_marked(db, seen := waiters):
                 self._defer_read_of_queues(db)()
