@@ -165,6 +165,10 @@ def max_cost_units(value: object) -> int:
     return whole("max_cost_units", value, 2**63)
 
 
+def step(value: object) -> str:
+    return name("the name of a step", value, 191)
+
+
 def signal(value: object) -> str:
     return name("the signal's name", value, 191)
 

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from queuety.db.server_errors import Rejected, TooLarge
 from queuety.db.session import Session
 from queuety.features import dependencies, expiry, ordering, steps, webhooks
 from queuety.features.batches import progress as batches
+from queuety.features.dependencies.sql import lock_dependants
 from queuety.features.durable import job_events as durable
 from queuety.features.ordering.sql import hashed_from_hex
 from queuety.features.unique import debounce
@@ -41,6 +42,7 @@ _DURABLE = _STEPS.index(durable.SETTLE)
 _LOCK_PAUSES = (0, 0, 0.002, 0.005, 0.01, 0.03, 0.05, 0.1)
 _EXPIRED = "it had not started when it expired"
 _EXPIRED_LATER = "it expired before its next attempt"
+_MOST_PAGES = 50
 _MOST_QUOTED = 500
 
 
@@ -100,15 +102,31 @@ def expire(db: Session, ids: Collection[int]) -> list[Settled]:
 
 
 def cancel_dependants(db: Session, parents: Collection[int]) -> None:
-    for ids in dependencies.lock_descendants(db, parents):
+    for ids in _lock_descendants(db, parents, lock_dependants):
         _settle(db, _cancellations(db, ids), 0)
 
 
 def cancel_children(db: Session, parents: Collection[int]) -> None:
-    for ids in durable.lock_descendants(db, parents):
+    for ids in _lock_descendants(db, parents, durable.lock_children):
         note_stopping(db, ids)
         _settle(db, _cancellations(db, ids), 0)
         cancel_dependants(db, ids)
+
+
+def _lock_descendants(
+    db: Session, parents: Collection[int], lock_page: Callable[[Session, Collection[int]], list[int]]
+) -> Iterator[list[int]]:
+    """The jobs below these, and those below them. The caller ends each page before the next.
+
+    It gives up after many pages, and maintenance does the rest.
+    """
+    generations = [parents]
+    for _ in range(_MOST_PAGES):
+        if ids := lock_page(db, generations[-1]):
+            yield ids
+            generations.append(ids)
+        elif generations.pop() is parents:
+            return
 
 
 def burial_for(result: Result, error: Rejected) -> Result:

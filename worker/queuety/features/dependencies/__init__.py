@@ -1,6 +1,6 @@
 """Dependencies: a job that is dispatched with `after` waits, parked, until that job has completed."""
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Sequence
 
 from queuety import checks
 from queuety.db.callers_connection import latest, past_the_snapshot
@@ -15,8 +15,6 @@ from queuety.jobs.sql.outbox import Kind, NewEntry
 from queuety.jobs.sql.rows import JobRow, read
 from queuety.jobs.sql.table import Columns
 from queuety.models import UNFINISHED, JobStatus, NewJob
-
-_MOST_PAGES = 50
 
 
 def read_options(draft: Draft) -> None:
@@ -69,20 +67,6 @@ def look_again(db: Session, parents: Collection[int]) -> None:
 
 
 SETTLE = SettleStep(sql.may_be_awaited, _release)
-
-
-def lock_descendants(db: Session, parents: Collection[int]) -> Iterator[list[int]]:
-    """The jobs that wait for these, and those that wait for them. The caller ends each page before the next.
-
-    It gives up after many pages, and maintenance does the rest.
-    """
-    generations = [parents]
-    for _ in range(_MOST_PAGES):
-        if ids := sql.lock_dependants(db, generations[-1]):
-            yield ids
-            generations.append(ids)
-        elif generations.pop() is parents:
-            return
 
 
 def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]) -> dict[int, str]:

@@ -1,7 +1,7 @@
 """What it means when a durable job or a child is settled, retried or deleted."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -18,7 +18,6 @@ from queuety.jobs.sql.outbox import NewEntry
 from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.models import INTERNAL_PREFIX, UNFINISHED, JobStatus, Parent, Result
 
-_MOST_PAGES = 50
 _HELD_PAUSES = (0, 0.01, 0.05, 0.2)
 
 
@@ -114,19 +113,10 @@ def undo(db: Session, ids: Collection[int]) -> None:
         )
 
 
-def lock_descendants(db: Session, parents: Collection[int]) -> Iterator[list[int]]:
-    """The unfinished children of these, and theirs. The caller cancels each page before the next.
-
-    It gives up after many pages, and passes over rows that are held. The relay does the rest.
-    """
-    generations = [parents]
-    for _ in range(_MOST_PAGES):
-        locked = waits.lock(db, found) if (found := children.unfinished(db, generations[-1])) else {}
-        if ids := [job_id for job_id, job in locked.items() if job.status in UNFINISHED]:
-            yield ids
-            generations.append(ids)
-        elif generations.pop() is parents:
-            return
+def lock_children(db: Session, parents: Collection[int]) -> list[int]:
+    """A page of the unfinished children of these. It passes over rows that are held."""
+    locked = waits.lock(db, found) if (found := children.unfinished(db, parents)) else {}
+    return [job_id for job_id, job in locked.items() if job.status in UNFINISHED]
 
 
 def retry_obstacles(db: Session, rows: Sequence[JobRow]) -> dict[int, str]:

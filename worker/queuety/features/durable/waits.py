@@ -79,7 +79,7 @@ class Waits:
         self._uses.clear()
 
     def sleep(self, name: str, length: Seconds | datetime) -> Step:
-        return Step(Kind.SLEEP, _name(name), lambda _: None, _due("the length of a sleep", length))
+        return Step(Kind.SLEEP, checks.step(name), lambda _: None, _due("the length of a sleep", length))
 
     def wait_for(self, name: str, timeout: Seconds | datetime | None) -> Step:
         def data(wait: Wait) -> Any:
@@ -94,14 +94,14 @@ class Waits:
         def result(wait: Wait) -> Any:
             return self._results(wait, call, returns_errors=False)[0]
 
-        name = _name(name)
+        name = checks.step(name)
         rows = partial(call.dispatching, name, [payload], many=False)
         return Step(Kind.CALL, name, result, None, rows, f"{call.handler} {dict(payload)!r}")
 
     def call_many(
         self, name: str, call: "Call", given: Iterable[Mapping[str, object]], *, returns_errors: bool
     ) -> Step:
-        name, results = _name(name), partial(self._results, call=call, returns_errors=returns_errors)
+        name, results = checks.step(name), partial(self._results, call=call, returns_errors=returns_errors)
         return Step(Kind.CALL_MANY, name, results, None, partial(call.dispatching, name, given, many=True))
 
     def take(self, step: Step) -> Any:
@@ -288,10 +288,6 @@ def _outcome(child: Child, step: str, call: "Call") -> tuple[Any, Exception | No
         if child.outcome is not None:
             raise
         return None, JobFailed(f"{who} has completed with no result, as when a middleware skips it")
-
-
-def _name(name: str) -> str:
-    return checks.name("the name of a step", name, 191)
 
 
 def _due(what: str, value: Seconds | datetime) -> float | datetime:

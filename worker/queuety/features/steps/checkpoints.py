@@ -364,7 +364,7 @@ class _Step:
 def _step_name(name: str, function: object) -> str:
     if not callable(function):
         raise UsageError("once() takes a function, and not what it returns; write `lambda: ...`")
-    return checks.name("the name of a step", name, 191)
+    return checks.step(name)
 
 
 def _encode(value: object, noun: str) -> str:

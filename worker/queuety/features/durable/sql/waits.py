@@ -36,10 +36,7 @@ _IS_CALL = f"kind IN ({','.join(f'{kind.value!r}' for kind in CALLS)})"
 
 
 class Standing(NamedTuple):
-    """Of a job's row that this transaction has locked."""
-
     status: str
-    queue: str
     awaited: list[int]  # the numbers of its waits, if it is waiting
 
 
@@ -100,10 +97,9 @@ def standing(db: Session, job_id: int) -> Standing | None:
 
 def _standings(db: Session, ids: Collection[int], locking: str) -> dict[int, Standing]:
     rows = db.rows(
-        f"SELECT id, {STATUS}, queue, IF({IS_WAITING}, waits_for, '[]')"
-        f" FROM {by_ids(db.tables.jobs, ids)} {locking}"
+        f"SELECT id, {STATUS}, IF({IS_WAITING}, waits_for, '[]') FROM {by_ids(db.tables.jobs, ids)} {locking}"
     )
-    return {job_id: Standing(status, queue, unpack(awaited)) for job_id, status, queue, awaited in rows}
+    return {job_id: Standing(status, unpack(awaited)) for job_id, status, awaited in rows}
 
 
 def queues(db: Session, ids: Collection[int]) -> dict[int, str]:
