@@ -123,7 +123,7 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: shop, pool: bad, severity: warning}
             exp_annotations:
-              summary: shop/bad has jobs that its image cannot run.
+              summary: shop/bad has jobs or stored schedules that its image cannot run.
               description: queuety status names the handlers. Deploy an image that has them.
 
   - name: a pool that is not Ready, but not twice for its database

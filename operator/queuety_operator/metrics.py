@@ -18,6 +18,7 @@ _GAUGES = {
     "waiting_jobs": "Durable jobs in the pool's queues that sleep, or wait for a signal or a child.",
     "blocked_order_keys": "Order keys whose jobs wait for a buried one in the pool's queues.",
     "unknown_jobs": "Due jobs whose handler the pool's image does not have.",
+    "unknown_scheduled_handlers": "Handlers of overdue stored schedules that the pool's image does not have.",
     "needed_slots": "Slots for the running jobs, and to start the ready ones within the target latency.",
     "replicas": "Pods that exist and are not terminating.",
     "desired_replicas": "The size that the pool is heading for.",
@@ -88,6 +89,7 @@ def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
     yield "oldest_job_age_seconds", max((lane.oldest_seconds for lane in waiting), default=0)
     yield "wait_for_worker_seconds", status.wait_for_worker(report, need)
     yield "unknown_jobs", sum(need.unknown.values())
+    yield "unknown_scheduled_handlers", len(need.unknown_scheduled)
     yield "needed_slots", need.slots
     if task.census:
         yield "buried_jobs", task.census.buried

@@ -14,12 +14,11 @@ def test_groups_and_budgets_show_what_runs_with_the_fullest_first(make_app, sql)
     for _ in range(2):
         sql.insert(concurrency_group="A", concurrency_limit=2, **running)
     assert Operations(app).limits.read().uses == [
-        LimitUse(Kind.GROUP, "A", 2, 2),
         LimitUse(Kind.QUEUE_BUDGET, "default", 9, 20),
-        LimitUse(Kind.GROUP, "b", 1, 4),
         LimitUse(Kind.GROUP_BUDGET, "a", 6, 100),
-        LimitUse(Kind.GROUP, "unused", 0, 5),
     ]
+    groups = [(each.group, each.running, each.concurrency) for each in app.limits.list()]
+    assert groups == [("A", 2, 2), ("b", 1, 4), ("unused", 0, 5)]
 
 
 def test_a_rate_shows_its_starts_once_for_all_who_share_it_and_a_full_one_says_for_how_long(app, flush):

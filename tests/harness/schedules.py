@@ -6,7 +6,7 @@ from queuety.features.schedules.scheduler import Scheduler
 
 def start_ticking(app):
     """Returns the function that ticks them once."""
-    contents = contents_of(app._registry.schedules.values())
+    contents = contents_of(app._registry.schedules.values(), app._registry.keyring)
     registrar = Registrar(app._database, contents)
     while registrar.step():
         pass

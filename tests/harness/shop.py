@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 from queuety import Bury, current_job
 from queuety.middleware import RateLimited
-from queuety.operations import Operations
 
 SCRIPT = "<img src=x onerror=alert(1)>"
 SECRET = "hunter2"
@@ -33,6 +32,7 @@ def stock(app):
     def pay_back(state):
         return {"refunded": state["amount"]}
 
+    app.schedule(export, cron="0 3 1 1 *", name=f"yearly {SCRIPT}")
     refund = app.workflow(f"refund {SCRIPT}").then(look_up).wait_for_signal("approved").then(pay_back)
     photos = app.batch(f"photos {SCRIPT}")
     photos.add_many(resize, [{"n": n} for n in range(3)])
@@ -49,7 +49,10 @@ def stock(app):
         flush=lambda: app.worker().flush("default,images"),
     )
     app.workflows.signal(shop.failed_run, "approved")
-    app.schedule(export, cron="0 3 1 1 *", name=f"yearly {SCRIPT}")
-    Operations(app).schedules.list()
+    app.schedules.list()
+    app.schedules.set(
+        f"yours {SCRIPT}", charge, {"order": 1, "note": SCRIPT, "card_token": SECRET}, cron="@yearly"
+    )
+    app.limits.set(SCRIPT, concurrency=2, rate=(5, 60), by=SCRIPT)
     shop.flush()
     return shop

@@ -54,6 +54,12 @@ def stock(app):
     """Something for each call to change."""
     job = app.job(lambda n=0: None, name="job")
     step = app.step(lambda state: None, name="step")
+    app.schedule(job, every=60, name="in code")
+    for name in "stored", "paused", "doomed":
+        app.schedules.set(name, job, every=60)
+    app.schedules.pause("paused")
+    app.schedules.list()  # which registers the one in the code
+    app.limits.set("limited", concurrency=1)
     waits = app.workflow("w").wait_for_signal("go").then(step)
     failed = app.workflow("f").then(step).dispatch()
     buried(app, app.jobs.list(limit=1)[0].id)
@@ -82,6 +88,7 @@ WRITES = {
     "Jobs.cancel": lambda s: (s.app.jobs, s.pending),
     "Jobs.retry": lambda s: (s.app.jobs, s.buried),
     "Jobs.delete": lambda s: (s.app.jobs, s.pending),
+    "Jobs.signal": lambda s: (s.app.jobs, s.pending, "go"),
     "BulkAction.apply": lambda s: (s.bulk,),
     "Queues.pause": lambda s: (s.app.queues, "default"),
     "Queues.resume": lambda s: (s.app.queues, "paused"),
@@ -92,7 +99,15 @@ WRITES = {
     "Workflows.signal": lambda s: (s.app.workflows, s.waiting, "go"),
     "Workflows.cancel": lambda s: (s.app.workflows, s.waiting),
     "Workflows.retry": lambda s: (s.app.workflows, s.failed),
+    "Schedules.set": lambda s: (s.app.schedules, "new", "job"),
+    "Schedules.delete": lambda s: (s.app.schedules, "doomed"),
+    "Schedules.pause": lambda s: (s.app.schedules, "in code"),
+    "Schedules.resume": lambda s: (s.app.schedules, "paused"),
+    "Schedules.run": lambda s: (s.app.schedules, "stored"),
+    "GroupLimits.set": lambda s: (s.app.limits, "new"),
+    "GroupLimits.clear": lambda s: (s.app.limits, "limited"),
 }
+OPTIONS = {"Schedules.set": {"every": 60}, "GroupLimits.set": {"concurrency": 0}}
 WRITE_NOTHING = {
     "Queuety": "job step workflow batch schedule on_dispatch on_worker_start on_worker_stop worker",
     "Job": "result options",
@@ -102,13 +117,18 @@ WRITE_NOTHING = {
     "Queues": "list overview",
     "Batches": "get list results",
     "Workflows": "get",
+    "Schedules": "get list",
+    "GroupLimits": "list",
 }
 
 
 def test_each_public_method_is_known_to_write_or_not():
     """A new one fails here until it is listed, and if it writes, the next tests call it."""
     app = Queuety()
-    parts = [type(part) for name, part in vars(app).items() if not name.startswith("_")]
+    parts = [
+        type(getattr(app, name)) for name in dir(app) if not (name[0] == "_" or callable(getattr(app, name)))
+    ]
+    assert len(parts) == 6
     for kind in Queuety, queuety.Job, Workflow, Batch, BulkAction, *parts:
         methods = {name for name, _ in inspect.getmembers(kind, inspect.isfunction) if name[0] != "_"}
         writes = {name.partition(".")[2] for name in WRITES if name.startswith(f"{kind.__name__}.")}
@@ -133,7 +153,7 @@ def test_each_write_is_undone_by_a_rollback_and_kept_by_a_commit(make_app, sql, 
         given = {"connection": connection} if connection else {}
         if name == "Job.dispatch":
             owner, given = owner.options(**given), {}
-        return getattr(owner, prefix + name.partition(".")[2])(*arguments, **given)
+        return getattr(owner, prefix + name.partition(".")[2])(*arguments, **given, **OPTIONS.get(name, {}))
 
     async def call_async(name, end):
         engine = create_async_engine(sql.url.replace("mysql:", "mysql+aiomysql:"))

@@ -4,7 +4,6 @@ import re
 import pytest
 
 from queuety.admin import search
-from queuety.operations import Operations
 from tests.harness.shop import SCRIPT
 from tests.web.conftest import words
 
@@ -134,6 +133,6 @@ def test_a_run_is_signalled_retried_and_cancelled(app, admin, shop):
 def test_a_schedule_is_paused_resumed_and_run_now(app, admin, shop):
     name = f"yearly {SCRIPT}"
     assert "Paused the schedule" in admin.act("/schedules/pause", name=name)
-    assert [each.state for each in Operations(app).schedules.list()] == ["paused"]
+    assert [each.state for each in app.schedules.list()] == ["paused", "active"]
     assert " active " in admin.act("/schedules/resume", name=name)
     assert re.search(r"has made job (\d+)\. export #\1 pending", admin.act("/schedules/run", name=name))

@@ -94,7 +94,7 @@ def test_the_queues_page_says_which_limit_is_full(app, admin, sql):
     sql.rows("UPDATE queuety_jobs SET status = 'processing', reserved_at = UTC_TIMESTAMP() LIMIT 1")
     page = admin.read("/queues")
     assert "held back 2 by a concurrency limit" in page
-    assert "reports concurrency limit full 1 of 1 running job" in page
+    assert "reports 2 1 of 1 running job" in admin.read("/limits")
 
 
 def test_a_job_shows_why_it_waits_first_and_its_times_both_ways(admin, shop):

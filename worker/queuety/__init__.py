@@ -29,9 +29,11 @@ from queuety.models import Priority
 from queuety.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from queuety.admin.groups import GroupInfo
     from queuety.admin.job_info import JobInfo
     from queuety.features.batches.control import BatchInfo
     from queuety.features.durable.timeline import StepInfo
+    from queuety.features.schedules.listing import ScheduleInfo
     from queuety.features.workflows.control import WorkflowRun
 else:
 
@@ -46,6 +48,8 @@ else:
 
 
 _IMPORTED_ON_USE = {
+    "GroupInfo": "queuety.admin.groups",
+    "ScheduleInfo": "queuety.features.schedules.listing",
     "JobInfo": "queuety.admin.job_info",
     "BatchInfo": "queuety.features.batches.control",
     "StepInfo": "queuety.features.durable.timeline",
@@ -60,6 +64,7 @@ __all__ = [
     "DatabaseError",
     "DatabaseUnavailable",
     "Defer",
+    "GroupInfo",
     "Job",
     "JobCancelled",
     "JobFailed",
@@ -71,6 +76,7 @@ __all__ = [
     "Queuety",
     "QueuetyError",
     "Retry",
+    "ScheduleInfo",
     "SchemaError",
     "SettingsError",
     "StepInfo",

@@ -16,6 +16,7 @@ from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
 from queuety.features.batches.builder import Batch
 from queuety.features.durable.calls import Call
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.schedules import Overlap, Schedule
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.webhooks.delivery import delivery
@@ -35,9 +36,11 @@ from queuety.models import Catalog, NewJob, Priority, Seconds
 from queuety.settings import Settings
 
 if TYPE_CHECKING:
+    from queuety.admin.groups import GroupLimits
     from queuety.admin.jobs import Jobs
     from queuety.admin.queues import Queues
     from queuety.features.batches.control import Batches
+    from queuety.features.schedules.control import Schedules
     from queuety.features.workflows.control import Workflows
     from queuety.jobs.changes import Changer
     from queuety.pool.context import PoolContext, PoolOptions
@@ -94,7 +97,8 @@ class Queuety:
         self._transactions = transactions = Transactions(
             lambda: self._database, tables, connection, transaction
         )
-        self._registry = Registry(middleware, (timer(), delivery()), transactions)
+        keyring = Keyring(self._settings.encryption_keys)
+        self._registry = Registry(middleware, (timer(), delivery()), transactions, keyring)
         self._dispatcher = Dispatcher(self._registry, transactions)
         self._registry.call_of = partial(Call, request=self._request, dispatcher=self._dispatcher)
 
@@ -104,7 +108,9 @@ class Queuety:
         with FIRST_USE:
             from queuety.admin.jobs import Jobs
 
-        return Jobs(self._transactions, self._changer, self._catalog, self._dispatcher.results)
+        return Jobs(
+            self._transactions, self._registry, self._changer, self._catalog, self._dispatcher.results
+        )
 
     @cached_property
     def queues(self) -> "Queues":
@@ -128,7 +134,21 @@ class Queuety:
         with FIRST_USE:
             from queuety.features.workflows.control import Workflows
 
-        return Workflows(self._transactions, self._catch_up)
+        return Workflows(self._transactions, self._registry.keyring, self._catch_up)
+
+    @cached_property
+    def schedules(self) -> "Schedules":
+        """Sets, lists, pauses and deletes schedules at run time."""
+        with FIRST_USE:
+            from queuety.features.schedules.control import Schedules
+        return Schedules(self._transactions, self._registry, self._request)
+
+    @cached_property
+    def limits(self) -> "GroupLimits":
+        """Lists concurrency groups, and overrides their limits at run time."""
+        with FIRST_USE:
+            from queuety.admin.groups import GroupLimits
+        return GroupLimits(self._transactions, self._catalog)
 
     @overload
     def job(self, target: type[C], /, **options: Unpack[JobOptions]) -> type[C]: ...  # type: ignore[overload-overlap]
@@ -222,6 +242,8 @@ class Queuety:
     ) -> None:
         """Dispatch a job at regular times. The workers do this, so there is no scheduler to run.
 
+        Call it where you define your jobs. At run time it raises `UsageError`: use `schedules.set` there.
+
         Args:
             job: The job, as for `dispatch`.
             payload: Its arguments by name.
@@ -233,6 +255,8 @@ class Queuety:
             queue: Overrides the job's queue.
             priority: Overrides the job's priority.
         """
+
+        self._registry.require_not_in_use()
 
         def make_job() -> NewJob:
             request, arguments = self._request(job, payload, {"queue": queue, "priority": priority})
@@ -318,7 +342,7 @@ class Queuety:
     def _context(self, options: "PoolOptions") -> "PoolContext":
         with FIRST_USE:
             from queuety.pool.context import PoolContext
-
+        self._transactions.is_in_use = True
         return PoolContext(options, self._registry, self._settings, self._database)
 
     def _catalog(self) -> Catalog | None:

@@ -169,6 +169,17 @@ def step(value: object) -> str:
     return name("the name of a step", value, 191)
 
 
+def schedule(value: object) -> str:
+    return name("the schedule's name", value, 255)
+
+
+def prefix(value: object) -> str:
+    """The start of a name, or a part of one. It may be empty."""
+    if not isinstance(value, str) or len(value) > 255 or not value.isprintable():
+        raise UsageError(f"{reprlib.repr(value)} is no part of a name; give up to 255 printable characters")
+    return value
+
+
 def signal(value: object) -> str:
     return name("the signal's name", value, 191)
 
@@ -218,6 +229,17 @@ def parse_seconds(what: str, given: str) -> float | None:
     if len(text) > 40 or not re.fullmatch(f"(?:{_PART})+", text):
         return None
     return seconds(what, sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text)))
+
+
+def parse_rate(given: str) -> tuple[int, float]:
+    """Starts and seconds, from text such as 1000/60, 1,000/1m or 5 per second."""
+    found = re.fullmatch(
+        r"([0-9]{1,10}|[0-9]{1,3}(?:[,_][0-9]{3}){1,3})\s*(?:/|per|in)\s*(.+)", given.strip().lower()
+    )
+    window = found and parse_seconds("the rate's window", f"1{found[2]}" if found[2].isalpha() else found[2])
+    if not found or window is None:
+        raise UsageError(f"{reprlib.repr(given)} is not a rate; write it like 1000/1m or 5/s")
+    return int(re.sub("[,_]", "", found[1])), window
 
 
 def parse_moment(what: str, given: str) -> datetime | timedelta | None:

@@ -14,13 +14,24 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-_MODULES = ("asyncio", "cronsim", "difflib", "hashlib", "hmac", "secrets", "ssl", "tempfile")
+_MODULES = (
+    "asyncio",
+    "cronsim",
+    "difflib",
+    "cryptography.fernet",
+    "hashlib",
+    "hmac",
+    "secrets",
+    "ssl",
+    "tempfile",
+)
 __all__ = [
     "FIRST_USE",
     "asyncio",
     "cached_property",
     "cronsim",
     "difflib",
+    "fernet",
     "hashlib",
     "hmac",
     "secrets",
@@ -71,6 +82,7 @@ if TYPE_CHECKING:
     from functools import cached_property
 
     import cronsim
+    from cryptography import fernet
 else:
-    asyncio, cronsim, difflib, hashlib, hmac, secrets, ssl, tempfile = map(_Module, _MODULES)
+    asyncio, cronsim, difflib, fernet, hashlib, hmac, secrets, ssl, tempfile = map(_Module, _MODULES)
     cached_property = _CachedProperty

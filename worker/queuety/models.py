@@ -101,7 +101,8 @@ class Reason(StrEnum):
     SIGNAL = "signal"
     CHILD = "child"
     UNDO = "undo"  # it has been retried, and its steps are still being undone
-    PAUSED = "paused"  # its handler is
+    PAUSED = "paused"  # its handler is, or its group
+    ENCRYPTION = "encryption"  # its worker lacks the key
     RECEIVER = "receiver"  # a webhook's receiver is failing or slow
     TRANSACTION = "transaction"  # one that is still open has the job's row, or an earlier attempt's writes
     STOPPING = "stopping"  # an earlier run of it, which was cancelled or buried, has not stopped yet
@@ -137,6 +138,13 @@ class Limits(Struct, frozen=True):
             self.limit or job.limit,
             self.cost if checked or self.cost != 1 else job.cost,
         )
+
+
+class Pace(Struct, frozen=True):
+    """At most `capacity` starts in `window` seconds; with no window, at most that many at once."""
+
+    capacity: int
+    window: float | None = None
 
 
 class Budgets(Struct, frozen=True):
@@ -200,6 +208,7 @@ class NewJob(Struct, frozen=True):
     types: str | None = None  # those of the payload's values that JSON lacks
     supersedes: int | None = None  # the job that its debounced key had before it
     parent: Parent | None = None
+    is_encrypted: bool = False  # so are its result, its steps and its signals
 
 
 class Claim(Struct, frozen=True):
@@ -227,6 +236,8 @@ class Claim(Struct, frozen=True):
     is_still_stopping: bool = False  # an earlier run of it, or of its unique key, that was ended from outside
     is_called: bool = False  # its parent waits for what it returns
     is_durable: bool = False  # an earlier run has left it halfway, at a wait
+    is_encrypted: bool = False
+    overriding_rate: Pace | None = None  # that `app.limits` has set for its group
 
     @property
     def is_counted_on(self) -> bool:
@@ -314,13 +325,6 @@ class Result(Struct, frozen=True):
         return self.outcome is Outcome.DEFERRED and self.failure is not None and self.reason is None
 
 
-class Pace(Struct, frozen=True):
-    """At most `capacity` starts in `window` seconds; with no window, at most that many at once."""
-
-    capacity: int
-    window: float | None = None
-
-
 class Handler(Struct, frozen=True):
     """What workers publish about a job, for those who do not have the app."""
 
@@ -329,6 +333,10 @@ class Handler(Struct, frozen=True):
     paces: tuple[Pace, ...] = ()  # those known before any job has run
     fair: bool = False
     rates: Mapping[str, Pace] = msgspec.field(default_factory=dict)  # by gate, also those that handlers share
+    group_rates: tuple[Pace, ...] = ()  # those that count each of its groups apart
+    queue: str = "default"
+    is_encrypted: bool = False
+    arguments: Mapping[str, bool] | None = None  # by name, whether it is required; None if it takes any
 
 
 class Catalog(Struct, frozen=True):

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 
+from queuety import checks
+from queuety.admin.fleet import Fleet
 from queuety.admin.limits import SharedLimits
 from queuety.admin.pools import Pools
 from queuety.admin.search import Search
@@ -15,7 +17,9 @@ from queuety.db.address import DEV_URL_FILE, Address
 from queuety.db.database import Database
 from queuety.db.embedded import EmbeddedServer
 from queuety.db.paging import sweep_all
-from queuety.features.schedules.control import Schedules
+from queuety.db.server_errors import Denied
+from queuety.features.encryption import rotation
+from queuety.features.schedules.editor import ScheduleEditor
 from queuety.features.summaries.history import History
 from queuety.features.summaries.sql import error_groups
 from queuety.features.webhooks.control import Webhooks
@@ -24,7 +28,7 @@ from queuety.jobs.feature import Settled
 from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql import retention
 from queuety.jobs.sql.retention import Scope
-from queuety.models import fold
+from queuety.models import Handler, fold
 from queuety.php import sql as php_sql
 from queuety.pool.context import PoolContext, PoolOptions
 from queuety.pool.maintenance import recovery
@@ -50,9 +54,9 @@ class Purged:
 class Operations:
     def __init__(self, app: Queuety) -> None:
         self.settings = app._settings
-        self.schedules = Schedules(lambda: app._database, app._registry)
+        self.schedules = ScheduleEditor(app._transactions, app._registry, app._request)
         self.webhooks = Webhooks(lambda: app._database)
-        self.runs = Runs(lambda: app._database)
+        self.runs = Runs(lambda: app._database, app._registry.keyring)
         self.search = Search(lambda: app._database, app._changer)
         self.history = History(lambda: app._database)
         self.limits = SharedLimits(lambda: app._database, app._catalog)
@@ -80,6 +84,18 @@ class Operations:
         migrations.require(self._app._database)
         return recovery.recover(self._app._database, self.settings, self._app._registry, by_uptime=True)
 
+    def reencrypt(self) -> rotation.Rotation:
+        migrations.require(self._app._database)
+        return rotation.reencrypt(self._app._database, self._app._registry.keyring)
+
+    def is_encrypted(self, handler: str) -> bool:
+        """For a job that the app may lack, by what its workers have published."""
+        if not self._app._registry.find(handler := checks.handler(handler)):
+            with suppress(Denied):  # a producer's login
+                published = self._app._database.run(lambda db: Fleet.read(db, None)).handlers
+                return published.get(fold(handler), Handler(handler)).is_encrypted
+        return False
+
     def purge(self, older_than: float | None, logs_older_than: float | None) -> Purged:
         """An age that is not given is that of the settings, where 0 keeps rows for ever."""
         database, deleted = self._app._database, Counter[str]()
@@ -106,6 +122,7 @@ class Operations:
         self._app._database.close()
         for name in _IMPORTED_ON_USE:  # here once, and not anew by each worker
             import_module(f"queuety.{name}")
+        self._app._registry.keyring.load()
         return self._app._context(options)
 
 

@@ -1,5 +1,6 @@
 """Settings, from QUEUETY_* variables and from keywords that override them."""
 
+import base64
 import inspect
 import re
 import reprlib
@@ -35,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     database_url: str | None = None
     database_password: str | Callable[[], str] | None = None
     database_ca: str | None = None
+    encryption_keys: tuple[str, ...] = ()
     table_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{0,40}\Z")] = "queuety_"
 
     worker_concurrency: Annotated[int, Meta(ge=1, le=MAX_CONCURRENCY)] = 1
@@ -118,6 +120,8 @@ def misspelt(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 def _convert(field: msgspec.structs.FieldInfo, source: str, given: object) -> Any:
     if field.name == "database_password":
         return _password(given)
+    if field.name == "encryption_keys":
+        return _keys(source, given)
     try:
         value = _from_text(field, given) if isinstance(given, str) else given
         if field.name == "retry_backoff":
@@ -141,6 +145,23 @@ def _password(given: object) -> object:
     if not callable(given) or inspect.iscoroutinefunction(given):
         raise SettingsError("database_password is not valid; give text, or a plain function that returns it")
     return given
+
+
+def _keys(source: str, given: object) -> tuple[str, ...]:
+    """From a list, or from text with commas or white space between them. No error repeats one."""
+    listed = given if isinstance(given, list | tuple) else [given]
+    texts = (each.decode("latin-1") if isinstance(each, bytes) else str(each) for each in listed)
+    keys = tuple(key for text in texts for key in re.findall(r"[^\s,\[\]\"'\ufeff]+", text))
+    for number, key in enumerate(keys, 1):
+        if not re.fullmatch("[A-Za-z0-9_+/-]{43}=", key):
+            raise SettingsError(
+                f"key {number} of {source} is not valid; a key is 32 random bytes in base64, as"
+                " `openssl rand -base64 32` prints them, and commas separate several"
+            )
+    return tuple(
+        base64.urlsafe_b64encode(base64.urlsafe_b64decode(key.replace("+", "-").replace("/", "_"))).decode()
+        for key in keys
+    )
 
 
 def _from_text(field: msgspec.structs.FieldInfo, text: str) -> object:

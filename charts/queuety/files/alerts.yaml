@@ -76,12 +76,13 @@ groups:
 
       - alert: QueuetyUnknownHandler
         expr: >-
-          max by (namespace, pool) (queuety_pool_unknown_jobs) > 0
+          (max by (namespace, pool) (queuety_pool_unknown_jobs) > 0
+          or max by (namespace, pool) (queuety_pool_unknown_scheduled_handlers) > 0)
           unless on (namespace, pool) queuety_pool_suspended == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has jobs that its image cannot run."
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has jobs or stored schedules that its image cannot run."
           description: "queuety status names the handlers. Deploy an image that has them."
 
       - alert: QueuetyTransactionOpen

@@ -59,10 +59,10 @@ def test_rows_that_stay_due_hide_no_schedule(release, sql):
 
 def test_a_row_that_was_deleted_comes_back_and_no_other_is_touched(release, sql, database):
     start_ticking(app := release())
-    database.transact(lambda db: scheduler.pause(db, "s1"))
+    database.transact(lambda db: scheduler.pause(db, scheduler.lock(db, "s1")))
     sql.rows("DELETE FROM queuety_timetable WHERE name = 's120'")
     before = sql.rows("SELECT * FROM queuety_timetable")
-    restorer = RowRestorer(database, contents_of(app._registry.schedules.values()))
+    restorer = RowRestorer(database, contents_of(app._registry.schedules.values(), app._registry.keyring))
     for _ in range(4):
         restorer.step()
     assert sql.rows("SELECT * FROM queuety_timetable WHERE name <> 's120'") == before

@@ -95,11 +95,6 @@ def test_the_job_has_its_own_options_also_when_it_is_defined_further_down(app, s
         seen.append(days)
 
     app.schedule(report.options(queue="other"), {"days": 1}, every=300, name="daily")
-    assert app.worker().flush("reports,other") == 0
-    pass_time(sql, 301)
-    assert app.worker().flush("reports,other") == 2
-    assert (seen, sql.count("priority = 2")) == ([7, 1], 2)
-
     for mistake, message in [
         (lambda: app.schedule(report, {"days": 1}, every=1), "give this one a name="),
         (lambda: app.schedule(report, every=1, name="x"), "`days` is missing"),
@@ -108,6 +103,11 @@ def test_the_job_has_its_own_options_also_when_it_is_defined_further_down(app, s
     ]:
         with pytest.raises(UsageError, match=message):
             mistake()
+
+    assert app.worker().flush("reports,other") == 0
+    pass_time(sql, 301)
+    assert app.worker().flush("reports,other") == 2
+    assert (seen, sql.count("priority = 2")) == ([7, 1], 2)
 
 
 def test_two_pools_make_one_job_for_each_time(site, sql):

@@ -6,6 +6,7 @@ from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
 from queuety.features.expiry.service import Expirer
 from queuety.features.ordering import OrderKeyReleaser
+from queuety.features.schedules.stored.scheduler import StoredScheduler
 from queuety.jobs.relay import Relay
 from queuety.limits.locks import LockReleaser
 from queuety.pool.context import PoolOptions
@@ -24,7 +25,9 @@ PROBED = {
     OrderKeyReleaser,
     BatchFinisher,
     Relay,
+    StoredScheduler,
 }
+SCHEDULE = {"name": "s", "handler": "a", "queue": "q", "times": "", "content": "", "next_at": "2020-01-01"}
 BATCH = {"name": "b", "handler": "a", "queue": "q", "created_at": "2020-01-01"}
 
 
@@ -41,6 +44,9 @@ BATCH = {"name": "b", "handler": "a", "queue": "q", "created_at": "2020-01-01"}
         ("order_keys", {"hash": 1}, {OrderKeyReleaser}),
         ("order_waiters", {"job_id": 7, "hash": 1, "marked": 1}, {OrderKeyReleaser}),
         ("job_batches", BATCH | {"finished_at": "2020-01-01"}, set()),
+        ("stored_schedules", SCHEDULE, {StoredScheduler}),
+        ("stored_schedules", SCHEDULE | {"paused": 1}, set()),
+        ("stored_schedules", SCHEDULE | {"next_at": "2999-01-01"}, set()),
         ("job_batches", BATCH, {BatchFinisher}),
         (
             "outbox",

@@ -6,7 +6,7 @@ from contextlib import suppress
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.db.server_errors import Denied, Withheld
 from queuety.db.session import Session, utc_now
-from queuety.features import dependencies, expiry, ordering
+from queuety.features import dependencies, encryption, expiry, ordering
 from queuety.features.durable import timeline
 from queuety.features.steps.earlier import awaited_transaction
 from queuety.features.unique import debounce
@@ -15,9 +15,11 @@ from queuety.jobs.sql import lanes, outbox, stopping
 from queuety.jobs.sql.rows import JobRow, hold
 from queuety.limits import decisions, locks
 from queuety.limits.decisions import Shared
-from queuety.limits.sql import gates, pauses, usage
+from queuety.limits.group_state import PLAIN
+from queuety.limits.sql import gates, group_states, overrides, pauses, usage
 from queuety.models import UNFINISHED, Budgets, Closure, Handler, JobStatus, Limits, Priority, Reason, fold
 from queuety.php import sql as php_sql
+from queuety.scaling.sql import problems
 from queuety.wording import count, span
 
 _AHEAD_COUNTED = 1000
@@ -48,9 +50,11 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if too_late := expiry.explain(db, job):
         return _held_back(db, job) or too_late
     why = (
-        _not_ready(db, job)
+        _lacks_key(db, job, fleet)
+        or _not_ready(db, job)
         or (_stopping(db, job) and "It waits for its earlier run to stop.")
         or _held_back(db, job)
+        or _held_by_group(db, job, fleet)
         or _unserved(db, job, fleet)
         or _limited(db, job, fleet)
         or _in_line(db, job, fleet)
@@ -87,6 +91,12 @@ def _cure(db: Session, job: JobRow, effect: str) -> str:
     if obstacle := actions.retry_obstacles(db, [job]).get(job.id):
         return f"it {obstacle}"
     return f"`queuety retry {job.id}` {effect}"
+
+
+def _lacks_key(db: Session, job: JobRow, fleet: Fleet) -> str | None:
+    if not job.is_encrypted or job.parked:
+        return None
+    return encryption.explain(_handler(job, fleet).name, problems.published(db))
 
 
 def _not_ready(db: Session, job: JobRow) -> str | None:
@@ -147,19 +157,45 @@ def _closed(closure: Closure) -> str:
 
 def _limited(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     own = Limits(job.concurrency_group, job.concurrency_limit, job.cost_units)
-    limits = own.completed_by(_handler(job, fleet).limits, checked=job.checked)
+    handler = _handler(job, fleet)
+    limits = own.completed_by(handler.limits, checked=job.checked)
+    state = group_states.of_lane(db, job.handler, limits.group) if limits.group else PLAIN
+    limits = state.applied_to(limits)
     budgets = catalog.budgets if (catalog := fleet.catalog(job.queue)) else Budgets()
     of_group, of_queue = budgets.of_group(limits.group), budgets.of_queue(job.queue)
     in_use = usage.of_group(db, job.queue, limits.group)
     too_dear = f"Its cost of {limits.cost} would pass the budget of its"
     match decisions.exhausted(limits, in_use, of_group, of_queue):
         case Shared.GROUP_LIMIT:
-            return f"Its group {limits.group} is at its limit of {count(limits.limit or 0, 'running job')}."
+            whose = _override(db, limits.group or "") if state.concurrency else ""
+            most = count(limits.limit or 0, "running job")
+            return f"Its group {limits.group} is at its limit of {most}{whose}."
         case Shared.GROUP_BUDGET:
             return f"{too_dear} group {limits.group}: {in_use.group_cost} of {of_group} is in use."
         case Shared.QUEUE_BUDGET:
             return f"{too_dear} queue: {in_use.queue_cost} of {of_queue} is in use."
     return None
+
+
+def _held_by_group(db: Session, job: JobRow, fleet: Fleet) -> str | None:
+    handler = _handler(job, fleet)
+    if not (group := job.concurrency_group or handler.limits.group):
+        return None
+    state = group_states.of_lane(db, job.handler, group)
+    if not (closure := state.closure(job.handler, handler.group_rates)):
+        return None
+    if closure.reason is Reason.PAUSED:
+        cure = shlex.join(
+            ["queuety", "limit", "clear", "--only=concurrency", *["--"] * (group[0] == "-"), group]
+        )
+        return f"Its group {group} is paused{_override(db, group)}; `{cure}` lets it run."
+    whose = _override(db, group) if state.rate else ""
+    return f"Its group {group} is at its rate limit for another {span(closure.seconds_left)}{whose}."
+
+
+def _override(db: Session, group: str) -> str:
+    found = overrides.get(db, group)
+    return f" (an override, {found.origin})" if found else ""
 
 
 def _in_line(db: Session, job: JobRow, fleet: Fleet) -> str:

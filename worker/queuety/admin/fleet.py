@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from queuety.db.session import Session
-from queuety.models import Budgets, Catalog, fold
+from queuety.models import Budgets, Catalog, Handler, fold
 from queuety.scaling.sql import workers
 from queuety.scaling.sql.catalogs import current_catalogs
 from queuety.scaling.sql.workers import Worker
@@ -49,6 +49,12 @@ class Fleet:
     @classmethod
     def read(cls, db: Session, own: Catalog | None) -> Self:
         return cls(workers.living(db), current_catalogs(db), own)
+
+    @property
+    def handlers(self) -> dict[str, Handler]:
+        """Those of all queues, by every folded name."""
+        catalogs = filter(None, (self.own, *self.published))
+        return {name: handler for each in catalogs for name, handler in each.handlers.items()}
 
     def serving(self, queue: str) -> list[Worker]:
         return [worker for worker in self.living if fold(queue) in map(fold, worker.identity.queues)]

@@ -6,13 +6,16 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from queuety.db.session import Session
 from queuety.errors import PayloadError
 from queuety.features.durable import timeline
 from queuety.features.durable.timeline import StepInfo
+from queuety.features.encryption.keyring import HIDDEN, Keyring
 from queuety.features.steps import sql as checkpoints
 from queuety.jobs import payloads
+from queuety.jobs.payloads import packing
 from queuety.jobs.payloads.plain import flatten
 from queuety.jobs.progress import Progress
 from queuety.jobs.sql import details, logs
@@ -61,6 +64,7 @@ class JobInfo:
         is_waiting: Whether it sleeps, or waits for a signal or a child.
         parent_id: The job that has called it, or whose step it undoes.
         is_undo: Whether it undoes a step of that job.
+        is_encrypted: Whether it is stored encrypted. Without its key, each of its values is `"encrypted"`.
     """
 
     id: int
@@ -98,9 +102,10 @@ class JobInfo:
     is_waiting: bool
     parent_id: int | None
     is_undo: bool
+    is_encrypted: bool
 
 
-def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list[JobInfo]:
+def of_rows(db: Session, rows: Sequence[JobRow], keyring: Keyring, *, brief: bool = False) -> list[JobInfo]:
     """The details are read last, so a job that shows as completed has its result."""
     classes = logs.error_classes(db, [row.id for row in rows if row.error is not None])
     found = details.read(db, [row.id for row in rows], brief=brief)
@@ -108,10 +113,10 @@ def of_rows(db: Session, rows: Sequence[JobRow], *, brief: bool = False) -> list
     return [
         _info(
             row,
-            found[row.id],
+            _shown(found[row.id], keyring),
             classes.get(row.id),
-            saved.get(row.id, {}),
-            () if brief else timeline.read(db, row),
+            {name: keyring.shown(text) for name, text in saved.get(row.id, {}).items()},
+            () if brief else timeline.read(db, row, keyring),
         )
         for row in rows
         if row.id in found
@@ -145,6 +150,7 @@ def _info(
         "blocks_its_key": bool(row.blocks_its_key),
         "is_waiting": bool(row.is_waiting),
         "is_undo": bool(row.is_undo),
+        "is_encrypted": bool(row.is_encrypted),
         "steps": steps,
         "progress": Progress.decode(more.progress) if more.progress else None,
         "tags": tuple(msgspec.json.decode(more.tags or "[]")),
@@ -157,7 +163,14 @@ def _info(
     return JobInfo(**{name: getattr(row, name) for name in JobInfo.__slots__ if name not in own}, **own)
 
 
+def _shown(stored: Details, keyring: Keyring) -> Details:
+    payload = stored.payload and packing.unpack(keyring.shown(stored.payload))[0]
+    return structs.replace(stored, payload=payload, result=stored.result and keyring.shown(stored.result))
+
+
 def _parsed(payload: str) -> object:
+    if payload == f'"{HIDDEN}"':
+        return HIDDEN
     try:
         return payloads.decode(payload)
     except PayloadError:

@@ -21,6 +21,7 @@ from queuety.features.durable import signals
 from queuety.features.durable.model import MAX_SIGNAL_BYTES
 from queuety.jobs import joined, payloads, search
 from queuety.jobs.changes import STATUSES, Changer, Verb
+from queuety.jobs.registry import Registry
 from queuety.jobs.results import Results, no_such_job
 from queuety.jobs.sql import logs, rows
 from queuety.jobs.sql.logs import LogRow
@@ -42,19 +43,23 @@ class Jobs:
     def __init__(
         self,
         transactions: Transactions,
+        registry: Registry,
         changer: Changer,
         catalog: Callable[[], Catalog | None],
         results: Results,
     ) -> None:
         self._transactions = transactions
         self._database = transactions.database
+        self._registry = registry
         self._changer = changer
         self._catalog = catalog
         self._results = results
 
     def get(self, job_id: int) -> JobInfo:
         """Return the current state of a job, with its payload, progress and result."""
-        for info in self._database().run(lambda db: job_info.of_rows(db, [_row(db, job_id)])):
+        for info in self._database().run(
+            lambda db: job_info.of_rows(db, [_row(db, job_id)], self._registry.keyring)
+        ):
             return info
         raise no_such_job(job_id)
 
@@ -96,7 +101,8 @@ class Jobs:
 
         def read(db: Session) -> builtins.list[JobInfo]:
             selection = filters.of_jobs(db, queue, handler, status, tag, since, batch)
-            return job_info.of_rows(db, search.latest(db, selection, count, cursor), brief=brief)
+            found = search.latest(db, selection, count, cursor)
+            return job_info.of_rows(db, found, self._registry.keyring, brief=brief)
 
         return self._database().run(read)
 
@@ -160,7 +166,7 @@ class Jobs:
         """
         job_id, name = checks.job_id(job_id), checks.signal(name)
         text = payloads.pack_value(data, "signal's data", MAX_SIGNAL_BYTES)
-        send = partial(signals.send, job_id=job_id, name=name, data=text)
+        send = partial(signals.send, job_id=job_id, name=name, data=text, registry=self._registry)
         caller = self._transactions.joined(connection)
         return send(caller) if caller else self._database().transact(send)
 

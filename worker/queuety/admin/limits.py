@@ -1,4 +1,4 @@
-"""Each shared limit, budget and rate, and how full it is."""
+"""Each budget, and each rate and lock of a handler, and how full it is."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,7 +8,8 @@ from enum import StrEnum
 from queuety.admin.fleet import Fleet
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.limits.sql import gates, usage
+from queuety.limits.sql import gates, overrides, usage
+from queuety.limits.sql.overrides import Override
 from queuety.limits.sql.usage import InUse
 from queuety.models import Catalog, Closure, Handler, Pace, Reason, collate, fold
 
@@ -16,7 +17,6 @@ _MOST_RATES = 200
 
 
 class Kind(StrEnum):
-    GROUP = "concurrency limit"
     GROUP_BUDGET = "group budget"
     QUEUE_BUDGET = "queue budget"
     RATE = "rate limit"
@@ -49,15 +49,17 @@ class SharedLimits:
         self._catalog = catalog
 
     def read(self) -> LimitsInUse:
-        """A group whose name is computed is listed while one of its jobs runs."""
         return self._database().run(self._read)
+
+    def override_of(self, group: str) -> Override | None:
+        return self._database().run(lambda db: overrides.get(db, group))
 
     def _read(self, db: Session) -> LimitsInUse:
         fleet = Fleet.read(db, self._catalog())
         catalogs = [each for each in (fleet.own, *fleet.published) if each]
-        handlers = {name: handler for each in catalogs for name, handler in each.handlers.items()}
+        handlers = fleet.handlers
         running = [_completed(use, handlers) for use in usage.running(db)]
-        uses = [*_groups(running, handlers), *_budgets(running, catalogs), *_paces(db, running, handlers)]
+        uses = [*_budgets(running, catalogs), *_paces(db, running, handlers)]
         uses.sort(key=lambda use: (-use.used / use.most, use.kind, use.name))
         return LimitsInUse(uses, [each for each in gates.closures(db) if each.reason is not Reason.LOCK])
 
@@ -67,15 +69,6 @@ def _completed(use: InUse, handlers: Mapping[str, Handler]) -> InUse:
     return replace(
         use, handler=handler.name, limits=use.limits.completed_by(handler.limits, checked=use.checked)
     )
-
-
-def _groups(running: Sequence[InUse], handlers: Mapping[str, Handler]) -> Iterator[LimitUse]:
-    jobs: Counter[str] = Counter()
-    for use in running:
-        jobs[collate(use.limits.group or "")] += use.jobs
-    every = (*(handler.limits for handler in handlers.values()), *(use.limits for use in running))
-    limited = {collate(each.group): (each.group, each.limit) for each in every if each.group and each.limit}
-    return (LimitUse(Kind.GROUP, name, jobs[key], most) for key, (name, most) in limited.items())
 
 
 def _budgets(running: Sequence[InUse], catalogs: Sequence[Catalog]) -> Iterator[LimitUse]:

@@ -44,6 +44,7 @@ class QueueStatus:
     capped: bool  # the ready and blocked counts are lower bounds
     unknown_handlers: dict[str, int]
     paused_handlers: list[str]
+    paused_groups: list[str]  # of those that have a job waiting
     abandoned: int  # of those running: their worker is gone
     stranded: int  # they wait for a job that is buried or gone
     bad_priority: int
@@ -113,6 +114,14 @@ def read(
             capped=need.capped,
             unknown_handlers=dict(need.unknown),
             paused_handlers=sorted({each.handler for each in pauses if fold(each.queue or queue) == key}),
+            paused_groups=sorted(
+                {
+                    group
+                    for lane in reading.lanes
+                    if (group := lane.limits.group)
+                    and whole.group_states.of(lane.handler, group).concurrency == 0
+                }
+            ),
             abandoned=sum(job.jobs for job in running if job.abandoned),
             stranded=stranded.get(key, 0),
             bad_priority=rest.bad_priority,

@@ -3,6 +3,7 @@
 import builtins
 import shlex
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
@@ -12,11 +13,13 @@ from queuety.admin import filters, overview
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.admin.overview import Problem, QueueStatus
 from queuety.db.callers_connection import past_the_snapshot
+from queuety.db.server_errors import Denied
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session, utc_now
 from queuety.db.transactions import Transactions
 from queuety.errors import QueuetyError, UsageError
 from queuety.features import ordering
+from queuety.features.schedules.listing import Listing
 from queuety.jobs import search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql.search import Selection
@@ -38,6 +41,7 @@ class Overview:
     old_transaction: OldTransaction | None
     transaction_waits: list[str]  # a sentence for each job that an open transaction has held up for long
     server_warnings: list[str]  # one for each guarantee that the server's set-up turns off
+    schedule_problems: list[str]  # one for each schedule, or handler's schedules, that will not run
 
 
 class Queues:
@@ -80,6 +84,7 @@ class Queues:
                 overview.old_transaction(db),
                 overview.transaction_waits(db, found),
                 overview.server_warnings(db),
+                self._schedule_problems(db),
             )
 
         return self._database().run(read)
@@ -145,6 +150,11 @@ class Queues:
             names.append(handler)
         return names
 
+    def _schedule_problems(self, db: Session) -> builtins.list[str]:
+        with suppress(Denied):  # this login may only read jobs
+            return list(Listing(db, self._registry).problems())
+        return []
+
     def _fleet(self, db: Session) -> Fleet:
         return Fleet.read(db, self._catalog())
 
@@ -161,6 +171,7 @@ def remarks(seen: Overview) -> Iterator[str]:
             yield f"No worker can run: {problem.cause}"
     for queue in queues:
         yield from _remarks(queue, workers_can_run=all(problem.workers for problem in problems))
+    yield from seen.schedule_problems
     yield from seen.transaction_waits
     yield from seen.server_warnings
     if old:
@@ -192,6 +203,13 @@ def _remarks(queue: QueueStatus, *, workers_can_run: bool) -> Iterator[str]:
         yield f"{name}: {count(number, 'job')} with the unknown handler {handler}; register that name"
     for handler in queue.paused_handlers:
         yield f"{name}: the handler {handler} is paused"
+    if groups := queue.paused_groups:
+        which = (
+            f"the group {groups[0]} and {count(len(groups) - 1, 'other')} are"
+            if groups[1:]
+            else f"the group {groups[0]} is"
+        )
+        yield f"{name}: {which} paused with jobs waiting; see `queuety limit list`"
     if queue.abandoned and workers_can_run:
         yield f"{name}: {count(queue.abandoned, 'running job')} whose worker is gone; see `queuety recover`"
     if queue.stranded:

@@ -4,8 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.db.session import PRECISELY_NOW, Session, in_utc
-from queuety.jobs.sql.conditions import OURS
+from queuety.db.session import NOW, PRECISELY_NOW, Session, in_utc
+from queuety.jobs.sql.conditions import OURS, PENDING
+from queuety.limits.sql.usage import InUse
+from queuety.models import Limits
 from queuety.scaling.sql.workers import Vitals
 
 _MOST_CLAIMS_READ = 20_000
@@ -61,3 +63,16 @@ def claimed(db: Session, most_each: int) -> dict[str, Claimed]:
     for worker, count, job_id, handler in rows:
         found[worker] = Claimed(count, (*found.get(worker, Claimed()).oldest, (job_id, handler)))
     return found
+
+
+def ready_by_lane(db: Session, queue: str) -> list[InUse]:
+    """All of a queue's rows that are due, counted in the index. Each lane has the limits of its newest."""
+    rows = db.rows(
+        "SELECT j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked, lane.jobs"
+        f" FROM (SELECT MAX(id) AS id, COUNT(*) AS jobs FROM {db.tables.jobs} FORCE INDEX (idx_lane)"
+        f" WHERE queue = %s AND status = {PENDING} AND available_at <= {NOW}"
+        " GROUP BY priority, handler, concurrency_group"
+        f") lane STRAIGHT_JOIN {db.tables.jobs} j ON j.id = lane.id ORDER BY j.id",
+        (queue,),
+    )
+    return [InUse(queue, row[0], Limits(*row[1:4]), bool(row[4]), row[5]) for row in rows]

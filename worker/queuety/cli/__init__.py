@@ -14,6 +14,7 @@ from queuety.cli import (
     batches,
     database,
     dev,
+    limits,
     queries,
     queues,
     schedules,
@@ -55,12 +56,12 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 for command in (
-    *(database.migrate, database.recover, database.purge),
+    *(database.migrate, database.recover, database.purge, database.reencrypt),
     *(dev.dev, work.work, work.flush, web.web),
     *(actions.dispatch, actions.signal, queues.pause, queues.resume, completion),
     *(status.status, top.top, queries.list_jobs, queries.inspect, queries.log, queries.metrics),
     *(actions.retry, actions.retry_buried, actions.cancel, actions.bury, actions.delete),
-    *(batches.batch, workflows.workflow, schedules.schedule, webhooks.webhook),
+    *(batches.batch, workflows.workflow, schedules.schedule, limits.limit, webhooks.webhook),
 ):
     queuety.add_command(command)
 

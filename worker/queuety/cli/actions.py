@@ -23,6 +23,7 @@ from queuety.features.durable.signals import NOT_DELIVERED
 from queuety.jobs.changes import Verb
 from queuety.jobs.payloads import Payload
 from queuety.models import JobStatus
+from queuety.operations import Operations
 from queuety.wording import count
 
 
@@ -164,7 +165,13 @@ def dispatch(
 
     Example: queuety dispatch send_email --payload='{"to": "ada@example.com"}' --delay=5m
     """
-    click.echo(any_app().dispatch(handler, payload, queue=queue, priority=priority, delay=delay, tags=tags))
+    app = any_app()
+    encrypted = Operations(app).is_encrypted(handler) or None
+    click.echo(
+        app.dispatch(
+            handler, payload, queue=queue, priority=priority, delay=delay, tags=tags, encrypted=encrypted
+        )
+    )
 
 
 @click.command()

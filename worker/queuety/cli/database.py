@@ -1,4 +1,4 @@
-"""The commands that look after the tables: migrate, recover and purge."""
+"""The commands that look after the tables: migrate, recover, purge and reencrypt."""
 
 from collections import Counter
 
@@ -8,6 +8,7 @@ from queuety.cli import logs
 from queuety.cli.loading import app_option, operations
 from queuety.cli.output import say, warn
 from queuety.cli.values import Duration
+from queuety.errors import QueuetyError
 from queuety.models import Outcome
 from queuety.wording import count
 
@@ -57,3 +58,23 @@ def purge(older_than: float | None, logs_older_than: float | None) -> None:
     purged = operations().purge(older_than, logs_older_than)
     of_runs = f", {count(purged.runs, 'workflow run')}" if purged.runs else ""
     say(f"Purged {count(purged.jobs, 'job')}{of_runs} and {count(purged.log_rows, 'log row')}.")
+
+
+@click.command()
+@app_option
+def reencrypt() -> None:
+    """Encrypt with the first of QUEUETY_ENCRYPTION_KEYS all that the others have. Workers may go on running.
+
+    Example: QUEUETY_ENCRYPTION_KEYS=$NEW,$OLD queuety reencrypt
+    """
+    done = operations().reencrypt()
+    say(f"Encrypted {count(done.changed, 'row')} with the first key.")
+    if done.unreadable:
+        values, keys = count(done.unreadable.total(), "value"), ", ".join(sorted(done.unreadable))
+        raise QueuetyError(f"{values} could not be read, of the key {keys}; add that key, and run this again")
+    if done.left:
+        raise QueuetyError(
+            f"{count(done.left, 'row')} may still need an older key; see that every process has the new key"
+            " first and that no transaction holds them, and run this again"
+        )
+    say("Nothing needs the other keys now.")

@@ -116,6 +116,7 @@ def inspect(id: int, form: str) -> None:
         "Batch": job.batch_id,
         "Error": None if attempts else job.error,
         "Tags": ", ".join(job.tags) or None,
+        "Encrypted": "yes" if job.is_encrypted else None,
         "Metadata": _shown(job.metadata or None),
         "Progress": job.progress,
         "Checkpoint": _shown(job.saved),

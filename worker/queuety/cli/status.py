@@ -33,6 +33,7 @@ def status(queues: tuple[str, ...] | None, form: str) -> None:
                 "old_transaction": seen.old_transaction,
                 "transaction_waits": seen.transaction_waits,
                 "server_warnings": seen.server_warnings,
+                "schedule_problems": seen.schedule_problems,
             }
         )
     click.echo(

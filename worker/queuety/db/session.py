@@ -1,5 +1,6 @@
 """The few calls that the SQL modules need of a connection, and the pieces of SQL that they share."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -39,6 +40,24 @@ def binary(text: str | None) -> str:
 def text(value: str | None) -> str:
     """As `binary`, for a column of text."""
     return f"CONVERT({binary(value)} USING utf8mb4)"
+
+
+def literal(value: str) -> str:
+    """As `text`, to compare a column with. It takes that column's collation."""
+    return f"_utf8mb4 {binary(value)}"
+
+
+def starts_with(column: str, prefix: str) -> str:
+    return _like(column, "", prefix)
+
+
+def contains(column: str, part: str) -> str:
+    return _like(column, "%", part)
+
+
+def _like(column: str, start: str, words: str) -> str:
+    pattern = start + re.sub("[!%_]", r"!\g<0>", words) + "%"
+    return f"{column} LIKE {literal(pattern)} ESCAPE '!'"
 
 
 def whole_second(moment: str) -> str:
@@ -137,6 +156,9 @@ class Tables(Struct, frozen=True):
     sweeps: str
     waits: str
     children: str
+    stored_schedules: str
+    limit_overrides: str
+    rate_holds: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

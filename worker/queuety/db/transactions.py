@@ -58,6 +58,7 @@ class Transactions:
         self.begin = begin
         self.apps_connection = connection or (lambda: None)
         self.suits_async = True
+        self.is_in_use = False  # the app has changed something, or has run a worker
         self.joins = True  # false while a test has put the tables where no caller's connection leads
         self._tables = tables
         self._atomic: ContextVar[Atomic | None] = ContextVar("queuety_atomic", default=None)
@@ -118,6 +119,7 @@ class Transactions:
 
     def connection(self, given: Any) -> Any:
         """The connection that a call joins, or None."""
+        self.is_in_use = True
         if not self.joins:
             return None if self.atomic_connection is None else self._stand_in.get()
         if given is not None or _is_detached.get():
@@ -159,6 +161,13 @@ class Transactions:
                 if not (is_read_only(error) and drop_if_unused(connection)):
                     raise
         return self.database().transact(work)
+
+    def read(self, given: Any, work: Callable[[Session], T]) -> T:
+        """In the caller's transaction if it has one open, so that it finds its own changes."""
+        connection = self.open_connection() if given is None else self.connection(given)
+        if connection is None or not has_begun(connection) or (given is None and is_async(connection)):
+            return self.database().run(work)
+        return work(self.session(connection))
 
     async def call(self, method: Callable[..., T], given: Any, /, *args: Any, **options: Any) -> T:
         """The async form of a method that takes `connection=`. The app names that in the calling task."""

@@ -12,6 +12,7 @@ from msgspec import Struct
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
+from queuety.features.encryption.keyring import CLEAR, Cipher
 from queuety.features.steps.apart import RecordsApart
 from queuety.features.steps.checkpoints import Checkpoints
 from queuety.features.steps.records import Records, Store
@@ -86,13 +87,14 @@ class Attempt(Struct, eq=False):
     steps: Checkpoints | None = None
     waits: "Waits | None" = None
     committed: Result | None = None  # once an atomic job has left its transaction
+    cipher: Cipher = CLEAR
 
     def keep_steps(self, values: Mapping[str, Value], unsure: Iterable[str] = ()) -> Checkpoints:
         """Begin with these, by name."""
         store, transactions = self.checkpoint_store, self.transactions
         assert store
         kind = Records if self.backend and transactions.joins else RecordsApart
-        records = kind(self.claim, store, transactions, self.time_limits, values)
+        records = kind(self.claim, store, transactions, self.time_limits, values, self.cipher)
         for name in unsure:
             records.doubt(name)
         self.steps = Checkpoints(records, transactions, self.time_limits, store.wants_jobs_back)

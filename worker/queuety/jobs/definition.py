@@ -83,6 +83,7 @@ class Definition:
             job_options.require_fit_for_a_step(draft)
         self.queue, self.priority = draft.job.queue, draft.job.priority
         self.max_attempts, self.limits = draft.job.max_attempts, draft.job.limits
+        self.is_encrypted = draft.job.is_encrypted
         self.computes_group = callable(options.get("concurrency_group"))
 
         middleware = options.get("middleware", ())

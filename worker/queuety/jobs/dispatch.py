@@ -33,13 +33,14 @@ class Dispatcher:
     def __init__(self, registry: Registry, transactions: Transactions) -> None:
         self._registry = registry
         self._transactions = transactions
+        self.keyring = registry.keyring
         self.write = transactions.write
-        self.results = Results(transactions.database)
+        self.results = Results(transactions.database, registry.keyring)
         self.recorder: Recorder | None = None
         self.named_queues: set[str] = set()  # also by `options`, as for a workflow's step
 
     def request(self, handler: str, options: DispatchOptions) -> DispatchRequest:
-        return DispatchRequest(handler, self._registry.find(checks.handler(handler)), options)
+        return DispatchRequest(handler, self._registry.find(checks.handler(handler)), options, self.keyring)
 
     def one(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
         job = request.row(payload)
@@ -78,6 +79,7 @@ class Dispatcher:
 
     def connection(self, given: Any) -> Any:
         """The caller's connection for a dispatch, if it has one."""
+        self._transactions.is_in_use = True
         return None if self.recorder else self._transactions.connection(given)
 
     def _store(self, job: NewJob, connection: Any) -> int:

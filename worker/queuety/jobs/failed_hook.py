@@ -62,8 +62,9 @@ def call(
     """The job is buried whatever the hook does, so the hook's own error is only logged."""
 
     def arguments() -> Arguments:
-        given = rows.without_reserved_keys(payloads.decode(job_payload or ""))
-        return definition.arguments(given, types, ignore_unknown=True)
+        text, its_types = attempt.cipher.payload_of(job_payload or "", types)
+        given = rows.without_reserved_keys(payloads.decode(text))
+        return definition.arguments(given, its_types, ignore_unknown=True)
 
     attempt = context.attempt()
     attempt.in_failed_hook, attempt.buried_id, attempt.buried_nonce = True, job_id, nonce

@@ -39,7 +39,7 @@ class Job(Generic[P, R]):
         self._definition = definition
         self._dispatcher = dispatcher
         self._options = options
-        self._request = DispatchRequest(definition.name, definition, options)
+        self._request = DispatchRequest(definition.name, definition, options, dispatcher.keyring)
         dispatcher.named_queues.add(self._request.template.queue)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from queuety.db.session import Session, text
-from queuety.features import batches, dependencies, durable, expiry, ordering, tags, unique
+from queuety.features import batches, dependencies, durable, encryption, expiry, ordering, tags, unique
 from queuety.features.unique import debounce
 from queuety.jobs.feature import InsertStep
 from queuety.jobs.sql import table
@@ -14,6 +14,7 @@ _STEPS: tuple[type[InsertStep], ...] = (
     dependencies.Insert,
     unique.Insert,
     tags.Insert,
+    encryption.Insert,
     expiry.Insert,
     batches.Insert,
     durable.Insert,
@@ -42,6 +43,17 @@ def insert_many(db: Session, jobs: Iterable[NewJob]) -> int | None:
     first_id = min(map(insertion.store, _chunks(map(insertion.row, jobs))), default=None)
     insertion.finish()
     return first_id
+
+
+def insert_each(db: Session, jobs: Sequence[NewJob]) -> list[int]:
+    """For jobs of any kind, on a connection of ours. Returns what `insert` would for each."""
+    insertion, plain_ids = _Insertion(db), list[int]()
+    for rows in _chunks(insertion.row(job) for job in jobs if not job.unique_keys):
+        plain_ids += table.ids_from(db, insertion.store(rows), len(rows))
+    plain = iter(plain_ids)
+    ids = [insertion.unless_duplicate(job) if job.unique_keys else next(plain) for job in jobs]
+    insertion.finish()
+    return ids
 
 
 def insert_many_unique(db: Session, jobs: Iterable[NewJob]) -> None:

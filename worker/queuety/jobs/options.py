@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.features import dependencies, expiry, ordering, tags, unique
+from queuety.features import dependencies, encryption, expiry, ordering, tags, unique
 from queuety.jobs import payloads
 from queuety.jobs.feature import Defined, Draft
 from queuety.models import Limits, NewJob, Priority, Seconds
@@ -45,6 +45,7 @@ class SharedOptions(TypedDict, Generic[KeyFunction], total=False):
         order_key: Jobs with the same key run one at a time, in dispatch order.
         order_on_burial: If the job is buried, the later jobs of its order key `"wait"` until it is retried,
             cancelled or deleted, which is the default; or they `"continue"`.
+        encrypted: Store its payload, result, steps and signals encrypted, with the setting `ENCRYPTION_KEYS`.
     """
 
     queue: str | None
@@ -59,6 +60,7 @@ class SharedOptions(TypedDict, Generic[KeyFunction], total=False):
     debounce_max: Seconds | None
     order_key: str | int | UUID | KeyFunction | None
     order_on_burial: Literal["wait", "continue"] | None
+    encrypted: bool | None
 
 
 class JobOptions(SharedOptions[Callable[..., str | int | UUID | None]], total=False):
@@ -158,6 +160,7 @@ _READERS: tuple[Callable[[Draft], None], ...] = (
     unique.read_options,
     ordering.read_options,
     expiry.read_options,
+    encryption.read_options,
 )
 
 
@@ -174,9 +177,17 @@ def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def require_fit_for_a_step(draft: Draft) -> None:
-    """A workflow's plan keeps a step's queue, priority, attempts and limits, and nothing else."""
+    """A workflow's plan keeps a step's queue, priority, attempts, limits and encryption, and nothing else."""
     job, options = draft.job, draft.options
-    terms = {"queue", "priority", "max_attempts", "concurrency_group", "concurrency_limit", "cost_units"}
+    terms = {
+        "queue",
+        "priority",
+        "max_attempts",
+        "concurrency_group",
+        "concurrency_limit",
+        "cost_units",
+        "encrypted",
+    }
     unset = {name for name in ("delay", "at", "tags", "metadata") if not getattr(job, name)}
     if not options.get("unique"):
         unset.add("unique")

@@ -8,6 +8,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
+from queuety.features.encryption import state
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import Middleware
@@ -53,9 +54,14 @@ def run(
 def output_of(attempt: Attempt, definition: Definition) -> str | None:
     """What is kept of the job's return value. A child's is kept even with no `store_result`."""
     output = definition.output(attempt.payload, attempt.returned)
-    return (
-        definition.returned.encode(attempt.returned) if output is None and attempt.claim.is_called else output
-    )
+    if output is None and attempt.claim.is_called:
+        output = definition.returned.encode(attempt.returned)
+    if output is None or not attempt.cipher.is_encrypted:
+        return output
+    if not attempt.claim.run_id:
+        return attempt.cipher.stored(output)
+    lists = attempt.payload.get(state.LISTS)  # a run that was dispatched in clear stays so
+    return output if lists is None else state.encrypt(attempt.cipher.keyring, output, lists)
 
 
 def run_to_end(call: Callable[[], object]) -> object:

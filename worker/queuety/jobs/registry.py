@@ -1,6 +1,7 @@
 """What an app has registered: its jobs and schedules, its app-wide middleware and its worker hooks."""
 
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.schedules import Schedule
 from queuety.features.steps import atomic
 from queuety.jobs import failed_hook
-from queuety.jobs.context import Environment
+from queuety.jobs.context import Environment, attempt_if_any
 from queuety.jobs.definition import Definition, middleware_list
 from queuety.jobs.options import Middleware
 from queuety.jobs.payloads import Metadata
@@ -28,14 +30,20 @@ class Registry:
     call_of: "Callable[[object], Call]"  # for a job that another calls; the app sets it
 
     def __init__(
-        self, middleware: Iterable[Middleware], built_in: Iterable[Definition], transactions: Transactions
+        self,
+        middleware: Iterable[Middleware],
+        built_in: Iterable[Definition],
+        transactions: Transactions,
+        keyring: Keyring,
     ) -> None:
         self.transactions = transactions
+        self.keyring = keyring
         self._middleware = middleware_list(middleware)
         self.environment = Environment()
         self.import_more: Callable[[], None] = lambda: None  # the jobs that a framework imports on demand
         self.definitions: list[Definition] = []
         self.schedules: dict[str, Schedule] = {}
+        self.ticks_stored_schedules = True  # not in a sandbox
         self.start_hooks: list[Hook] = []
         self.stop_hooks: list[Hook] = []
         self.dispatch_hooks: list[DispatchHook] = []
@@ -52,6 +60,16 @@ class Registry:
 
     def middleware_around(self, definition: Definition) -> tuple[Middleware, ...]:
         return () if definition.built_in else self._middleware
+
+    def require_not_in_use(self) -> None:
+        """It lets a module by that is imported late, since a worker imports the same one at its start."""
+        stack = traceback.walk_stack(sys._getframe())
+        is_importing = any(frame.f_code.co_name == "_find_and_load" for frame, _ in stack)
+        if attempt_if_any() or (self.transactions.is_in_use and not is_importing):
+            raise UsageError(
+                "app.schedule() only declares a schedule in the code that workers import, and this app is"
+                " in use already; to store one at run time, call app.schedules.set(name, job, ...)"
+            )
 
     def add_schedule(self, schedule: Schedule) -> None:
         if self.schedules.setdefault(fold(schedule.name), schedule) is not schedule:

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import PayloadError, Unstorable, UsageError
+from queuety.features.encryption.keyring import Keyring
 from queuety.jobs import celery, options, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.payloads.instances import Instance
+from queuety.jobs.payloads.parameters import Arguments
 from queuety.lazy import tempfile
 from queuety.models import NewJob
 
@@ -28,7 +30,9 @@ MAX_BYTES = 1024**3
 
 
 class DispatchRequest:
-    def __init__(self, handler: str, definition: Definition | None, given: DispatchOptions) -> None:
+    def __init__(
+        self, handler: str, definition: Definition | None, given: DispatchOptions, keyring: Keyring
+    ) -> None:
         checks.known_options(
             "dispatch option", given, DispatchOptions.__annotations__, _NOT_AN_OPTION, _INSTEAD
         )
@@ -40,6 +44,9 @@ class DispatchRequest:
             job = NewJob(definition.name, "", checked=True, has_failed_hook=definition.has_failed_hook)
         self.definition = definition
         self._draft = options.read(job, definition, given)
+        self.given = self._draft.given
+        self.stored_form = keyring.encrypt_job
+        self._keyring = keyring
         self.template = self._draft.job  # what all of its rows have
         self.connection = given.get("connection")
         self.unique = bool(self._draft.options.get("unique"))
@@ -56,6 +63,18 @@ class DispatchRequest:
         return other
 
     def row(self, payload: Mapping[str, object]) -> NewJob:
+        return self.stored_form(self._plain_row(payload))
+
+    def renewed(self, earlier: NewJob) -> NewJob:
+        """The row for the payload of one that was made earlier, maybe by another release."""
+        assert self.definition
+        text, types = self._keyring.payload_of(earlier.payload, earlier.types)
+        arguments = self.definition.arguments(payloads.decode(text), types, ignore_unknown=False)
+        is_encrypted = earlier.is_encrypted or self.template.is_encrypted
+        job = replace(self.template, payload=text, types=types, is_encrypted=is_encrypted)
+        return self.stored_form(self._completed(job, arguments))
+
+    def _plain_row(self, payload: Mapping[str, object]) -> NewJob:
         """It checks the payload as the worker will read it."""
         instance = payload if isinstance(payload, Instance) else None
         text, types, shapes = payloads.encode(payload, defaults=instance.defaults if instance else ())
@@ -64,18 +83,22 @@ class DispatchRequest:
             arguments = self.definition.parameters.checked(payload, payloads.decode(text), shapes)
         if instance is not None:
             instance.require_same_when_rebuilt(arguments)
+        return self._completed(job, arguments)
+
+    def _completed(self, job: NewJob, arguments: Arguments) -> NewJob:
         for complete in self._draft.for_each_payload:
             job = complete(job, arguments)
         return job
 
     def recurring_row(self, payload: Mapping[str, object]) -> NewJob:
+        """Not yet in its `stored_form`, since defining a schedule needs no key."""
         own_unique = self.definition and self.definition.options.get("unique")
         made_unique = self.unique and self._draft.options["unique"] != own_unique
         if made_unique or self.template.after or self.connection is not None:
             raise UsageError('a scheduled job takes no unique, after or connection; see overlap="skip"')
         if self.template.at:
             raise UsageError("a scheduled job takes no at=; its schedule says when it is due")
-        return self.row(payload)
+        return self._plain_row(payload)
 
     def step_row(self) -> NewJob:
         """The options of a job that is a step of a workflow."""

@@ -14,6 +14,7 @@ from queuety import checks
 from queuety.backoff import poll_pause
 from queuety.db.database import Database
 from queuety.errors import DatabaseUnavailable, JobCancelled, JobFailed, NotFound, UsageError
+from queuety.features.encryption.keyring import Keyring
 from queuety.jobs import context
 from queuety.jobs.sql import details
 from queuety.jobs.sql.details import Ending
@@ -38,17 +39,20 @@ class _Waiter(Struct, eq=False):
 class Results:
     """Each result is JSON packed with its types, or None where the job has completed without storing one."""
 
-    def __init__(self, database: Callable[[], Database]) -> None:
+    def __init__(self, database: Callable[[], Database], keyring: Keyring) -> None:
         self._database = database
+        self._keyring = keyring
         self._pollers: dict[int, _Poller] = {}  # by process, since a fork copies no thread
 
     def wait(self, job_id: int, timeout: Seconds | None) -> str | None:
         with self._waiting(job_id, timeout) as waiter:
-            return waiter.result.result(waiter.patience)
+            stored = waiter.result.result(waiter.patience)
+        return stored and self._keyring.decrypt(stored)
 
     async def wait_async(self, job_id: int, timeout: Seconds | None) -> str | None:
         with self._waiting(job_id, timeout) as waiter:
-            return await asyncio.wait_for(asyncio.wrap_future(waiter.result), waiter.patience)
+            stored = await asyncio.wait_for(asyncio.wrap_future(waiter.result), waiter.patience)
+        return stored and self._keyring.decrypt(stored)
 
     @contextmanager
     def _waiting(self, job_id: int, timeout: Seconds | None) -> Iterator[_Waiter]:

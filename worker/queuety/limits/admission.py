@@ -13,13 +13,19 @@ from queuety.jobs.definition import Definition
 from queuety.jobs.sql.claims import Candidate, token_of
 from queuety.jobs.sql.lanes import Head
 from queuety.limits import permits
+from queuety.limits.gated import Gated
+from queuety.limits.group_state import PLAIN, GroupState, Source
 from queuety.limits.groups import ConcurrencyLimiter
 from queuety.limits.permits import Permits
+from queuety.limits.rates import RateOverride
 from queuety.limits.resources.admission import ResourceAdmission
 from queuety.limits.rules import Permit, Rule
-from queuety.limits.sql import gates
+from queuety.limits.sql import gates, group_states
 from queuety.limits.suspects import Suspects
-from queuety.models import Budgets, Claim, Closures, Limits, Reason, fold
+from queuety.models import Budgets, Claim, Closures, Limits, Pace, Reason, fold
+
+# A rate that a job has computed may have changed since, so one job is then let through to compute it again.
+_COMPUTED_RATE_SECONDS = 30
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +34,9 @@ class JobType:
 
     number: int  # its place in shared memory
     definition: Definition
-    rules: tuple[Rule, ...]  # those of its middleware that are known without its arguments, outermost first
+    layers: tuple[Gated, ...]  # those of its middleware that are known without its arguments, outermost first
+    rules: tuple[Rule, ...]  # theirs, for a job with no group
+    group_rates: tuple[Pace, ...]
     may_prefetch: bool
     is_async: bool
     needs_thread: bool  # it is plain, or has plain code around it
@@ -36,13 +44,21 @@ class JobType:
     def limits_of(self, head: Head) -> Limits:
         return head.limits.completed_by(self.definition.limits, checked=head.checked)
 
+    def rules_in(self, group: str | None, overriding_rate: Pace | None) -> tuple[Rule, ...]:
+        if not (overriding_rate or self.group_rates):
+            return self.rules
+        override = [RateOverride(overriding_rate, self.layers)] if overriding_rate else []
+        name = self.definition.name
+        rules = (layer.rule_in(name, group, overriding_rate) for layer in (*override, *self.layers))
+        return tuple(filter(None, rules))
+
 
 class Grant(Struct, frozen=True):
     """A locked row that has passed every limit."""
 
     type: JobType
     row: Candidate
-    limits: Limits
+    limits: Limits  # as its code has them
     claim: Claim
     permits: dict[Rule, Permit]
 
@@ -51,7 +67,10 @@ class _Lane(Struct, frozen=True):
     """What is the same for the rows of one handler with the same limits."""
 
     type: JobType
-    limits: Limits
+    own_limits: Limits
+    limits: Limits  # with its group's override
+    overriding_rate: Pace | None
+    rules: tuple[Rule, ...]
     is_counted: bool  # in a group or a budget
     gates: list[str]
 
@@ -78,12 +97,14 @@ class Admission:
         self.busy_gates: set[str] = set()  # those of them that another transaction holds
         self.met_expired = False
         self.met_group_or_budget = False
-        self._met_unknown = False
+        self._has_skipped = False
         self._db = db
         self._types = types
         self._resources = resources
         self._fetch_id = fetch_id
         self._refused: set[JobType] = set()
+        self._refused_lanes: set[tuple[JobType, str | None]] = set()  # each with its group
+        self._group_states: dict[tuple[str, str], GroupState] = {}  # of groups that rows leave to their job
         self._held: set[str] = set()  # of each gate one spelling
 
     @cached_property
@@ -92,12 +113,12 @@ class Admission:
 
     @property
     def has_passed_over(self) -> bool:
-        return bool(self.refusals or self.busy_gates or self._met_unknown or self.met_expired)
+        return bool(self.refusals or self.busy_gates or self._has_skipped or self.met_expired)
 
     def open_type(self, queue: str, handler: str, group: str | None) -> JobType | None:
         """The job of a lane, unless it is unknown here, or closed, or has been refused."""
         kind = self._types.get(fold(handler))
-        self._met_unknown |= kind is None
+        self._has_skipped |= kind is None
         if kind and (closure := self.closures.of(queue, group, kind.definition.name, handler)):
             self._note(closure.reason, closure.seconds_left)
             return None
@@ -110,11 +131,11 @@ class Admission:
 
     def room(self, head: Head) -> float:
         """How many jobs of this row's lane seem to be able to start. It takes no lock."""
-        if (kind := self.open_type(head.queue, head.handler, head.limits.group)) is None:
+        if (lane := self._lane(head)) is None:
             return 0
-        limits = kind.limits_of(head)
+        limits = lane.limits
         self.met_group_or_budget |= not self.concurrency.limits_nothing(head.queue, limits)
-        if self.busy_gates and not self.busy_gates.isdisjoint(self._gates(kind, head, limits)):
+        if not self.busy_gates.isdisjoint(lane.gates):
             return 0
         if reason := self.concurrency.shut(head.queue, limits):
             self._note(reason)
@@ -175,6 +196,15 @@ class Admission:
         """For a worker whose event loop is blocked, where they could not start."""
         self._refused.update(kind for kind in self._types.values() if kind.is_async)
 
+    def pass_over(self, kinds: Collection[JobType]) -> None:
+        self._refused.update(kinds)
+        self._has_skipped |= bool(kinds)
+
+    def limits_nothing(self, head: Head, limits: Limits) -> bool:
+        """Whether any number of the jobs of this row's lane may run at once, as far as its group goes."""
+        is_plain = self._group_state(head, limits.group) == PLAIN
+        return is_plain and self.concurrency.limits_nothing(head.queue, limits)
+
     def wait_for_gates(self, names: Collection[str]) -> None:
         """Only before any ready row is locked, or a gate's holder may have to wait for this transaction.
 
@@ -187,16 +217,27 @@ class Admission:
         self.met_expired |= head.expired
         return not head.expired
 
-    def _gates(self, kind: JobType, head: Head, limits: Limits) -> list[str]:
-        own = self.concurrency.gates_of(head.queue, limits)
-        return own + permits.gates_of(kind.rules) if kind.rules else own
-
     def _lane(self, head: Head) -> _Lane | None:
+        """None for one that may start no job now."""
         if (kind := self.open_type(head.queue, head.handler, head.limits.group)) is None:
             return None
-        limits = kind.limits_of(head)
-        is_counted = bool(self.concurrency.gates_of(head.queue, limits))
-        return _Lane(kind, limits, is_counted, self._gates(kind, head, limits))
+        limits = own_limits = kind.limits_of(head)
+        if (kind, limits.group) in self._refused_lanes:
+            return None
+        if (state := self._group_state(head, limits.group)) is not PLAIN:
+            if closure := state.closure(head.handler, kind.group_rates, _COMPUTED_RATE_SECONDS):
+                self._note(closure.reason, closure.seconds_left)
+                return None
+            limits = state.applied_to(limits)
+        rules, own = kind.rules_in(limits.group, state.rate), self.concurrency.gates_of(head.queue, limits)
+        return _Lane(kind, own_limits, limits, state.rate, rules, bool(own), own + permits.gates_of(rules))
+
+    def _group_state(self, head: Head, group: str | None) -> GroupState:
+        if group is None or head.limits.group:
+            return head.group_state
+        if (lane := (head.handler, group)) not in self._group_states:
+            self._group_states[lane] = group_states.of_lane(self._db, *lane)
+        return self._group_states[lane]
 
     def _count(self, queue: str, jobs: Sequence[_Lane]) -> Permits | None:
         """Take the gates that nobody else holds, and read what is in use behind them."""
@@ -218,8 +259,8 @@ class Admission:
     def _read_use(self, queue: str, jobs: Sequence[_Lane]) -> Permits | None:
         if not all(self.concurrency.limits_nothing(queue, job.limits) for job in jobs if job.is_counted):
             self.concurrency.count(queue, {job.limits.group for job in jobs if job.limits.group})
-        rules = [rule for job in jobs for rule in job.type.rules]
-        return Permits(self._db, Counter(rules)) if rules else None
+        rules = [rule for job in jobs for rule in job.rules]
+        return Permits(self._db, Counter(rules), Source.DEFINITION) if rules else None
 
     def _decide(
         self, lane: _Lane, row: Candidate, shared: Permits | None, has_slot: bool, prefetched: bool
@@ -227,14 +268,17 @@ class Admission:
         kind, limits, head = lane.type, lane.limits, row.head
         if kind in self._refused or not self._held.issuperset(lane.gates):
             return None
+        if self._refused_lanes and (kind, limits.group) in self._refused_lanes:
+            return None
         if lane.is_counted and (reason := self.concurrency.refusal(head, limits, fair=kind.definition.fair)):
             self._note(reason)
             return None
         if not self.suspects.admit(row.max_neighbours):
             self._note(Reason.ISOLATION)
             return None
-        claim = claim_of(row, token_of(head.id, self._fetch_id), limits, prefetched=prefetched)
-        rules = self._rules_with_room(kind, claim, shared) if shared else []
+        token = token_of(head.id, self._fetch_id)
+        claim = claim_of(row, token, limits, prefetched=prefetched, overriding_rate=lane.overriding_rate)
+        rules = self._rules_with_room(lane, claim, shared) if shared else []
         if rules is None or (has_slot and not self._fits_resources(kind)):
             return None
 
@@ -243,22 +287,24 @@ class Admission:
         if lane.is_counted:
             self.concurrency.grant(head, limits)
         self.suspects.grant(row.max_neighbours)
-        return Grant(
-            kind, row, limits, claim, {rule: shared.grant(rule, claim) for rule in rules} if shared else {}
-        )
+        taken = {rule: shared.grant(rule, claim) for rule in rules} if shared else {}
+        return Grant(kind, row, lane.own_limits, claim, taken)
 
-    def _rules_with_room(self, kind: JobType, claim: Claim, shared: Permits) -> list[Rule] | None:
+    def _rules_with_room(self, lane: _Lane, claim: Claim, shared: Permits) -> list[Rule] | None:
         """None if the job must wait in its lane. Any other refusal is its middleware's to act on."""
-        for position, rule in enumerate(kind.rules):
+        for position, rule in enumerate(lane.rules):
             if (wait := shared.wait(rule, claim)) is None:
                 continue
-            if not (rule.closes_lanes and rule.defers):
-                return list(kind.rules[:position])
+            if not (rule.keeps_place and rule.defers):
+                return list(lane.rules[:position])
             shared.refuse(rule, claim, wait)
-            self._refused.add(kind)
+            if rule.closes_lanes:
+                self._refused.add(lane.type)
+            else:
+                self._refused_lanes.add((lane.type, lane.limits.group))
             self._note(gates.reason_of(rule.gate), wait)
             return None
-        return list(kind.rules)
+        return list(lane.rules)
 
     def _fits_resources(self, kind: JobType) -> bool:
         if reason := self._resources.refusal(kind.number):
@@ -271,11 +317,19 @@ class Admission:
         self.reopens_in = min(self.reopens_in, seconds_left)
 
 
-def claim_of(row: Candidate, token: int, limits: Limits, *, prefetched: bool = False) -> Claim:
+def claim_of(
+    row: Candidate,
+    token: int,
+    limits: Limits,
+    *,
+    prefetched: bool = False,
+    overriding_rate: Pace | None = None,
+) -> Claim:
     head = row.head
     return Claim(
         head.id, token, head.queue, head.handler, row.payload, row.attempt, head.checked, limits.group,
         row.waited, prefetched, row.max_neighbours, row.metadata, row.run_id, row.batch_id,
         row.has_saved, row.was_claimed, row.nonce, bool(row.is_called_off), row.types,
-        bool(row.is_still_stopping), bool(row.is_called), bool(row.is_durable),
+        bool(row.is_still_stopping), bool(row.is_called), bool(row.is_durable), bool(row.is_encrypted),
+        overriding_rate,
     )  # fmt: skip

@@ -16,7 +16,7 @@ Key = str | int | UUID
 
 
 class Blocked(Defer):
-    """A deferral by a limit. With no delay the handler's lanes are closed, and the job keeps its place."""
+    """A deferral by a limit. With no delay workers pass the job's lane by, and it keeps its place."""
 
     def __init__(self, reason: Reason, delay: float | None) -> None:
         super().__init__(delay or 0)
@@ -48,15 +48,20 @@ class Gated(ABC):
     def rule(self, handler: str) -> Rule:
         """What a job of this handler needs a permit for."""
 
+    def rule_in(self, handler: str, group: str | None, overriding_rate: Pace | None) -> Rule | None:
+        """The same for a job of this group. None if an override has taken its place."""
+        return self.rule(handler)
+
     def handle(self, job: Any, call_next: Callable[[Any], Any]) -> Any:
         attempt = context.attempt()
-        rule = self.rule(attempt.name)
+        if (rule := self.rule_in(attempt.name, attempt.claim.group, attempt.claim.overriding_rate)) is None:
+            return call_next(job)
         wait = attempt.acquire(rule)
         if wait is None:
             return self._call(job, call_next, rule)
         # A job that wakes from a wait has started long ago, and must not be dropped halfway.
         if (when_blocked := "defer" if attempt.claim.is_durable else self._when_blocked(wait)) == "defer":
-            raise Blocked(self.reason, None if rule.closes_lanes else wait)
+            raise Blocked(self.reason, None if rule.keeps_place else wait)
         if when_blocked == "fail":
             raise self._error(reprlib.repr(self._key_for(attempt.name)))
         return None

@@ -3,7 +3,9 @@
 A claim takes those that are known from its job's definition. A running job asks the broker for the others.
 """
 
+import random
 import threading
+import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -12,11 +14,13 @@ from typing import TypeVar
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.jobs.context import Attempt
-from queuety.limits.rates import RateRule
+from queuety.limits.group_state import Hold, Source
+from queuety.limits.rates import GroupRateRule, RateRule
 from queuety.limits.rates import sql as rates
+from queuety.limits.rates.lines import WaitingLines
 from queuety.limits.rules import Permit, Rule
-from queuety.limits.sql import gates
-from queuety.models import Claim
+from queuety.limits.sql import gates, group_states
+from queuety.models import Claim, Pace
 
 T = TypeVar("T")
 
@@ -29,8 +33,8 @@ def gates_of(rules: Iterable[Rule]) -> list[str]:
 class Permits:
     """Reads the state of some rules, decides job by job without a statement, and then writes it all."""
 
-    def __init__(self, db: Session, demand: Mapping[Rule, int]) -> None:
-        """`demand` counts the jobs that may ask under each rule.
+    def __init__(self, db: Session, demand: Mapping[Rule, int], source: Source) -> None:
+        """`demand` counts the jobs that may ask under each rule, and `source` is where those were found.
 
         This only reads. A rule may be asked about only if its gate was held by then.
         """
@@ -41,6 +45,8 @@ class Permits:
         self._limiters = {kind: kind.limiter(db, rules) for kind, rules in by_kind.items()}
         self._asked: set[Rule] = set()
         self._closing: dict[Rule, float] = {}
+        self._source = source
+        self._holding: dict[tuple[GroupRateRule, str], float] = {}  # with the handler, as its rows name it
 
     def wait(self, rule: Rule, claim: Claim) -> float | None:
         """None if there is a permit to be had, and otherwise the seconds until it is worth asking again."""
@@ -56,6 +62,8 @@ class Permits:
         self._limiters[type(rule)].refuse(rule, claim)
         if rule.closes_lanes:
             self._closing[rule] = wait
+        elif isinstance(rule, GroupRateRule) and rule.keeps_place:
+            self._holding[rule, claim.handler] = wait
 
     def save(self) -> dict[tuple[str, int], float]:
         """Returns the wait for each gate and token whose permit was lost after all."""
@@ -63,6 +71,10 @@ class Permits:
         gates.hold(self._db, *(rule.gate for rule in self._closing if not rule.needs_gate))
         for rule, wait in self._closing.items():
             gates.close(self._db, rule.gate, rule.handler, wait)
+        for (rate, handler), wait in self._holding.items():
+            source = Source.OVERRIDE if rate.is_override else self._source
+            hold = Hold(source, Pace(rate.most, rate.window), wait)
+            group_states.hold(self._db, rate.gate, handler, rate.group, hold)
         return lost
 
 
@@ -81,6 +93,8 @@ class PermitBroker:
         self._database = database
         self._waiting: deque[_Request] = deque()
         self._serving = threading.Lock()
+        self._lines = WaitingLines()
+        self._random = random.Random()  # not the one that a job may seed
 
     def transact(self, work: Callable[[Session], T]) -> T:
         return self._database.persist(work)
@@ -101,15 +115,27 @@ class PermitBroker:
         requests = [self._waiting.popleft() for _ in range(len(self._waiting))]
         answers = self.transact(lambda db: _decide(db, requests))
         for request, answer in zip(requests, answers, strict=True):
+            rule = request.rule
+            if isinstance(answer, float) and isinstance(rule, RateRule) and not rule.keeps_place:
+                answer = self._lines.delay(rule, answer, time.monotonic(), self._random.random())
             request.answer = answer
 
 
-def _decide(db: Session, requests: list[_Request]) -> list[Permit | float]:
-    demand = Counter(request.rule for request in requests)
-    gates.hold(db, *set(gates_of(demand)))
+def _decide(db: Session, requests: list[_Request]) -> list[Permit | float | None]:
+    """None for a request that must ask again: an earlier one has its gate under another spelling."""
+    needed = list(dict.fromkeys(gates_of(request.rule for request in requests)))
+    gates.hold(db, *needed)
+    spelt = list(filter(gates.is_group_rate, needed))
+    respelt = set(spelt) - gates.try_hold(db, spelt) if len(spelt) > 1 else set()
+    served = [request for request in requests if request.rule.gate not in respelt]
+    answers = dict(zip(served, _answers(db, served), strict=True))
+    return [answers.get(request) for request in requests]
+
+
+def _answers(db: Session, requests: list[_Request]) -> list[Permit | float]:
     # Also where it had no permit: this may be the repeat of a transaction whose commit was never answered.
     rates.give_back(db, [(r.rule.gate, r.claim.token) for r in requests if isinstance(r.rule, RateRule)])
-    permits = Permits(db, demand)
+    permits = Permits(db, Counter(request.rule for request in requests), Source.ATTEMPT)
     answers: list[Permit | float] = []
     for request in requests:
         if (wait := permits.wait(request.rule, request.claim)) is None:

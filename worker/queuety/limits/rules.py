@@ -21,6 +21,11 @@ class Rule(Struct, frozen=True):
 
     needs_gate: ClassVar[bool] = True  # to decide on it
 
+    @property
+    def keeps_place(self) -> bool:
+        """Whether workers pass a refused job's lane by, so that the job need not be put off."""
+        return self.closes_lanes
+
     @staticmethod
     def limiter(db: Session, demand: Mapping[Any, int]) -> "Limiter":
         """For all rules of this kind in one transaction, each with the number of jobs that may ask."""

@@ -6,6 +6,7 @@ from queuety.jobs.definition import Definition
 from queuety.jobs.registry import Registry
 from queuety.limits.admission import JobType
 from queuety.limits.gated import Gated
+from queuety.limits.rates import per_group
 from queuety.middleware import RateLimited, Timeout
 from queuety.models import Catalog, Handler, Pace, fold
 from queuety.settings import Settings
@@ -30,12 +31,14 @@ def may_outlast_a_drain(job: Definition, registry: Registry, settings: Settings)
 def job_type(number: int, job: Definition, registry: Registry) -> JobType:
     gated = _gated_layers(job, registry)
     # A subclass with a `handle` of its own may let a job by without asking.
-    certain = takewhile(lambda layer: type(layer).handle is Gated.handle, gated)
+    certain = tuple(takewhile(lambda layer: type(layer).handle is Gated.handle, gated))
     wrapped = bool(registry.middleware_around(job) or job.fixed_middleware or job.computes_middleware)
     return JobType(
         number,
         job,
+        layers=certain,
         rules=tuple(layer.rule(job.name) for layer in certain),
+        group_rates=_group_rates(gated),
         may_prefetch=not (gated or job.computes_middleware),
         is_async=job.is_async,
         needs_thread=wrapped or job.is_step or job.atomic or not job.is_async,
@@ -56,9 +59,17 @@ def _handler(job: Definition, registry: Registry) -> Handler:
     rates = {
         layer.rule(job.name).gate: Pace(layer.max, layer.window)
         for layer in layers
-        if isinstance(layer, RateLimited)
+        if isinstance(layer, RateLimited) and not layer.per
     }
-    return Handler(job.name, job.limits, tuple(layer.pace for layer in layers if layer.pace), job.fair, rates)
+    paces = tuple(layer.pace for layer in layers if layer.pace)
+    return Handler(
+        *(job.name, job.limits, paces, job.fair, rates, _group_rates(layers)),
+        *(job.queue, job.is_encrypted, job.parameters.by_name),
+    )
+
+
+def _group_rates(layers: list[Gated]) -> tuple[Pace, ...]:
+    return tuple(Pace(layer.max, layer.window) for layer in per_group(layers))
 
 
 def _time_limit(job: Definition, registry: Registry, settings: Settings) -> float:

@@ -1,5 +1,6 @@
 """One run of a pool: what it was asked to do, and what all of its parts share."""
 
+import logging
 import socket
 import time
 from dataclasses import dataclass
@@ -16,6 +17,11 @@ from queuety.pool.shared_state.counters import Counters
 from queuety.pool.shared_state.pool import SharedState
 from queuety.scaling.sql.workers import Identity, new_name
 from queuety.settings import Settings
+
+log = logging.getLogger("queuety")
+
+_KEYLESS_PATIENCE_SECONDS = 3
+_KEYLESS_DELAY_SECONDS = 10
 
 
 class Mode(Enum):
@@ -101,6 +107,24 @@ class PoolContext:
     @property
     def runs(self) -> int:
         return sum(counters.runs for counters in self.counters)
+
+    def show_problem(self, problem: str, seconds: float) -> None:
+        if self.shared.problems.show(problem, seconds):
+            log.error("%s", problem)
+
+    def note_missing_key(self, problem: str) -> float | None:
+        """Returns how long to defer the job. At first it keeps its place, for a pool that has the key.
+
+        Jobs that no pool takes must then make way for those of their handler that can be read.
+        """
+        self.show_problem(problem, 3 * _KEYLESS_DELAY_SECONDS)
+        self.flags.lacks_key_since = self.flags.lacks_key_since or time.monotonic()
+        return None if self.lacks_key_lately else _KEYLESS_DELAY_SECONDS
+
+    @property
+    def lacks_key_lately(self) -> bool:
+        since = self.flags.lacks_key_since
+        return bool(since and time.monotonic() < since + _KEYLESS_PATIENCE_SECONDS)
 
     def _series(self, queue: str, handler: str) -> int | None:
         queue_number, kind = self._queue_numbers.get(fold(queue)), self.types.get(fold(handler))

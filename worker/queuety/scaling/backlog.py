@@ -9,11 +9,13 @@ from queuety.features.batches.sql import batches
 from queuety.features.dependencies import sql as dependants
 from queuety.features.ordering import sql as order_keys
 from queuety.features.schedules import sql as schedules
+from queuety.features.schedules.stored import sql as stored_schedules
 from queuety.jobs.sql import logs, outbox
 from queuety.jobs.sql.lanes import Position
-from queuety.limits.sql import gates
+from queuety.limits.group_state import GroupStates
+from queuety.limits.sql import gates, group_states
 from queuety.models import Closures, Priority, Profile, fold
-from queuety.scaling.rule import Backlog, Lane, Running
+from queuety.scaling.rule import Backlog, DueSchedule, Lane, Running
 from queuety.scaling.sql import catalogs, counts, lane_counts
 from queuety.scaling.sql.counts import COUNTED, running
 from queuety.scaling.sql.lane_counts import LaneCount, LaneCounter
@@ -82,6 +84,7 @@ class BacklogReader:
             running=claimed,
             paused=closures.paused_queues,
             closures=closures,
+            group_states=_group_states(db, every_lane),
             paces=gates.paces(db) if every_lane else {},
             profiles=self._profiles_of(db, handlers),
             chores_due=bool(overdue)
@@ -90,6 +93,7 @@ class BacklogReader:
             or (present.outbox and self._has_outbox_entry(db))
             or self._recovers(db, [job for job in claimed if job.abandoned and fold(job.queue) in served]),
             schedules_due=schedules.due_in(db, self._served, lead) if present.schedules else frozenset(),
+            stored_due=_stored_due(db, lead) if present.stored_schedules else (),
             upcoming=tuple(lane for lane, _ in upcoming),
             upcoming_seconds=max((seconds for _, seconds in upcoming), default=0),
         )
@@ -193,6 +197,24 @@ class BacklogReader:
         fresh = logs.profiles(db, handlers - self._profiles.keys(), self._profile_window)
         self._profiles |= {name: (now + self._profile_ttl, profile) for name, profile in fresh.items()}
         return {name: profile for name, (_, profile) in self._profiles.items()}
+
+
+def _group_states(db: Session, lanes: Sequence[Lane]) -> GroupStates:
+    """Another program's row may leave its group to the job's definition, which is not known here."""
+    groups = {lane.limits.group for lane in lanes if lane.limits.group}
+    may_have_others = any(not (lane.limits.group or lane.checked) for lane in lanes)
+    try:
+        return group_states.read(db, groups, or_any=may_have_others)
+    except Denied:  # the operator scales without this grant
+        return GroupStates()
+
+
+def _stored_due(db: Session, lead: float) -> tuple[DueSchedule, ...]:
+    try:
+        found = stored_schedules.due(db, lead)
+    except Denied:  # the operator scales without this grant
+        return ()
+    return tuple({DueSchedule(each.handler, each.queue, bool(each.is_overdue)) for each in found})
 
 
 def _key(priority: int, lane: Lane) -> _Key:

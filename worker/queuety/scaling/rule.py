@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from queuety.models import Catalog, Closures, Handler, Limits, Pace, Profile, Reason, collate, fold
+from queuety.limits.group_state import GroupState, GroupStates
+from queuety.models import Catalog, Closure, Closures, Handler, Limits, Pace, Profile, Reason, collate, fold
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,15 @@ class Running:
 
 
 @dataclass(frozen=True, slots=True)
+class DueSchedule:
+    """It stands for the stored schedules of one handler and queue."""
+
+    handler: str
+    queue: str
+    is_overdue: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Backlog:
     """One reading of some queues. Running jobs are those of all queues, since groups span them."""
 
@@ -44,10 +54,12 @@ class Backlog:
     running: tuple[Running, ...] = ()
     paused: frozenset[str] = frozenset()
     closures: Closures = field(default_factory=Closures)
+    group_states: GroupStates = field(default_factory=GroupStates)
     paces: Mapping[str, list[Pace]] = field(default_factory=dict)
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     chores_due: bool = False  # only a worker can move things on: recovery, or a release of dependants
     schedules_due: frozenset[str] = frozenset()  # their versions
+    stored_due: tuple[DueSchedule, ...] = ()  # of all queues
     upcoming: tuple[Lane, ...] = ()  # jobs that fall due soon
     upcoming_seconds: float = 0  # over so long a time
 
@@ -82,6 +94,7 @@ class Demand:
     blocked: Mapping[Reason, int]
     unknown: Mapping[str, int]  # by handler
     schedule_due: bool = False
+    unknown_scheduled: frozenset[str] = frozenset()  # the handlers that it lacks for overdue stored schedules
     chore_due: bool = False  # it needs a worker with no ready job: for a schedule, or to move jobs on
     oldest_unlimited_seconds: float = 0  # of the jobs that no limit holds back
     ready_slots: Mapping[tuple[str, str], float] = field(default_factory=dict)  # by folded queue and handler
@@ -119,7 +132,7 @@ def demand(
             paused += lane.ready
         elif handler is None:
             unknown[lane.handler] += lane.ready
-        elif closure := backlog.closures.of(lane.queue, lane.limits.group, handler.name, lane.handler):
+        elif closure := _closure(backlog, lane, handler):
             blocked[closure.reason] += lane.ready
         else:
             share, reason = room.take(lane, handler)
@@ -133,6 +146,12 @@ def demand(
             overdue |= lane.capped and not reason and lane.oldest_seconds > target_seconds
     slots = running + math.ceil(round(sum(wanted.values()), 6))
     schedule_due = bool(catalog and catalog.schedules & backlog.schedules_due)
+    # An overdue one may name a queue that a release has moved its job from.
+    stored = [each for each in backlog.stored_due if fold(each.queue) in served or each.is_overdue]
+    lacking = [each for each in stored if catalog and fold(each.handler) not in catalog.handlers]
+    schedule_due |= (
+        len(lacking) < len(stored) if catalog else any(fold(each.queue) in served for each in stored)
+    )
     return Demand(
         slots=max(slots, int(bool(runnable) or backlog.chores_due or schedule_due)),
         running=running,
@@ -144,10 +163,22 @@ def demand(
         blocked=blocked,
         unknown=unknown,
         schedule_due=schedule_due,
+        unknown_scheduled=frozenset(
+            each.handler for each in lacking if each.is_overdue and fold(each.queue) in served
+        ),
         chore_due=backlog.chores_due or schedule_due,
         oldest_unlimited_seconds=oldest_unlimited,
         ready_slots=wanted,
     )
+
+
+def _closure(backlog: Backlog, lane: Lane, handler: Handler) -> Closure | None:
+    of_handler = backlog.closures.of(lane.queue, lane.limits.group, handler.name, lane.handler)
+    return of_handler or _group_state(backlog, lane, handler).closure(lane.handler, handler.group_rates)
+
+
+def _group_state(backlog: Backlog, lane: Lane, handler: Handler) -> GroupState:
+    return backlog.group_states.of(lane.handler, lane.limits.group or handler.limits.group)
 
 
 def demand_ahead(
@@ -165,7 +196,12 @@ def demand_ahead(
         if not (profile := backlog.profiles.get(fold(job.handler))) or profile.mean_seconds > seconds
     )
     ahead = replace(
-        backlog, lanes=backlog.upcoming, running=staying, chores_due=False, schedules_due=frozenset()
+        backlog,
+        lanes=backlog.upcoming,
+        running=staying,
+        chores_due=False,
+        schedules_due=frozenset(),
+        stored_due=(),
     )
     return demand(ahead, catalog, seconds, own=own)
 
@@ -183,7 +219,9 @@ class _Room:
 
     def take(self, lane: Lane, handler: Handler) -> tuple[float, Reason | None]:
         """The slots that this lane can use, and the limit that holds it to that, if one does."""
-        limits = lane.limits.completed_by(handler.limits, checked=lane.checked)
+        state = _group_state(self._backlog, lane, handler)
+        limits = state.applied_to(lane.limits.completed_by(handler.limits, checked=lane.checked))
+        group_rates = state.rates(handler.group_rates) if limits.group else ()
         profile = self._backlog.profiles.get(fold(lane.handler))
         seconds = max(profile.mean_seconds, 0.001) if profile else None
         share = lane.ready * (min(1, seconds / self._target) if seconds and self._target else 1)
@@ -191,6 +229,11 @@ class _Room:
         for bound, why in self._bounds(lane.queue, handler, limits, seconds):
             if bound < share:
                 share, reason = max(bound, 0), why
+        for rate in group_rates:
+            # Not rounded up, since a thousand slow groups may need one slot between them.
+            at_once = rate.capacity * seconds / (rate.window or 1) if seconds else 1
+            if (bound := at_once - self._used.get(("group", collate(limits.group or "")), 0)) < share:
+                share, reason = max(bound, 0), Reason.RATE
         self._use(lane.queue, handler.name, limits.group, share, share * limits.cost)
         return share, reason
 

@@ -126,7 +126,9 @@ class _Recorder:
                 *(
                     job_id,
                     job.handler,
-                    CapturedPayload.of(job.payload, job.types),
+                    CapturedPayload.of(
+                        *self._captured._app._registry.keyring.payload_of(job.payload, job.types)
+                    ),
                     job.queue,
                     job.priority,
                     delay,
@@ -157,6 +159,7 @@ def capture(app: Queuety) -> Iterator[Captured]:
     dispatcher, captured = app._dispatcher, Captured(app)
     before, dispatcher.recorder = dispatcher.recorder, _Recorder(captured)
     try:
-        yield captured
+        with app._registry.keyring.with_any_key():
+            yield captured
     finally:
         dispatcher.recorder = before

@@ -3,7 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -97,11 +97,12 @@ class Sandbox:
 
     def run_schedule(self, name: str) -> int:
         """Dispatch a schedule's job, and return its id. In a sandbox, schedules never run by themselves."""
-        if (schedule := self._schedules.get(fold(name))) is None:
-            raise NotFound(
-                f"there is no schedule {name}; this app has: {', '.join(self._schedules) or 'none'}"
-            )
-        return self._database.transact(lambda db: insertion.insert(db, schedule.make_job()))
+        if schedule := self._schedules.get(fold(name)):
+            job = self._app._registry.keyring.encrypt_job(schedule.make_job())
+            return self._database.transact(lambda db: insertion.insert(db, job))
+        with suppress(NotFound):
+            return self._app.schedules.run(name)
+        raise NotFound(f"there is no schedule {name}; this app has: {', '.join(self._schedules) or 'none'}")
 
     def _work(self, names: list[str], concurrency: int) -> int:
         return self._app.worker(concurrency=concurrency).flush(names or "default")
@@ -150,4 +151,6 @@ def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = Tru
         stack.enter_context(patch.object(app._transactions, "joins", bool(database_url and shared)))
         box = Sandbox(app, database, url)
         stack.enter_context(patch.object(app._registry, "schedules", {}))
+        stack.enter_context(patch.object(app._registry, "ticks_stored_schedules", False))
+        stack.enter_context(app._registry.keyring.with_any_key())
         yield box

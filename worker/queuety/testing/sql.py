@@ -35,7 +35,9 @@ def seconds_to_next_change(db: Session, *, signal_timeouts: bool) -> float | Non
         f"SELECT (SELECT {seconds_between(PRECISELY_NOW, f'MIN({_DUE})')} FROM {db.tables.jobs}"
         f"  WHERE {_is_timed(db, signal_timeouts)} AND {_DUE} > {PRECISELY_NOW}),"
         f" (SELECT {seconds_between(PRECISELY_NOW, 'MIN(closed_until)')} FROM {db.tables.gates}"
-        f"  WHERE closed_until > {PRECISELY_NOW} AND name NOT LIKE 'paused:%')"
+        f"  WHERE closed_until > {PRECISELY_NOW} AND name NOT LIKE 'paused:%'),"
+        f" (SELECT {seconds_between(PRECISELY_NOW, 'MIN(held_until)')} FROM {db.tables.rate_holds}"
+        f"  WHERE held_until > {PRECISELY_NOW})"
     )[0]
     return min((float(wait) for wait in waits if wait is not None), default=None)
 
@@ -55,5 +57,8 @@ def pass_time(db: Session, seconds: float, *, signal_timeouts: bool) -> None:
     db.execute(f"UPDATE {db.tables.expiries} SET due_at = due_at {ago}")
     db.execute(f"UPDATE {db.tables.stopping_jobs} SET held_until = held_until {ago}")
     db.execute(f"UPDATE {db.tables.gates} SET closed_until = closed_until {ago}")
+    db.execute(
+        f"UPDATE {db.tables.rate_holds} SET held_until = held_until {ago}, refused_at = refused_at {ago}"
+    )
     db.execute(f"UPDATE {db.tables.rate_starts} SET expires_at = expires_at {ago}")
     db.execute(f"UPDATE {db.tables.locks} SET expires_at = {whole_second(f'(expires_at {ago})')}")

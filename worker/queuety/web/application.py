@@ -17,6 +17,7 @@ from queuety.web.pages import (
     errors,
     job,
     jobs,
+    limits,
     overview,
     queues,
     schedules,
@@ -63,7 +64,7 @@ def build(app: Queuety, admitted: Access) -> Flask:
     admission.install(flask)
     flask.after_request(_add_headers)
     flask.wsgi_app = detached()(flask.wsgi_app)  # type: ignore[method-assign]
-    for page in overview, queues, jobs, job, bulk, errors, workflows, batches, schedules, workers:
+    for page in overview, queues, limits, jobs, job, bulk, errors, workflows, batches, schedules, workers:
         flask.register_blueprint(page.routes)
     return flask
 

@@ -20,7 +20,7 @@ _TONES = {
     **dict.fromkeys(("completed", "skipped", "active", "done"), "good"),
     **dict.fromkeys(("processing", "running"), "busy"),
     **dict.fromkeys(("paused", "waiting", "retiring", "draining", "retried", "full", "timed out"), "warn"),
-    **dict.fromkeys(("buried", "failed", "overdue", "not ready"), "bad"),
+    **dict.fromkeys(("buried", "failed", "overdue", "unknown job", "shadowed", "not ready"), "bad"),
 }
 # Control characters, and those that turn the text around them the other way.
 _HIDDEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -40,6 +40,12 @@ def unchanged(why: str, url: str) -> Response:
     return tell(Notice(why, is_good=False), url)
 
 
+def visitor() -> str:
+    """Who is to be named for a change."""
+    who = request.remote_user or f"{g.role} at {request.remote_addr}"
+    return f"{''.join(filter(str.isprintable, who))[:200]} (dashboard)"
+
+
 def log_change(what: str) -> None:
     who = f"{request.remote_user!r} ({g.role})" if request.remote_user else g.role
     current_app.logger.info("%s from %s: %r", who, request.remote_addr, what)

@@ -96,6 +96,7 @@ class Worker:
                 self._state.jobs_run += assignment.has_run
                 self._state.jobs_taken -= not assignment.has_run
                 self._cpu.note_finished(assignment.has_run)
+                self._fetcher.crowded.note(assignment.work.type, assignment.result)
             if not assignment.hook:
                 self._slots.stop_counting(assignment)
         self._completer.unsaved += ended

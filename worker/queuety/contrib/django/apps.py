@@ -6,6 +6,7 @@ from django.apps import AppConfig
 from django.conf import settings
 from django.core.checks import register
 from django.core.management import get_commands
+from django.core.signals import request_started
 from django.db.models.signals import post_migrate, pre_migrate
 
 from queuety.contrib.django import checks
@@ -27,8 +28,13 @@ class QueuetyConfig(AppConfig):
         # Also where an earlier app has its own `migrate`, which ours then extends.
         get_commands()["migrate"] = self.name
         loaded.connect(_prepare_tasks, dispatch_uid=self.name)
+        request_started.connect(_note_use, dispatch_uid=self.name)
         app._add_middleware()
         app._modules.import_own()
+
+
+def _note_use(**_: object) -> None:
+    app._transactions.is_in_use = True
 
 
 def _prepare_tasks(**_: object) -> None:

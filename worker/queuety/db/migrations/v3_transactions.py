@@ -1,4 +1,5 @@
-"""Version 3: changes in the app's transactions, atomic and durable jobs, the types of values, leaders.
+"""Version 3: changes in the app's transactions, atomic and durable jobs, the types of values, leaders,
+limits and schedules that are set at run time, encrypted jobs.
 
 Each column may be left out, so older workers run on beside it.
 """
@@ -24,6 +25,7 @@ STEPS = (
             "waits_for": "MEDIUMTEXT",  # the numbers of those that it has left to wait for, as JSON
             "parent_id": "BIGINT UNSIGNED",  # the job that has called it, or whose step it undoes
             "is_undo": _FLAG,
+            "is_encrypted": _FLAG,
             "payload_types": _TYPES,
             "result_types": _TYPES,
         },
@@ -123,4 +125,49 @@ STEPS = (
     Table("workers", {"server": "VARCHAR(320)"}),  # the one that took its last heartbeat
     Table("flow_runs", indexes={"idx_status": "status"}),
     Table("timetable", {"is_overtaken": _FLAG}, {"idx_registered": "registered_at"}),
+    Table(
+        "stored_schedules",
+        {
+            "name": "VARCHAR(255) NOT NULL",
+            "handler": "VARCHAR(255) NOT NULL",
+            "queue": "VARCHAR(64) NOT NULL",
+            "times": "CHAR(32) CHARACTER SET ascii NOT NULL",  # a digest, to tell whether they have changed
+            "content": "MEDIUMTEXT NOT NULL",  # JSON, in ASCII
+            "next_at": "DATETIME(6) NOT NULL",
+            "paused": _FLAG,
+            "last_at": "DATETIME(6)",
+            "last_job": "BIGINT UNSIGNED",
+        },
+        {"idx_next": "paused, next_at", "idx_handler": "paused, handler, next_at"},
+        primary_key="name",
+    ),
+    Table(
+        "limit_overrides",
+        {
+            "concurrency_group": "VARCHAR(191) NOT NULL",
+            "concurrency": "SMALLINT UNSIGNED",
+            "rate_starts": "INT UNSIGNED",
+            "rate_seconds": "DOUBLE",
+            "set_by": "VARCHAR(255) NOT NULL",
+            "set_at": "DATETIME(6) NOT NULL",
+        },
+        {"idx_set": "set_at"},
+        primary_key="concurrency_group",
+    ),
+    # The lanes that their group's rate has refused a job. The rate's gate guards its rows.
+    Table(
+        "rate_holds",
+        {
+            "gate": "VARCHAR(255) NOT NULL",
+            "handler": "VARCHAR(255) NOT NULL",
+            "concurrency_group": "VARCHAR(191) NOT NULL",
+            "source": "VARCHAR(32) CHARACTER SET ascii NOT NULL",
+            "rate_starts": "INT UNSIGNED NOT NULL",
+            "rate_seconds": "DOUBLE NOT NULL",
+            "refused_at": "DATETIME(6) NOT NULL",
+            "held_until": "DATETIME(6) NOT NULL",
+        },
+        {"idx_group": "concurrency_group, handler", "idx_until": "held_until"},
+        primary_key="gate, handler",
+    ),
 )

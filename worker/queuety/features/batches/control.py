@@ -120,7 +120,7 @@ class Batches:
             for job_id, is_there, result in page:
                 if not is_there:
                     raise NotFound(f"job {job_id} of batch {batch_id} has been deleted, with its result")
-                found.append(restored_value(result))
+                found.append(restored_value(result and self._dispatcher.keyring.decrypt(result)))
             if not after:
                 return found
 

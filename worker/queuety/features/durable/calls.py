@@ -11,7 +11,7 @@ from queuety.errors import PayloadError, UsageError
 from queuety.features.batches.builder import with_metadata
 from queuety.features.durable.model import MAX_CHILDREN, too_many_children
 from queuety.features.steps.checkpoints import Undo
-from queuety.jobs import payloads
+from queuety.jobs import context, payloads
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.function import Job
 from queuety.jobs.options import DispatchOptions
@@ -26,10 +26,14 @@ class Call:
     """One job that another calls. Until its rows are needed, it costs a later run next to nothing."""
 
     def __init__(self, job: object, request: Request, dispatcher: Dispatcher) -> None:
+        """What an encrypted job calls is encrypted too, since that gets its data and returns its steps."""
+        attempt = context.attempt_if_any()
         self._job = job
         self._make_request = request
         self._dispatcher = dispatcher
-        self._request, _ = request(job, None, {})
+        self._request, _ = request(
+            job, None, {"encrypted": True} if attempt and attempt.cipher.is_encrypted else {}
+        )
         self.handler = self._request.template.handler
 
     def one(self, args: tuple[object, ...], kwargs: _Given) -> _Given:
@@ -83,7 +87,8 @@ class Call:
                 job, misfit = request.row(payload), None
             except PayloadError as error:  # the step is done all the same, so its undo must be kept
                 text, types, _ = payloads.encode(payload, most_bytes=2 * MAX_PAYLOAD_BYTES)
-                job, misfit = replace(request.template, payload=text, types=types, checked=False), error
+                unchecked = replace(request.template, payload=text, types=types, checked=False)
+                job, misfit = request.stored_form(unchecked), error
             return replace(job, expires=None, metadata=with_metadata(metadata, job.metadata)), misfit
 
         return row

@@ -9,29 +9,34 @@ from queuety.db.session import Session
 from queuety.errors import PayloadError, QueuetyError
 from queuety.features.durable.model import MAX_BYTES_OF_SIGNALS, MAX_WAITS, Kind
 from queuety.features.durable.sql import waits
+from queuety.jobs.registry import Registry
 from queuety.jobs.results import no_such_job
 from queuety.jobs.sql import rows
+from queuety.jobs.sql.rows import JobRow
 from queuety.models import JobStatus
 
 NOT_DELIVERED = "one of that name has come already, its wait has timed out, or the job has ended"
 
 
 class _Recipient(NamedTuple):
+    row: JobRow | None
     job: waits.Standing | None
     wait: waits.Found | None
     totals: waits.Totals
 
 
-def send(db: Session, job_id: int, name: str, data: str) -> bool:
+def send(db: Session, job_id: int, name: str, data: str, registry: Registry) -> bool:
     """Returns whether it has delivered the signal. A buried job keeps it for its retry."""
     if not existing(db, partial(rows.having, ids=[job_id])):  # a lock would wait for an open dispatch
         raise no_such_job(job_id)
     rows.hold(writer := past_the_snapshot(db), [job_id])
-    job, wait, totals = _latest(db, partial(_recipient, job_id=job_id, name=name))
-    if job is None:
+    row, job, wait, totals = _latest(db, partial(_recipient, job_id=job_id, name=name))
+    if row is None or job is None:
         raise no_such_job(job_id)
     if job.status in (JobStatus.COMPLETED, JobStatus.CANCELLED) or (wait and wait.is_over):
         return False
+    if row.is_encrypted or ((definition := registry.find(row.handler)) and definition.is_encrypted):
+        data = registry.keyring.encrypt(data)
     if totals.signal_bytes + len(data) > MAX_BYTES_OF_SIGNALS:
         raise PayloadError(
             f"the signals of job {job_id} would pass the limit of {MAX_BYTES_OF_SIGNALS:,} bytes;"
@@ -54,4 +59,5 @@ def _latest(db: Session, read: Callable[[Session], _Recipient]) -> _Recipient:
 
 def _recipient(db: Session, job_id: int, name: str) -> _Recipient:
     wait = waits.find(db, job_id, Kind.SIGNAL, name)
-    return _Recipient(waits.standing(db, job_id), wait, waits.totals(db, job_id))
+    row = next(iter(rows.read(db, [job_id])), None)
+    return _Recipient(row, waits.standing(db, job_id), wait, waits.totals(db, job_id))

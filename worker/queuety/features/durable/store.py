@@ -11,8 +11,9 @@ from queuety.db.server_errors import Rejected
 from queuety.db.session import Session
 from queuety.errors import JobCancelled, Unstorable, UsageError
 from queuety.features.durable import model
-from queuety.features.durable.model import CALLS, MAX_BYTES_OF_RESULTS, Start, Wait
+from queuety.features.durable.model import CALLS, MAX_BYTES_OF_RESULTS, Start, State, Wait
 from queuety.features.durable.sql import children, waits
+from queuety.features.encryption.keyring import Cipher
 from queuety.jobs import actions, insertion, joined
 from queuety.jobs.changes import GIVEN_UP
 from queuety.jobs.sql import rows, table
@@ -24,20 +25,33 @@ _HELD_SECONDS = 0.01
 
 
 class StoredWaits:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, cipher: Cipher) -> None:
         self._database = database
+        self._cipher = cipher
 
     def advance(self, claim: Claim, start: Start | None, known: int | None) -> list[Wait]:
-        advance = partial(_advance, claim=claim, start=start, known=known)
+        advance = partial(_advance, claim=claim, start=start, known=known, cipher=self._cipher)
         try:
             while (answer := self._database.persist(advance)) is None:
                 time.sleep(_HELD_SECONDS)
         except Rejected as error:
             raise Unstorable(f"the step could not be saved: {error}") from None
-        return answer
+        return list(map(self._decrypted, answer))
+
+    def _decrypted(self, wait: Wait) -> Wait:
+        read = self._cipher.read
+        ended = [
+            replace(child, outcome=read(child.outcome))
+            if child.state is State.COMPLETED and child.outcome
+            else child
+            for child in wait.children
+        ]
+        return replace(wait, data=wait.data and read(wait.data), children=ended)
 
 
-def _advance(db: Session, claim: Claim, start: Start | None, known: int | None) -> list[Wait] | None:
+def _advance(
+    db: Session, claim: Claim, start: Start | None, known: int | None, cipher: Cipher
+) -> list[Wait] | None:
     """Safe to repeat. None while another transaction holds a row that it needs."""
     locked = waits.lock_claimed(db, claim.id)
     if not locked and rows.having(db, [claim.id]):
@@ -47,13 +61,13 @@ def _advance(db: Session, claim: Claim, start: Start | None, known: int | None) 
         raise JobCancelled(CANCELLED) if is_cancelled else Interrupted()
     if not start:
         waits.stop_waiting(db, [claim.id])
-    elif not _begin(db, claim.id, start):
+    elif not _begin(db, claim.id, start, cipher):
         return None
     _end_those_over(db, claim.id)
     return _with_children(db, claim.id, waits.read(db, claim.id, start, known))
 
 
-def _begin(db: Session, job_id: int, start: Start) -> bool:
+def _begin(db: Session, job_id: int, start: Start, cipher: Cipher) -> bool:
     _require_free_keys(db, job_id, start)
     if found := waits.find(db, job_id, start.kind, start.name):
         positions = dict(children.failed(db, job_id, found.number)) if found.is_stale else {}
@@ -61,7 +75,7 @@ def _begin(db: Session, job_id: int, start: Start) -> bool:
             return False
         waits.begin(db, job_id, found.number, start)
         if positions:
-            _retry_children(db, job_id, found, positions, start.children)
+            _retry_children(db, job_id, found, positions, start.children, cipher)
     else:
         totals = waits.totals(db, job_id)
         model.require_room(start, totals.waits, totals.children)
@@ -86,7 +100,12 @@ def _dispatch(db: Session, job_id: int, step: int, jobs: dict[int, NewJob]) -> N
 
 
 def _retry_children(
-    db: Session, job_id: int, step: waits.Found, positions: Mapping[int, int], wanted: Sequence[NewJob]
+    db: Session,
+    job_id: int,
+    step: waits.Found,
+    positions: Mapping[int, int],
+    wanted: Sequence[NewJob],
+    cipher: Cipher,
 ) -> None:
     """Those that have failed, which this transaction has locked. Each is given with its position.
 
@@ -100,7 +119,9 @@ def _retry_children(
         replaced = positions.keys() - found.keys()
         if waits.has_undone(db, job_id, since=step.number):
             replaced |= {
-                child for child in given_up if table.call_of(db, child)[0] != wanted[positions[child]].payload
+                child
+                for child in given_up
+                if cipher.read(table.call_of(db, child)[0]) != cipher.read(wanted[positions[child]].payload)
             }
     children.remove(db, replaced)
     actions.delete(db, [Ties.of(given_up.pop(child)) for child in replaced & given_up.keys()])

@@ -9,6 +9,7 @@ from typing import Any
 from queuety.db.session import Session, utc_now
 from queuety.features.durable.model import Kind, State
 from queuety.features.durable.sql import children, waits
+from queuety.features.encryption.keyring import CLEAR, Keyring
 from queuety.features.steps import sql as steps
 from queuety.jobs import payloads
 from queuety.jobs.sql import table
@@ -50,17 +51,17 @@ class StepInfo:
     child_id: int | None = None
 
 
-def read(db: Session, job: JobRow) -> tuple[StepInfo, ...]:
+def read(db: Session, job: JobRow, keyring: Keyring) -> tuple[StepInfo, ...]:
     """The oldest first."""
     found = [
         StepInfo(name, "once", "done", ended_at=saved_at, handler=undo)
         for name, saved_at, undo in (steps.finished(db, job.id) if job.has_checkpoints else ())
     ]
-    found += _waits(db, job).values() if job.is_durable else ()
+    found += _waits(db, job, keyring).values() if job.is_durable else ()
     return tuple(sorted(found, key=lambda step: step.started_at or step.ended_at or _UNKNOWN))
 
 
-def _waits(db: Session, job: JobRow) -> dict[int, StepInfo]:
+def _waits(db: Session, job: JobRow, keyring: Keyring = CLEAR.keyring) -> dict[int, StepInfo]:
     counts: dict[int, dict[State, tuple[int, int]]] = defaultdict(dict)
     for step, state, count, first in children.counts(db, job.id):
         counts[step][state] = count, first
@@ -70,7 +71,7 @@ def _waits(db: Session, job: JobRow) -> dict[int, StepInfo]:
         found[wait.number] = StepInfo(
             *(wait.name, wait.kind, _status(wait, job, has_failures=bool(own.keys() - {State.COMPLETED}))),
             *(wait.started_at, wait.ended_at or (wait.due_at if wait.is_over else None), wait.due_at),
-            *(payloads.restored_value(wait.data), wait.handler),
+            *(payloads.restored_value(wait.data and keyring.shown(wait.data)), wait.handler),
             {state.name.lower(): own[state][0] for state in sorted(own)} or None,
             next((own[state][1] for state in _NEWS_FIRST if state in own), None),
         )

@@ -1,30 +1,35 @@
 """Schedules: jobs that the workers dispatch at regular times."""
 
-import json
+import reprlib
 from collections.abc import Callable, Sequence
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 from queuety import checks
 from queuety.errors import UsageError
 from queuety.features.schedules.recurrence import Recurrence
-from queuety.lazy import hashlib
 from queuety.models import NewJob, fold
 
 Overlap = Literal["allow", "skip"]
 
 
+def checked_overlap(given: object) -> Overlap:
+    if given not in get_args(Overlap):
+        raise UsageError(f"overlap must be allow or skip, not {reprlib.repr(given)}")
+    return cast(Overlap, given)
+
+
 class Schedule:
+    """One in the app's code. `stored/` has those that are set at run time."""
+
     def __init__(
         self, name: str | None, make_job: Callable[[], NewJob], recurrence: Recurrence, overlap: Overlap
     ) -> None:
-        if overlap not in get_args(Overlap):
-            raise UsageError(f"overlap must be allow or skip, not {overlap!r}")
+        self.overlap = checked_overlap(overlap)
         # Made now for its errors, and again by the worker: a job given by name may be defined further down.
         self.handler = make_job().handler
-        self.name = checks.name("the schedule's name", self.handler if name is None else name, 255)
+        self.name = checks.schedule(self.handler if name is None else name)
         self.make_job = make_job
         self.recurrence = recurrence
-        self.overlap = overlap
         self.version = self.version_as(self.name)
         self.job_names: Callable[[], Sequence[str]] = tuple  # the registry puts in how to find them
 
@@ -37,5 +42,4 @@ class Schedule:
 
     def version_as(self, name: str) -> str:
         """Pods that differ on the name or the times keep a row each, and so do not fight over one."""
-        times = [fold(name), self.recurrence.cron, self.recurrence.timezone, self.recurrence.every]
-        return hashlib.sha256(json.dumps(times).encode()).hexdigest()[:32]
+        return self.recurrence.digest(fold(name))

@@ -14,6 +14,7 @@ from typing import Self
 import msgspec
 
 from queuety.errors import NewerRelease
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.schedules import Overlap, Schedule
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.schedules.sql import Entry
@@ -37,8 +38,10 @@ class Content:
             raise NewerRelease(f"the schedule {entry.name}") from None
 
     @classmethod
-    def of_schedule(cls, schedule: Schedule) -> "Content":
-        return cls(schedule.make_job(), schedule.recurrence, schedule.overlap, schedule.aliases)
+    def of_schedule(cls, schedule: Schedule, keyring: Keyring) -> "Content":
+        return cls(
+            keyring.encrypt_job(schedule.make_job()), schedule.recurrence, schedule.overlap, schedule.aliases
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """When a schedule is due. Moments are aware datetimes in UTC."""
 
+import json
 import re
 import reprlib
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.lazy import cronsim
+from queuety.lazy import cronsim, hashlib
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -21,6 +22,7 @@ _NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _SHORTEST = 0.1
+_LONGEST = 500
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "sunday monday tuesday wednesday thursday friday saturday"
@@ -59,11 +61,13 @@ class Recurrence:
         text = re.sub(" ?, ?", ",", " ".join(str(cron).lower().split()))
         text = _NICKNAMES.get(text, text)
         try:
+            if len(text) > _LONGEST:
+                raise cronsim.CronSimError(f"it has more than {_LONGEST} characters")
             if len(text.split()) != 5:
                 raise cronsim.CronSimError("it needs five fields")
             text = " ".join(map(_as_cron_reads, text.split(), _CYCLES))
             next(cronsim.CronSim(text, datetime(2000, 1, 1, tzinfo=zone)))
-        except (cronsim.CronSimError, StopIteration) as error:
+        except (cronsim.CronSimError, StopIteration, ValueError) as error:
             raise UsageError(
                 f"the cron expression {reprlib.repr(cron)} is not valid ({str(error) or 'it never matches'});"
                 " write minute, hour, day, month and weekday, like 0 3 * * *"
@@ -81,6 +85,10 @@ class Recurrence:
         )
         # In the hour that is repeated in autumn, a later time on the clock may be one that has passed.
         return next(time for time in times if time > now)
+
+    def digest(self, *first: str) -> str:
+        times = [*first, self.cron, self.timezone, self.every]
+        return hashlib.sha256(json.dumps(times).encode()).hexdigest()[:32]
 
     def __str__(self) -> str:
         return f"every {self.every:g} s" if self.every else f"{self.cron} ({self.timezone})"

@@ -14,6 +14,7 @@ import msgspec
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseUnavailable, NewerRelease
+from queuety.features.encryption.keyring import KeyMissing, Keyring
 from queuety.features.schedules import Schedule, sql
 from queuety.features.schedules.family import Content, Family
 from queuety.features.schedules.sql import PAGE, Entry
@@ -27,8 +28,13 @@ _MOMENT = timedelta(seconds=1)
 Contents = Mapping[Schedule, Content]
 
 
-def contents_of(schedules: Iterable[Schedule]) -> Contents:
-    return {each: Content.of_schedule(each) for each in schedules}
+def contents_of(schedules: Iterable[Schedule], keyring: Keyring) -> Contents:
+    """With no key, it leaves out those of encrypted jobs."""
+    found = {}
+    for each in schedules:
+        with suppress(KeyMissing):
+            found[each] = Content.of_schedule(each, keyring)
+    return found
 
 
 def pages(contents: Contents) -> list[Contents]:
@@ -147,7 +153,7 @@ def _write(db: Session, schedule: Schedule, content: Content, family: Family, no
         # The release of another name may have resumed only its own rows.
         paused = paused if fold(latest.name) == fold(schedule.name) else latest.paused
         if any(entry.paused != paused for entry in family.entries):
-            sql.set_paused(db, family.names, paused)
+            sql.set_paused(db, family.entries, paused)
     if alike := family.with_times_of(schedule):
         first = max(entry.next_at for entry in alike)
     else:

@@ -1,14 +1,14 @@
 """Turning due times into jobs. A worker ticks only the schedules in its own code."""
 
-import difflib
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
+from queuety.db.callers_connection import CallerSession, with_uncommitted
 from queuety.db.database import Database
 from queuety.db.server_errors import Withheld
 from queuety.db.session import Row, Session, utc_now
-from queuety.errors import DatabaseUnavailable, NotFound
+from queuety.errors import DatabaseUnavailable
 from queuety.features.schedules import Schedule, registration, sql
 from queuety.features.schedules.family import Content, Family, groups
 from queuety.features.schedules.registration import Contents
@@ -60,7 +60,7 @@ class SchedulePass(Service):
         self._contents = contents
 
     def step(self) -> None:
-        _try_each(self._pass, registration.pages(self._contents))
+        try_each(self._pass, registration.pages(self._contents))
 
     def _pass(self, page: Contents) -> None:
         try:
@@ -74,10 +74,10 @@ def _fire_each(database: Database, contents: Contents) -> bool:
     def fire(schedule: Schedule) -> bool:
         return database.transact(partial(_fire, schedule=schedule, content=contents[schedule]))
 
-    return any(_try_each(fire, contents))
+    return any(try_each(fire, contents))
 
 
-def _try_each(action: Callable[[T], R], subjects: Iterable[T]) -> list[R]:
+def try_each(action: Callable[[T], R], subjects: Iterable[T]) -> list[R]:
     """An error may be one schedule's alone, so the others get their turn before it is raised."""
     done, errors = [], []
     for subject in subjects:
@@ -102,7 +102,7 @@ def _fire(db: Session, schedule: Schedule, content: Content) -> bool:
     if not any(each.version == schedule.version and each.next_at <= now for each in alike):
         return False
     if family.paused:
-        sql.set_paused(db, family.names, True)  # the release of another name may have paused only its own
+        sql.set_paused(db, family.entries, True)  # the release of another name may have paused only its own
         return False
     if not keys.are_free(db, content.job.unique_keys):
         return False  # a caller's open transaction has one, so the next tick tries again
@@ -112,36 +112,38 @@ def _fire(db: Session, schedule: Schedule, content: Content) -> bool:
     if due > now or (family.last_at and family.last_at >= due):
         return True  # another version has made the job for this time
     if content.overlap != "skip" or table.status(db, family.last_job or 0) not in UNFINISHED:
-        sql.note_job(db, family.names, insertion.insert(db, content.job), now)
+        sql.note_job(db, family.entries, insertion.insert(db, content.job), now)
     return True
 
 
-def pause(db: Session, name: str) -> None:
-    sql.set_paused(db, _lock(db, name).names, True)
+def pause(db: Session, family: Family) -> None:
+    sql.set_paused(db, family.entries, True)
 
 
-def resume(db: Session, name: str) -> None:
-    """The times that fell within the pause are not made up for."""
-    now, family = utc_now(db), _lock(db, name)
+def resume(db: Session, family: Family) -> None:
+    now = utc_now(db)
     for entry in family.entries:
         if family.paused and entry.next_at <= now:
             sql.move(db, entry, Content.of(entry).recurrence.next_after(now, entry.next_at))
-    sql.set_paused(db, family.names, False)
+    sql.set_paused(db, family.entries, False)
 
 
-def run(db: Session, name: str) -> int:
-    """Make its job now, whatever its times, its pause and its overlap."""
-    family = _lock(db, name)
+def run(db: Session, family: Family) -> int:
     job_id = insertion.insert(db, Content.of(family.entries[0]).job)
-    sql.note_job(db, family.names, job_id, None)
+    sql.note_job(db, family.entries, job_id, None)
     return job_id
 
 
-def _lock(db: Session, name: str) -> Family:
+def lock(db: Session, name: str) -> Family | None:
     """By any of its names, which only the rows can tell a caller that has no app."""
-    renamed = groups(sql.entries(db, [name, *sql.names_with_aliases(db)]))
-    if entries := sql.entries(db, {name, *renamed.get(fold(name), ())}, lock=True):
-        return Family(entries)
-    nearest = difflib.get_close_matches(name, [entry.name for entry in sql.entries(db)], 1)
-    cure = f"did you mean {nearest[0]}?" if nearest else "start a worker that has it, or pass --app"
-    raise NotFound(f"there is no schedule {name}; {cure}")
+
+    def rows(own: Session, *, lock: bool = False) -> list[sql.Entry]:
+        renamed = groups(sql.entries(own, [name, *sql.names_with_aliases(own)]))
+        return sql.entries(own, {name, *renamed.get(fold(name), ())}, lock=lock)
+
+    if not isinstance(db, CallerSession):
+        entries = rows(db, lock=True)
+    else:  # a new version needs the locks of these, so none is added until the transaction ends
+        sql.hold(db, db.database().run(rows))
+        entries = with_uncommitted(db, rows)
+    return Family(entries) if entries else None

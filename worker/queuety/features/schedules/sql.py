@@ -1,16 +1,30 @@
 """The rows of schedules: one for each name and version. Whoever changes one locks all of its names."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from queuety.db.session import NOW, PRECISELY_NOW, Row, Session, in_utc, later
+from queuety.db.callers_connection import past_the_snapshot
+from queuety.db.session import (
+    NOW,
+    PRECISELY_NOW,
+    Row,
+    Session,
+    binary,
+    contains,
+    in_utc,
+    later,
+    literal,
+    starts_with,
+    timestamp,
+)
 
 PAGE = 100
 
 # A row that no worker has moved on for this long is in nobody's code.
 _ABANDONED_DAYS = 40
 _SWEPT = 500
+_HANDLER = "JSON_UNQUOTE(JSON_EXTRACT(IF(JSON_VALID(content), content, NULL), '$.job.handler'))"
 _COLUMNS = "name, version, content, next_at, paused, last_at, last_job, is_overtaken"
 
 
@@ -29,6 +43,12 @@ class Entry:
     def of(cls, row: Row) -> "Entry":
         name, version, content, next_at, paused, last_at, last_job, is_overtaken = map(in_utc, row)
         return cls(name, version, content, next_at, bool(paused), last_at, last_job, bool(is_overtaken))
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    prefix: str = ""  # of the name
+    text: str = ""  # anywhere in the name or the handler
 
 
 def entries(
@@ -125,23 +145,67 @@ def due_in(db: Session, queues: Collection[str], lead: float) -> frozenset[str]:
     return frozenset(version for (version,) in rows)
 
 
+def overdue_names(db: Session, seconds: float) -> list[str]:
+    """Those that fell due last, since a removed schedule stays due."""
+    rows = db.rows(
+        f"SELECT name FROM {db.tables.timetable} FORCE INDEX (idx_next) WHERE next_at < {later(-seconds)}"
+        f" AND NOT paused ORDER BY next_at DESC LIMIT {PAGE}"
+    )
+    return [name for (name,) in rows]
+
+
+def names(db: Session, only: Search, after: str | None, count: int) -> list[str]:
+    """The next of those in code and those that are stored, in the server's order."""
+    parts = []
+    for table, handler in (db.tables.timetable, _HANDLER), (db.tables.stored_schedules, "handler"):
+        tests = [starts_with("name", only.prefix)]
+        tests += [f"name > {literal(after)}"] if after else []
+        tests += [f"({contains('name', only.text)} OR {contains(handler, only.text)})"] if only.text else []
+        parts.append(
+            f"(SELECT DISTINCT name FROM {table} FORCE INDEX (PRIMARY) WHERE {' AND '.join(tests)}"
+            f" ORDER BY name LIMIT {count:d})"
+        )
+    return [name for (name,) in db.rows(f"{' UNION '.join(parts)} ORDER BY name LIMIT {count:d}")]
+
+
+def names_also_stored(db: Session) -> list[str]:
+    rows = db.rows(
+        f"SELECT DISTINCT s.name FROM {db.tables.timetable} t STRAIGHT_JOIN {db.tables.stored_schedules} s"
+        f" ON s.name = t.name LIMIT {PAGE}"
+    )
+    return [name for (name,) in rows]
+
+
+def hold(db: Session, entries: Iterable[Entry]) -> None:
+    for entry in sorted(entries, key=lambda entry: (entry.name, entry.version)):
+        past_the_snapshot(db).rows(f"SELECT 1 FROM {_table(db)} WHERE {_key(entry)} FOR UPDATE")
+
+
 def move(db: Session, entry: Entry, next_at: datetime) -> None:
-    db.execute(
-        f"UPDATE {db.tables.timetable} SET next_at = %s WHERE name = %s AND version = %s",
-        (next_at, entry.name, entry.version),
-    )
+    _update(db, [entry], f"next_at = {timestamp(next_at)}")
 
 
-def note_job(db: Session, names: Collection[str], job_id: int, at: datetime | None) -> None:
+def note_job(db: Session, entries: Iterable[Entry], job_id: int, at: datetime | None) -> None:
     """`at` is None for a job that was asked for by hand, which stands for no due time."""
-    db.execute(
-        f"UPDATE {db.tables.timetable} SET last_job = %s, last_at = COALESCE(%s, last_at) WHERE name IN %s",
-        (job_id, at, tuple(names)),
-    )
+    _update(db, entries, f"last_job = {job_id:d}{f', last_at = {timestamp(at)}' if at else ''}")
 
 
-def set_paused(db: Session, names: Collection[str], paused: bool) -> None:
-    db.execute(f"UPDATE {db.tables.timetable} SET paused = %s WHERE name IN %s", (paused, tuple(names)))
+def set_paused(db: Session, entries: Iterable[Entry], paused: bool) -> None:
+    _update(db, entries, f"paused = {paused:d}")
+
+
+def _update(db: Session, entries: Iterable[Entry], change: str) -> None:
+    """By key: an app's transaction would also lock the gaps around a range."""
+    for entry in entries:
+        past_the_snapshot(db).defer(f"UPDATE {_table(db)} SET {change} WHERE {_key(entry)}")
+
+
+def _table(db: Session) -> str:
+    return f"{db.tables.timetable} FORCE INDEX (PRIMARY)"
+
+
+def _key(entry: Entry) -> str:
+    return f"name = {literal(entry.name)} AND version = _ascii {binary(entry.version)}"
 
 
 def forget_abandoned(db: Session) -> None:

@@ -12,6 +12,7 @@ from queuety.db.callers_connection import has_begun, past_the_snapshot
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import DatabaseError, JobCancelled
+from queuety.features.encryption.keyring import Cipher
 from queuety.features.steps import earlier, sql
 from queuety.jobs.sql import claims
 from queuety.jobs.time_limits import CANCELLED, Interrupted, TimeLimits
@@ -50,8 +51,12 @@ class Records:
         transactions: Transactions,
         time_limits: TimeLimits,
         values: Mapping[str, sql.Value],
+        cipher: Cipher,
     ) -> None:
-        self.values = {name: each.text for name, each in values.items()}  # packed with their types
+        self.values = {
+            name: cipher.read(each.text) for name, each in values.items()
+        }  # packed with their types
+        self._cipher = cipher
         self.positions = {name: each.position for name, each in values.items()}
         self.undos: dict[str, str] = {}  # for the steps of this attempt, to be written with their values
         self._unsure: dict[str, _Unsure | None] = {}
@@ -97,13 +102,13 @@ class Records:
         while name in self._unsure:
             steps = self._transactions.database().run(lambda db: earlier.read(db, self._claim.id, name))
             if (value := steps.open.get(name)) and (not waits or self._is_on(connection, steps.writer)):
-                self.values[name] = value.text
+                self.values[name] = self._cipher.read(value.text)
                 return True
             if value:
                 self._time_limits.require_time_left()
                 time.sleep(_LOOK_SECONDS)
             elif value := steps.committed.get(name):
-                self.confirm(name, value.text)
+                self.confirm(name, self._cipher.read(value.text))
             else:
                 self.values.pop(name, None)
                 self._unsure.pop(name, None)
@@ -185,7 +190,7 @@ class Records:
     def goes_back_to(self, checkpoint: str | None) -> bool:
         """Whether leaving, which rolls the open transaction back, loses only the work since that."""
         saved = self._transactions.database().run(lambda db: sql.values(db, self._claim.id, CHECKPOINT))
-        return any(value.text == checkpoint for value in saved.values())
+        return any(self._cipher.read(value.text) == checkpoint for value in saved.values())
 
     def forget(self, name: str) -> None:
         self._transactions.database().run(lambda db: sql.forget(db, self._claim.id, name))
@@ -209,9 +214,11 @@ class Records:
         sql.write_joined(session, self._claim.id, name, self._record(name, text), replaces=name == CHECKPOINT)
 
     def _record(self, name: str | None, text: str) -> sql.Record:
-        if not name or text == sql.BEGUN:
+        if name == WHOLE_JOB or text == sql.BEGUN:  # a job's output comes as it is stored
             return sql.Record(text)
-        return sql.Record(text, self.positions.get(name, 0), self.undos.get(name))
+        if not name:
+            return sql.Record(self._cipher.stored(text))
+        return sql.Record(self._cipher.stored(text), self.positions.get(name, 0), self.undos.get(name))
 
     def _saved(self, saving: Future[None], name: str | None, text: str) -> None:
         saving.result()

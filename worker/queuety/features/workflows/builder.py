@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.db import bridge
 from queuety.errors import UsageError
+from queuety.features.encryption.state import encrypt
 from queuety.features.workflows import plan, progress
 from queuety.features.workflows.plan import MAX_STATE_BYTES, MAX_STEPS, Call, ForEach, Stage, Steps, Wait
 from queuety.features.workflows.step import Step
@@ -139,9 +140,11 @@ class Workflow:
             def start(connection: Any) -> int:
                 if recorder := self._dispatcher.recorder:
                     return recorder.record_run(self.name, text)
+                lists = plan.encrypted_lists(stages)
+                stored = text if lists is None else encrypt(self._registry.keyring, text, lists)
                 metadata.id = run_id = self._dispatcher.write(
                     connection,
-                    lambda db: progress.start(db, self.name, stages, self._max_cost, text),
+                    lambda db: progress.start(db, self.name, stages, self._max_cost, stored),
                     atomic=True,
                 )
                 return run_id
@@ -171,11 +174,20 @@ class Workflow:
                 found.max_attempts,
                 found.limits,
                 found.has_failed_hook,
+                encrypted=() if found.is_encrypted else None,
             )
         job = (
             step._request if isinstance(step, Job) else self._dispatcher.request(found.name, {})
         ).step_row()
-        return Call(job.handler, job.queue, job.priority, job.max_attempts, job.limits, job.has_failed_hook)
+        return Call(
+            job.handler,
+            job.queue,
+            job.priority,
+            job.max_attempts,
+            job.limits,
+            job.has_failed_hook,
+            encrypted=() if job.is_encrypted else None,
+        )
 
 
 def _first_queue(stages: tuple[Stage, ...]) -> str:
@@ -184,11 +196,12 @@ def _first_queue(stages: tuple[Stage, ...]) -> str:
 
 def _routed(stages: tuple[Stage, ...], queue: str | None, metadata: str | None) -> list[Stage]:
     """A wait's timer goes to the queue of the step before it, where a worker is known to be."""
-    last = queue or _first_queue(stages)
+    last, lists = queue or _first_queue(stages), plan.encrypted_lists(stages)
     routed: list[Stage] = []
     for stage in stages:
         calls = tuple(
-            replace(call, queue=queue or call.queue, metadata=metadata) for call in plan.calls(stage)
+            replace(call, queue=queue or call.queue, metadata=metadata, encrypted=lists)
+            for call in plan.calls(stage)
         )
         last = calls[-1].queue if calls else last
         match stage:

@@ -7,10 +7,10 @@ from typing import Any
 from queuety import checks
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.workflows import steering
 from queuety.features.workflows.plan import State
-from queuety.features.workflows.progress import Signal
-from queuety.features.workflows.sql import runs
+from queuety.features.workflows.progress import Signal, shown_state
 from queuety.features.workflows.sql.runs import Status
 from queuety.jobs import payloads
 
@@ -41,8 +41,9 @@ class Workflows:
     joins the transaction on `connection`, and finds the runs that were dispatched there.
     """
 
-    def __init__(self, transactions: Transactions, catch_up: Callable[[], None]) -> None:
+    def __init__(self, transactions: Transactions, keyring: Keyring, catch_up: Callable[[], None]) -> None:
         self._transactions = transactions
+        self._keyring = keyring
         self._catch_up = catch_up
 
     def get(self, run_id: int) -> WorkflowRun:
@@ -52,7 +53,7 @@ class Workflows:
             run = steering.require(
                 db, checks.run_id(run_id)
             )  # first: the state is then no older than the status
-            state = payloads.restored(payloads.unpack_fields(runs.state(db, run.id)))
+            state = payloads.restored(payloads.unpack_fields(shown_state(db, run, self._keyring)))
             return WorkflowRun(run.id, run.name, run.status, state, run.error)
 
         self._catch_up()
@@ -95,6 +96,8 @@ class Workflows:
         run_id = checks.run_id(run_id)
         self._catch_up()
         if caller := self._transactions.joined(connection):
-            steering.steer_after_commit(caller, run_id, order)
+            steering.steer_after_commit(caller, run_id, order, self._keyring)
         else:
-            self._transactions.database().transact(lambda db: steering.steer(db, run_id, order))
+            self._transactions.database().transact(
+                lambda db: steering.steer(db, run_id, order, self._keyring)
+            )

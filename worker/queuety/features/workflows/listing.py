@@ -10,7 +10,8 @@ from queuety.db.database import Database
 from queuety.db.paging import last_id
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
-from queuety.features.workflows import plan, steering
+from queuety.features.encryption.keyring import Keyring
+from queuety.features.workflows import plan, progress, steering
 from queuety.features.workflows.sql import parts
 from queuety.features.workflows.sql import runs as sql
 from queuety.features.workflows.sql.parts import Part
@@ -75,8 +76,9 @@ class RunPage:
 
 
 class Runs:
-    def __init__(self, database: Callable[[], Database]) -> None:
+    def __init__(self, database: Callable[[], Database], keyring: Keyring) -> None:
         self._database = database
+        self._keyring = keyring
 
     def latest(self, name: str | None, status: str | None, limit: int) -> list[RunSummary]:
         runs = self._database().run(lambda db: sql.latest(db, name, status, limit, range(2**63)))
@@ -108,10 +110,10 @@ class Runs:
 
     def show(self, run_id: int) -> tuple[RunSummary, Sequence[Part], str]:
         """The run, the jobs of its present stage, and its state as JSON."""
-        return self._database().run(
-            lambda db: (
-                RunSummary.of(steering.require(db, checks.run_id(run_id))),
-                parts.of_run(db, run_id),
-                packing.unpack(sql.state(db, run_id))[0],
-            )
-        )
+
+        def read(db: Session) -> tuple[RunSummary, Sequence[Part], str]:
+            run = steering.require(db, checks.run_id(run_id))
+            state = progress.shown_state(db, run, self._keyring)
+            return RunSummary.of(run), parts.of_run(db, run_id), packing.unpack(state)[0]
+
+        return self._database().run(read)

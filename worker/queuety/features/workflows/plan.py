@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from queuety.errors import NewerRelease, PayloadError
+from queuety.features.encryption.state import LISTS
 from queuety.features.workflows.sql.runs import TIMER
 from queuety.jobs.payloads import Fields, packing
 from queuety.jobs.payloads.shapes import Typed
@@ -29,9 +30,11 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     limits: Limits
     has_failed_hook: bool
     metadata: str | None = None  # the run's
+    encrypted: tuple[str, ...] | None = None  # if the run is: the names of the lists that its stages split
 
     def job(self, run_id: int, index: int = 0, item: Typed | None = None) -> NewJob:
-        payload = {"run": run_id} | ({"index": index, "item": item.plain} if item else {})
+        payload: dict[str, object] = {"run": run_id} | ({"index": index, "item": item.plain} if item else {})
+        payload |= {} if self.encrypted is None else {LISTS: self.encrypted}
         return NewJob(
             *(self.handler, json.dumps(payload), self.queue),
             *(self.priority, self.max_attempts, self.limits),
@@ -39,6 +42,7 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
             has_failed_hook=self.has_failed_hook,
             run_id=run_id,
             metadata=self.metadata,
+            is_encrypted=self.encrypted is not None,
             types=packing.dump_types(payload, {"item": item.shape}) if item and item.shape else None,
         )
 
@@ -143,6 +147,13 @@ Stage = Steps | ForEach | Wait
 
 def calls(stage: Stage) -> tuple[Call, ...]:
     return stage.calls if isinstance(stage, Steps) else (stage.call,) if isinstance(stage, ForEach) else ()
+
+
+def encrypted_lists(stages: Sequence[Stage]) -> tuple[str, ...] | None:
+    """None unless a step is encrypted. The whole run then is, since its steps share their state."""
+    if all(call.encrypted is None for stage in stages for call in calls(stage)):
+        return None
+    return tuple(stage.key for stage in stages if isinstance(stage, ForEach))
 
 
 def encode(stages: Sequence[Stage]) -> str:

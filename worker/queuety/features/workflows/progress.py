@@ -12,6 +12,8 @@ from queuety.errors import Bury, NewerRelease, PayloadError
 from queuety.features import webhooks
 from queuety.features.durable import job_events as durable
 from queuety.features.durable.sql import waits
+from queuety.features.encryption import state as encrypted_state
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.workflows import plan
 from queuety.features.workflows.plan import MAX_STATE_BYTES, ForEach, Stage, Wait
 from queuety.features.workflows.sql import parts as workflow_parts
@@ -51,6 +53,15 @@ def stages_of(run: Run) -> list[Stage]:
     if run.status is Status.UNKNOWN:
         raise NewerRelease(f"the status of run {run.id}")
     return plan.decode(run.plan)
+
+
+def shown_state(db: Session, run: Run, keyring: Keyring) -> str:
+    """Packed with its types."""
+    stored = runs.state(db, run.id)
+    with suppress(NewerRelease):
+        if plan.encrypted_lists(plan.decode(run.plan)) is not None:
+            return encrypted_state.shown(keyring, stored)
+    return stored
 
 
 def live_stage(db: Session, run_id: int) -> int | None:
@@ -116,6 +127,8 @@ class Progress:
         self.run = run
         self.stages = stages_of(run)
         self._db = db
+        # Each encrypted value takes a third more, and about 130 bytes.
+        self._most_bytes = MAX_STATE_BYTES * (1 if plan.encrypted_lists(self.stages) is None else 2)
 
     @property
     def stage(self) -> Stage:
@@ -159,7 +172,7 @@ class Progress:
         if isinstance(stage := self.stage, Wait) and stage.signal:
             self.clear_stage()
             self.fail(f"the signal {stage.signal} did not come within {stage.seconds:g} s", job_id)
-        elif self.run.output_bytes > 2 * MAX_STATE_BYTES:  # twice, since merging may drop a part of it
+        elif self.run.output_bytes > 2 * self._most_bytes:  # twice, since merging may drop a part of it
             self.fail(self._drop_outputs(), job_id)
         elif self.run.parts_left or not run.status.active:
             self._save(self.run)
@@ -235,7 +248,7 @@ class Progress:
         stage = self.stage
         self.run = replace(self.run, parts_left=0, output_bytes=0)
         merged = stage.merge(state, [payloads.unpack_fields(output) for output in outputs])
-        if len(text := payloads.pack_fields(merged)) > MAX_STATE_BYTES:
+        if len(text := payloads.pack_fields(merged)) > self._most_bytes:
             raise PayloadError(self._drop_outputs())
         workflow_parts.remove(self._db, self.run.id)
         runs.set_state(self._db, self.run.id, text)

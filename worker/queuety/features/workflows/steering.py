@@ -8,6 +8,8 @@ from queuety.db.callers_connection import CallerSession, existing, past_the_snap
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import NotFound, QueuetyError
+from queuety.features.encryption import state
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.workflows import plan
 from queuety.features.workflows.plan import Wait
 from queuety.features.workflows.progress import Progress, Signal, stages_of, try_hold
@@ -27,15 +29,15 @@ class Retry:
 Order = Signal | Retry | None  # None cancels. The outbox stores each as JSON.
 
 
-def steer(db: Session, run_id: int, order: Order) -> None:
+def steer(db: Session, run_id: int, order: Order, keyring: Keyring) -> None:
     """In a transaction of ours."""
     require(db, run_id)  # a locking read would wait for a dispatch that is not committed
     run = require(db, run_id, lock=True)
     _check(run, order)
-    _carry_out(Progress(db, run), order)
+    _carry_out(Progress(db, run), _as_stored(run, order, keyring))
 
 
-def steer_after_commit(db: CallerSession, run_id: int, order: Order) -> None:
+def steer_after_commit(db: CallerSession, run_id: int, order: Order, keyring: Keyring) -> None:
     """In an app's transaction. A signal locks nothing, since it suits a run in any stage."""
     if not existing(db, lambda session: runs.ids_among(session, run_id)):
         raise _no_such_run(run_id)
@@ -55,7 +57,7 @@ def steer_after_commit(db: CallerSession, run_id: int, order: Order) -> None:
     queue = next(
         (each.queue if isinstance(each, Wait) else plan.calls(each)[0].queue for each in stage), None
     )
-    outbox.add(db, kind, [NewEntry(run_id, queue, order)])
+    outbox.add(db, kind, [NewEntry(run_id, queue, _as_stored(run, order, keyring))])
 
 
 def follow_up(database: Database, run_id: int) -> bool:
@@ -101,6 +103,12 @@ def _hold(db: CallerSession, run_id: int) -> None:
     hold_steps()
     runs.get(past_the_snapshot(db), run_id, lock=True)
     hold_steps()  # it may have moved on meanwhile
+
+
+def _as_stored(run: Run, order: Order, keyring: Keyring) -> Order:
+    if isinstance(order, Signal) and (lists := plan.encrypted_lists(stages_of(run))) is not None:
+        return Signal(order.name, state.encrypt(keyring, order.data, lists))
+    return order
 
 
 def _check(run: Run, order: Order) -> None:

@@ -7,6 +7,7 @@ import msgspec
 
 from queuety.db.session import Session
 from queuety.errors import NewerRelease
+from queuety.features.encryption.state import LISTS, decrypt
 from queuety.features.workflows import progress
 from queuety.features.workflows.plan import State
 from queuety.features.workflows.sql import runs
@@ -42,7 +43,7 @@ class StepInput:
         self._kept: dict[tuple[Backend | None, int, int], str | _Shared] = {}
 
     def state(self, payload: Payload, types: str | None) -> State:
-        found, item = self._read(payload["run"], "index" in payload), _item(payload, types)
+        found, item = self._read(payload), _item(payload, types)
         if isinstance(found, str):
             return payloads.restored(payloads.unpack_fields(found) | item)
         state = LazyCopy(found.state, found.fields)
@@ -51,25 +52,33 @@ class StepInput:
 
     def fields(self, payload: Payload, types: str | None, taken_from: Callable[[Fields], Fields]) -> Fields:
         """For a job, which also finds the keys of its item there."""
-        found, own = self._read(payload["run"], "index" in payload), _item(payload, types)
+        found, own = self._read(payload), _item(payload, types)
         if (item := own.get("item")) and isinstance(item.plain, dict):
             own.update(zip(item.plain, item.parts(), strict=True))
         if isinstance(found, str):
             return taken_from(payloads.unpack_fields(found) | own)
         return {name: _copy(each) for name, each in taken_from(found.fields | own).items()}
 
-    def _read(self, run_id: int, is_item: bool) -> str | _Shared:
-        attempt = context.attempt()
+    def _read(self, payload: Payload) -> str | _Shared:
+        attempt, run_id, is_item = context.attempt(), payload["run"], "index" in payload
+
+        def step_input(db: Session) -> str:
+            text = runs.step_input(db, run_id)
+            return (
+                payloads.pack_fields(_decrypted(payload, payloads.unpack_fields(text)))
+                if LISTS in payload
+                else text
+            )
 
         def read(db: Session) -> str | _Shared:
             if attempt.in_failed_hook:
-                return runs.step_input(db, run_id)
+                return step_input(db)
             if (stage := progress.live_stage(db, run_id)) is None:
                 raise Needless
             if not is_item:
-                return runs.step_input(db, run_id)
+                return step_input(db)
             if (found := self._kept.get(place := (attempt.backend, run_id, stage))) is None:
-                text = runs.step_input(db, run_id)
+                text = step_input(db)
                 found = _Shared.of(text) if len(text) > _SHARED_BYTES else text
                 self._kept = dict([*self._kept.items(), (place, found)][-_STAGES_KEPT:])
             return found
@@ -81,7 +90,12 @@ class StepInput:
 
 
 def _item(payload: Payload, types: str | None) -> Fields:
-    return payloads.with_types({key: payload[key] for key in ("item", "index") if key in payload}, types)
+    item = payloads.with_types({key: payload[key] for key in ("item", "index") if key in payload}, types)
+    return _decrypted(payload, item)
+
+
+def _decrypted(payload: Payload, fields: Fields) -> Fields:
+    return decrypt(context.attempt().cipher.text_of, fields) if LISTS in payload else fields
 
 
 class LazyCopy(dict[str, Any]):

@@ -58,6 +58,11 @@ class Parameters:
     def required(self) -> set[str]:
         return {name for name, parameter in self._named.items() if parameter.default is parameter.empty}
 
+    @property
+    def by_name(self) -> dict[str, bool] | None:
+        """Whether each is required. None for a job that takes any."""
+        return None if self.takes_any else {name: name in self.required for name in self._named}
+
     def bind(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Arguments:
         """A call's arguments by name. What is missing or unknown is left for `convert` to find."""
         try:

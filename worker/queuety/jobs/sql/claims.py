@@ -20,7 +20,7 @@ from queuety.db.session import (
 )
 from queuety.jobs.sql import lanes, outbox, stopping
 from queuety.jobs.sql.conditions import IS_CALLED, IS_CANCELLED, OURS, PENDING, PROCESSING
-from queuety.jobs.sql.lanes import HEAD, Head, Start, startable
+from queuety.jobs.sql.lanes import Head, Start, head_columns, startable
 from queuety.jobs.sql.table import NONCE
 from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
 
@@ -42,10 +42,11 @@ def _candidate(db: Session) -> str:
     same = "(s.job_id = j.id OR s.payload_hash = j.payload_hash)"
     is_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND {same} LIMIT 1)"
     return packed(
-        f"{HEAD}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata, run_id,"
-        f" member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE}, {cancelled},"
-        f" payload_types, IF(claimed_at IS NULL AND j.payload_hash IS NULL, NULL, {is_stopping}),"
-        f" {IS_CALLED}, is_durable AND has_checkpoints"
+        f"{head_columns(db)}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata,"
+        f" run_id, member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE},"
+        f" {cancelled}, payload_types,"
+        f" IF(claimed_at IS NULL AND j.payload_hash IS NULL, NULL, {is_stopping}),"
+        f" {IS_CALLED}, is_durable AND has_checkpoints, is_encrypted"
     )
 
 
@@ -86,6 +87,7 @@ class Candidate(Struct, frozen=True):
     is_still_stopping: bool | None
     is_called: bool
     is_durable: bool
+    is_encrypted: bool
 
 
 class Terms(Struct, frozen=True):
@@ -151,10 +153,10 @@ def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
         values = unpack(columns)
-        attempt, most, neighbours, waited = values[11:15]
+        attempt, most, neighbours, waited = values[12:16]
         found.append(
             Candidate(
-                Head.of(queue, values), attempt, most, neighbours, max(waited or 0, 0), payload, *values[15:]
+                Head.of(queue, values), attempt, most, neighbours, max(waited or 0, 0), payload, *values[16:]
             )
         )
     return found

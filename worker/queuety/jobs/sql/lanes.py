@@ -12,6 +12,8 @@ from msgspec import Struct
 
 from queuety.db.session import NOW, PRECISELY_NOW, Args, DeferredRows, Row, Session, packed, unpack
 from queuety.jobs.sql.conditions import COMPLETED, KNOWN_PRIORITY, PENDING, has_expired
+from queuety.limits.group_state import PLAIN, GroupState
+from queuety.limits.sql import group_states
 from queuety.models import Limits, Priority
 
 # Spelt out, this is four ranges that each end at now; left out, delayed rows would be scanned.
@@ -19,7 +21,7 @@ READY = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at <= {NOW}"
 _IN_ORDER = "priority DESC, available_at, id"
 AT_FRONT = " AND (available_at > @queuety_ready_at OR available_at = @queuety_ready_at AND id >= @queuety_id)"
 
-HEAD = (
+_HEAD = (
     "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked,"
     " j.run_alone OR j.run_id IS NOT NULL OR j.attempts + 1 >= j.max_attempts, j.available_at + 0,"
     f" {has_expired()}, j.debounce_until <= {PRECISELY_NOW}"
@@ -71,6 +73,11 @@ def startable(db: Session) -> str:
     )
 
 
+def head_columns(db: Session) -> str:
+    """Those of a row `j` that make a `Head`."""
+    return f"{_HEAD}, {group_states.column(db)}"
+
+
 class Head(Struct, frozen=True):
     """A ready row at or near the front of its lane."""
 
@@ -84,6 +91,7 @@ class Head(Struct, frozen=True):
     ready_at: int
     expired: bool = False  # it is never claimed, and maintenance is about to cancel it
     past_debounce_max: bool | None = None  # None for a job that is not debounced
+    group_state: GroupState = PLAIN  # of the group that the row names
 
     @classmethod
     def of(cls, queue: str, row: Sequence[Any]) -> "Head":
@@ -100,6 +108,7 @@ class Head(Struct, frozen=True):
             int(ready_at),
             bool(expired),
             past,
+            group_states.decode(row[11]) if row[11] else PLAIN,
         )
 
     @property
@@ -204,7 +213,7 @@ def _past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
 def first(db: Session, queue: str, count: int, start: Start | None = None) -> DeferredRows:
     """The ready rows that are next in order, for `heads`."""
     ready, args = in_order(db, queue, count, start, startable(db))
-    return db.defer_rows(f"SELECT {packed(HEAD)} {ready}", args)
+    return db.defer_rows(f"SELECT {packed(head_columns(db))} {ready}", args)
 
 
 def heads(queue: str, rows: Sequence[Row]) -> list[Head]:
@@ -234,7 +243,7 @@ def fronts(db: Session, counts: Mapping[Head, int], condition: str = "") -> list
         return []
     parts = [front_of(db, lane, condition, count) for lane, count in counts.items()]
     rows = db.rows(
-        " UNION ALL ".join(f"(SELECT {packed(HEAD)} {clause})" for clause, _ in parts),
+        " UNION ALL ".join(f"(SELECT {packed(head_columns(db))} {clause})" for clause, _ in parts),
         [arg for _, args in parts for arg in args],
     )
     return heads(next(iter(counts)).queue, rows)
@@ -243,14 +252,14 @@ def fronts(db: Session, counts: Mapping[Head, int], condition: str = "") -> list
 def newest(db: Session, queue: str, priority: int, count: int) -> list[Head]:
     """Oldest first."""
     ready, args = newest_first(db, queue, priority, count)
-    return heads(queue, db.rows(f"SELECT {packed(HEAD)} {ready}", args))[::-1]
+    return heads(queue, db.rows(f"SELECT {packed(head_columns(db))} {ready}", args))[::-1]
 
 
 def page(db: Session, queue: str, priority: int, after: Cursor | None, count: int) -> list[LanePart]:
     """What `by_lane` has, summed by lane, from the index alone but for each lane's head."""
     pending, args = by_lane(db, queue, priority, after, count)
     rows = db.rows(
-        f"SELECT {HEAD}, lane.total, lane.ready FROM ("
+        f"SELECT {head_columns(db)}, lane.total, lane.ready FROM ("
         f" SELECT COALESCE(MIN(IF(available_at <= {NOW}, id, NULL)), MIN(id)) AS head, COUNT(*) AS total,"
         f"  SUM(available_at <= {NOW}) AS ready FROM ("
         f"  SELECT id, handler, concurrency_group, available_at {pending}"

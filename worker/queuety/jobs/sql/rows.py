@@ -31,7 +31,7 @@ _COLUMNS = (
     f" IF(status = {PROCESSING} AND claim_attempt = attempts, claimed_by, NULL),"
     f" NOT ({NOT_PHPS_OWN}), has_failed_hook, expires_at, CONVERT(order_key USING utf8mb4), debounce_until,"
     " member_of, has_checkpoints, max_neighbours, has_committed, is_superseded, is_resuming,"
-    f" {blocks_its_key()}, parent_id, is_undo, is_durable, {IS_WAITING}"
+    f" {blocks_its_key()}, parent_id, is_undo, is_durable, {IS_WAITING}, is_encrypted"
 )
 
 
@@ -72,6 +72,7 @@ class JobRow(Struct, frozen=True):
     is_undo: bool
     is_durable: bool
     is_waiting: bool
+    is_encrypted: bool
 
     @classmethod
     def of(cls, row: Row) -> "JobRow":

@@ -29,6 +29,8 @@ from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Limits, NewJ
 # Another program's row has none of its own.
 NONCE = "COALESCE(nonce, TO_SECONDS(created_at), 0)"
 
+_MOST_CALL_BYTES = MAX_PAYLOAD_BYTES * 3 // 2  # an encrypted payload is a third longer
+
 Columns = Mapping[str, str]  # SQL by the name of the column
 NewRow = tuple[NewJob, Columns]  # with what features add to it, or put in the place of the usual
 
@@ -110,7 +112,7 @@ def statuses(db: Session, ids: Collection[int]) -> dict[int, str]:
 def call_of(db: Session, job_id: int) -> tuple[str, str | None, int]:
     """Its payload, that one's types, and its nonce. A payload too large for another job is cut off."""
     ((payload, types, nonce),) = db.rows(
-        f"SELECT LEFT(payload, {MAX_PAYLOAD_BYTES}), payload_types, {NONCE}"
+        f"SELECT LEFT(payload, {_MOST_CALL_BYTES}), payload_types, {NONCE}"
         f" FROM {db.tables.jobs} WHERE id = {job_id:d}"
     )
     return payload, types, int(nonce)

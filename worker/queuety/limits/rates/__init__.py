@@ -1,19 +1,21 @@
 """Rate limits. A start is counted a moment before its job begins, so it counts for that moment longer."""
 
+import reprlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from queuety import checks
 from queuety.db.session import Session
-from queuety.errors import RateLimitExceeded
+from queuety.errors import RateLimitExceeded, UsageError
+from queuety.jobs import context
 from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.rates import sql
 from queuety.limits.rules import Limiter, Permit, Rule
-from queuety.limits.sql import gates
+from queuety.limits.sql import gates, group_states
 from queuety.models import Claim, Pace, Reason, Seconds
 
 # How long after being called a job is still taken to be starting.
@@ -29,6 +31,15 @@ class RateRule(Rule, frozen=True):
     @staticmethod
     def limiter(db: Session, demand: Mapping[Any, int]) -> Limiter:
         return RateLimiter(db, demand)
+
+
+class GroupRateRule(RateRule, frozen=True):
+    group: str
+    is_override: bool
+
+    @property
+    def keeps_place(self) -> bool:
+        return self.defers
 
 
 class RateLimiter:
@@ -104,7 +115,8 @@ def correct(db: Session, uses: Iterable[Use]) -> None:
             unused.append((use.gate, use.token))
         elif now < use.expires_at:
             left[use.gate][use.token] = use.expires_at - now
-    gates.reopen(db, *{gate for gate, _ in unused}.union(left))
+    gates.reopen(db, *(changed := {gate for gate, _ in unused}.union(left)))
+    group_states.release(db, filter(gates.is_group_rate, changed))
     sql.give_back(db, unused)
     for gate, seconds in left.items():
         sql.shorten(db, gate, seconds)
@@ -117,6 +129,7 @@ class RateLimited(Gated):
         max: The most starts in any `window`.
         window: The length of the sliding window, in seconds or as a `timedelta`.
         key: Jobs with the same key and window share the limit. The default is the job's name.
+        per: With `"group"`, each concurrency group has a count of its own, which its jobs share.
         when_blocked: What happens to a job that may not start: `"defer"` makes it wait, `"skip"` completes it
             without running it, and `"fail"` fails the attempt with `RateLimitExceeded`.
     """
@@ -124,15 +137,27 @@ class RateLimited(Gated):
     reason = Reason.RATE
 
     def __init__(
-        self, max: int, window: Seconds, key: Key | None = None, *, when_blocked: WhenBlocked = "defer"
+        self,
+        max: int,
+        window: Seconds,
+        key: Key | None = None,
+        *,
+        per: Literal["group"] | None = None,
+        when_blocked: WhenBlocked = "defer",
     ) -> None:
         super().__init__(key, when_blocked)
         self.max = checks.whole("max of RateLimited", max, 2**31)
         self.window = checks.seconds("window of RateLimited", window, positive=True)
+        if per not in (None, "group"):
+            raise UsageError(f'per of RateLimited must be "group" or left out, not {reprlib.repr(per)}')
+        if per and key is not None:
+            raise UsageError('key and per="group" both say which jobs share a rate; give one of them')
+        self.per = per
 
     @property
     def pace(self) -> Pace | None:
-        return Pace(self.max, self.window) if self.key is None and self.when_blocked != "skip" else None
+        holds_all = self.key is None and not self.per and self.when_blocked != "skip"
+        return Pace(self.max, self.window) if holds_all else None
 
     def rule(self, handler: str) -> RateRule:
         # One key may have several windows, such as a second and a day.
@@ -140,5 +165,36 @@ class RateLimited(Gated):
         pace = self.pace
         return RateRule(gate, handler, pace is not None, self._defers, pace, self.max, self.window)
 
+    def rule_in(self, handler: str, group: str | None, overriding_rate: Pace | None) -> RateRule | None:
+        """The jobs that have no group share their handler's count."""
+        if not (self.per and group):
+            return self.rule(handler)
+        return None if overriding_rate else self._group_rule(handler, group, is_override=False)
+
+    def _group_rule(self, handler: str, group: str, *, is_override: bool) -> GroupRateRule:
+        gate = gates.for_group_rate(group, self.window)
+        return GroupRateRule(
+            gate, handler, False, self._defers, None, self.max, self.window, group, is_override
+        )
+
     def _error(self, key: str) -> RateLimitExceeded:
+        if self.per and (group := context.attempt().claim.group):
+            key = f"the group {group}"
         return RateLimitExceeded(f"{key} is at its limit of {self.max} starts in {self.window:g} s")
+
+
+class RateOverride(RateLimited):
+    """The rate that `app.limits` has set for a job's group. It is the outermost middleware of that job."""
+
+    def __init__(self, rate: Pace, declared: Iterable[object]) -> None:
+        """A refused job fares as it would under the rate for its group among the `declared` middleware."""
+        rates = per_group(declared)
+        when_blocked: WhenBlocked = rates[0].when_blocked if rates else "defer"
+        super().__init__(rate.capacity, rate.window or 0, per="group", when_blocked=when_blocked)
+
+    def rule_in(self, handler: str, group: str | None, overriding_rate: Pace | None) -> RateRule:
+        return self._group_rule(handler, group or "", is_override=True)
+
+
+def per_group(layers: Iterable[object]) -> list[RateLimited]:
+    return [layer for layer in layers if isinstance(layer, RateLimited) and layer.per]

@@ -109,7 +109,8 @@ def give_back(db: Session, starts: Collection[tuple[str, int]]) -> None:
         f" WHERE {' OR '.join(['gate = %s AND claim_token = %s'] * len(starts))} ORDER BY gate, position",
         [arg for start in starts for arg in start],
     )
-    for gate, found in groupby(rows, itemgetter(0)):
+    # The latest first, since a group's gate may come in several spellings, and so in several parts.
+    for gate, found in reversed([(gate, list(found)) for gate, found in groupby(rows, itemgetter(0))]):
         _, tokens, gaps = zip(*found, strict=True)
         db.defer(f"{delete_by_key(table)} WHERE gate = %s AND claim_token IN ({id_list(tokens)})", (gate,))
         db.defer(

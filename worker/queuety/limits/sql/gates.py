@@ -52,6 +52,15 @@ def for_key(reason: Reason, key: str) -> str:
     return f"{reason}:{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()}"
 
 
+def for_group_rate(group: str, window: float) -> str:
+    """Not hashed, so that the server takes the same spellings for one group as it does everywhere else."""
+    return f"{Reason.RATE}:{window!r}:{group}"
+
+
+def is_group_rate(gate: str) -> bool:
+    return gate.startswith(f"{Reason.RATE}:") and gate.count(":") > 1
+
+
 def reason_of(gate: str) -> Reason:
     """For a gate made by `for_key`. A newer release may close one for a reason of its own."""
     return Reason.__members__.get(gate.partition(":")[0].upper(), Reason.NEWER_RELEASE)
@@ -212,12 +221,13 @@ def put_first_in_line(db: Session, gate: str, job_id: int) -> None:
 
 
 def forget_lapsed(db: Session) -> bool:
-    """Starts that no longer count, decayed throttles and unused gates. Returns whether there may be more."""
+    """Starts and holds that have run out, decayed throttles and unused gates. True if there may be more."""
     deleted = [
         db.execute(f"DELETE FROM {table} WHERE {condition} LIMIT {_PAGE}")
         for table, condition in (
             # A moment's grace, in which a job that has just begun may still correct its start.
             (db.tables.rate_starts, f"expires_at < {later(-1)}"),
+            (db.tables.rate_holds, f"held_until < {later(-1)}"),
             (db.tables.locks, f"gate IS NOT NULL AND job_id IS NULL AND expires_at < {NOW}"),
         )
     ]

@@ -13,11 +13,13 @@ from queuety.db.server_errors import ReadOnly
 from queuety.errors import DatabaseError, DatabaseUnavailable
 from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
+from queuety.features.encryption.keyring import KeyMissing
 from queuety.features.expiry.service import Expirer
 from queuety.features.ordering import OrderKeyReleaser
 from queuety.features.schedules import registration
 from queuety.features.schedules.registration import Registrar, RowRestorer
 from queuety.features.schedules.scheduler import SchedulePass, Scheduler
+from queuety.features.schedules.stored.scheduler import StoredSchedulePass, StoredScheduler
 from queuety.features.summaries import Summarizer
 from queuety.jobs.feature import Settled
 from queuety.jobs.relay import Relay
@@ -141,6 +143,7 @@ class _Plan(NamedTuple):
 
 def _plan(context: PoolContext) -> _Plan:
     options, database, counters = context.options, context.database, context.maintenance_counters
+    registry = context.registry
     order_keys, relayed = OrderKeyReleaser(database), partial(_after_relay, context)
     enabling: Duties = {
         ProfileReader(context): None,
@@ -151,8 +154,11 @@ def _plan(context: PoolContext) -> _Plan:
         order_keys: Role.TABLES,
         BatchFinisher(database, counters.count_batch): Role.TABLES,
     }
-    contents = registration.contents_of(context.registry.schedules.values())
+    contents = registration.contents_of(registry.schedules.values(), registry.keyring)
+    if len(contents) < len(registry.schedules):
+        context.show_problem(f"the schedules of encrypted jobs do not run: {KeyMissing()}", math.inf)
     scheduler: Duties = {Scheduler(database, contents): Role.APP} if contents else {}
+    scheduler = {**scheduler, StoredScheduler(database, registry): Role.APP}
     orphans: Duties = {OrphanReturner(context): None}
     if options.mode is Mode.ONCE:
         return _Plan(enabling, orphans, enabling)
@@ -161,9 +167,8 @@ def _plan(context: PoolContext) -> _Plan:
     if options.mode is Mode.FLUSH:
         # A flush that went on with the schedules with no time limit might never end.
         chores = {**enabling, **scheduler} if options.max_time else enabling
-        return _Plan(
-            {**recovery, **enabling, SchedulePass(database, contents): None, **tidying}, orphans, chores
-        )
+        passes = SchedulePass(database, contents), StoredSchedulePass(database, registry)
+        return _Plan({**recovery, **enabling, **dict.fromkeys(passes), **tidying}, orphans, chores)
     scheduling: Duties = {Registrar(database, contents): None, **scheduler}
     sizing: Duties = {PoolSizer(context): None} if options.least < options.most else {}
     return _Plan(

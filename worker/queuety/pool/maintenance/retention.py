@@ -16,7 +16,7 @@ from queuety.features.workflows.sql.runs import Status
 from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql import retention, stopping
 from queuety.jobs.sql.retention import Scope
-from queuety.limits.sql import gates
+from queuety.limits.sql import gates, overrides
 from queuety.models import fold
 from queuety.pool import sql as claims
 from queuety.pool.context import Mode, PoolContext
@@ -94,6 +94,7 @@ def cleaners(context: PoolContext) -> Duties:
         "burials": (error_groups.ended_burials, _HOUR),
         "releases": (_one_page(sql.forget_old_releases), _HOUR),
         "turns": (_one_page(fetching.forget_old_turns), _HOUR),
+        "cleared limits": (_one_page(overrides.forget_cleared), _HOUR),
         "tags": (tags.of_purged_jobs, _DAY),
         "checkpoints": (steps.of_ended_jobs, _DAY),
         "waits": (durable.orphaned_waits, _DAY),

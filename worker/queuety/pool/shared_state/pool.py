@@ -46,6 +46,7 @@ class PoolFlags(ctypes.Structure):
         ("dropped_log_lines", c_int64),
         ("exchanged_at", c_double),  # when a worker last saved results or asked for jobs
         ("met_long_job_at", c_double),
+        ("lacks_key_since", c_double),  # when it first met a job that it could not decrypt
         ("blocked_until", c_double),  # until then the workers that limits have left idle do not poll
         ("readiness_until", c_double),  # until then the queues' `ready` is recent enough
     )

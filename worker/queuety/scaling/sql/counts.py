@@ -10,6 +10,7 @@ from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks
 from queuety.features.batches.sql import batches
 from queuety.features.dependencies import sql as dependants
 from queuety.features.ordering import sql as order_keys
+from queuety.features.schedules.stored import sql as stored_schedules
 from queuety.jobs.sql import conditions, lanes, outbox
 from queuety.jobs.sql.conditions import BURIED, KNOWN_PRIORITY, PENDING, PROCESSING, UNKNOWN_PRIORITY
 from queuety.limits.sql import pauses
@@ -32,6 +33,7 @@ class Present:
     order_keys: bool = True
     batches: bool = True
     outbox: bool = True
+    stored_schedules: bool = True
 
 
 def present(db: Session, queues: Sequence[str], lead: float) -> Present:
@@ -48,6 +50,7 @@ def present(db: Session, queues: Sequence[str], lead: float) -> Present:
         any_of(*order_keys.any_in_use(db)),
         any_of(*batches.any_unfinished(db)),
         any_of(outbox.wakes(db, queues)),
+        any_of(stored_schedules.any_due(db, lead)),
     )
     try:
         return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues] * 3)[0]))

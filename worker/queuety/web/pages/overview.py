@@ -1,6 +1,6 @@
 """Is all well? What needs attention, and throughput, wait and failures over time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from flask import Blueprint, get_template_attribute, render_template, request, url_for
@@ -9,7 +9,6 @@ from markupsafe import Markup
 from queuety import checks
 from queuety.admin.overview import QueueStatus
 from queuety.admin.queues import Overview, remarks
-from queuety.features.schedules.control import ScheduleInfo
 from queuety.scaling.sql.counts import COUNTED
 from queuety.web import charts, parameters
 from queuety.web.context import dashboard, now
@@ -36,8 +35,7 @@ class Concern:
 def index() -> str:
     period = checks.one_of("period", parameters.text(request.args, "period") or "1h", tuple(_PERIODS))
     queue = parameters.text(request.args, "queue")
-    seen, schedules = reading(), dashboard().shared("schedules", dashboard().operations.schedules.stored)
-    concerns = list(_concerns(seen, schedules))
+    concerns = list(_concerns(seen := reading()))
     return render_template(
         "overview.html",
         seen=seen,
@@ -67,12 +65,10 @@ def _charts(period: str, queue: str | None) -> Markup:
     return Markup(draw(charts.of_attempts(series), since if is_late else None))
 
 
-def _concerns(seen: Overview, schedules: Sequence[ScheduleInfo]) -> Iterator[Concern]:
-    yield from (Concern("bad", remark) for remark in remarks(seen))
-    for schedule in schedules:
-        if schedule.state == "overdue":
-            text = f"The schedule {schedule.name} is overdue; start a worker that has it"
-            yield Concern("bad", text, "See the schedules", url_for("schedules.index"))
+def _concerns(seen: Overview) -> Iterator[Concern]:
+    for remark in remarks(seen):
+        link = ("See the schedules", url_for("schedules.index")) if remark in seen.schedule_problems else ()
+        yield Concern("bad", remark, *link)
     for queue in seen.queues:
         yield from _of_queue(queue)
 

@@ -1,4 +1,4 @@
-"""Each queue's backlog and what holds it back, and how full each limit is."""
+"""Each queue's backlog and what holds it back."""
 
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
@@ -14,7 +14,7 @@ from queuety.web.replies import changed, unchanged
 
 routes = Blueprint("queues", __name__)
 
-_MOST_LIMITS = 50
+_MOST_CLOSURES = 50
 _CAUSES = {
     Reason.CONCURRENCY: "a concurrency limit",
     Reason.BUDGET: "a budget",
@@ -32,9 +32,7 @@ def index() -> str:
     return render_template(
         "queues.html",
         queues=[(queue, *_state(queue)) for queue in overview.reading().queues],
-        uses=limits.uses[:_MOST_LIMITS],
-        more_uses=len(limits.uses[_MOST_LIMITS:]),
-        closures=[(closure, _cause(closure.reason)) for closure in limits.closures[:_MOST_LIMITS]],
+        closures=[(closure, _cause(closure.reason)) for closure in limits.closures[:_MOST_CLOSURES]],
         COUNTED=COUNTED,
     )
 

@@ -15,12 +15,14 @@ from msgspec.structs import replace
 
 from queuety.backoff import retry_delay
 from queuety.errors import JobCancelled, JobTimeout, PayloadError
+from queuety.features import encryption
 from queuety.jobs import context, failed_hook, payloads, pipeline
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.time_limits import Limit, Source
 from queuety.limits.gated import Blocked
+from queuety.limits.rates import RateOverride
 from queuety.middleware import RateLimited
 from queuety.models import Outcome, Reason, Result
 from queuety.php import rows
@@ -42,6 +44,7 @@ class AttemptRunner:
     """Each method must be called in a copy of the context variables, which then belong to the attempt."""
 
     def __init__(self, worker_context: PoolContext) -> None:
+        self._context = worker_context
         self._registry = worker_context.registry
         self._settings = worker_context.settings
         self._supervised = worker_context.options.supervised
@@ -119,6 +122,8 @@ class AttemptRunner:
             attempt.keep_waits(attempt.steps).resume()
         runtime = rows.Runtime.of(claim.payload) or rows.NO_RUNTIME
         outer = self._registry.middleware_around(job)
+        if claim.overriding_rate:
+            outer = (RateOverride(claim.overriding_rate, (*outer, *job.fixed_middleware)), *outer)
         if runtime.rate_limit:
             outer = (*outer, RateLimited(*runtime.rate_limit))
         with self._time_limit(attempt, job.timeout if runtime.timeout is None else runtime.timeout):
@@ -137,6 +142,13 @@ class AttemptRunner:
                 error,
             )
         ending = judge(attempt, job, error)
+        if ending.result.reason is Reason.ENCRYPTION:
+            delay = self._context.note_missing_key(encryption.problem(job.name, ending.error))
+            return Ending(replace(ending.result, delay=delay))
+        if attempt.cipher.is_encrypted and (failure := ending.result.failure):
+            ending = replace(
+                ending, result=replace(ending.result, failure=encryption.without_values(failure))
+            )
         if ending.result.outcome is not Outcome.FAILED or ending.result.delay is not None:
             return ending
         runtime = rows.Runtime.of(attempt.claim.payload) or rows.NO_RUNTIME
@@ -189,11 +201,12 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     if claim.payload is None:
         raise Unreadable("the payload is too large to read; store the data elsewhere and pass its id")
     try:
-        attempt.payload = rows.without_reserved_keys(payloads.decode(claim.payload))
+        text, types = attempt.cipher.payload_of(claim.payload, claim.types)
+        attempt.payload = rows.without_reserved_keys(payloads.decode(text))
     except PayloadError as error:
         raise Unreadable(error) from None
     try:
-        return job.arguments(attempt.payload, claim.types, ignore_unknown=not claim.checked)
+        return job.arguments(attempt.payload, types, ignore_unknown=not claim.checked)
     except PayloadError as error:
         if claim.checked:
             raise  # it fitted once, so the code has changed, and another pod's may suit it

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.errors import Bury, Defer, JobCancelled, PayloadError, Retry, Unstorable, UsageError
 from queuety.features.durable.model import Waiting
+from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
@@ -102,6 +103,8 @@ def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result
         return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)
     if isinstance(error, Interrupted):
         return replace(deferred, failure=Failure("Shutdown", "the worker was told to stop"))
+    if isinstance(error, KeyAwaited):
+        return replace(deferred, reason=Reason.ENCRYPTION)
     if isinstance(error, Needless):
         return _plain(attempt, Outcome.SKIPPED)
     if isinstance(error, JobCancelled):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from queuety.db.database import Database
 from queuety.errors import DatabaseError
 from queuety.features.durable.store import StoredWaits
+from queuety.features.encryption.keyring import Cipher
 from queuety.features.steps.writer import CheckpointWriter
 from queuety.jobs import progress
 from queuety.jobs.context import Attempt
@@ -72,9 +73,10 @@ class Assignment(Struct, eq=False):
         state.phase, state.claimed_at = Phase.CLAIMED, time.monotonic()
         state.token = claim.token
         unusual = RUNTIME_KEY in (claim.payload or "") or (kind.definition.computes_group and not claim.group)
-        return cls(
-            work, state, threads_before, bool(kind.needs_thread or claim.run_id or claim.has_saved or unusual)
+        needs_thread = (
+            kind.needs_thread or claim.run_id or claim.has_saved or claim.overriding_rate or unusual
         )
+        return cls(work, state, threads_before, bool(needs_thread))
 
 
 class SlotRunner:
@@ -104,7 +106,8 @@ class SlotRunner:
         self._checkpoint_writer = CheckpointWriter(
             database, self._counters.count_checkpoints, self._wants_jobs_back
         )
-        self._wait_store = StoredWaits(database)
+        self._ciphers = {each: Cipher(context.registry.keyring, each) for each in (False, True)}
+        self._wait_store = StoredWaits(database, self._ciphers[False])
         self._attempts = AttemptRunner(context)
         self._by_alarm = context.options.concurrency == 1
         self._alarm: TimeLimits | None = None
@@ -202,6 +205,7 @@ class SlotRunner:
             checkpoint_store=self._checkpoint_writer,
             worker=context.identity.name,
             environment=context.registry.environment,
+            cipher=self._ciphers[work.claim.is_encrypted or work.type.definition.is_encrypted],
         )
         assignment.current = attempt, scope, threading.get_ident()
         return attempt, scope

@@ -233,7 +233,7 @@ class Claimer:
             or self._resources.refusal_by_worker(kind.number)
         ):
             return None
-        return profile if self._admission.concurrency.limits_nothing(head.queue, limits) else None
+        return profile if self._admission.limits_nothing(head, limits) else None
 
     def _terms(self, grant: Grant, runtime: Runtime) -> Terms:
         row, job = grant.row, grant.type.definition

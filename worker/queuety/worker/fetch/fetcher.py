@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from queuety.db.session import Session
@@ -15,8 +15,9 @@ from queuety.limits.suspects import Suspects
 from queuety.models import MAX_PREFETCH, Reason, fold
 from queuety.pool.context import Mode, PoolContext
 from queuety.pool.shared_state.workers import WorkerState
-from queuety.worker.fetch.claimer import Claimer, FreeSlots, Work
+from queuety.worker.fetch.claimer import SPARE_ROWS, Claimer, FreeSlots, Work
 from queuety.worker.fetch.contended_gates import ContendedGates
+from queuety.worker.fetch.crowded_handlers import CrowdedHandlers, Look
 from queuety.worker.fetch.queue_scanner import QueueScanner
 from queuety.worker.fetch.queue_search import QueueMemory, QueueSearch
 from queuety.worker.fetch.scan_position import ScanPosition
@@ -48,6 +49,7 @@ class Fetcher:
             for name, state in zip(context.options.queues, context.shared.queues, strict=True)
         ]
         self._contended = ContendedGates()
+        self.crowded = CrowdedHandlers(context.types)
         # A fetch asks for rows before it has seen any, so it expects jobs like the last.
         self._last_queue = self._queues[0]
         self._last_seconds = 0.0
@@ -68,6 +70,10 @@ class Fetcher:
         admission = Admission(db, context.types, context.catalog.budgets, self._resources, suspects, fetch_id)
         if running and self._worker.loop_blocked:  # with no job left, that is old news
             admission.refuse_async_jobs()
+        if self._context.lacks_key_lately:
+            admission.pass_over(self.crowded.lacking_keys)
+        if (look := self.crowded.next_look()) is Look.AT_OTHERS:
+            admission.pass_over(self.crowded.handlers)
         ahead = min(free.prefetch.expected(self._last_seconds, free.count), self._most_ahead)
         claimer = Claimer(db, context, admission, self._resources, free, ahead)
         admission.wait_for_gates(self._contended.before())
@@ -77,9 +83,9 @@ class Fetcher:
         )
         read_queues = self._defer_read_of_queues(db)
         # A slow read comes after the settlement, which could otherwise have it done twice.
-        is_worth_it = not (claimer.done or ScanPosition.has_run_out(self._last_queue.state))
+        is_worth_it = not (claimer.done or look or ScanPosition.has_run_out(self._last_queue.state))
         search = QueueSearch(db, self._last_queue, admission, claimer) if is_worth_it else None
-        return partial(self._finish, db, admission, claimer, read_queues, to_review, search)
+        return partial(self._finish, db, admission, claimer, read_queues, to_review, search, look)
 
     def _defer_read_of_queues(self, db: Session) -> Callable[[], object]:
         if len(self._queues) == 1 or self._scanner.seconds_left:
@@ -94,10 +100,17 @@ class Fetcher:
         read_queues: Callable[[], object],
         to_review: Callable[[], set[int]] | None,
         begun: QueueSearch | None,
+        look: Look | None,
     ) -> Fetched:
         read_queues()
+        if look is Look.AT_NEWEST:
+            claimer.claim(self.crowded.newest(db, admission.closures, claimer.slots + SPARE_ROWS))
         fetched = self._search(db, admission, claimer, begun)
-        if to_review and not (claimer.work or claimer.done):
+        if not claimer.done or claimer.work:
+            self.crowded.after(look, claimer.last)
+        if look is Look.AT_OTHERS:
+            fetched = replace(fetched, more=True, unfinished_for=0)
+        elif to_review and not (claimer.work or claimer.done):
             fetched = self._search_ahead_of_maintenance(db, admission, claimer, to_review()) or fetched
         self._resources.end()
         self._contended.after(admission.needed_gates, admission.busy_gates, claimed=bool(claimer.work))

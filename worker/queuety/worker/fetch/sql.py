@@ -61,6 +61,7 @@ class Readiness:
     ready: list[bool]  # for each queue, whether it has a row that is due
     last_id: int  # of all jobs: it rises with a dispatch
     has_marked_waiters: bool  # some job with an order key may be due for its turn
+    limits_set_at: object  # when an override was last set or cleared
     seconds: float = field(compare=False)  # that the read took
 
 
@@ -79,17 +80,18 @@ def readiness(db: Session, served: Sequence[str], collated: str) -> Callable[[],
     )
     read = db.defer_rows(
         f"SELECT JSON_ARRAYAGG(q.n), (SELECT MAX(id) FROM {db.tables.jobs}),"
-        f" (SELECT 1 FROM {order_keys.any_marked(db)} LIMIT 1), {primary.CHECK}"
+        f" (SELECT 1 FROM {order_keys.any_marked(db)} LIMIT 1),"
+        f" (SELECT MAX(set_at) FROM {db.tables.limit_overrides}), {primary.CHECK}"
         f" FROM JSON_TABLE(%s, '$[*]' COLUMNS (n FOR ORDINALITY, name VARCHAR(64) {collated} PATH '$')) q"
         f" WHERE IF((SELECT 1 {pending} LIMIT 1), {due}, FALSE)",
         (json.dumps(served),),
     )
 
     def answer() -> Readiness:
-        ((numbers, last_id, marked, _),) = read.get()
+        ((numbers, last_id, marked, set_at, _),) = read.get()
         ready = set(unpack(numbers or "[]"))
         return Readiness(
-            [n in ready for n in range(1, len(served) + 1)], last_id or 0, bool(marked), read.seconds
+            [n in ready for n in range(1, len(served) + 1)], last_id or 0, bool(marked), set_at, read.seconds
         )
 
     return answer

@@ -27,7 +27,7 @@ from queuety.errors import UsageError
 class Backend(BaseTaskBackend):
     """Enqueues in the current transaction. A task runs once, unless OPTIONS has MAX_ATTEMPTS.
 
-    With the option ATOMIC, each task of this backend is an atomic job.
+    With the option ATOMIC, each task of this backend is an atomic job, and with ENCRYPTED an encrypted one.
     """
 
     supports_defer = True
@@ -64,6 +64,7 @@ class Backend(BaseTaskBackend):
             priority=level(task.priority),
             at=call.run_after,
             max_attempts=self.options.get("MAX_ATTEMPTS", 1),
+            encrypted=self.options.get("ENCRYPTED") or None,
         )
         result_id = result_ids.of(job_id, call, nonce=0)
         result = results.History.of(call, datetime.now(UTC)).result(task, result_id, call, Status.READY)

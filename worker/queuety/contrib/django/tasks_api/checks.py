@@ -12,7 +12,8 @@ from queuety.contrib.django.tasks_api.calls import level
 from queuety.contrib.django.tasks_api.known_tasks import known_tasks
 from queuety.errors import UsageError
 
-_OTHER_OPTIONS = "there are only MAX_ATTEMPTS and ATOMIC, and Queuety's settings go in settings.QUEUETY"
+_OPTIONS = ("MAX_ATTEMPTS", "ATOMIC", "ENCRYPTED")
+_OTHER_OPTIONS = f"there are only {', '.join(_OPTIONS)}, and Queuety's settings go in settings.QUEUETY"
 
 
 def check_backends() -> Iterator[CheckMessage]:
@@ -30,10 +31,11 @@ def _check_settings(backend: Backend) -> Iterator[CheckMessage]:
             raise UsageError("QUEUES must be a list; put it in brackets")
         for name in backend.queues:
             checks.queue(name)
-        checks.known_options("option", backend.options, ["MAX_ATTEMPTS", "ATOMIC"], _OTHER_OPTIONS)
+        checks.known_options("option", backend.options, _OPTIONS, _OTHER_OPTIONS)
         checks.max_attempts(backend.options.get("MAX_ATTEMPTS", 1))
-        if not isinstance(backend.options.get("ATOMIC", False), bool):
-            raise UsageError("ATOMIC must be True or False")
+        for name in "ATOMIC", "ENCRYPTED":
+            if not isinstance(backend.options.get(name, False), bool):
+                raise UsageError(f"{name} must be True or False")
     except UsageError as error:
         yield Error(f"in TASKS[{backend.alias!r}], {error}", id="queuety.E004")
 

@@ -131,15 +131,19 @@ def of_stored(task: Task, result_id: ResultId, stored: Stored) -> TaskResult:
         history.errors.append(_error(JobFailed, state.error or "the job was buried"))
     result = history.result(task, result_id, call, status)
     if status is Status.SUCCESSFUL:
-        object.__setattr__(result, "_return_value", msgspec.json.decode(state.result or "null"))
+        object.__setattr__(result, "_return_value", msgspec.json.decode(_json(state.result or "null")))
     return result
 
 
 def _call_of(state: JobState) -> Call:
     try:
-        return Call.from_payload(payloads.decode(state.payload))
+        return Call.from_payload(payloads.decode(_json(state.payload)))
     except PayloadError:  # a worker buries it with that cause
         return Call()
+
+
+def _json(stored: str) -> str:
+    return app._registry.keyring.payload_of(stored, None)[0]
 
 
 def _error_of(attempt: LoggedAttempt) -> TaskError:

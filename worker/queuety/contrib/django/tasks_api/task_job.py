@@ -36,6 +36,7 @@ class TaskJob:
             max_attempts=_max_attempts(task),  # for a schedule; `enqueue` gives that of the backend it uses
             store_result=True,
             atomic=self.is_atomic,
+            encrypted=bool(backend.options.get("ENCRYPTED")),
             failed=self._failed,
         )
 

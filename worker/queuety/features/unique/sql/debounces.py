@@ -106,6 +106,7 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
     db.execute(
         f"UPDATE {db.tables.jobs} SET payload = %s, payload_types = %s, metadata = %s,"
         f" concurrency_group = %s, checked = {job.checked:d}, error_message = NULL, progress = NULL,"
+        f" is_encrypted = {job.is_encrypted:d},"
         f" nonce = {table.new_nonce():d}, expires_at = {expiries.moment(job)},"
         # Each assignment sees those before it.
         f" debounce_until = IF(attempts, {later(job.debounce_max or 0)}, debounce_until), attempts = 0,"

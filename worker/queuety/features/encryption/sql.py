@@ -1,0 +1,82 @@
+"""Every column that may hold a token, and going through them a page at a time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from queuety.db.session import Row, Session
+from queuety.features.encryption.keyring import MARK
+from queuety.jobs.sql.conditions import COMPLETED
+
+_PAGE = 500
+
+
+class Place(NamedTuple):
+    table: str
+    key: tuple[str, ...]
+    columns: tuple[str, ...]
+
+
+JOBS = Place("jobs", ("id",), ("payload", "result"))
+# Those that values are copied from come before those that they are copied to.
+PLACES = (
+    Place("timetable", ("name", "version"), ("content",)),
+    Place("stored_schedules", ("name",), ("content",)),
+    Place("outbox", ("id",), ("data",)),
+    Place("flow_signals", ("id",), ("data",)),
+    Place("flow_parts", ("run_id", "job_id"), ("output",)),
+    Place("flow_states", ("run_id",), ("state", "step_input")),
+    Place("checkpoints", ("job_id", "name"), ("value", "undo_job")),
+    JOBS,
+    Place("children", ("job_id",), ("outcome",)),
+    Place("waits", ("job_id", "number"), ("data",)),
+)
+
+
+def page(db: Session, place: Place, key_id: str, after: Row | None) -> tuple[list[Row], Row | None]:
+    """The keys of those of its rows that may have a token of another key than this, and the next `after`."""
+    others = (f"INSTR(REPLACE(COALESCE({column}, ''), %s, ''), '{MARK}')" for column in place.columns)
+    past = " OR ".join(_equal(place.key[:n], f"{name} > %s") for n, name in enumerate(place.key))
+    rows = db.rows(
+        f"SELECT {' OR '.join(others)}, {', '.join(place.key)} FROM {_table(db, place)}"
+        f" WHERE {past if after else 'TRUE'} ORDER BY {', '.join(place.key)} LIMIT {_PAGE}",
+        [f"{MARK}{key_id}:"] * len(place.columns)
+        + [value for n in range(len(after or ())) for value in (after or ())[: n + 1]],
+    )
+    return [row[1:] for row in rows if row[0]], rows[-1][1:] if len(rows) == _PAGE else None
+
+
+def lock(db: Session, place: Place, key: Row) -> Row | None:
+    """Its columns. None if the row is gone, or another transaction holds it."""
+    rows = db.rows(
+        f"SELECT {', '.join(place.columns)} FROM {_table(db, place)} WHERE {_equal(place.key)}"
+        " FOR UPDATE SKIP LOCKED",
+        key,
+    )
+    return rows[0] if rows else None
+
+
+def replace(db: Session, place: Place, key: Row, values: Sequence[str | None]) -> None:
+    changes = ", ".join(f"{column} = %s" for column in place.columns)
+    db.defer(f"UPDATE {_table(db, place)} SET {changes} WHERE {_equal(place.key)}", (*values, *key))
+
+
+def unique_key_held(db: Session, job_id: int) -> str | None:
+    """The job's first unique key, if it is still the latest job of that and may yet run."""
+    rows = db.rows(
+        f"SELECT k.hash FROM {db.tables.jobs} j STRAIGHT_JOIN {db.tables.unique_keys} k"
+        f" ON k.hash = CONVERT(j.payload_hash USING ascii) WHERE j.id = {job_id:d} AND k.job_id = j.id"
+        f" AND j.status <> {COMPLETED}"
+    )
+    return rows[0][0] if rows else None
+
+
+def set_unique_key(db: Session, job_id: int, key: str) -> None:
+    db.defer(f"UPDATE {db.tables.jobs} SET payload_hash = %s WHERE id = {job_id:d}", (key,))
+
+
+def _table(db: Session, place: Place) -> str:
+    return f"{getattr(db.tables, place.table)} FORCE INDEX (PRIMARY)"
+
+
+def _equal(columns: Sequence[str], *more: str) -> str:
+    return " AND ".join([*(f"{column} = %s" for column in columns), *more])

@@ -1,0 +1,40 @@
+"""Changing one stored schedule, in a transaction of ours or of the app's."""
+
+from dataclasses import replace
+
+from queuety.db.session import Session, utc_now
+from queuety.errors import UsageError
+from queuety.features.schedules.stored import JobMaker, Stored, sql
+from queuety.features.schedules.stored.sql import Entry
+from queuety.jobs import insertion
+from queuety.jobs.registry import Registry
+
+
+def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) -> None:
+    job, times = stored.job, stored.recurrence
+    row = name, job.handler, job.queue, times.digest(), stored.encode(), times.next_after(utc_now(db))
+    if not sql.put(db, *row, replaces=not must_be_new) and must_be_new:
+        raise UsageError(f"there is a schedule called {name} already; edit that, or choose another name")
+
+
+def delete(db: Session, name: str) -> bool:
+    if entry := sql.lock(db, name):
+        sql.delete(db, name)
+    return bool(entry)
+
+
+def pause(db: Session, entry: Entry) -> None:
+    sql.save(db, replace(entry, paused=True))
+
+
+def resume(db: Session, entry: Entry) -> None:
+    if entry.paused and entry.next_at <= (now := utc_now(db)):
+        times = Stored.decode(entry.name, entry.content).recurrence
+        entry = replace(entry, next_at=times.next_after(now, entry.next_at))
+    sql.save(db, replace(entry, paused=False))
+
+
+def run(db: Session, entry: Entry, registry: Registry) -> int:
+    job_id = insertion.insert(db, JobMaker(registry).job_of(Stored.decode(entry.name, entry.content)))
+    sql.save(db, replace(entry, last_job=job_id))
+    return job_id
