@@ -48,6 +48,10 @@ def render_bank(trial: Trial, violations: Sequence[Violation]) -> str:
         "Durable jobs": _counts(Counter(order.status for order in books.orders)),
         "Their acts": _counts(Counter(act.name.split()[0] for order in books.orders for act in order.acts)),
         "Signals": _counts(Counter(held[s.is_delivered] for order in books.orders for s in order.signals)),
+        "Overrides": _counts(Counter(held[c.holds] for each in books.tenants for c in each.overrides)),
+        "Schedule edits": _counts(Counter(held[c.holds] for each in books.tenants for c in each.versions)),
+        "Encrypted jobs": f"{sum(len(each.statements) for each in books.tenants):,} under limits,"
+        f" {sum(len(each.reports) for each in books.tenants):,} from schedules",
         "Faults": _counts(trial.faults),
         "Cancel calls": _counts(Counter(held[cancel.holds] for cancel in books.cancels)),
         "Sums read": f"{len(books.sums):,}",

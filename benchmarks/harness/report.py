@@ -4,6 +4,9 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Literal
+
+from benchmarks.harness.rounds import Spread
 
 
 class Bound(Enum):
@@ -50,3 +53,27 @@ def plural(count: int, noun: str) -> str:
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    name: str
+    spread: Spread
+    form: str
+    bound: Bound | None = None
+    goal: float = 0
+    judged: Literal["median", "low", "high"] = "median"
+
+
+def of_figures(title: str, figures: Sequence[Figure]) -> Findings:
+    """A table with a row for each, and the targets of those that have a bound."""
+    return Findings(
+        title,
+        ("Figure", "Median and range"),
+        [(each.name, format(each.spread, each.form)) for each in figures],
+        [
+            Target(each.name, getattr(each.spread, each.judged), each.bound, each.goal, f"{{:{each.form}}}")
+            for each in figures
+            if each.bound
+        ],
+    )

@@ -23,6 +23,7 @@ TALKING = "benchmarks.apps.talking"
 SCHEDULING = "benchmarks.apps.scheduling"
 BOOKING = "benchmarks.apps.booking"
 DURABLE = "benchmarks.apps.durable"
+TENANTS = "benchmarks.apps.tenants"
 LONG_WORK = "benchmarks.apps.long_work"
 
 URL = "QUEUETY_DATABASE_URL"

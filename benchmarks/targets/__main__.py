@@ -27,12 +27,14 @@ from benchmarks.targets import (
     django,
     drain,
     durable,
+    encrypted,
     expired,
     fair,
     few_groups,
     fleet,
     footprint,
     group,
+    group_rates,
     handlers,
     idle,
     imports,
@@ -57,6 +59,7 @@ from benchmarks.targets import (
     slots,
     snapshot,
     start,
+    stored_schedules,
     switch,
     tenants,
     uncommitted,
@@ -73,6 +76,7 @@ _JOB_PATH = (
 )
 _ON_REQUEST = (
     *(queues, debounce, one_key, fair, expired, checkpoint, atomic, joined),
+    *(encrypted, stored_schedules, group_rates),
     *(switch, footprint, fleet, retention, start, snapshot, lookup, pages, overviews, upgrade, batch),
 )
 

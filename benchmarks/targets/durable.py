@@ -11,7 +11,7 @@ from benchmarks.harness.backlogs import Backlog, Shape
 from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.figures import elapsed, require_single_runs
 from benchmarks.harness.lab import Lab
-from benchmarks.harness.report import Bound, Findings, Target
+from benchmarks.harness.report import Bound, Figure, Findings, of_figures
 from benchmarks.harness.rounds import Spread, alternate
 from benchmarks.harness.rows import DELAYED, READY, Rows
 from benchmarks.harness.stage import DURABLE, Site, concurrency
@@ -62,15 +62,7 @@ def measure(lab: Lab) -> Findings:
         ),
         *_million(lab),
     ]
-    return Findings(
-        "Durable jobs",
-        ("Figure", "Median and range"),
-        [(name, format(spread, form)) for name, spread, form, _, _ in figures],
-        [
-            Target(name, spread.median, bound, goal, f"{{:{form}}}")
-            for name, spread, form, bound, goal in figures
-        ],
-    )
+    return of_figures("Durable jobs", [Figure(*each) for each in figures])
 
 
 def _await_waiting(site: Site, pool: Workers, job_id: int) -> None:

@@ -1,37 +1,33 @@
-"""How long one tenant's blocked jobs delay another tenant's, with a rate limit for each."""
+"""How long the jobs that one tenant's computed key holds delay other jobs."""
 
 import time
 
 from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
-from benchmarks.harness.report import Bound, Findings, Target
+from benchmarks.harness.report import Bound, Figure, Findings, of_figures
 from benchmarks.harness.rounds import Spread
-from benchmarks.harness.rows import Rows
-
-_BLOCKED = 100
+from benchmarks.harness.rows import READY, Rows
 
 
 def measure(lab: Lab) -> Findings:
-    delay = Spread.of(_delay(lab) for _ in range(lab.options.rounds))
-    what = f"A tenant's job behind {_BLOCKED} blocked jobs of another"
-    return Findings(
-        what,
-        ("Workers", "Seconds to start"),
-        [("1", f"{delay:.2f}")],
-        [Target(f"{what}, at worst", delay.high, Bound.UNDER, 2, "{:.2f} s")],
-    )
-
-
-def _delay(lab: Lab) -> float:
-    with lab.site() as site, site.pool(1) as pool:
-        pool.await_start(site.add(_jobs_of("busy")).start)  # uses up that tenant's limit
-        sent = time.monotonic()
-        site.add(_jobs_of("busy"), _BLOCKED)
-        started = pool.await_start(site.add(_jobs_of("quiet")).start)
-        if len(site.journal) > 2:
+    blocked, figures = lab.scaled(100_000, quick=10_000), []
+    with lab.site() as site:
+        site.add(_jobs_of("'busy'"), blocked)
+        with site.pool(1) as pool:
+            pool.await_jobs(1)  # which uses up that tenant's limit
+            for whose, rows in ("handler's", READY), ("tenant's", _jobs_of("CAST(seq AS CHAR)")):
+                delays = []
+                for _ in range(2 * lab.options.rounds):
+                    number, sent = site.add(rows).start, time.monotonic()
+                    delays.append(pool.await_start(number) - sent)
+                name = f"Seconds until another {whose} job starts behind {blocked:,} held ones"
+                figures.append(Figure(name, Spread.of(delays), ".3f", Bound.UNDER, 1, judged="high"))
+        if sum(entry.number <= blocked for entry in site.journal.entries()) > 1:
             raise BrokenRun("a job ran that its tenant's limit should have blocked")
-    return started - sent
+        if not site.db.rows(f"SELECT 1 FROM {site.db.tables.jobs} WHERE claimed_at IS NULL LIMIT 1"):
+            raise BrokenRun("the worker had been through the held jobs before the last measurement")
+    return of_figures("A backlog that a computed key holds, 1 worker", figures)
 
 
 def _jobs_of(tenant: str) -> Rows:
-    return Rows("'hourly_for_tenant'", payload=f"JSON_OBJECT('number', seq, 'tenant', '{tenant}')")
+    return Rows("'hourly_for_tenant'", payload=f"JSON_OBJECT('number', seq, 'tenant', {tenant})")

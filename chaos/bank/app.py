@@ -96,7 +96,11 @@ def _transaction() -> AbstractContextManager[Connection] | AbstractAsyncContextM
 
 
 app = Queuety(
-    transaction=_transaction, worker_lease=pools.LEASE_SECONDS, retry_backoff=[0.2], worker_sleep=0.1
+    transaction=_transaction,
+    encryption_keys=[terms.ENCRYPTION_KEY],
+    worker_lease=pools.LEASE_SECONDS,
+    retry_backoff=[0.2],
+    worker_sleep=0.1,
 )
 
 

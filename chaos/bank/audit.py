@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from chaos.bank import order_audit, terms
+from chaos.bank import order_audit, tenant_audit, terms
 from chaos.checker.findings import Rule, Violation
 
 
@@ -38,15 +38,19 @@ class Books:
     cancels: Sequence[Cancel]
     leftovers: Sequence[str] = ()
     orders: Sequence[order_audit.Order] = ()
+    tenants: Sequence[tenant_audit.Tenant] = ()
+    leaks: Sequence[str] = ()  # the files that hold the secret
 
 
 def violations(books: Books) -> list[Violation]:
-    found = (*_entries(books), *_balances(books), *_cancels(books))
-    leftovers = (Violation(Rule.LEFTOVERS, f"{what} is left behind") for what in books.leftovers)
-    durable = (
-        Violation(Rule.DURABLE, each) for order in books.orders for each in order_audit.breaches(order)
-    )
-    return [*(Violation(Rule.EXACTLY_ONCE, detail) for detail in found), *durable, *leftovers]
+    by_rule = {
+        Rule.EXACTLY_ONCE: (*_entries(books), *_balances(books), *_cancels(books)),
+        Rule.DURABLE: [each for order in books.orders for each in order_audit.breaches(order)],
+        Rule.TENANTS: [each for tenant in books.tenants for each in tenant_audit.breaches(tenant)],
+        Rule.SECRECY: [f"{path} holds the secret" for path in books.leaks],
+        Rule.LEFTOVERS: [f"{what} is left behind" for what in books.leftovers],
+    }
+    return [Violation(rule, detail) for rule, details in by_rule.items() for detail in details]
 
 
 def _entries(books: Books) -> Iterator[str]:

@@ -15,6 +15,7 @@ from chaos import terms as pools
 from chaos.bank import terms
 from chaos.bank.audit import Cancel
 from chaos.bank.order_audit import Signal
+from chaos.bank.tenant_desk import TenantDesk
 from chaos.server import Server
 from queuety import DatabaseError, NotFound, Queuety
 
@@ -33,26 +34,30 @@ class Teller:
     """Works in a thread of its own, so that a fault may strike at any point of a call."""
 
     def __init__(self, server: Server, seed: int) -> None:
-        self.app = Queuety(database_url=server.url)
+        self.app = Queuety(database_url=server.url, encryption_keys=[terms.ENCRYPTION_KEY])
         self.cancels: list[Cancel] = []
         self.signals: dict[int, list[Signal]] = defaultdict(list)
         self._orders: list[int] = []
         self.sums: list[int] = []
         self._sql = server.sql
         self._random = random.Random(seed)
+        self.tenants = TenantDesk(self.app, server.sql, self._random, self._change)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._work)
 
     def __enter__(self) -> Self:
-        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def start(self) -> None:
+        self._thread.start()
+
     def stop(self) -> None:
         self._stopped.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def place(self, handler: str, payload: dict[str, Any] | None = None, **options: Any) -> int:
         source, target = self._random.sample(range(terms.ACCOUNTS), 2)
@@ -89,6 +94,7 @@ class Teller:
                 if self._sql.count("queuety_jobs WHERE status = 'pending'") < _MOST_BACKLOG:
                     self._place_some()
                     self._steer_orders()
+                self.tenants.step()
 
     def _place_some(self) -> None:
         for handler in list(terms.STEPS) * _EACH_TIME:

@@ -25,3 +25,11 @@ UNDONE = ("reserve", "charge")  # their steps that have an undo, in order
 PARCELS = 3
 SLEEP_SECONDS, SIGNAL_SECONDS = 0.2, 0.7
 TIMED_OUT = "timed out"
+
+# The tenants. Each is a concurrency group, and has one stored schedule at times.
+TENANTS = 4
+CONCURRENCY, STARTS, RATE_SECONDS = 3, 6, 0.5  # the limits in the code; overrides keep the window
+OVERRIDE_SECONDS = 1  # an override applies within so long
+REPORT_SECONDS = 1
+SECRET = "not-for-the-disk"  # in the payloads, steps and results of their jobs, which are encrypted
+ENCRYPTION_KEY = "Y2hhb3MgcnVuLCBhbmQgZ29vZCBmb3Igbm90aGluZy4="

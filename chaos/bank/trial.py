@@ -5,6 +5,7 @@ import json
 import logging
 import random
 import signal
+import subprocess
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from chaos import terms as pool_terms
-from chaos.bank import audit, order_audit, terms
+from chaos.bank import audit, order_audit, tenant_desk, terms
 from chaos.bank.teller import Teller
 from chaos.latches import Latches
 from chaos.pools import Pools, send
@@ -148,7 +149,7 @@ def conduct(
     seed: int,
     faults: Sequence[str],
     directory: Path,
-    app: str = "chaos.bank.orders:app",
+    app: str = "chaos.bank.tenants:app",
     program: Path | None = None,
     kind: type[Server] = Server,
 ) -> Trial:
@@ -161,6 +162,7 @@ def conduct(
             saboteur = _Saboteur(server, pools, teller, chance)
             try:
                 pools.await_heartbeats()
+                teller.start()  # it goes by what the pools have published of their jobs
                 for number, fault in enumerate(chance.sample(faults, len(faults)), 1):
                     log.info("bank, %d of %d: %s", number, len(faults), fault)
                     time.sleep(_LOAD_SECONDS)
@@ -170,13 +172,14 @@ def conduct(
                         FAULTS[fault](saboteur)
                     pools.await_heartbeats()
                 teller.stop()
+                teller.tenants.close()
                 until(
                     lambda: not server.sql.count(_UNFINISHED) + server.sql.count("queuety_outbox"),
                     "all jobs end",
                 )
             except Stuck as error:
                 stuck = str(error)
-        return Trial(_books(server.sql, teller), Counter(faults), stuck)
+        return Trial(_books(server.sql, teller, directory), Counter(faults), stuck)
 
 
 def _open_accounts(server: Server) -> None:
@@ -186,11 +189,13 @@ def _open_accounts(server: Server) -> None:
         "CREATE TABLE bank_entries (id SERIAL, job_id BIGINT, step VARCHAR(20), source INT, target INT)"
     )
     server.sql("CREATE TABLE bank_acts (id SERIAL, order_id BIGINT, name VARCHAR(20), value VARCHAR(20))")
+    for table in tenant_desk.TABLES:
+        server.sql(f"CREATE TABLE {table}")
     rows = ",".join(f"({account}, {terms.OPENING_CENTS})" for account in range(terms.ACCOUNTS))
     server.sql(f"INSERT INTO bank_accounts VALUES {rows}")
 
 
-def _books(sql: Sql, teller: Teller) -> audit.Books:
+def _books(sql: Sql, teller: Teller, directory: Path) -> audit.Books:
     jobs = sql(
         f"SELECT id, handler, {_STATUS}, result FROM queuety_jobs WHERE handler IN %s", tuple(terms.STEPS)
     )
@@ -204,7 +209,15 @@ def _books(sql: Sql, teller: Teller) -> audit.Books:
         teller.cancels,
         [what for what, source in _LEFTOVERS.items() if sql.count(source)],
         _orders(sql, teller),
+        teller.tenants.books(),
+        _files_with_the_secret(directory),
     )
+
+
+def _files_with_the_secret(directory: Path) -> list[str]:
+    """The servers' tables, redo logs and binary logs are there, and the pools' output."""
+    search = ["grep", "--recursive", "--files-with-matches", "--no-messages", terms.SECRET, str(directory)]
+    return subprocess.run(search, capture_output=True, text=True, check=False).stdout.splitlines()
 
 
 def _orders(sql: Sql, teller: Teller) -> list[order_audit.Order]:

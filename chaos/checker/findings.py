@@ -23,6 +23,8 @@ class Rule(StrEnum):
     CHECKPOINTS = "checkpoints"
     EXACTLY_ONCE = "exactly once"
     DURABLE = "durable jobs"
+    TENANTS = "tenants"
+    SECRECY = "secrecy"
     SUMS = "sums"
     LEFTOVERS = "leftovers"
 

@@ -1,6 +1,6 @@
 """Steps are undone in the order in which they were done."""
 
-from chaos.bank.orders import app
+from chaos.bank.tenants import app
 from queuety.features.steps import sql
 
 __all__ = ["app"]

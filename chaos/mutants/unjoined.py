@@ -1,6 +1,6 @@
 """The record that an atomic job or step is done is written after its transaction, and not in it."""
 
-from chaos.bank.orders import app
+from chaos.bank.tenants import app
 
 __all__ = ["app"]
 

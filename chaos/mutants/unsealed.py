@@ -1,6 +1,6 @@
 """An atomic job commits, whoever holds its claim by then."""
 
-from chaos.bank.orders import app
+from chaos.bank.tenants import app
 from queuety.features.steps import sql
 
 __all__ = ["app"]

@@ -5,6 +5,7 @@ import pytest
 from chaos.bank import terms
 from chaos.bank.audit import Books, Cancel, Entry, Job, violations
 from chaos.bank.order_audit import Act, Order, Signal
+from chaos.bank.tenant_audit import Change, Limits, Report, Statement, Tenant
 
 OPENING = dict.fromkeys(range(terms.ACCOUNTS), terms.OPENING_CENTS)
 DONE, STOPPED = Job(1, "transfer", "completed", "1"), Job(2, "in_steps", "cancelled", None)
@@ -32,6 +33,7 @@ def test_right_books_pass():
         ({"balances": OPENING | {0: 0, 1: 2 * terms.OPENING_CENTS}}, "account 0 has 0"),
         ({"cancels": [Cancel(2, True), Cancel(1, True)]}, "job 1 is completed, after 1 cancels"),
         ({"cancels": [Cancel(2, False)]}, "job 2 is cancelled, after 0 cancels"),
+        ({"leaks": ["binlog.1"]}, "binlog.1 holds the secret"),
         ({"leftovers": ["a step"]}, "a step is left behind"),
     ],
 )
@@ -73,4 +75,41 @@ ORDER = Order(
 )
 def test_each_breach_of_a_durable_job_is_found(change, detail):
     found = [each.detail for each in violations(replace(RIGHT, orders=[replace(ORDER, **change)]))]
+    assert any(detail in each for each in found) if detail else found == []
+
+
+def starts(*times, sent=20):
+    return [Statement(sent, at, at + 0.01, True) for at in times]
+
+
+PAUSE, SLOW = Change(Limits(0, 2), True, 10, 11), Change(Limits(5, 2), True, 10, 11)
+SET, DELETED = Change(4, True, 10, 10.1, 50), Change(None, True, 11, 11.5, 90)
+
+
+@pytest.mark.parametrize(
+    ("facts", "detail"),
+    [
+        ({"statements": starts(20, 20, 20)}, None),
+        ({"statements": starts(20, 20, 20, 20)}, "had 4 running, with a limit of 3"),
+        ({"overrides": [PAUSE], "statements": starts(20)}, "had 1 running, with a limit of 0"),
+        ({"overrides": [PAUSE], "statements": starts(20, sent=11.9)}, None),
+        ({"overrides": [replace(PAUSE, holds=None)], "statements": starts(20)}, None),
+        ({"overrides": [PAUSE, Change(Limits(), False, 15, 16)], "statements": starts(20)}, "a limit of 0"),
+        ({"overrides": [PAUSE, Change(Limits(), True, 21, 22)], "statements": starts(20)}, "a limit of 0"),
+        ({"overrides": [SLOW], "statements": starts(20, 20.1, 20.5)}, None),
+        (
+            {"overrides": [SLOW], "statements": starts(20, 20.1, 20.4)},
+            "started 3 in a window, with a rate of 2",
+        ),
+        ({"statements": [Statement(1, 2, 3, False)]}, "another secret"),
+        ({"versions": [SET, DELETED], "reports": [Report(60, 4, True), Report(90, 4, True)]}, None),
+        ({"versions": [SET, DELETED], "reports": [Report(91, 4, True)]}, "replaced or deleted"),
+        ({"versions": [SET, replace(DELETED, holds=False)], "reports": [Report(91, 4, True)]}, None),
+        ({"versions": [replace(SET, holds=False)], "reports": [Report(60, 4, True)]}, "rolled back"),
+        ({"versions": [SET], "reports": [Report(60, 4, True)] * 2}, "2 reports from job 60"),
+        ({"versions": [SET, DELETED], "reports": [Report(n, 4, True) for n in range(4)]}, "at most 3 times"),
+    ],
+)
+def test_each_breach_for_a_tenant_is_found(facts, detail):
+    found = [each.detail for each in violations(replace(RIGHT, tenants=[Tenant("tenant 0", **facts)]))]
     assert any(detail in each for each in found) if detail else found == []

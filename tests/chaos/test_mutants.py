@@ -66,6 +66,11 @@ def test_a_build_that_undoes_the_first_step_first_is_caught(tmp_path):
     assert any("undo reserve out of turn" in violation.detail for violation in audit.violations(done.books))
 
 
+def test_a_build_that_ignores_overrides_is_caught(tmp_path):
+    done = bank.conduct(1, ["kill workers"] * 8, tmp_path, "chaos.mutants.heedless:app")
+    assert Rule.TENANTS in {violation.rule for violation in audit.violations(done.books)}
+
+
 @pytest.mark.timeout(240)  # the run waits in vain for the workflows that have failed
 def test_a_build_that_reads_from_a_demoted_server_is_caught(tmp_path):
     """With hardly another job, whose refused write would replace the stale connection first."""

@@ -5,12 +5,13 @@ import base64
 import pytest
 from cryptography.fernet import Fernet
 
-from queuety import Bury, Queuety, SettingsError, UsageError, current_job
+from queuety import Bury, PayloadError, Queuety, SettingsError, UsageError, current_job
 from queuety.features.encryption.keyring import TOKEN
 from queuety.operations import Operations
 from queuety.pool import context
 from support.waiting import eventually
 from tests.features.encryption.conftest import KEY, NEW, SECRET, everything_in
+from tests.features.schedules.test_stored import publish
 from tests.worker.test_lasting_errors import serving
 
 
@@ -190,3 +191,15 @@ def test_reencrypt_tells_of_rows_that_are_held_and_of_keys_that_it_lacks(release
     assert "1 value could not be read" in site.run("reencrypt", expect=1, encryption_keys=NEW).stderr
     assert "Nothing needs the other keys" in site.run("reencrypt", encryption_keys=f"{NEW},{KEY}").stdout
     assert "needs a key" in site.run("reencrypt", expect=2).stderr
+
+
+def test_a_process_without_a_jobs_code_does_not_store_its_schedule_in_clear(release, make_app, sql):
+    publish(release(KEY))
+    with pytest.raises(SettingsError, match="needs a key"):
+        make_app().schedules.set("a", "echo", {"card": SECRET}, every=60)
+    schedules = make_app(encryption_keys=[KEY]).schedules
+    with pytest.raises(PayloadError, match="`card` is missing"):
+        schedules.set("a", "echo", every=60)
+    schedules.set("a", "echo", {"card": SECRET}, every=60)
+    assert schedules.get("a").payload == {"card": SECRET}
+    assert SECRET not in everything_in(sql)

@@ -53,7 +53,7 @@ def test_a_held_backlog_is_not_written_and_holds_up_no_other_job(app, sql, ran, 
     app.dispatch_many(call, [{"tenant": "a"}] * 300)
     flush()
     rows = sql.rows("SELECT * FROM queuety_jobs WHERE status = 'pending'")
-    assert sql.count("status = 'pending' AND claimed_at IS NOT NULL") == (how == COMPUTED)
+    assert sql.count("status = 'pending' AND claimed_at IS NOT NULL") == 0
     other.dispatch()
     assert flush() == 1
     assert sql.rows("SELECT * FROM queuety_jobs WHERE status = 'pending'") == rows
@@ -87,6 +87,7 @@ def test_a_rate_that_is_computed_is_computed_again_after_a_while(app, flush, pas
     app.dispatch_many(call, [{}] * 5)
     assert flush() == 1
     plan["most"] = 3
+    assert flush() == 0
     pass_time(31)
     assert flush() == 2
 

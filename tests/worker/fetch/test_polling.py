@@ -60,7 +60,7 @@ def test_after_a_poll_in_vain_both_pause_by_what_it_cost(blocked_pair, poll, sec
         pytest.param({"work": ["a job"]}, id="a job"),
         pytest.param({"refusal": None, "grouped": False}, id="an empty queue"),
         pytest.param({"refusal": Reason.WORKER_MEMORY}, id="a limit of its own"),
-        pytest.param({"refusal": Reason.RATE}, id="a limit with a known end"),
+        pytest.param({"refusal": Reason.THROTTLE, "grouped": False}, id="a limit with a known end"),
         pytest.param({"unfinished_for": 0}, id="more lanes to look at"),
     ],
 )

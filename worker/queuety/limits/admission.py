@@ -196,6 +196,16 @@ class Admission:
         """For a worker whose event loop is blocked, where they could not start."""
         self._refused.update(kind for kind in self._types.values() if kind.is_async)
 
+    def is_held(self, head: Head) -> bool:
+        """Whether its group's pause or rate holds this row's lane."""
+        kind = self._types.get(fold(head.handler))
+        return bool(kind and head.group_state is not PLAIN and self._is_held(kind, head.group_state))
+
+    def held_after(self, handler: str, group: str, count: int) -> list[str]:
+        """Up to so many of the groups after this one whose lanes of this handler are held."""
+        kind, states = self._types[fold(handler)], group_states.following(self._db, handler, group, count)
+        return [name for name, state in states.items() if self._is_held(kind, state)]
+
     def pass_over(self, kinds: Collection[JobType]) -> None:
         self._refused.update(kinds)
         self._has_skipped |= bool(kinds)
@@ -225,12 +235,17 @@ class Admission:
         if (kind, limits.group) in self._refused_lanes:
             return None
         if (state := self._group_state(head, limits.group)) is not PLAIN:
-            if closure := state.closure(head.handler, kind.group_rates, _COMPUTED_RATE_SECONDS):
-                self._note(closure.reason, closure.seconds_left)
+            if self._is_held(kind, state):
                 return None
             limits = state.applied_to(limits)
         rules, own = kind.rules_in(limits.group, state.rate), self.concurrency.gates_of(head.queue, limits)
         return _Lane(kind, own_limits, limits, state.rate, rules, bool(own), own + permits.gates_of(rules))
+
+    def _is_held(self, kind: JobType, state: GroupState) -> bool:
+        if closure := state.closure(kind.definition.name, kind.group_rates, _COMPUTED_RATE_SECONDS):
+            self.met_group_or_budget = True
+            self._note(closure.reason, closure.seconds_left)
+        return closure is not None
 
     def _group_state(self, head: Head, group: str | None) -> GroupState:
         if group is None or head.limits.group:

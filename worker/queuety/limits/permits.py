@@ -56,7 +56,10 @@ class Permits:
         return self._limiters[type(rule)].wait(rule, claim)
 
     def grant(self, rule: Rule, claim: Claim, earlier: Permit | None = None) -> Permit:
-        return self._limiters[type(rule)].grant(rule, claim, earlier)
+        permit = self._limiters[type(rule)].grant(rule, claim, earlier)
+        if isinstance(rule, GroupRateRule) and (wait := self.wait(rule, claim)) is not None:
+            self.refuse(rule, claim, wait)  # the next job, which then need not be locked to find that out
+        return permit
 
     def refuse(self, rule: Rule, claim: Claim, wait: float) -> None:
         self._limiters[type(rule)].refuse(rule, claim)

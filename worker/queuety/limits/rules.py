@@ -35,7 +35,7 @@ class Rule(Struct, frozen=True):
 class Permit(Struct, frozen=True):
     good_until: float  # on the monotonic clock; a job that gets to it later asks again
     allowance: float = 0  # for a rate: how much longer than its window the start counts
-    near_limit: bool = False
+    near_limit: bool = False  # so the allowance is worth taking off again
 
     @property
     def has_run_out(self) -> bool:

@@ -25,6 +25,7 @@ from queuety.features.schedules.listing import Listing, ScheduleInfo
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.schedules.stored import Stored, changes, storable_options
 from queuety.features.schedules.stored import sql as stored_sql
+from queuety.features.schedules.stored.published import Published
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchRequest
@@ -77,9 +78,12 @@ class Schedules:
             Recurrence.of(cron, every, timezone),
             checked_overlap(overlap),
         )
-        request, arguments = self._request(job, payload, {"queue": queue, "priority": priority})
-        options = storable_options(request)
-        stored = Stored(request.stored_form(request.recurring_row(arguments)), options, times, overlap)
+        published = Published(self._database(), self._registry, job)
+        given = published.options({"queue": queue, "priority": priority})
+        request, arguments = self._request(job, payload, given)
+        published.require_fit(arguments)
+        row = published.routed(request.stored_form(request.recurring_row(arguments)), given)
+        stored = Stored(row, storable_options(request), times, overlap)
         self._require_not_in_code(name, "change it there, or choose another name")
         self._write(connection, partial(changes.put, name=name, stored=stored))
 

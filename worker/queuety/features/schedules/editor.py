@@ -10,17 +10,16 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.db.session import Session
-from queuety.errors import NotFound, PayloadError, UsageError
+from queuety.errors import NotFound, UsageError
 from queuety.features.schedules import Overlap, sql
 from queuety.features.schedules.control import Schedules
 from queuety.features.schedules.listing import ScheduleInfo
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.schedules.stored import Stored, changes, storable_options
 from queuety.features.schedules.stored import sql as stored_sql
+from queuety.features.schedules.stored.published import Published
 from queuety.jobs.options import DispatchOptions, without_none
-from queuety.models import Handler, fold
-from queuety.scaling.sql.catalogs import current_catalogs
-from queuety.wording import shortened
+from queuety.models import fold
 
 UNKNOWN_JOB = "no worker knows the job {}, so the schedule waits for one that does; check its spelling"
 
@@ -57,7 +56,7 @@ class ScheduleEditor(Schedules):
         """`is_new` says that it must be new, or must be there. Returns whether any code knows its job."""
         name = checks.schedule(form.name)
         self._require_not_in_code(name, "change it there, or choose another name")
-        published = self._published(form.handler)
+        published = Published(self._database(), self._registry, form.handler)
 
         def save(db: Session) -> None:
             entry = stored_sql.lock(db, name)
@@ -67,24 +66,16 @@ class ScheduleEditor(Schedules):
             changes.put(db, name, self._stored(form, earlier, published), must_be_new=bool(is_new))
 
         self._database().transact(save)
-        return bool(published or self._registry.find(form.handler))
+        return bool(published.handler or self._registry.find(form.handler))
 
-    def _published(self, handler: str) -> Handler | None:
-        if self._registry.find(handler := checks.handler(handler)):
-            return None
-        catalogs = self._database().run(current_catalogs)
-        return next(filter(None, (each.handlers.get(fold(handler)) for each in catalogs)), None)
-
-    def _stored(self, form: Form, earlier: Stored | None, published: Handler | None) -> Stored:
+    def _stored(self, form: Form, earlier: Stored | None, published: Published) -> Stored:
         """An edit keeps the options that a form does not have."""
-        given = without_none(
-            (earlier.options if earlier else {}) | {"queue": form.queue, "priority": form.priority}
-        )
-        if (earlier and earlier.job.is_encrypted) or (published and published.is_encrypted):
-            given["encrypted"] = True
-        request, payload = self._request(form.handler, form.payload, cast(DispatchOptions, given))
+        kept = (earlier.options | {"encrypted": earlier.job.is_encrypted or None}) if earlier else {}
+        given = without_none(kept | {"queue": form.queue, "priority": form.priority})
+        options = published.options(cast(DispatchOptions, given))
+        request, payload = self._request(form.handler, form.payload, options)
         if form.payload is not None or earlier is None:
-            _require_fit(payload, published)
+            published.require_fit(payload)
             job = request.stored_form(request.recurring_row(payload))
         elif request.definition and (self._registry.keyring or not earlier.job.is_encrypted):
             job = request.renewed(earlier.job)
@@ -95,21 +86,9 @@ class ScheduleEditor(Schedules):
             job = replace(earlier.job, **changed)
         else:
             raise UsageError("give the payload too, since it cannot be checked against the new job here")
-        if published and "queue" not in given:
-            job = replace(job, queue=published.queue)
-        return Stored(job, storable_options(request), form.recurrence, form.overlap)
-
-
-def _require_fit(payload: Mapping[str, object], handler: Handler | None) -> None:
-    """Without the job's code, only the names of its arguments can be checked."""
-    if handler is None or (arguments := handler.arguments) is None:
-        return
-    misfit = f"the payload does not fit job {handler.name}"
-    for name in sorted(payload.keys() - arguments.keys()):
-        takes = ", ".join(arguments) or "nothing"
-        raise PayloadError(f"{misfit}: `{shortened(name, 60)}` is unknown; it takes {takes}")
-    for name in (name for name, is_required in arguments.items() if is_required and name not in payload):
-        raise PayloadError(f"{misfit}: `{name}` is missing")
+        return Stored(
+            published.routed(job, options), storable_options(request), form.recurrence, form.overlap
+        )
 
 
 def _gone(name: str) -> NotFound:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from queuety.db.session import NOW, PRECISELY_NOW, Args, DeferredRows, Row, Session, packed, unpack
+from queuety.db.session import NOW, PRECISELY_NOW, Args, DeferredRows, Row, Session, marks, packed, unpack
 from queuety.jobs.sql.conditions import COMPLETED, KNOWN_PRIORITY, PENDING, has_expired
 from queuety.limits.group_state import PLAIN, GroupState
 from queuety.limits.sql import group_states
@@ -123,6 +123,7 @@ class Cursor(Struct, frozen=True):
     group: str | None = None
     whole_handler: bool = False
     before: bool = False
+    without: Sequence[str] = ()  # later groups of the handler. The server seeks past each, and reads none.
 
 
 class LanePart(Struct, frozen=True):
@@ -204,9 +205,10 @@ def _past_lane(cursor: Cursor | None) -> tuple[str, tuple[str, ...]]:
         return f"AND handler {past} %s", (cursor.handler,)
     if cursor.group is None:
         return "AND (handler > %s OR handler = %s AND concurrency_group IS NOT NULL)", (cursor.handler,) * 2
+    without = f" AND concurrency_group NOT IN ({marks(cursor.without)})" if cursor.without else ""
     return (
-        f"AND (handler > %s OR handler = %s AND concurrency_group {past} %s)",
-        (cursor.handler, cursor.handler, cursor.group),
+        f"AND (handler > %s OR handler = %s AND concurrency_group {past} %s{without})",
+        (cursor.handler, cursor.handler, cursor.group, *cursor.without),
     )
 
 

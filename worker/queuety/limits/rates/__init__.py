@@ -32,6 +32,11 @@ class RateRule(Rule, frozen=True):
     def limiter(db: Session, demand: Mapping[Any, int]) -> Limiter:
         return RateLimiter(db, demand)
 
+    def allowance(self, starts: int) -> tuple[float, bool]:
+        """How much longer than the window a start counts among so many, and whether to correct that later."""
+        near_limit = starts > self.most / 2
+        return min(max(self.window / 20, _START_SECONDS if near_limit else _ROOMY_ALLOWANCE), 1), near_limit
+
 
 class GroupRateRule(RateRule, frozen=True):
     group: str
@@ -40,6 +45,11 @@ class GroupRateRule(RateRule, frozen=True):
     @property
     def keeps_place(self) -> bool:
         return self.defers
+
+    def allowance(self, starts: int) -> tuple[float, bool]:
+        """A group mostly uses its rate up in one burst, so every start's allowance delays the next burst."""
+        usual = min(self.window / 100, 1)
+        return max(usual, _START_SECONDS), usual < _START_SECONDS
 
 
 class RateLimiter:
@@ -51,7 +61,9 @@ class RateLimiter:
         asked = Counter[str]()
         for rule, starts in demand.items():
             asked[rule.gate] += starts
-        windows = sql.windows(db, [sql.Demand(rule.gate, rule.most, asked[rule.gate]) for rule in demand])
+        # A group's is also asked about the job after the last.
+        starts_of = {rule: asked[rule.gate] + isinstance(rule, GroupRateRule) for rule in demand}
+        windows = sql.windows(db, [sql.Demand(rule.gate, rule.most, starts_of[rule]) for rule in demand])
         self._windows = dict(zip(demand, windows, strict=True))
         self._asked = asked
         self._granted = Counter[str]()
@@ -61,13 +73,12 @@ class RateLimiter:
         window = self._windows[rule]
         if window.counted + self._granted[rule.gate] < rule.most:
             return None
-        return rule.window + _allowance(rule) if window.opens_in is None else window.opens_in
+        return rule.window + rule.allowance(rule.most)[0] if window.opens_in is None else window.opens_in
 
     def grant(self, rule: RateRule, claim: Claim, earlier: Permit | None) -> Permit:
         """A job whose `earlier` permit ran out before it began gets twice as long."""
         window = self._windows[rule]
-        near_limit = window.counted + self._asked[rule.gate] > rule.most / 2
-        allowance = max(_allowance(rule), 0 if near_limit else _ROOMY_ALLOWANCE)
+        allowance, near_limit = rule.allowance(window.counted + self._asked[rule.gate])
         allowance = max(allowance, 2 * earlier.allowance if earlier else 0)
         if (rule.gate, claim.token) not in self._starts:
             self._granted[rule.gate] += 1
@@ -82,10 +93,6 @@ class RateLimiter:
     def save(self) -> Mapping[tuple[str, int], float]:
         sql.count(self._db, list(self._starts.values()))
         return {}
-
-
-def _allowance(rule: RateRule) -> float:
-    return min(max(rule.window / 20, _START_SECONDS), 1)
 
 
 class Use(Struct, frozen=True):

@@ -61,6 +61,20 @@ def of_lane(db: Session, handler: str, group: str) -> GroupState:
     return decode(db.rows(f"SELECT {state}", (group, group, handler))[0][0])
 
 
+def following(db: Session, handler: str, group: str, count: int) -> dict[str, GroupState]:
+    """Of some of the groups after this one that have a hold or an override."""
+    overrides, holds = db.tables.limit_overrides, db.tables.rate_holds
+    onwards = f"concurrency_group > %s ORDER BY concurrency_group LIMIT {count:d}"
+    rows = db.rows(
+        f"SELECT g.concurrency_group, {_state(overrides, holds, 'g.concurrency_group', '%s')} FROM ("
+        f" (SELECT concurrency_group FROM {holds} FORCE INDEX (idx_group) WHERE {onwards})"
+        f" UNION (SELECT concurrency_group FROM {overrides} FORCE INDEX (PRIMARY) WHERE {onwards})"
+        f" ORDER BY concurrency_group LIMIT {count:d}) g",
+        (handler, group, group),
+    )
+    return {name: decode(text) for name, text in rows}
+
+
 def read(db: Session, groups: Collection[str], *, or_any: bool = False) -> GroupStates:
     """Of these groups, and with `or_any` of a page of the others too."""
     ranges = ["concurrency_group IN %s"] * bool(groups) + [f"TRUE LIMIT {_MOST_OF_ANY}"] * or_any

@@ -8,7 +8,7 @@ from queuety.models import Reason
 from queuety.pool.context import PoolContext
 from queuety.worker.fetch.fetcher import Fetched
 
-_SAME_FOR_ALL = {Reason.CONCURRENCY, Reason.BUDGET}
+_SAME_FOR_ALL = {Reason.CONCURRENCY, Reason.BUDGET, Reason.RATE, Reason.PAUSED}
 _LONGEST_POLL_GAP_SECONDS = 0.25
 
 

@@ -134,7 +134,7 @@ class QueueSearch:
         has_lowest = highest < Priority.LOW or lanes.newest(self._db, queue.name, Priority.BACKGROUND, 1)
         priorities = range(highest, (Priority.BACKGROUND if has_lowest else Priority.LOW) - 1, -1)
         for priority in priorities:
-            for page in queue.lanes.pages(self._db, queue.name, priority, claimer.slots, self._is_closed):
+            for page in queue.lanes.pages(self._db, queue.name, priority, claimer.slots, self._admission):
                 earlier = claimer.last
                 self._claim_from(page)
                 if claimer.done:
@@ -150,7 +150,7 @@ class QueueSearch:
         scanner = self.queue.lanes
         if scanner.is_blocked(priority):
             return True
-        for page in scanner.full_scan(self._db, self.queue.name, priority):
+        for page in scanner.full_scan(self._db, self.queue.name, priority, self._admission):
             self._claim_from(page)
             if self._claimer.done:
                 return False
@@ -167,6 +167,3 @@ class QueueSearch:
             rooms = ((each.head, self._admission.room(each.head)) for each in page if each.ready > 1)
             counts = ((head, int(min(room, most))) for head, room in rooms if room > 0)
             claimer.claim_fronts(dict(islice(counts, most)))
-
-    def _is_closed(self, handler: str) -> bool:
-        return self._admission.open_type(self.queue.name, handler, None) is None
