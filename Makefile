@@ -17,14 +17,14 @@ unexport PYTHONDONTWRITEBYTECODE
 RUNNERS := 4
 PYTEST = $(BIN)/pytest -q -n $(RUNNERS) --dist worksteal
 SQL_TESTS := tests/db tests/jobs tests/features tests/admin tests/scaling/test_backlog.py tests/php tests/testing \
-	$(addprefix tests/limits/,locks rates throttles test_groups_and_budgets.py) tests/middleware \
+	$(addprefix tests/limits/,locks rates throttles test_groups_and_budgets.py test_overrides.py) tests/middleware \
 	tests/web/test_pages.py tests/cli/test_queries.py tests/cli/test_actions.py \
 	$(addprefix tests/worker/,test_life_of_a_job.py fetch/test_fetching.py fetch/test_fair.py execute/test_permits.py)
 # The queue's own statements, and a few of each feature.
-QUICK_SQL_TESTS := tests/db tests/scaling/test_backlog.py tests/limits/rates/test_windows.py \
+QUICK_SQL_TESTS := tests/db tests/scaling/test_backlog.py tests/limits/rates/test_windows.py tests/limits/test_overrides.py \
 	$(addprefix tests/jobs/test_,claims.py dispatch.py joined_changes.py retention.py retrying.py) tests/admin/test_search.py \
 	$(addprefix tests/features/,unique workflows/test_runs.py batches/test_finishing.py steps/test_saving.py steps/test_joining.py \
-		durable/test_waiting.py durable/test_children.py) \
+		durable/test_waiting.py durable/test_children.py schedules/test_stored.py encryption/test_keys.py) \
 	tests/worker/test_life_of_a_job.py tests/web/test_pages.py
 # Between them, these use every dependency.
 LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/db/test_session.py tests/test_settings.py \

@@ -60,6 +60,8 @@ nav:
       - how-to/middleware.md
       - how-to/workflows.md
       - how-to/schedules.md
+      - how-to/limits.md
+      - how-to/encryption.md
       - how-to/webhooks.md
       - how-to/testing.md
       - how-to/frameworks.md

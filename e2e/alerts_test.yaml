@@ -126,6 +126,20 @@ tests:
               summary: shop/bad has jobs or stored schedules that its image cannot run.
               description: queuety status names the handlers. Deploy an image that has them.
 
+  - name: a stored schedule whose job is gone
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_unknown_jobs{namespace="shop",pool="bad"}', values: 0x15}
+      - {series: 'queuety_pool_unknown_scheduled_handlers{namespace="shop",pool="bad"}', values: 1x15}
+    alert_rule_test:
+      - alertname: QueuetyUnknownHandler
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: shop/bad has jobs or stored schedules that its image cannot run.
+              description: queuety status names the handlers. Deploy an image that has them.
+
   - name: a pool that is not Ready, but not twice for its database
     interval: 1m
     input_series:

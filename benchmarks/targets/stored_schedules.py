@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack
 
+from benchmarks.autoscaling.ours import DEFAULTS
 from benchmarks.harness import dashboard, servers
 from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
@@ -13,7 +14,7 @@ from benchmarks.harness.stage import Site
 from queuety import Queuety
 from queuety.db.session import PRECISELY_NOW, seconds_between
 from queuety_operator.database.readings import Reader
-from queuety_operator.planning.spec import DatabaseSpec, Pool, PoolName, PoolSpec, ScalingSpec
+from queuety_operator.planning.spec import DatabaseSpec, Pool, PoolName, PoolSpec
 
 _POOLS = 5
 _READINGS = 300
@@ -86,7 +87,7 @@ def _idle(lab: Lab, site: Site, cpu_seconds: list[float]) -> float:
 
 
 def _reading(site: Site) -> float:
-    spec = PoolSpec(DatabaseSpec("queuety_", migrate=True), ("default",), 0, 10, 1, ScalingSpec(), 300, False)
+    spec = PoolSpec(DatabaseSpec("queuety_", migrate=True), ("default",), 0, 10, 1, DEFAULTS, 300, False)
     reader, began = Reader(Pool(PoolName("bench", "pool"), "uid", 1, "", spec)), time.monotonic()
     for _ in range(_READINGS):
         reader.read(site.db, _LEAD_SECONDS)

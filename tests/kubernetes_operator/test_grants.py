@@ -69,6 +69,17 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
     assert producer.jobs.signal(durable, "go", 1) and len(producer.jobs.get(durable).steps) == 2
     assert (worker.worker().flush("default"), producer.jobs.result(durable, 0)) == (1, 1)
 
+    producer.schedules.set("mine", "job", every=3600)
+    producer.schedules.pause("mine")
+    producer.schedules.run("mine")
+    assert [each.state for each in producer.schedules.list()] == ["paused"]
+    producer.schedules.delete("mine")
+    producer.dispatch("job", concurrency_group="g")
+    producer.limits.set("g", concurrency=1, rate=(1, 60))
+    assert worker.worker().flush("default") == 2
+    assert [each.started for each in producer.limits.list()] == [1]
+    assert producer.limits.clear("g")
+
 
 def test_the_dashboard_acts_with_its_grants_and_shows_every_page_with_select_alone(app, sql):
     def dashboard():
@@ -85,7 +96,7 @@ def test_the_dashboard_acts_with_its_grants_and_shows_every_page_with_select_alo
 
     sql.rows(f"REVOKE INSERT, UPDATE, DELETE ON {sql.name}.* FROM dashboard_{sql.name}")
     reader = dashboard()
-    for page in ("", "queues", "jobs", "errors", "workflows", "batches", "schedules", "workers"):
+    for page in ("", "queues", "jobs", "errors", "workflows", "batches", "schedules", "limits", "workers"):
         assert "denied" not in reader.read(f"/{page}")
     for page in (f"jobs/{shop.delayed}", f"workflows/{shop.failed_run}", f"batches/{shop.batch}"):
         assert "denied" not in reader.read(f"/{page}")
@@ -102,7 +113,10 @@ def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
         assert [lane.handler for lane in reader.read(db).backlog.lanes] == ["job", "ordered"]
         sql.insert("job_batches", name="b", handler="job", queue="default", created_at="2020-01-01")
         assert reader.read(db).backlog.chores_due
-        assert reader.census(db, []).unserved == {"default": 1}
+        Queuety(database_url=sql.url).limits.set("g", concurrency=0)
+        sql.insert(handler="job", concurrency_group="g")
+        assert reader.read(db).backlog.group_states.of("job", "g").concurrency == 0
+        assert reader.census(db, []).unserved == {"default": 2}
         workers.stamp(db)
         sql.rows("UPDATE queuety_witness SET stamped_at = '2020-01-01'")
         workers.stamp(db)

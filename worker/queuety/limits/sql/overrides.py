@@ -51,10 +51,12 @@ class Override:
 
     @property
     def parts(self) -> list[str]:
+        """Which of `"concurrency"` and `"rate"` it sets."""
         return [part for part in PARTS if getattr(self, part) is not None]
 
     @property
     def origin(self) -> str:
+        """Who set it and when, in words."""
         return f"set by {self.set_by} at {self.set_at:%Y-%m-%d %H:%M:%S} UTC"
 
 
