@@ -15,6 +15,8 @@ def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, schem
     app.job(lambda: current_job().wait_for("s" * 191, 3600), name="durable")
     app.jobs.signal(durable := app.dispatch("durable"), "early", {"text": "y" * 300})
     shop.flush()
+    app.schedules.set("r" * 255, "durable", cron="0 9 * * mon", timezone="Asia/Tokyo")
+    app.limits.set("g" * 191, concurrency=0, rate=(1000, 60))
     site.pool(1, "--queue=other")
     page = visit(
         settings={"web_password": "sesame"}, color_scheme=scheme, viewport={"width": width, "height": 800}
@@ -26,6 +28,7 @@ def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, schem
     page.wait_for_url("/")
     for url in (
         *("/", "/queues", "/jobs", "/errors", "/workflows", "/batches", "/schedules", "/workers"),
+        *("/limits", "/limits/edit", "/schedules/new", f"/schedules/edit?name={'r' * 255}"),
         *(f"/jobs/{job_id}" for job_id in (shop.buried[0], shop.completed, long_names, durable)),
         *(
             f"/workflows/{shop.waiting_run}",

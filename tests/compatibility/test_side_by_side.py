@@ -164,3 +164,18 @@ def test_pools_that_share_no_tables_break_every_one_of_these_promises(release, s
         dispatch(app, "paced", 12, ["both"])
     site.await_notes("end", 24, handler="paced")
     assert broken_promises(site, began) == {*AT_ONCE, "once", "hourly", "paced"}
+
+
+def test_a_released_worker_runs_no_encrypted_job_or_step(release, site, sql):
+    jobs = """
+        from queuety import Queuety
+        app = Queuety()
+        app.job(lambda **any: print("ran"), name="job")
+        app.step(lambda state: print("ran"), name="step")
+    """
+    (site.directory / "plain_jobs.py").write_text(dedent(jobs))
+    app = Queuety(database_url=sql.url, encryption_keys="A" * 43 + "=")
+    job_id = app.dispatch("job", {"customer": 7}, encrypted=True)
+    app.workflow("w").then(app.step(lambda state: None, name="step", encrypted=True)).dispatch({"ok": False})
+    assert "ran" not in release.python("-m", "queuety", "flush", site=site, app="plain_jobs:app")
+    assert (sql.state(job_id)[0], sql.state(job_id + 1)) == ("buried", ("pending", 0))

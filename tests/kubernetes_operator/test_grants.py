@@ -73,12 +73,12 @@ def test_a_worker_migrates_and_runs_what_a_producer_dispatches(empty_schema):
     producer.schedules.pause("mine")
     producer.schedules.run("mine")
     assert [each.state for each in producer.schedules.list()] == ["paused"]
-    producer.schedules.delete("mine")
     producer.dispatch("job", concurrency_group="g")
     producer.limits.set("g", concurrency=1, rate=(1, 60))
     assert worker.worker().flush("default") == 2
     assert [each.started for each in producer.limits.list()] == [1]
     assert producer.limits.clear("g")
+    producer.schedules.delete("mine")
 
 
 def test_the_dashboard_acts_with_its_grants_and_shows_every_page_with_select_alone(app, sql):

@@ -167,3 +167,17 @@ def test_a_bad_limit_is_refused_and_changes_nothing(app, group, options, cause):
     with pytest.raises(UsageError, match=cause):
         app.limits.set(group, **options)
     assert app.limits.list() == []
+
+
+@pytest.mark.parametrize(
+    ("paused", "other", "is_the_same"),
+    [("कुमार", "कमार", False), ("Мой", "Мои", False), ("coeur", "cœur", True), ("😀", "😎", True)],
+)
+def test_workers_the_operator_and_the_list_agree_on_which_names_are_one(
+    app, call, flush, paused, other, is_the_same
+):
+    app.limits.set(f"api:{paused}", concurrency=0)
+    call.dispatch(f"api:{other}")
+    listed = [(each.concurrency, each.waiting) for each in app.limits.list(prefix="api:")]
+    assert listed == ([(0, 1)] if is_the_same else [(None, 1), (0, 0)])
+    assert wanted(app).slots == flush() == (not is_the_same)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from queuety import checks
-from queuety.admin.fleet import Fleet
 from queuety.admin.limits import SharedLimits
 from queuety.admin.pools import Pools
 from queuety.admin.search import Search
@@ -28,10 +27,11 @@ from queuety.jobs.feature import Settled
 from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql import retention
 from queuety.jobs.sql.retention import Scope
-from queuety.models import Handler, fold
+from queuety.models import fold
 from queuety.php import sql as php_sql
 from queuety.pool.context import PoolContext, PoolOptions
 from queuety.pool.maintenance import recovery
+from queuety.scaling.sql import catalogs
 
 _DAY = 86400
 _IMPORTED_ON_USE = ("db.connection", "admin.jobs", "features.durable.waits", "features.workflows.control")
@@ -92,8 +92,8 @@ class Operations:
         """For a job that the app may lack, by what its workers have published."""
         if not self._app._registry.find(handler := checks.handler(handler)):
             with suppress(Denied):  # a producer's login
-                published = self._app._database.run(lambda db: Fleet.read(db, None)).handlers
-                return published.get(fold(handler), Handler(handler)).is_encrypted
+                published = self._app._database.run(lambda db: catalogs.handler(db, handler))
+                return bool(published and published.is_encrypted)
         return False
 
     def purge(self, older_than: float | None, logs_older_than: float | None) -> Purged:

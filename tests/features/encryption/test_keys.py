@@ -1,6 +1,7 @@
 """What happens with a key that is bad, missing or being rotated."""
 
 import base64
+from functools import partial
 
 import pytest
 from cryptography.fernet import Fernet
@@ -21,6 +22,7 @@ def shop(app, ran):
         lambda card: ran.append(card) or card, name="echo", encrypted=True, store_result=True, max_attempts=1
     )
     app.job(lambda: ran.append("plain"), name="plain")
+    app.job(lambda batch_id: ran.append("callback"), name="finish", encrypted=True)
     refund = app.job(lambda value: ran.append(value), name="refund")
 
     @app.job(encrypted=True)
@@ -169,6 +171,8 @@ def test_after_reencrypt_nothing_needs_the_old_key(release, sql, ran, caller):
     workflow = old.workflow("w").wait_for_signal("a").for_each("cards", "step", into="n")
     run_id = workflow.dispatch({"cards": ("x", "y")})
     old.worker().flush(), old.schedules.set("stored", "echo", {"card": "stored"}, every=60)
+    (batch := old.batch("b", on_finish="finish")).add("plain")
+    batch.dispatch()
     old.workflows.signal(run_id, "a", {"a": 1}, connection=(transaction := caller()))
     transaction.commit()
     rotating = Operations(release(NEW, KEY))
@@ -178,7 +182,7 @@ def test_after_reencrypt_nothing_needs_the_old_key(release, sql, ran, caller):
     ran.clear()
     (new := release(NEW)).jobs.signal(waiting, "b", "b")
     new.schedules.run("stored"), new.worker().flush()
-    assert sorted(map(str, ran)) == ["['c', 'c', 'a', 'b']", "c", "stored"]
+    assert sorted(map(str, ran)) == ["['c', 'c', 'a', 'b']", "c", "callback", "plain", "stored"]
     assert new.jobs.result(done) == "done"
     assert new.workflows.get(run_id).state == {"cards": ("x", "y"), "a": 1, "n": [{"n": "x"}, {"n": "y"}]}
 
@@ -203,3 +207,69 @@ def test_a_process_without_a_jobs_code_does_not_store_its_schedule_in_clear(rele
     schedules.set("a", "echo", {"card": SECRET}, every=60)
     assert schedules.get("a").payload == {"card": SECRET}
     assert SECRET not in everything_in(sql)
+
+
+def test_tools_still_encrypt_a_job_when_its_workers_are_gone_or_an_older_release_runs(release, make_app, sql):
+    with serving(release(KEY)):
+        eventually(lambda: Operations(make_app()).is_encrypted("echo"))
+    assert Operations(make_app()).is_encrypted("ECHO")
+    (plain := make_app()).job(lambda card: None, name="echo")
+    for order in (plain, release(KEY)), (release(KEY), plain):
+        for number, app in enumerate(order):
+            publish(app, f"pool {number}")
+        assert Operations(make_app()).is_encrypted("echo")
+    publish(plain, "pool 0")
+    assert not Operations(make_app()).is_encrypted("echo")
+
+
+def test_a_step_does_not_run_where_its_undo_or_its_child_could_not_be_stored(make_app, sql, ran):
+    def release(*keys):
+        app = make_app(encryption_keys=list(keys))
+        refund = app.job(lambda value: None, name="refund", encrypted=True)
+        app.job(lambda: current_job().once("charge", lambda: ran.append(1), undo=refund), name="undoes")
+        app.job(lambda: current_job().call("child", refund, 1), name="calls")
+        return app
+
+    ids = [release().dispatch(name) for name in ("undoes", "calls")]
+    release().worker().flush()
+    assert ([sql.state(each) for each in ids], ran) == ([("pending", 0)] * 2, [])
+    release(KEY).worker().flush()
+    assert ([sql.state(each)[0] for each in ids], ran) == (["completed"] * 2, [1])
+
+
+def test_a_debounced_job_is_still_replaced_after_a_rotation(release, sql):
+    def send(*keys):
+        return release(*keys).dispatch("echo", {"card": len(keys)}, unique="k", debounce=60)
+
+    first = send(KEY)
+    assert send(NEW, KEY) == first
+    Operations(release(NEW, KEY)).reencrypt()
+    assert (send(NEW), sql.count()) == (first, 1)
+
+
+def test_a_signal_with_the_wrong_key_is_refused(release):
+    right, wrong = release(KEY), release(NEW)
+    job_id = right.dispatch("order", {"card": "c"})
+    run_id = right.workflow("w").wait_for_signal("a").then("step").dispatch({"card": "c"})
+    for signal in partial(wrong.jobs.signal, job_id), partial(wrong.workflows.signal, run_id):
+        with pytest.raises(SettingsError, match="which QUEUETY_ENCRYPTION_KEYS lacks"):
+            signal("a", {"a": 1})
+    assert right.jobs.signal(job_id, "a")
+
+
+def test_a_pool_with_no_key_leaves_the_schedules_to_one_that_has_it(release, sql, ran):
+    keyless, good = release(), release(KEY)
+    for app in keyless, good:
+        app.schedule("echo", {"card": "in code"}, every=0.1, overlap="skip")
+    good.schedules.set("a", "echo", {"card": "stored"}, every=0.1, overlap="skip")
+    with serving(keyless):
+        eventually(lambda: sql.rows("SELECT 1 FROM queuety_leaders"))
+        with serving(good):
+            eventually(lambda: set(ran) == {"in code", "stored"})
+
+
+def test_a_list_that_a_stage_replaces_does_not_keep_its_old_type(app):
+    same = app.job(lambda item: item, name="same", encrypted=True)
+    run_id = app.workflow("w").for_each("items", same, into="items").dispatch({"items": (1, 2)})
+    app.worker().flush()
+    assert app.workflows.get(run_id).state == {"items": [1, 2]}

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from queuety import Bury, current_job
+from queuety import Bury, PayloadError, current_job
 from queuety.contrib.opentelemetry import instrument
 from queuety.middleware import RateLimited
 from queuety.operations import Operations
@@ -176,20 +176,26 @@ def test_our_own_errors_quote_no_value(app, make_app, flush, leaks):
     class Colour(enum.Enum):
         RED = "red"
 
-    @app.job(encrypted=True, max_attempts=1)
+    @app.job(encrypted=True, max_attempts=1, failed=lambda error, colour: None)
     def takes(colour: Colour): ...
 
     @app.job(encrypted=True, store_result=True)
     def gives() -> Colour:
         return SECRET
 
-    ids = [
-        make_app(encryption_keys=KEY).dispatch("takes", {"colour": SECRET}, encrypted=True),
-        gives.dispatch(),
-    ]
+    @app.job(encrypted=True, max_attempts=1)
+    async def calls():
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(current_job().acall("child", takes, colour=SECRET))
+
+    app.job(lambda: takes.dispatch(SECRET), name="dispatches", encrypted=True, max_attempts=1)
+    ids = [make_app(encryption_keys=KEY).dispatch("takes", {"colour": SECRET}, encrypted=True)]
+    ids += map(app.dispatch, ("gives", "calls", "dispatches"))
+    with pytest.raises(PayloadError, match="`colour`: the cause is left out, since the job is encrypted"):
+        takes.dispatch(SECRET)
     flush()
-    assert [app.jobs.get(each).error.partition(" (the rest")[0] for each in ids] == [
-        "the payload does not fit job takes: `colour`",
-        "the result does not fit the return annotation",
-    ]
+    assert {app.jobs.get(each).status for each in ids} == {"buried"}
+    assert app.jobs.get(ids[1]).error.startswith(
+        "the result does not fit the return annotation: the cause is"
+    )
     assert leaks() == []

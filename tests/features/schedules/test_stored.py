@@ -260,3 +260,37 @@ def test_running_pools_pick_up_a_schedule_from_a_producer_that_lacks_the_code(si
     site.pool(1), site.pool(1)
     site.producer.schedules.set("a", "other", {"tag": "stored"}, every=0.3)
     eventually(lambda: len(site.notes("end", tag="stored")) >= 2)
+
+
+def test_a_run_from_a_process_without_the_code_has_the_options_of_the_workers(app, make_app, flush, sql):
+    app.job(lambda customer: None, name="report", priority="high", order_key=lambda customer: f"c{customer}")
+    tool = make_app().schedules
+    tool.set("a", "report", {"customer": 7}, every=3600)
+    tool.pause("a")
+    assert (tool.run("a"), tool.run("a")) == (None, None)
+    assert demand(app._database.run(BacklogReader(["default"]).read), publish(app), 30).slots == 1
+    assert (flush(), flush()) == (1, 0)
+    job, after = app.jobs.get(tool.get("a").last_job), tool.get("a")
+    assert (job.priority, job.order_key, after.state, after.last_at) == (2, "c7", "paused", None)
+
+
+@pytest.mark.parametrize(("first", "second"), [("r:🚀", "r:🍕"), ("r:ア", "r:あ"), ("r:José", "r:jose")])
+def test_a_name_that_the_server_takes_for_another_never_touches_that(app, report, first, second):
+    app.schedules.set(first, report, {"customer": 1}, every=60)
+    with pytest.raises(UsageError, match="cannot tell"):
+        app.schedules.set(second, report, {"customer": 2}, every=60)
+    for call in app.schedules.get, app.schedules.delete, app.schedules.pause:
+        with pytest.raises(NotFound):
+            call(second)
+    assert [(each.name, each.payload) for each in app.schedules.list(prefix="r:")] == [
+        (first, {"customer": 1})
+    ]
+
+
+def test_a_zone_is_read_in_any_case_and_is_never_the_hosts(app, report):
+    app.schedules.set(
+        "a", report, {"customer": 1}, cron="@daily", timezone="america/new york", overlap="Skip"
+    )
+    assert (app.schedules.get("a").timezone, app.schedules.get("a").overlap) == ("America/New_York", "skip")
+    with pytest.raises(UsageError, match="unknown timezone"):
+        app.schedules.set("a", report, {"customer": 1}, cron="@daily", timezone="localtime")

@@ -52,6 +52,24 @@ def test_other_handlers_priorities_queues_and_keys_start_before_it_has_been_gone
     assert min(untouched.values()) > HELD * 0.9, untouched
 
 
+@pytest.mark.parametrize("ahead", [{"priority": "high"}, {"queue": "first"}], ids=["priority", "queue"])
+@pytest.mark.parametrize("handler", ["mail", "sync"])
+def test_a_second_backlog_behind_the_first_does_not_hide_other_keys(app, sql, ahead, handler):
+    untouched, worker = [], app.worker()
+
+    def body(tenant: str):
+        if tenant != "a":
+            untouched.append(sql.count("claimed_at IS NULL"))
+            worker.stop()
+
+    for name in "mail", "sync":
+        app.job(body, name=name, middleware=lambda tenant: [RateLimited(1, 600, key=tenant)])
+    app.dispatch_many(handler, [{"tenant": "a"}] * HELD, **ahead)
+    app.dispatch_many("mail", [{"tenant": "a"}] * HELD + [{"tenant": "b"}])
+    worker.run("first,default")
+    assert untouched[0] > HELD * 1.8
+
+
 def test_other_work_does_not_starve_the_jobs_behind_it_either(app, sql, flush):
     busy = []
 

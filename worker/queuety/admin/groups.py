@@ -7,13 +7,14 @@ import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.admin import sql
 from queuety.admin.fleet import Fleet
+from queuety.db import collation
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
@@ -47,6 +48,22 @@ class GroupInfo:
     started: int
     waiting: int
     override: Override | None
+
+
+class Change(NamedTuple):
+    """The arguments of `set`, checked."""
+
+    group: str
+    concurrency: int | None
+    rate: Pace | None
+    by: str
+
+    @classmethod
+    def of(cls, group: object, concurrency: object, rate: object, by: str | None) -> "Change":
+        if concurrency is None and rate is None:
+            raise UsageError("give concurrency, rate or both; to remove an override, clear it")
+        most = None if concurrency is None else checks.whole("concurrency", concurrency, 2**16 - 1, 0)
+        return cls(checked_name(group), most, None if rate is None else _pace(rate), _who(by))
 
 
 @dataclass(slots=True)
@@ -89,11 +106,7 @@ class GroupLimits:
             by: Who sets it, for `list` to show. The default is this process's user and host.
             connection: Your own connection or session.
         """
-        if concurrency is None and rate is None:
-            raise UsageError("give concurrency, rate or both; to remove an override, clear it")
-        most = None if concurrency is None else checks.whole("concurrency", concurrency, 2**16 - 1, 0)
-        pace = None if rate is None else _pace(rate)
-        put = partial(overrides.put, group=_name(group), concurrency=most, rate=pace, by=_who(by))
+        put = partial(overrides.put, **Change.of(group, concurrency, rate, by)._asdict())
         self._transactions.write(self._transactions.connection(connection), put, atomic=True)
 
     async def aset(self, group: str, *, connection: Any = None, **options: Any) -> None:
@@ -113,7 +126,7 @@ class GroupLimits:
         Returns whether there was such an override.
         """
         parts = overrides.PARTS if only is None else (checks.one_of("limit", only, overrides.PARTS),)
-        clear = partial(overrides.clear, group=_name(group), parts=parts, by=_who(by))
+        clear = partial(overrides.clear, group=checked_name(group), parts=parts, by=_who(by))
         return self._transactions.write(self._transactions.connection(connection), clear, atomic=True)
 
     async def aclear(self, group: str, *, connection: Any = None, **options: Any) -> bool:
@@ -145,7 +158,7 @@ class GroupLimits:
         return await self._transactions.call(self.list, connection, **options)
 
 
-def _name(group: object) -> str:
+def checked_name(group: object) -> str:
     """As a job's function may give it."""
     return checks.computed_group(group) or checks.group(group)
 
@@ -166,28 +179,38 @@ def _groups(
     db: Session, handlers: Mapping[str, Handler], overridden: Mapping[str, Override], prefix: str
 ) -> list[_Group]:
     """The fullest backlog first."""
+    idle = [
+        InUse("", each.name, each.limits, True, 0)
+        for each in handlers.values()
+        if each.limits.limit or each.group_rates
+    ]
+    running = usage.running(db)
+    waiting = [jobs for queue in counts.names(db) for jobs in sql.ready_by_lane(db, queue)]
+    named = [each.limits.group or "" for each in (*running, *waiting)]
+    named += (each.limits.group or "" for each in handlers.values())
+    keys = collation.keys(db, ["", *named, *overridden])
     found: dict[str, _Group] = {}
 
     def note(jobs: InUse) -> _Group:
         handler = handlers.get(fold(jobs.handler), Handler(jobs.handler))
         limits = jobs.limits.completed_by(handler.limits, checked=jobs.checked)
-        group = found.setdefault(collate(limits.group or ""), _Group(limits.group or ""))
+        group = found.setdefault(keys[limits.group or ""], _Group(limits.group or ""))
         group.limit = limits.limit or group.limit
         group.handlers[jobs.handler] = handler
         return group
 
-    for handler in handlers.values():
-        if handler.limits.limit or handler.group_rates:
-            note(InUse("", handler.name, handler.limits, True, 0))
-    for jobs in usage.running(db):
+    for jobs in idle:
+        note(jobs)
+    for jobs in running:
         note(jobs).running += jobs.jobs
-    for queue in counts.names(db):
-        for jobs in sql.ready_by_lane(db, queue):
-            note(jobs).waiting += jobs.jobs
+    for jobs in waiting:
+        note(jobs).waiting += jobs.jobs
     for name, override in overridden.items():
-        found.setdefault(collate(name), _Group(name)).override = override
+        found.setdefault(keys[name], _Group(name)).override = override
     wanted = (
-        each for key, each in found.items() if key and (each.override or key.startswith(collate(prefix)))
+        each
+        for each in found.values()
+        if each.name and (each.override or collate(each.name).startswith(collate(prefix)))
     )
     return sorted(wanted, key=lambda group: (-group.waiting, -group.running, collate(group.name)))
 

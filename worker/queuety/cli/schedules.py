@@ -131,4 +131,6 @@ def run(name: str) -> None:
 
     Example: queuety schedule run nightly_report
     """
-    click.echo(operations().schedules.run(name))
+    click.echo(
+        operations().schedules.run(name) or "A worker will dispatch its job; with --app this command does."
+    )

@@ -48,7 +48,8 @@ def literal(value: str) -> str:
 
 
 def starts_with(column: str, prefix: str) -> str:
-    return _like(column, "", prefix)
+    """LIKE's range in an index may end short of the characters past U+FFFF, which all sort as one."""
+    return f"({_like(column, '', prefix)} OR {_like(column, '', prefix + chr(0x10000))})"
 
 
 def contains(column: str, part: str) -> str:

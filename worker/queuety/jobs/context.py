@@ -19,6 +19,7 @@ from queuety.features.steps.records import Records, Store
 from queuety.features.steps.sql import Value
 from queuety.jobs import progress
 from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads.quoting import are_values_secret
 from queuety.jobs.time_limits import TimeLimits
 from queuety.lazy import FIRST_USE
 from queuety.limits.rules import Permit, Rule
@@ -142,6 +143,8 @@ _running: ContextVar[Attempt | None] = ContextVar("queuety_attempt", default=Non
 def enter(attempt: Attempt) -> None:
     """Each attempt has a copy of the context variables, so there is nothing to undo."""
     _running.set(attempt)
+    if attempt.cipher.is_encrypted:
+        are_values_secret.set(True)
 
 
 def attempt_if_any() -> Attempt | None:

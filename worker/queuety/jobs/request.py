@@ -3,6 +3,7 @@
 import copy
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from itertools import islice, starmap
 from typing import Self
 
@@ -17,11 +18,13 @@ from queuety.jobs.definition import Definition
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.payloads.instances import Instance
 from queuety.jobs.payloads.parameters import Arguments
+from queuety.jobs.payloads.quoting import secret_values
 from queuety.lazy import tempfile
 from queuety.models import NewJob
 
 _NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
 _INSTEAD = celery.OPTIONS | {"fair": "fair is an option of the job, so write @app.job(fair=True)"}
+_AS_IT_IS = nullcontext()
 _SPOOL_BYTES = 16 * 1024 * 1024
 
 # Of one dispatch, which is one transaction. So an endless generator is refused before it fills a disk.
@@ -80,7 +83,8 @@ class DispatchRequest:
         text, types, shapes = payloads.encode(payload, defaults=instance.defaults if instance else ())
         job, arguments = replace(self.template, payload=text, types=types), {}
         if self.definition:
-            arguments = self.definition.parameters.checked(payload, payloads.decode(text), shapes)
+            with secret_values() if job.is_encrypted else _AS_IT_IS:
+                arguments = self.definition.parameters.checked(payload, payloads.decode(text), shapes)
         if instance is not None:
             instance.require_same_when_rebuilt(arguments)
         return self._completed(job, arguments)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from queuety.models import Closure, Limits, Pace, Reason, collate, fold
+from queuety.models import Closure, Limits, Pace, Reason, fold
 
 
 class Source(StrEnum):
@@ -64,7 +64,7 @@ PLAIN = GroupState()
 
 
 class GroupStates(Struct, frozen=True):
-    """Of many lanes, by collated group and by folded handler."""
+    """Of many lanes, by their groups and handlers, which are folded."""
 
     overrides: Mapping[str, GroupState] = msgspec.field(default_factory=dict)
     holds: Mapping[tuple[str, str], list[Hold]] = msgspec.field(default_factory=dict)
@@ -72,5 +72,5 @@ class GroupStates(Struct, frozen=True):
     def of(self, handler: str, group: str | None) -> GroupState:
         if group is None:
             return PLAIN
-        holds = self.holds.get((collate(group), fold(handler)), ())
-        return replace(self.overrides.get(collate(group), PLAIN), holds=tuple(holds))
+        holds = self.holds.get((fold(group), fold(handler)), ())
+        return replace(self.overrides.get(fold(group), PLAIN), holds=tuple(holds))

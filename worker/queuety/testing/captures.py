@@ -13,6 +13,7 @@ from queuety.features.workflows.builder import Workflow
 from queuety.jobs import payloads
 from queuety.jobs.payloads import Payload, packing
 from queuety.models import NewJob, Priority, fold
+from queuety.testing.stand_ins import in_memory
 
 
 class CapturedPayload(dict[str, Any]):
@@ -156,10 +157,16 @@ def capture(app: Queuety) -> Iterator[Captured]:
 
     Payloads are checked as in a real dispatch. The pytest fixture `dispatched` does the same.
     """
-    dispatcher, captured = app._dispatcher, Captured(app)
-    before, dispatcher.recorder = dispatcher.recorder, _Recorder(captured)
+    with _recording(app, _Recorder(captured := Captured(app))):
+        yield captured
+
+
+@contextmanager
+def _recording(app: Queuety, recorder: _Recorder) -> Iterator[None]:
+    dispatcher = app._dispatcher
+    before, dispatcher.recorder = dispatcher.recorder, recorder
     try:
-        with app._registry.keyring.with_any_key():
-            yield captured
+        with app._registry.keyring.with_any_key(), in_memory(app, recorder):
+            yield
     finally:
         dispatcher.recorder = before

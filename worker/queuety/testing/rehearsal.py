@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -25,7 +25,7 @@ from queuety.jobs.progress import Progress
 from queuety.jobs.time_limits import Source, TimeLimits, borrowed_alarm
 from queuety.limits.gated import Gated
 from queuety.models import Claim, NewJob, Outcome
-from queuety.testing.captures import Captured, CapturedPayload, _Recorder
+from queuety.testing.captures import Captured, CapturedPayload, _Recorder, _recording
 from queuety.testing.checkpoints import Checkpoints, MemoryStore, give_up, stored
 from queuety.testing.waits import MemoryWaits
 from queuety.worker.execute.event_loop import EventLoop
@@ -284,13 +284,16 @@ def _undo_if_given_up(
 class _SharedRecorder(_Recorder):
     """Lasts until the last of several jobs that run side by side has ended."""
 
-    jobs = 0
+    def __init__(self, app: Queuety) -> None:
+        super().__init__(Captured(app))
+        self.jobs = 0
+        self.recording = ExitStack()
+        self.recording.enter_context(_recording(app, self))
 
 
 @contextmanager
 def _storing_nothing(app: Queuety) -> Iterator[None]:
-    dispatcher = app._dispatcher
-    recorder = dispatcher.recorder = dispatcher.recorder or _SharedRecorder(Captured(app))
+    recorder = app._dispatcher.recorder or _SharedRecorder(app)
     if not isinstance(recorder, _SharedRecorder):  # the test's own `capture`
         yield
         return
@@ -300,4 +303,4 @@ def _storing_nothing(app: Queuety) -> Iterator[None]:
     finally:
         recorder.jobs -= 1
         if not recorder.jobs:
-            dispatcher.recorder = None
+            recorder.recording.close()

@@ -101,7 +101,9 @@ class Sandbox:
             job = self._app._registry.keyring.encrypt_job(schedule.make_job())
             return self._database.transact(lambda db: insertion.insert(db, job))
         with suppress(NotFound):
-            return self._app.schedules.run(name)
+            if job_id := self._app.schedules.run(name):
+                return job_id
+            raise UsageError(f"this app lacks the job of the schedule {name}")
         raise NotFound(f"there is no schedule {name}; this app has: {', '.join(self._schedules) or 'none'}")
 
     def _work(self, names: list[str], concurrency: int) -> int:

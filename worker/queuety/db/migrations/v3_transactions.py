@@ -137,8 +137,11 @@ STEPS = (
             "paused": _FLAG,
             "last_at": "DATETIME(6)",
             "last_job": "BIGINT UNSIGNED",
+            "asked_at": "DATETIME(6)",  # for a run, by a process that could not make its job
+            "tick_at": "DATETIME(6)"
+            " AS (COALESCE(asked_at, IF(paused, TIMESTAMP '9999-01-01 00:00:00', next_at))) STORED",
         },
-        {"idx_next": "paused, next_at", "idx_handler": "paused, handler, next_at"},
+        {"idx_next": "tick_at", "idx_handler": "handler, tick_at"},
         primary_key="name",
     ),
     Table(

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from queuety.errors import PayloadError, UsageError
 from queuety.features.batches.builder import with_metadata
 from queuety.features.durable.model import MAX_CHILDREN, too_many_children
+from queuety.features.encryption.keyring import KeyAwaited, KeyMissing
 from queuety.features.steps.checkpoints import Undo
 from queuety.jobs import context, payloads
 from queuety.jobs.dispatch import Dispatcher
@@ -35,6 +36,8 @@ class Call:
             job, None, {"encrypted": True} if attempt and attempt.cipher.is_encrypted else {}
         )
         self.handler = self._request.template.handler
+        if self._request.template.is_encrypted and not dispatcher.keyring:
+            raise KeyAwaited(str(KeyMissing()))  # now, since a step that had run could not store its undo
 
     def one(self, args: tuple[object, ...], kwargs: _Given) -> _Given:
         """The payload for these arguments."""

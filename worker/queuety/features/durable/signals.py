@@ -11,7 +11,7 @@ from queuety.features.durable.model import MAX_BYTES_OF_SIGNALS, MAX_WAITS, Kind
 from queuety.features.durable.sql import waits
 from queuety.jobs.registry import Registry
 from queuety.jobs.results import no_such_job
-from queuety.jobs.sql import rows
+from queuety.jobs.sql import rows, table
 from queuety.jobs.sql.rows import JobRow
 from queuety.models import JobStatus
 
@@ -23,6 +23,7 @@ class _Recipient(NamedTuple):
     job: waits.Standing | None
     wait: waits.Found | None
     totals: waits.Totals
+    payload: str  # if that is encrypted
 
 
 def send(db: Session, job_id: int, name: str, data: str, registry: Registry) -> bool:
@@ -30,12 +31,13 @@ def send(db: Session, job_id: int, name: str, data: str, registry: Registry) -> 
     if not existing(db, partial(rows.having, ids=[job_id])):  # a lock would wait for an open dispatch
         raise no_such_job(job_id)
     rows.hold(writer := past_the_snapshot(db), [job_id])
-    row, job, wait, totals = _latest(db, partial(_recipient, job_id=job_id, name=name))
+    row, job, wait, totals, payload = _latest(db, partial(_recipient, job_id=job_id, name=name))
     if row is None or job is None:
         raise no_such_job(job_id)
     if job.status in (JobStatus.COMPLETED, JobStatus.CANCELLED) or (wait and wait.is_over):
         return False
     if row.is_encrypted or ((definition := registry.find(row.handler)) and definition.is_encrypted):
+        registry.keyring.require_key_of(payload)
         data = registry.keyring.encrypt(data)
     if totals.signal_bytes + len(data) > MAX_BYTES_OF_SIGNALS:
         raise PayloadError(
@@ -60,4 +62,5 @@ def _latest(db: Session, read: Callable[[Session], _Recipient]) -> _Recipient:
 def _recipient(db: Session, job_id: int, name: str) -> _Recipient:
     wait = waits.find(db, job_id, Kind.SIGNAL, name)
     row = next(iter(rows.read(db, [job_id])), None)
-    return _Recipient(row, waits.standing(db, job_id), wait, waits.totals(db, job_id))
+    payload = table.call_of(db, job_id)[0] if row and row.is_encrypted else ""
+    return _Recipient(row, waits.standing(db, job_id), wait, waits.totals(db, job_id), payload)

@@ -1,17 +1,11 @@
 """Encrypted jobs: their payloads, results, steps and signals are stored as Fernet tokens."""
 
-import re
 from collections.abc import Iterable
-
-from msgspec.structs import replace
 
 from queuety.errors import UsageError
 from queuety.jobs.feature import Draft, InsertStep
 from queuety.jobs.sql.table import Columns
-from queuety.models import Failure, NewJob
-
-# Where one of our errors goes on with the words of a validator, which may quote the value.
-_QUOTING = re.compile(r"(?s)(does not fit .*?(?:`|return annotation(?: of job \S+)?))(?::| \().*")
+from queuety.models import NewJob
 
 
 def read_options(draft: Draft) -> None:
@@ -32,14 +26,6 @@ class Insert(InsertStep):
 
     def columns(self, job: NewJob) -> Columns:
         return {"is_encrypted": "1"}
-
-
-def without_values(failure: Failure) -> Failure:
-    """For an encrypted job, where Queuety has found that a value does not fit. The job's own errors stay."""
-    if failure.module != UsageError.__module__ or not (quoting := _QUOTING.search(failure.message)):
-        return failure
-    message = f"{failure.message[: quoting.end(1)]} (the rest is left out, since the job is encrypted)"
-    return replace(failure, message=message, trace=None)
 
 
 def problem(handler: str, cause: object) -> str:

@@ -1,7 +1,8 @@
 """An app's keys, and the forms in which what they encrypt is stored.
 
-A *token* is a Fernet token behind the id of its key. An *envelope* is a JSON object that holds the token of a
-value and its types. It has a space after its colon, which no plain value is stored with.
+A *token* is a Fernet token behind the id of its key. An *envelope* is a JSON list that holds the token of a
+value and its types. It has a space after its comma, which no plain value is stored with. It is no object,
+so a program that knows nothing of encryption cannot take it for a job's arguments.
 """
 
 import base64
@@ -26,8 +27,8 @@ HIDDEN = "encrypted"  # what is shown in the place of a value whose key is missi
 TOKEN = re.compile(r"fernet:([0-9a-f]{8}):gAAAA[A-Za-z0-9_=-]+")
 MARK = "fernet:"
 _ID = slice(len(MARK), len(MARK) + 8)
-_OPENING = '{"encrypted": "'
-_UNIQUE = '", "unique": "'
+_OPENING = '["encrypted", "'
+_UNIQUE = '", "unique", "'
 
 
 class KeyMissing(SettingsError):
@@ -93,8 +94,13 @@ class Keyring:
         except (fernet.InvalidToken, ValueError):
             raise PayloadError("an encrypted value has been changed or cut off in the table") from None
 
+    def require_key_of(self, stored: str) -> None:
+        """Before adding to what is stored, which those who run its job could otherwise not read."""
+        if (used := TOKEN.findall(stored)) and self._by_id.keys().isdisjoint(used):
+            raise KeyMissing(used[0] if self else None)
+
     def encrypt(self, packed: str) -> str:
-        return f'{_OPENING}{self.token(packed)}"}}'
+        return f'{_OPENING}{self.token(packed)}"]'
 
     def decrypt(self, stored: str) -> str:
         """What is no envelope is returned as it is."""
@@ -119,7 +125,7 @@ class Keyring:
         unique = f"{_UNIQUE}{self.token(' '.join(job.unique_keys))}" if job.unique_keys else ""
         return replace(
             job,
-            payload=f'{_OPENING}{token}{unique}"}}',
+            payload=f'{_OPENING}{token}{unique}"]',
             types=None,
             unique_keys=self.digests(job.unique_keys),
         )

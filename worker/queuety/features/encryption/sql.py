@@ -21,6 +21,7 @@ JOBS = Place("jobs", ("id",), ("payload", "result"))
 PLACES = (
     Place("timetable", ("name", "version"), ("content",)),
     Place("stored_schedules", ("name",), ("content",)),
+    Place("job_batches", ("id",), ("on_success", "on_finish")),
     Place("outbox", ("id",), ("data",)),
     Place("flow_signals", ("id",), ("data",)),
     Place("flow_parts", ("run_id", "job_id"), ("output",)),

@@ -22,6 +22,10 @@ def encrypt(keyring: Keyring, packed: str, lists: Collection[str]) -> str:
 
     fields = {}
     for name, value in payloads.unpack_fields(packed).items():
+        if name.startswith(_TYPE_OF):
+            raise PayloadError(
+                "a name in the state of an encrypted workflow cannot begin with a NUL character"
+            )
         if name in lists and isinstance(value.plain, list):
             types = packing.dump_types({"": value.plain}, {"": value.shape})
             fields[name] = Typed(list(map(token, value.parts())))
@@ -29,6 +33,13 @@ def encrypt(keyring: Keyring, packed: str, lists: Collection[str]) -> str:
         else:
             fields[name] = Typed(token(value))
     return payloads.pack_fields(fields)
+
+
+def without_types_of(lists: Collection[str], fields: Fields) -> Fields:
+    """For lists that a stage replaces."""
+    replaced = {_TYPE_OF + name for name in lists if _TYPE_OF + name in fields}
+    is_encrypted = any(TOKEN.fullmatch(str(fields[name].plain)) for name in replaced)
+    return {name: value for name, value in fields.items() if name not in replaced} if is_encrypted else fields
 
 
 def decrypt(text_of: Callable[[str], str], fields: Fields) -> Fields:
@@ -46,7 +57,7 @@ def decrypt(text_of: Callable[[str], str], fields: Fields) -> Fields:
     for name, stored in fields.items():
         if not name.startswith(_TYPE_OF):
             found[name] = value = opened(stored.plain)
-            if own_type := fields.get(_TYPE_OF + name):  # its checksum fails if the list has been replaced
+            if own_type := fields.get(_TYPE_OF + name):
                 shape = packing.load_types({"": value.plain}, text_of(own_type.plain)).get("")
                 found[name] = Typed(value.plain, shape or value.shape)
     return found

@@ -13,9 +13,9 @@ Overlap = Literal["allow", "skip"]
 
 
 def checked_overlap(given: object) -> Overlap:
-    if given not in get_args(Overlap):
+    if (word := str(given).strip().lower()) not in get_args(Overlap):
         raise UsageError(f"overlap must be allow or skip, not {reprlib.repr(given)}")
-    return cast(Overlap, given)
+    return cast(Overlap, word)
 
 
 class Schedule:

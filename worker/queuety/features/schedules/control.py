@@ -158,11 +158,15 @@ class Schedules:
         """The async form of `resume`."""
         await self._transactions.call(self.resume, connection, name)
 
-    def run(self, name: str, *, connection: Any = None) -> int:
-        """Dispatch its job now, whatever its times, its pause and its overlap. Returns the job's id."""
+    def run(self, name: str, *, connection: Any = None) -> int | None:
+        """Dispatch its job now, whatever its times, its pause and its overlap. Returns the job's id.
+
+        If the schedule is stored and this process lacks its job's code or key, a worker dispatches it within
+        about a second, and this returns None.
+        """
         return self._steer(name, connection, partial(changes.run, registry=self._registry), scheduler.run)
 
-    async def arun(self, name: str, *, connection: Any = None) -> int:
+    async def arun(self, name: str, *, connection: Any = None) -> int | None:
         """The async form of `run`."""
         return await self._transactions.call(self.run, connection, name)
 

@@ -3,10 +3,11 @@
 import json
 import re
 import reprlib
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Self
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from queuety import checks
 from queuety.errors import UsageError
@@ -46,12 +47,7 @@ class Recurrence:
     def of(cls, cron: object, every: object, timezone: object) -> Self:
         if (cron is None) == (every is None):
             raise UsageError('a schedule needs either cron= or every=, such as cron="0 3 * * *" or every=300')
-        try:
-            zone = ZoneInfo(str(timezone).strip())
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise UsageError(
-                f"unknown timezone {reprlib.repr(timezone)}; name it like Europe/Paris"
-            ) from None
+        zone = _zone(timezone)
         if cron is None:
             if (seconds := checks.seconds("every", every)) < _SHORTEST:
                 raise UsageError(f"every must be at least {_SHORTEST} s")
@@ -91,7 +87,18 @@ class Recurrence:
         return hashlib.sha256(json.dumps(times).encode()).hexdigest()[:32]
 
     def __str__(self) -> str:
-        return f"every {self.every:g} s" if self.every else f"{self.cron} ({self.timezone})"
+        return f"every {self.every:.12g} s" if self.every else f"{self.cron} ({self.timezone})"
+
+
+def _zone(given: object) -> ZoneInfo:
+    name = str(given).strip()
+    if name.lower() != "localtime":  # which differs from host to host
+        with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+            return ZoneInfo(name)
+        for known in available_timezones():
+            if known.lower() == name.lower().replace(" ", "_"):
+                return ZoneInfo(known)
+    raise UsageError(f"unknown timezone {reprlib.repr(given)}; name it like Europe/Paris")
 
 
 def _as_cron_reads(field: str, cycle: tuple[range, str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from queuety.errors import NewerRelease, PayloadError
-from queuety.features.encryption.state import LISTS
+from queuety.features.encryption.state import LISTS, without_types_of
 from queuety.features.workflows.sql.runs import TIMER
 from queuety.jobs.payloads import Fields, packing
 from queuety.jobs.payloads.shapes import Typed
@@ -78,7 +78,12 @@ class ForEach(msgspec.Struct, frozen=True, tag="for_each", omit_defaults=True):
     def jobs(self, run_id: int, state: Fields) -> list[NewJob]:
         listed = state.get(self.key)
         if listed is None or not isinstance(listed.plain, list):
-            found = f"a {type(listed.restored()).__name__}" if listed else "nothing"
+            kind = (
+                type(listed.restored()).__name__
+                if listed and self.call.encrypted is None
+                else "value of another kind"
+            )
+            found = f"a {kind}" if listed else "nothing"
             raise PayloadError(f"for_each needs a list in state[{self.key!r}], and found {found}")
         items = listed.parts()
         if len(items) > MAX_ITEMS:
@@ -102,7 +107,7 @@ class ForEach(msgspec.Struct, frozen=True, tag="for_each", omit_defaults=True):
                 if "error" in output
             ]
             merged[self.errors_into] = Typed.of_list(errors)
-        return state | merged
+        return without_types_of(merged, state) | merged
 
     def part_name(self, number: int) -> str:
         return f"step {self.call.handler} for item {number}"
@@ -145,6 +150,13 @@ class Wait(msgspec.Struct, frozen=True, tag="wait"):
 Stage = Steps | ForEach | Wait
 
 
+class _Encrypted(msgspec.Struct):
+    encrypted: list[Stage]
+
+
+_DECODER = msgspec.json.Decoder[list[Stage] | _Encrypted](list[Stage] | _Encrypted)
+
+
 def calls(stage: Stage) -> tuple[Call, ...]:
     return stage.calls if isinstance(stage, Steps) else (stage.call,) if isinstance(stage, ForEach) else ()
 
@@ -157,11 +169,14 @@ def encrypted_lists(stages: Sequence[Stage]) -> tuple[str, ...] | None:
 
 
 def encode(stages: Sequence[Stage]) -> str:
-    return json.dumps(msgspec.to_builtins(stages))  # ASCII, for a caller's connection
+    """An encrypted run's has another form, so that a release which cannot decrypt leaves it waiting."""
+    plan = stages if encrypted_lists(stages) is None else _Encrypted(list(stages))
+    return json.dumps(msgspec.to_builtins(plan))  # ASCII, for a caller's connection
 
 
 def decode(text: str) -> list[Stage]:
     try:
-        return msgspec.json.decode(text, type=list[Stage])
+        plan = _DECODER.decode(text)
     except msgspec.DecodeError as error:
         raise NewerRelease(f"the plan of this workflow run ({error})") from None
+    return plan.encrypted if isinstance(plan, _Encrypted) else plan

@@ -1,6 +1,7 @@
 """Signalling, cancelling and retrying a run: at once, or through the outbox of an app's transaction."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -34,7 +35,7 @@ def steer(db: Session, run_id: int, order: Order, keyring: Keyring) -> None:
     require(db, run_id)  # a locking read would wait for a dispatch that is not committed
     run = require(db, run_id, lock=True)
     _check(run, order)
-    _carry_out(Progress(db, run), _as_stored(run, order, keyring))
+    _carry_out(Progress(db, run), _as_stored(db, run, order, keyring))
 
 
 def steer_after_commit(db: CallerSession, run_id: int, order: Order, keyring: Keyring) -> None:
@@ -57,7 +58,7 @@ def steer_after_commit(db: CallerSession, run_id: int, order: Order, keyring: Ke
     queue = next(
         (each.queue if isinstance(each, Wait) else plan.calls(each)[0].queue for each in stage), None
     )
-    outbox.add(db, kind, [NewEntry(run_id, queue, _as_stored(run, order, keyring))])
+    outbox.add(db, kind, [NewEntry(run_id, queue, _as_stored(db, run, order, keyring))])
 
 
 def follow_up(database: Database, run_id: int) -> bool:
@@ -105,8 +106,10 @@ def _hold(db: CallerSession, run_id: int) -> None:
     hold_steps()  # it may have moved on meanwhile
 
 
-def _as_stored(run: Run, order: Order, keyring: Keyring) -> Order:
+def _as_stored(db: Session, run: Run, order: Order, keyring: Keyring) -> Order:
     if isinstance(order, Signal) and (lists := plan.encrypted_lists(stages_of(run))) is not None:
+        read = partial(runs.state, run_id=run.id)
+        keyring.require_key_of(with_uncommitted(db, read) if isinstance(db, CallerSession) else read(db))
         return Signal(order.name, state.encrypt(keyring, order.data, lists))
     return order
 

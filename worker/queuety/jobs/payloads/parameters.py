@@ -16,6 +16,7 @@ from queuety.jobs.payloads import Payload, annotations, arrival, shapes
 from queuety.jobs.payloads.conversion import Conversion
 from queuety.jobs.payloads.packing import Shapes
 from queuety.jobs.payloads.plain import flatten
+from queuety.jobs.payloads.quoting import quoted
 from queuety.jobs.payloads.shapes import Changed, Shape
 from queuety.wording import shortened
 
@@ -187,9 +188,9 @@ class Parameters:
                 else conversion.checked(given, plain, shape)
             )
         except Changed as change:
-            raise self._misfit(f"`{shortened(name, 60)}`: {change}") from None
+            raise self._misfit(f"`{shortened(name, 60)}`: {quoted(change, 2000)}") from None
         except msgspec.ValidationError as error:
-            raise self._misfit(f"`{name}`: {shortened(str(error))}") from None
+            raise self._misfit(f"`{name}`: {quoted(error)}") from None
         except NameError as error:
             raise UsageError(
                 f"the class of `{name}` in job {self._job_name} has an annotation that cannot be read"

@@ -12,7 +12,7 @@ from queuety.jobs import payloads
 from queuety.jobs.payloads import annotations
 from queuety.jobs.payloads.conversion import Conversion
 from queuety.jobs.payloads.plain import flatten
-from queuety.wording import shortened
+from queuety.jobs.payloads.quoting import quoted
 
 MAX_RESULT_BYTES = 1024 * 1024
 
@@ -33,9 +33,7 @@ class Returns:
         except PayloadError as error:
             raise Unstorable(str(error)) from None
         except Exception as error:  # also of the code that a class runs when it is read back
-            raise Unstorable(
-                f"the result does not fit the return annotation: {shortened(str(error))}"
-            ) from None
+            raise Unstorable(f"the result does not fit the return annotation: {quoted(error)}") from None
         return encoded.packed
 
     def restores(self, value: object) -> bool:
@@ -53,7 +51,7 @@ class Returns:
         except Exception as error:
             raise UsageError(
                 f"the result does not fit the return annotation of job {self._job_name}"
-                f" ({shortened(str(error))}); app.jobs.result() gives it as it is stored"
+                f" ({quoted(error)}); app.jobs.result() gives it as it is stored"
             ) from None
 
     @cached_property

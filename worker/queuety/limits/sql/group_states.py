@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 
+from queuety.db import collation
 from queuety.db.session import PRECISELY_NOW, Session, delete_by_key, later, seconds_between
 from queuety.limits.group_state import PLAIN, GroupState, GroupStates, Hold
-from queuety.models import Pace, collate, fold
+from queuety.models import Pace, fold
 
 # Each as one text, which the two servers hand on alike.
 _OVERRIDE = "CONCAT_WS(',', COALESCE(o.concurrency, ''), o.rate_starts, o.rate_seconds)"
@@ -83,13 +84,18 @@ def read(db: Session, groups: Collection[str], *, or_any: bool = False) -> Group
         f"handler, {_HOLD} FROM {db.tables.rate_holds} h WHERE {_IS_HELD} AND",
     )
     parts = [f"(SELECT concurrency_group, {source} {each})" for each in ranges for source in sources]
-    overrides, holds = {}, defaultdict(list)
     args = [tuple(groups)] * len(sources) if groups else []
-    for group, handler, text in db.rows(" UNION ALL ".join(parts), args) if parts else ():
-        if handler is None:
-            overrides[collate(group)] = decode(text)
-        else:
-            holds[collate(group), fold(handler)].append(_hold(text))
+    rows = db.rows(" UNION ALL ".join(parts), args) if parts else ()
+    keys = collation.keys(db, [*groups, *(row[0] for row in rows)]) if rows else {}
+    spellings, overrides, holds = defaultdict(set), {}, defaultdict(list)
+    for name, key in keys.items():
+        spellings[key].add(fold(name))
+    for group, handler, text in rows:
+        for name in spellings[keys[group]]:
+            if handler is None:
+                overrides[name] = decode(text)
+            else:
+                holds[name, fold(handler)].append(_hold(text))
     return GroupStates(overrides, holds)
 
 

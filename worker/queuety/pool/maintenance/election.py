@@ -34,6 +34,7 @@ class Election:
         app = (
             *(sorted(catalog.handlers), sorted(catalog.schedules), catalog.queues, context.identity.template),
             *(settings.retention_days, settings.log_retention_days, settings.stale_timeout),
+            context.registry.keyring.ids,  # a pool that lacks a key cannot dispatch every schedule
         )
         # Each release has leaders of its own, since one leaves the rows of a newer one alone.
         self._names = {Role.TABLES: f"tables:{__version__}", Role.APP: f"app:{digest(__version__, app)}"}

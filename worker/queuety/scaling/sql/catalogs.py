@@ -1,17 +1,45 @@
 """What each release of an app can run, as its workers have published it."""
 
+from collections.abc import Mapping
+
 import msgspec
 
 from queuety.db.session import PRECISELY_NOW, Session, later
-from queuety.models import Catalog
+from queuety.models import Catalog, Handler, fold
 
 # Likewise, a pool that was deleted while the operator was away stops counting as serving its queues.
 SERVICE_SECONDS = 60
 
 _CATALOGS_KEPT_PER_POOL = 10
+# A catalog of no pool, which outlasts all workers. A tool that lacks these jobs must still encrypt them.
+_ENCRYPTED = "encrypted jobs"
 
 
 def publish(db: Session, template: str, pool: str | None, catalog: Catalog) -> None:
+    _put(db, template, pool, catalog)
+    known = db.rows(
+        f"SELECT template FROM {db.tables.catalogs} WHERE pool = %s ORDER BY published_at DESC", (pool,)
+    )
+    if old := tuple(name for (name,) in known[_CATALOGS_KEPT_PER_POOL:]):
+        db.execute(f"DELETE FROM {db.tables.catalogs} WHERE template IN %s", (old,))
+    earlier = _encrypted(db)
+    latest = {name: each for name, each in {**earlier, **catalog.handlers}.items() if each.is_encrypted}
+    if latest != earlier:
+        _put(db, _ENCRYPTED, None, Catalog(latest))
+
+
+def handler(db: Session, name: str) -> Handler | None:
+    """As some release has published it. Where they differ, as one that encrypts it has."""
+    published = (*(each.handlers for each in current_catalogs(db)), _encrypted(db))
+    found = filter(None, (handlers.get(fold(name)) for handlers in published))
+    return max(found, key=lambda each: each.is_encrypted, default=None)
+
+
+def _encrypted(db: Session) -> Mapping[str, Handler]:
+    return catalogs(db, _ENCRYPTED).get(_ENCRYPTED, Catalog({})).handlers
+
+
+def _put(db: Session, template: str, pool: str | None, catalog: Catalog) -> None:
     content = msgspec.json.encode(catalog).decode()
     db.execute(
         f"INSERT INTO {db.tables.catalogs} (template, pool, content, published_at)"
@@ -19,11 +47,6 @@ def publish(db: Session, template: str, pool: str | None, catalog: Catalog) -> N
         f" ON DUPLICATE KEY UPDATE content = %s, published_at = {PRECISELY_NOW}",
         (template, pool, content, content),
     )
-    known = db.rows(
-        f"SELECT template FROM {db.tables.catalogs} WHERE pool = %s ORDER BY published_at DESC", (pool,)
-    )
-    if old := tuple(name for (name,) in known[_CATALOGS_KEPT_PER_POOL:]):
-        db.execute(f"DELETE FROM {db.tables.catalogs} WHERE template IN %s", (old,))
 
 
 def catalogs(db: Session, template: str | None = None) -> dict[str, Catalog]:

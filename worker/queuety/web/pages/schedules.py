@@ -85,7 +85,8 @@ def resume() -> Response:
 
 @routes.post("/run")
 def run() -> Response:
-    job_id = dashboard().operations.schedules.run(name := _name())
+    if (job_id := dashboard().operations.schedules.run(name := _name())) is None:
+        return changed(f"A worker will now dispatch the job of {name}.", url_for(".index", text=name))
     return changed(f"The schedule {name} has made job {job_id}.", url_for("job.show", job_id=job_id))
 
 

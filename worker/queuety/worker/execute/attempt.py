@@ -145,10 +145,6 @@ class AttemptRunner:
         if ending.result.reason is Reason.ENCRYPTION:
             delay = self._context.note_missing_key(encryption.problem(job.name, ending.error))
             return Ending(replace(ending.result, delay=delay))
-        if attempt.cipher.is_encrypted and (failure := ending.result.failure):
-            ending = replace(
-                ending, result=replace(ending.result, failure=encryption.without_values(failure))
-            )
         if ending.result.outcome is not Outcome.FAILED or ending.result.delay is not None:
             return ending
         runtime = rows.Runtime.of(attempt.claim.payload) or rows.NO_RUNTIME

@@ -1,22 +1,24 @@
 """Keeping a handler whose jobs are turned away one by one from holding up the others.
 
 Only a job that runs can tell that its computed key has no room. While most of a handler's jobs find so, a
-worker fetches in three ways by turns: in order, passing over such handlers, and from their newest jobs.
+worker fetches in three ways by turns: in order, passing over such handlers, and from their newest jobs,
+in each queue and priority in turn.
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from queuety.db.session import Session
 from queuety.jobs.sql import lanes
 from queuety.jobs.sql.lanes import Head
 from queuety.limits.admission import JobType
-from queuety.models import Closures, Outcome, Reason, Result, fold
+from queuety.models import Outcome, Priority, Reason, Result, fold
 from queuety.worker.fetch.prefetch import QUICK_SECONDS
 
 _CROWDED = 8  # refusals more than runs
 _REMEMBERED_SECONDS = 2
+_MOST_PLACES = 10  # that one fetch looks in for the newest jobs
 _LIMITS = (Reason.RATE, Reason.THROTTLE, Reason.LOCK, Reason.ENCRYPTION)
 
 
@@ -31,7 +33,7 @@ class CrowdedHandlers:
         self._types = types
         self._excess: dict[JobType, int] = {}
         self._refused_at = 0.0
-        self._last: Head | None = None  # the row that was last claimed in order
+        self._turn = 0  # of the queues and priorities
         self._next: Look | None = None
 
     @property
@@ -53,18 +55,21 @@ class CrowdedHandlers:
             self._excess.clear()
         return self._next if self._excess else None
 
-    def newest(self, db: Session, closures: Closures, count: int) -> list[Head]:
-        """Newest first. They are the likeliest to have another key."""
-        if not (last := self._last) or fold(last.queue) in closures.paused_queues:
-            return []
-        return list(filter(self._is_crowded, reversed(lanes.newest(db, last.queue, last.priority, count))))
+    def newest(self, db: Session, queues: Sequence[str], count: int) -> list[Head]:
+        """Of the next queue and priority that has any. They are the likeliest to have another key."""
+        places = [(queue, priority) for queue in queues for priority in Priority]
+        for _ in places[:_MOST_PLACES]:
+            self._turn += 1
+            heads = lanes.newest(db, *places[self._turn % len(places)], count)
+            if found := list(filter(self._is_crowded, reversed(heads))):
+                return found
+        return []
 
     def after(self, look: Look | None, last: Head | None) -> None:
         """A fetch that had room has ended, and has claimed that row last."""
         if look:
             self._next = Look.AT_NEWEST if look is Look.AT_OTHERS else None
         else:
-            self._last = last
             self._next = Look.AT_OTHERS if last and self._excess and self._is_crowded(last) else None
 
     def _is_crowded(self, head: Head) -> bool:

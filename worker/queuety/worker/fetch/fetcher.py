@@ -104,7 +104,8 @@ class Fetcher:
     ) -> Fetched:
         read_queues()
         if look is Look.AT_NEWEST:
-            claimer.claim(self.crowded.newest(db, admission.closures, claimer.slots + SPARE_ROWS))
+            queues = [queue.name for queue in self._queues if self._may_have_jobs(queue, admission)]
+            claimer.claim(self.crowded.newest(db, queues, claimer.slots + SPARE_ROWS))
         fetched = self._search(db, admission, claimer, begun)
         if not claimer.done or claimer.work:
             self.crowded.after(look, claimer.last)
@@ -138,13 +139,17 @@ class Fetcher:
                 fetched = self._search(db, admission, claimer)
         return fetched
 
+    def _may_have_jobs(self, queue: QueueMemory, admission: Admission) -> bool:
+        is_ready = len(self._queues) == 1 or queue.state.ready
+        return bool(is_ready) and fold(queue.name) not in admission.closures.paused_queues
+
     def _search(
         self, db: Session, admission: Admission, claimer: Claimer, begun: QueueSearch | None = None
     ) -> Fetched:
         is_one = len(self._queues) == 1
         waits, fruitful, more = [None if is_one else self._scanner.seconds_left or None], 0, False
         for queue in () if claimer.done else self._queues:
-            if not (is_one or queue.state.ready) or fold(queue.name) in admission.closures.paused_queues:
+            if not self._may_have_jobs(queue, admission):
                 continue
             before = len(claimer.work)
             is_begun = begun and begun.queue is queue and not before

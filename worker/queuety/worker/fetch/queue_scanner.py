@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from queuety.backoff import rest_after
+from queuety.db import collation
 from queuety.db.session import Session
 from queuety.pool.context import PoolContext
 from queuety.worker.fetch import sql
@@ -30,7 +31,7 @@ class QueueScanner:
         return self.defer_read(db)()
 
     def defer_read(self, db: Session) -> Callable[[], sql.Readiness]:
-        self._collation = self._collation or sql.collation(db)
+        self._collation = self._collation or collation.declared(db)
         answer = sql.readiness(db, self._names, self._collation)
         return lambda: self._share(answer(), db.round_trip)
 

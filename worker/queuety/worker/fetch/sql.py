@@ -65,12 +65,6 @@ class Readiness:
     seconds: float = field(compare=False)  # that the read took
 
 
-def collation(db: Session) -> str:
-    """That of the queue names, as a column declares it. PHP may have made the table in any."""
-    row = db.rows(f"SELECT CHARSET(MAX(queue)), COLLATION(MAX(queue)) FROM {db.tables.jobs} WHERE FALSE")[0]
-    return "CHARACTER SET {} COLLATE {}".format(*row)
-
-
 def readiness(db: Session, served: Sequence[str], collated: str) -> Callable[[], Readiness]:
     """One deferred statement, with one seek for each queue that has no pending row. It checks the primary."""
     pending = f"FROM {db.tables.jobs} FORCE INDEX (idx_order) WHERE queue = q.name AND status = {PENDING}"

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from queuety import checks
 from queuety.errors import NewerRelease, UsageError
+from queuety.features.encryption.keyring import KeyMissing
 from queuety.features.schedules import Overlap
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.jobs.options import DispatchOptions
@@ -57,8 +58,14 @@ class JobMaker:
         self._requests: dict[tuple[str, str], DispatchRequest] = {}
 
     def job_of(self, stored: Stored) -> NewJob:
-        """One that no longer fits its handler is dispatched as it was set, and so fails in plain sight."""
+        """One that no longer fits its handler is dispatched as it was set, and so fails in plain sight.
+
+        Raises KeyMissing, since its options may depend on its payload.
+        """
+        self._registry.keyring.require_key_of(stored.job.payload if stored.job.is_encrypted else "")
         if definition := self._registry.find(stored.job.handler):
+            if definition.is_encrypted and not self._registry.keyring:
+                raise KeyMissing
             with suppress(Exception):  # also of the app's own functions
                 if (key := (definition.name, json.dumps(stored.options))) not in self._requests:
                     options = cast(DispatchOptions, stored.options)

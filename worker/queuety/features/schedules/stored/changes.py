@@ -1,20 +1,30 @@
 """Changing one stored schedule, in a transaction of ours or of the app's."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from queuety.db.session import Session, utc_now
 from queuety.errors import UsageError
+from queuety.features.encryption.keyring import KeyMissing
 from queuety.features.schedules.stored import JobMaker, Stored, sql
 from queuety.features.schedules.stored.sql import Entry
 from queuety.jobs import insertion
 from queuety.jobs.registry import Registry
+from queuety.models import fold
 
 
 def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) -> None:
     job, times = stored.job, stored.recurrence
     row = name, job.handler, job.queue, times.digest(), stored.encode(), times.next_after(utc_now(db))
-    if not sql.put(db, *row, replaces=not must_be_new) and must_be_new:
+    if (existing := sql.add(db, *row)) is None:
+        return
+    if fold(existing) != fold(name):
+        raise UsageError(
+            f"the database cannot tell {name} from the name of another schedule; choose another name"
+        )
+    if must_be_new:
         raise UsageError(f"there is a schedule called {name} already; edit that, or choose another name")
+    sql.replace(db, *row)
 
 
 def delete(db: Session, name: str) -> bool:
@@ -34,7 +44,12 @@ def resume(db: Session, entry: Entry) -> None:
     sql.save(db, replace(entry, paused=False))
 
 
-def run(db: Session, entry: Entry, registry: Registry) -> int:
-    job_id = insertion.insert(db, JobMaker(registry).job_of(Stored.decode(entry.name, entry.content)))
-    sql.save(db, replace(entry, last_job=job_id))
-    return job_id
+def run(db: Session, entry: Entry, registry: Registry) -> int | None:
+    """Only the job's code knows its options, such as its order key. Without that, a worker is asked."""
+    if registry.find(entry.handler):
+        with suppress(KeyMissing):
+            job_id = insertion.insert(db, JobMaker(registry).job_of(Stored.decode(entry.name, entry.content)))
+            sql.save(db, replace(entry, last_job=job_id))
+            return job_id
+    sql.save(db, replace(entry, asked_at=entry.asked_at or utc_now(db)))
+    return None

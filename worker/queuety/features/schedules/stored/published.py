@@ -9,8 +9,8 @@ from queuety.db.database import Database
 from queuety.errors import PayloadError
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.registry import Registry
-from queuety.models import Handler, NewJob, fold
-from queuety.scaling.sql.catalogs import current_catalogs
+from queuety.models import Handler, NewJob
+from queuety.scaling.sql import catalogs
 from queuety.wording import shortened
 
 
@@ -20,8 +20,7 @@ class Published:
     def __init__(self, database: Database, registry: Registry, job: object) -> None:
         self.handler: Handler | None = None
         if isinstance(job, str) and not registry.find(name := checks.handler(job)):
-            found = (each.handlers.get(fold(name)) for each in database.run(current_catalogs))
-            self.handler = next(filter(None, found), None)
+            self.handler = database.run(lambda db: catalogs.handler(db, name))
 
     def options(self, given: DispatchOptions) -> DispatchOptions:
         return given | {"encrypted": True} if self.handler and self.handler.is_encrypted else given

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseUnavailable, NewerRelease
+from queuety.features.encryption.keyring import KeyMissing
 from queuety.features.schedules import in_code
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.schedules.scheduler import try_each
@@ -90,18 +91,23 @@ def _fire(db: Session, registry: Registry, names: Collection[str]) -> int:
     for entry in entries:
         try:
             stored = Stored.decode(entry.name, entry.content)
-        except NewerRelease:
+            job, times = maker.job_of(stored), stored.recurrence
+        except (NewerRelease, KeyMissing):
             continue
-        job, times = maker.job_of(stored), stored.recurrence
         if not keys.are_free(db, job.unique_keys):
             continue  # a caller's open transaction has one, so the next tick tries again
+        if entry.asked_at:  # a due time then has the next tick
+            jobs[entry.name] = job
+            moved.append(replace(entry, queue=job.queue, asked_at=None))
+            continue
         overlaps = stored.overlap == "skip" and statuses.get(entry.last_job or 0) in UNFINISHED
-        if not (overlaps or collate(entry.name) in shadowed):
+        if is_firing := not (overlaps or collate(entry.name) in shadowed):
             jobs[entry.name] = job
         next_at = next_by_cron(times) if times.cron else times.next_after(now, entry.next_at)
-        moved.append(replace(entry, queue=job.queue, next_at=next_at))
+        moved.append(
+            replace(entry, queue=job.queue, next_at=next_at, last_at=now if is_firing else entry.last_at)
+        )
     job_ids = dict(zip(jobs, insertion.insert_each(db, list(jobs.values())), strict=True))
     for entry in moved:
-        job_id = job_ids.get(entry.name)
-        sql.save(db, replace(entry, last_at=now, last_job=job_id) if job_id else entry)
+        sql.save(db, replace(entry, last_job=job_ids.get(entry.name, entry.last_job)))
     return len(moved)

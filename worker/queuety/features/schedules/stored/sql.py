@@ -1,6 +1,6 @@
 """The rows of stored schedules. A change locks one row by its key, so it may join an app's transaction."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,11 +16,12 @@ from queuety.db.session import (
     text,
     timestamp,
 )
+from queuety.models import fold
 
 PAGE = 200
 OVERDUE_SECONDS = 120  # a once-a-minute flush may be all that ticks a schedule
 _MOST_HANDLERS = 1000
-_COLUMNS = "name, handler, queue, content, next_at, paused, last_at, last_job"
+_COLUMNS = "name, handler, queue, content, next_at, paused, last_at, last_job, asked_at"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,7 @@ class Entry:
     paused: bool
     last_at: datetime | None
     last_job: int | None
+    asked_at: datetime | None  # since then a run waits for a worker
 
     @classmethod
     def of(cls, row: Row) -> "Entry":
@@ -50,53 +52,62 @@ class Earliest:
     is_overdue: bool
 
 
-def put(
-    db: Session,
-    name: str,
-    handler: str,
-    queue: str,
-    times: str,
-    content: str,
-    first: datetime,
-    *,
-    replaces: bool,
-) -> bool:
-    """Returns whether it has changed anything. One that it replaces keeps its pause and its last run."""
-    # Each assignment sees those before it.
-    changes = (
-        "next_at = IF(times = VALUES(times), next_at, VALUES(next_at)), times = VALUES(times),"
-        " handler = VALUES(handler), queue = VALUES(queue), content = VALUES(content)"
-    )
-    return bool(
-        past_the_snapshot(db).execute(
-            f"INSERT INTO {db.tables.stored_schedules} (name, handler, queue, times, content, next_at)"
-            f" VALUES ({text(name)}, {text(handler)}, {text(queue)}, %s, %s, {timestamp(first)})"
-            f" ON DUPLICATE KEY UPDATE {changes if replaces else 'name = name'}",
-            (times, content),
-        )
+def add(
+    db: Session, name: str, handler: str, queue: str, times: str, content: str, first: datetime
+) -> str | None:
+    """Or else it locks the row that is in the way, and returns that one's name."""
+    table, session = db.tables.stored_schedules, past_the_snapshot(db)
+    if session.execute(
+        f"INSERT INTO {table} (name, handler, queue, times, content, next_at)"
+        f" VALUES ({text(name)}, {text(handler)}, {text(queue)}, %s, %s, {timestamp(first)})"
+        " ON DUPLICATE KEY UPDATE name = name",
+        (times, content),
+    ):
+        return None
+    return str(session.rows(f"SELECT name FROM {table} WHERE name = {literal(name)} FOR UPDATE")[0][0])
+
+
+def replace(
+    db: Session, name: str, handler: str, queue: str, times: str, content: str, first: datetime
+) -> None:
+    """It keeps its pause and its last run, and with the same `times` its next."""
+    past_the_snapshot(db).execute(
+        f"UPDATE {db.tables.stored_schedules} FORCE INDEX (PRIMARY)"
+        f" SET next_at = IF(times = %s, next_at, {timestamp(first)}), times = %s,"
+        f" handler = {text(handler)}, queue = {text(queue)}, content = %s WHERE name = {literal(name)}",
+        (times, times, content),
     )
 
 
 def read(db: Session, names: Collection[str]) -> list[Entry]:
     listed = ",".join(map(literal, names))
     rows = names and db.rows(f"SELECT {_COLUMNS} FROM {db.tables.stored_schedules} WHERE name IN ({listed})")
-    return list(map(Entry.of, rows or ()))
+    return _called(names, rows or ())
 
 
 def lock(db: Session, name: str) -> Entry | None:
     row = f"{db.tables.stored_schedules} FORCE INDEX (PRIMARY) WHERE name = {literal(name)}"
     if not existing(db, lambda session: session.rows(f"SELECT 1 FROM {row}")):
         return None
-    return next(map(Entry.of, past_the_snapshot(db).rows(f"SELECT {_COLUMNS} FROM {row} FOR UPDATE")), None)
+    return next(
+        iter(_called([name], past_the_snapshot(db).rows(f"SELECT {_COLUMNS} FROM {row} FOR UPDATE"))), None
+    )
+
+
+def _called(names: Iterable[str], rows: Iterable[Row]) -> list[Entry]:
+    """The server takes more names for the same, such as those that differ in an emoji."""
+    wanted = set(map(fold, names))
+    return [entry for entry in map(Entry.of, rows) if fold(entry.name) in wanted]
 
 
 def save(db: Session, entry: Entry) -> None:
     """All but its content, for a row that this transaction has locked."""
-    last_at = timestamp(entry.last_at) if entry.last_at else "NULL"
+    last_at, asked_at = (timestamp(at) if at else "NULL" for at in (entry.last_at, entry.asked_at))
     past_the_snapshot(db).defer(
         f"UPDATE {db.tables.stored_schedules} FORCE INDEX (PRIMARY) SET handler = {text(entry.handler)},"
         f" queue = {text(entry.queue)}, next_at = {timestamp(entry.next_at)}, paused = {entry.paused:d},"
-        f" last_at = {last_at}, last_job = {entry.last_job or 'NULL'} WHERE name = {literal(entry.name)}"
+        f" last_at = {last_at}, last_job = {entry.last_job or 'NULL'}, asked_at = {asked_at}"
+        f" WHERE name = {literal(entry.name)}"
     )
 
 
@@ -106,17 +117,15 @@ def delete(db: Session, name: str) -> None:
 
 def any_due(db: Session, lead: float) -> str:
     """A FROM clause for those that are due within `lead` seconds."""
-    return (
-        f"{db.tables.stored_schedules} FORCE INDEX (idx_next) WHERE paused = 0 AND next_at <= {later(lead)}"
-    )
+    return f"{db.tables.stored_schedules} FORCE INDEX (idx_next) WHERE tick_at <= {later(lead)}"
 
 
 def due_names(db: Session, handlers: Sequence[str], by: datetime | None, skipped: int) -> list[str]:
     """A page of those of these handlers that are due, or were `by` then."""
     rows = db.rows(
-        f"SELECT name FROM {db.tables.stored_schedules} FORCE INDEX (idx_handler) WHERE paused = 0"
-        f" AND handler IN %s AND next_at <= {timestamp(by) if by else PRECISELY_NOW}"
-        f" ORDER BY handler, next_at LIMIT {PAGE} OFFSET {skipped:d}",
+        f"SELECT name FROM {db.tables.stored_schedules} FORCE INDEX (idx_handler)"
+        f" WHERE handler IN %s AND tick_at <= {timestamp(by) if by else PRECISELY_NOW}"
+        f" ORDER BY handler, tick_at LIMIT {PAGE} OFFSET {skipped:d}",
         (tuple(handlers),),
     )
     return [name for (name,) in rows]
@@ -126,7 +135,7 @@ def lock_due(db: Session, names: Collection[str]) -> list[Entry]:
     """Those that are still due, and that no other transaction holds."""
     rows = db.rows(
         f"SELECT {_COLUMNS} FROM {db.tables.stored_schedules} FORCE INDEX (PRIMARY) WHERE name IN %s"
-        f" AND paused = 0 AND next_at <= {PRECISELY_NOW} FOR UPDATE SKIP LOCKED",
+        f" AND tick_at <= {PRECISELY_NOW} FOR UPDATE SKIP LOCKED",
         (tuple(names),),
     )
     return list(map(Entry.of, rows))
@@ -137,14 +146,17 @@ def earliest(db: Session, lead: float = 0) -> Iterator[Earliest]:
     after: tuple[str, ...] = ()
     for _ in range(_MOST_HANDLERS):
         rows = db.rows(
-            f"SELECT {_earliest(lead)} FROM {db.tables.stored_schedules} FORCE INDEX (idx_handler)"
-            f" WHERE paused = 0 {'AND handler > %s' if after else ''} ORDER BY handler, next_at LIMIT 1",
+            f"SELECT {_earliest(lead)}, paused AND asked_at IS NULL FROM {db.tables.stored_schedules}"
+            f" FORCE INDEX (idx_handler) {'WHERE handler > %s' if after else ''}"
+            " ORDER BY handler, tick_at LIMIT 1",
             after,
         )
         if not rows:
             return
-        yield (found := Earliest(*rows[0]))
-        after = (found.handler,)
+        *found, are_all_paused = rows[0]
+        if not are_all_paused:
+            yield Earliest(*found)
+        after = (found[1],)
 
 
 def due(db: Session, lead: float) -> list[Earliest]:
@@ -155,4 +167,4 @@ def due(db: Session, lead: float) -> list[Earliest]:
 
 
 def _earliest(lead: float) -> str:
-    return f"name, handler, queue, next_at <= {later(lead)}, next_at < {later(-OVERDUE_SECONDS)}"
+    return f"name, handler, queue, tick_at <= {later(lead)}, tick_at < {later(-OVERDUE_SECONDS)}"

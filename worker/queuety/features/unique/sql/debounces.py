@@ -11,6 +11,7 @@ from typing import NamedTuple
 from queuety.db.session import Session, binary, by_ids, later, whole_second
 from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
+from queuety.features.unique.sql import keys
 from queuety.jobs.sql import conditions, table
 from queuety.jobs.sql.conditions import BURIED, FAILED, PARKED, PENDING
 from queuety.jobs.sql.rows import DEBOUNCE_KEY, hold
@@ -116,23 +117,28 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
         (job.payload, job.types, job.metadata, job.limits.group),
     )
     expiries.watch(db, {job_id: job})
+    if job.is_encrypted:  # a rotation passes by a row that the new key has written
+        keys.assign(db, job.unique_keys, job_id)
+        db.execute(
+            f"UPDATE {db.tables.jobs} SET payload_hash = %s WHERE id = {job_id:d}", job.unique_keys[:1]
+        )
     return True
 
 
 def being_replaced(db: Session, ids: Collection[int]) -> set[int]:
     """Those of these locked jobs whose keys a dispatch holds. The keys of the others are ours from now on."""
-    keys: dict[str, int] = dict(
+    jobs: dict[str, int] = dict(
         db.rows(
             f"SELECT k.hash, j.id FROM {by_ids(db.tables.jobs, ids)} STRAIGHT_JOIN {db.tables.unique_keys} k"
             " ON k.hash = CONVERT(j.payload_hash USING ascii) WHERE k.job_id = j.id"
         )
     )
-    ours = keys and db.rows(
+    ours = jobs and db.rows(
         f"SELECT hash FROM {db.tables.unique_keys} FORCE INDEX (PRIMARY)"
         " WHERE hash IN %s FOR UPDATE SKIP LOCKED",
-        (tuple(keys),),
+        (tuple(jobs),),
     )
-    return set(keys.values()) - {keys[key] for (key,) in ours or ()}
+    return set(jobs.values()) - {jobs[key] for (key,) in ours or ()}
 
 
 def ask_for(db: Session, ids: Collection[int]) -> None:
