@@ -102,3 +102,10 @@ def test_an_override_is_set_shown_and_cleared_and_an_old_form_undoes_no_pause(ap
     assert "0 of 2 running jobs 0 of 100 starts" in admin.act("/limits/set", **form | {"concurrency": ""})
     assert "limits of the code again" in admin.act("/limits/clear", group="api:7")
     assert "had no override" in admin.act("/limits/clear", group="api:7")
+
+
+def test_the_list_of_jobs_shows_no_token_and_a_search_matches_none(make_app):
+    (app := make_app(encryption_keys=KEY)).dispatch("private", {"card": SECRET}, encrypted=True)
+    admin = visitor(create_app(app, authorize=lambda request: "admin"))
+    assert "private" in (page := admin.read("/jobs")) and "encrypted" in page and "gAAAA" not in page
+    assert "private" not in admin.read("/jobs?text=gAAAA")

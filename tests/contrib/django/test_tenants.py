@@ -16,7 +16,9 @@ def usual(card):
     return [card]
 """
 ENQUEUE = f"""
+import unittest
 from django.db import transaction
+from queuety import PayloadError
 from queuety.contrib.django import app
 from shop.tasks import private, usual
 
@@ -29,6 +31,8 @@ assert not app.schedules.list() and not app.limits.list()
 
 app.schedules.set("a", private, {{"args": ["{SECRET}"]}}, every=60)
 app.schedules.run("a")
+with unittest.TestCase().assertRaisesRegex(PayloadError, "unknown field card"):
+    app.schedules.set("b", usual, {{"card": 1}}, every=60)
 results = [private.enqueue("{SECRET}"), usual.using(backend="private").enqueue("{SECRET}")]
 assert app.worker().flush() == 3
 for result in results:

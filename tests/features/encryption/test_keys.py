@@ -210,10 +210,10 @@ def test_a_process_without_a_jobs_code_does_not_store_its_schedule_in_clear(rele
 
 
 def test_tools_still_encrypt_a_job_when_its_workers_are_gone_or_an_older_release_runs(release, make_app, sql):
-    with serving(release(KEY)):
-        eventually(lambda: Operations(make_app()).is_encrypted("echo"))
-    assert Operations(make_app()).is_encrypted("ECHO")
+    release(KEY).worker().flush()
     (plain := make_app()).job(lambda card: None, name="echo")
+    plain.worker().flush()
+    assert Operations(make_app()).is_encrypted("ECHO")
     for order in (plain, release(KEY)), (release(KEY), plain):
         for number, app in enumerate(order):
             publish(app, f"pool {number}")
@@ -262,8 +262,8 @@ def test_a_pool_with_no_key_leaves_the_schedules_to_one_that_has_it(release, sql
     for app in keyless, good:
         app.schedule("echo", {"card": "in code"}, every=0.1, overlap="skip")
     good.schedules.set("a", "echo", {"card": "stored"}, every=0.1, overlap="skip")
-    with serving(keyless):
-        eventually(lambda: sql.rows("SELECT 1 FROM queuety_leaders"))
+    with serving(keyless) as shared:
+        eventually(lambda: "stored schedules of echo wait, since" in str(shared.problems.current()))
         with serving(good):
             eventually(lambda: set(ran) == {"in code", "stored"})
 

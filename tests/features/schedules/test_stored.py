@@ -89,7 +89,7 @@ def test_each_of_many_gives_one_job_however_many_tick(app, sql, report, caller, 
     make_due()
 
     def tick(_):
-        scheduler = StoredScheduler(app._database, app._registry)
+        scheduler = StoredScheduler(app._database, app._registry, print)
         while scheduler.step():
             pass
 
@@ -151,7 +151,7 @@ def test_one_whose_job_no_worker_knows_is_a_problem_and_waits(app, make_app, sql
     need = demand(app._database.run(BacklogReader(["default"]).read), pool, 30)
     assert (need.slots, need.unknown_scheduled) == (0, {"report"})
     publish(app)
-    assert said(tool) == "The schedule a is overdue; start a worker that has its job report"
+    assert said(tool) == "The schedule a is overdue; start a worker that can run report"
     assert (flush(), said(tool)) == (1, "")
 
 
@@ -294,3 +294,13 @@ def test_a_zone_is_read_in_any_case_and_is_never_the_hosts(app, report):
     assert (app.schedules.get("a").timezone, app.schedules.get("a").overlap) == ("America/New_York", "skip")
     with pytest.raises(UsageError, match="unknown timezone"):
         app.schedules.set("a", report, {"customer": 1}, cron="@daily", timezone="localtime")
+
+
+def test_a_run_that_waits_for_a_worker_outlasts_its_schedule(app, make_app, report, ran, flush):
+    tool = make_app().schedules
+    for customer in 1, 2:
+        tool.set("a", "report", {"customer": customer}, cron="0 0 1 1 *")
+        tool.run("a")
+        assert tool.get("a").next_at < datetime.now(UTC) + timedelta(seconds=5)
+    tool.delete("a")
+    assert (flush(), ran) == (2, [1, 2])

@@ -17,7 +17,7 @@ from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import UsageError
 from queuety.features.batches import progress as batches
-from queuety.features.encryption.keyring import CLEAR
+from queuety.features.encryption.keyring import CLEAR, HIDDEN
 from queuety.jobs import changes, search
 from queuety.jobs.changes import Changer, Verb
 from queuety.jobs.search import Patience
@@ -219,7 +219,9 @@ def _found(db: Session, ids: Sequence[int]) -> list[Found]:
     jobs = job_info.of_rows(db, rows.read(db, ids), CLEAR.keyring, brief=True)
     stored = sql.payloads(db, ids, _PREVIEW_BYTES)
     return [
-        Found(job, stored[job.id][0], masked_payload(stored[job.id][1])) for job in jobs if job.id in stored
+        Found(job, stored[job.id][0], HIDDEN if job.is_encrypted else masked_payload(stored[job.id][1]))
+        for job in jobs
+        if job.id in stored
     ]
 
 

@@ -49,8 +49,7 @@ class _Schedules:
         request, arguments = self._app._request(job, payload, {"queue": queue, "priority": priority})
         storable_options(request)
         row, earlier = request.recurring_row(arguments), self._infos.get(key)
-        if key in self._app._registry.schedules:
-            raise UsageError(f"the schedule {name} is defined in the code; change it there")
+        self._require_not_in_code(name)
         self._infos[key] = ScheduleInfo(
             *(name, str(times), row.handler, row.queue, checked_overlap(overlap)),
             *(earlier.state if earlier else "active", times.next_after(datetime.now(UTC)), None, None, True),
@@ -59,7 +58,8 @@ class _Schedules:
         self._jobs[key] = row
 
     def get(self, name: str, *, connection: object = None) -> ScheduleInfo:
-        return self._infos[self._key(name)]
+        info = self._infos[self._key(name)]
+        return replace(info, next_at=None) if info.state == "paused" else info
 
     def list(
         self,
@@ -70,21 +70,31 @@ class _Schedules:
         connection: object = None,
     ) -> list[ScheduleInfo]:
         keys = sorted(key for key in self._infos if key.startswith(fold(prefix)) and key > fold(after or ""))
-        return [self._infos[key] for key in keys[:limit]]
+        return [self.get(key) for key in keys[:limit]]
 
     def delete(self, name: str, *, connection: object = None) -> None:
+        self._require_not_in_code(name)
         del self._infos[self._key(name)]
 
     def pause(self, name: str, *, connection: object = None) -> None:
-        self._infos[self._key(name)] = replace(self.get(name), state="paused")
+        self._change(name, state="paused")
 
     def resume(self, name: str, *, connection: object = None) -> None:
-        self._infos[self._key(name)] = replace(self.get(name), state="active")
+        self._change(name, state="active")
 
     def run(self, name: str, *, connection: object = None) -> int:
-        if in_code := self._app._registry.schedules.get(fold(name)):
-            return self._recorder.record_job(in_code.make_job())
-        return self._recorder.record_job(self._jobs[self._key(name)])
+        in_code = self._app._registry.schedules.get(fold(name))
+        job_id = self._recorder.record_job(in_code.make_job() if in_code else self._jobs[self._key(name)])
+        self._change(name, last_job=job_id)
+        return job_id
+
+    def _change(self, name: str, **changes: Any) -> None:
+        if fold(name) not in self._app._registry.schedules:
+            self._infos[self._key(name)] = replace(self._infos[self._key(name)], **changes)
+
+    def _require_not_in_code(self, name: str) -> None:
+        if fold(name) in self._app._registry.schedules:
+            raise UsageError(f"the schedule {name} is defined in the code; change it there")
 
     def _key(self, name: str) -> str:
         if (key := fold(checks.schedule(name))) not in self._infos:

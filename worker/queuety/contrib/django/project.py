@@ -103,9 +103,13 @@ class DjangoApp(Queuety):
         self, job: object, payload: Mapping[str, object] | None
     ) -> tuple[str, Mapping[str, object]]:
         """A task of Django's stands for the job that runs it."""
-        return super()._identify(
-            getattr(job, "module_path", job) if hasattr(job, "enqueue") else job, payload
-        )
+        if not hasattr(job, "enqueue"):
+            return super()._identify(job, payload)
+        if isinstance(payload, Mapping):
+            from queuety.contrib.django.tasks_api.calls import Call  # Django may lack its Tasks API
+
+            Call.from_payload(dict(payload))
+        return super()._identify(getattr(job, "module_path", job), payload)
 
     def _on_load(self) -> None:
         """Does what manage.py does before a command, so that a worker imports the same code either way."""

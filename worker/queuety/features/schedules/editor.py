@@ -62,19 +62,21 @@ class ScheduleEditor(Schedules):
             entry = stored_sql.lock(db, name)
             if is_new is False and not entry:
                 raise _gone(name)
-            earlier = Stored.decode(name, entry.content) if entry and is_new is False else None
-            changes.put(db, name, self._stored(form, earlier, published), must_be_new=bool(is_new))
+            earlier = Stored.decode(name, entry.content) if entry else None
+            stored = self._stored(form, earlier, published, is_edit=is_new is False)
+            changes.put(db, name, stored, must_be_new=bool(is_new))
 
         self._database().transact(save)
         return bool(published.handler or self._registry.find(form.handler))
 
-    def _stored(self, form: Form, earlier: Stored | None, published: Published) -> Stored:
-        """An edit keeps the options that a form does not have."""
-        kept = (earlier.options | {"encrypted": earlier.job.is_encrypted or None}) if earlier else {}
-        given = without_none(kept | {"queue": form.queue, "priority": form.priority})
+    def _stored(self, form: Form, earlier: Stored | None, published: Published, *, is_edit: bool) -> Stored:
+        """An edit keeps the options that a form does not have. What was encrypted stays so in any case."""
+        kept = earlier.options if earlier and is_edit else {}
+        encrypted = (earlier and earlier.job.is_encrypted) or None
+        given = without_none(kept | {"encrypted": encrypted, "queue": form.queue, "priority": form.priority})
         options = published.options(cast(DispatchOptions, given))
         request, payload = self._request(form.handler, form.payload, options)
-        if form.payload is not None or earlier is None:
+        if form.payload is not None or earlier is None or not is_edit:
             published.require_fit(payload)
             job = request.stored_form(request.recurring_row(payload))
         elif request.definition and (self._registry.keyring or not earlier.job.is_encrypted):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -34,7 +34,7 @@ class ScheduleInfo:
         overlap: `allow` or `skip`.
         state: `active`, `paused` or `overdue`; `removed` for one that the code no longer has. A stored
             one is `unknown job` if no worker has its job, and `shadowed` if the code has taken its name.
-        next_at: When it is next due, unless it will not run.
+        next_at: When it is next due, unless it will not run; or since when a `run` waits for a worker.
         last_at: When it last dispatched its job at a due time.
         last_job: The id of its latest job.
         is_stored: Whether it was set at run time, and is not in the code.
@@ -98,7 +98,7 @@ class Listing:
                     f" {each.name}; register that name or an alias, or delete them"
                 )
             elif each.is_overdue:
-                yield f"The schedule {each.name} is overdue; start a worker that has its job {each.handler}"
+                yield f"The schedule {each.name} is overdue; start a worker that can run {each.handler}"
         overdue = self.of_code(sql.overdue_names(self._db, OVERDUE_SECONDS))
         for name in [each.name for each in overdue if each.state == "overdue"][:_MOST_PROBLEMS]:
             yield f"The schedule {name} is overdue; start a worker that has it"
@@ -132,7 +132,8 @@ class Listing:
         with suppress(NewerRelease):
             stored = Stored.decode(entry.name, entry.content)
             state = "shadowed" if is_shadowed else state
-            return self._info(entry.name, stored, entry.queue, state, entry.next_at, last)
+            info = self._info(entry.name, stored, entry.queue, state, entry.next_at, last)
+            return replace(info, next_at=entry.asked_at or info.next_at)
         return ScheduleInfo(
             entry.name, "?", entry.handler, entry.queue, "?", "newer release", None, *last, True
         )

@@ -268,6 +268,7 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
         tests.append(f"(status <> {BURIED} OR {blocks_its_key()})")
     if only.texts:
         likes = " OR payload LIKE %s ESCAPE '!'" * len(only.texts)
+        tests.append("NOT is_encrypted")  # a token has any short text by chance
         tests.append(f"(LENGTH(payload) > {MOST_SEARCHED_BYTES}{likes})")
     patterns = (f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%" for text in only.texts)
     return " AND ".join(tests), (*args, *patterns)

@@ -122,6 +122,7 @@ class Maintainer:
             key = who.template or who.name
             context.database.run(lambda db: catalogs.publish(db, key, who.pool, context.catalog))
             log.info("worker %s serves %s", who.name, ", ".join(who.queues))
+        context.database.run(lambda db: catalogs.remember_encrypted(db, context.catalog))
         # This may be a release that has raised a limit, or removed it.
         context.database.run(lambda db: gates.reopen_limits(db, context.catalog.handlers))
         self._loop().catch_up(self._plan.opening, 0 if serves else _CATCH_UP_SECONDS)
@@ -158,7 +159,7 @@ def _plan(context: PoolContext) -> _Plan:
     if len(contents) < len(registry.schedules):
         context.show_problem(f"the schedules of encrypted jobs do not run: {KeyMissing()}", math.inf)
     scheduler: Duties = {Scheduler(database, contents): Role.APP} if contents else {}
-    scheduler = {**scheduler, StoredScheduler(database, registry): Role.APP}
+    scheduler = {**scheduler, StoredScheduler(database, registry, context.show_problem): Role.APP}
     orphans: Duties = {OrphanReturner(context): None}
     if options.mode is Mode.ONCE:
         return _Plan(enabling, orphans, enabling)
@@ -167,7 +168,10 @@ def _plan(context: PoolContext) -> _Plan:
     if options.mode is Mode.FLUSH:
         # A flush that went on with the schedules with no time limit might never end.
         chores = {**enabling, **scheduler} if options.max_time else enabling
-        passes = SchedulePass(database, contents), StoredSchedulePass(database, registry)
+        passes = (
+            SchedulePass(database, contents),
+            StoredSchedulePass(database, registry, context.show_problem),
+        )
         return _Plan({**recovery, **enabling, **dict.fromkeys(passes), **tidying}, orphans, chores)
     scheduling: Duties = {Registrar(database, contents): None, **scheduler}
     sizing: Duties = {PoolSizer(context): None} if options.least < options.most else {}

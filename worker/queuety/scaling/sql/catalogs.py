@@ -22,17 +22,18 @@ def publish(db: Session, template: str, pool: str | None, catalog: Catalog) -> N
     )
     if old := tuple(name for (name,) in known[_CATALOGS_KEPT_PER_POOL:]):
         db.execute(f"DELETE FROM {db.tables.catalogs} WHERE template IN %s", (old,))
-    earlier = _encrypted(db)
-    latest = {name: each for name, each in {**earlier, **catalog.handlers}.items() if each.is_encrypted}
-    if latest != earlier:
-        _put(db, _ENCRYPTED, None, Catalog(latest))
+
+
+def remember_encrypted(db: Session, catalog: Catalog) -> None:
+    """For good, since a pod of an older release may be the last to start."""
+    if own := {name: each for name, each in catalog.handlers.items() if each.is_encrypted}:
+        _put(db, _ENCRYPTED, None, Catalog({**_encrypted(db), **own}))
 
 
 def handler(db: Session, name: str) -> Handler | None:
-    """As some release has published it. Where they differ, as one that encrypts it has."""
-    published = (*(each.handlers for each in current_catalogs(db)), _encrypted(db))
-    found = filter(None, (handlers.get(fold(name)) for handlers in published))
-    return max(found, key=lambda each: each.is_encrypted, default=None)
+    """As the current releases have published it. Where they differ, as one that encrypts it has."""
+    found = filter(None, (each.handlers.get(fold(name)) for each in current_catalogs(db)))
+    return max(found, key=lambda each: each.is_encrypted, default=None) or _encrypted(db).get(fold(name))
 
 
 def _encrypted(db: Session) -> Mapping[str, Handler]:

@@ -10,25 +10,26 @@ from queuety.features.schedules.stored import JobMaker, Stored, sql
 from queuety.features.schedules.stored.sql import Entry
 from queuety.jobs import insertion
 from queuety.jobs.registry import Registry
-from queuety.models import fold
 
 
 def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) -> None:
     job, times = stored.job, stored.recurrence
     row = name, job.handler, job.queue, times.digest(), stored.encode(), times.next_after(utc_now(db))
-    if (existing := sql.add(db, *row)) is None:
+    if sql.add(db, *row):
         return
-    if fold(existing) != fold(name):
+    if not (entry := sql.lock(db, name)):
         raise UsageError(
             f"the database cannot tell {name} from the name of another schedule; choose another name"
         )
     if must_be_new:
         raise UsageError(f"there is a schedule called {name} already; edit that, or choose another name")
+    _grant_run(db, entry)
     sql.replace(db, *row)
 
 
 def delete(db: Session, name: str) -> bool:
     if entry := sql.lock(db, name):
+        _grant_run(db, entry)
         sql.delete(db, name)
     return bool(entry)
 
@@ -53,3 +54,10 @@ def run(db: Session, entry: Entry, registry: Registry) -> int | None:
             return job_id
     sql.save(db, replace(entry, asked_at=entry.asked_at or utc_now(db)))
     return None
+
+
+def _grant_run(db: Session, entry: Entry) -> None:
+    """One that still waits for a worker, before its payload goes. Its job has the stored options."""
+    if entry.asked_at:
+        job_id = insertion.insert(db, Stored.decode(entry.name, entry.content).job)
+        sql.save(db, replace(entry, last_job=job_id, asked_at=None))

@@ -1,6 +1,6 @@
 """Turning the due times of stored schedules into jobs. A pool ticks those whose handlers it has."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -21,11 +21,16 @@ from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, NewJob, collate
 from queuety.service import Service
 
+ShowProblem = Callable[[str, float], None]
+
+_PROBLEM_SECONDS = 10
+
 
 class StoredScheduler(Service):
     interval = 0.5
 
-    def __init__(self, database: Database, registry: Registry) -> None:
+    def __init__(self, database: Database, registry: Registry, show_problem: ShowProblem) -> None:
+        self._show_problem = show_problem
         self._database = database
         self._registry = registry
         self._handlers = [
@@ -58,7 +63,9 @@ class StoredScheduler(Service):
         """An error may be one schedule's alone, so each then gets a transaction."""
 
         def fire(some: Sequence[str]) -> int:
-            return self._database.transact(partial(_fire, registry=self._registry, names=some))
+            return self._database.transact(
+                partial(_fire, registry=self._registry, names=some, show_problem=self._show_problem)
+            )
 
         try:
             return fire(names)
@@ -80,7 +87,7 @@ class StoredSchedulePass(StoredScheduler):
         return False
 
 
-def _fire(db: Session, registry: Registry, names: Collection[str]) -> int:
+def _fire(db: Session, registry: Registry, names: Collection[str], show_problem: ShowProblem) -> int:
     """Returns how many it has moved on."""
     entries, now, maker = sql.lock_due(db, names), utc_now(db), JobMaker(registry)
     shadowed = in_code.defined_among(db, registry, [entry.name for entry in entries])
@@ -92,7 +99,10 @@ def _fire(db: Session, registry: Registry, names: Collection[str]) -> int:
         try:
             stored = Stored.decode(entry.name, entry.content)
             job, times = maker.job_of(stored), stored.recurrence
-        except (NewerRelease, KeyMissing):
+        except NewerRelease:
+            continue
+        except KeyMissing as error:
+            show_problem(f"stored schedules of {entry.handler} wait, since {error}", _PROBLEM_SECONDS)
             continue
         if not keys.are_free(db, job.unique_keys):
             continue  # a caller's open transaction has one, so the next tick tries again

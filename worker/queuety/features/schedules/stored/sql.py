@@ -52,19 +52,16 @@ class Earliest:
     is_overdue: bool
 
 
-def add(
-    db: Session, name: str, handler: str, queue: str, times: str, content: str, first: datetime
-) -> str | None:
-    """Or else it locks the row that is in the way, and returns that one's name."""
-    table, session = db.tables.stored_schedules, past_the_snapshot(db)
-    if session.execute(
-        f"INSERT INTO {table} (name, handler, queue, times, content, next_at)"
-        f" VALUES ({text(name)}, {text(handler)}, {text(queue)}, %s, %s, {timestamp(first)})"
-        " ON DUPLICATE KEY UPDATE name = name",
-        (times, content),
-    ):
-        return None
-    return str(session.rows(f"SELECT name FROM {table} WHERE name = {literal(name)} FOR UPDATE")[0][0])
+def add(db: Session, name: str, handler: str, queue: str, times: str, content: str, first: datetime) -> bool:
+    """False if another row is in the way, which is then locked."""
+    return bool(
+        past_the_snapshot(db).execute(
+            f"INSERT INTO {db.tables.stored_schedules} (name, handler, queue, times, content, next_at)"
+            f" VALUES ({text(name)}, {text(handler)}, {text(queue)}, %s, %s, {timestamp(first)})"
+            " ON DUPLICATE KEY UPDATE name = name",
+            (times, content),
+        )
+    )
 
 
 def replace(
