@@ -38,17 +38,22 @@ LOWEST_TESTS := tests/kubernetes_operator/test_serving.py tests/db/test_session.
 DJANGO_TESTS := $(addprefix tests/contrib/django/,test_addresses.py test_connections.py \
 	test_test_runners.py::test_the_suite_passes_in_parallel_and_leaves_the_real_queue_alone)
 
+FRONT_ENDS := cli web testing kubernetes_operator recipes test_docs.py
+
 RELEASE_TESTS := test-stress test-mysql test-servers test-lowest test-django-newest
 
-.PHONY: demo test test-compatibility test-browser test-django test-mysql-quick test-packages test-release \
+.PHONY: demo test test-front-ends test-compatibility test-browser test-django test-mysql-quick test-packages test-release \
 	$(RELEASE_TESTS) lint docs bench chaos chaos-mysql chaos-quick e2e e2e-installs e2e-scenarios demo-cluster server tools
 
 demo: .venv/.runs server
 	env -u QUEUETY_DATABASE_URL $(BIN)/python examples/demo.py
 
-test: RUNNERS := 6
+test test-front-ends: RUNNERS := 6
 test: .venv/.develops server
-	$(PYTEST) $(addprefix --ignore=tests/,packages servers browser compatibility contrib/django) -m 'not stress'
+	$(PYTEST) $(addprefix --ignore=tests/,$(FRONT_ENDS) packages servers browser compatibility contrib/django) -m 'not stress'
+
+test-front-ends: .venv/.develops server
+	$(PYTEST) $(addprefix tests/,$(FRONT_ENDS)) -m 'not stress'
 
 test-release: $(RELEASE_TESTS)
 
