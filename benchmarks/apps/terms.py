@@ -13,4 +13,4 @@ UNREACHED = {
 
 CALLBACK_NUMBER = -1  # by which the journal knows the callback of a batch
 SCHEDULES = 10_000
-GROUP_RATE = RateLimited(3, 20, per="group")
+GROUP_RATE = RateLimited(3, 20)  # for each group; the last release imports this too

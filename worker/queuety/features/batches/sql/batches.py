@@ -4,7 +4,6 @@ A count is spread over several rows, so that members do not wait for each other.
 only to finish it, to reopen it, or to keep it open while members are added.
 """
 
-import secrets
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +27,7 @@ from queuety.features.batches.sql import members
 from queuety.features.batches.sql.members import State
 from queuety.jobs.sql.conditions import PENDING, PROCESSING
 from queuety.jobs.sql.retention import Scope, expired
+from queuety.lazy import secrets
 
 PAGE = 200
 
