@@ -11,7 +11,7 @@ from shop.api import InvalidTask, exceptions, signals, tasks
 from shop.models import Order
 from shop.tasks import Declined, async_fail_until, echo, fail_until, misbehave, place, stubborn
 
-from queuety import JobCancelled
+from queuety import JobCancelled, PayloadError
 from queuety.contrib.django import Backend, app
 from shop import jobs
 
@@ -100,7 +100,9 @@ class Running(TransactionTestCase):
         assert (app.jobs.get(job_id).attempts, finished(once).attempts) == (3, 1)
 
     def test_arguments_outside_kwargs_are_refused(self):
-        result = finished(of_job(app.dispatch(echo, {"days": 7})))
+        with self.assertRaisesRegex(PayloadError, "unknown field days"):
+            app.dispatch(echo, {"days": 7})
+        result = finished(of_job(app.dispatch(echo.module_path, {"days": 7})))
         assert result.status == "FAILED"
         assert "unknown field days" in result.errors[0].traceback
 
