@@ -170,6 +170,20 @@ def test_a_waiting_job_is_counted_and_needs_no_pod_until_its_signal(cluster, sql
     eventually(lambda: cluster.deployment("signalled")["replicas"] == 1)
 
 
+def test_each_pool_of_a_database_counts_its_own_blocked_order_keys(cluster, sql, app):
+    job = app.job(lambda: 1 / 0, name="job", max_attempts=1)
+    for pool, keys in (blocked := {"one": 1, "two": 2}).items():
+        for key in [*range(keys)] * 2:
+            job.options(queue=pool, order_key=f"{pool}:{key}").dispatch()
+        app.worker().flush(pool)
+        cluster.create(pool, sql.url, minReplicas=0)
+    lines = {
+        f'queuety_pool_blocked_order_keys{{namespace="store",pool="{pool}"}} {keys:.1f}'
+        for pool, keys in blocked.items()
+    }
+    eventually(lambda: lines.issubset(cluster.metrics().splitlines()))
+
+
 def test_a_pool_is_reported_at_zero_and_as_it_grows_until_it_is_deleted(cluster, sql):
     cluster.deploy("php", 0)
     cluster.create("told", login(sql, "operator"), targetRef={"name": "php"}, minReplicas=0)
