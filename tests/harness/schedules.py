@@ -10,4 +10,4 @@ def start_ticking(app):
     registrar = Registrar(app._database, contents)
     while registrar.step():
         pass
-    return Scheduler(app._database, contents).step
+    return Scheduler(app._database, contents, app._registry.keyring).step

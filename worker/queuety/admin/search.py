@@ -17,7 +17,7 @@ from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import UsageError
 from queuety.features.batches import progress as batches
-from queuety.features.encryption.keyring import CLEAR, HIDDEN
+from queuety.features.encryption.keyring import HIDDEN, NO_KEYS
 from queuety.jobs import changes, search
 from queuety.jobs.changes import Changer, Verb
 from queuety.jobs.search import Patience
@@ -216,7 +216,7 @@ def _showing(db: Session, matches: Matches, text: str, deadline: float) -> Match
 def _found(db: Session, ids: Sequence[int]) -> list[Found]:
     if not ids:
         return []
-    jobs = job_info.of_rows(db, rows.read(db, ids), CLEAR.keyring, brief=True)
+    jobs = job_info.of_rows(db, rows.read(db, ids), NO_KEYS, brief=True)
     stored = sql.payloads(db, ids, _PREVIEW_BYTES)
     return [
         Found(job, stored[job.id][0], HIDDEN if job.is_encrypted else masked_payload(stored[job.id][1]))

@@ -86,7 +86,7 @@ class Dispatcher:
         if self.recorder:
             return self.recorder.record_job(job)
         atomic = connection is not None and insertion.needs_transaction(job)
-        return self.write(connection, lambda db: insertion.insert(db, job), atomic=atomic)
+        return self.write(connection, lambda db: insertion.insert(db, job, self.keyring), atomic=atomic)
 
     def _store_all(
         self, request: DispatchRequest, payloads: Iterable[Mapping[str, object]], connection: Any
@@ -97,9 +97,12 @@ class Dispatcher:
             if self.recorder:
                 for job in jobs:
                     self.recorder.record_job(job)
+            elif jobs.count and request.unique:
+                self.write(
+                    connection, lambda db: insertion.insert_many_unique(db, jobs, self.keyring), atomic=True
+                )
             elif jobs.count:
-                insert = insertion.insert_many_unique if request.unique else insertion.insert_many
-                self.write(connection, lambda db: insert(db, jobs), atomic=True)
+                self.write(connection, lambda db: insertion.insert_many(db, jobs), atomic=True)
             return jobs.count
 
 

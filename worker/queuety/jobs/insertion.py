@@ -4,7 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from queuety.db.session import Session, text
 from queuety.features import batches, dependencies, durable, encryption, expiry, ordering, tags, unique
+from queuety.features.encryption.keyring import NO_KEYS, Keyring
+from queuety.features.encryption.twins import with_keys_of_twins
 from queuety.features.unique import debounce
+from queuety.features.unique.sql import keys
 from queuety.jobs.feature import InsertStep
 from queuety.jobs.sql import table
 from queuety.jobs.sql.table import NewRow
@@ -28,9 +31,16 @@ def needs_transaction(job: NewJob) -> bool:
     return any(step.has_rows and step.applies(job) for step in _STEPS)
 
 
-def insert(db: Session, job: NewJob) -> int:
-    """Returns its id, or that of the job which it is a duplicate of."""
-    unique.create_keys(db, job.unique_keys)
+def would_wait(db: Session, job: NewJob, keyring: Keyring) -> bool:
+    """Whether an open transaction holds one of its unique keys."""
+    return not keys.are_free(db, with_keys_of_twins(db, job, keyring).unique_keys)
+
+
+def insert(db: Session, job: NewJob, keyring: Keyring = NO_KEYS) -> int:
+    """Returns its id, or that of the job which it is a duplicate of. Only a unique job needs the keyring."""
+    if job.unique_keys:
+        job = with_keys_of_twins(db, job, keyring)
+        unique.create_keys(db, job.unique_keys)
     insertion = _Insertion(db)
     job_id = insertion.unless_duplicate(job)
     insertion.finish()
@@ -45,23 +55,26 @@ def insert_many(db: Session, jobs: Iterable[NewJob]) -> int | None:
     return first_id
 
 
-def insert_each(db: Session, jobs: Sequence[NewJob]) -> list[int]:
+def insert_each(db: Session, jobs: Sequence[NewJob], keyring: Keyring) -> list[int]:
     """For jobs of any kind, on a connection of ours. Returns what `insert` would for each."""
     insertion, plain_ids = _Insertion(db), list[int]()
     for rows in _chunks(insertion.row(job) for job in jobs if not job.unique_keys):
         plain_ids += table.ids_from(db, insertion.store(rows), len(rows))
     plain = iter(plain_ids)
-    ids = [insertion.unless_duplicate(job) if job.unique_keys else next(plain) for job in jobs]
+    ids = [
+        insertion.unless_duplicate(with_keys_of_twins(db, job, keyring)) if job.unique_keys else next(plain)
+        for job in jobs
+    ]
     insertion.finish()
     return ids
 
 
-def insert_many_unique(db: Session, jobs: Iterable[NewJob]) -> None:
+def insert_many_unique(db: Session, jobs: Iterable[NewJob], keyring: Keyring) -> None:
     """It goes through the jobs twice."""
-    unique.hold_keys(db, jobs)
+    unique.hold_keys(db, (with_keys_of_twins(db, job, keyring) for job in jobs))
     insertion = _Insertion(db)
     for job in jobs:
-        insertion.unless_duplicate(job)
+        insertion.unless_duplicate(with_keys_of_twins(db, job, keyring))
     insertion.finish()
 
 

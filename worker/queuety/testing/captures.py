@@ -114,7 +114,8 @@ class _Recorder:
         self._unique: dict[str, int] = {}
 
     def record_job(self, job: NewJob) -> int:
-        jobs = self._captured.jobs
+        jobs, keyring = self._captured.jobs, self._captured._app._registry.keyring
+        job = keyring.with_digests(job)
         earlier = next((self._unique[key] for key in job.unique_keys if key in self._unique), None)
         if earlier and job.debounce_max is None:
             return earlier
@@ -127,9 +128,7 @@ class _Recorder:
                 *(
                     job_id,
                     job.handler,
-                    CapturedPayload.of(
-                        *self._captured._app._registry.keyring.payload_of(job.payload, job.types)
-                    ),
+                    CapturedPayload.of(*keyring.payload_of(job.payload, job.types)),
                     job.queue,
                     job.priority,
                     delay,

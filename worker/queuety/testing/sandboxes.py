@@ -98,8 +98,9 @@ class Sandbox:
     def run_schedule(self, name: str) -> int:
         """Dispatch a schedule's job, and return its id. In a sandbox, schedules never run by themselves."""
         if schedule := self._schedules.get(fold(name)):
-            job = self._app._registry.keyring.encrypt_job(schedule.make_job())
-            return self._database.transact(lambda db: insertion.insert(db, job))
+            keyring = self._app._registry.keyring
+            job = keyring.encrypt_job(schedule.make_job())
+            return self._database.transact(lambda db: insertion.insert(db, job, keyring))
         with suppress(NotFound):
             if job_id := self._app.schedules.run(name):
                 return job_id

@@ -130,6 +130,12 @@ class Keyring:
             unique_keys=self.digests(job.unique_keys),
         )
 
+    def with_digests(self, job: NewJob) -> NewJob:
+        """A plain job then has the unique keys of its encrypted duplicates too."""
+        if job.is_encrypted or not (job.unique_keys and self._keys):
+            return job
+        return replace(job, unique_keys=job.unique_keys + self.digests(job.unique_keys))
+
     def digests(self, unique_keys: Iterable[str]) -> tuple[str, ...]:
         """Those that nobody can test a guess against. There is one for each key, so they last a rotation."""
         return tuple(
@@ -171,7 +177,8 @@ class Cipher(Struct, frozen=True):
         return packing.unpack(self.read(stored)) if stored.startswith(_OPENING) else (stored, types)
 
 
-CLEAR = Cipher(Keyring(()), is_encrypted=False)
+NO_KEYS = Keyring(())
+CLEAR = Cipher(NO_KEYS, is_encrypted=False)
 
 
 def _token_in(envelope: str) -> str:

@@ -85,7 +85,7 @@ class Schedules:
         row = published.routed(request.stored_form(request.recurring_row(arguments)), given)
         stored = Stored(row, storable_options(request), times, overlap)
         self._require_not_in_code(name, "change it there, or choose another name")
-        self._write(connection, partial(changes.put, name=name, stored=stored))
+        self._write(connection, lambda db: changes.put(db, name, stored, self._registry.keyring))
 
     async def aset(
         self,
@@ -134,7 +134,8 @@ class Schedules:
 
     def delete(self, name: str, *, connection: Any = None) -> None:
         """Delete a stored schedule. Its jobs stay. For one in the code this raises `UsageError`."""
-        if not self._write(connection, partial(changes.delete, name=(name := checks.schedule(name)))):
+        name = checks.schedule(name)
+        if not self._write(connection, lambda db: changes.delete(db, name, self._registry.keyring)):
             self._require_not_in_code(name, "remove it there, or pause it")
             raise self._no_such_schedule(name, "stored schedule")
 
@@ -164,7 +165,10 @@ class Schedules:
         If the schedule is stored and this process lacks its job's code or key, a worker dispatches it within
         about a second, and this returns None.
         """
-        return self._steer(name, connection, partial(changes.run, registry=self._registry), scheduler.run)
+        of_stored = partial(changes.run, registry=self._registry)
+        return self._steer(
+            name, connection, of_stored, partial(scheduler.run, keyring=self._registry.keyring)
+        )
 
     async def arun(self, name: str, *, connection: Any = None) -> int | None:
         """The async form of `run`."""

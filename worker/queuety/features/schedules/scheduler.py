@@ -1,7 +1,6 @@
 """Turning due times into jobs. A worker ticks only the schedules in its own code."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import TypeVar
 
 from queuety.db.callers_connection import CallerSession, with_uncommitted
@@ -9,10 +8,10 @@ from queuety.db.database import Database
 from queuety.db.server_errors import Withheld
 from queuety.db.session import Row, Session, utc_now
 from queuety.errors import DatabaseUnavailable
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.schedules import Schedule, registration, sql
 from queuety.features.schedules.family import Content, Family, groups
 from queuety.features.schedules.registration import Contents
-from queuety.features.unique.sql import keys
 from queuety.jobs import insertion
 from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, fold
@@ -25,8 +24,9 @@ R = TypeVar("R")
 class Scheduler(Service):
     interval = 0.25
 
-    def __init__(self, database: Database, contents: Contents) -> None:
+    def __init__(self, database: Database, contents: Contents, keyring: Keyring) -> None:
         self._database = database
+        self._keyring = keyring
         self._by_version = {each.version: (each, content) for each, content in contents.items()}
         self._before: Row | None = None
         self._has_moved = False
@@ -34,7 +34,7 @@ class Scheduler(Service):
     def step(self) -> bool:
         due, is_crowded = self._database.run(self._read)
         own = dict(self._by_version[each] for each in due if each in self._by_version)
-        self._has_moved = _fire_each(self._database, own)
+        self._has_moved = _fire_each(self._database, own, self._keyring)
         return is_crowded and (self._has_moved or self._before is not None)
 
     def page_pause(self, seconds_taken: float) -> float:
@@ -55,8 +55,9 @@ class SchedulePass(Service):
 
     interval = 60
 
-    def __init__(self, database: Database, contents: Contents) -> None:
+    def __init__(self, database: Database, contents: Contents, keyring: Keyring) -> None:
         self._database = database
+        self._keyring = keyring
         self._contents = contents
 
     def step(self) -> None:
@@ -67,12 +68,13 @@ class SchedulePass(Service):
             registration.register_apart(self._database, page)
         finally:
             dueness = self._database.run(lambda db: sql.dueness(db, [each.name for each in page]))
-            _fire_each(self._database, {each: page[each] for each in page if dueness.get(each.version)})
+            due = {each: page[each] for each in page if dueness.get(each.version)}
+            _fire_each(self._database, due, self._keyring)
 
 
-def _fire_each(database: Database, contents: Contents) -> bool:
+def _fire_each(database: Database, contents: Contents, keyring: Keyring) -> bool:
     def fire(schedule: Schedule) -> bool:
-        return database.transact(partial(_fire, schedule=schedule, content=contents[schedule]))
+        return database.transact(lambda db: _fire(db, schedule, contents[schedule], keyring))
 
     return any(try_each(fire, contents))
 
@@ -92,7 +94,7 @@ def try_each(action: Callable[[T], R], subjects: Iterable[T]) -> list[R]:
     return done
 
 
-def _fire(db: Session, schedule: Schedule, content: Content) -> bool:
+def _fire(db: Session, schedule: Schedule, content: Content, keyring: Keyring) -> bool:
     """Returns whether it has moved the schedule on."""
     try:
         family = registration.lock(db, schedule, content, waits=False)
@@ -104,15 +106,15 @@ def _fire(db: Session, schedule: Schedule, content: Content) -> bool:
     if family.paused:
         sql.set_paused(db, family.entries, True)  # the release of another name may have paused only its own
         return False
-    if not keys.are_free(db, content.job.unique_keys):
-        return False  # a caller's open transaction has one, so the next tick tries again
+    if insertion.would_wait(db, content.job, keyring):
+        return False  # the next tick tries again
     due = max(entry.next_at for entry in alike)
     for entry in alike:
         sql.move(db, entry, due if due > now else schedule.recurrence.next_after(now, due))
     if due > now or (family.last_at and family.last_at >= due):
         return True  # another version has made the job for this time
     if content.overlap != "skip" or table.status(db, family.last_job or 0) not in UNFINISHED:
-        sql.note_job(db, family.entries, insertion.insert(db, content.job), now)
+        sql.note_job(db, family.entries, insertion.insert(db, content.job, keyring), now)
     return True
 
 
@@ -128,8 +130,8 @@ def resume(db: Session, family: Family) -> None:
     sql.set_paused(db, family.entries, False)
 
 
-def run(db: Session, family: Family) -> int:
-    job_id = insertion.insert(db, Content.of(family.entries[0]).job)
+def run(db: Session, family: Family, keyring: Keyring) -> int:
+    job_id = insertion.insert(db, Content.of(family.entries[0]).job, keyring)
     sql.note_job(db, family.entries, job_id, None)
     return job_id
 

@@ -158,7 +158,7 @@ def _plan(context: PoolContext) -> _Plan:
     contents = registration.contents_of(registry.schedules.values(), registry.keyring)
     if len(contents) < len(registry.schedules):
         context.show_problem(f"the schedules of encrypted jobs do not run: {KeyMissing()}", math.inf)
-    scheduler: Duties = {Scheduler(database, contents): Role.APP} if contents else {}
+    scheduler: Duties = {Scheduler(database, contents, registry.keyring): Role.APP} if contents else {}
     scheduler = {**scheduler, StoredScheduler(database, registry, context.show_problem): Role.APP}
     orphans: Duties = {OrphanReturner(context): None}
     if options.mode is Mode.ONCE:
@@ -169,7 +169,7 @@ def _plan(context: PoolContext) -> _Plan:
         # A flush that went on with the schedules with no time limit might never end.
         chores = {**enabling, **scheduler} if options.max_time else enabling
         passes = (
-            SchedulePass(database, contents),
+            SchedulePass(database, contents, registry.keyring),
             StoredSchedulePass(database, registry, context.show_problem),
         )
         return _Plan({**recovery, **enabling, **dict.fromkeys(passes), **tidying}, orphans, chores)

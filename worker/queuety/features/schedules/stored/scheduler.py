@@ -14,7 +14,6 @@ from queuety.features.schedules.recurrence import Recurrence
 from queuety.features.schedules.scheduler import try_each
 from queuety.features.schedules.stored import JobMaker, Stored, sql
 from queuety.features.schedules.stored.sql import PAGE, Entry
-from queuety.features.unique.sql import keys
 from queuety.jobs import insertion
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import table
@@ -104,8 +103,8 @@ def _fire(db: Session, registry: Registry, names: Collection[str], show_problem:
         except KeyMissing as error:
             show_problem(f"stored schedules of {entry.handler} wait, since {error}", _PROBLEM_SECONDS)
             continue
-        if not keys.are_free(db, job.unique_keys):
-            continue  # a caller's open transaction has one, so the next tick tries again
+        if insertion.would_wait(db, job, registry.keyring):
+            continue  # the next tick tries again
         if entry.asked_at:  # a due time then has the next tick
             jobs[entry.name] = job
             moved.append(replace(entry, queue=job.queue, asked_at=None))
@@ -117,7 +116,7 @@ def _fire(db: Session, registry: Registry, names: Collection[str], show_problem:
         moved.append(
             replace(entry, queue=job.queue, next_at=next_at, last_at=now if is_firing else entry.last_at)
         )
-    job_ids = dict(zip(jobs, insertion.insert_each(db, list(jobs.values())), strict=True))
+    job_ids = dict(zip(jobs, insertion.insert_each(db, list(jobs.values()), registry.keyring), strict=True))
     for entry in moved:
         sql.save(db, replace(entry, last_job=job_ids.get(entry.name, entry.last_job)))
     return len(moved)

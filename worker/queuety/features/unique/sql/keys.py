@@ -16,6 +16,7 @@ from queuety.models import JobStatus
 
 _PAGE = 1000
 _SWEPT = 500
+_DIGITS_TOLD = 4
 
 
 def create(db: Session, keys: Collection[str]) -> None:
@@ -29,6 +30,18 @@ def create(db: Session, keys: Collection[str]) -> None:
         if new := sorted(set(page).difference(key for (key,) in there)):
             with suppress(Withheld):  # another transaction has made one, and is slow
                 db.execute(f"INSERT IGNORE INTO {_rows(db, new)}", new)
+
+
+def existing(db: Session, keys: Collection[str]) -> list[str]:
+    """Those that have a row. The server is told only how each begins, since it may log its statements."""
+    if not keys:
+        return []
+    alike = " OR ".join(["hash LIKE %s"] * len(keys))
+    rows = db.rows(
+        f"SELECT hash FROM {db.tables.unique_keys} FORCE INDEX (PRIMARY) WHERE {alike}",
+        [f"{key[:_DIGITS_TOLD]}%" for key in keys],
+    )
+    return [key for (key,) in rows if key in keys]
 
 
 def are_free(db: Session, keys: Collection[str]) -> bool:
@@ -52,13 +65,13 @@ def lock(db: Session, keys: Collection[str]) -> set[int]:
     """`hold` the keys, and return their jobs."""
     hold(db, keys)
     # One by one: a list of strings may be read as ranges, and each of those waits for the key next to it.
-    one = f"SELECT job_id FROM {db.tables.unique_keys} WHERE hash = %s FOR UPDATE"
-    return {job_id for key in keys for (job_id,) in db.rows(one, (key,)) if job_id}
+    one = f"(SELECT job_id FROM {db.tables.unique_keys} WHERE hash = %s FOR UPDATE)"
+    return {job_id for (job_id,) in db.rows(" UNION ALL ".join([one] * len(keys)), list(keys)) if job_id}
 
 
 def assign(db: Session, keys: Collection[str], job_id: int) -> None:
-    for key in keys:
-        db.execute(f"UPDATE {db.tables.unique_keys} SET job_id = %s WHERE hash = %s", (job_id, key))
+    """For keys that this transaction holds, so that nothing is inserted."""
+    db.execute(f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE job_id = {job_id:d}", list(keys))
 
 
 def _rows(db: Session, keys: Collection[str]) -> str:
