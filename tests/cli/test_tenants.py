@@ -57,7 +57,8 @@ def test_a_limit_is_set_listed_and_cleared(cli, app):
 
 
 @pytest.mark.parametrize(
-    "text", ["1000/60", " 1000 / 1m", "1,000 per minute", "1_000 in 60 Seconds", "1000/min"]
+    "text",
+    ["1000/60", " 1000 / 1m", "1,000 per minute", "1_000 in 60 Seconds", "1000/min", "1000 PER Minute"],
 )
 def test_a_rate_is_read_as_people_write_it(text):
     assert checks.parse_rate(text) == (1000, 60)
@@ -67,3 +68,12 @@ def test_a_rate_is_read_as_people_write_it(text):
 def test_what_is_no_rate_is_refused(text):
     with pytest.raises(UsageError, match="is not a rate"):
         checks.parse_rate(text)
+
+
+def test_a_capital_m_is_not_taken_for_minutes_where_it_could_be_months():
+    for text in "6M", " 1.5 M", "1M15d", "6M ago":
+        with pytest.raises(UsageError, match="M in --since could mean minutes or months"):
+            checks.parse_moment("--since", text)
+    with pytest.raises(UsageError, match="minutes or months"):
+        checks.parse_rate("1000/M")
+    assert [checks.parse_seconds("it", text) for text in ("1H30M", "6 Min", "6MS")] == [5400, 360, 0.006]

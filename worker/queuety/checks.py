@@ -223,6 +223,8 @@ def one_of(what: str, given: str, known: tuple[str, ...]) -> str:
 
 def parse_seconds(what: str, given: str) -> float | None:
     """From a number of them, or a sum such as 1h30m. None for any other text."""
+    if re.match(r"\s*[0-9.]{1,40}\s*M(?![A-Za-z])", given):
+        raise UsageError(f"M in {what} could mean minutes or months; write it like 6m or 180d")
     text = given.strip().lower()
     if re.fullmatch(r"[0-9]*\.?[0-9]+", text):
         text += "s"
@@ -234,7 +236,7 @@ def parse_seconds(what: str, given: str) -> float | None:
 def parse_rate(given: str) -> tuple[int, float]:
     """Starts and seconds, from text such as 1000/60, 1,000/1m or 5 per second."""
     found = re.fullmatch(
-        r"([0-9]{1,10}|[0-9]{1,3}(?:[,_][0-9]{3}){1,3})\s*(?:/|per|in)\s*(.+)", given.strip().lower()
+        r"([0-9]{1,10}|[0-9]{1,3}(?:[,_][0-9]{3}){1,3})\s*(?:/|per|in)\s*(.+)", given.strip(), re.IGNORECASE
     )
     window = found and parse_seconds("the rate's window", f"1{found[2]}" if found[2].isalpha() else found[2])
     if not found or window is None:
