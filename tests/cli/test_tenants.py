@@ -1,8 +1,10 @@
 """The commands on stored schedules and on limits, with no app."""
 
 import pytest
+from click.testing import CliRunner
 
 from queuety import PayloadError, SettingsError, UsageError, checks
+from queuety.cli import queuety
 from tests.features.encryption.conftest import KEY, SECRET, everything_in
 from tests.features.schedules.test_stored import publish
 
@@ -71,9 +73,17 @@ def test_what_is_no_rate_is_refused(text):
 
 
 def test_a_capital_m_is_not_taken_for_minutes_where_it_could_be_months():
-    for text in "6M", " 1.5 M", "1M15d", "6M ago":
+    for text in "6M", " 1.5 M", "1M15d", "1d6M", "6M ago":
         with pytest.raises(UsageError, match="M in --since could mean minutes or months"):
             checks.parse_moment("--since", text)
     with pytest.raises(UsageError, match="minutes or months"):
         checks.parse_rate("1000/M")
     assert [checks.parse_seconds("it", text) for text in ("1H30M", "6 Min", "6MS")] == [5400, 360, 0.006]
+
+
+def test_a_run_of_a_job_that_no_worker_knows_says_so(cli, app, sql):
+    app.job(lambda: None, name="report")
+    publish(app)
+    cli("schedule", "set", "a", "reprot", "--every=60")
+    done = CliRunner().invoke(queuety, ["schedule", "run", "a"], env={"QUEUETY_DATABASE_URL": sql.url})
+    assert "no worker knows the job reprot" in done.stderr

@@ -223,7 +223,7 @@ def one_of(what: str, given: str, known: tuple[str, ...]) -> str:
 
 def parse_seconds(what: str, given: str) -> float | None:
     """From a number of them, or a sum such as 1h30m. None for any other text."""
-    if re.match(r"\s*[0-9.]{1,40}\s*M(?![A-Za-z])", given):
+    if re.match(r"[^hH]{0,40}[0-9]\s?M(?![A-Za-z])", given.strip()):
         raise UsageError(f"M in {what} could mean minutes or months; write it like 6m or 180d")
     text = given.strip().lower()
     if re.fullmatch(r"[0-9]*\.?[0-9]+", text):

@@ -18,7 +18,7 @@ def usual(card):
 ENQUEUE = f"""
 import unittest
 from django.db import transaction
-from queuety import PayloadError
+from queuety import PayloadError, Priority
 from queuety.contrib.django import app
 from shop.tasks import private, usual
 
@@ -33,8 +33,12 @@ app.schedules.set("a", private, {{"args": ["{SECRET}"]}}, every=60)
 app.schedules.run("a")
 with unittest.TestCase().assertRaisesRegex(PayloadError, "unknown field card"):
     app.schedules.set("b", usual, {{"card": 1}}, every=60)
+using = usual.using(backend="private", priority=80)
+app.schedules.set("b", using, {{"args": ["{SECRET}"]}}, every=60)
+for job_id in app.schedules.run("b"), app.dispatch(using, {{"args": ["{SECRET}"]}}):
+    assert app.jobs.get(job_id).priority == Priority.URGENT
 results = [private.enqueue("{SECRET}"), usual.using(backend="private").enqueue("{SECRET}")]
-assert app.worker().flush() == 3
+assert app.worker().flush() == 5
 for result in results:
     result.refresh()
     assert result.args == result.return_value == ["{SECRET}"]
@@ -45,5 +49,5 @@ def test_the_tasks_of_an_encrypted_backend_leave_no_secret_in_the_tables(project
     project.write("settings.py", SETTINGS)
     project.write("shop/tasks.py", TASKS)
     project.shell(ENQUEUE)
-    assert sql.count("status = 'completed'") == 3
+    assert sql.count("status = 'completed'") == 5
     assert SECRET not in everything_in(sql)

@@ -109,3 +109,10 @@ def test_keys_cost_a_plain_job_no_statement(release, statements):
         return sum("queuety_" in each for each in statements(lambda: pay(app, card)))
 
     assert count(release(), "a") == count(release(KEY, NEW), "b") > 0
+
+
+@pytest.mark.parametrize("later_keys", [(), (NEW,)])
+def test_a_debounced_job_that_is_plain_again_needs_no_key_to_be_found(release, later_keys):
+    options = {"unique": "k", "debounce": 60}
+    apps = release(KEY, encrypted=True, **options), release(KEY, **options), release(*later_keys, **options)
+    assert len(set(map(pay, apps))) == 1

@@ -304,3 +304,23 @@ def test_a_run_that_waits_for_a_worker_outlasts_its_schedule(app, make_app, repo
         assert tool.get("a").next_at < datetime.now(UTC) + timedelta(seconds=5)
     tool.delete("a")
     assert (flush(), ran) == (2, [1, 2])
+
+
+@pytest.mark.parametrize("then", ["delete", "set"])
+def test_an_asked_run_outlives_its_schedule_with_all_of_its_options(app, make_app, flush, ran, caller, then):
+    report = app.job(lambda n: ran.append(n), name="report", unique=True, order_key="k")
+    tool, names = make_app().schedules, ["a" * 255, "duplicate", "withdrawn"]
+    first, transaction = report.options(delay=60).dispatch(1), caller()
+    for n, name in enumerate(names):
+        tool.set(name, "report", {"n": n}, every=3600)
+        tool.run(name)
+        if then == "set":
+            tool.set(name, "report", {"n": "new"}, every=3600, connection=transaction)
+        else:
+            tool.delete(name, connection=transaction)
+        transaction.commit()
+    tool.delete(*(each.name for each in tool.list() if each.name.endswith("of withdrawn")))
+    assert flush() == 0
+    app.jobs.retry(first)
+    assert (flush(), ran) == (2, [1, 0])
+    assert [each.name for each in tool.list()] == (names if then == "set" else [])

@@ -131,6 +131,8 @@ def run(name: str) -> None:
 
     Example: queuety schedule run nightly_report
     """
-    click.echo(
-        operations().schedules.run(name) or "A worker will dispatch its job; with --app this command does."
-    )
+    schedules = operations().schedules
+    before, job_id = schedules.get(name), schedules.run(name)
+    click.echo(job_id or "A worker will dispatch its job; with --app this command does.")
+    if before.state == "unknown job":
+        output.warn(UNKNOWN_JOB.format(before.handler))

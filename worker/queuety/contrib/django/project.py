@@ -4,12 +4,14 @@ import inspect
 import logging
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from queuety.app import Queuety
 from queuety.db.database import Database
 from queuety.errors import SettingsError
 from queuety.jobs.definition import middleware_list
+from queuety.jobs.options import DispatchOptions, without_none
+from queuety.jobs.request import DispatchRequest
 from queuety.models import Catalog
 
 try:
@@ -98,6 +100,15 @@ class DjangoApp(Queuety):
             database = kind(addresses.of_alias(self._alias), self._settings.table_prefix)
             self._databases.setdefault(place, database)
         return self._databases[place]
+
+    def _request(
+        self, job: Any, payload: Mapping[str, object] | None, options: DispatchOptions
+    ) -> tuple[DispatchRequest, Mapping[str, object]]:
+        if hasattr(job, "enqueue") and hasattr(job, "module_path"):
+            from queuety.contrib.django.tasks_api.backend import options_from_using
+
+            options = cast(DispatchOptions, {**options_from_using(job), **without_none(options)})
+        return super()._request(job, payload, options)
 
     def _identify(
         self, job: object, payload: Mapping[str, object] | None

@@ -85,7 +85,7 @@ class Schedules:
         row = published.routed(request.stored_form(request.recurring_row(arguments)), given)
         stored = Stored(row, storable_options(request), times, overlap)
         self._require_not_in_code(name, "change it there, or choose another name")
-        self._write(connection, lambda db: changes.put(db, name, stored, self._registry.keyring))
+        self._write(connection, partial(changes.put, name=name, stored=stored))
 
     async def aset(
         self,
@@ -135,7 +135,7 @@ class Schedules:
     def delete(self, name: str, *, connection: Any = None) -> None:
         """Delete a stored schedule. Its jobs stay. For one in the code this raises `UsageError`."""
         name = checks.schedule(name)
-        if not self._write(connection, lambda db: changes.delete(db, name, self._registry.keyring)):
+        if not self._write(connection, partial(changes.delete, name=name)):
             self._require_not_in_code(name, "remove it there, or pause it")
             raise self._no_such_schedule(name, "stored schedule")
 

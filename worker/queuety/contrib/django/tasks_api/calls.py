@@ -36,7 +36,7 @@ class Call(msgspec.Struct, frozen=True):
     def of(cls, task: Task, backend: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
         return cls(
             *(as_json(args), as_json(kwargs), backend, task.queue_name, int(task.priority)),
-            *(task.run_after and _in_utc(task.run_after), datetime.now(UTC), secrets.token_hex(16)),
+            *(task.run_after and in_utc(task.run_after), datetime.now(UTC), secrets.token_hex(16)),
         )
 
     @classmethod
@@ -91,7 +91,7 @@ def for_django(moment: datetime | None) -> datetime | None:
     return timezone.make_naive(moment, timezone.get_default_timezone())
 
 
-def _in_utc(moment: datetime) -> datetime:
+def in_utc(moment: datetime) -> datetime:
     if timezone.is_naive(moment):
         moment = timezone.make_aware(moment, timezone.get_default_timezone())
     return moment.astimezone(UTC)

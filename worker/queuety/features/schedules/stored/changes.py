@@ -1,18 +1,20 @@
 """Changing one stored schedule, in a transaction of ours or of the app's."""
 
+import secrets
 from contextlib import suppress
 from dataclasses import replace
 
 from queuety.db.session import Session, utc_now
 from queuety.errors import UsageError
-from queuety.features.encryption.keyring import KeyMissing, Keyring
+from queuety.features.encryption.keyring import KeyMissing
 from queuety.features.schedules.stored import JobMaker, Stored, sql
 from queuety.features.schedules.stored.sql import Entry
 from queuety.jobs import insertion
 from queuety.jobs.registry import Registry
+from queuety.wording import shortened
 
 
-def put(db: Session, name: str, stored: Stored, keyring: Keyring, *, must_be_new: bool = False) -> None:
+def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) -> None:
     job, times = stored.job, stored.recurrence
     row = name, job.handler, job.queue, times.digest(), stored.encode(), times.next_after(utc_now(db))
     if sql.add(db, *row):
@@ -23,13 +25,13 @@ def put(db: Session, name: str, stored: Stored, keyring: Keyring, *, must_be_new
         )
     if must_be_new:
         raise UsageError(f"there is a schedule called {name} already; edit that, or choose another name")
-    _grant_run(db, entry, keyring)
+    _keep_asked_run(db, entry)
     sql.replace(db, *row)
 
 
-def delete(db: Session, name: str, keyring: Keyring) -> bool:
+def delete(db: Session, name: str) -> bool:
     if entry := sql.lock(db, name):
-        _grant_run(db, entry, keyring)
+        _keep_asked_run(db, entry)
         sql.delete(db, name)
     return bool(entry)
 
@@ -57,8 +59,10 @@ def run(db: Session, entry: Entry, registry: Registry) -> int | None:
     return None
 
 
-def _grant_run(db: Session, entry: Entry, keyring: Keyring) -> None:
-    """One that still waits for a worker, before its payload goes. Its job has the stored options."""
-    if entry.asked_at:
-        job_id = insertion.insert(db, Stored.decode(entry.name, entry.content).job, keyring)
-        sql.save(db, replace(entry, last_job=job_id, asked_at=None))
+def _keep_asked_run(db: Session, entry: Entry) -> None:
+    """One that still waits for a worker gets a row of its own, before its payload goes."""
+    if entry.asked_at and not entry.is_only_a_run:
+        name = f"run {secrets.token_hex(6)} of {shortened(entry.name)}"
+        sql.add(db, name, entry.handler, entry.queue, "", entry.content, sql.NEVER)
+        sql.save(db, replace(entry, name=name, next_at=sql.NEVER, paused=False))
+        sql.save(db, replace(entry, asked_at=None))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from queuety.db.callers_connection import existing, past_the_snapshot
 from queuety.db.session import (
@@ -20,6 +20,7 @@ from queuety.models import fold
 
 PAGE = 200
 OVERDUE_SECONDS = 120  # a once-a-minute flush may be all that ticks a schedule
+NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 _MOST_HANDLERS = 1000
 _COLUMNS = "name, handler, queue, content, next_at, paused, last_at, last_job, asked_at"
 
@@ -39,6 +40,11 @@ class Entry:
     @classmethod
     def of(cls, row: Row) -> "Entry":
         return cls(*map(in_utc, row))
+
+    @property
+    def is_only_a_run(self) -> bool:
+        """It was asked of a schedule that has since been replaced or deleted. Its row goes with its tick."""
+        return self.next_at == NEVER
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,13 +135,13 @@ def due_names(db: Session, handlers: Sequence[str], by: datetime | None, skipped
 
 
 def lock_due(db: Session, names: Collection[str]) -> list[Entry]:
-    """Those that are still due, and that no other transaction holds."""
+    """Those that are still due, and that no other transaction holds, in the order in which they fell due."""
     rows = db.rows(
         f"SELECT {_COLUMNS} FROM {db.tables.stored_schedules} FORCE INDEX (PRIMARY) WHERE name IN %s"
         f" AND tick_at <= {PRECISELY_NOW} FOR UPDATE SKIP LOCKED",
         (tuple(names),),
     )
-    return list(map(Entry.of, rows))
+    return sorted(map(Entry.of, rows), key=lambda entry: entry.asked_at or entry.next_at)
 
 
 def earliest(db: Session, lead: float = 0) -> Iterator[Earliest]:

@@ -102,8 +102,12 @@ def is_replaceable(db: Session, job_id: int, job: NewJob) -> bool | None:
 def replace(db: Session, job_id: int, job: NewJob) -> bool:
     """Returns whether the job was still waiting. It starts over, with a new idempotency key."""
     waits = _waits(db, job_id, job)
-    if not db.rows(f"SELECT 1 FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {waits} FOR UPDATE"):
+    rows = db.rows(
+        f"SELECT is_encrypted FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {waits} FOR UPDATE"
+    )
+    if not rows:
         return False
+    ((was_encrypted,),) = rows
     db.execute(
         f"UPDATE {db.tables.jobs} SET payload = %s, payload_types = %s, metadata = %s,"
         f" concurrency_group = %s, checked = {job.checked:d}, error_message = NULL, progress = NULL,"
@@ -117,7 +121,7 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
         (job.payload, job.types, job.metadata, job.limits.group),
     )
     expiries.watch(db, {job_id: job})
-    if job.is_encrypted:  # a rotation passes by a row that the new key has written
+    if job.is_encrypted or was_encrypted:  # a rotation passes by a row that is plain, or has the new key
         keys.assign(db, job.unique_keys, job_id)
         db.execute(
             f"UPDATE {db.tables.jobs} SET payload_hash = %s WHERE id = {job_id:d}", job.unique_keys[:1]
