@@ -35,8 +35,10 @@ with unittest.TestCase().assertRaisesRegex(PayloadError, "unknown field card"):
     app.schedules.set("b", usual, {{"card": 1}}, every=60)
 using = usual.using(backend="private", priority=80)
 app.schedules.set("b", using, {{"args": ["{SECRET}"]}}, every=60)
-for job_id in app.schedules.run("b"), app.dispatch(using, {{"args": ["{SECRET}"]}}):
+app.dispatch_many(using, [{{"args": ["{SECRET}"]}}])
+for job_id in (last := app.schedules.run("b")), last - 1:
     assert app.jobs.get(job_id).priority == Priority.URGENT
+    assert using.get_backend().get_result_of_job(job_id).task == using
 results = [private.enqueue("{SECRET}"), usual.using(backend="private").enqueue("{SECRET}")]
 assert app.worker().flush() == 5
 for result in results:

@@ -324,3 +324,24 @@ def test_an_asked_run_outlives_its_schedule_with_all_of_its_options(app, make_ap
     app.jobs.retry(first)
     assert (flush(), ran) == (2, [1, 0])
     assert [each.name for each in tool.list()] == (names if then == "set" else [])
+
+
+def test_an_asked_run_stays_one_run(app, make_app, report, ran, flush, sql):
+    tool = make_app().schedules
+    for _ in range(2):
+        tool.set("a", "report", {"customer": 1}, every=3600)
+        tool.run("a")
+    tool.delete("a")
+    sql.rows("UPDATE queuety_stored_schedules SET asked_at = '2020-01-01'")
+    (left,) = app.schedules.list()
+    assert (left.times, left.every, left.state) == ("once", None, "overdue")
+    for change in tool.pause, lambda name: tool.set(name, "report", {"customer": 1}, every=3600):
+        with pytest.raises(UsageError, match="is a single run"):
+            change(left.name)
+    assert app.schedules.run(left.name)
+    assert (flush(), ran, tool.list()) == (1, [1], [])
+
+
+def test_a_run_with_the_code_answers_one_that_was_asked(app, make_app, report, flush):
+    app.schedules.set("a", report, {"customer": 1}, every=3600)
+    assert (make_app().schedules.run("a"), app.schedules.run("a"), flush()) == (None, 1, 1)

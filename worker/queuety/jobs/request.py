@@ -66,7 +66,7 @@ class DispatchRequest:
         return other
 
     def row(self, payload: Mapping[str, object]) -> NewJob:
-        return self.stored_form(self._plain_row(payload))
+        return self.stored_form(self.plain_row(payload))
 
     def renewed(self, earlier: NewJob) -> NewJob:
         """The row for the payload of one that was made earlier, maybe by another release."""
@@ -77,7 +77,7 @@ class DispatchRequest:
         job = replace(self.template, payload=text, types=types, is_encrypted=is_encrypted)
         return self.stored_form(self._completed(job, arguments))
 
-    def _plain_row(self, payload: Mapping[str, object]) -> NewJob:
+    def plain_row(self, payload: Mapping[str, object]) -> NewJob:
         """It checks the payload as the worker will read it."""
         instance = payload if isinstance(payload, Instance) else None
         text, types, shapes = payloads.encode(payload, defaults=instance.defaults if instance else ())
@@ -102,7 +102,7 @@ class DispatchRequest:
             raise UsageError('a scheduled job takes no unique, after or connection; see overlap="skip"')
         if self.template.at:
             raise UsageError("a scheduled job takes no at=; its schedule says when it is due")
-        return self._plain_row(payload)
+        return self.plain_row(payload)
 
     def step_row(self) -> NewJob:
         """The options of a job that is a step of a workflow."""

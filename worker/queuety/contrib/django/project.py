@@ -4,13 +4,13 @@ import inspect
 import logging
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from queuety.app import Queuety
 from queuety.db.database import Database
 from queuety.errors import SettingsError
 from queuety.jobs.definition import middleware_list
-from queuety.jobs.options import DispatchOptions, without_none
+from queuety.jobs.options import DispatchOptions
 from queuety.jobs.request import DispatchRequest
 from queuety.models import Catalog
 
@@ -104,11 +104,12 @@ class DjangoApp(Queuety):
     def _request(
         self, job: Any, payload: Mapping[str, object] | None, options: DispatchOptions
     ) -> tuple[DispatchRequest, Mapping[str, object]]:
-        if hasattr(job, "enqueue") and hasattr(job, "module_path"):
-            from queuety.contrib.django.tasks_api.backend import options_from_using
+        if not (hasattr(job, "enqueue") and hasattr(job, "module_path")):
+            return super()._request(job, payload, options)
+        from queuety.contrib.django.tasks_api.task_options import TaskRequest  # Django may lack its Tasks API
 
-            options = cast(DispatchOptions, {**options_from_using(job), **without_none(options)})
-        return super()._request(job, payload, options)
+        _, arguments = self._identify(job, payload)
+        return TaskRequest(job, options), arguments
 
     def _identify(
         self, job: object, payload: Mapping[str, object] | None

@@ -126,13 +126,16 @@ class Listing:
             yield self._info(entry.name, content, content.job.queue, state, entry.next_at, last)
 
     def _of_entry(self, entry: stored_sql.Entry, *, is_shadowed: bool) -> ScheduleInfo:
-        state, last = self._state(entry.next_at, is_paused=entry.paused), (entry.last_at, entry.last_job)
+        next_at, last = entry.asked_at or entry.next_at, (entry.last_at, entry.last_job)
+        state = self._state(min(next_at, entry.next_at), is_paused=entry.paused)
         if not entry.paused and self._is_unknown(entry.handler):
             state = "unknown job"
         with suppress(NewerRelease):
             stored = Stored.decode(entry.name, entry.content)
             state = "shadowed" if is_shadowed else state
-            info = self._info(entry.name, stored, entry.queue, state, entry.next_at, last)
+            info = self._info(entry.name, stored, entry.queue, state, next_at, last)
+            if entry.is_only_a_run:
+                return replace(info, times="once", cron=None, every=None)
             return replace(info, next_at=entry.asked_at or info.next_at)
         return ScheduleInfo(
             entry.name, "?", entry.handler, entry.queue, "?", "newer release", None, *last, True

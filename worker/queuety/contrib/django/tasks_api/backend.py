@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, cast
+from typing import Any
 
 from django.apps import apps
 
@@ -19,10 +19,10 @@ from queuety.contrib.django.tasks_api.api import (
     TaskResultDoesNotExist,
     signals,
 )
-from queuety.contrib.django.tasks_api.calls import Call, in_utc, level
+from queuety.contrib.django.tasks_api.calls import Call
 from queuety.contrib.django.tasks_api.known_tasks import known_tasks
+from queuety.contrib.django.tasks_api.task_options import options_of
 from queuety.errors import UsageError
-from queuety.jobs.options import DispatchOptions
 
 
 class Backend(BaseTaskBackend):
@@ -58,7 +58,7 @@ class Backend(BaseTaskBackend):
     def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:  # type: ignore[override]
         self.validate_task(task)
         call = Call.of(task, self.alias, args, kwargs)
-        job_id = app.dispatch(task.module_path, call.payload(), **_options(task, self))
+        job_id = app.dispatch(task.module_path, call.payload(), **options_of(task, self))
         result_id = result_ids.of(job_id, call, nonce=0)
         result = results.History.of(call, datetime.now(UTC)).result(task, result_id, call, Status.READY)
         signals.task_enqueued.send(type(self), task_result=result)
@@ -77,24 +77,6 @@ class Backend(BaseTaskBackend):
         if stored and (task := _task_of(stored)):
             return results.of_stored(task, results.id_of(job_id, stored[0]), stored)
         raise TaskResultDoesNotExist(job_id)
-
-
-def options_from_using(task: Task) -> DispatchOptions:
-    """Those in which a copy of a task differs from its definition."""
-    if task is (defined := known_tasks.find(task.module_path) or task):
-        return {}
-    own, used = (_options(each, each.get_backend()).items() for each in (defined, task))
-    return cast(DispatchOptions, dict(option for option in used if option not in own))
-
-
-def _options(task: Task, backend: BaseTaskBackend) -> DispatchOptions:
-    return {
-        "queue": task.queue_name,
-        "priority": level(task.priority),
-        "at": task.run_after and in_utc(task.run_after),
-        "max_attempts": backend.options.get("MAX_ATTEMPTS", 1),
-        "encrypted": backend.options.get("ENCRYPTED") or None,
-    }
 
 
 def _task_of(stored: results.Stored) -> Task | None:

@@ -15,8 +15,8 @@ from queuety.wording import shortened
 
 
 def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) -> None:
-    job, times = stored.job, stored.recurrence
-    row = name, job.handler, job.queue, times.digest(), stored.encode(), times.next_after(utc_now(db))
+    job, times, content = stored.job, stored.recurrence, stored.encode()
+    row = name, job.handler, job.queue, times.digest(), content, times.next_after(utc_now(db))
     if sql.add(db, *row):
         return
     if not (entry := sql.lock(db, name)):
@@ -25,7 +25,9 @@ def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) ->
         )
     if must_be_new:
         raise UsageError(f"there is a schedule called {name} already; edit that, or choose another name")
-    _keep_asked_run(db, entry)
+    _require_a_schedule(entry)
+    if content != entry.content:
+        _keep_asked_run(db, entry)
     sql.replace(db, *row)
 
 
@@ -37,6 +39,7 @@ def delete(db: Session, name: str) -> bool:
 
 
 def pause(db: Session, entry: Entry) -> None:
+    _require_a_schedule(entry)
     sql.save(db, replace(entry, paused=True))
 
 
@@ -53,10 +56,15 @@ def run(db: Session, entry: Entry, registry: Registry) -> int | None:
         with suppress(KeyMissing):
             job = JobMaker(registry).job_of(Stored.decode(entry.name, entry.content))
             job_id = insertion.insert(db, job, registry.keyring)
-            sql.save(db, replace(entry, last_job=job_id))
+            sql.save(db, replace(entry, last_job=job_id, asked_at=None))
             return job_id
     sql.save(db, replace(entry, asked_at=entry.asked_at or utc_now(db)))
     return None
+
+
+def _require_a_schedule(entry: Entry) -> None:
+    if entry.is_only_a_run:
+        raise UsageError(f"{entry.name} is a single run that waits for a worker; you can only delete it")
 
 
 def _keep_asked_run(db: Session, entry: Entry) -> None:

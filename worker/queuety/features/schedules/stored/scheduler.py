@@ -118,8 +118,5 @@ def _fire(db: Session, registry: Registry, names: Collection[str], show_problem:
         )
     job_ids = dict(zip(jobs, insertion.insert_each(db, list(jobs.values()), registry.keyring), strict=True))
     for entry in moved:
-        if entry.is_only_a_run:
-            sql.delete(db, entry.name)
-        else:
-            sql.save(db, replace(entry, last_job=job_ids.get(entry.name, entry.last_job)))
+        sql.save(db, replace(entry, last_job=job_ids.get(entry.name, entry.last_job)))
     return len(moved)

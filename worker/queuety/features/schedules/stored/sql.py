@@ -43,7 +43,7 @@ class Entry:
 
     @property
     def is_only_a_run(self) -> bool:
-        """It was asked of a schedule that has since been replaced or deleted. Its row goes with its tick."""
+        """Its schedule has been replaced or deleted since it was asked for. Its row goes when it is made."""
         return self.next_at == NEVER
 
 
@@ -105,6 +105,9 @@ def _called(names: Iterable[str], rows: Iterable[Row]) -> list[Entry]:
 
 def save(db: Session, entry: Entry) -> None:
     """All but its content, for a row that this transaction has locked."""
+    if entry.is_only_a_run and not entry.asked_at:
+        delete(db, entry.name)
+        return
     last_at, asked_at = (timestamp(at) if at else "NULL" for at in (entry.last_at, entry.asked_at))
     past_the_snapshot(db).defer(
         f"UPDATE {db.tables.stored_schedules} FORCE INDEX (PRIMARY) SET handler = {text(entry.handler)},"
