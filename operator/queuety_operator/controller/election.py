@@ -60,12 +60,14 @@ class Election:
                 self._note(error)
 
     async def _ask(self) -> None:
+        began = time.monotonic()
         try:
             async with asyncio.timeout(_REQUEST_SECONDS):
                 await self._try_to_lead()
             self._error = None
         except (ApiError, TimeoutError) as error:
-            self._note(error)
+            if time.monotonic() - began < LEAD_SECONDS:  # or this process was frozen, and the server is fine
+                self._note(error)
 
     async def _try_to_lead(self) -> None:
         asked_at, lease = time.monotonic(), await self._cluster.lease(self._path)

@@ -169,7 +169,9 @@ class PoolTask:
             # Nothing cuts this short: a rollout, or a fight over the Deployment, wakes the task all the time.
             await asyncio.sleep(max(SHORTEST_PAUSE, self._failures.pause))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), started + pause - time.monotonic())
+                # Python 3.11's `wait_for` would swallow a cancel that comes with a wake-up.
+                async with asyncio.timeout(started + pause - time.monotonic()):
+                    await self._woken.wait()
 
     async def _pass(self) -> float:
         """Returns the time from the start of this pass to the next."""
@@ -190,7 +192,7 @@ class PoolTask:
             return BUSY_SECONDS  # the election is about to end this task
         except Exception as error:  # one pool's failure must end neither its task nor any other
             self._resync.expire()
-            if problem := self._failures.note(error):
+            if self._tasks.cluster.leads and (problem := self._failures.note(error)):
                 await self._write_status(partial(self._publisher.publish_failure, self.pool, problem))
             return 0
         interval = self.pool.spec.scaling.interval_seconds
@@ -208,7 +210,8 @@ class PoolTask:
             return False
         except ApiError as error:
             self._resync.expire()  # the pool may be gone
-            self._status_failures.note(error)
+            if self._tasks.cluster.leads:
+                self._status_failures.note(error)
             return False
         self._status_failures.clear()
         return True

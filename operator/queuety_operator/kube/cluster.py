@@ -1,5 +1,6 @@
 """Every request that the operator makes to the API server, apart from kopf's watches."""
 
+import asyncio
 import hashlib
 import json
 import math
@@ -22,6 +23,8 @@ from queuety_operator.planning.status import timestamp
 
 COMPONENT = "queuety-operator"
 TIMEOUT_SECONDS = 10.0
+# aiohttp's own swallows a cancel that comes with it, as after a freeze, and a pool's task would live on.
+_NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _PAGE = 500
 _APPLY = "application/apply-patch+yaml"
 _MERGE = "application/merge-patch+json"
@@ -215,8 +218,9 @@ class Cluster:
             auth_settings=["BearerToken"],
         )
         try:
-            response = await self._client.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
-            data: bytes = await response.read()  # type: ignore[no-untyped-call]
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                response = await self._client.call_api(*request, _request_timeout=_NO_TIMEOUT)
+                data: bytes = await response.read()  # type: ignore[no-untyped-call]
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = f"the API server did not answer: {str(error) or 'timed out'}"
             raise ApiError(f"{method} {path}", cause) from error

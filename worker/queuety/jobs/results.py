@@ -51,7 +51,8 @@ class Results:
 
     async def wait_async(self, job_id: int, timeout: Seconds | None) -> str | None:
         with self._waiting(job_id, timeout) as waiter:
-            stored = await asyncio.wait_for(asyncio.wrap_future(waiter.result), waiter.patience)
+            async with asyncio.timeout(waiter.patience):
+                stored = await asyncio.wrap_future(waiter.result)
         return stored and self._keyring.decrypt(stored)
 
     @contextmanager
