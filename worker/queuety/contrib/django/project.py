@@ -3,7 +3,7 @@
 import inspect
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from queuety.app import Queuety
@@ -67,6 +67,7 @@ class DjangoApp(Queuety):
         self._databases: dict[tuple[object, ...], Database] = {}
         self._has_middleware = False
         self._is_checked = False
+        self._find_task: Callable[[str], Any] = lambda path: None  # the Tasks backend puts in how
         self._modules = JobModules(self._registry)
         self._registry.import_more = self._modules.import_third_parties
         self._registry.environment = self._environment = DjangoEnvironment()
@@ -109,7 +110,7 @@ class DjangoApp(Queuety):
         from queuety.contrib.django.tasks_api.task_options import TaskRequest  # Django may lack its Tasks API
 
         _, arguments = self._identify(job, payload)
-        return TaskRequest(job, options), arguments
+        return TaskRequest(job, self._find_task(job.module_path) or job, options, self._registry), arguments
 
     def _identify(
         self, job: object, payload: Mapping[str, object] | None

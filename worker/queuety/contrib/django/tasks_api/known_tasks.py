@@ -6,6 +6,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
+from queuety.contrib.django.project import app
 from queuety.contrib.django.tasks_api.api import Task, is_task
 from queuety.contrib.django.tasks_api.task_job import TaskJob
 from queuety.errors import UsageError
@@ -61,3 +62,4 @@ def _contents(module: object) -> dict[str, Any]:
 
 
 known_tasks = KnownTasks()
+app._find_task = known_tasks.find

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from queuety.contrib.django.project import app
 from queuety.contrib.django.tasks_api.api import BaseTaskBackend, Task
 from queuety.contrib.django.tasks_api.calls import in_utc, level
-from queuety.contrib.django.tasks_api.known_tasks import known_tasks
 from queuety.jobs.options import DispatchOptions, without_none
+from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchRequest
 from queuety.models import NewJob
 
@@ -27,14 +26,13 @@ def options_of(task: Task, backend: BaseTaskBackend) -> DispatchOptions:
 class TaskRequest(DispatchRequest):
     """For a task that is given in the place of a job. It keeps what `using` has changed."""
 
-    def __init__(self, task: Task, given: DispatchOptions) -> None:
-        defined = known_tasks.find(task.module_path) or task
+    def __init__(self, task: Task, defined: Task, given: DispatchOptions, registry: Registry) -> None:
         options = _changed(*(options_of(each, each.get_backend()) for each in (defined, task)))
         self._fields = _changed(
             *({name: getattr(each, name) for name in _IN_A_CALL} for each in (defined, task))
         )
         given = cast(DispatchOptions, options | without_none(given))
-        super().__init__(task.module_path, app._registry.find(task.module_path), given, app._registry.keyring)
+        super().__init__(task.module_path, registry.find(task.module_path), given, registry.keyring)
 
     def plain_row(self, payload: Mapping[str, object]) -> NewJob:
         is_changed = self._fields and isinstance(payload, Mapping)
