@@ -5,11 +5,14 @@ import threading
 import pytest
 
 from queuety import current_job
+from queuety.db import paging
+from queuety.features.unique.sql import keys
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import stopping
 from queuety.middleware import UniqueJob, WithoutOverlapping
 from queuety.models import Outcome, Result
 from support.waiting import eventually, throughout
+from tests.features.encryption.conftest import KEY
 from tests.jobs.test_claims import claim
 
 HOLDS = {
@@ -140,6 +143,25 @@ def test_a_new_job_with_its_unique_key_waits_too(app):
     with slow:
         app.jobs.cancel(first)
         assert slow.job.dispatch() != first
+        slow.holds_the_next_back_until_it_ends()
+
+
+@pytest.mark.parametrize("options", [{"unique": True}, {"unique": "key"}, {"unique": "key", "debounce": 0}])
+@pytest.mark.parametrize("change", ["encrypts", "decrypts", "renames", "names back"])
+def test_a_new_job_waits_though_another_release_dispatched_it(make_app, database, change, options):
+    settings = {"worker_sleep": 0.05, "resource_admission": False, "encryption_keys": [KEY]}
+    app, old = make_app(**settings), make_app(**settings)
+    slow = Slow(app, aliases=["former"], **options)
+    if "name" in change:
+        other = old.job(lambda: None, name="former", **options)
+    else:
+        other = slow.job.options(encrypted=True)
+    earlier, later = (slow.job, other) if change in ("encrypts", "names back") else (other, slow.job)
+    first = earlier.dispatch()
+    with slow:
+        app.jobs.cancel(first)
+        paging.sweep_all(database, keys.of_ended_jobs)
+        assert later.dispatch() != first
         slow.holds_the_next_back_until_it_ends()
 
 

@@ -19,7 +19,7 @@ STEPS = (
             "has_committed": _FLAG,  # set by an atomic job's own transaction
             "passes_key_on": "TINYINT(1)",  # if it is buried; NULL where its dispatch did not say
             "is_superseded": _FLAG,  # it is debounced, and a later job of its key stands for it
-            "supersedes": "BIGINT UNSIGNED",  # the job that its debounced key had before it
+            "supersedes": "BIGINT UNSIGNED",  # the job that its unique key had before it
             "is_resuming": _FLAG,  # it has left at a checkpoint or a wait, so its next start does not expire
             "is_durable": _FLAG,  # it has rows among the waits
             "waits_for": "MEDIUMTEXT",  # the numbers of those that it has left to wait for, as JSON

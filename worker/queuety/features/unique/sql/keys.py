@@ -10,7 +10,7 @@ from contextlib import suppress
 from queuety.db.paging import Page
 from queuety.db.server_errors import Withheld
 from queuety.db.session import Row, Session, delete_by_key, marks
-from queuety.jobs.sql import conditions
+from queuety.jobs.sql import conditions, stopping
 from queuety.jobs.sql.conditions import COMPLETED, PENDING, PROCESSING, STATUS
 from queuety.models import JobStatus
 
@@ -87,13 +87,14 @@ def status_unless_expired(db: Session, job_id: int, *, hold_back: bool = False) 
 
 
 def of_ended_jobs(db: Session, start: Row | None) -> Page:
-    """Keys whose job has ended. One that a dispatch holds is passed over.
+    """Keys whose job has ended and stopped. One that a dispatch holds is passed over.
 
     A debounced job that may yet be retried keeps its keys, so that the next dispatch supersedes it.
     """
     rows = db.rows(
         f"SELECT k.hash, k.job_id, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING})"
         f"  AND (j.debounce_until IS NULL OR j.status = {COMPLETED}), 1)"
+        f"  AND NOT {stopping.exists(db, 's.job_id = k.job_id')}"
         f" FROM {db.tables.unique_keys} k LEFT JOIN {db.tables.jobs} j ON j.id = k.job_id"
         f" WHERE k.hash > %s ORDER BY k.hash LIMIT {_SWEPT}",
         start or ("",),
