@@ -149,9 +149,9 @@ def caller(sql):
     opened = []
 
     def begin():
-        opened.append(sql.connect())
-        opened[-1].begin()
-        return opened[-1]
+        opened.append(connection := sql.connect())
+        connection.begin()
+        return connection
 
     yield begin
     for connection in opened:

@@ -146,7 +146,7 @@ def test_a_new_job_with_its_unique_key_waits_too(app):
         slow.holds_the_next_back_until_it_ends()
 
 
-@pytest.mark.parametrize("options", [{"unique": True}, {"unique": "key"}, {"unique": "key", "debounce": 0}])
+@pytest.mark.parametrize("options", [{"unique": True}, {"unique": "key", "debounce": 0}])
 @pytest.mark.parametrize("change", ["encrypts", "decrypts", "renames", "names back"])
 def test_a_new_job_waits_though_another_release_dispatched_it(make_app, database, change, options):
     settings = {"worker_sleep": 0.05, "resource_admission": False, "encryption_keys": [KEY]}
@@ -161,6 +161,7 @@ def test_a_new_job_waits_though_another_release_dispatched_it(make_app, database
     with slow:
         app.jobs.cancel(first)
         paging.sweep_all(database, keys.of_ended_jobs)
+        app.jobs.delete(later.dispatch())
         assert later.dispatch() != first
         slow.holds_the_next_back_until_it_ends()
 

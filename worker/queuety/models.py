@@ -206,7 +206,7 @@ class NewJob(Struct, frozen=True):
     batch_id: int | None = None
     passes_key_on: bool | None = None  # its order key, if it is buried
     types: str | None = None  # those of the payload's values that JSON lacks
-    supersedes: int | None = None  # the job that its unique key had before it
+    supersedes: int | None = None  # the job that its debounced key had before it
     parent: Parent | None = None
     is_encrypted: bool = False  # so are its result, its steps and its signals
 

@@ -140,7 +140,8 @@ class Jobs:
 
         Returns False, and changes nothing, if the job is running, has completed, waits at a step or is
         pending behind another job; if the job that it runs `after` was cancelled or is gone; if its parent
-        must be retried instead; or if it is a step that its run no longer needs.
+        must be retried instead; if it is unique and a duplicate is pending or running; or if it is a step
+        that its run no longer needs.
         """
         return self._change("retry", job_id, connection)
 

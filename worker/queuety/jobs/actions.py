@@ -14,6 +14,7 @@ from queuety.features.expiry import sql as expiries
 from queuety.features.steps import sql as checkpoints
 from queuety.features.tags import sql as tags
 from queuety.features.unique import debounce
+from queuety.features.unique import retrying as unique
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import settlement
 from queuety.jobs.sql import table
@@ -40,18 +41,25 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
 
     The `earlier` jobs count as retried.
     """
-    return (
+    found = (
         dependencies.retry_obstacles(db, rows, earlier)
         | durable.retry_obstacles(db, rows)
         | ordering.retry_obstacles(db, rows)
         | debounce.retry_obstacles(db, rows)
         | workflows.retry_obstacles(db, rows)
     )
+    if duplicates := unique.obstacles(db, [row for row in rows if row.id not in found]):
+        # Those that run after a duplicate no longer come along with it.
+        return duplicates | retry_obstacles(db, [row for row in rows if row.id not in duplicates], earlier)
+    return found
 
 
 def retry(db: Session, rows: Sequence[JobRow]) -> int:
+    unique.hold_keys(db, rows)
     obstacles = retry_obstacles(db, rows)
-    return revive(db, [Ties.of(row) for row in rows if row.id not in obstacles])
+    revived = [row for row in rows if row.id not in obstacles]
+    unique.take_keys_back(db, revived)
+    return revive(db, list(map(Ties.of, revived)))
 
 
 def revive(db: Session, jobs: Sequence[Ties]) -> int:

@@ -6,6 +6,7 @@ from queuety.db.session import Session, text
 from queuety.features import batches, dependencies, durable, encryption, expiry, ordering, tags, unique
 from queuety.features.encryption.keyring import NO_KEYS, Keyring
 from queuety.features.encryption.twins import with_keys_of_twins
+from queuety.features.unique import debounce
 from queuety.features.unique.sql import keys
 from queuety.jobs.feature import InsertStep
 from queuety.jobs.sql import table
@@ -92,12 +93,9 @@ class _Insertion:
 
     def unless_duplicate(self, job: NewJob) -> int:
         row = self.row(job)  # first, since it may refuse the job
-        if not job.unique_keys:
-            return self.store([row])
-        earlier = unique.lock_keys(self._db, job)
-        if duplicate := unique.duplicate_among(self._db, job, earlier):
+        if duplicate := unique.duplicate_of(self._db, job):
             return duplicate
-        return self.store([self.row(unique.following(self._db, job, earlier))])
+        return self.store([row if job.debounce_max is None else self.row(debounce.in_line(self._db, job))])
 
     def store(self, rows: Sequence[NewRow]) -> int:
         first_id = table.insert(self._db, rows)

@@ -15,6 +15,7 @@ from queuety.db.session import Session
 from queuety.errors import QueuetyError
 from queuety.features import ordering
 from queuety.features.batches import progress as batches
+from queuety.features.unique import retrying as unique
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import actions, settlement
 from queuety.jobs.feature import Settled
@@ -96,12 +97,14 @@ def _note_stopping(db: CallerSession, locked: Sequence[JobRow]) -> None:
 
 def retry(db: CallerSession, locked: Sequence[JobRow]) -> int:
     """A job is parked until it has rejoined its order key or its run, or until its end has been settled."""
+    unique.hold_keys(db, locked)
     obstacles = with_uncommitted(db, lambda own: actions.retry_obstacles(own, locked))
     cancelled_runs = _runs_with(db, Kind.CANCEL_RUN, locked)
     revived = [row for row in locked if row.id not in obstacles and row.run_id not in cancelled_runs]
     ended = {row.id: row for row in revived if row.status != JobStatus.PENDING}
     unsettled = with_uncommitted(db, lambda own: outbox.subjects_among(own, [Kind.CANCEL, Kind.BURY], ended))
     waiting = [row for row in ended.values() if row.order_key or row.run_id or row.id in unsettled]
+    unique.take_keys_back(db, revived)
     batches.on_retry(db, list(map(Ties.of, revived)))
     table.revive(past_the_snapshot(db), [row.id for row in revived])
     table.park(past_the_snapshot(db), [row.id for row in waiting if not row.parked])

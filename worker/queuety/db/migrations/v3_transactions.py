@@ -10,6 +10,7 @@ _ID = "BIGINT UNSIGNED NOT NULL"
 _FLAG = "TINYINT(1) NOT NULL DEFAULT 0"
 _NAME = "VARCHAR(128) CHARACTER SET ascii NOT NULL"
 _TYPES = "MEDIUMTEXT"  # in ASCII: the types that the plain JSON of another column lacks
+_MORE_KEYS = "TEXT CHARACTER SET ascii"  # the unique keys besides payload_hash, with spaces between
 
 STEPS = (
     Table(
@@ -18,8 +19,9 @@ STEPS = (
             "nonce": "BIGINT UNSIGNED",  # random, so that an id which is given away again is told apart
             "has_committed": _FLAG,  # set by an atomic job's own transaction
             "passes_key_on": "TINYINT(1)",  # if it is buried; NULL where its dispatch did not say
+            "more_keys": _MORE_KEYS,
             "is_superseded": _FLAG,  # it is debounced, and a later job of its key stands for it
-            "supersedes": "BIGINT UNSIGNED",  # the job that its unique key had before it
+            "supersedes": "BIGINT UNSIGNED",  # the job that its debounced key had before it
             "is_resuming": _FLAG,  # it has left at a checkpoint or a wait, so its next start does not expire
             "is_durable": _FLAG,  # it has rows among the waits
             "waits_for": "MEDIUMTEXT",  # the numbers of those that it has left to wait for, as JSON
@@ -102,6 +104,7 @@ STEPS = (
             "cost_units": "INT UNSIGNED NOT NULL",
             "order_hash": "BIGINT UNSIGNED",
             "payload_hash": "VARCHAR(64)",
+            "more_keys": _MORE_KEYS,
             "batch_id": "BIGINT UNSIGNED",
             "held_until": "DATETIME(6)",  # NULL until the app's transaction that ended it has been relayed
         },

@@ -94,11 +94,12 @@ def _renew_unique_keys(db: Session, keyring: Keyring, job_id: int, payload: str)
         digests = keyring.digests(keyring.unique_keys_of(payload))
     except (KeyMissing, PayloadError):
         return True
-    if not (digests and sql.unique_key_held(db, job_id)):
+    if not digests:
         return True
-    if not keys.are_free(db, digests):
-        return False
-    if max(keys.lock(db, digests), default=0) <= job_id:
-        keys.assign(db, digests, job_id)
-        sql.set_unique_key(db, job_id, digests[0])
+    if sql.unique_key_held(db, job_id):
+        if not keys.are_free(db, digests):
+            return False
+        if max(keys.lock(db, digests), default=0) <= job_id:
+            keys.assign(db, digests, job_id)
+    keys.set_on_job(db, digests, job_id)  # a retry takes them back
     return True

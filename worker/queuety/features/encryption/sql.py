@@ -71,10 +71,6 @@ def unique_key_held(db: Session, job_id: int) -> str | None:
     return rows[0][0] if rows else None
 
 
-def set_unique_key(db: Session, job_id: int, key: str) -> None:
-    db.defer(f"UPDATE {db.tables.jobs} SET payload_hash = %s WHERE id = {job_id:d}", (key,))
-
-
 def _table(db: Session, place: Place) -> str:
     return f"{getattr(db.tables, place.table)} FORCE INDEX (PRIMARY)"
 

@@ -1,7 +1,7 @@
 """Unique jobs: a dispatch that meets a waiting or running duplicate stores nothing, or debounces it."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from uuid import UUID
@@ -67,14 +67,15 @@ def _hashed(handler: str, payload: Payload | str) -> str:
 
 
 class Insert(InsertStep):
-    """For a job that `duplicate_among` has let by, and whose keys this transaction therefore holds."""
+    """For a job that `duplicate_of` has let by, and whose keys this transaction therefore holds."""
 
     @staticmethod
     def applies(job: NewJob) -> bool:
         return bool(job.unique_keys)
 
     def columns(self, job: NewJob) -> Columns:
-        columns = {"payload_hash": binary(job.unique_keys[0]), "supersedes": f"{job.supersedes or 'NULL'}"}
+        first, *more = job.unique_keys
+        columns = {"payload_hash": binary(first), "more_keys": binary(" ".join(more) or None)}
         return {**columns, **debounce.columns(job)}
 
     def inserted(self, jobs: Mapping[int, NewJob]) -> None:
@@ -95,22 +96,13 @@ def hold_keys(db: Session, jobs: Iterable[NewJob]) -> None:
     keys.hold(past_the_snapshot(db), wanted)
 
 
-def lock_keys(db: Session, job: NewJob) -> list[int]:
-    """Returns the jobs that had them last, oldest first."""
-    return sorted(keys.lock(past_the_snapshot(db), job.unique_keys))
-
-
-def duplicate_among(db: Session, job: NewJob, earlier: Sequence[int]) -> int | None:
-    """The earlier job that stands for it, or that has taken its payload."""
+def duplicate_of(db: Session, job: NewJob) -> int | None:
+    """Lock the job's keys. Returns the earlier job that stands for it, or that has taken its payload."""
+    if not job.unique_keys:
+        return None
     takes_its_place = _is_unfinished if job.debounce_max is None else debounce.replace
+    earlier = sorted(keys.lock(past_the_snapshot(db), job.unique_keys))
     return next((job_id for job_id in earlier if takes_its_place(db, job_id, job)), None)
-
-
-def following(db: Session, job: NewJob, earlier: Sequence[int]) -> NewJob:
-    """It names the job before it, which may still be stopping and have another first key."""
-    if job.debounce_max is not None:
-        return debounce.in_line(db, job, earlier)
-    return replace(job, supersedes=earlier[-1]) if earlier else job
 
 
 def _is_unfinished(db: Session, job_id: int, job: NewJob) -> bool:

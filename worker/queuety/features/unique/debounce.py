@@ -12,7 +12,7 @@ from queuety import checks
 from queuety.db.callers_connection import latest, past_the_snapshot
 from queuety.db.session import Session, later
 from queuety.errors import UsageError
-from queuety.features.unique.sql import debounces
+from queuety.features.unique.sql import debounces, keys
 from queuety.jobs.feature import Draft, Settled
 from queuety.jobs.sql.claims import Candidate
 from queuety.jobs.sql.lanes import Head
@@ -52,7 +52,11 @@ def read_options(draft: Draft) -> None:
 def columns(job: NewJob) -> Columns:
     if job.debounce_max is None:
         return {}
-    return {"debounce_until": later(job.debounce_max), "run_alone": "1"}
+    return {
+        "debounce_until": later(job.debounce_max),
+        "run_alone": "1",
+        "supersedes": f"{job.supersedes or 'NULL'}",
+    }
 
 
 def replace(db: Session, job_id: int, job: NewJob) -> bool:
@@ -61,10 +65,10 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
     return bool(is_replaceable) and debounces.replace(past_the_snapshot(db), job_id, job)
 
 
-def in_line(db: Session, job: NewJob, earlier_ids: Sequence[int]) -> NewJob:
+def in_line(db: Session, job: NewJob) -> NewJob:
     """For a job that replaces no other, and whose unique keys this transaction holds."""
     inherited = None  # the earlier job may have gone by another name, or another spelling of the call
-    for job_id in earlier_ids:
+    for job_id in sorted(keys.lock(past_the_snapshot(db), job.unique_keys)):
         if earlier := latest(db, partial(debounces.earlier, job_id=job_id)):
             inherited = earlier.own_key or inherited
             job = structs.replace(job, supersedes=job_id)

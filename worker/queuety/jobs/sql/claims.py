@@ -39,7 +39,10 @@ def _candidate(db: Session) -> str:
         f"CASE WHEN member_of THEN (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of)"
         f" WHEN {IS_CALLED} THEN (SELECT {IS_CANCELLED} FROM {db.tables.jobs} p WHERE p.id = j.parent_id) END"
     )
-    same = "(s.job_id IN (j.id, j.supersedes) OR s.payload_hash = j.payload_hash)"
+    same = (
+        "(s.job_id = j.id OR s.payload_hash = j.payload_hash"
+        " OR INSTR(s.more_keys, j.payload_hash) OR INSTR(j.more_keys, s.payload_hash))"
+    )
     is_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND {same} LIMIT 1)"
     return packed(
         f"{head_columns(db)}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata,"

@@ -48,18 +48,19 @@ def note(db: Session, ids: Collection[int], hash_of: Callable[[str], int], *, is
     """
     running = ids and db.rows(
         "SELECT id, COALESCE(claim_token, 0), HEX(queue), HEX(concurrency_group), cost_units, HEX(order_key),"
-        f" member_of, HEX(payload_hash) FROM {by_ids(db.tables.jobs, ids)}"
+        f" member_of, HEX(payload_hash), HEX(more_keys) FROM {by_ids(db.tables.jobs, ids)}"
         f" WHERE status = {PROCESSING} FOR UPDATE"
     )
     rows = [
         f"({job_id:d},{int(token)},{_text(queue)},{_text(group)},{cost:d},{hash_of(key) if key else 'NULL'},"
-        f"{batch_id or 'NULL'},{_text(unique)},{later(FIRST_SECONDS) if is_settled else 'NULL'})"
-        for job_id, token, queue, group, cost, key, batch_id, unique in running or ()
+        f"{batch_id or 'NULL'},{_text(unique)},{_text(more)},"
+        f"{later(FIRST_SECONDS) if is_settled else 'NULL'})"
+        for job_id, token, queue, group, cost, key, batch_id, unique, more in running or ()
     ]
     if rows:
         db.execute(
             f"INSERT IGNORE INTO {db.tables.stopping_jobs} (job_id, claim_token, queue, concurrency_group,"
-            f" cost_units, order_hash, batch_id, payload_hash, held_until) VALUES {','.join(rows)}"
+            f" cost_units, order_hash, batch_id, payload_hash, more_keys, held_until) VALUES {','.join(rows)}"
         )
 
 

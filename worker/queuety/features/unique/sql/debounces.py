@@ -123,9 +123,7 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
     expiries.watch(db, {job_id: job})
     if job.is_encrypted or was_encrypted:  # a rotation passes by a row that is plain, or has the new key
         keys.assign(db, job.unique_keys, job_id)
-        db.execute(
-            f"UPDATE {db.tables.jobs} SET payload_hash = %s WHERE id = {job_id:d}", job.unique_keys[:1]
-        )
+        keys.set_on_job(db, job.unique_keys, job_id)
     return True
 
 

@@ -4,12 +4,12 @@ They have a table of their own, which settling never touches, so a caller's open
 no worker.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from queuety.db.paging import Page
 from queuety.db.server_errors import Withheld
-from queuety.db.session import Row, Session, delete_by_key, marks
+from queuety.db.session import Row, Session, by_ids, delete_by_key, marks
 from queuety.jobs.sql import conditions, stopping
 from queuety.jobs.sql.conditions import COMPLETED, PENDING, PROCESSING, STATUS
 from queuety.models import JobStatus
@@ -17,6 +17,7 @@ from queuety.models import JobStatus
 _PAGE = 1000
 _SWEPT = 500
 _DIGITS_TOLD = 4
+_IS_UNFINISHED = f"(j.status = {PROCESSING} OR j.status = {PENDING} AND NOT {conditions.has_expired()})"
 
 
 def create(db: Session, keys: Collection[str]) -> None:
@@ -76,6 +77,35 @@ def assign(db: Session, keys: Collection[str], job_id: int) -> None:
 
 def _rows(db: Session, keys: Collection[str]) -> str:
     return f"{db.tables.unique_keys} (hash) VALUES {','.join(['(%s)'] * len(keys))}"
+
+
+def given_up_by(db: Session, ids: Collection[int]) -> dict[int, list[str]]:
+    """The keys of those of these jobs that have ended or expired.
+
+    PHP Queuety hashes a payload without its handler, and has no rows here.
+    """
+    rows = db.rows(
+        f"SELECT id, CONCAT_WS(' ', payload_hash, more_keys) FROM {by_ids(db.tables.jobs, ids)}"
+        f" WHERE NOT ({_IS_UNFINISHED}) AND payload_hash <> SHA2(payload, 256)"
+    )
+    return {job_id: own.split() for job_id, own in rows}
+
+
+def unfinished_holders(db: Session, keys: Collection[str]) -> dict[str, int]:
+    return dict(
+        db.rows(
+            f"SELECT k.hash, j.id FROM {db.tables.unique_keys} k STRAIGHT_JOIN {db.tables.jobs} j"
+            f" ON j.id = k.job_id WHERE k.hash IN %s AND {_IS_UNFINISHED}",
+            (tuple(keys),),
+        )
+    )
+
+
+def set_on_job(db: Session, keys: Sequence[str], job_id: int) -> None:
+    db.execute(
+        f"UPDATE {db.tables.jobs} SET payload_hash = %s, more_keys = %s WHERE id = {job_id:d}",
+        (keys[0], " ".join(keys[1:]) or None),
+    )
 
 
 def status_unless_expired(db: Session, job_id: int, *, hold_back: bool = False) -> str | None:
