@@ -45,6 +45,18 @@ def test_a_schedule_is_added_edited_and_deleted(app, admin, report):
     assert (admin.send("/schedules/edit", **edited).status_code, app.schedules.list()) == (404, [])
 
 
+def test_a_run_that_outlived_its_schedule_can_only_be_deleted(make_app, admin):
+    tool = make_app().schedules
+    tool.set("a", "report", every=60)
+    tool.run("a")
+    tool.delete("a")
+    (left,) = tool.list()
+    page = admin.get("/schedules").text
+    assert re.findall(r"/schedules/(run|pause|resume|edit|delete)\b", page) == ["delete"]
+    admin.act("/schedules/delete", name=left.name)
+    assert tool.list() == []
+
+
 @pytest.mark.parametrize("has_app", [True, False])
 def test_an_edit_keeps_what_the_form_does_not_show(make_app, sql, has_app):
     app, ran = make_app(encryption_keys=KEY), []

@@ -53,3 +53,30 @@ def test_the_tasks_of_an_encrypted_backend_leave_no_secret_in_the_tables(project
     project.shell(ENQUEUE)
     assert sql.count("status = 'completed'") == 5
     assert SECRET not in everything_in(sql)
+
+
+OPTIONS = """
+import unittest
+from queuety import PayloadError, UsageError
+from queuety.contrib.django import app
+from shop.tasks import usual
+
+copies = usual, usual.using(backend="private"), usual.using(priority=80)
+assert len({app.dispatch(each, {"args": [1]}, unique=True) for each in copies}) == 1
+with unittest.TestCase().assertRaisesRegex(PayloadError, "payload 2: .*unknown field card"):
+    app.dispatch_many(usual, [{}, {"card": 1}])
+with unittest.TestCase().assertRaisesRegex(UsageError, "on_success must be a job"):
+    app.batch("b", on_success=usual)
+app.dispatch(copies[1], {"args": [2]}, encrypted=False, max_attempts=7)
+app.schedules.set("a", usual.using(backend="patient"), {"args": [3]}, every=3600)
+"""
+
+
+def test_a_copy_is_the_same_call_and_follows_the_options_of_its_backend(project, sql):
+    project.write("settings.py", SETTINGS)
+    project.write("shop/tasks.py", TASKS)
+    project.shell(OPTIONS)
+    project.write("settings.py", 'TASKS["patient"]["OPTIONS"] = {"ENCRYPTED": True, "MAX_ATTEMPTS": 9}')
+    project.shell("from queuety.contrib.django import app; app.schedules.run('a')")
+    jobs = sql.rows("SELECT is_encrypted, max_attempts FROM queuety_jobs ORDER BY id")
+    assert [tuple(job.values()) for job in jobs] == [(0, 1), (1, 7), (1, 9)]

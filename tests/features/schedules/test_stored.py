@@ -16,6 +16,7 @@ from queuety.scaling.backlog import BacklogReader
 from queuety.scaling.rule import demand
 from queuety.scaling.sql import catalogs
 from support.waiting import eventually
+from tests.features.encryption.conftest import KEY
 
 
 @pytest.fixture
@@ -326,6 +327,16 @@ def test_an_asked_run_outlives_its_schedule_with_all_of_its_options(app, make_ap
     assert [each.name for each in tool.list()] == (names if then == "set" else [])
 
 
+@pytest.mark.parametrize("encrypted", [False, True])
+def test_new_times_do_not_double_an_asked_run(make_app, ran, encrypted):
+    app, tool = make_app(encryption_keys=KEY), make_app().schedules
+    report = app.job(lambda n: ran.append(n), name="report", encrypted=encrypted)
+    for every in 3600, 3600, 7200:
+        app.schedules.set("a", report, {"n": 1}, every=every)
+        tool.run("a")
+    assert (app.worker().flush(), ran, len(tool.list())) == (1, [1], 1)
+
+
 def test_an_asked_run_stays_one_run(app, make_app, report, ran, flush, sql):
     tool = make_app().schedules
     for _ in range(2):
@@ -335,7 +346,7 @@ def test_an_asked_run_stays_one_run(app, make_app, report, ran, flush, sql):
     sql.rows("UPDATE queuety_stored_schedules SET asked_at = '2020-01-01'")
     (left,) = app.schedules.list()
     assert (left.times, left.every, left.state) == ("once", None, "overdue")
-    for change in tool.pause, lambda name: tool.set(name, "report", {"customer": 1}, every=3600):
+    for change in tool.pause, tool.resume, lambda name: tool.set(name, "report", {"customer": 1}, every=60):
         with pytest.raises(UsageError, match="is a single run"):
             change(left.name)
     assert app.schedules.run(left.name)

@@ -64,9 +64,7 @@ def test_an_expired_job_is_not_revived_beside_its_duplicate(job, sql, retry):
     assert not retry(first)
 
 
-def test_only_the_oldest_duplicate_is_retried_with_its_dependants(
-    app, job, cancelled, sql
-):
+def test_only_the_oldest_duplicate_is_retried_with_its_dependants(app, job, cancelled, sql):
     first, other, second = cancelled(job.dispatch()), cancelled(job.dispatch(1)), job.dispatch()
     app.dispatch("next", after=second)
     cancelled(second)

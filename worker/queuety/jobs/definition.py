@@ -10,6 +10,7 @@ from queuety import checks
 from queuety.errors import UsageError
 from queuety.jobs import celery
 from queuety.jobs import options as job_options
+from queuety.jobs.feature import Draft
 from queuety.jobs.options import DispatchOptions, JobOptions, Middleware, SharedOptions
 from queuety.jobs.payloads import Payload, annotations, packing
 from queuety.jobs.payloads.parameters import Arguments, Parameters
@@ -78,6 +79,7 @@ class Definition:
             {name: options.get(name) for name in SharedOptions.__annotations__}
         )
         self._computed: dict[str, Callable[..., object]] = {}
+        self.readers: list[Callable[[Draft], None]] = []
         draft = job_options.read(NewJob(self.name, ""), self, {})
         if self.is_step:
             job_options.require_fit_for_a_step(draft)

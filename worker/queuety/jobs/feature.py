@@ -25,6 +25,7 @@ class Defined(Protocol):
 
     parameters: Parameters
     options: dict[str, Any]  # those that a dispatch may override
+    readers: list[Callable[["Draft"], None]]  # of options, for a kind of job that has its own
 
     @property
     def names(self) -> tuple[str, ...]: ...

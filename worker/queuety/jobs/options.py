@@ -167,7 +167,7 @@ _READERS: tuple[Callable[[Draft], None], ...] = (
 def read(job: NewJob, definition: Defined | None, given: Mapping[str, Any]) -> Draft:
     """Check a dispatch's options together with the job's own."""
     draft = Draft(job, definition, without_none(given))
-    for reader in _READERS:
+    for reader in (*_READERS, *(definition.readers if definition else ())):
         reader(draft)
     return draft
 

@@ -85,7 +85,9 @@ class Schedules:
         row = published.routed(request.stored_form(request.recurring_row(arguments)), given)
         stored = Stored(row, storable_options(request), times, overlap)
         self._require_not_in_code(name, "change it there, or choose another name")
-        self._write(connection, partial(changes.put, name=name, stored=stored))
+        self._write(
+            connection, partial(changes.put, name=name, stored=stored, keyring=self._registry.keyring)
+        )
 
     async def aset(
         self,

@@ -64,7 +64,7 @@ class ScheduleEditor(Schedules):
                 raise _gone(name)
             earlier = Stored.decode(name, entry.content) if entry else None
             stored = self._stored(form, earlier, published, is_edit=is_new is False)
-            changes.put(db, name, stored, must_be_new=bool(is_new))
+            changes.put(db, name, stored, self._registry.keyring, must_be_new=bool(is_new))
 
         self._database().transact(save)
         return bool(published.handler or self._registry.find(form.handler))

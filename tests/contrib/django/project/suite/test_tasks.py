@@ -100,9 +100,13 @@ class Running(TransactionTestCase):
         assert (app.jobs.get(job_id).attempts, finished(once).attempts) == (3, 1)
 
     def test_arguments_outside_kwargs_are_refused(self):
-        with self.assertRaisesRegex(PayloadError, "unknown field days"):
-            app.dispatch(echo, {"days": 7})
-        result = finished(of_job(app.dispatch(echo.module_path, {"days": 7})))
+        for target in echo, echo.module_path:
+            with self.assertRaisesRegex(PayloadError, "unknown field days"):
+                app.dispatch(target, {"days": 7})
+        job_id = app.dispatch(echo)
+        with connection.cursor() as cursor:  # as a program without the task's code would store it
+            cursor.execute("UPDATE queuety_jobs SET payload = %s", ['{"days": 7}'])
+        result = finished(of_job(job_id))
         assert result.status == "FAILED"
         assert "unknown field days" in result.errors[0].traceback
 

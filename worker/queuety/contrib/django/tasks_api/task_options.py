@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from queuety.contrib.django.tasks_api.api import BaseTaskBackend, Task
-from queuety.contrib.django.tasks_api.calls import in_utc, level
+from msgspec.structs import replace
+
+from queuety import checks
+from queuety.contrib.django.tasks_api.api import BaseTaskBackend, Task, task_backends
+from queuety.contrib.django.tasks_api.calls import Call, in_utc, level
+from queuety.jobs.feature import Draft
 from queuety.jobs.options import DispatchOptions, without_none
+from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.registry import Registry
 from queuety.jobs.request import DispatchRequest
 from queuety.models import NewJob
@@ -23,11 +28,26 @@ def options_of(task: Task, backend: BaseTaskBackend) -> DispatchOptions:
     }
 
 
+def read_backend(draft: Draft) -> None:
+    """A call that names a backend gets the options which that has now, also when a schedule repeats it."""
+
+    def with_options(job: NewJob, arguments: Arguments) -> NewJob:
+        if (alias := Call.from_payload(dict(arguments)).backend) not in task_backends.settings:
+            return job
+        options = task_backends[alias].options
+        attempts = checks.max_attempts(draft.given.get("max_attempts", options.get("MAX_ATTEMPTS", 1)))
+        is_encrypted = job.is_encrypted or bool(options.get("ENCRYPTED"))
+        return replace(job, max_attempts=attempts, is_encrypted=is_encrypted)
+
+    draft.for_each_payload.append(with_options)
+
+
 class TaskRequest(DispatchRequest):
     """For a task that is given in the place of a job. It keeps what `using` has changed."""
 
     def __init__(self, task: Task, defined: Task, given: DispatchOptions, registry: Registry) -> None:
         options = _changed(*(options_of(each, each.get_backend()) for each in (defined, task)))
+        options.pop("max_attempts", None)  # a stored schedule would keep it; see `read_backend`
         self._fields = _changed(
             *({name: getattr(each, name) for name in _IN_A_CALL} for each in (defined, task))
         )
@@ -35,8 +55,11 @@ class TaskRequest(DispatchRequest):
         super().__init__(task.module_path, registry.find(task.module_path), given, registry.keyring)
 
     def plain_row(self, payload: Mapping[str, object]) -> NewJob:
-        is_changed = self._fields and isinstance(payload, Mapping)
-        return super().plain_row({**self._fields, **payload} if is_changed else payload)
+        """What `using` has changed does not tell duplicates apart."""
+        job = super().plain_row(payload)
+        if self._fields:
+            return replace(super().plain_row({**self._fields, **payload}), unique_keys=job.unique_keys)
+        return job
 
 
 def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:

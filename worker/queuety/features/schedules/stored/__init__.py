@@ -1,7 +1,6 @@
 """Stored schedules: those that are set at run time. Each is one row, and outlives every release."""
 
 import json
-from contextlib import suppress
 from typing import Any, cast
 
 import msgspec
@@ -66,11 +65,15 @@ class JobMaker:
         if definition := self._registry.find(stored.job.handler):
             if definition.is_encrypted and not self._registry.keyring:
                 raise KeyMissing
-            with suppress(Exception):  # also of the app's own functions
+            try:
                 if (key := (definition.name, json.dumps(stored.options))) not in self._requests:
                     options = cast(DispatchOptions, stored.options)
                     self._requests[key] = DispatchRequest(
                         definition.name, definition, options, self._registry.keyring
                     )
                 return self._requests[key].renewed(stored.job)
+            except KeyMissing:
+                raise
+            except Exception:  # also of the app's own functions
+                pass
         return stored.job

@@ -4,9 +4,11 @@ import secrets
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from queuety.db.session import Session, utc_now
-from queuety.errors import UsageError
-from queuety.features.encryption.keyring import KeyMissing
+from queuety.errors import NewerRelease, PayloadError, UsageError
+from queuety.features.encryption.keyring import KeyMissing, Keyring
 from queuety.features.schedules.stored import JobMaker, Stored, sql
 from queuety.features.schedules.stored.sql import Entry
 from queuety.jobs import insertion
@@ -14,7 +16,7 @@ from queuety.jobs.registry import Registry
 from queuety.wording import shortened
 
 
-def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) -> None:
+def put(db: Session, name: str, stored: Stored, keyring: Keyring, *, must_be_new: bool = False) -> None:
     job, times, content = stored.job, stored.recurrence, stored.encode()
     row = name, job.handler, job.queue, times.digest(), content, times.next_after(utc_now(db))
     if sql.add(db, *row):
@@ -26,7 +28,7 @@ def put(db: Session, name: str, stored: Stored, *, must_be_new: bool = False) ->
     if must_be_new:
         raise UsageError(f"there is a schedule called {name} already; edit that, or choose another name")
     _require_a_schedule(entry)
-    if content != entry.content:
+    if entry.asked_at and not _gives_same_job(entry, stored, keyring):
         _keep_asked_run(db, entry)
     sql.replace(db, *row)
 
@@ -44,6 +46,7 @@ def pause(db: Session, entry: Entry) -> None:
 
 
 def resume(db: Session, entry: Entry) -> None:
+    _require_a_schedule(entry)
     if entry.paused and entry.next_at <= (now := utc_now(db)):
         times = Stored.decode(entry.name, entry.content).recurrence
         entry = replace(entry, next_at=times.next_after(now, entry.next_at))
@@ -65,6 +68,19 @@ def run(db: Session, entry: Entry, registry: Registry) -> int | None:
 def _require_a_schedule(entry: Entry) -> None:
     if entry.is_only_a_run:
         raise UsageError(f"{entry.name} is a single run that waits for a worker; you can only delete it")
+
+
+def _gives_same_job(entry: Entry, stored: Stored, keyring: Keyring) -> bool:
+    """A payload is encrypted differently each time."""
+
+    def plain(each: Stored) -> object:
+        return structs.replace(each.job, payload=keyring.decrypt(each.job.payload)), each.options
+
+    with suppress(KeyMissing, PayloadError, NewerRelease):
+        return plain(Stored.decode(entry.name, entry.content)) == plain(
+            Stored.decode(entry.name, stored.encode())
+        )
+    return False
 
 
 def _keep_asked_run(db: Session, entry: Entry) -> None:
