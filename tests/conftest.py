@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pymysql
 import pytest
+from pymysql.constants import CLIENT
 
 from queuety import Queuety
 from queuety.db import migrations
@@ -145,11 +146,11 @@ def slots(database):
 
 @pytest.fixture
 def caller(sql):
-    """Opens transactions of the app's own."""
+    """Opens transactions of the app's own. They count rows as those of Django and SQLAlchemy do."""
     opened = []
 
     def begin():
-        opened.append(connection := sql.connect())
+        opened.append(connection := sql.connect(client_flag=CLIENT.FOUND_ROWS))
         connection.begin()
         return connection
 

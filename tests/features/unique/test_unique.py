@@ -59,7 +59,7 @@ def test_a_key_that_the_first_release_stored_still_holds(app, sql, stored, again
     def job(a: int, b: int = 2): ...
 
     earlier, key = sql.insert(handler="job"), hashlib.sha256(stored.encode()).hexdigest()
-    sql.rows(f"INSERT INTO queuety_unique_keys VALUES ('{key}', {earlier})")
+    sql.rows(f"INSERT INTO queuety_unique_keys (hash, job_id) VALUES ('{key}', {earlier})")
     assert app.dispatch(job, again, unique=True) == earlier
 
 

@@ -9,6 +9,8 @@ from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import NotFound, QueuetyError, UsageError
+from queuety.features.encryption.keyring import Keyring
+from queuety.features.unique.retrying import UniqueRetry
 from queuety.jobs import actions, changes
 from queuety.jobs.changes import STATUSES, Verb
 from queuety.jobs.sql import rows
@@ -55,13 +57,15 @@ def selection(verb: Verb, only: Selection) -> Selection:
     return changes.changeable(verb, only)
 
 
-def survey(database: Database, verb: Verb, only: Selection, caller: CallerSession | None) -> list[int]:
+def survey(
+    database: Database, verb: Verb, only: Selection, caller: CallerSession | None, keyring: Keyring
+) -> list[int]:
     """The jobs that the action would change."""
     found = changes.find(database, only, caller)
 
     def check(db: Session) -> list[int]:
-        _check_named(db, verb, only, set(found))
-        return list(changes.retriable(db, found)) if verb == "retry" else found
+        _check_named(db, verb, only, set(found), keyring)
+        return list(changes.retriable(db, found, keyring)) if verb == "retry" else found
 
     return with_uncommitted(caller, check) if caller else database.run(check)
 
@@ -71,13 +75,13 @@ def require_ours(verb: Verb, row: JobRow) -> None:
         raise QueuetyError(f"job {row.id} belongs to PHP Queuety; {verb} it there")
 
 
-def _check_named(db: Session, verb: Verb, only: Selection, found: set[int]) -> None:
+def _check_named(db: Session, verb: Verb, only: Selection, found: set[int], keyring: Keyring) -> None:
     """One wrong id changes nothing."""
     named = rows.read(db, only.ids)
     for missing in set(only.ids) - {row.id for row in named}:
         raise NotFound(f"there is no job {missing}; it may have been purged")
     retried = [row for row in named if verb == "retry" and row.status in only.statuses]
-    obstacles = actions.retry_obstacles(db, retried)
+    obstacles = actions.retry_obstacles(db, retried, UniqueRetry(keyring))
     for row in named:
         require_ours(verb, row)
         if row.id in obstacles:

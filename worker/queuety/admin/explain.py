@@ -8,8 +8,10 @@ from queuety.db.server_errors import Denied, Withheld
 from queuety.db.session import Session, utc_now
 from queuety.features import dependencies, encryption, expiry, ordering
 from queuety.features.durable import timeline
+from queuety.features.encryption.keyring import Keyring
 from queuety.features.steps.earlier import awaited_transaction
 from queuety.features.unique import debounce
+from queuety.features.unique.retrying import UniqueRetry
 from queuety.jobs import actions
 from queuety.jobs.sql import lanes, outbox, stopping
 from queuety.jobs.sql.rows import JobRow, hold
@@ -25,13 +27,13 @@ from queuety.wording import count, span
 _AHEAD_COUNTED = 1000
 
 
-def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
+def explain(db: Session, job: JobRow, fleet: Fleet, keyring: Keyring) -> str:
     if job.status == JobStatus.COMPLETED:
         return "It has completed."
     if job.status == JobStatus.CANCELLED:
         expired = f"expired before {'its next attempt' if job.attempts else 'it started'}"
         fate = "was superseded" if job.is_superseded else expired if job.error else "was cancelled"
-        return f"It {fate}; {_cure(db, job, 'runs it anyway')}.{_afterwards(db, job)}"
+        return f"It {fate}; {_cure(db, job, keyring, 'runs it anyway')}.{_afterwards(db, job)}"
     if job.phps_own:
         return "It is a workflow step or internal job of PHP Queuety, which alone runs it."
     is_running = any(worker.identity.name == job.worker for worker in fleet.living)
@@ -43,7 +45,7 @@ def explain(db: Session, job: JobRow, fleet: Fleet) -> str:
     if job.status == JobStatus.PROCESSING:
         return _running(job, fleet)
     if job.status != JobStatus.PENDING:
-        buried = f"It is buried; {_cure(db, job, 'runs it again')}.{_afterwards(db, job)}"
+        buried = f"It is buried; {_cure(db, job, keyring, 'runs it again')}.{_afterwards(db, job)}"
         return f"{buried} {blocks}" if (blocks := ordering.explain_burial(db, job)) else buried
     if waiting := timeline.explain(db, job):
         return waiting
@@ -87,8 +89,8 @@ def _stopping(db: Session, job: JobRow) -> str:
     return ""
 
 
-def _cure(db: Session, job: JobRow, effect: str) -> str:
-    if obstacle := actions.retry_obstacles(db, [job]).get(job.id):
+def _cure(db: Session, job: JobRow, keyring: Keyring, effect: str) -> str:
+    if obstacle := actions.retry_obstacles(db, [job], UniqueRetry(keyring)).get(job.id):
         return f"it {obstacle}"
     return f"`queuety retry {job.id}` {effect}"
 

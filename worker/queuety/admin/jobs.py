@@ -200,7 +200,8 @@ class Jobs:
             return replace(filters.of_jobs(db, queue, handler, status, tag, since, batch), ids=named)
 
         only = bulk.selection(action, self._database().run(select))
-        found = bulk.survey(self._database(), action, only, self._transactions.joined(connection))
+        caller = self._transactions.joined(connection)
+        found = bulk.survey(self._database(), action, only, caller, self._registry.keyring)
 
         def apply(connection: Any) -> int:
             caller = self._transactions.joined(connection)
@@ -218,7 +219,9 @@ class Jobs:
     def explain(self, job_id: int) -> str:
         """Describe a job's state in one sentence. For a waiting job, say why it waits and what to do."""
         return self._database().run(
-            lambda db: explain.explain(db, _row(db, job_id), Fleet.read(db, self._catalog()))
+            lambda db: explain.explain(
+                db, _row(db, job_id), Fleet.read(db, self._catalog()), self._registry.keyring
+            )
         )
 
     def log(

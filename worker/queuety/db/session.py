@@ -194,7 +194,10 @@ class Session(Protocol):
     def rows(self, sql: str, args: Args = ()) -> Sequence[Row]: ...
 
     def execute(self, sql: str, args: Args = ()) -> int:
-        """Returns the number of rows changed."""
+        """Returns the number of rows changed.
+
+        A caller's connection may count those that it has found and left as they were, as Django's does.
+        """
 
     def insert(self, sql: str, args: Args = ()) -> int:
         """Returns the new row's id."""

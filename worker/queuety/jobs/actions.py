@@ -14,7 +14,7 @@ from queuety.features.expiry import sql as expiries
 from queuety.features.steps import sql as checkpoints
 from queuety.features.tags import sql as tags
 from queuety.features.unique import debounce
-from queuety.features.unique import retrying as unique
+from queuety.features.unique.retrying import UniqueRetry
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import settlement
 from queuety.jobs.sql import table
@@ -36,7 +36,9 @@ def burial(reason: str) -> Failure:
     return replace(Failure.of(Bury(reason)), trace=None)
 
 
-def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int] = ()) -> dict[int, str]:
+def retry_obstacles(
+    db: Session, rows: Sequence[JobRow], unique: UniqueRetry, earlier: Container[int] = ()
+) -> dict[int, str]:
     """The jobs that a retry of all of these leaves as they are, each with a clause that says why.
 
     The `earlier` jobs count as retried.
@@ -50,13 +52,15 @@ def retry_obstacles(db: Session, rows: Sequence[JobRow], earlier: Container[int]
     )
     if duplicates := unique.obstacles(db, [row for row in rows if row.id not in found]):
         # Those that run after a duplicate no longer come along with it.
-        return duplicates | retry_obstacles(db, [row for row in rows if row.id not in duplicates], earlier)
+        return duplicates | retry_obstacles(
+            db, [row for row in rows if row.id not in duplicates], unique, earlier
+        )
     return found
 
 
-def retry(db: Session, rows: Sequence[JobRow]) -> int:
+def retry(db: Session, rows: Sequence[JobRow], unique: UniqueRetry) -> int:
     unique.hold_keys(db, rows)
-    obstacles = retry_obstacles(db, rows)
+    obstacles = retry_obstacles(db, rows, unique)
     revived = [row for row in rows if row.id not in obstacles]
     unique.take_keys_back(db, revived)
     return revive(db, list(map(Ties.of, revived)))

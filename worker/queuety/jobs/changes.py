@@ -10,6 +10,8 @@ from typing import Literal
 from queuety.db.callers_connection import CallerSession, existing
 from queuety.db.database import Database
 from queuety.db.session import Session, snapshot, uncommitted
+from queuety.features.encryption.keyring import Keyring
+from queuety.features.unique.retrying import UniqueRetry
 from queuety.jobs import actions, context, joined, relay, search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import claims
@@ -39,11 +41,12 @@ def changeable(verb: Verb, only: Selection) -> Selection:
     )
 
 
-def retriable(db: Session, ids: Iterable[int]) -> set[int]:
+def retriable(db: Session, ids: Iterable[int], keyring: Keyring) -> set[int]:
     """Those that a retry of all of these would change."""
-    found: set[int] = set()
+    found, unique = set[int](), UniqueRetry(keyring)
     for page in _pages(ids):
-        obstacles = actions.retry_obstacles(db, read(db, page), found)
+        obstacles = actions.retry_obstacles(db, rows := read(db, page), unique, found)
+        unique.count_as_retried(db, [row for row in rows if row.id not in obstacles])
         found.update(job_id for job_id in page if job_id not in obstacles)
     return found
 
@@ -95,7 +98,7 @@ class Changer:
         if verb == "cancel":
             return self._cancel(ids, statuses)
         by_verb: dict[Verb, _Action] = {
-            "retry": actions.retry,
+            "retry": partial(actions.retry, unique=UniqueRetry(self._registry.keyring)),
             "bury": lambda db, rows: actions.bury(db, self._hooks(rows), reason),
             "delete": lambda db, rows: actions.delete(db, _ties(rows)),
         }
@@ -106,7 +109,7 @@ class Changer:
     ) -> int:
         by_verb: dict[Verb, Callable[[CallerSession, Sequence[JobRow]], int]] = {
             "cancel": joined.cancel,
-            "retry": joined.retry,
+            "retry": partial(joined.retry, unique=UniqueRetry(self._registry.keyring)),
             "bury": lambda db, rows: joined.bury(db, rows, self._hooks(rows), reason),
             "delete": joined.delete,
         }

@@ -15,7 +15,7 @@ from queuety.db.session import Session
 from queuety.errors import QueuetyError
 from queuety.features import ordering
 from queuety.features.batches import progress as batches
-from queuety.features.unique import retrying as unique
+from queuety.features.unique.retrying import UniqueRetry
 from queuety.features.workflows import job_events as workflows
 from queuety.jobs import actions, settlement
 from queuety.jobs.feature import Settled
@@ -95,10 +95,10 @@ def _note_stopping(db: CallerSession, locked: Sequence[JobRow]) -> None:
     settlement.note_stopping(past_the_snapshot(db), running, is_settled=False)
 
 
-def retry(db: CallerSession, locked: Sequence[JobRow]) -> int:
+def retry(db: CallerSession, locked: Sequence[JobRow], unique: UniqueRetry) -> int:
     """A job is parked until it has rejoined its order key or its run, or until its end has been settled."""
     unique.hold_keys(db, locked)
-    obstacles = with_uncommitted(db, lambda own: actions.retry_obstacles(own, locked))
+    obstacles = with_uncommitted(db, lambda own: actions.retry_obstacles(own, locked, unique))
     cancelled_runs = _runs_with(db, Kind.CANCEL_RUN, locked)
     revived = [row for row in locked if row.id not in obstacles and row.run_id not in cancelled_runs]
     ended = {row.id: row for row in revived if row.status != JobStatus.PENDING}

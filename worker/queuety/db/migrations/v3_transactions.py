@@ -32,6 +32,7 @@ STEPS = (
             "result_types": _TYPES,
         },
     ),
+    Table("unique_keys", {"earlier_id": "BIGINT UNSIGNED"}),  # a job that had not ended when job_id came
     Table(
         "checkpoints",
         {

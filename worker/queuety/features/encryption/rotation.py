@@ -96,10 +96,12 @@ def _renew_unique_keys(db: Session, keyring: Keyring, job_id: int, payload: str)
         return True
     if not digests:
         return True
-    if sql.unique_key_held(db, job_id):
+    if latest := sql.latest_of_its_unique_key(db, job_id):
         if not keys.are_free(db, digests):
             return False
-        if max(keys.lock(db, digests), default=0) <= job_id:
+        if max(keys.lock(db, digests), default=0) > job_id or latest != job_id:
+            keys.assign_earlier(db, digests, job_id)
+        else:
             keys.assign(db, digests, job_id)
     keys.set_on_job(db, digests, job_id)  # a retry takes them back
     return True

@@ -1,9 +1,9 @@
 """Every column that may hold a token, and going through them a page at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from queuety.db.session import Row, Session
+from queuety.db.session import Row, Session, by_ids
 from queuety.features.encryption.keyring import MARK
 from queuety.jobs.sql.conditions import COMPLETED
 
@@ -61,14 +61,20 @@ def replace(db: Session, place: Place, key: Row, values: Sequence[str | None]) -
     db.defer(f"UPDATE {_table(db, place)} SET {changes} WHERE {_equal(place.key)}", (*values, *key))
 
 
-def unique_key_held(db: Session, job_id: int) -> str | None:
-    """The job's first unique key, if it is still the latest job of that and may yet run."""
+def latest_of_its_unique_key(db: Session, job_id: int) -> int | None:
+    """If the job may yet run, and is still the latest or the earlier job of its first key."""
     rows = db.rows(
-        f"SELECT k.hash FROM {db.tables.jobs} j STRAIGHT_JOIN {db.tables.unique_keys} k"
-        f" ON k.hash = CONVERT(j.payload_hash USING ascii) WHERE j.id = {job_id:d} AND k.job_id = j.id"
-        f" AND j.status <> {COMPLETED}"
+        f"SELECT k.job_id FROM {db.tables.jobs} j STRAIGHT_JOIN {db.tables.unique_keys} k"
+        f" ON k.hash = CONVERT(j.payload_hash USING ascii) WHERE j.id = {job_id:d}"
+        f" AND j.id IN (k.job_id, k.earlier_id) AND j.status <> {COMPLETED}"
     )
     return rows[0][0] if rows else None
+
+
+def envelope_ends(db: Session, ids: Collection[int]) -> dict[int, str]:
+    """Of the encrypted among these jobs: the last of the texts in the payload's envelope."""
+    last = """SUBSTRING_INDEX(SUBSTRING_INDEX(payload, '"', -2), '"', 1)"""
+    return dict(db.rows(f"SELECT id, {last} FROM {by_ids(db.tables.jobs, ids)} WHERE is_encrypted"))
 
 
 def _table(db: Session, place: Place) -> str:

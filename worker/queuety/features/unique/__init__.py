@@ -52,6 +52,11 @@ def _by_call(job: NewJob, definition: Defined | None) -> NewJob:
     return replace(job, unique_keys=tuple(dict.fromkeys(found)))
 
 
+def also_by(job: NewJob, call: Payload) -> NewJob:
+    """For a kind of job that knows another way to write its call."""
+    return replace(job, unique_keys=(*job.unique_keys, _hashed(job.handler, call)))
+
+
 def _by_key(job: NewJob, key: str | None, definition: Defined | None) -> NewJob:
     """No payload is a string, so these never equal the others."""
     if key is not None:
@@ -100,16 +105,24 @@ def duplicate_of(db: Session, job: NewJob) -> int | None:
     """Lock the job's keys. Returns the earlier job that stands for it, or that has taken its payload."""
     if not job.unique_keys:
         return None
-    takes_its_place = _is_unfinished if job.debounce_max is None else debounce.replace
-    earlier = sorted(keys.lock(past_the_snapshot(db), job.unique_keys))
-    return next((job_id for job_id in earlier if takes_its_place(db, job_id, job)), None)
+    held = keys.lock_with_earlier(past_the_snapshot(db), job.unique_keys)
+    latest = sorted({job_id for job_id, _ in held})
+    if job.debounce_max is not None:
+        return next((job_id for job_id in latest if debounce.replace(db, job_id, job)), None)
+    # A running job is no duplicate of what it dispatches itself: that is its successor.
+    attempt = context.attempt_if_any()
+    own = attempt.claim.id if attempt and attempt.name == job.handler else None
+    earlier = sorted({job_id for _, job_id in held if job_id})
+    is_successor = own in (*latest, *earlier)
+    for job_id in latest if is_successor else dict.fromkeys((*latest, *earlier)):
+        if job_id != own and _is_unfinished(db, job_id, job):
+            return job_id
+    if own and is_successor:
+        keys.assign_earlier(past_the_snapshot(db), job.unique_keys, own)
+    return None
 
 
 def _is_unfinished(db: Session, job_id: int, job: NewJob) -> bool:
-    """A running job is no duplicate of what it dispatches itself: that is its successor."""
-    attempt = context.attempt_if_any()
-    if attempt is not None and (attempt.claim.id, attempt.name) == (job_id, job.handler):
-        return False
     status = partial(keys.status_unless_expired, job_id=job_id)
     if not isinstance(db, CallerSession):
         return status(db) in UNFINISHED

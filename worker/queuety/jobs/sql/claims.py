@@ -39,16 +39,13 @@ def _candidate(db: Session) -> str:
         f"CASE WHEN member_of THEN (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of)"
         f" WHEN {IS_CALLED} THEN (SELECT {IS_CANCELLED} FROM {db.tables.jobs} p WHERE p.id = j.parent_id) END"
     )
-    same = (
-        "(s.job_id = j.id OR s.payload_hash = j.payload_hash"
-        " OR INSTR(s.more_keys, j.payload_hash) OR INSTR(j.more_keys, s.payload_hash))"
-    )
-    is_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND {same} LIMIT 1)"
+    alike = "(s.job_id = j.id OR s.payload_hash IS NOT NULL AND j.payload_hash IS NOT NULL)"
+    may_be_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND {alike} LIMIT 1)"
     return packed(
         f"{head_columns(db)}, LEAST(attempts + 1, 255), max_attempts, max_neighbours, {_WAITED}, metadata,"
         f" run_id, member_of, has_checkpoints OR has_committed, claimed_at IS NOT NULL, {NONCE},"
         f" {cancelled}, payload_types,"
-        f" IF(claimed_at IS NULL AND j.payload_hash IS NULL, NULL, {is_stopping}),"
+        f" IF(claimed_at IS NULL AND j.payload_hash IS NULL, NULL, {may_be_stopping}),"
         f" {IS_CALLED}, is_durable AND has_checkpoints, is_encrypted"
     )
 
@@ -115,7 +112,7 @@ def lock_next(
     read = db.defer_rows(
         f"SELECT {_columns(db, prefetching=prefetching)} {ready} FOR UPDATE SKIP LOCKED", args
     )
-    return lambda: (_candidates(queue, read.get()), front.seconds + read.seconds)
+    return lambda: (_candidates(db, queue, read.get()), front.seconds + read.seconds)
 
 
 def lock_first_of(
@@ -128,7 +125,7 @@ def lock_first_of(
         f" WHERE status = {PENDING} AND available_at <= {NOW} AND {startable(db)}{among}"
         f" LIMIT {count:d} FOR UPDATE SKIP LOCKED"
     )
-    return _candidates(heads[0].queue, rows)
+    return _candidates(db, heads[0].queue, rows)
 
 
 def lock_front_of(db: Session, lane: Head, count: int, among: Among, *, prefetching: bool) -> list[Candidate]:
@@ -137,7 +134,7 @@ def lock_front_of(db: Session, lane: Head, count: int, among: Among, *, prefetch
         lanes.find_front(db, lanes.front_of(db, lane, among, 1))
     front, args = lanes.front_of(db, lane, among + ("" if lane.expired else lanes.AT_FRONT), count)
     rows = db.rows(f"SELECT {_columns(db, prefetching=prefetching)} {front} FOR UPDATE SKIP LOCKED", args)
-    return _candidates(lane.queue, rows)
+    return _candidates(db, lane.queue, rows)
 
 
 def with_payloads(db: Session, rows: list[Candidate]) -> list[Candidate]:
@@ -152,7 +149,7 @@ def with_payloads(db: Session, rows: list[Candidate]) -> list[Candidate]:
     return [replace(row, payload=payloads.get(row.head.id, row.payload)) for row in rows]
 
 
-def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
+def _candidates(db: Session, queue: str, rows: Sequence[Row]) -> list[Candidate]:
     found = []
     for columns, payload in rows:
         values = unpack(columns)
@@ -162,6 +159,9 @@ def _candidates(queue: str, rows: Sequence[Row]) -> list[Candidate]:
                 Head.of(queue, values), attempt, most, neighbours, max(waited or 0, 0), payload, *values[16:]
             )
         )
+    if unsure := [row.head.id for row in found if row.is_still_stopping]:
+        held_back = stopping.holding_back(db, unsure)
+        return [replace(row, is_still_stopping=row.head.id in held_back) for row in found]
     return found
 
 

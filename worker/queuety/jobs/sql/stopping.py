@@ -12,6 +12,8 @@ from queuety.jobs.sql.conditions import PROCESSING
 # Until the first renewal. A worker hears of the end within a second, and kills the job five seconds later.
 FIRST_SECONDS = 8
 
+UNIQUE_KEYS = "CONCAT_WS(' ', payload_hash, more_keys)"  # of a job's row, or of one of these
+
 Claims = Mapping[int, int]  # tokens by job
 
 
@@ -26,6 +28,14 @@ def exists(db: Session, condition: str) -> str:
 
 def among(db: Session, ids: Collection[int]) -> set[int]:
     return {job_id for (job_id,) in db.rows(f"SELECT job_id FROM {held(db)} AND job_id IN ({id_list(ids)})")}
+
+
+def holding_back(db: Session, ids: Collection[int]) -> set[int]:
+    """Those of these jobs that are stopping themselves, or share a unique key with one that is."""
+    running = dict[int, str](db.rows(f"SELECT job_id, {UNIQUE_KEYS} FROM {held(db)}"))
+    taken = {key for keys in running.values() for key in keys.split()}
+    waiting = db.rows(f"SELECT id, {UNIQUE_KEYS} FROM {by_ids(db.tables.jobs, ids)}")
+    return {job_id for job_id, keys in waiting if job_id in running or not taken.isdisjoint(keys.split())}
 
 
 def queues(db: Session, claims: Claims) -> dict[int, str]:

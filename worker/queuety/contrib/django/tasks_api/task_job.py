@@ -17,7 +17,7 @@ from queuety.contrib.django.project import app
 from queuety.contrib.django.tasks_api import result_ids, results, sql
 from queuety.contrib.django.tasks_api.api import Status, Task, TaskContext, TaskResult, signals
 from queuety.contrib.django.tasks_api.calls import Call, as_json, for_django, level
-from queuety.contrib.django.tasks_api.task_options import read_backend
+from queuety.contrib.django.tasks_api.task_options import read_backend, read_unique
 from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.jobs import context, payloads
 from queuety.jobs.context import Attempt
@@ -41,7 +41,7 @@ class TaskJob:
             failed=self._failed,
         )
         if definition := app._registry.find(task.module_path):
-            definition.readers.append(read_backend)
+            definition.readers += read_backend, partial(read_unique, task)
 
     def _run(self, **payload: Any) -> Any:
         result = self._running(context.attempt(), payload)

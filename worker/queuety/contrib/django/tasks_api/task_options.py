@@ -1,5 +1,6 @@
 """A task's options as those of a dispatch."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -8,6 +9,9 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.contrib.django.tasks_api.api import BaseTaskBackend, Task, task_backends
 from queuety.contrib.django.tasks_api.calls import Call, in_utc, level
+from queuety.errors import PayloadError
+from queuety.features import unique
+from queuety.jobs import payloads
 from queuety.jobs.feature import Draft
 from queuety.jobs.options import DispatchOptions, without_none
 from queuety.jobs.payloads.parameters import Arguments
@@ -32,14 +36,33 @@ def read_backend(draft: Draft) -> None:
     """A call that names a backend gets the options which that has now, also when a schedule repeats it."""
 
     def with_options(job: NewJob, arguments: Arguments) -> NewJob:
-        if (alias := Call.from_payload(dict(arguments)).backend) not in task_backends.settings:
+        if (alias := Call.from_payload(dict(arguments)).backend) is None:
             return job
+        if alias not in task_backends.settings:
+            raise PayloadError(f"the payload names the backend {alias}, which is not in the setting TASKS")
         options = task_backends[alias].options
         attempts = checks.max_attempts(draft.given.get("max_attempts", options.get("MAX_ATTEMPTS", 1)))
         is_encrypted = job.is_encrypted or bool(options.get("ENCRYPTED"))
         return replace(job, max_attempts=attempts, is_encrypted=is_encrypted)
 
     draft.for_each_payload.append(with_options)
+
+
+def read_unique(task: Task, draft: Draft) -> None:
+    """Calls with the same arguments are duplicates, however they are written and whatever `using` says."""
+
+    def with_key(job: NewJob, _: Arguments) -> NewJob:
+        call, signature = Call.from_payload(payloads.decode(job.payload)), inspect.signature(task.func)
+        try:
+            given = signature.bind_partial(*[None] * task.takes_context, *call.args, **call.kwargs).arguments
+        except TypeError:  # which the task will fail with
+            given = {"*": call.args, "**": call.kwargs}
+        defaults = {name: repr(each.default) for name, each in signature.parameters.items()}
+        named = {name: value for name, value in given.items() if repr(value) != defaults.get(name)}
+        return unique.also_by(job, {"call": named})
+
+    if draft.options.get("unique") is True:
+        draft.for_each_payload.append(with_key)
 
 
 class TaskRequest(DispatchRequest):
@@ -55,11 +78,8 @@ class TaskRequest(DispatchRequest):
         super().__init__(task.module_path, registry.find(task.module_path), given, registry.keyring)
 
     def plain_row(self, payload: Mapping[str, object]) -> NewJob:
-        """What `using` has changed does not tell duplicates apart."""
-        job = super().plain_row(payload)
-        if self._fields:
-            return replace(super().plain_row({**self._fields, **payload}), unique_keys=job.unique_keys)
-        return job
+        is_changed = self._fields and isinstance(payload, Mapping)
+        return super().plain_row({**self._fields, **payload} if is_changed else payload)
 
 
 def _changed(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,9 @@
 """Changing one stored schedule, in a transaction of ours or of the app's."""
 
+import json
 import secrets
 from contextlib import suppress
 from dataclasses import replace
-
-from msgspec import structs
 
 from queuety.db.session import Session, utc_now
 from queuety.errors import NewerRelease, PayloadError, UsageError
@@ -13,6 +12,7 @@ from queuety.features.schedules.stored import JobMaker, Stored, sql
 from queuety.features.schedules.stored.sql import Entry
 from queuety.jobs import insertion
 from queuety.jobs.registry import Registry
+from queuety.models import NewJob, fold
 from queuety.wording import shortened
 
 
@@ -28,7 +28,7 @@ def put(db: Session, name: str, stored: Stored, keyring: Keyring, *, must_be_new
     if must_be_new:
         raise UsageError(f"there is a schedule called {name} already; edit that, or choose another name")
     _require_a_schedule(entry)
-    if entry.asked_at and not _gives_same_job(entry, stored, keyring):
+    if entry.asked_at and not _makes_same_call(entry, job, keyring):
         _keep_asked_run(db, entry)
     sql.replace(db, *row)
 
@@ -67,18 +67,21 @@ def run(db: Session, entry: Entry, registry: Registry) -> int | None:
 
 def _require_a_schedule(entry: Entry) -> None:
     if entry.is_only_a_run:
-        raise UsageError(f"{entry.name} is a single run that waits for a worker; you can only delete it")
+        raise UsageError(
+            f"{entry.name} is a single run that waits for a worker; you can only run or delete it"
+        )
 
 
-def _gives_same_job(entry: Entry, stored: Stored, keyring: Keyring) -> bool:
+def _makes_same_call(entry: Entry, job: NewJob, keyring: Keyring) -> bool:
     """A payload is encrypted differently each time."""
 
-    def plain(each: Stored) -> object:
-        return structs.replace(each.job, payload=keyring.decrypt(each.job.payload)), each.options
+    def arguments(each: NewJob) -> str:
+        return json.dumps(json.loads(keyring.payload_of(each.payload, each.types)[0]), sort_keys=True)
 
     with suppress(KeyMissing, PayloadError, NewerRelease):
-        return plain(Stored.decode(entry.name, entry.content)) == plain(
-            Stored.decode(entry.name, stored.encode())
+        earlier = Stored.decode(entry.name, entry.content).job
+        return fold(earlier.handler) == fold(job.handler) and (
+            earlier.payload == job.payload or arguments(earlier) == arguments(job)
         )
     return False
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from queuety.db.callers_connection import existing, past_the_snapshot
+from queuety.db.callers_connection import CallerSession, existing, past_the_snapshot
 from queuety.db.session import (
     PRECISELY_NOW,
     Row,
@@ -59,15 +59,14 @@ class Earliest:
 
 
 def add(db: Session, name: str, handler: str, queue: str, times: str, content: str, first: datetime) -> bool:
-    """False if another row is in the way, which is then locked."""
-    return bool(
-        past_the_snapshot(db).execute(
-            f"INSERT INTO {db.tables.stored_schedules} (name, handler, queue, times, content, next_at)"
-            f" VALUES ({text(name)}, {text(handler)}, {text(queue)}, %s, %s, {timestamp(first)})"
-            " ON DUPLICATE KEY UPDATE name = name",
-            (times, content),
-        )
+    """If another row is in the way, that is locked. Returns whether the row is known to be new."""
+    count = past_the_snapshot(db).execute(
+        f"INSERT INTO {db.tables.stored_schedules} (name, handler, queue, times, content, next_at)"
+        f" VALUES ({text(name)}, {text(handler)}, {text(queue)}, %s, %s, {timestamp(first)})"
+        " ON DUPLICATE KEY UPDATE name = name",
+        (times, content),
     )
+    return bool(count) and not isinstance(db, CallerSession)
 
 
 def replace(

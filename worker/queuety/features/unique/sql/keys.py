@@ -1,6 +1,9 @@
 """Unique keys, each with the job that was last dispatched with it.
 
-They have a table of their own, which settling never touches, so a caller's open transaction holds up
+A key may also have an *earlier* job: one that has dispatched its own successor, or has been retried in front
+of a duplicate that waits for it. That one stands for the key again if the later job ends first.
+
+The keys have a table of their own, which settling never touches, so a caller's open transaction holds up
 no worker.
 """
 
@@ -9,7 +12,7 @@ from contextlib import suppress
 
 from queuety.db.paging import Page
 from queuety.db.server_errors import Withheld
-from queuety.db.session import Row, Session, by_ids, delete_by_key, marks
+from queuety.db.session import Args, Row, Session, by_ids, delete_by_key, marks
 from queuety.jobs.sql import conditions, stopping
 from queuety.jobs.sql.conditions import COMPLETED, PENDING, PROCESSING, STATUS
 from queuety.models import JobStatus
@@ -63,16 +66,25 @@ def hold(db: Session, keys: Collection[str]) -> None:
 
 
 def lock(db: Session, keys: Collection[str]) -> set[int]:
-    """`hold` the keys, and return their jobs."""
+    """`hold` the keys, and return their latest jobs."""
+    return {latest for latest, _ in lock_with_earlier(db, keys)}
+
+
+def lock_with_earlier(db: Session, keys: Collection[str]) -> set[tuple[int, int | None]]:
     hold(db, keys)
     # One by one: a list of strings may be read as ranges, and each of those waits for the key next to it.
-    one = f"(SELECT job_id FROM {db.tables.unique_keys} WHERE hash = %s FOR UPDATE)"
-    return {job_id for (job_id,) in db.rows(" UNION ALL ".join([one] * len(keys)), list(keys)) if job_id}
+    one = f"(SELECT job_id, earlier_id FROM {db.tables.unique_keys} WHERE hash = %s FOR UPDATE)"
+    rows = db.rows(" UNION ALL ".join([one] * len(keys)), list(keys))
+    return {(latest, earlier) for latest, earlier in rows if latest}
 
 
 def assign(db: Session, keys: Collection[str], job_id: int) -> None:
     """For keys that this transaction holds, so that nothing is inserted."""
     db.execute(f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE job_id = {job_id:d}", list(keys))
+
+
+def assign_earlier(db: Session, keys: Collection[str], job_id: int) -> None:
+    db.execute(f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE earlier_id = {job_id:d}", list(keys))
 
 
 def _rows(db: Session, keys: Collection[str]) -> str:
@@ -85,20 +97,20 @@ def given_up_by(db: Session, ids: Collection[int]) -> dict[int, list[str]]:
     PHP Queuety hashes a payload without its handler, and has no rows here.
     """
     rows = db.rows(
-        f"SELECT id, CONCAT_WS(' ', payload_hash, more_keys) FROM {by_ids(db.tables.jobs, ids)}"
+        f"SELECT id, {stopping.UNIQUE_KEYS} FROM {by_ids(db.tables.jobs, ids)}"
         f" WHERE NOT ({_IS_UNFINISHED}) AND payload_hash <> SHA2(payload, 256)"
     )
     return {job_id: own.split() for job_id, own in rows}
 
 
-def unfinished_holders(db: Session, keys: Collection[str]) -> dict[str, int]:
-    return dict(
-        db.rows(
-            f"SELECT k.hash, j.id FROM {db.tables.unique_keys} k STRAIGHT_JOIN {db.tables.jobs} j"
-            f" ON j.id = k.job_id WHERE k.hash IN %s AND {_IS_UNFINISHED}",
-            (tuple(keys),),
-        )
-    )
+def unfinished_holders(db: Session, keys: Collection[str]) -> set[tuple[str, int]]:
+    """Pairs of a key and its latest or earlier job."""
+    reads = [
+        f"SELECT k.hash, j.id FROM {db.tables.unique_keys} k STRAIGHT_JOIN {db.tables.jobs} j"
+        f" ON j.id = k.{column} WHERE k.hash IN %s AND {_IS_UNFINISHED}"
+        for column in ("job_id", "earlier_id")
+    ]
+    return set(db.rows(" UNION ALL ".join(reads), [tuple(keys)] * len(reads)))
 
 
 def set_on_job(db: Session, keys: Sequence[str], job_id: int) -> None:
@@ -121,22 +133,30 @@ def of_ended_jobs(db: Session, start: Row | None) -> Page:
 
     A debounced job that may yet be retried keeps its keys, so that the next dispatch supersedes it.
     """
-    rows = db.rows(
-        f"SELECT k.hash, k.job_id, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING})"
-        f"  AND (j.debounce_until IS NULL OR j.status = {COMPLETED}), 1)"
-        f"  AND NOT {stopping.exists(db, 's.job_id = k.job_id')}"
-        f" FROM {db.tables.unique_keys} k LEFT JOIN {db.tables.jobs} j ON j.id = k.job_id"
-        f" WHERE k.hash > %s ORDER BY k.hash LIMIT {_SWEPT}",
-        start or ("",),
-    )
+    rows = _whether_over(db, f"k.hash > %s ORDER BY k.hash LIMIT {_SWEPT}", start or ("",))
     deleted = 0
-    if ended := {key: job_id for key, job_id, over in rows if over}:
-        locked = db.rows(
-            f"SELECT hash, job_id FROM {db.tables.unique_keys} FORCE INDEX (PRIMARY)"
-            " WHERE hash IN %s FOR UPDATE SKIP LOCKED",
-            (tuple(ended),),
-        )
+    ended = tuple(key for key, is_over in rows if is_over)
+    locked = ended and db.rows(
+        f"SELECT hash FROM {db.tables.unique_keys} FORCE INDEX (PRIMARY)"
+        " WHERE hash IN %s FOR UPDATE SKIP LOCKED",
+        (ended,),
+    )
+    if locked:
+        # A dispatch or a retry may have come in between.
+        again = _whether_over(db, "k.hash IN %s", (tuple(key for (key,) in locked),))
         # One by one: a list of strings is read as ranges, and each of those waits for the key next to it.
         one = f"{delete_by_key(db.tables.unique_keys)} WHERE hash = %s"
-        deleted = sum(db.execute(one, (key,)) for key, job_id in locked if ended[key] == job_id)
+        deleted = sum(db.execute(one, (key,)) for key, is_over in again if is_over)
     return Page(deleted, rows[-1][:1] if len(rows) == _SWEPT else None)
+
+
+def _whether_over(db: Session, condition: str, args: Args) -> Sequence[Row]:
+    return db.rows(
+        f"SELECT k.hash, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING})"
+        f"  AND (j.debounce_until IS NULL OR j.status = {COMPLETED}), 1)"
+        f"  AND COALESCE(e.status NOT IN ({PENDING}, {PROCESSING}), 1)"
+        f"  AND NOT {stopping.exists(db, 's.job_id = k.job_id')}"
+        f" FROM {db.tables.unique_keys} k LEFT JOIN {db.tables.jobs} j ON j.id = k.job_id"
+        f" LEFT JOIN {db.tables.jobs} e ON e.id = k.earlier_id WHERE {condition}",
+        args,
+    )
