@@ -166,6 +166,26 @@ def test_a_new_job_waits_though_another_release_dispatched_it(make_app, database
         slow.holds_the_next_back_until_it_ends()
 
 
+def test_a_new_job_waits_though_neither_has_the_first_key_of_the_other(make_app):
+    settings = {"worker_sleep": 0.05, "resource_admission": False, "encryption_keys": [KEY]}
+    app = make_app(**settings)
+    slow = Slow(app, aliases=["former"], unique=True)
+    first = slow.job.options(encrypted=True).dispatch()
+    with slow:
+        app.jobs.cancel(first)
+        assert make_app(**settings).dispatch("former", unique=True) != first
+        slow.holds_the_next_back_until_it_ends()
+
+
+def test_a_unique_job_with_another_key_does_not_wait(app):
+    slow = Slow(app, unique="key")
+    first = slow.job.dispatch()
+    with slow:
+        app.jobs.cancel(first)
+        slow.job.options(unique="another").dispatch()
+        eventually(lambda: len(slow.runs) == 2)
+
+
 def test_its_replacement_is_not_skipped_for_its_lock(app):
     slow = Slow(app, middleware=[UniqueJob()])
     first = slow.job.dispatch()

@@ -29,7 +29,10 @@ with transaction.atomic():
     transaction.set_rollback(True)
 assert not app.schedules.list() and not app.limits.list()
 
-app.schedules.set("a", private, {{"args": ["{SECRET}"]}}, every=60)
+app.schedules.set("a", private, {{"args": ["replaced"]}}, every=3600)
+with transaction.atomic():
+    app.schedules.set("a", private, {{"args": ["{SECRET}"]}}, every=60)
+assert app.schedules.get("a").every == 60
 app.schedules.run("a")
 with unittest.TestCase().assertRaisesRegex(PayloadError, "unknown field card"):
     app.schedules.set("b", usual, {{"card": 1}}, every=60)
@@ -62,7 +65,10 @@ from queuety.contrib.django import app
 from shop.tasks import usual
 
 copies = usual, usual.using(backend="private"), usual.using(priority=80)
-assert len({app.dispatch(each, {"args": [1]}, unique=True) for each in copies}) == 1
+calls = {"args": [1]}, {"args": [1], "kwargs": {}}, {"kwargs": {"card": 1}}
+assert len({app.dispatch(each, call, unique=True) for each in copies for call in calls}) == 1
+with unittest.TestCase().assertRaisesRegex(PayloadError, "backend gone, which is not in the setting TASKS"):
+    app.dispatch(usual, {"args": [1], "backend": "gone"})
 with unittest.TestCase().assertRaisesRegex(PayloadError, "payload 2: .*unknown field card"):
     app.dispatch_many(usual, [{}, {"card": 1}])
 with unittest.TestCase().assertRaisesRegex(UsageError, "on_success must be a job"):

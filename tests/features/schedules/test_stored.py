@@ -216,6 +216,13 @@ def test_a_transaction_finds_what_it_has_set(app, sql, report, caller):
     assert ([each.name for each in schedules.list()], sql.count()) == (["another"], 0)
 
 
+def test_a_transaction_replaces_one_that_is_there(app, report, caller):
+    app.schedules.set("a", report, {"customer": 1}, every=60)
+    app.schedules.set("a", report, {"customer": 2}, cron="@daily", connection=(transaction := caller()))
+    transaction.commit()
+    assert [(each.payload, each.every) for each in app.schedules.list()] == [({"customer": 2}, None)]
+
+
 @pytest.mark.parametrize(
     ("change", "error", "cause"),
     [
@@ -335,6 +342,18 @@ def test_new_times_do_not_double_an_asked_run(make_app, ran, encrypted):
         app.schedules.set("a", report, {"n": 1}, every=every)
         tool.run("a")
     assert (app.worker().flush(), ran, len(tool.list())) == (1, [1], 1)
+
+
+def test_the_same_call_written_another_way_does_not_double_an_asked_run(app, make_app, ran, flush):
+    report, tool = (
+        app.job(lambda a, b: ran.append(a + b), name="report", max_attempts=9),
+        make_app().schedules,
+    )
+    app.schedules.set("a", report, {"a": 1, "b": 2}, every=3600)
+    tool.run("a")
+    tool.set("a", "report", {"b": 2, "a": 1}, every=3600)
+    tool.run("a")
+    assert (flush(), ran, len(tool.list())) == (1, [3], 1)
 
 
 def test_an_asked_run_stays_one_run(app, make_app, report, ran, flush, sql):

@@ -9,6 +9,7 @@ from queuety import QueuetyError
 from queuety.db import paging
 from queuety.features.encryption.rotation import reencrypt
 from queuety.features.unique.sql import keys
+from queuety.jobs import changes
 from support.waiting import throughout
 from tests.features.encryption.conftest import KEY, NEW
 
@@ -82,6 +83,34 @@ def test_a_duplicate_that_waits_for_it_is_no_obstacle(app, job, retry, flush, ti
     assert flush() == 2
 
 
+@pytest.mark.parametrize("verb", ["cancel", "delete"])
+@pytest.mark.parametrize("tie", ["order_key", "after"])
+def test_it_stays_unique_when_the_duplicate_that_waited_for_it_is_gone(app, job, retry, database, tie, verb):
+    ordered = job.options(order_key="key") if tie == "order_key" else job
+    app.jobs.bulk("bury", [first := ordered.dispatch()]).apply()
+    second = (ordered if tie == "order_key" else job.options(after=first)).dispatch()
+    assert retry(first)
+    assert app.jobs.bulk(verb, [second]).apply() == 1
+    paging.sweep_all(database, keys.of_ended_jobs)
+    assert job.dispatch() == first
+
+
+def test_a_long_retry_runs_a_key_once_though_its_first_job_has_ended_meanwhile(app, job, flush, monkeypatch):
+    for _ in range(2):
+        app.jobs.bulk("cancel", [job.dispatch(n) for n in range(3)]).apply()
+    pages, flushed = changes._pages, []
+
+    def with_work_between(ids):
+        for page in pages(ids):
+            yield page
+            flushed.append(flush())
+
+    monkeypatch.setattr(changes, "_PAGE", 3)
+    retry = app.jobs.bulk("retry", status="cancelled")
+    monkeypatch.setattr(changes, "_pages", with_work_between)
+    assert retry.count == retry.apply() == sum(flushed) == 3
+
+
 def test_retries_and_dispatches_at_once_leave_one_job_for_each_key(app, job, cancelled, retry, sql):
     with ThreadPoolExecutor(3) as pool:
         for n in range(15):
@@ -117,6 +146,21 @@ def test_it_is_unique_again_after_a_rotation(app, make_app, cancelled, database)
     reencrypt(database, make_app(encryption_keys=[NEW, KEY])._registry.keyring)
     assert app.jobs.retry(first)
     assert dispatch(NEW) == first
+
+
+@pytest.mark.parametrize("dispatched_with", [[KEY], [NEW, KEY]])
+@pytest.mark.parametrize("is_encrypted", [False, True], ids=["plain", "encrypted"])
+def test_plain_and_encrypted_jobs_are_duplicates(make_app, cancelled, is_encrypted, dispatched_with):
+    def dispatch(encrypted):
+        app = make_app(encryption_keys=dispatched_with if encrypted else [])
+        return app.dispatch("job", unique=True, encrypted=encrypted)
+
+    jobs = make_app(encryption_keys=[NEW, KEY]).jobs
+    first, second = cancelled(dispatch(is_encrypted)), dispatch(not is_encrypted)
+    assert not jobs.retry(first)
+    cancelled(second)
+    assert jobs.retry(first)
+    assert dispatch(True) == first
 
 
 def test_jobs_of_php_with_the_same_payload_are_no_duplicates(app, sql):

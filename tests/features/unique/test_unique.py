@@ -4,6 +4,9 @@ import hashlib
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from dataclasses import dataclass
 from datetime import date
 
@@ -92,6 +95,36 @@ def test_a_running_job_that_dispatches_itself_gets_one_successor(app, sql, concu
     first = poll.options(unique=True).dispatch()
     assert app.worker(concurrency=concurrency).flush() == 1
     assert successors == sql.column(f"SELECT id FROM queuety_jobs WHERE id > {first}") * 2 != []
+
+
+def test_a_running_job_stays_unique_when_its_successor_is_cancelled(app, flush):
+    seen = []
+
+    @app.job(unique=True)
+    def poll():
+        assert app.jobs.cancel(poll.dispatch())
+        with ThreadPoolExecutor(1) as elsewhere:
+            seen.append(elsewhere.submit(Context().run, poll.options(delay=60).dispatch).result())
+
+    first = poll.dispatch()
+    assert (flush(), seen) == (1, [first])
+
+
+def test_a_successor_gets_its_own_while_the_first_job_still_runs(app):
+    runs, has_third_run = [], threading.Event()
+
+    @app.job(unique=True)
+    def poll():
+        runs.append(run := len(runs) + 1)
+        if run == 3:
+            has_third_run.set()
+        else:
+            poll.dispatch()
+        if run == 1:
+            runs.append(has_third_run.wait(20))
+
+    poll.dispatch()
+    assert (app.worker(concurrency=3).flush(), runs) == (3, [1, 2, 3, True])
 
 
 def test_snapshot_isolation_does_not_roll_the_callers_transaction_back(job, sql):
