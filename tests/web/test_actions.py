@@ -48,6 +48,21 @@ def test_chosen_jobs_are_counted_first_and_a_deleted_one_keeps_its_attempts(admi
     assert re.search("has been deleted or purged.* order 0 was refused", admin.read(f"/jobs/{first}", 404))
 
 
+def test_a_retry_in_steps_runs_a_unique_call_once_and_says_why(app, admin, flush, monkeypatch):
+    monkeypatch.setattr(search, "_MOST_CHANGED", 2)
+    job = app.job(lambda n: None, name="job", unique=True)
+    for _ in range(2):
+        app.jobs.bulk("bury", [job.dispatch(n) for n in range(2)]).apply()
+    second_step = admin.submit(admin.get("/jobs/retry?id=1,2,3,4"))
+    assert "not retried. It is buried; it is unique, and its duplicate, job 1," in admin.act("/jobs/3/retry")
+    assert flush() == 2
+    response = admin.submit(second_step)
+    while response.status_code == 200:
+        response = admin.submit(response)
+    assert re.search("Retried 2 jobs. The other 2 .* duplicates", admin.read(response.location))
+    assert flush() == 0
+
+
 def test_all_that_match_are_counted_and_changed_in_steps(app, admin, sql, monkeypatch, caplog):
     monkeypatch.setattr(search, "MOST_LOOKED_AT", 4)
     monkeypatch.setattr(search, "_MOST_CHANGED", 4)

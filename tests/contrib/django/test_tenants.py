@@ -78,6 +78,40 @@ app.schedules.set("a", usual.using(backend="patient"), {"args": [3]}, every=3600
 """
 
 
+DEFAULTS = """
+import functools
+from django.db import models
+
+class Kind(models.TextChoices):
+    CSV = "csv"
+
+@tasks.task
+def export(account, kind=Kind.CSV, columns=("a", "b"), marker=object()): ...
+
+def with_client(function):
+    return functools.wraps(function)(lambda *args: function("client", *args))
+
+@tasks.task
+@with_client
+def fetch(client, account, page=1, size=50): ...
+"""
+COMPARED = """
+from queuety.contrib.django import app
+from shop.tasks import Kind, export, fetch
+
+def jobs(task, *calls):
+    return len({app.dispatch(task, {"args": args}, unique=True) for args in calls})
+
+assert jobs(export, [1], [1, Kind.CSV], [1, "csv", ("a", "b")]) == 1
+assert jobs(fetch, [7, 2], [7, 2], [7, 2, 1]) == 2
+"""
+
+
+def test_defaults_are_compared_as_json_and_never_through_a_decorator(project):
+    project.write("shop/tasks.py", DEFAULTS)
+    project.shell(COMPARED)
+
+
 def test_a_copy_is_the_same_call_and_follows_the_options_of_its_backend(project, sql):
     project.write("settings.py", SETTINGS)
     project.write("shop/tasks.py", TASKS)

@@ -95,7 +95,7 @@ def test_it_stays_unique_when_the_duplicate_that_waited_for_it_is_gone(app, job,
     assert job.dispatch() == first
 
 
-def test_a_long_retry_runs_a_key_once_though_its_first_job_has_ended_meanwhile(app, job, flush, monkeypatch):
+def test_a_long_retry_runs_a_key_once_though_its_first_job_has_ended(app, job, flush, database, monkeypatch):
     for _ in range(2):
         app.jobs.bulk("cancel", [job.dispatch(n) for n in range(3)]).apply()
     pages, flushed = changes._pages, []
@@ -104,11 +104,32 @@ def test_a_long_retry_runs_a_key_once_though_its_first_job_has_ended_meanwhile(a
         for page in pages(ids):
             yield page
             flushed.append(flush())
+            paging.sweep_all(database, keys.of_ended_jobs)
 
     monkeypatch.setattr(changes, "_PAGE", 3)
     retry = app.jobs.bulk("retry", status="cancelled")
     monkeypatch.setattr(changes, "_pages", with_work_between)
     assert retry.count == retry.apply() == sum(flushed) == 3
+
+
+@pytest.mark.parametrize("page", [1, 200])
+def test_a_duplicate_that_blocks_the_same_order_key_is_retried_too(app, job, flush, monkeypatch, page):
+    monkeypatch.setattr(changes, "_PAGE", page)
+    ordered = job.options(order_key="key")
+    for _ in range(2):
+        app.jobs.bulk("bury", [ordered.dispatch()]).apply()
+    ordered.dispatch(1)
+    retry = app.jobs.bulk("retry", status="buried")
+    assert (retry.count, retry.apply(), flush()) == (2, 2, 3)
+
+
+def test_the_key_of_a_retried_job_is_swept_after_a_day(app, job, cancelled, sql, database):
+    app.jobs.retry(first := cancelled(job.dispatch()))
+    cancelled(first)
+    sql.rows("UPDATE queuety_unique_keys SET retried_at = retried_at - INTERVAL 1 DAY")
+    assert sql.rows("SELECT * FROM queuety_unique_keys")
+    paging.sweep_all(database, keys.of_ended_jobs)
+    assert not sql.rows("SELECT * FROM queuety_unique_keys")
 
 
 def test_retries_and_dispatches_at_once_leave_one_job_for_each_key(app, job, cancelled, retry, sql):

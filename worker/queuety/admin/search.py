@@ -117,7 +117,9 @@ class Search:
             self._database().transact(lambda db: batches.close(db, checks.batch_id(only.batch)))
         before, above = (before, cursor or 0) if verb == "retry" else (cursor or before, None)
         matches = self._changeable(verb, only, min(most, _MOST_CHANGED), before, above)
-        return _step(matches, self._changer.apply(verb, matches.ids, statuses_for(verb, only)))
+        return _step(
+            matches, self._changer.apply(verb, matches.ids, statuses_for(verb, only), began=only.as_of)
+        )
 
     def _changeable(
         self, verb: Verb, only: JobFilter, wanted: int, before: int | None, above: int | None = None

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Literal
 
@@ -91,14 +92,18 @@ class Changer:
         statuses: Collection[str],
         reason: str = "",
         caller: CallerSession | None = None,
+        began: datetime | None = None,
     ) -> int:
-        """To those of the jobs that still have one of these statuses. `reason` is for a burial."""
+        """To those of the jobs that still have one of these statuses.
+
+        `reason` is for a burial, and `began` for a retry that goes on from earlier calls.
+        """
         if caller:
             return self._apply_in(caller, verb, list(ids), statuses, reason)
         if verb == "cancel":
             return self._cancel(ids, statuses)
         by_verb: dict[Verb, _Action] = {
-            "retry": partial(actions.retry, unique=UniqueRetry(self._registry.keyring)),
+            "retry": partial(actions.retry, unique=UniqueRetry(self._registry.keyring, began)),
             "bury": lambda db, rows: actions.bury(db, self._hooks(rows), reason),
             "delete": lambda db, rows: actions.delete(db, _ties(rows)),
         }

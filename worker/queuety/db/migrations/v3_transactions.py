@@ -32,7 +32,13 @@ STEPS = (
             "result_types": _TYPES,
         },
     ),
-    Table("unique_keys", {"earlier_id": "BIGINT UNSIGNED"}),  # a job that had not ended when job_id came
+    Table(
+        "unique_keys",
+        {
+            "earlier_id": "BIGINT UNSIGNED",  # a job that had not ended when job_id came
+            "retried_at": "DATETIME(6)",
+        },
+    ),
     Table(
         "checkpoints",
         {

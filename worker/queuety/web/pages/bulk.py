@@ -99,5 +99,8 @@ def apply(verb: Verb) -> Response | str:
         )
     report = f"{_DONE[verb]} {counted(done, 'job')}."
     if done < total:
-        report += f" The other {number(total - done)} had changed meanwhile, or wait for other jobs."
+        duplicates = ", are duplicates of unique jobs" if verb == "retry" else ""
+        report += (
+            f" The other {number(total - done)} had changed meanwhile{duplicates}, or wait for other jobs."
+        )
     return tell(Notice(report, is_good=done >= total), action.origin)

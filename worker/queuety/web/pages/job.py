@@ -69,8 +69,8 @@ def whole(job_id: int, part: str) -> Response:
 def retry(job_id: int) -> Response:
     if dashboard().app.jobs.retry(job_id):
         return changed(f"Job {job_id} is to run now.", url_for(".show", job_id=job_id))
-    why = "it is running, has completed or waits for something, or its workflow run no longer needs it"
-    return unchanged(f"Job {job_id} was not retried: {why}.", url_for(".show", job_id=job_id))
+    why = dashboard().app.jobs.explain(job_id)
+    return unchanged(f"Job {job_id} was not retried. {why}", url_for(".show", job_id=job_id))
 
 
 @routes.post("/signal")

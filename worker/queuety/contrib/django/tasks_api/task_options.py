@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, cast
 
 from msgspec.structs import replace
 
 from queuety import checks
 from queuety.contrib.django.tasks_api.api import BaseTaskBackend, Task, task_backends
-from queuety.contrib.django.tasks_api.calls import Call, in_utc, level
+from queuety.contrib.django.tasks_api.calls import Call, as_json, in_utc, level
 from queuety.errors import PayloadError
 from queuety.features import unique
 from queuety.jobs import payloads
@@ -52,12 +53,16 @@ def read_unique(task: Task, draft: Draft) -> None:
     """Calls with the same arguments are duplicates, however they are written and whatever `using` says."""
 
     def with_key(job: NewJob, _: Arguments) -> NewJob:
-        call, signature = Call.from_payload(payloads.decode(job.payload)), inspect.signature(task.func)
+        call = Call.from_payload(payloads.decode(job.payload))
+        signature = inspect.signature(task.func, follow_wrapped=False)  # a decorator may add arguments
         try:
             given = signature.bind_partial(*[None] * task.takes_context, *call.args, **call.kwargs).arguments
         except TypeError:  # which the task will fail with
             given = {"*": call.args, "**": call.kwargs}
-        defaults = {name: repr(each.default) for name, each in signature.parameters.items()}
+        defaults = {}
+        for name, parameter in signature.parameters.items():
+            with suppress(TypeError, ValueError):  # no call can spell such a default out
+                defaults[name] = repr(as_json(parameter.default))
         named = {name: value for name, value in given.items() if repr(value) != defaults.get(name)}
         return unique.also_by(job, {"call": named})
 

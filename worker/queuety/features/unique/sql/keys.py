@@ -9,10 +9,21 @@ no worker.
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from datetime import datetime
 
 from queuety.db.paging import Page
 from queuety.db.server_errors import Withheld
-from queuety.db.session import Args, Row, Session, by_ids, delete_by_key, marks
+from queuety.db.session import (
+    PRECISELY_NOW,
+    Args,
+    Row,
+    Session,
+    by_ids,
+    delete_by_key,
+    later,
+    marks,
+    timestamp,
+)
 from queuety.jobs.sql import conditions, stopping
 from queuety.jobs.sql.conditions import COMPLETED, PENDING, PROCESSING, STATUS
 from queuety.models import JobStatus
@@ -20,6 +31,7 @@ from queuety.models import JobStatus
 _PAGE = 1000
 _SWEPT = 500
 _DIGITS_TOLD = 4
+_LONGEST_RETRY_SECONDS = 24 * 3600
 _IS_UNFINISHED = f"(j.status = {PROCESSING} OR j.status = {PENDING} AND NOT {conditions.has_expired()})"
 
 
@@ -87,6 +99,23 @@ def assign_earlier(db: Session, keys: Collection[str], job_id: int) -> None:
     db.execute(f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE earlier_id = {job_id:d}", list(keys))
 
 
+def note_retry(db: Session, keys: Collection[str]) -> None:
+    db.execute(
+        f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE retried_at = {PRECISELY_NOW}", list(keys)
+    )
+
+
+def retried_since(db: Session, keys: Collection[str], moment: datetime) -> dict[str, int]:
+    """Each with its latest job."""
+    return dict(
+        db.rows(
+            f"SELECT hash, job_id FROM {db.tables.unique_keys}"
+            f" WHERE hash IN %s AND retried_at >= {timestamp(moment)}",
+            (tuple(keys),),
+        )
+    )
+
+
 def _rows(db: Session, keys: Collection[str]) -> str:
     return f"{db.tables.unique_keys} (hash) VALUES {','.join(['(%s)'] * len(keys))}"
 
@@ -132,6 +161,7 @@ def of_ended_jobs(db: Session, start: Row | None) -> Page:
     """Keys whose job has ended and stopped. One that a dispatch holds is passed over.
 
     A debounced job that may yet be retried keeps its keys, so that the next dispatch supersedes it.
+    So does a job whose retry may still be going through other jobs.
     """
     rows = _whether_over(db, f"k.hash > %s ORDER BY k.hash LIMIT {_SWEPT}", start or ("",))
     deleted = 0
@@ -155,6 +185,7 @@ def _whether_over(db: Session, condition: str, args: Args) -> Sequence[Row]:
         f"SELECT k.hash, COALESCE(j.status NOT IN ({PENDING}, {PROCESSING})"
         f"  AND (j.debounce_until IS NULL OR j.status = {COMPLETED}), 1)"
         f"  AND COALESCE(e.status NOT IN ({PENDING}, {PROCESSING}), 1)"
+        f"  AND COALESCE(k.retried_at < {later(-_LONGEST_RETRY_SECONDS)}, 1)"
         f"  AND NOT {stopping.exists(db, 's.job_id = k.job_id')}"
         f" FROM {db.tables.unique_keys} k LEFT JOIN {db.tables.jobs} j ON j.id = k.job_id"
         f" LEFT JOIN {db.tables.jobs} e ON e.id = k.earlier_id WHERE {condition}",
