@@ -161,7 +161,9 @@ def test_a_new_job_waits_though_another_release_dispatched_it(make_app, database
     with slow:
         app.jobs.cancel(first)
         paging.sweep_all(database, keys.of_ended_jobs)
+        app.queues.pause("default")  # a job that is held back is claimed for a moment at each look
         app.jobs.delete(later.dispatch())
+        app.queues.resume("default")
         assert later.dispatch() != first
         slow.holds_the_next_back_until_it_ends()
 
