@@ -78,6 +78,16 @@ app.schedules.set("a", usual.using(backend="patient"), {"args": [3]}, every=3600
 """
 
 
+def test_a_copy_is_the_same_call_and_follows_the_options_of_its_backend(project, sql):
+    project.write("settings.py", SETTINGS)
+    project.write("shop/tasks.py", TASKS)
+    project.shell(OPTIONS)
+    project.write("settings.py", 'TASKS["patient"]["OPTIONS"] = {"ENCRYPTED": True, "MAX_ATTEMPTS": 9}')
+    project.shell("from queuety.contrib.django import app; app.schedules.run('a')")
+    jobs = sql.rows("SELECT is_encrypted, max_attempts FROM queuety_jobs ORDER BY id")
+    assert [tuple(job.values()) for job in jobs] == [(0, 1), (1, 7), (1, 9)]
+
+
 DEFAULTS = """
 import functools
 from django.db import models
@@ -110,13 +120,3 @@ assert jobs(fetch, [7, 2], [7, 2], [7, 2, 1]) == 2
 def test_defaults_are_compared_as_json_and_never_through_a_decorator(project):
     project.write("shop/tasks.py", DEFAULTS)
     project.shell(COMPARED)
-
-
-def test_a_copy_is_the_same_call_and_follows_the_options_of_its_backend(project, sql):
-    project.write("settings.py", SETTINGS)
-    project.write("shop/tasks.py", TASKS)
-    project.shell(OPTIONS)
-    project.write("settings.py", 'TASKS["patient"]["OPTIONS"] = {"ENCRYPTED": True, "MAX_ATTEMPTS": 9}')
-    project.shell("from queuety.contrib.django import app; app.schedules.run('a')")
-    jobs = sql.rows("SELECT is_encrypted, max_attempts FROM queuety_jobs ORDER BY id")
-    assert [tuple(job.values()) for job in jobs] == [(0, 1), (1, 7), (1, 9)]

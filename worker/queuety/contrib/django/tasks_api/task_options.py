@@ -51,23 +51,24 @@ def read_backend(draft: Draft) -> None:
 
 def read_unique(task: Task, draft: Draft) -> None:
     """Calls with the same arguments are duplicates, however they are written and whatever `using` says."""
+    if draft.options.get("unique") is not True:
+        return
+    signature = inspect.signature(task.func, follow_wrapped=False)  # a decorator may add arguments
+    defaults = {}
+    for name, parameter in signature.parameters.items():
+        with suppress(TypeError, ValueError):  # no call can spell such a default out
+            defaults[name] = repr(as_json(parameter.default))
 
     def with_key(job: NewJob, _: Arguments) -> NewJob:
         call = Call.from_payload(payloads.decode(job.payload))
-        signature = inspect.signature(task.func, follow_wrapped=False)  # a decorator may add arguments
         try:
             given = signature.bind_partial(*[None] * task.takes_context, *call.args, **call.kwargs).arguments
         except TypeError:  # which the task will fail with
             given = {"*": call.args, "**": call.kwargs}
-        defaults = {}
-        for name, parameter in signature.parameters.items():
-            with suppress(TypeError, ValueError):  # no call can spell such a default out
-                defaults[name] = repr(as_json(parameter.default))
         named = {name: value for name, value in given.items() if repr(value) != defaults.get(name)}
         return unique.also_by(job, {"call": named})
 
-    if draft.options.get("unique") is True:
-        draft.for_each_payload.append(with_key)
+    draft.for_each_payload.append(with_key)
 
 
 class TaskRequest(DispatchRequest):

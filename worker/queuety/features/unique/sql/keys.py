@@ -74,7 +74,7 @@ def hold(db: Session, keys: Collection[str]) -> None:
     """Lock the keys until the transaction ends."""
     ordered = sorted(keys)  # so that no two dispatches wait for each other
     for page in (ordered[start : start + _PAGE] for start in range(0, len(ordered), _PAGE)):
-        db.execute(f"INSERT INTO {_rows(db, page)} ON DUPLICATE KEY UPDATE hash = hash", page)
+        _upsert(db, page, "hash = hash")
 
 
 def lock(db: Session, keys: Collection[str]) -> set[int]:
@@ -92,17 +92,15 @@ def lock_with_earlier(db: Session, keys: Collection[str]) -> set[tuple[int, int 
 
 def assign(db: Session, keys: Collection[str], job_id: int) -> None:
     """For keys that this transaction holds, so that nothing is inserted."""
-    db.execute(f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE job_id = {job_id:d}", list(keys))
+    _upsert(db, keys, f"job_id = {job_id:d}")
 
 
 def assign_earlier(db: Session, keys: Collection[str], job_id: int) -> None:
-    db.execute(f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE earlier_id = {job_id:d}", list(keys))
+    _upsert(db, keys, f"earlier_id = {job_id:d}")
 
 
 def note_retry(db: Session, keys: Collection[str]) -> None:
-    db.execute(
-        f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE retried_at = {PRECISELY_NOW}", list(keys)
-    )
+    _upsert(db, keys, f"retried_at = {PRECISELY_NOW}")
 
 
 def retried_since(db: Session, keys: Collection[str], moment: datetime) -> dict[str, int]:
@@ -114,6 +112,10 @@ def retried_since(db: Session, keys: Collection[str], moment: datetime) -> dict[
             (tuple(keys),),
         )
     )
+
+
+def _upsert(db: Session, keys: Collection[str], change: str) -> None:
+    db.execute(f"INSERT INTO {_rows(db, keys)} ON DUPLICATE KEY UPDATE {change}", list(keys))
 
 
 def _rows(db: Session, keys: Collection[str]) -> str:
