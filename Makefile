@@ -8,6 +8,7 @@ MYSQL := $(TOOLS)/mysql-8.4
 OTHER_SERVERS := $(TOOLS)/mysql-8.0.19/bin/mysqld $(TOOLS)/mysql-9.6/bin/mysqld \
 	$(TOOLS)/mariadb-trixie/usr/sbin/mariadbd
 NEWEST_PYTHON := $(TOOLS)/python-3.14/bin/python
+CELERY_SUITE := $(TOOLS)/celery-suite-5.7.0
 ACTIONLINT := $(TOOLS)/actionlint/bin/actionlint
 # The benchmarks leave out their rows for MySQL where it is neither there nor to be had.
 BENCH_MYSQLD = $(if $(wildcard $(MYSQL))$(shell command -v micromamba),$(MYSQL)/bin/mysqld)
@@ -40,9 +41,10 @@ DJANGO_TESTS := $(addprefix tests/contrib/django/,test_addresses.py test_connect
 
 FRONT_ENDS := cli web testing kubernetes_operator recipes test_docs.py
 
-RELEASE_TESTS := test-stress test-mysql test-servers test-lowest test-django-newest
+RELEASE_TESTS := test-stress test-mysql test-servers test-lowest test-django-newest test-celery
 
 .PHONY: demo test test-front-ends test-compatibility test-browser test-django test-mysql-quick test-packages test-release \
+	test-celery-quick \
 	$(RELEASE_TESTS) lint docs bench chaos chaos-mysql chaos-quick e2e e2e-installs e2e-scenarios demo-cluster server tools
 
 demo: .venv/.runs server
@@ -93,6 +95,15 @@ test-django: .venv/.develops server
 test-django-newest: .venv/.develops .venv/django-6.0/.installed server
 	$(BIN)/pytest -q -n 2 --django-python=.venv/django-6.0/bin/python $(DJANGO_TESTS)
 
+# They mostly wait. A worker in the tests' own process serves those that listen for its signals.
+test-celery-quick: ONE_IN := 8
+test-celery test-celery-quick: .venv/.develops server $(CELERY_SUITE)/.fetched
+	@scripts/install-redis
+	cd $(CELERY_SUITE) && for options in '-n 4 --dist=worksteal' --listeners; do \
+		PYTHONPATH=$(CURDIR) $(CURDIR)/$(BIN)/python -m pytest -q -p celery.contrib.pytest -p tests.celery_suite.plugin \
+		-p no:django -p no:cacheprovider --timeout=120 --one-in=$(or $(ONE_IN),1) $$options $(CELERY_TESTS) \
+		t/integration/test_canvas.py t/integration/test_tasks.py || exit; done
+
 lint: .venv/.develops $(ACTIONLINT)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -106,7 +117,7 @@ docs: .venv/.documents
 
 # For example: make bench BENCH='drain million --quick'
 bench: .venv/.benchmarks .venv/peers/.installed .venv/django-peer/.installed server $(BENCH_MYSQLD)
-	@benchmarks/install-redis
+	@scripts/install-redis
 	@$(BIN)/python -m benchmarks.targets $(BENCH_MYSQLD:%=--mysql=%) $(BENCH)
 
 chaos: .venv/.develops server
@@ -186,6 +197,9 @@ $(TOOLS)/mysql-%/bin/mysqld:
 
 $(TOOLS)/mariadb-%/usr/sbin/mariadbd:
 	scripts/unpack-mariadb $* $(TOOLS)/mariadb-$*
+
+$(TOOLS)/celery-suite-%/.fetched: | $(BIN)/pip
+	scripts/fetch-celery-suite $(BIN)/python $* $(@D)
 
 $(NEWEST_PYTHON):
 	micromamba create -q -y -p $(TOOLS)/python-3.14 -c conda-forge 'python=3.14'

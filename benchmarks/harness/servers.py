@@ -10,10 +10,8 @@ from queuety.db.database import Database
 from queuety.db.embedded import EmbeddedServer
 from queuety.db.session import Session
 from queuety.db.timeouts import Timeouts
-from support.ports import free_port, listens
-from support.processes import running
+from support.redis import redis_server
 from support.servers import durable
-from support.waiting import until
 
 # Room for four tables of a million rows.
 _BUFFER_POOL = "--innodb-buffer-pool-size=2G"
@@ -62,10 +60,5 @@ def statements_per_second(db: Session, seconds: float) -> float:
 @contextmanager
 def redis(folder: Path) -> Iterator[str]:
     """Yields its URL. It saves once a second, so unlike the SQL servers it may lose a second of jobs."""
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder)]
-    persistence = ["--save", "", "--appendonly", "yes", "--appendfsync", "everysec"]
-    with running(*command, *persistence, log=folder / "redis.log") as process:
-        until(lambda: listens(port), "Redis has started")
+    with redis_server(folder) as port:
         yield f"redis://127.0.0.1:{port}/0"
-        process.kill()  # it has nothing worth saving

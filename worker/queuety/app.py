@@ -368,6 +368,8 @@ class Queuety:
             return known.name if known else job, arguments
         if isinstance(job, Job | Step):
             return job.name, arguments
+        if name := self._registry.adapter.name_of(job):
+            return name, arguments
         if isinstance(job, type):
             return self._registry.of_class(job).name, arguments
         definition = self._registry.of_class(type(job))

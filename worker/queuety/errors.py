@@ -35,6 +35,8 @@ class DatabaseError(QueuetyError):
 class DatabaseUnavailable(DatabaseError):
     """The database cannot be reached or written now; trying again may help."""
 
+    may_have_committed = False
+
 
 class SchemaError(DatabaseError):
     """The tables are missing or older than this release."""

@@ -3,7 +3,9 @@
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from queuety.app import Queuety
 from queuety.errors import QueuetyError, SettingsError
@@ -18,15 +20,34 @@ def load(name: str) -> Queuety:
     sys.path.insert(0, str(directory))
     try:
         module = importlib.import_module(module_name)
-        if isinstance(app := getattr(module, attribute or "app", None), Queuety):
+        app = getattr(module, attribute or "app", None)
+        if isinstance(app, Queuety):
             app._on_load()
+        app = as_queuety(app)
     except (Exception, SystemExit) as error:
         raise SettingsError(f"cannot import the app {name}: {_explain(error, module_name)}") from None
     if not isinstance(app, Queuety):
-        found = [f"{module_name}:{key}" for key, value in vars(module).items() if isinstance(value, Queuety)]
+        apps = (
+            key for key, value in vars(module).items() if isinstance(value, Queuety) or _adapter_of(value)
+        )
+        found = [f"{module_name}:{key}" for key in apps]
         cure = f"try --app {found[0]}" if found else "name the variable that holds your Queuety()"
         raise SettingsError(f"{module_name} has no Queuety app called {attribute or 'app'}; {cure}")
     return app
+
+
+def as_queuety(app: Any) -> Any:
+    """The Queuety app that serves another library's. Anything else comes back as it is."""
+    return adapt(app) if (adapt := _adapter_of(app)) else app
+
+
+def _adapter_of(app: object) -> Callable[[object], Queuety] | None:
+    """For another library's app. A package of contrib/ that is named after it has the module `loading`."""
+    for library in dict.fromkeys(kind.__module__.partition(".")[0] for kind in type(app).__mro__):
+        if (Path(__file__).parent / "contrib" / library / "loading.py").is_file():
+            loading = importlib.import_module(f"queuety.contrib.{library}.loading")
+            return loading.load if loading.is_app(app) else None
+    return None
 
 
 def _explain(error: BaseException, module_name: str) -> str:

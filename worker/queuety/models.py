@@ -209,6 +209,54 @@ class NewJob(Struct, frozen=True):
     supersedes: int | None = None  # the job that its debounced key had before it
     parent: Parent | None = None
     is_encrypted: bool = False  # so are its result, its steps and its signals
+    follow_up: str | None = None  # the handler that is told of an end which this job does not see
+
+
+class Finality(IntEnum):
+    OPEN = 0
+    FINAL = 1  # those who wait for it need wait no longer
+    FIXED = 2  # and nothing replaces it
+
+
+class StoredValue(Struct, frozen=True):
+    name: str
+    text: str
+    finality: Finality
+    keep: float | None  # seconds, or for ever
+
+
+class Gathering(Struct, frozen=True):
+    """A change to what a gathering expects. It is complete once it has `size` and `added` parts."""
+
+    name: str
+    size: int | None = None
+    added: int = 0
+    layout: str | None = None  # for the job that reads the parts
+    is_new: bool = False  # an earlier one of this name is forgotten
+
+
+class Part(Struct, frozen=True):
+    gathering: str
+    name: str
+    position: int | None
+    text: str
+    has_failed: bool
+    then: NewJob | None  # to insert if this part is the last
+    keep: float | None  # seconds for which the gathering is kept after that, or for ever
+
+
+class Effects(Struct, omit_defaults=True):
+    """What an attempt asks of the transaction that settles it. It is data, since any process may do that."""
+
+    jobs: list[NewJob] = []  # to insert; none is unique
+    values: list[StoredValue] = []
+    gatherings: list[Gathering] = []
+    parts: list[Part] = []
+    rewrite: NewJob | None = None  # what the job's own row becomes, if it is deferred
+
+    @property
+    def may_make_jobs(self) -> bool:
+        return bool(self.jobs or self.gatherings or self.parts or self.rewrite)
 
 
 class Claim(Struct, frozen=True):
@@ -231,7 +279,7 @@ class Claim(Struct, frozen=True):
     has_saved: bool = False  # an earlier attempt may have saved steps
     was_claimed: bool = False  # so an earlier attempt may still have its transaction open
     nonce: int = 0
-    is_called_off: bool = False  # its batch or its parent has been cancelled
+    is_called_off: bool = False  # its batch, its parent or one of its tags has been cancelled
     types: str | None = None  # as in `NewJob`
     is_still_stopping: bool = False  # an earlier run of it, or of its unique key, that was ended from outside
     is_called: bool = False  # its parent waits for what it returns
@@ -318,6 +366,11 @@ class Result(Struct, frozen=True):
     # A durable job's steps by number: those that it has left to wait for, and those whose errors ended it.
     awaits: tuple[int, ...] = ()
     blames: tuple[int, ...] = ()
+    effects: Effects | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.outcome.succeeded and not (self.effects and self.effects.may_make_jobs)
 
     @property
     def is_cut_short(self) -> bool:

@@ -23,6 +23,7 @@ from queuety.features.summaries.history import History
 from queuety.features.summaries.sql import error_groups
 from queuety.features.webhooks.control import Webhooks
 from queuety.features.workflows.listing import Runs
+from queuety.jobs.adapter import PoolDefaults
 from queuety.jobs.feature import Settled
 from queuety.jobs.retention import SWEEPS
 from queuety.jobs.sql import retention
@@ -63,6 +64,10 @@ class Operations:
         self.pools = Pools(lambda: app._database)
         self.has_frameworks_database = app._has_frameworks_database
         self._app = app
+
+    @property
+    def pool_defaults(self) -> PoolDefaults:
+        return self._app._registry.adapter.pool_defaults()
 
     @property
     def queues_of_jobs(self) -> list[str]:
@@ -119,6 +124,7 @@ class Operations:
 
     def pool(self, options: PoolOptions) -> PoolContext:
         """Call it last before the workers are forked, to whom the app's open connections are of no use."""
+        self._app._registry.adapter.on_pool_start(options.queues, options.most, options.concurrency)
         self._app._database.close()
         for name in _IMPORTED_ON_USE:  # here once, and not anew by each worker
             import_module(f"queuety.{name}")

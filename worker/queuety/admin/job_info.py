@@ -15,7 +15,7 @@ from queuety.features.durable.timeline import StepInfo
 from queuety.features.encryption.keyring import HIDDEN, Keyring
 from queuety.features.steps import sql as checkpoints
 from queuety.jobs import payloads
-from queuety.jobs.payloads import packing
+from queuety.jobs.payloads import opaque, packing
 from queuety.jobs.payloads.plain import flatten
 from queuety.jobs.progress import Progress
 from queuety.jobs.sql import details, logs
@@ -172,6 +172,6 @@ def _parsed(payload: str) -> object:
     if payload == f'"{HIDDEN}"':
         return HIDDEN
     try:
-        return payloads.decode(payload)
+        return opaque.without_content(payloads.decode(payload))
     except PayloadError:
         return payload

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from queuety.jobs.payloads import opaque
+
 MASK = "••••••"
 
 _HARMLESS_KEYS = (
@@ -52,7 +54,7 @@ def masked_payload(payload: Any) -> Any:
     if not isinstance(payload, str):
         return masked(payload)
     try:
-        return masked(msgspec.json.decode(payload))
+        return masked(opaque.without_content(msgspec.json.decode(payload)))
     except (msgspec.DecodeError, RecursionError):
         return _UNREADABLE if looks_secret(payload) else masked(payload)
 

@@ -58,12 +58,13 @@ def dev(
     elif role == _POOL:
         host = Operations(app := app_or_empty())
         options = PoolOptions(
-            queues or checks.queues([*host.queues_of_jobs, "default"]),
+            queues or checks.queues([*host.queues_of_jobs, *host.pool_defaults.queues]),
             most=max_workers,
             concurrency=concurrency or host.settings.worker_concurrency,
             max_time=max_time or None,
             migrate=True,
             metrics_port=metrics_port,
+            in_turn=host.pool_defaults.in_turn,
         )
         work.supervise(app, options)
     else:

@@ -19,9 +19,13 @@ from queuety.pool.context import Mode, PoolOptions
 from queuety.wording import count
 
 WORKERS = click.IntRange(1, 256)
-_DEFAULT = ("default",)
 
 _served = queues_option("The queues to serve, in strict order. Default: default.")
+_in_turn = click.option(
+    "--in-turn/--strict-order",
+    default=None,
+    help="Whether the queues take turns. Default: strict order.",
+)
 concurrency_option = click.option(
     "--concurrency",
     type=Concurrency(),
@@ -38,6 +42,7 @@ metrics_port_option = click.option(
 @click.command()
 @app_option
 @_served
+@_in_turn
 @click.option("--once", is_flag=True, help="Run at most one job.")
 @click.option("--workers", type=WORKERS, help="Run this many workers. Default: 1.")
 @click.option("--min-workers", type=WORKERS, help="The smallest size of an adaptive pool. Default: 1.")
@@ -49,6 +54,7 @@ metrics_port_option = click.option(
 @metrics_port_option
 def work(
     queues: tuple[str, ...] | None,
+    in_turn: bool | None,
     once: bool,
     workers: int | None,
     min_workers: int | None,
@@ -72,8 +78,11 @@ def work(
         raise UsageError(f"--min-workers={least} is above --max-workers={most}; lower it")
     app = required_app()
     host = Operations(app)
+    defaults = host.pool_defaults
+    if defaults.workers and not (once or workers or max_workers):
+        least = most = workers = defaults.workers
     options = PoolOptions(
-        queues or _default_queue(host),
+        queues or _default_queues(host),
         Mode.ONCE if once else Mode.SERVE,
         least,
         most,
@@ -83,6 +92,7 @@ def work(
         max_time=max_time or None,
         migrate=migrate,
         metrics_port=metrics_port,
+        in_turn=defaults.in_turn if in_turn is None else in_turn,
     )
     supervise(app, options)
 
@@ -100,7 +110,7 @@ def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: flo
     app = required_app()
     host = Operations(app)
     options = PoolOptions(
-        queues or _default_queue(host),
+        queues or _default_queues(host),
         Mode.FLUSH,
         concurrency=concurrency or host.settings.worker_concurrency,
         max_time=max_time or None,
@@ -108,11 +118,12 @@ def flush(queues: tuple[str, ...] | None, concurrency: int | None, max_time: flo
     say(f"Ran {count(supervise(app, options), 'job')}.")
 
 
-def _default_queue(host: Operations) -> tuple[str, ...]:
-    if others := [queue for queue in host.queues_of_jobs if fold(queue) not in _DEFAULT]:
-        every = ",".join([*others, *_DEFAULT])
-        warn(f"serving only the queue default; for all of the app's pass --queue={every}")
-    return _DEFAULT
+def _default_queues(host: Operations) -> tuple[str, ...]:
+    served = host.pool_defaults.queues
+    if others := [queue for queue in host.queues_of_jobs if fold(queue) not in map(fold, served)]:
+        these = f"the queue{'s' * (len(served) > 1)} {', '.join(served)}"
+        warn(f"serving only {these}; for all of the app's pass --queue={','.join([*others, *served])}")
+    return served
 
 
 def supervise(app: Queuety, options: PoolOptions) -> int:

@@ -162,7 +162,9 @@ class Database:
                 elif not isinstance(error, DatabaseUnavailable):
                     raise
                 elif committing and not isinstance(error, ReadOnly):
-                    raise type(error)(f"a commit may or may not have been saved: {error}") from None
+                    doubt = type(error)(f"a commit may or may not have been saved: {error}")
+                    doubt.may_have_committed = True
+                    raise doubt from None
                 elif reused:
                     self.close()  # whatever ended this one ended those that lay idle beside it
                 elif isinstance(error, ReadOnly) and (pause := self._switch.pause()):

@@ -160,6 +160,10 @@ class Tables(Struct, frozen=True):
     stored_schedules: str
     limit_overrides: str
     rate_holds: str
+    stored_values: str
+    gatherings: str
+    gathered_parts: str
+    cancelled_tags: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

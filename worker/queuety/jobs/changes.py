@@ -11,6 +11,7 @@ from typing import Literal
 from queuety.db.callers_connection import CallerSession, existing
 from queuety.db.database import Database
 from queuety.db.session import Session, snapshot, uncommitted
+from queuety.features import follow_ups
 from queuety.features.encryption.keyring import Keyring
 from queuety.features.unique.retrying import UniqueRetry
 from queuety.jobs import actions, context, joined, relay, search
@@ -105,7 +106,7 @@ class Changer:
         by_verb: dict[Verb, _Action] = {
             "retry": partial(actions.retry, unique=UniqueRetry(self._registry.keyring, began)),
             "bury": lambda db, rows: actions.bury(db, self._hooks(rows), reason),
-            "delete": lambda db, rows: actions.delete(db, _ties(rows)),
+            "delete": _delete,
         }
         return self._in_pages(ids, statuses, by_verb[verb], parents_first=verb == "retry")
 
@@ -206,6 +207,11 @@ class _Look:
 
 def _cancel(db: Session, rows: Sequence[JobRow]) -> int:
     return actions.cancel(db, _ties([row for row in rows if row.can_be_cancelled]))
+
+
+def _delete(db: Session, rows: Sequence[JobRow]) -> int:
+    follow_ups.before_delete(db, [row.id for row in rows if row.follow_up and row.status in UNFINISHED])
+    return actions.delete(db, _ties(rows))
 
 
 def _ties(rows: Sequence[JobRow]) -> list[Ties]:

@@ -23,7 +23,7 @@ from queuety.jobs.payloads.quoting import are_values_secret
 from queuety.jobs.time_limits import TimeLimits
 from queuety.lazy import FIRST_USE
 from queuety.limits.rules import Permit, Rule
-from queuety.models import Claim, Result
+from queuety.models import Claim, Effects, Result
 
 if TYPE_CHECKING:
     from queuety.features.durable.calls import Call
@@ -89,6 +89,7 @@ class Attempt(Struct, eq=False):
     waits: "Waits | None" = None
     committed: Result | None = None  # once an atomic job has left its transaction
     cipher: Cipher = CLEAR
+    effects: Effects | None = None  # once it has come to its end by itself
 
     def keep_steps(self, values: Mapping[str, Value], unsure: Iterable[str] = ()) -> Checkpoints:
         """Begin with these, by name."""

@@ -8,14 +8,14 @@ from typing import Any
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.jobs import celery
+from queuety.jobs import hints
 from queuety.jobs import options as job_options
 from queuety.jobs.feature import Draft
 from queuety.jobs.options import DispatchOptions, JobOptions, Middleware, SharedOptions
 from queuety.jobs.payloads import Payload, annotations, packing
 from queuety.jobs.payloads.parameters import Arguments, Parameters
 from queuety.jobs.payloads.returns import Returns
-from queuety.models import NewJob, Seconds
+from queuety.models import NewJob, Result, Seconds
 
 # What PHP's classes call their limits, each with the option that it stands for.
 CLASS_LIMITS = {
@@ -36,12 +36,22 @@ class Needless(Exception):
     """The job has lost its purpose, and is completed as skipped."""
 
 
+class Concluded(Exception):
+    """The attempt has judged its own failure. Middleware sees this, and the worker takes its result."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.failure and result.failure.message)
+        self.result = result
+
+
 class Definition:
     is_step = False
+    follow_up: str | None = None  # as in `NewJob`
+    begins_its_transaction = False  # if it is atomic, `call` puts only a part of itself in that
 
     def __init__(self, target: Callable[..., Any], options: JobOptions, *, built_in: bool = False) -> None:
         """A job that is `built_in` runs none of the app's code, and so none of its middleware."""
-        checks.known_options("job option", options, JobOptions.__annotations__, instead=celery.OPTIONS)
+        checks.known_options("job option", options, JobOptions.__annotations__, instead=hints.OPTIONS)
         _require_runnable(target)
         self.target = target
         self.as_step = self  # the app puts in how the job runs as a step of a workflow

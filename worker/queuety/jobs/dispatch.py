@@ -50,6 +50,14 @@ class Dispatcher:
             metadata.id = self._store(_with_metadata(job, metadata), self.connection(request.connection))
         return metadata.id
 
+    def for_later(self, request: DispatchRequest, payload: Mapping[str, object]) -> NewJob:
+        """The row that `one` would store, for an attempt's effects."""
+        job = request.row(payload)
+        if not self._registry.dispatch_hooks:
+            return job
+        with self.hooked(request.labelled()) as metadata:
+            return _with_metadata(job, metadata)
+
     async def aone(self, request: DispatchRequest, payload: Mapping[str, object]) -> int:
         job = request.row(payload)
         with self.hooked(request.labelled()) as metadata:

@@ -101,7 +101,8 @@ class Settled(Struct):
     @property
     def is_plain(self) -> bool:
         """The job has succeeded, and no feature had a step to take."""
-        return self.outcome.succeeded and not any(self.job.for_features)
+        is_unseen = self.job.follow_up and self.result.effects is None
+        return self.result.is_plain and not (is_unseen or any(self.job.for_features))
 
     @property
     def cause(self) -> Failure:

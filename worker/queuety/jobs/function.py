@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from queuety.errors import NotFound, UsageError
 from queuety.features import tags
-from queuety.jobs import celery
+from queuety.jobs import hints
 from queuety.jobs.definition import Definition
 from queuety.jobs.dispatch import Dispatcher
 from queuety.jobs.options import DispatchOptions, without_none
@@ -99,7 +99,7 @@ class Job(Generic[P, R]):
     if not TYPE_CHECKING:  # which would then let any attribute pass
 
         def __getattr__(self, name: str) -> object:
-            cure = celery.METHODS.get(name)
+            cure = hints.METHODS.get(name)
             raise AttributeError(f"a job has no attribute {name!r}{f'; {cure}' if cure else ''}")
 
     def __repr__(self) -> str:

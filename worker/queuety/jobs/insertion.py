@@ -3,7 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from queuety.db.session import Session, text
-from queuety.features import batches, dependencies, durable, encryption, expiry, ordering, tags, unique
+from queuety.features import (
+    batches,
+    dependencies,
+    durable,
+    encryption,
+    expiry,
+    follow_ups,
+    ordering,
+    tags,
+    unique,
+)
 from queuety.features.encryption.keyring import NO_KEYS, Keyring
 from queuety.features.encryption.twins import with_keys_of_twins
 from queuety.features.unique import debounce
@@ -19,6 +29,7 @@ _STEPS: tuple[type[InsertStep], ...] = (
     tags.Insert,
     encryption.Insert,
     expiry.Insert,
+    follow_ups.Insert,
     batches.Insert,
     durable.Insert,
     ordering.Insert,
@@ -94,6 +105,8 @@ class _Insertion:
     def unless_duplicate(self, job: NewJob) -> int:
         row = self.row(job)  # first, since it may refuse the job
         if duplicate := unique.duplicate_of(self._db, job):
+            if job.follow_up and job.debounce_max is None:
+                self.store([self.row(follow_ups.of_duplicate(job, duplicate))])
             return duplicate
         return self.store([row if job.debounce_max is None else self.row(debounce.in_line(self._db, job))])
 

@@ -13,7 +13,7 @@ from queuety.db.callers_connection import CallerSession, existing, past_the_snap
 from queuety.db.server_errors import Rejected
 from queuety.db.session import Session
 from queuety.errors import QueuetyError
-from queuety.features import ordering
+from queuety.features import follow_ups, ordering
 from queuety.features.batches import progress as batches
 from queuety.features.unique.retrying import UniqueRetry
 from queuety.features.workflows import job_events as workflows
@@ -23,6 +23,8 @@ from queuety.jobs.sql import endings, outbox, rows, stopping, table
 from queuety.jobs.sql.outbox import Entry, Kind, NewEntry
 from queuety.jobs.sql.rows import JobRow, Ties
 from queuety.models import UNFINISHED, JobStatus, Result
+
+_ENDS = (Kind.CANCEL, Kind.BURY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +104,7 @@ def retry(db: CallerSession, locked: Sequence[JobRow], unique: UniqueRetry) -> i
     cancelled_runs = _runs_with(db, Kind.CANCEL_RUN, locked)
     revived = [row for row in locked if row.id not in obstacles and row.run_id not in cancelled_runs]
     ended = {row.id: row for row in revived if row.status != JobStatus.PENDING}
-    unsettled = with_uncommitted(db, lambda own: outbox.subjects_among(own, [Kind.CANCEL, Kind.BURY], ended))
+    unsettled = with_uncommitted(db, lambda own: outbox.subjects_among(own, _ENDS, ended))
     waiting = [row for row in ended.values() if row.order_key or row.run_id or row.id in unsettled]
     unique.take_keys_back(db, revived)
     batches.on_retry(db, list(map(Ties.of, revived)))
@@ -114,6 +116,10 @@ def retry(db: CallerSession, locked: Sequence[JobRow], unique: UniqueRetry) -> i
 
 
 def delete(db: CallerSession, locked: Sequence[JobRow]) -> int:
+    if followed := {row.id: row for row in locked if row.follow_up}:
+        unsettled = with_uncommitted(db, lambda own: outbox.subjects_among(own, _ENDS, followed))
+        unended = [row.id for row in followed.values() if row.status in UNFINISHED or row.id in unsettled]
+        follow_ups.before_delete(past_the_snapshot(db), unended)
     table.delete(past_the_snapshot(db), [row.id for row in locked])
     batches.count_ended(db, [Ties.of(row) for row in locked if row.status == JobStatus.PENDING], None)
     return _note(db, Kind.DELETE, locked)

@@ -32,8 +32,8 @@ def run(
         if attempt.waits:
             attempt.waits.start_over()
         call = partial(definition.call, job, arguments)
-        if definition.atomic:
-            value = rated(_atomically(attempt, definition, partial(run_to_end, call)))
+        if definition.atomic and not definition.begins_its_transaction:
+            value = rated(atomically(attempt, definition, partial(run_to_end, call)))
         else:
             value = run_to_end(lambda: rated(call()))
         attempt.returned = attempt.complete(value)
@@ -88,7 +88,7 @@ def _is_a_failure(ended: SystemExit) -> bool:
     return not (ended.code is None or (isinstance(ended.code, int) and ended.code == 0))
 
 
-def _atomically(attempt: Attempt, definition: Definition, call: Callable[[], Any]) -> object:
+def atomically(attempt: Attempt, definition: Definition, call: Callable[[], Any]) -> object:
     """Inside all middleware, so that one which calls the job again cannot repeat what has committed."""
     claim, steps = attempt.claim, attempt.steps or attempt.keep_steps({})
 

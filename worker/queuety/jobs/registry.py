@@ -13,6 +13,7 @@ from queuety.features.encryption.keyring import Keyring
 from queuety.features.schedules import Schedule
 from queuety.features.steps import atomic
 from queuety.jobs import failed_hook
+from queuety.jobs.adapter import Adapter
 from queuety.jobs.context import Environment, attempt_if_any
 from queuety.jobs.definition import Definition, middleware_list
 from queuety.jobs.options import Middleware
@@ -40,6 +41,7 @@ class Registry:
         self.keyring = keyring
         self._middleware = middleware_list(middleware)
         self.environment = Environment()
+        self.adapter = Adapter()
         self.import_more: Callable[[], None] = lambda: None  # the jobs that a framework imports on demand
         self.definitions: list[Definition] = []
         self.schedules: dict[str, Schedule] = {}

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from queuety import checks
 from queuety.errors import PayloadError, Unstorable, UsageError
 from queuety.features.encryption.keyring import Keyring
-from queuety.jobs import celery, options, payloads
+from queuety.jobs import hints, options, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.options import DispatchOptions
 from queuety.jobs.payloads.instances import Instance
@@ -23,7 +23,7 @@ from queuety.lazy import tempfile
 from queuety.models import NewJob
 
 _NOT_AN_OPTION = "the job's arguments go in the payload, which is a dict"
-_INSTEAD = celery.OPTIONS | {"fair": "fair is an option of the job, so write @app.job(fair=True)"}
+_INSTEAD = hints.OPTIONS | {"fair": "fair is an option of the job, so write @app.job(fair=True)"}
 _AS_IT_IS = nullcontext()
 _SPOOL_BYTES = 16 * 1024 * 1024
 
@@ -44,7 +44,13 @@ class DispatchRequest:
         elif definition.is_step:
             raise UsageError(f"{definition.name} is a workflow step; dispatch a workflow that has it")
         else:
-            job = NewJob(definition.name, "", checked=True, has_failed_hook=definition.has_failed_hook)
+            job = NewJob(
+                definition.name,
+                "",
+                checked=True,
+                has_failed_hook=definition.has_failed_hook,
+                follow_up=definition.follow_up,
+            )
         self.definition = definition
         self._draft = options.read(job, definition, given)
         self.given = self._draft.given

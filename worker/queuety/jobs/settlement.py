@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from queuety import php
 from queuety.db.server_errors import Rejected, TooLarge
 from queuety.db.session import Session
-from queuety.features import dependencies, expiry, ordering, steps, webhooks
+from queuety.features import dependencies, effects, expiry, follow_ups, ordering, steps, webhooks
 from queuety.features.batches import progress as batches
 from queuety.features.dependencies.sql import lock_dependants
 from queuety.features.durable import job_events as durable
@@ -82,13 +82,16 @@ def cancel(db: Session, ids: Collection[int]) -> int:
 
 def bury(db: Session, has_failed_hook: Mapping[int, bool], failure: Failure) -> int:
     """Bury jobs that this transaction has locked, and that have not ended. They are given by id."""
+    return sum(each.outcome is Outcome.BURIED for each in burials(db, has_failed_hook, failure))
+
+
+def burials(db: Session, has_failed_hook: Mapping[int, bool], failure: Failure) -> list[Settled]:
     note_stopping(db, has_failed_hook)
     token = secrets.randbits(63)
     for hooked in (False, True):
         ids = [job_id for job_id, has_one in has_failed_hook.items() if has_one is hooked]
         endings.adopt(db, ids, token, 0, has_failed_hook=hooked)
-    burials = [Result(job_id, token, Outcome.BURIED, failure=failure) for job_id in has_failed_hook]
-    return sum(each.outcome is Outcome.BURIED for each in settle(db, burials))
+    return settle(db, [Result(job_id, token, Outcome.BURIED, failure=failure) for job_id in has_failed_hook])
 
 
 def note_stopping(db: Session, ids: Collection[int], *, is_settled: bool = True) -> None:
@@ -135,9 +138,8 @@ def burial_for(result: Result, error: Rejected) -> Result:
     if failure := result.failure:
         message += f". The job had raised {failure.kind}: {failure.message[:_MOST_QUOTED]}"
     unsaved = Failure("ResultRejected", message.encode("ascii", "backslashreplace").decode())
-    return replace(
-        result, outcome=Outcome.BURIED, failure=unsaved, group=None, progress=None, is_stand_in=True
-    )
+    bare = replace(result, group=None, progress=None, effects=None)
+    return replace(bare, outcome=Outcome.BURIED, failure=unsaved, is_stand_in=True)
 
 
 def _cancellations(db: Session, ids: Collection[int], outcome: Outcome = Outcome.CANCELLED) -> list[Result]:
@@ -171,6 +173,8 @@ def _settle(db: Session, results: Sequence[Result], hook_delay: float) -> tuple[
             step.settled(db, concerned)
         if stopped and step.stopped:
             step.stopped(db, stopped)
+    follow_ups.on_settle(db, settled)
+    effects.apply(db, settled)
     return settled, put_off
 
 
@@ -217,7 +221,7 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
         if result.output is not None or not (job.run_id or job.is_called):
             return Settled(job, result, result.outcome)
         lost = Failure("WorkerCrashed", "the step ended, and its worker died before saving what it returned")
-        result = replace(result, outcome=Outcome.DEFERRED, failure=lost)
+        result = replace(result, outcome=Outcome.DEFERRED, failure=lost, effects=None)
     if result.is_cut_short and job.max_attempts == 1:
         result = replace(result, outcome=Outcome.BURIED)  # its author has asked that it never start twice
     settled = Settled(job, result, result.outcome)

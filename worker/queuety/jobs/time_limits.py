@@ -38,10 +38,20 @@ class Limit(Struct, eq=False):
     source: Source
     seconds: float
     deadline: float
+    raises: type[BaseException] | None = None  # in the job, in the place of JobTimeout
+    grace: float = 0  # until the job is killed, if not the usual. With infinity the limit is soft.
     fired: bool = False
+
+    @property
+    def is_soft(self) -> bool:
+        """The job may catch what it raises, go on, and succeed."""
+        return self.grace == math.inf
 
     def error(self) -> JobTimeout:
         return JobTimeout(self.source.describe(self.seconds))
+
+    def interruption(self) -> BaseException:
+        return self.raises() if self.raises else self.error()
 
 
 @contextmanager
@@ -62,7 +72,7 @@ class TimeLimits:
     """On the main thread the alarm enforces them. For any other, another thread calls `strike`."""
 
     def __init__(self, announce: Callable[[Limit | None], None], *, by_alarm: bool) -> None:
-        """`announce` is told of the earliest limit in force whenever that changes."""
+        """`announce` is told of the earliest hard limit in force whenever that changes."""
         self.announce = announce
         self._limits: list[Limit] = []
         self.passed: Limit | None = None  # the last to strike
@@ -71,18 +81,33 @@ class TimeLimits:
         self.interruptible = False  # true while the job's own code may be running
         self.cancelled: Callable[[], bool] = bool  # asked whenever the alarm rings
         self.was_cancelled = False  # the job has been told so, whatever it made of that
+        self.cancel_raises: type[BaseException] = JobCancelled
         self._cancel_holders: set[object] = set()
         self.deliver: Callable[[BaseException], bool] = _raise  # what the alarm has for the job
         self.gets_signals = by_alarm and threading.current_thread() is threading.main_thread()
         if self.gets_signals:
             signal.signal(signal.SIGALRM, self._on_alarm)
 
-    def limit(self, seconds: float, source: Source) -> AbstractContextManager[None]:
-        """A block that outlasts its limit fails, even if it swallowed the exception. 0 is no limit."""
+    def limit(
+        self,
+        seconds: float,
+        source: Source,
+        raises: type[BaseException] | None = None,
+        grace: float = 0,
+    ) -> AbstractContextManager[None]:
+        """A block that outlasts a hard limit raises JobTimeout, even if it swallowed that. 0 is no limit."""
         self.interruptible = True
-        return (
-            _Limited(self, Limit(source, seconds, time.monotonic() + seconds)) if seconds else nullcontext()
-        )
+        if not seconds:
+            return nullcontext()
+        return _Limited(self, Limit(source, seconds, time.monotonic() + seconds, raises, grace))
+
+    def lift_soft(self) -> None:
+        with self.lock:
+            for limit in self._limits:
+                limit.fired |= limit.is_soft
+
+    def is_overdue(self, now: float) -> bool:
+        return any(limit.deadline <= now and not limit.fired for limit in self._limits)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -100,7 +125,11 @@ class TimeLimits:
 
     @property
     def seconds_left(self) -> float:
-        return min(map(_DEADLINE, self._limits), default=math.inf) - time.monotonic()
+        return min(map(_DEADLINE, self._hard), default=math.inf) - time.monotonic()
+
+    @property
+    def _hard(self) -> list[Limit]:
+        return [limit for limit in self._limits if not limit.is_soft]
 
     def hold_cancel(self, holder: object) -> None:
         """Until `let_cancel`, the job is not told that it has been cancelled. Its time limits still hold."""
@@ -119,7 +148,7 @@ class TimeLimits:
 
     def require_time_left(self) -> None:
         """Also for code that has swallowed the exception, or has outlasted its attempt in a thread."""
-        if late := [limit for limit in self._limits if limit.deadline <= time.monotonic()]:
+        if late := [limit for limit in self._hard if limit.deadline <= time.monotonic()]:
             raise late[0].error()
         if self.passed and not self.interruptible:
             raise self.passed.error()
@@ -133,14 +162,16 @@ class TimeLimits:
                 self._enforce(self._limits)
 
     def strike(self, now: float, deliver: Callable[[BaseException], bool]) -> None:
-        """Deliver JobTimeout once for each limit that has passed. `deliver` may say that it cannot yet."""
+        """Interrupt the job once for each limit that has passed. `deliver` may say that it cannot yet."""
         with self.lock:
             if passed := [limit for limit in self._limits if not limit.fired and limit.deadline <= now]:
                 for limit in passed:
                     limit.fired = True
-                self.passed = passed[0]
+                gravest = min(passed, key=attrgetter("is_soft"))
+                if not gravest.is_soft:
+                    self.passed = gravest
                 self._enforce(self._limits)
-                if not deliver(passed[0].error()):
+                if not deliver(gravest.interruption()):
                     for limit in passed:
                         limit.fired = False
 
@@ -154,7 +185,7 @@ class TimeLimits:
     def _enforce(self, limits: list[Limit]) -> None:
         with self.lock:
             self._limits = limits
-            self.announce(min(limits, key=_DEADLINE) if limits else None)
+            self.announce(min(self._hard, key=_DEADLINE, default=None) if limits else None)
         if not self.gets_signals:
             return
         if pending := [limit.deadline for limit in limits if not limit.fired]:
@@ -167,7 +198,7 @@ class TimeLimits:
             self.cancelled = bool  # once, so that the job can clean up
             self.was_cancelled = True
             self._enforce(self._limits)
-            self.deliver(JobCancelled(CANCELLED))
+            self.deliver(self.cancel_raises(CANCELLED))
         self.strike(time.monotonic(), self.deliver)
         self._enforce(self._limits)  # it rang early
 
@@ -189,12 +220,14 @@ class _Limited:
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
         self._lift()
+        if self._limit.is_soft:
+            return
         if kind is None:
             if time.monotonic() >= self._limit.deadline:
                 raise self._limit.error()
         elif (
             self._limit.fired
-            and issubclass(kind, Exception | SystemExit)
+            and issubclass(kind, (Exception, SystemExit, self._limit.raises or ()))
             and not issubclass(kind, JobTimeout)
         ):
             raise self._limit.error() from error

@@ -43,6 +43,7 @@ class PoolOptions:
     max_time: float | None = None
     migrate: bool = False
     metrics_port: int | None = None
+    in_turn: bool = False  # it serves the queues so, and not in strict order
 
     @property
     def replaces_children(self) -> bool:

@@ -79,6 +79,10 @@ def _record(settled: Settled) -> logging.LogRecord | None:
         level, news = logging.INFO, "handed back at its checkpoint"
     elif result.awaits and result.reason:
         level, news = logging.INFO, f"waits ({result.reason})"
+    elif (failure := result.failure) and result.effects:  # it has judged its end, and has logged that
+        is_buried = settled.outcome is Outcome.BURIED
+        level, fate = (logging.WARNING, "buried") if is_buried else (logging.INFO, "runs again")
+        news = f"{fate}: {failure.kind}: {failure.message}"
     elif failure := result.failure:
         level, fate = {
             Outcome.FAILED: (logging.WARNING, f"failed, and runs again in {round(job.retry_delay, 3):g} s"),
@@ -97,7 +101,7 @@ def _record(settled: Settled) -> logging.LogRecord | None:
         level, news = logging.INFO, f"{settled.outcome} in {(result.seconds or 0) * 1000:.1f} ms"
     if not log.isEnabledFor(level):
         return None
-    trace = result.failure and result.failure.trace
+    trace = result.failure.trace if result.failure and not result.effects else None
     # The message has all of it too, for an app's own handlers, which know nothing of the fields.
     message = f"job {job.id} ({job.handler}, attempt {job.attempt}) {news}" + (f"\n{trace}" if trace else "")
     record = log.makeRecord(

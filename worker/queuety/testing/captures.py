@@ -11,7 +11,8 @@ from queuety.app import Queuety
 from queuety.errors import UsageError
 from queuety.features.workflows.builder import Workflow
 from queuety.jobs import payloads
-from queuety.jobs.payloads import Payload, packing
+from queuety.jobs.payloads import Payload, opaque, packing
+from queuety.loading import as_queuety
 from queuety.models import NewJob, Priority, fold
 from queuety.testing.stand_ins import in_memory
 
@@ -23,7 +24,7 @@ class CapturedPayload(dict[str, Any]):
 
     @classmethod
     def of(cls, text: str, types: str | None) -> Self:
-        payload = cls(payloads.decode(text))
+        payload = cls(opaque.without_content(payloads.decode(text)))
         payload.types = types
         return payload
 
@@ -156,6 +157,7 @@ def capture(app: Queuety) -> Iterator[Captured]:
 
     Payloads are checked as in a real dispatch. The pytest fixture `dispatched` does the same.
     """
+    app = as_queuety(app)
     with _recording(app, _Recorder(captured := Captured(app))):
         yield captured
 

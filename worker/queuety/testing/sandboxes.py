@@ -18,6 +18,7 @@ from queuety.errors import NotFound, QueuetyError, UsageError
 from queuety.jobs import insertion, search
 from queuety.jobs.sql.rows import JobRow
 from queuety.jobs.sql.search import Selection
+from queuety.loading import as_queuety
 from queuety.models import SHOWN_STATUSES, JobStatus, Seconds, fold
 from queuety.scaling.sql import counts
 from queuety.testing import sql
@@ -140,6 +141,7 @@ def sandbox(app: Queuety, database_url: str | None = None, *, shared: bool = Tru
         shared: Whether the code under test connects to `database_url` too. If not, or with no URL, dispatches
             ignore their `connection`, since it leads to another database.
     """
+    app = as_queuety(app)
     with ExitStack() as stack:
         url = database_url or stack.enter_context(private_server())
         database = stack.enter_context(closing(Database(Address.parse(url), app._settings.table_prefix)))

@@ -123,7 +123,7 @@ class Completer:
 
 def _is_plain(assignment: Assignment) -> bool:
     result = assignment.result
-    return bool(result and result.outcome.succeeded and not assignment.rate_uses)
+    return bool(result and result.is_plain and not assignment.rate_uses)
 
 
 def _settle_alone(database: Database, result: Result, hook_delay: float) -> list[Settled]:
@@ -134,5 +134,7 @@ def _settle_alone(database: Database, result: Result, hook_delay: float) -> list
         instead = burial_for(result, error)
     except NewerRelease:
         wait, reason = NEWER_RUN_SECONDS, Reason.NEWER_RELEASE
-        instead = replace(result, outcome=Outcome.DEFERRED, delay=wait, reason=reason, is_stand_in=True)
+        instead = replace(
+            result, outcome=Outcome.DEFERRED, delay=wait, reason=reason, effects=None, is_stand_in=True
+        )
     return database.transact(lambda db: settle(db, [instead], hook_delay=hook_delay))

@@ -1,5 +1,5 @@
 """Version 3: changes in the app's transactions, atomic and durable jobs, the types of values, leaders,
-limits and schedules that are set at run time, encrypted jobs.
+limits and schedules that are set at run time, encrypted jobs, effects and follow-ups.
 
 Each column may be left out, so older workers run on beside it.
 """
@@ -9,6 +9,8 @@ from queuety.db.migrations.table import ID, Table
 _ID = "BIGINT UNSIGNED NOT NULL"
 _FLAG = "TINYINT(1) NOT NULL DEFAULT 0"
 _NAME = "VARCHAR(128) CHARACTER SET ascii NOT NULL"
+_KEY = "VARBINARY(1024) NOT NULL"
+_VALUE = "LONGTEXT NOT NULL"
 _TYPES = "MEDIUMTEXT"  # in ASCII: the types that the plain JSON of another column lacks
 _MORE_KEYS = "TEXT CHARACTER SET ascii"  # the unique keys besides payload_hash, with spaces between
 
@@ -30,6 +32,7 @@ STEPS = (
             "is_encrypted": _FLAG,
             "payload_types": _TYPES,
             "result_types": _TYPES,
+            "follow_up": "VARCHAR(255)",  # a handler
         },
     ),
     Table(
@@ -182,5 +185,43 @@ STEPS = (
         },
         {"idx_group": "concurrency_group, handler", "idx_until": "held_until"},
         primary_key="gate, handler",
+    ),
+    Table(
+        "stored_values",
+        {"name": _KEY, "value": _VALUE, "finality": "TINYINT NOT NULL", "expires_at": "DATETIME(6)"},
+        {"idx_expires": "expires_at"},
+        primary_key="name",
+    ),
+    Table(
+        "gatherings",
+        {
+            "name": _KEY,
+            "size": "INT UNSIGNED",
+            **dict.fromkeys(("added", "arrived", "failed"), "INT UNSIGNED NOT NULL DEFAULT 0"),
+            "layout": "LONGTEXT",
+            "job_id": "BIGINT UNSIGNED",  # the one that followed its last part
+            "expires_at": "DATETIME(6)",
+        },
+        {"idx_expires": "expires_at"},
+        primary_key="name",
+    ),
+    Table(
+        "gathered_parts",
+        {
+            "gathering": _KEY,
+            "name": _KEY,
+            "position": "BIGINT",
+            "value": _VALUE,
+            "has_failed": _FLAG,
+            "added_at": "DATETIME(6) NOT NULL",
+        },
+        primary_key="gathering, name",
+    ),
+    # A job that has a follow-up and one of these tags is cancelled when it is claimed.
+    Table(
+        "cancelled_tags",
+        {"tag": "VARBINARY(764) NOT NULL", "expires_at": "DATETIME NOT NULL"},
+        {"idx_expires": "expires_at"},
+        primary_key="tag",
     ),
 )

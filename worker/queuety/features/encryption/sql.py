@@ -30,6 +30,8 @@ PLACES = (
     JOBS,
     Place("children", ("job_id",), ("outcome",)),
     Place("waits", ("job_id", "number"), ("data",)),
+    Place("gathered_parts", ("gathering", "name"), ("value",)),
+    Place("stored_values", ("name",), ("value",)),
 )
 
 

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
 from typing import Literal, cast, get_args
 
 from queuety import checks
@@ -10,6 +11,8 @@ from queuety.features.schedules.recurrence import Recurrence
 from queuety.models import NewJob, fold
 
 Overlap = Literal["allow", "skip"]
+
+_SECOND = timedelta(seconds=1)
 
 
 def checked_overlap(given: object) -> Overlap:
@@ -22,8 +25,15 @@ class Schedule:
     """One in the app's code. `stored/` has those that are set at run time."""
 
     def __init__(
-        self, name: str | None, make_job: Callable[[], NewJob], recurrence: Recurrence, overlap: Overlap
+        self,
+        name: str | None,
+        make_job: Callable[[], NewJob],
+        recurrence: Recurrence,
+        overlap: Overlap,
+        next_time: Callable[[datetime], datetime] | None = None,
     ) -> None:
+        """`next_time` gives the first time after a moment, for a recurrence that has a `rule`."""
+        self._next_time = next_time
         self.overlap = checked_overlap(overlap)
         # Made now for its errors, and again by the worker: a job given by name may be defined further down.
         self.handler = make_job().handler
@@ -39,6 +49,13 @@ class Schedule:
         names = self.job_names()
         others = tuple(name for name in names if fold(name) != fold(self.name))
         return others if len(others) < len(names) else ()
+
+    def next_after(self, now: datetime, due: datetime | None = None) -> datetime:
+        return self._next_time(now) if self._next_time else self.recurrence.next_after(now, due)
+
+    def runs_at(self, due: datetime) -> bool:
+        """False for a time that a process without the function has put in, as when it resumed this."""
+        return not self._next_time or self._next_time(due - _SECOND) < due + _SECOND
 
     def version_as(self, name: str) -> str:
         """Pods that differ on the name or the times keep a row each, and so do not fight over one."""

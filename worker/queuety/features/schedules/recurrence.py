@@ -42,6 +42,7 @@ class Recurrence:
     cron: str | None = None
     timezone: str = "UTC"
     every: float | None = None
+    rule: str | None = None  # in words, for times that only a function in the app's code can work out
 
     @classmethod
     def of(cls, cron: object, every: object, timezone: object) -> Self:
@@ -72,6 +73,8 @@ class Recurrence:
 
     def next_after(self, now: datetime, due: datetime | None = None) -> datetime:
         """The first time past `now`. An interval counts from the time last `due`, so it does not drift."""
+        if self.rule:
+            return now  # a worker that has the function moves it on from there
         if self.every is not None:
             step, start = timedelta(seconds=self.every), due or now
             return start + step * ((now - start) // step + 1)
@@ -83,11 +86,11 @@ class Recurrence:
         return next(time for time in times if time > now)
 
     def digest(self, *first: str) -> str:
-        times = [*first, self.cron, self.timezone, self.every]
+        times = [*first, self.cron, self.timezone, self.every, *filter(None, [self.rule])]
         return hashlib.sha256(json.dumps(times).encode()).hexdigest()[:32]
 
     def __str__(self) -> str:
-        return f"every {self.every:.12g} s" if self.every else f"{self.cron} ({self.timezone})"
+        return f"every {self.every:.12g} s" if self.every else f"{self.rule or self.cron} ({self.timezone})"
 
 
 def _zone(given: object) -> ZoneInfo:

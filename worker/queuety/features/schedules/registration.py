@@ -157,7 +157,7 @@ def _write(db: Session, schedule: Schedule, content: Content, family: Family, no
     if alike := family.with_times_of(schedule):
         first = max(entry.next_at for entry in alike)
     else:
-        first = schedule.recurrence.next_after(min(now, latest.next_at - _MOMENT) if latest else now)
+        first = schedule.next_after(min(now, latest.next_at - _MOMENT) if latest else now)
     text = _text(content, family)
     entry = Entry(schedule.name, schedule.version, text, first, paused, family.last_at, family.last_job)
     sql.overtake(db, family.names - {schedule.name})

@@ -110,9 +110,11 @@ def _fire(db: Session, schedule: Schedule, content: Content, keyring: Keyring) -
         return False  # the next tick tries again
     due = max(entry.next_at for entry in alike)
     for entry in alike:
-        sql.move(db, entry, due if due > now else schedule.recurrence.next_after(now, due))
+        sql.move(db, entry, due if due > now else schedule.next_after(now, due))
     if due > now or (family.last_at and family.last_at >= due):
         return True  # another version has made the job for this time
+    if not schedule.runs_at(due):
+        return True
     if content.overlap != "skip" or table.status(db, family.last_job or 0) not in UNFINISHED:
         sql.note_job(db, family.entries, insertion.insert(db, content.job, keyring), now)
     return True

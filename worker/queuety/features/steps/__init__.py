@@ -28,11 +28,12 @@ def as_committed(db: Session, job: Held, result: Result) -> Result:
     if result.is_stand_in or (job.has_committed and result.is_atomic):
         return result
     if not job.has_committed:
-        return replace(result, outcome=Outcome.FAILED, failure=_NOT_COMMITTED, output=None)
+        return replace(result, outcome=Outcome.FAILED, failure=_NOT_COMMITTED, output=None, effects=None)
     (output,) = sql.committed_output(db, job.id)
     return Result(
         *(job.id, result.token, Outcome.COMPLETED, result.seconds, result.memory_bytes),
         output=output,
         progress=result.progress,
         waited=result.waited,
+        effects=result.effects if result.outcome.succeeded else None,
     )

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from queuety.errors import PayloadError, UsageError
-from queuety.jobs import celery, payloads
+from queuety.jobs import hints, payloads
 from queuety.jobs.payloads import Payload, annotations, arrival, shapes
 from queuety.jobs.payloads.conversion import Conversion
 from queuety.jobs.payloads.packing import Shapes
@@ -252,7 +252,7 @@ class Parameters:
         if name in self._injected:
             cure = "it is injected, so leave it out"
         elif name in ("countdown", "eta"):
-            cure += f"; to delay the job, {celery.OPTIONS[name]} in .options()"
+            cure += f"; to delay the job, {hints.OPTIONS[name]} in .options()"
         elif name in self._options:
             cure += f"; for the dispatch option, write .options({name}=...).dispatch()"
         return self._misfit(f"`{shortened(name, 60)}` is unknown; {cure}")

@@ -18,14 +18,15 @@ from queuety.db.session import (
     seconds_between,
     unpack,
 )
+from queuety.jobs.payloads import opaque
 from queuety.jobs.sql import lanes, outbox, stopping
 from queuety.jobs.sql.conditions import IS_CALLED, IS_CANCELLED, OURS, PENDING, PROCESSING
 from queuety.jobs.sql.lanes import Head, Start, head_columns, startable
 from queuety.jobs.sql.table import NONCE
-from queuety.models import MAX_PAYLOAD_BYTES, MAX_PREFETCHED_BYTES, Claim, Limits
+from queuety.models import MAX_PREFETCHED_BYTES, Claim, Limits
 
 # Other programs are not bound by our limit at dispatch. Past this a payload is not even fetched.
-MAX_READ_BYTES = 8 * MAX_PAYLOAD_BYTES
+MAX_READ_BYTES = opaque.MAX_BYTES
 _WAITED = seconds_between("GREATEST(available_at, COALESCE(not_before, available_at))", PRECISELY_NOW)
 _JUST_NOW_SECONDS = 30
 # A worker hands back a prefetched claim that is older than this, and checks that any other still holds.
@@ -37,7 +38,9 @@ def _candidate(db: Session) -> str:
     # A child's parent may have been cancelled by a transaction that the relay has yet to follow up.
     cancelled = (
         f"CASE WHEN member_of THEN (SELECT 1 FROM {db.tables.batch_cancels} c WHERE c.batch_id = member_of)"
-        f" WHEN {IS_CALLED} THEN (SELECT {IS_CANCELLED} FROM {db.tables.jobs} p WHERE p.id = j.parent_id) END"
+        f" WHEN {IS_CALLED} THEN (SELECT {IS_CANCELLED} FROM {db.tables.jobs} p WHERE p.id = j.parent_id)"
+        f" WHEN follow_up IS NOT NULL THEN (SELECT 1 FROM {db.tables.job_tags} t FORCE INDEX (idx_job)"
+        f"  STRAIGHT_JOIN {db.tables.cancelled_tags} c ON c.tag = t.tag WHERE t.job_id = j.id LIMIT 1) END"
     )
     alike = "(s.job_id = j.id OR s.payload_hash IS NOT NULL AND j.payload_hash IS NOT NULL)"
     may_be_stopping = f"(SELECT 1 FROM {stopping.held(db)} AND {alike} LIMIT 1)"

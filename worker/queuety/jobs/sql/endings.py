@@ -16,6 +16,7 @@ from queuety.db.session import (
 )
 from queuety.jobs.sql.conditions import BURIED, COMPLETED, FAILED, IS_CALLED, OURS, PENDING, PROCESSING
 from queuety.jobs.sql.table import due
+from queuety.models import MAX_PREFETCHED_BYTES, NewJob
 
 _UNCLAIMED = "claim_token = NULL, claim_attempt = NULL"
 # For a job that an app's transaction ends. Until it is settled, the token shows that it may still run.
@@ -40,6 +41,7 @@ class Held(Struct, frozen=True):
     has_committed: bool  # it is atomic, and its transaction has
     is_debounced: bool
     is_called: bool
+    follow_up: str | None
     for_features: list[Any]  # the `more` of `lock_held`
 
 
@@ -47,7 +49,7 @@ def lock_held(db: Session, ids: Collection[int], more: Sequence[str]) -> dict[in
     """The claimed jobs that no other transaction holds. `more` is SQL that is read with each."""
     columns = packed(
         "id, claim_token, queue, handler, attempts, max_attempts, retry_delay, has_failed_hook, run_id,"
-        f" member_of, claimed_by, has_committed, debounce_until IS NOT NULL, {IS_CALLED},"
+        f" member_of, claimed_by, has_committed, debounce_until IS NOT NULL, {IS_CALLED}, follow_up,"
         f" {packed(', '.join(more))}"
     )
     rows = db.rows(
@@ -98,6 +100,18 @@ def hand_back(
         " run_alone = run_alone OR %s, concurrency_group = COALESCE(%s, concurrency_group)"
         f" WHERE id IN ({id_list(ids)})",
         (run_alone, group),
+    )
+
+
+def rewrite(db: Session, job_id: int, job: NewJob, message: str) -> None:
+    """For a row that has been handed back. It keeps its id, its tags, its keys and its steps."""
+    available_at, not_before = due(job.at or job.delay)
+    db.defer(
+        f"UPDATE {db.tables.jobs} SET payload = %s, payload_types = %s, queue = %s, concurrency_group = %s,"
+        f" priority = {job.priority:d}, is_encrypted = {job.is_encrypted:d}, error_message = %s,"
+        f" run_alone = run_alone OR {len(job.payload) > MAX_PREFETCHED_BYTES:d},"
+        f" available_at = {available_at}, not_before = {not_before} WHERE id = {job_id:d}",
+        (job.payload, job.types, job.queue, job.limits.group, message),
     )
 
 

@@ -32,7 +32,7 @@ _COLUMNS = (
     f" NOT ({NOT_PHPS_OWN}), has_failed_hook, expires_at, CONVERT(order_key USING utf8mb4), debounce_until,"
     " member_of, has_checkpoints, max_neighbours, has_committed, is_superseded, is_resuming,"
     f" {blocks_its_key()}, parent_id, is_undo, is_durable, {IS_WAITING}, is_encrypted,"
-    " payload_hash IS NOT NULL"
+    " payload_hash IS NOT NULL, follow_up"
 )
 
 
@@ -75,6 +75,7 @@ class JobRow(Struct, frozen=True):
     is_waiting: bool
     is_encrypted: bool
     is_unique: bool
+    follow_up: str | None
 
     @classmethod
     def of(cls, row: Row) -> "JobRow":

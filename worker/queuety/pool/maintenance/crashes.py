@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from queuety.db.session import Session
 from queuety.errors import JobTimeout
+from queuety.jobs.definition import Definition
 from queuety.jobs.feature import Settled
 from queuety.jobs.settlement import settle
 from queuety.jobs.sql import claims
@@ -31,6 +32,7 @@ from queuety.settings import MB
 
 # Longer than a worker lets a prefetched job wait, so one that has not started by then never will.
 _HELD_UP_SECONDS = claims.START_SECONDS + 0.1
+_TIMEOUT = JobTimeout.__name__
 
 
 class CrashHandler(Service):
@@ -61,7 +63,8 @@ class CrashHandler(Service):
             else:
                 seconds = max(worker.ended_at - claim.started_at, 0)
                 failed = Result(claim.job_id, claim.token, Outcome.FAILED, seconds, claim.growth)
-                results.append(_cut_short(worker, claim, failed, running))
+                result = _cut_short(worker, claim, failed, running)
+                results.append(_unless_given_up(result, self._context.jobs[claim.job]))
                 if out_of_memory or worker.exit_code == -signal.SIGKILL:
                     self._context.shared.learn(claim.job, seconds, claim.growth)
         return results
@@ -69,15 +72,17 @@ class CrashHandler(Service):
 
 def _ended(context: PoolContext, claim: ClaimState, kept: Kept) -> Result:
     """A failure is saved at once by its worker, so one here is most likely refused as settled already."""
-    outcome, failure = OUTCOMES[claim.outcome], None
+    outcome, failure, job = OUTCOMES[claim.outcome], None, context.jobs[claim.job]
     if outcome in (Outcome.FAILED, Outcome.BURIED):
         failure = Failure("WorkerCrashed", "the attempt failed, and its worker died before saving the error")
-    elif claim.kept_size == NO_ROOM and outcome is Outcome.COMPLETED and context.jobs[claim.job].returns:
+    elif claim.kept_size == NO_ROOM and outcome is Outcome.COMPLETED and (job.returns or job.follow_up):
         outcome = Outcome.DEFERRED
         failure = Failure("WorkerCrashed", "the job ended, and its worker died before saving its result")
-    output, progress = kept.read(claim.kept_size)
+    output, progress, effects = kept.read(claim.kept_size)
     return Result(
-        claim.job_id, claim.token, outcome, claim.seconds, claim.memory, failure, output, progress=progress
+        *(claim.job_id, claim.token, outcome, claim.seconds, claim.memory, failure, output),
+        progress=progress,
+        effects=effects,
     )
 
 
@@ -105,10 +110,17 @@ def _cut_short(worker: WorkerState, claim: ClaimState, failed: Result, running: 
     )
 
 
+def _unless_given_up(result: Result, job: Definition) -> Result:
+    """`give_up_on` also holds for a job that was killed at its time limit."""
+    has_timed_out = result.outcome is Outcome.FAILED and result.failure and result.failure.kind == _TIMEOUT
+    is_final = has_timed_out and issubclass(JobTimeout, job.give_up_on)
+    return replace(result, outcome=Outcome.BURIED) if is_final else result
+
+
 def _timeout(worker: WorkerState, claim: ClaimState) -> Failure:
     passed = Source(claim.limit_source).describe(claim.limit_seconds)
     later = worker.ended_at - claim.deadline if claim.deadline else KILL_GRACE_SECONDS
-    return Failure(JobTimeout.__name__, f"{passed}, and its worker was killed {later:.0f} s later")
+    return Failure(_TIMEOUT, f"{passed}, and its worker was killed {later:.0f} s later")
 
 
 def _cause(worker: WorkerState) -> Failure:
@@ -177,6 +189,8 @@ class PrefetchBreaker(Service):
             or claim.kept_size == NO_ROOM
         ):
             return None
-        result = _ended(self._context, claim, worker.kept(state))
         # The worker saves a failure at once. Once it has moved on, what was kept may be another job's.
-        return result if result.outcome.succeeded and state.token == claim.token != 0 else None
+        kept = Kept.from_buffer_copy(worker.kept(state))
+        if not (OUTCOMES[claim.outcome].succeeded and state.token == claim.token != 0):
+            return None
+        return _ended(self._context, claim, kept)

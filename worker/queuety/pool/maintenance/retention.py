@@ -6,6 +6,7 @@ from queuety.db.database import Database
 from queuety.db.paging import Page, Sweep
 from queuety.db.session import Row, Session
 from queuety.features.durable import service as durable
+from queuety.features.effects.sql import gatherings, values
 from queuety.features.schedules import sql as schedules
 from queuety.features.steps import sql as steps
 from queuety.features.summaries.sql import error_groups, minute_sums
@@ -87,6 +88,9 @@ def cleaners(context: PoolContext) -> Duties:
         "unfinished children": (durable.unnoticed_children, _MINUTE),
         "workers": (_one_page(claims.forget_dead_workers), _MINUTE),
         "schedules": (_one_page(schedules.forget_abandoned), _MINUTE),
+        "stored values": (values.expired, _MINUTE),
+        "gatherings": (gatherings.expired, _MINUTE),
+        "cancelled tags": (_one_page(tags.forget_cancelled), _MINUTE),
         "transaction waits": (_one_page(steps.forget_lapsed_waits), _HOUR),
         "stopping jobs": (_one_page(stopping.forget_lapsed), _HOUR),
         "pool reports": (_one_page(pool_reports.forget_lapsed), _HOUR),

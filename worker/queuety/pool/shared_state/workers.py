@@ -8,13 +8,17 @@ import ctypes
 from ctypes import c_bool, c_double, c_int, c_int64, c_uint64
 from enum import IntEnum
 
-from queuety.models import Outcome
+import msgspec
+
+from queuety.models import Effects, Outcome
 from queuety.pool.shared_state import shared_array
 
 OUTCOMES = tuple(Outcome)
 
 KEPT_BYTES = 32_000
 NO_ROOM = -1
+
+_Remains = tuple[str | None, str | None, Effects | None]
 
 
 class Status(IntEnum):
@@ -41,21 +45,22 @@ class Phase(IntEnum):
 
 
 class Kept(ctypes.Structure):
-    """What a job has returned and last reported, so that another process can save it."""
+    """What a job has returned, last reported and asked for, so that another process can save it."""
 
     _fields_ = (("text", ctypes.c_ubyte * KEPT_BYTES),)
 
-    def write(self, output: str | None, progress: str | None) -> int:
+    def write(self, output: str | None, progress: str | None, effects: Effects | None) -> int:
         """Returns the size, or NO_ROOM."""
-        text = f"{output or ''}\n{progress or ''}".encode()
+        text = msgspec.msgpack.encode((output, progress, effects))
         if len(text) > KEPT_BYTES:
             return NO_ROOM
         ctypes.memmove(ctypes.addressof(self), text, len(text))
         return len(text)
 
-    def read(self, size: int) -> tuple[str | None, str | None]:
-        output, _, progress = ctypes.string_at(ctypes.addressof(self), max(size, 0)).decode().partition("\n")
-        return output or None, progress or None
+    def read(self, size: int) -> _Remains:
+        if size <= 0:
+            return None, None, None
+        return msgspec.msgpack.decode(ctypes.string_at(ctypes.addressof(self), size), type=_Remains)
 
 
 class ClaimState(ctypes.Structure):
@@ -76,6 +81,7 @@ class ClaimState(ctypes.Structure):
         ("deadline", c_double),  # 0 for none
         ("limit_seconds", c_double),
         ("limit_source", c_int),
+        ("limit_grace", c_double),  # as in `Limit`
         ("in_hook", c_bool),  # the job has ended, and its `failed()` is being called
         ("stalled", c_bool),  # the job waits on the event loop, which another job blocks
         ("outcome", c_int),

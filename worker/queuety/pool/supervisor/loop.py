@@ -45,6 +45,8 @@ class Supervisor:
         self._memory_guard = MemoryGuard(self._children, context.settings, memory)
         self._maintainer: int | None = None
         self._maintainer_due = 0.0
+        adapter = context.registry.adapter
+        self._untold = {"open": adapter.on_pool_ready, "draining": adapter.on_pool_drain}  # by flag
         self._stop_signals = 0
         self._drain_ends_at = math.inf
 
@@ -59,14 +61,20 @@ class Supervisor:
             watchdog.patrol(self._children)
             self._children.adjust()
             pause = self._memory_guard.patrol()
+            self._tell_adapter()
             each_pass()
             self._wait(pause if self._flags.open else _OPENING_SECONDS)
         self._dismiss_maintainer()
         signal.set_wakeup_fd(-1)
         self._close_sockets()
+        self._context.registry.adapter.on_pool_end()
         if failure := self._flags.fatal.decode(errors="ignore") or self._children.failure:
             raise QueuetyError(failure)
         return self._context.runs
+
+    def _tell_adapter(self) -> None:
+        for flag in [flag for flag in self._untold if getattr(self._flags, flag)]:
+            self._untold.pop(flag)()
 
     def _finished(self) -> bool:
         return (self._flags.draining or self._children.done) and not self._children.living

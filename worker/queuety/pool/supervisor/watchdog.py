@@ -45,7 +45,7 @@ def _has_saved(worker: WorkerState, held: list[ClaimState]) -> bool:
 def _is_stuck(claim: ClaimState, now: float, alone: bool) -> bool:
     """A job or its hook. With no other slot to spare, only a cancelled job outlives its claim."""
     deadline = claim.deadline
-    if deadline and now > deadline + KILL_GRACE_SECONDS and not claim.stalled:
+    if deadline and now > deadline + (claim.limit_grace or KILL_GRACE_SECONDS) and not claim.stalled:
         return True
     if claim.lost_token and claim.is_lost:
         has_grace = claim.lost_to_cancel or not alone

@@ -68,6 +68,8 @@ class AttemptRunner:
         except BaseException as error:  # also SystemExit: a job does not end its worker
             ending = self._failure(attempt, job, error if raised is None else raised)
             raised = None  # its traceback has this frame
+        if attempt.effects:
+            ending = Ending(replace(ending.result, effects=attempt.effects), ending.error)
         if passed := self._conclude(attempt, ending):
             with _outlasting(attempt, passed):
                 self._leftovers.watch(threads, scope.calls_left, began, (ended := threading.Event()).set)
@@ -191,7 +193,7 @@ def _success(attempt: Attempt, job: Definition) -> Result:
 def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     claim = attempt.claim
     if claim.is_called_off:
-        raise JobCancelled("its batch or its parent was cancelled")
+        raise JobCancelled("its batch, its parent or its tag was cancelled")
     if claim.is_still_stopping:
         raise Blocked(Reason.STOPPING, _STOPPING_SECONDS)
     if claim.payload is None:

@@ -7,7 +7,6 @@ import time
 from functools import partial
 from typing import Any
 
-from queuety.errors import JobCancelled
 from queuety.jobs.time_limits import CANCELLED, Interrupted
 from queuety.models import OUR_THREADS
 from queuety.pool.shared_state.pool import PoolFlags
@@ -67,11 +66,11 @@ class Interrupter:
             if not (current := assignment.current):
                 continue
             state = assignment.state
-            overdue = 0 < state.deadline <= now
+            attempt, scope, thread = current
+            overdue = attempt.time_limits.is_overdue(now)
             unwanted = self._flags.interrupting or state.lost_token == state.token
             if not (overdue or unwanted):
                 continue
-            attempt, scope, thread = current
             deliver = partial(self._deliver, scope, thread, blocks_loop=scope is blocker)
             # A loop that is late may turn out to be blocked, and then the lost time is not this job's.
             if overdue and not (scope.on_loop and self._loop_is_late(now) and scope is not blocker):
@@ -81,7 +80,8 @@ class Interrupter:
                     wanted = (attempt.time_limits.interruptible and self._flags.interrupting) or (
                         attempt.time_limits.is_cancellable and state.is_lost
                     )
-                    if wanted and deliver(JobCancelled(CANCELLED) if state.is_cancelled else Interrupted()):
+                    cancel = attempt.time_limits.cancel_raises
+                    if wanted and deliver(cancel(CANCELLED) if state.is_cancelled else Interrupted()):
                         self._interrupted.add(assignment)
                         attempt.time_limits.was_cancelled = state.is_cancelled
                         if state.is_lost and not state.lost_to_cancel:

@@ -13,7 +13,7 @@ from queuety.features.durable.model import Waiting
 from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
-from queuety.jobs.definition import Definition, Needless
+from queuety.jobs.definition import Concluded, Definition, Needless
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
@@ -98,6 +98,8 @@ def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result
     deferred, failed = _plain(attempt, Outcome.DEFERRED), _plain(attempt, Outcome.FAILED)
     if isinstance(error, Waiting) and attempt.waits and (waiting := attempt.waits.result):
         return waiting
+    if isinstance(error, Concluded):
+        return error.result
     if isinstance(error, HandedBack):
         cause = Failure("Checkpoint", "its worker is leaving, and another goes on from its checkpoint")
         return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)

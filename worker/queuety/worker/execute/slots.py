@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from queuety.db.database import Database
-from queuety.errors import DatabaseError
+from queuety.errors import DatabaseError, JobCancelled
 from queuety.features.durable.store import StoredWaits
 from queuety.features.encryption.keyring import Cipher
 from queuety.features.steps.writer import CheckpointWriter
@@ -188,6 +188,7 @@ class SlotRunner:
         scope = TaskScope(work.type.definition.target)
         limits = self._time_limits(work.claim, partial(_announce, state))
         limits.cancelled, limits.was_cancelled = lambda: state.is_cancelled, False
+        limits.cancel_raises = JobCancelled
         limits.deliver = partial(self._loop.interrupt, scope)
         attempt = Attempt(
             work.claim,
@@ -232,8 +233,8 @@ class SlotRunner:
             result = replace(result, progress=progress.encode(attempt.report))
         outcome, kept_size = result.outcome, 0
         output = result.output if work.type.definition.returns or claim.is_called else None
-        if output or result.progress:
-            kept_size = self._worker.kept(state).write(output, result.progress)
+        if output or result.progress or result.effects:
+            kept_size = self._worker.kept(state).write(output, result.progress, result.effects)
         state.outcome, state.kept_size = OUTCOMES.index(outcome), kept_size
         state.seconds, state.memory = seconds, memory
         state.phase = Phase.ENDED
@@ -267,5 +268,5 @@ class SlotRunner:
 
 def _announce(state: ClaimState, limit: Limit | None) -> None:
     if limit:
-        state.limit_seconds, state.limit_source = limit.seconds, limit.source
+        state.limit_seconds, state.limit_source, state.limit_grace = limit.seconds, limit.source, limit.grace
     state.deadline = limit.deadline if limit else 0

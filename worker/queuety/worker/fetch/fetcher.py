@@ -1,4 +1,4 @@
-"""Fetch: claiming jobs for a worker's free slots, from its queues in strict order."""
+"""Fetch: claiming jobs for a worker's free slots, from its queues in strict order or in turn."""
 
 import secrets
 from collections.abc import Callable, Mapping
@@ -45,7 +45,7 @@ class Fetcher:
         self._resources = resources
         self._scanner = QueueScanner(context)
         self._queues = [
-            QueueMemory(name, state, is_last=state is context.shared.queues[-1])
+            QueueMemory(name, state, is_last=context.options.in_turn or state is context.shared.queues[-1])
             for name, state in zip(context.options.queues, context.shared.queues, strict=True)
         ]
         self._contended = ContendedGates()
@@ -83,8 +83,11 @@ class Fetcher:
         )
         read_queues = self._defer_read_of_queues(db)
         # A slow read comes after the settlement, which could otherwise have it done twice.
-        is_worth_it = not (claimer.done or look or ScanPosition.has_run_out(self._last_queue.state))
-        search = QueueSearch(db, self._last_queue, admission, claimer) if is_worth_it else None
+        likely = self._last_queue
+        if context.options.in_turn:
+            likely = next((queue for queue in self._in_order() if queue.state.ready), likely)
+        is_worth_it = not (claimer.done or look or ScanPosition.has_run_out(likely.state))
+        search = QueueSearch(db, likely, admission, claimer) if is_worth_it else None
         return partial(self._finish, db, admission, claimer, read_queues, to_review, search, look)
 
     def _defer_read_of_queues(self, db: Session) -> Callable[[], object]:
@@ -139,6 +142,12 @@ class Fetcher:
                 fetched = self._search(db, admission, claimer)
         return fetched
 
+    def _in_order(self) -> list[QueueMemory]:
+        if not self._context.options.in_turn:
+            return self._queues
+        first = self._queues.index(self._last_queue) + 1
+        return self._queues[first:] + self._queues[:first]
+
     def _may_have_jobs(self, queue: QueueMemory, admission: Admission) -> bool:
         is_ready = len(self._queues) == 1 or queue.state.ready
         return bool(is_ready) and fold(queue.name) not in admission.closures.paused_queues
@@ -148,7 +157,7 @@ class Fetcher:
     ) -> Fetched:
         is_one = len(self._queues) == 1
         waits, fruitful, more = [None if is_one else self._scanner.seconds_left or None], 0, False
-        for queue in () if claimer.done else self._queues:
+        for queue in () if claimer.done else self._in_order():
             if not self._may_have_jobs(queue, admission):
                 continue
             before = len(claimer.work)
@@ -162,7 +171,7 @@ class Fetcher:
             if claimer.done or fruitful == _MOST_QUEUES:
                 more = bool(claimer.work) and not (search.exhausted and is_one)
                 break
-            if search.holds_back:
+            if search.holds_back and not self._context.options.in_turn:
                 break
         if admission.busy_gates:
             waits.append(0 if claimer.work or len(admission.busy_gates) == 1 else _BUSY_GATES_SECONDS)

@@ -9,8 +9,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from queuety.db.session import Session, binary, by_ids, later, whole_second
+from queuety.features import follow_ups
 from queuety.features.expiry import sql as expiries
 from queuety.features.ordering import sql as order_keys
+from queuety.features.tags import sql as tags
 from queuety.features.unique.sql import keys
 from queuety.jobs.sql import conditions, table
 from queuety.jobs.sql.conditions import BURIED, FAILED, PARKED, PENDING
@@ -103,11 +105,14 @@ def replace(db: Session, job_id: int, job: NewJob) -> bool:
     """Returns whether the job was still waiting. It starts over, with a new idempotency key."""
     waits = _waits(db, job_id, job)
     rows = db.rows(
-        f"SELECT is_encrypted FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {waits} FOR UPDATE"
+        f"SELECT is_encrypted, follow_up FROM {db.tables.jobs} j WHERE id = {job_id:d} AND {waits} FOR UPDATE"
     )
     if not rows:
         return False
-    ((was_encrypted,),) = rows
+    ((was_encrypted, follow_up),) = rows
+    if follow_up:  # its tags are how those who wait for this call know it
+        follow_ups.before_replace(db, job_id)
+        tags.replace(db, job_id, job.tags)
     db.execute(
         f"UPDATE {db.tables.jobs} SET payload = %s, payload_types = %s, metadata = %s,"
         f" concurrency_group = %s, checked = {job.checked:d}, error_message = NULL, progress = NULL,"

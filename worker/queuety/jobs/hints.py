@@ -1,4 +1,4 @@
-"""What to write in the place of a name that is Celery's."""
+"""What to write in the place of a name that people know from another job queue."""
 
 _ATTEMPTS = "use max_attempts=, which counts the first attempt too"
 _TIMEOUT = "use @app.job(timeout=)"
