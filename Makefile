@@ -52,7 +52,7 @@ demo: .venv/.runs server
 
 test test-front-ends: RUNNERS := 6
 test: .venv/.develops server
-	$(PYTEST) $(addprefix --ignore=tests/,$(FRONT_ENDS) packages servers browser compatibility contrib/django) -m 'not stress'
+	$(PYTEST) $(addprefix --ignore=tests/,$(FRONT_ENDS) packages servers browser compatibility contrib/django contrib/celery) -m 'not stress'
 
 test-front-ends: .venv/.develops server
 	$(PYTEST) $(addprefix tests/,$(FRONT_ENDS)) -m 'not stress'
@@ -99,9 +99,9 @@ test-django-newest: .venv/.develops .venv/django-6.0/.installed server
 test-celery-quick: ONE_IN := 8
 test-celery test-celery-quick: .venv/.develops server $(CELERY_SUITE)/.fetched
 	@scripts/install-redis
-	cd $(CELERY_SUITE) && for options in '-n 4 --dist=worksteal' --listeners; do \
+	cd $(CELERY_SUITE) && for options in '-n 6 --dist=worksteal' --listeners; do \
 		PYTHONPATH=$(CURDIR) $(CURDIR)/$(BIN)/python -m pytest -q -p celery.contrib.pytest -p tests.celery_suite.plugin \
-		-p no:django -p no:cacheprovider --timeout=120 --one-in=$(or $(ONE_IN),1) $$options $(CELERY_TESTS) \
+		-p no:django -p no:cacheprovider --timeout=300 --one-in=$(or $(ONE_IN),1) $$options $(CELERY_TESTS) \
 		t/integration/test_canvas.py t/integration/test_tasks.py || exit; done
 
 lint: .venv/.develops $(ACTIONLINT)

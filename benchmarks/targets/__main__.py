@@ -18,6 +18,7 @@ from benchmarks.targets import (
     atomic,
     batch,
     bulk,
+    celery,
     checkpoint,
     claim,
     compute,
@@ -71,7 +72,7 @@ from benchmarks.targets import (
 _JOB_PATH = (
     *(imports, drain, single, handlers, slots, dispatch, latency),
     *(killed_child, killed_pool, claim, group, idle, rate, tenants),
-    *(waiting, limited, remote, few_groups, permits, crash, compute, django),
+    *(waiting, limited, remote, few_groups, permits, crash, compute, django, celery),
     *(uncommitted, results, ordered, bulk, durable, million),
 )
 _ON_REQUEST = (

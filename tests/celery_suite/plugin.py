@@ -18,6 +18,8 @@ from support.waiting import eventually
 from tests.celery_suite.exceptions import EXCEPTIONS
 from tests.celery_suite.settings import SETTINGS
 
+_OF_THE_WORKER = ("task_received", "worker_state", "_SignalRecorder")
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -49,12 +51,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _listens(item):
-    """For a signal of the worker's, or for its log."""
-    helpers = [each for name, each in vars(item.cls or object).items() if not name.startswith("test")]
-    sources = map(
-        inspect.getsource, filter(inspect.isroutine, [item.function, *(helpers if item.cls else ())])
-    )
-    return "caplog" in item.fixturenames or any("task_received" in source for source in sources)
+    """For a signal of the worker's, its log or its state."""
+    source = inspect.getsource(item.function)
+    return "caplog" in item.fixturenames or any(word in source for word in _OF_THE_WORKER)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -79,15 +78,15 @@ def worker(pytestconfig, celery_session_app, celery_includes, celery_class_tasks
 
 
 def _in_other_processes(app):
-    command = [sys.executable, "-m", "queuety", "--app=tests.celery_suite.app", "work", "--workers=3"]
-    with subprocess.Popen(command) as pool:
+    command = [sys.executable, "-m", "queuety", "--app=tests.celery_suite.app", "work"]
+    with subprocess.Popen(command, env=os.environ | {"QUEUETY_LOG_LEVEL": "warning"}) as pool:
         eventually(app.control.ping)
         yield
         pool.kill()
 
 
 def _in_this_process(app):
-    inline = loading.as_queuety(app).worker(concurrency=8)
+    inline = loading.as_queuety(app).worker()
     (thread := threading.Thread(target=inline.run, args=["celery"], daemon=True)).start()
     eventually(app.control.ping)
     yield

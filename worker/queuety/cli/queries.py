@@ -85,14 +85,20 @@ def list_jobs(
 
 @click.command()
 @app_option
-@click.argument("id", type=ID)
+@click.argument("given", metavar="ID")
 @format_option
-def inspect(id: int, form: str) -> None:
+def inspect(given: str, form: str) -> None:
     """Show why a job waits, its payload, steps, progress and result, and each attempt with its traceback.
+
+    In the place of an id it takes a tag, such as a task's uuid, and shows the latest job that has it.
 
     Example: queuety inspect 42
     """
+    is_number = given.strip().lstrip("+-").isdecimal()
+    id = ID.convert(given, None, click.get_current_context()) if is_number else 0
     jobs = any_app().jobs
+    if not (id := id or next((job.id for job in jobs.list(tag=given, limit=1, brief=True)), 0)):
+        raise NotFound(f"there is no job with the id or tag {given}")
     try:
         job, why = as_stored(jobs.get(id)), jobs.explain(id)
     except NotFound:

@@ -29,6 +29,7 @@ _JOB_FILTERS = (
     "whole_batch",
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _ID = re.compile(r"#?([0-9]{1,18})")
 
 
@@ -46,7 +47,7 @@ def timestamp(given: Given, name: str) -> datetime | None:
 
 
 def job_filter(given: Given) -> JobFilter:
-    status = text(given, "status")
+    given, status = _with_uuid_as_tag(given), text(given, "status")
     return JobFilter(
         ids=tuple(dict.fromkeys(_whole("a job's id", word) for word in _ids(given))),
         status=status and checks.one_of("status", status, STATUS_FILTERS),
@@ -64,8 +65,16 @@ def job_filter(given: Given) -> JobFilter:
 
 def as_given(given: Given) -> dict[str, str]:
     """The filters on jobs, to pass on to another page."""
+    given = _with_uuid_as_tag(given)
     found = {name: text(given, name) for name in _JOB_FILTERS} | {"id": ",".join(_ids(given))}
     return {name: value for name, value in found.items() if value}
+
+
+def _with_uuid_as_tag(given: Given) -> Given:
+    """A job that another library has dispatched has that one's id as a tag."""
+    if not _UUID.fullmatch(uuid := ",".join(_ids(given))):
+        return given
+    return MultiDict([("tag", uuid), *(each for each in given.items() if each[0] not in ("id", "tag"))])
 
 
 def _ids(given: Given) -> list[str]:

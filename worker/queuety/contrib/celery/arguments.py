@@ -1,7 +1,8 @@
 """A task's arguments by name: for the options that are functions of them, and to show them.
 
 What is shown is read from the message's `argsrepr` and `kwargsrepr`. So no body is unpickled for it, its size
-is bounded, and what a caller has hidden there stays hidden.
+is bounded, and what a caller has hidden there stays hidden. It is stored masked, since no
+program needs it.
 """
 
 import ast
@@ -11,7 +12,7 @@ from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
-from queuety.admin.masking import MASK, looks_secret
+from queuety.admin.masking import MASK, looks_secret, masked
 
 _MOST_CHARACTERS = 4096
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -57,7 +58,8 @@ class Arguments:
             shown["(arguments)"] = MASK if any(map(looks_secret, self._positional)) else _unparsed(args_text)
         if not isinstance(kwargs, dict):
             shown["(keywords)"] = _unparsed(kwargs_text)
-        return shown
+        without_secrets: dict[str, Any] = masked(shown)
+        return without_secrets
 
 
 def _parsed(text: object) -> object:

@@ -188,7 +188,8 @@ class Backend(BaseBackend):  # type: ignore[misc]
     def on_chord_part_return(self, request: Any, state: str, result: object, **_: object) -> None:
         if not (request.group and request.id):
             return
-        outcome = [str(request.id), state, self.encode_result(result, state)]
+        called = getattr(request, "called_errbacks", None)
+        outcome = list(chords.Outcome(str(request.id), state, self.encode_result(result, state), called))
         part = Part(
             *(key(request.group), key(request.id), request.group_index),
             self.pack(outcome, f"the result of task {request.id}"),

@@ -1,6 +1,6 @@
 """The tasks that wait for one which will never succeed. Celery gives only some of them a final state."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from celery import states
@@ -41,15 +41,24 @@ def ids_in(signatures: Iterable[Signature | None]) -> Iterator[str]:
             yield from ids_in([options["chord"], *(options["chord"].get("options", {}).get("chain") or ())])
 
 
-def abandon(backend: Any, signatures: Iterable[Signature | None], error: BaseException, state: str) -> None:
-    """Give each of their tasks that has no final state this one, and count it in its chord."""
+def abandon(
+    backend: Any,
+    signatures: Iterable[Signature | None],
+    error: BaseException,
+    state: str,
+    called: Sequence[Signature] = (),
+) -> None:
+    """Give each of their tasks that has no final state this one, and count it in its chord.
+
+    That chord then fails too, and leaves out the errbacks that have been `called` for this error.
+    """
     if isinstance(backend, DisabledBackend):
         return
     counts_once = getattr(backend, "counts_a_part_once", False)
     for options in tasks_in(signatures):
         if not (task_id := options.get("task_id")):
             continue
-        request = Context(options, id=task_id, group=options.get("group_id"))
+        request = Context(options, id=task_id, group=options.get("group_id"), called_errbacks=called)
         if is_open := backend.get_state(task_id) not in states.READY_STATES:
             backend.store_result(task_id, error, state, request=request)
         if request.chord and (is_open or counts_once):

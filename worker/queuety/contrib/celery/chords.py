@@ -2,16 +2,18 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from celery import states, uuid
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError
 from kombu import serialization
+from kombu.utils.functional import maybe_list
 from msgspec.structs import replace
 
 from queuety.contrib.celery import canvas
+from queuety.contrib.celery.canvas import Signature
 from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.messages import Message, key, within_limit
 from queuety.contrib.celery.runs import Run
@@ -24,6 +26,15 @@ from queuety.models import NewJob
 log = logging.getLogger("queuety")
 
 _ATTEMPTS = 10
+
+
+class Outcome(NamedTuple):
+    """What a member's part holds, as a list in the backend's serializer."""
+
+    task_id: str
+    state: str
+    value: Any
+    called_errbacks: Sequence[Signature] | None
 
 
 def leaves(result: Any) -> Iterator[Any]:
@@ -96,42 +107,49 @@ def define_join(host: Host) -> None:
 
 
 def _call(host: Host, backend: Any, group_id: str, callback: Any) -> None:
+    gathered = host.database.run(lambda db: gatherings.read(db, key(group_id)))
+    called = []
     try:
-        callback.delay(_results(host, backend, group_id))
+        if gathered is None:
+            raise ChordError(f"the results of group {group_id} no longer exist")
+        parts = [Outcome(*backend.unpack(text)) for text in gathered.parts.values()]
+        called = [errback for part in parts for errback in part.called_errbacks or ()]
+        callback.delay(_results(backend, parts, gathered.layout))
     except DatabaseUnavailable:
         raise
     except ChordError as error:
         log.warning("chord %s has failed: %s", group_id, error)
-        fail(backend, callback, error)
+        fail(backend, callback, error, called)
     except Exception as error:
         log.exception("the body of chord %s could not be sent", group_id)
         fail(backend, callback, _caused(f"Callback error: {error!r}", error))
 
 
-def fail(backend: Any, callback: Any, error: BaseException) -> None:
-    """Call it while an exception is being handled, which Celery reads."""
+def fail(backend: Any, callback: Any, error: BaseException, called: Sequence[Signature] = ()) -> None:
+    """Call it while an exception is being handled, which Celery reads.
+
+    Celery gives a chord's errbacks to the chords inside it too, so they may have been `called` already.
+    """
+    errbacks = [each for each in maybe_list(callback.options.get("link_error")) or () if each not in called]
+    callback.options["link_error"] = errbacks
     backend.chord_error_from_stack(callback, error)
-    canvas.abandon(backend, [callback, *(callback.options.get("chain") or ())], error, states.FAILURE)
+    following = [callback, *(callback.options.get("chain") or ())]
+    canvas.abandon(backend, following, error, states.FAILURE, [*called, *errbacks])
 
 
-def _results(host: Host, backend: Any, group_id: str) -> list[object]:
-    if (gathered := host.database.run(lambda db: gatherings.read(db, key(group_id)))) is None:
-        raise ChordError(f"the results of group {group_id} no longer exist")
-    values = {}
-    for task_id, state, value in map(backend.unpack, gathered.parts.values()):
-        if state in states.PROPAGATE_STATES:
-            error = backend.exception_to_python(value)
-            raise _caused(f"Dependency {task_id} raised {error!r}", error)
-        values[task_id] = value
-    if gathered.layout is None:
-        return list(values.values())
+def _results(backend: Any, parts: Sequence[Outcome], nesting: str | None) -> list[object]:
+    for part in parts:
+        if part.state in states.PROPAGATE_STATES:
+            cause = backend.exception_to_python(part.value)
+            raise _caused(f"Dependency {part.task_id} raised {cause!r}", cause)
+    values = {part.task_id: part.value for part in parts}
 
     def nested(entry: Any) -> object:
         if isinstance(entry, list):
             return list(map(nested, entry))
         return values[entry] if entry in values else backend.get_result(entry)
 
-    return list(map(nested, json.loads(gathered.layout)))
+    return list(values.values() if nesting is None else map(nested, json.loads(nesting)))
 
 
 def _caused(message: str, cause: BaseException | None) -> Any:

@@ -38,7 +38,7 @@ _replies = _Replies()
 
 
 def call(host: Host, message: Message) -> None:
-    asked = message.opened(None).payload  # this process has just serialized it
+    asked = message.own_payload
     method, arguments = asked["method"], asked.get("arguments") or {}
     question = inspection.QUESTIONS.get(method)
     done = None if question else _change(host, method, arguments)
@@ -107,7 +107,7 @@ def _revoke(host: Host, task_id: object, terminate: bool = False, **_: object) -
 def _revoke_by_stamps(host: Host, headers: Any, terminate: bool = False, **_: object) -> str:
     stamps = headers if isinstance(headers, Mapping) else dict(each.split("=", 1) for each in headers)
     _cancel(host, _caller(host), list(stamp_tags(stamps)), terminate)
-    return f"headers {stamps} flagged as revoked"
+    return f"headers {stamps} flagged as revoked{'' if terminate else ', but not terminated'}"
 
 
 def _cancel(host: Host, caller: CallerSession | None, wanted: Sequence[str], terminate: bool) -> None:

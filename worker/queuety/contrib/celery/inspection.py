@@ -139,7 +139,7 @@ def _info(row: sql.TaskRow, message: Message, node: str, safe: bool) -> dict[str
     """Nothing is unpickled for it."""
     args, kwargs = message.headers.get("argsrepr"), message.headers.get("kwargsrepr")
     if message.content_type == "application/json" and not safe:
-        args, kwargs, _ = message.opened(None).payload
+        args, kwargs, _ = message.own_payload
     delivery = {"redelivered": False, **message.properties.get("delivery_info", {})}
     return {
         "id": message.id,

@@ -100,7 +100,12 @@ class Message(Struct, frozen=True):
         given = self.headers.get(header)
         return maybe_make_aware(maybe_iso8601(given), zone).astimezone(UTC) if given else None
 
-    def opened(self, accept: set[str] | None) -> kombu.Message:
+    @property
+    def own_payload(self) -> Any:
+        """Only for a message that this process has just serialized, or that is JSON."""
+        return self.opened({self.content_type or ""}).payload
+
+    def opened(self, accept: set[str]) -> kombu.Message:
         """As a consumer gets it. Reading its `payload` runs the serializer, if that is one to `accept`."""
         message = kombu.Message(
             self.body,

@@ -1,6 +1,7 @@
 """A task as a job: its options, and the row for each of its messages."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from queuety.contrib.celery.arguments import Arguments
 from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.messages import Message, within_limit
 from queuety.errors import PayloadError
+from queuety.jobs import payloads
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, middleware_list
 from queuety.jobs.options import DispatchOptions, JobOptions
@@ -135,18 +137,25 @@ class MessageRequest(DispatchRequest):
     def row(self, payload: Mapping[str, object]) -> NewJob:
         job, message = self.template, self._message
         if self._draft.for_each_payload:
-            args, kwargs, _ = message.opened(None).payload  # this process has just serialized them
+            args, kwargs, _ = message.own_payload
             named = self.job.signature.named(args, kwargs)
             call = self._as_json(named) if self._draft.options.get("unique") is True else ""
             job = self._completed(replace(job, payload=call), named)
         if message.content_type not in self._host.accept:
-            _, _, embed = message.opened(None).payload
+            _, _, embed = message.own_payload
             own = {"options": {"chord": embed.get("chord")}}
             message = replace(message, waiting=tuple(canvas.ids_in([own, *(embed.get("chain") or ())])))
-        shown = self.job.signature.shown(message.headers.get("argsrepr"), message.headers.get("kwargsrepr"))
-        job = self.stored_form(replace(job, payload=opaque.encode(message.content, shown)))
+        job = self.stored_form(replace(job, payload=opaque.encode(message.content, self._shown())))
         within_limit(job.payload, f"the message for task {job.handler}")
         return job
+
+    def _shown(self) -> Mapping[str, object]:
+        """A test that captures it compares the arguments themselves."""
+        headers, signature = self._message.headers, self.job.signature
+        if self._host.app._dispatcher.recorder:
+            with suppress(PayloadError):
+                return payloads.decode(payloads.encode(signature.named(*self._message.own_payload[:2])).text)
+        return signature.shown(headers.get("argsrepr"), headers.get("kwargsrepr"))
 
     def _due(self) -> datetime | None:
         """One that expires before its ETA is revoked then."""

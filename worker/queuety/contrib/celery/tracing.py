@@ -7,7 +7,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -104,7 +104,8 @@ class _Trace:
         request.on_accepted(os.getpid(), time.monotonic())
         returned, info, seconds, shown = self._trace()
         running.holds_back = _may_hold_back(running)
-        request.on_success((True, returned, seconds) if info else (False, shown, seconds))
+        with suppress(MemoryError):  # the task's, which it raises again
+            request.on_success((True, returned, seconds) if info else (False, shown, seconds))
         if info is None:
             self._end()
             return returned

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from celery import signals
 from kombu.exceptions import OperationalError
 from kombu.transport import virtual
 
@@ -12,6 +13,12 @@ from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.messages import Message
 from queuety.errors import DatabaseUnavailable, UsageError
 from queuety.version import __version__
+
+
+@signals.before_task_publish.connect  # type: ignore[untyped-decorator]
+def _keep_no_priority(properties: dict[str, object], **_: object) -> None:
+    """Otherwise kombu puts in 0, which on Redis is the most urgent."""
+    properties.setdefault("priority", None)
 
 
 class _Declared:

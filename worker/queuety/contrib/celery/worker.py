@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any
 
 from celery import Task, _state, signals
@@ -55,13 +55,25 @@ def _has_one_process(conf: Any) -> bool:
     return any(kind in str(conf.worker_pool) for kind in _IN_ONE_PROCESS)
 
 
+@dataclass(eq=False)
+class _Sender:
+    """Stands for Celery's worker and its consumer, with what receivers of signals commonly ask of them."""
+
+    app: Any
+    hostname: str
+    pool_cls: str = "prefork"
+    concurrency: int = 1
+
+    @property
+    def controller(self) -> "_Sender":
+        return self
+
+
 class CeleryAdapter(Adapter):
     def __init__(self, host: Host) -> None:
         self._host = host
         self._celery = celery = host.celery
-        # The senders of the signals, with what receivers commonly ask of them.
-        self._worker = SimpleNamespace(app=celery, hostname=host.hostname, pool_cls="prefork", concurrency=1)
-        host.consumer = SimpleNamespace(app=celery, hostname=host.hostname, controller=self._worker)
+        self._worker = host.consumer = _Sender(celery, host.hostname)
         self._forbids_waits = False
 
     def define_tasks(self) -> None:

@@ -1,6 +1,9 @@
 """The list of jobs, with its filters in the URL."""
 
-from flask import Blueprint, render_template, request
+from uuid import UUID
+
+from flask import Blueprint, redirect, render_template, request, url_for
+from werkzeug import Response
 
 from queuety.admin.search import statuses_for
 from queuety.errors import NotFound, UsageError
@@ -33,3 +36,11 @@ def index() -> tuple[str, int]:
     return render_template(
         "jobs.html", problem=None, page=page, error=error, counts=counts, verbs=verbs, **shown
     ), 200
+
+
+@routes.get("/jobs/<uuid:tag>")
+def by_uuid(tag: UUID) -> Response:
+    """A task that has replaced itself has several jobs, and this is the latest."""
+    for job in dashboard().app.jobs.list(tag=str(tag), limit=1, brief=True):
+        return redirect(url_for("job.show", job_id=job.id))
+    raise NotFound(f"there is no job for the task {tag}; it may not have been published yet, or be purged")
