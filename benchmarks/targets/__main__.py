@@ -72,12 +72,12 @@ from benchmarks.targets import (
 _JOB_PATH = (
     *(imports, drain, single, handlers, slots, dispatch, latency),
     *(killed_child, killed_pool, claim, group, idle, rate, tenants),
-    *(waiting, limited, remote, few_groups, permits, crash, compute, django, celery),
+    *(waiting, limited, remote, few_groups, permits, crash, compute, django),
     *(uncommitted, results, ordered, bulk, durable, million),
 )
 _ON_REQUEST = (
     *(queues, debounce, one_key, fair, expired, checkpoint, atomic, joined),
-    *(encrypted, stored_schedules, group_rates),
+    *(encrypted, stored_schedules, group_rates, celery),
     *(switch, footprint, fleet, retention, start, snapshot, lookup, pages, overviews, upgrade, batch),
 )
 

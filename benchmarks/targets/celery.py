@@ -27,7 +27,8 @@ def measure(lab: Lab) -> Findings:
     ]
     systems, rows, targets = [_OURS, *[_CELERY] * lab.options.peers], [], []
     for name, run, goal in cases:
-        rates = alternate(systems, run, lab.options.rounds)
+        # Celery's side of the chord takes minutes.
+        rates = alternate(systems, run, 1 if "chord" in name else lab.options.rounds)
         rows.append((name, *(f"{rates[each]:,.0f}" for each in systems)))
         if lab.options.peers:
             ratio = rates[_OURS].median / rates[_CELERY].median

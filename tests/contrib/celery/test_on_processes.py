@@ -63,23 +63,31 @@ def test_after_a_crash_a_task_starts_again_only_if_it_asks_to_and_no_step_is_dou
     assert len(site.notes("body")) == bodies
 
 
-def test_a_lost_pool_fails_only_the_task_that_it_had_started(site, tasks, sql):
+def test_a_lost_pool_fails_only_the_task_that_ran_and_none_that_it_had_prefetched(site, tasks, sql):
     celery = tasks("""
+        import psutil
+        from queuety.jobs import context
+
+        fetches = []
+
         @celery.task(name="quick")
         def quick(n):
             note("ran", n=n)
-            if n == 150:
-                wait_for("never")
+            fetches.append((claim := context.attempt().claim).token - claim.id)
+            if fetches.count(fetches[-1]) == 3 and not Path("lost").exists():
+                Path("lost").write_text(str(n))
+                pool = psutil.Process().parent()
+                for process in pool, *sorted(pool.children(), key=lambda each: each.pid == os.getpid()):
+                    process.kill()
     """)
-    results = [celery.send_task("quick", [n]) for n in range(200)]
-    pool = site.start("work", worker_lease=1)
-    site.await_notes("ran", n=150)
-    pool.signal_all(signal.SIGSTOP)
-    pool.kill()
+    results = [celery.send_task("quick", [n]) for n in range(100)]
+    site.start("work", worker_lease=1).wait()
+    assert sql.count("status = 'processing'") >= 3
     site.start("work", worker_lease=1)
     celery.ResultSet(results).get(timeout=60, propagate=False)
-    assert [n for n, each in enumerate(results) if each.state != "SUCCESS"] == [150]
-    assert sorted(note["n"] for note in site.notes("ran")) == list(range(200))
+    lost = int((site.directory / "lost").read_text())
+    assert [n for n, each in enumerate(results) if each.state != "SUCCESS"] == [lost]
+    assert sorted(note["n"] for note in site.notes("ran")) == list(range(100))
 
 
 def test_an_atomic_task_whose_worker_dies_after_its_commit_goes_on_to_its_next_step(site, tasks, sql):
@@ -180,7 +188,7 @@ def test_the_pool_takes_the_apps_settings_sends_its_signals_and_names_what_it_le
     pool = site.start("work")
     site.await_notes("worker_process_init", 2)
     assert len({celery.send_task("pid").get(timeout=30) for _ in range(3)}) == 3
-    with pytest.raises(RuntimeError, match="Never call result.get"):
+    with pytest.raises(RuntimeError, match="Never call result"):
         celery.send_task("waits").get(timeout=30)
     assert pool.stop() == 0
     ours = [note["event"] for note in site.notes(pid=pool.process.pid)]

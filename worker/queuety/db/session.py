@@ -164,6 +164,7 @@ class Tables(Struct, frozen=True):
     gatherings: str
     gathered_parts: str
     cancelled_tags: str
+    start_notes: str
 
     @classmethod
     def with_prefix(cls, prefix: str) -> Self:

@@ -1,11 +1,16 @@
 """Finding running jobs that nobody is running."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import msgspec
+
+from queuety.db import primary
 from queuety.db.session import PRECISELY_NOW, Session, id_list, later
-from queuety.jobs.sql import outbox
+from queuety.jobs.sql import claims, outbox
 from queuety.jobs.sql.conditions import NOT_PHPS_OWN, OURS, PROCESSING
+from queuety.models import Result
 from queuety.scaling.sql import catalogs, workers
 
 PAGE = 200
@@ -20,6 +25,7 @@ class Lapsed:
     worker: str
     prefetched: bool
     max_neighbours: int | None
+    notes_its_start: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +51,41 @@ def lapsed(db: Session, *, by_uptime: bool) -> list[Lapsed]:
             f" WHERE stamped_at >= w.lease_until AND steady_since + {_LEASE} <= {PRECISELY_NOW})"
         )
     rows = db.rows(
-        f"SELECT id, claim_token, claimed_by, claim_batched, max_neighbours FROM {db.tables.jobs} j"
+        f"SELECT id, claim_token, claimed_by, claim_batched, max_neighbours,"
+        f" max_attempts = 1 AND follow_up IS NOT NULL FROM {db.tables.jobs} j"
         f" FORCE INDEX (idx_status_completed) LEFT JOIN {db.tables.workers} w ON w.name = j.claimed_by"
         f" WHERE {OURS} AND (w.name IS NULL OR w.lease_until <= {PRECISELY_NOW} AND {steady})"
         f" AND {outbox.has_no_result(db)}"
     )
-    return [Lapsed(job_id, token, worker, bool(shared), most) for job_id, token, worker, shared, most in rows]
+    return [Lapsed(*row) for row in rows]
+
+
+def note_start(db: Session, worker: str, number: int, token: int | None, ended: Result | None) -> None:
+    """It checks for the primary itself."""
+    db.execute(
+        f"INSERT INTO {db.tables.start_notes} (worker, number, started_token, ended)"
+        f" VALUES (%s, {number:d} + {primary.CHECKED_ZERO}, %s, %s)"
+        " ON DUPLICATE KEY UPDATE started_token = VALUES(started_token), ended = VALUES(ended)",
+        (worker, token, ended and json.dumps(msgspec.to_builtins(ended))),
+    )
+
+
+def start_notes(db: Session, worker: str) -> tuple[set[int], dict[int, Result]]:
+    """The tokens of the attempts that have started, and by token the results of those that have ended."""
+    rows = db.rows(f"SELECT started_token, ended FROM {db.tables.start_notes} WHERE worker = %s", (worker,))
+    results = (msgspec.json.decode(ended, type=Result) for _, ended in rows if ended)
+    return {token for token, _ in rows}, {result.token: result for result in results}
+
+
+def forget_start_notes(db: Session) -> None:
+    """Those of pools that are gone, and hold no job."""
+    rows = db.rows(
+        f"SELECT worker FROM (SELECT DISTINCT worker FROM {db.tables.start_notes}) n"
+        f" WHERE NOT EXISTS (SELECT 1 FROM {db.tables.workers} WHERE name = worker) LIMIT {PAGE}"
+    )
+    for (worker,) in rows:
+        if not claims.of_worker(db, worker):
+            db.execute(f"DELETE FROM {db.tables.start_notes} WHERE worker = %s", (worker,))
 
 
 def lock_ownerless(db: Session, stale_timeout: float, handlers: Collection[str] | None) -> list[Ownerless]:

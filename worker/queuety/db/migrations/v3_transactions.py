@@ -217,6 +217,17 @@ STEPS = (
         },
         primary_key="gathering, name",
     ),
+    # Each pool writes over its own, in a ring for each of its workers.
+    Table(
+        "start_notes",
+        {
+            "worker": "VARCHAR(64) NOT NULL",
+            "number": "INT UNSIGNED NOT NULL",
+            "started_token": "BIGINT UNSIGNED",
+            "ended": "MEDIUMTEXT",  # the result of the attempt before, as JSON in ASCII
+        },
+        primary_key="worker, number",
+    ),
     # A job that has a follow-up and one of these tags is cancelled when it is claimed.
     Table(
         "cancelled_tags",

@@ -23,7 +23,8 @@ AT_FRONT = " AND (available_at > @queuety_ready_at OR available_at = @queuety_re
 
 _HEAD = (
     "j.id, j.priority, j.handler, j.concurrency_group, j.concurrency_limit, j.cost_units, j.checked,"
-    " j.run_alone OR j.run_id IS NOT NULL OR j.attempts + 1 >= j.max_attempts, j.available_at + 0,"
+    " j.run_alone OR j.run_id IS NOT NULL OR j.attempts + 1 >= j.max_attempts"
+    " AND (j.max_attempts > 1 OR j.follow_up IS NULL), j.available_at + 0,"
     f" {has_expired()}, j.debounce_until <= {PRECISELY_NOW}"
 )
 

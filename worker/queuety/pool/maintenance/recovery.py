@@ -70,11 +70,24 @@ def recover(
         by_worker[claim.worker].append(claim)
     recovered = []
     for lost in by_worker.values():  # each whole, so that no other pool takes the rest for all of them
-        recovered += database.transact(partial(settle, results=_of_lost_pool(lost)))
+        recovered += database.transact(partial(_settle_lost_pool, lost=lost))
     while True:
         recovered += (page := database.transact(one_page))
         if len(page) < sql.PAGE:
             return recovered
+
+
+def _settle_lost_pool(db: Session, lost: Sequence[Lapsed]) -> list[Settled]:
+    """Its notes tell which of the jobs that must not start twice have ended, and which have never started."""
+    noted = [claim for claim in lost if claim.notes_its_start]
+    started, ended = sql.start_notes(db, lost[0].worker) if noted else (set(), {})
+    known = {
+        claim: ended.get(claim.token) or Result(claim.id, claim.token, Outcome.DEFERRED)
+        for claim in noted
+        if claim.token in ended or (claim.prefetched and claim.token not in started)
+    }
+    unknown = [claim for claim in lost if claim not in known]
+    return settle(db, [*known.values(), *(_of_lost_pool(unknown) if unknown else ())])
 
 
 def _of_lost_pool(lost: Sequence[Lapsed]) -> list[Result]:

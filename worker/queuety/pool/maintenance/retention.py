@@ -87,6 +87,7 @@ def cleaners(context: PoolContext) -> Duties:
         "running workflows": (progress.fail_broken_runs(Status.RUNNING), _MINUTE),
         "unfinished children": (durable.unnoticed_children, _MINUTE),
         "workers": (_one_page(claims.forget_dead_workers), _MINUTE),
+        "start notes": (_one_page(claims.forget_start_notes), _MINUTE),
         "schedules": (_one_page(schedules.forget_abandoned), _MINUTE),
         "stored values": (values.expired, _MINUTE),
         "gatherings": (gatherings.expired, _MINUTE),

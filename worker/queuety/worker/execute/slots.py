@@ -36,6 +36,7 @@ from queuety.worker.execute.attempt import AttemptRunner, Threads
 from queuety.worker.execute.event_loop import EventLoop
 from queuety.worker.execute.outcomes import Ending
 from queuety.worker.execute.progress_writer import ProgressWriter
+from queuety.worker.execute.start_notes import StartNotes
 from queuety.worker.execute.task_scope import TaskScope
 from queuety.worker.fetch.claimer import Work
 
@@ -109,6 +110,7 @@ class SlotRunner:
         self._ciphers = {each: Cipher(context.registry.keyring, each) for each in (False, True)}
         self._wait_store = StoredWaits(database, self._ciphers[False])
         self._attempts = AttemptRunner(context)
+        self._start_notes = StartNotes(database, context.identity.name, place)
         self._by_alarm = context.options.concurrency == 1
         self._alarm: TimeLimits | None = None
         self._alarm_fetch_id = 0
@@ -167,6 +169,8 @@ class SlotRunner:
         is_stale = time.monotonic() - state.claimed_at > START_SECONDS
         if claim.prefetched:
             stop = is_stale or not self.may_start() or self._worker.stuck or self.overgrown()
+            # The lease is read again, so that whoever recovers the job finds the note.
+            stop = stop or not (self._start_notes.before(assignment.work) and self.may_start())
         else:
             stop = not self.may_start() or (is_stale and self._is_lost(claim))
         if stop:
@@ -253,6 +257,8 @@ class SlotRunner:
             self._note_rates(assignment, attempt.began)
         elif claim.prefetched:
             assignment.passes_slot_on = outcome.succeeded and kept_size != NO_ROOM
+            if work.max_attempts == 1 and assignment.passes_slot_on:
+                self._start_notes.after(result)
         if ending.error is not None and work.type.definition.has_failed_hook:
             last = outcome is Outcome.FAILED and claim.attempt >= work.max_attempts
             if last or outcome is Outcome.BURIED or (result.is_cut_short and work.max_attempts == 1):

@@ -202,15 +202,19 @@ class Claimer:
             self.end_prefetch()
 
     def _profile(self, row: Candidate) -> Profile | None:
-        """None unless the job is quick, takes no permit, and could start again after a crash."""
+        """None unless the job is quick, takes no permit, and comes to no harm if its pool is lost."""
         head, payload = row.head, row.payload
         if row.max_neighbours is not None or payload is None:
             return None
         if len(payload) > MAX_PREFETCHED_BYTES or RUNTIME_KEY in payload:
             return None
-        if (profile := self._profile_of_head(head)) and not head.checked:
-            is_last = row.attempt >= _max_attempts(row, self._context.types[fold(head.handler)])
-            return None if is_last else profile
+        if (profile := self._profile_of_head(head)) and (row.max_attempts == 1 or not head.checked):
+            kind = self._context.types[fold(head.handler)]
+            if (most := _max_attempts(row, kind)) == 1:  # see `StartNotes`
+                return (
+                    profile if kind.definition.follow_up and self._context.options.concurrency == 1 else None
+                )
+            return None if row.attempt >= most else profile
         return profile
 
     def _profile_of_head(self, head: Head) -> Profile | None:
