@@ -127,7 +127,7 @@ chaos-mysql: .venv/.develops $(MYSQL)/bin/mysqld
 	$(BIN)/python -m chaos --server=$(MYSQL)/bin/mysqld
 
 chaos-quick: .venv/.develops server
-	$(BIN)/python -m chaos --jobs=10000 --rounds=1 --only=queue --only=bank --only=switch
+	$(BIN)/python -m chaos --jobs=10000 --rounds=1 --only=queue --only=bank --only=canvases --only=switch
 
 e2e: .venv/.develops server
 	e2e/run test

@@ -13,6 +13,8 @@ import click
 from chaos import checker, plan, summary, trial
 from chaos.bank import audit
 from chaos.bank import trial as bank
+from chaos.canvases import audit as canvas_audit
+from chaos.canvases import trial as canvases
 from chaos.failovers import OF_A_PAIR, OF_GALERA, GaleraServer, PairServer
 from chaos.records import FaultKind
 from chaos.server import Server
@@ -35,12 +37,12 @@ from chaos.server import Server
 )
 @click.option(
     "--only",
-    type=click.Choice(["queue", "bank", "switch", "replica", "galera"]),
+    type=click.Choice(["queue", "bank", "canvases", "switch", "replica", "galera"]),
     multiple=True,
     help="Run just these parts. Default: all but switch, which is one fault of replica.",
 )
 def main(seed: int, jobs: int, rounds: int, server: Path | None, only: tuple[str, ...]) -> None:
-    """Run mixed jobs and the bank's transfers under faults, and check Queuety's guarantees."""
+    """Run mixed jobs, the bank's transfers and canvases under faults, and check the guarantees."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     directory = Path(tempfile.mkdtemp(prefix="queuety-chaos-"))
 
@@ -69,11 +71,20 @@ def main(seed: int, jobs: int, rounds: int, server: Path | None, only: tuple[str
         text = summary.render_bank(banked, violations)
         conclude(f"The bank ({name})", started, text, banked.stuck, is_broken=bool(violations))
 
-    parts = only or ("queue", "bank", "replica", *(() if server else ("galera",)))
+    def run_canvases() -> None:
+        started = time.monotonic()
+        done = canvases.conduct(seed, list(canvases.FAULTS) * rounds, directory / "canvases", program=server)
+        violations = canvas_audit.violations(done.canvases)
+        text = summary.render_canvases(done, violations)
+        conclude("Canvases", started, text, done.stuck, is_broken=bool(violations))
+
+    parts = only or ("queue", "bank", "canvases", "replica", *(() if server else ("galera",)))
     if "queue" in parts:
         run_queue("single", plan.FAULTS, Server)
     if "bank" in parts:
         run_bank("single", list(bank.FAULTS), Server)
+    if "canvases" in parts:
+        run_canvases()
     if "switch" in parts:
         run_queue("switch", [FaultKind.SWITCH_AND_DETACH], PairServer)
     for name, faults, kind in ("replica", OF_A_PAIR, PairServer), ("galera", OF_GALERA, GaleraServer):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chaos.bank.trial import Trial
+from chaos.canvases import trial as canvases
 from chaos.checker import Report
 from chaos.checker.findings import Violation
 from chaos.records import CHECKPOINT, BatchRow, Dispatch, Evidence, Fate, StepKind
@@ -55,6 +56,18 @@ def render_bank(trial: Trial, violations: Sequence[Violation]) -> str:
         "Faults": _counts(trial.faults),
         "Cancel calls": _counts(Counter(held[cancel.holds] for cancel in books.cancels)),
         "Sums read": f"{len(books.sums):,}",
+    }
+    return _table(rows, violations)
+
+
+def render_canvases(trial: canvases.Trial, violations: Sequence[Violation]) -> str:
+    def ending(result: object) -> object:
+        return "a result" if isinstance(result, int) else result
+
+    rows = {
+        "Canvases": _counts(Counter(f"{each.kind} with {ending(each.result)}" for each in trial.canvases)),
+        "Tasks started": f"{sum(each.starts.total() for each in trial.canvases):,}",
+        "Faults": _counts(trial.faults),
     }
     return _table(rows, violations)
 

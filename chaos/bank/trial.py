@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from chaos.bank.teller import Teller
 from chaos.latches import Latches
 from chaos.pools import Pools, send
 from chaos.records import FaultKind
+from chaos.saboteur import Saboteur, faults_of
 from chaos.server import Server
 from chaos.sql import Sql
 from queuety import Queuety
@@ -49,12 +50,10 @@ class Trial:
     stuck: str | None  # why it was cut short
 
 
-class _Saboteur:
+class _Saboteur(Saboteur):
     def __init__(self, server: Server, pools: Pools, teller: Teller, chance: random.Random) -> None:
-        self._server = server
-        self._pools = pools
+        super().__init__(server, pools, chance)
         self._teller = teller
-        self._random = chance
         self._accounts = itertools.cycle(range(terms.ACCOUNTS))
 
     def kill_at_commits(self) -> None:
@@ -98,27 +97,6 @@ class _Saboteur:
         pool.thaw()
         self._await(ids)
 
-    def kill_workers(self) -> None:
-        for pool in self._pools.living:
-            send(signal.SIGKILL, [self._random.choice(until(pool.children, f"{pool.name} has children"))])
-
-    def kill_pool(self) -> None:
-        (pool := self._random.choice(self._pools.living)).kill()
-        self._pools.replace(pool)
-
-    def kill_connections(self) -> None:
-        for _ in range(10):
-            self._server.kill_connections()
-            time.sleep(0.05)
-
-    def restart_server(self) -> None:
-        with self._server.down(killed=False):
-            pass
-
-    def kill_server(self) -> None:
-        with self._server.down(killed=True):
-            pass
-
     def _place(
         self, handler: str, place: str, kind: str, latches: Latches | None = None, **options: object
     ) -> int:
@@ -140,9 +118,7 @@ class _Saboteur:
         )
 
 
-FAULTS: dict[str, Callable[[_Saboteur], None]] = {
-    name.replace("_", " "): strike for name, strike in vars(_Saboteur).items() if not name.startswith("_")
-}
+FAULTS = faults_of(_Saboteur)
 
 
 def conduct(

@@ -24,6 +24,7 @@ class Rule(StrEnum):
     EXACTLY_ONCE = "exactly once"
     DURABLE = "durable jobs"
     TENANTS = "tenants"
+    CANVASES = "canvases"
     SECRECY = "secrecy"
     SUMS = "sums"
     LEFTOVERS = "leftovers"

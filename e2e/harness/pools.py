@@ -22,7 +22,8 @@ EAGER = {"intervalSeconds": 0.5, "idleGraceSeconds": 1, "targetLatencySeconds": 
 
 
 def publish_test_app(namespace):
-    namespace.kubectl("create", "configmap", "jobs", f"--from-file={ROOT}/e2e/jobs.py")
+    files = (f"--from-file={ROOT}/e2e/{name}.py" for name in ("jobs", "tasks"))
+    namespace.kubectl("create", "configmap", "jobs", *files)
 
 
 def settings(**values):

@@ -7,6 +7,8 @@ import pytest
 from chaos import checker, plan, trial
 from chaos.bank import audit
 from chaos.bank import trial as bank
+from chaos.canvases import audit as canvas_audit
+from chaos.canvases import trial as canvases
 from chaos.checker.findings import Rule
 from chaos.failovers import PairServer
 from chaos.records import FaultKind
@@ -69,6 +71,11 @@ def test_a_build_that_undoes_the_first_step_first_is_caught(tmp_path):
 def test_a_build_that_ignores_overrides_is_caught(tmp_path):
     done = bank.conduct(1, ["kill workers"] * 8, tmp_path, "chaos.mutants.heedless:app")
     assert Rule.TENANTS in {violation.rule for violation in audit.violations(done.books)}
+
+
+def test_a_build_that_sends_a_next_step_before_the_completion_is_caught(tmp_path):
+    done = canvases.conduct(1, ["kill workers"] * 8, tmp_path, "chaos.mutants.hasty:app")
+    assert any("jobs for its step" in each.detail for each in canvas_audit.violations(done.canvases))
 
 
 @pytest.mark.timeout(240)  # the run waits in vain for the workflows that have failed

@@ -400,6 +400,7 @@ class Catalog(Struct, frozen=True):
     queues: tuple[str, ...] = ()
     longest_time_limit: float | None = None  # None when some job has no limit
     schedules: frozenset[str] = frozenset()  # their versions
+    buries_unknown: bool = False  # its workers end the jobs that have a follow-up, and that nobody can run
 
 
 class Closure(Struct, frozen=True):

@@ -98,3 +98,17 @@ def test_with_another_backend_canvases_work_too(make_celery, work):
     deleted.parent.revoke()
     work(celery)
     assert (good.get(timeout=0), celery.AsyncResult(deleted.id).state) == (5, "REVOKED")
+
+
+def test_a_chord_fails_if_its_join_does_in_a_task_class_of_the_apps(make_celery, work):
+    celery = make_celery()
+
+    class Picky(celery.Task):
+        def before_start(self, *_):
+            if self.name == "celery.chord_join":
+                raise KeyError
+
+    celery.Task = Picky
+    result = chord([celery.add.s(1)], celery.total.s())()
+    work(celery)
+    assert result.state == "FAILURE"

@@ -1,13 +1,13 @@
 """`queuety work` in the place of `celery worker`."""
 
 import os
-import signal
 import socket
 
 import pytest
 from celery import chord, signature
 from celery.exceptions import SoftTimeLimitExceeded, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 
+from queuety import Queuety
 from support.waiting import eventually
 
 CRASHES = """
@@ -242,3 +242,32 @@ def test_celery_beat_publishes_and_celery_worker_says_what_to_run(site, tasks, s
         beat.wait()
     done = site.run_python("-m", "celery", "-A", "site_jobs", "worker", "--pool=solo", expect=1)
     assert "queuety --app module:app work" in done.stderr
+
+
+def test_a_retry_and_a_failure_outlast_an_outage_of_the_database(site, tasks, make_celery, new_server):
+    tasks("""
+        @celery.task(name="steer", bind=True)
+        def steer(self, retries):
+            note("start")
+            wait_for()
+            note("end")
+            if self.request.retries:
+                return "again"
+            raise self.retry(countdown=0.5) if retries else KeyError()
+    """)
+    with new_server() as server:
+        site.run("migrate", database_url=server.url)
+        celery = make_celery(Queuety(database_url=server.url))
+        retried, failed = (
+            signature("steer", [True]).delay(),
+            (signature("steer", [False]) | signature("steer"))(),
+        )
+        site.start("work", "--workers=2", database_url=server.url)
+        site.await_notes("start", 2)
+        server.stop()
+        site.release()
+        site.await_notes("end", 2)
+        server.start()
+        assert retried.get(timeout=60) == "again"
+        with pytest.raises(KeyError):
+            celery.AsyncResult(failed.id).get(timeout=60)

@@ -7,6 +7,7 @@ import click
 
 from queuety import JobInfo, StepInfo
 from queuety.admin.job_info import as_stored, shown_steps
+from queuety.admin.jobs import Jobs
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import (
@@ -85,20 +86,24 @@ def list_jobs(
 
 @click.command()
 @app_option
-@click.argument("given", metavar="ID")
+@click.argument("id")
 @format_option
-def inspect(given: str, form: str) -> None:
+def inspect(id: str, form: str) -> None:
     """Show why a job waits, its payload, steps, progress and result, and each attempt with its traceback.
 
     In the place of an id it takes a tag, such as a task's uuid, and shows the latest job that has it.
 
     Example: queuety inspect 42
     """
-    is_number = given.strip().lstrip("+-").isdecimal()
-    id = ID.convert(given, None, click.get_current_context()) if is_number else 0
     jobs = any_app().jobs
-    if not (id := id or next((job.id for job in jobs.list(tag=given, limit=1, brief=True)), 0)):
-        raise NotFound(f"there is no job with the id or tag {given}")
+    if id.strip().lstrip("+-").isdecimal():
+        found = [ID.convert(id, None, click.get_current_context())]
+    elif not (found := [job.id for job in jobs.list(tag=id, limit=1, brief=True)]):
+        raise NotFound(f"there is no job with the id or tag {id}")
+    _inspect(jobs, found[0], form)
+
+
+def _inspect(jobs: Jobs, id: int, form: str) -> None:
     try:
         job, why = as_stored(jobs.get(id)), jobs.explain(id)
     except NotFound:

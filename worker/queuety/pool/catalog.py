@@ -21,6 +21,7 @@ def of(registry: Registry, settings: Settings, queues: tuple[str, ...]) -> Catal
         queues,
         None if 0 in time_limits else max(time_limits, default=0),
         frozenset(schedule.version for schedule in registry.schedules.values()),
+        registry.adapter.pool_defaults().patience_with_unknown is not None,
     )
 
 

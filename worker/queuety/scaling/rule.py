@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from queuety.limits.group_state import GroupState, GroupStates
 from queuety.models import Catalog, Closure, Closures, Handler, Limits, Pace, Profile, Reason, collate, fold
 
+_STRAY_SECONDS = 3  # for so long a job that this pool does not know is left to others
+
 
 @dataclass(frozen=True, slots=True)
 class Lane:
@@ -125,13 +127,14 @@ def demand(
     wanted: dict[tuple[str, str], float] = defaultdict(float)
     oldest = oldest_unlimited = 0.0
     runnable = paused = 0
-    overdue = False
+    overdue = has_strays = False
     for lane in backlog.lanes:
         handler = catalog.handlers.get(fold(lane.handler)) if catalog else Handler(lane.handler)
         if fold(lane.queue) in backlog.paused:
             paused += lane.ready
         elif handler is None:
             unknown[lane.handler] += lane.ready
+            has_strays |= bool(catalog and catalog.buries_unknown) and lane.oldest_seconds > _STRAY_SECONDS
         elif closure := _closure(backlog, lane, handler):
             blocked[closure.reason] += lane.ready
         else:
@@ -153,7 +156,7 @@ def demand(
         len(lacking) < len(stored) if catalog else any(fold(each.queue) in served for each in stored)
     )
     return Demand(
-        slots=max(slots, int(bool(runnable) or backlog.chores_due or schedule_due)),
+        slots=max(slots, int(bool(runnable) or backlog.chores_due or schedule_due or has_strays)),
         running=running,
         runnable=runnable,
         oldest_seconds=oldest,

@@ -220,19 +220,19 @@ class Backend(BaseBackend):  # type: ignore[misc]
             if claim is None or claims.tokens(db, [claim.id]).get(claim.id) == claim.token:
                 values.store(db, [value])
 
-        self.host.database.run(store)
+        self.host.run(store)
 
     def _delete(self, name: str) -> None:
         if run := Run.current():
             run.forget(name)
-        self.host.database.run(lambda db: values.forget(db, name))
+        self.host.run(lambda db: values.forget(db, name))
 
     def _read(self, names: Collection[str], at_least: Finality = Finality.OPEN) -> dict[str, str]:
         """A task finds what it has held back."""
         run = Run.current()
         held = {name: value.text for name in names if run and (value := run.stored(name))}
         rest = [name for name in names if name not in held]
-        return held | (self.host.database.run(lambda db: values.read(db, rest, at_least)) if rest else {})
+        return held | (self.host.run(lambda db: values.read(db, rest, at_least)) if rest else {})
 
     def _metas(self, task_ids: Iterable[str], at_least: Finality = Finality.OPEN) -> dict[str, Meta]:
         ids = {_task(task_id): task_id for task_id in task_ids}

@@ -18,7 +18,6 @@ from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.messages import Message, key, within_limit
 from queuety.contrib.celery.runs import Run
 from queuety.contrib.celery.task_job import ENDED, JOIN
-from queuety.errors import DatabaseUnavailable
 from queuety.features.effects.sql import gatherings
 from queuety.jobs.payloads import opaque
 from queuety.models import NewJob
@@ -96,18 +95,16 @@ def define_join(host: Host) -> None:
         try:
             with run.holding():
                 _call(host, task.backend, group_id, signature)
-        except DatabaseUnavailable as error:
-            raise task.retry(exc=error, countdown=1) from None
         finally:
             task.pop_request()
 
-    options = {"ignore_result": True, "acks_late": True, "max_retries": None, "track_started": False}
+    options = {"ignore_result": True, "acks_late": True, "track_started": False}
     limits = {"time_limit": 0, "soft_time_limit": 0}
     host.celery.task(join, name=JOIN, bind=True, shared=False, lazy=False, **options, **limits)
 
 
 def _call(host: Host, backend: Any, group_id: str, callback: Any) -> None:
-    gathered = host.database.run(lambda db: gatherings.read(db, key(group_id)))
+    gathered = host.run(lambda db: gatherings.read(db, key(group_id)))
     called = []
     try:
         if gathered is None:
@@ -115,8 +112,6 @@ def _call(host: Host, backend: Any, group_id: str, callback: Any) -> None:
         parts = [Outcome(*backend.unpack(text)) for text in gathered.parts.values()]
         called = [errback for part in parts for errback in part.called_errbacks or ()]
         callback.delay(_results(backend, parts, gathered.layout))
-    except DatabaseUnavailable:
-        raise
     except ChordError as error:
         log.warning("chord %s has failed: %s", group_id, error)
         fail(backend, callback, error, called)

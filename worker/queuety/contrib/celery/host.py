@@ -3,7 +3,8 @@
 import os
 import socket
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from celery import _state
 from celery.utils.imports import symbol_by_name
@@ -13,11 +14,15 @@ from queuety import checks
 from queuety.app import Queuety
 from queuety.contrib.celery.configuration import Configuration
 from queuety.contrib.celery.priorities import Priorities
+from queuety.contrib.celery.runs import Run
 from queuety.db.callers_connection import has_begun
 from queuety.db.database import Database
+from queuety.db.session import Session
 from queuety.errors import SettingsError
 from queuety.jobs.definition import Definition
 from queuety.scaling.sql import workers
+
+T = TypeVar("T")
 
 DJANGO_APP = "queuety.contrib.django"
 
@@ -64,6 +69,12 @@ class Host:
         """Read each time, since `setup_security` changes it."""
         accept: set[str] = prepare_accept_content(self.celery.conf.accept_content)
         return accept
+
+    def run(self, work: Callable[[Session], T]) -> T:
+        """For work that is safe to repeat. Outside a task's body it waits out an outage."""
+        if (run := Run.current()) and run.attempt.backend and (run.holds_back or not run.is_in_body):
+            return run.attempt.transact(work)
+        return self.database.run(work)
 
     def open_transaction(self) -> Any:
         """The app's connection, if it has one."""

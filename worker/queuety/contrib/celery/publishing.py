@@ -20,7 +20,8 @@ def publish(host: Host, message: Message, queue: str) -> None:
     if run and _is_retry(run, message):
         request = MessageRequest.again(host, message, queue, run.attempt)
         row = request.row({})
-        is_revoked = row.at and host.database.run(lambda db: tags.any_cancelled(db, row.tags))
+        with run.holding():
+            is_revoked = row.at and host.run(lambda db: tags.any_cancelled(db, row.tags))
         run.effects.rewrite = replace(row, at=None) if is_revoked else row
         return
     # A next step is given this task's result.

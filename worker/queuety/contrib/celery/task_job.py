@@ -15,9 +15,9 @@ from queuety.contrib.celery.arguments import Arguments
 from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.messages import Message, within_limit
 from queuety.errors import PayloadError
-from queuety.jobs import payloads
+from queuety.jobs import context, payloads
 from queuety.jobs.context import Attempt
-from queuety.jobs.definition import Definition, middleware_list
+from queuety.jobs.definition import Concluded, Definition, middleware_list
 from queuety.jobs.options import DispatchOptions, JobOptions
 from queuety.jobs.payloads import Payload, opaque
 from queuety.jobs.request import DispatchRequest
@@ -70,7 +70,12 @@ class TaskJob(Definition):
         return self.signature.defaults | self.signature.named(request.args, request.kwargs)
 
     def call(self, job: Any, arguments: dict[str, Any]) -> object:
-        return tracing.run(self.host, self.task, self, arguments)
+        try:
+            return tracing.run(self.host, self.task, self, arguments)
+        except Concluded:
+            if self.name == JOIN:  # its follow-up fails the chord
+                context.attempt().effects = None
+            raise
 
     def output(self, payload: Payload, returned: object) -> str | None:
         return tracing.as_committed(self.host, self.task, returned) if self.atomic else None

@@ -117,6 +117,7 @@ class Transport(virtual.Transport):  # type: ignore[misc]
     """For Celery's `broker_transport`. The database is the Queuety app's, or Django's."""
 
     Channel = Channel
+    can_parse_url = True  # or kombu would warn that the URL names no host
     driver_type = driver_name = "queuety"
     connection_errors = (*virtual.Transport.connection_errors, DatabaseUnavailable)
     implements = virtual.Transport.implements.extend(exchange_type=frozenset(["direct", "topic", "fanout"]))

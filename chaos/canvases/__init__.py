@@ -1,0 +1,1 @@
+"""Canvases of a Celery app, under the faults that any jobs get."""

@@ -1,0 +1,5 @@
+"""What the pools serve."""
+
+from chaos.canvases.app import make
+
+app = make()
