@@ -95,11 +95,14 @@ test-django: .venv/.develops server
 test-django-newest: .venv/.develops .venv/django-6.0/.installed server
 	$(BIN)/pytest -q -n 2 --django-python=.venv/django-6.0/bin/python $(DJANGO_TESTS)
 
-# They mostly wait. A worker in the tests' own process serves those that listen for its signals.
+test-celery: .venv/celery-5.5/.installed .venv/celery-5.6/.installed
 test-celery-quick: ONE_IN := 8
+# The suite's tests mostly wait. A worker in their own process serves those that listen for its signals.
 test-celery test-celery-quick: .venv/.develops server $(CELERY_SUITE)/.fetched
 	@scripts/install-redis
-	cd $(CELERY_SUITE) && for options in '-n 6 --dist=worksteal' --listeners; do \
+	for python in $(BIN)/python $(patsubst %/.installed,%/bin/python,$(filter %/.installed,$^)); do \
+		$$python -m pytest -q -n 3 --dist worksteal tests/contrib/celery || exit; done
+	cd $(CELERY_SUITE) && for options in '-n 6 --dist=worksteal' '-n 2 --listeners'; do \
 		PYTHONPATH=$(CURDIR) $(CURDIR)/$(BIN)/python -m pytest -q -p celery.contrib.pytest -p tests.celery_suite.plugin \
 		-p no:django -p no:cacheprovider --timeout=300 --one-in=$(or $(ONE_IN),1) $$options $(CELERY_TESTS) \
 		t/integration/test_canvas.py t/integration/test_tasks.py || exit; done
@@ -165,11 +168,20 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -e '.[benchmarks]'
 	@touch $@ .venv/.runs
 
-# It holds only the lowest versions, and takes all else from .venv.
-.venv/lowest/.installed: .venv/.develops scripts/lowest-versions
+# An environment that holds a few packages of its own, and takes all else from .venv.
+define overlay
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		>"$$(echo $(@D)/lib/*/site-packages)/rest.pth"
+endef
+
+.venv/celery-%/.installed: .venv/.develops
+	$(overlay)
+	$(@D)/bin/python -m pip install -q --no-compile 'celery==$*.*' 'kombu==$*.*'
+	@touch $@
+
+.venv/lowest/.installed: .venv/.develops scripts/lowest-versions
+	$(overlay)
 	$(BIN)/python scripts/lowest-versions >$(@D)/pins.txt
 	$(@D)/bin/python -m pip install -q --no-compile -r $(@D)/pins.txt
 	@touch $@
