@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from copy import copy
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -119,6 +120,7 @@ class _Trace:
         hard, soft = request.time_limits
         hard, soft = hard or task.time_limit or 0, soft or task.soft_time_limit or 0
         fields = {**vars(request._context), "is_eager": False}
+        fields["chain"] = copy(request._context.chain)  # Celery 5.5 pops the next step, even if sending fails
         limits.cancel_raises = _Terminated
         try:
             with (
