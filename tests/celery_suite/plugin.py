@@ -1,4 +1,5 @@
 import inspect
+import logging
 import os
 import subprocess
 import sys
@@ -86,6 +87,7 @@ def _in_other_processes(app):
 
 
 def _in_this_process(app):
+    logging.getLogger("celery").setLevel(logging.INFO)
     inline = loading.as_queuety(app).worker()
     (thread := threading.Thread(target=inline.run, args=["celery"], daemon=True)).start()
     eventually(app.control.ping)

@@ -65,6 +65,12 @@ def test_work_that_cannot_run_adds_nothing_and_is_accounted_for():
     assert (closed.slots, closed.blocked) == (0, {Reason.THROTTLE: 100})
 
 
+def test_a_pool_that_ends_unknown_jobs_wakes_for_those_that_no_other_takes():
+    lanes = (Lane("q", "a", 100, oldest_seconds=seconds) for seconds in (1, 10))
+    assert [workers(backlog(lane), Catalog({}, buries_unknown=True)) for lane in lanes] == [0, 1]
+    assert workers(backlog(Lane("q", "a", 100, oldest_seconds=10)), Catalog({})) == 0
+
+
 @pytest.mark.parametrize("seconds", [None, 0.01, 2, 12])
 def test_a_large_backlog_limited_to_five_a_minute_asks_for_one_worker(seconds):
     jobs = backlog(Lane("q", "a", 10_000, 3600, capped=True), seconds=seconds, paces={"a": [Pace(5, 60)]})

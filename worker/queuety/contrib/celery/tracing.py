@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import math
 import os
 import time
@@ -19,6 +20,7 @@ from celery.backends.base import DisabledBackend
 from celery.exceptions import Ignore, SoftTimeLimitExceeded, TaskRevokedError
 from celery.utils.imports import symbol_by_name
 from celery.worker import state as worker_state
+from celery.worker import strategy
 from kombu import serialization
 from kombu.exceptions import EncodeError
 from msgspec.structs import replace
@@ -99,6 +101,10 @@ class _Trace:
     def run(self) -> object:
         request, running = self._request, self._running
         request.on_reject = self._on_reject
+        if strategy.logger.isEnabledFor(logging.INFO):
+            about = {"id": request.id, "name": request.name, "eta": request.eta}
+            about |= {"args": request.argsrepr, "kwargs": request.kwargsrepr}
+            strategy.logger.info(trace.LOG_RECEIVED, about, extra={"data": about})
         if request.expires:
             self._revoke_if_expired()
         signals.task_received.send(sender=self._host.consumer, request=request)

@@ -8,6 +8,7 @@ from typing import Any
 
 from celery import Task, _state, signals
 from celery.app import defaults, trace
+from celery.worker import strategy
 
 from queuety import checks
 from queuety.contrib.celery import configuration
@@ -167,5 +168,6 @@ def _set_up_logging(conf: Any) -> None:
         signals.after_setup_logger.send(None, logger=root, format=conf.worker_log_format, **how)
         tasks = logging.getLogger("celery.task")
         signals.after_setup_task_logger.send(None, logger=tasks, format=conf.worker_task_log_format, **how)
-    if not trace.logger.level:  # its line for each success repeats the worker's own, and shows the result
-        trace.logger.setLevel(logging.WARNING)
+    for logger in trace.logger, strategy.logger:
+        if not logger.level:  # their lines for each task repeat the worker's own, and show its result
+            logger.setLevel(logging.WARNING)
