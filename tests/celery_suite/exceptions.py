@@ -8,7 +8,7 @@ EXCEPTIONS = {
     "test_asyncresult_get_cancels_subscription": _CHANNELS,
     "test_asyncresult_forget_cancels_subscription": _CHANNELS,
     "test_revoked_by_headers_simple_canvas": "it takes a revocation back by clearing the worker's memory",
-    "test_chord_header_id_duplicated_on_rabbitmq_msg_duplication": (
-        "it fails on Redis too: its duplicate has a property that only RabbitMQ can send"
-    ),
 }
+
+# It is expected to fail on Redis too: its duplicate has a property that only RabbitMQ can send.
+FOR_RABBITMQ = "test_chord_header_id_duplicated_on_rabbitmq_msg_duplication"

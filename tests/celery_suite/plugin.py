@@ -16,7 +16,7 @@ from queuety.db.database import Database
 from support import servers
 from support.redis import redis_server
 from support.waiting import eventually
-from tests.celery_suite.exceptions import EXCEPTIONS
+from tests.celery_suite.exceptions import EXCEPTIONS, FOR_RABBITMQ
 from tests.celery_suite.settings import SETTINGS
 
 _OF_THE_WORKER = ("task_received", "worker_state", "_SignalRecorder")
@@ -49,6 +49,8 @@ def pytest_collection_modifyitems(config, items):
         item.own_markers = [mark for mark in item.own_markers if mark.name != "flaky"]  # no second chances
         if reason := EXCEPTIONS.get(item.originalname):
             item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
+        elif item.originalname == FOR_RABBITMQ:
+            item.add_marker(pytest.mark.skip("it needs RabbitMQ"))
 
 
 def _listens(item):
