@@ -210,6 +210,7 @@ class NewJob(Struct, frozen=True):
     parent: Parent | None = None
     is_encrypted: bool = False  # so are its result, its steps and its signals
     follow_up: str | None = None  # the handler that is told of an end which this job does not see
+    is_follow_up: bool = False
 
 
 class Finality(IntEnum):
@@ -248,7 +249,7 @@ class Part(Struct, frozen=True):
 class Effects(Struct, omit_defaults=True):
     """What an attempt asks of the transaction that settles it. It is data, since any process may do that."""
 
-    jobs: list[NewJob] = []  # to insert; none is unique
+    jobs: list[NewJob] = []  # to insert
     values: list[StoredValue] = []
     gatherings: list[Gathering] = []
     parts: list[Part] = []

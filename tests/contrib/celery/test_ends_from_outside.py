@@ -93,3 +93,26 @@ def test_purging_deletes_the_tasks_that_are_due_and_no_job(celery, work, app, sq
     assert celery.control.purge() == 1
     work(celery)
     assert (due.state, later.state, sql.state(job), celery.ran) == ("REVOKED", "PENDING", ("pending", 0), [])
+
+
+@pytest.mark.parametrize("verb", ["cancel", "delete"])
+def test_emptying_a_queue_twice_leaves_the_follow_ups(celery, work, app, verb):
+    result = (celery.add.s(1) | celery.add.s(2))()
+    for _ in range(2):
+        app.jobs.bulk(verb, queue="celery", status="pending").apply()
+    work(celery)
+    assert result.state == "REVOKED"
+
+
+def test_a_task_that_is_cancelled_in_a_queue_that_nobody_serves_gets_its_state(celery, work, app):
+    own, foreign = (celery.signature(name, [1]).apply_async(queue="misspelt") for name in ("add", "foreign"))
+    app.jobs.bulk("cancel", queue="misspelt").apply()
+    work(celery)
+    assert (own.state, foreign.state) == ("REVOKED", "PENDING")
+
+
+def test_a_task_that_expires_is_no_failure(celery, work, app):
+    result = celery.add.apply_async([1], expires=-1)
+    work(celery)
+    (job,) = app.jobs.list()
+    assert (result.state, job.status) == ("REVOKED", "cancelled")

@@ -271,3 +271,27 @@ def test_a_retry_and_a_failure_outlast_an_outage_of_the_database(site, tasks, ma
         assert retried.get(timeout=60) == "again"
         with pytest.raises(KeyError):
             celery.AsyncResult(failed.id).get(timeout=60)
+
+
+def test_sentrys_events_are_sent_before_a_worker_is_recycled(site, tasks):
+    source = """
+        import sentry_sdk
+
+        class Unhurried(sentry_sdk.transport.Transport):
+            envelopes = []
+
+            def capture_envelope(self, envelope):
+                self.envelopes += filter(None, [envelope.get_event()])
+
+            def flush(self, *_, **__):
+                while self.envelopes:
+                    note("event", kind=self.envelopes.pop()["exception"]["values"][0]["type"])
+
+        sentry_sdk.init("http://key@127.0.0.1/1", transport=Unhurried)
+        celery.task(name="divide")(lambda: 1 / 0)
+    """
+    celery = tasks(source, worker_max_tasks_per_child=1)
+    site.start("work")
+    for _ in range(2):
+        celery.send_task("divide")
+    eventually(lambda: len(site.notes("event")) >= 2)

@@ -3,15 +3,17 @@
 import json
 import pickle
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
-from celery import chord
+from celery import Celery, chord
 from celery.schedules import crontab, schedule
 from cryptography.fernet import Fernet
 
 from queuety import SettingsError, UsageError, loading, testing
 from queuety.admin.masking import MASK
 from queuety.contrib.celery import beat
+from queuety.contrib.celery.configuration import Configuration, misspelt
 from queuety.contrib.celery.host import Host
 from queuety.middleware import RateLimited
 from queuety.web.server import standalone
@@ -196,3 +198,74 @@ def test_a_schedule_that_decides_by_itself_is_left_to_celery_beat(celery):
 
     with pytest.raises(UsageError, match="only `celery beat`"):
         beat.schedule(Host.of(celery), "entry", {"task": "add", "schedule": Moody(1)})
+
+
+def test_a_relative_interval_runs(make_celery, work, sql):
+    entry = {"task": "add", "schedule": 7200, "relative": True, "args": [1]}
+    work(celery := make_celery(queuety_beat=True, beat_schedule={"often": entry}))
+    sql.rows("UPDATE queuety_timetable SET next_at = next_at - INTERVAL 1 DAY")
+    work(celery)
+    assert celery.ran == [("add", 1, 0)]
+
+
+@pytest.mark.parametrize("name", ["QUEUETY_BEAT", "CELERY_QUEUETY_BEAT"])
+def test_our_settings_are_found_among_celerys_old_names(name):
+    celery = Celery(set_as_current=False)
+    celery.config_from_object(SimpleNamespace(BROKER_URL="queuety://", **{name: True, f"{name}S": 1}))
+    assert Configuration.of(celery.conf).beat
+    assert list(misspelt(celery.conf)) == [(f"{name}S", "queuety_beat")]
+
+
+@pytest.mark.parametrize("expires", ["3600", 1e30, -1])
+def test_numbers_may_be_text_or_huge(make_celery, work, expires):
+    celery = make_celery(result_expires=expires, worker_pool="gevent", worker_concurrency="5000")
+    result = chord([celery.add.s(1).set(priority="5", time_limit="30")], celery.total.s())()
+    work(celery)
+    assert result.get(timeout=0) == 1
+
+
+def test_a_queues_place_does_not_beat_a_priority(make_celery):
+    celery = make_celery(broker_transport_options={"queue_order_strategy": "priority"})
+    assert loading.as_queuety(celery)._registry.adapter.pool_defaults().in_turn
+
+
+def test_each_of_two_apps_publishes_by_its_own_settings(make_celery, app):
+    first, _current = make_celery(queuety_tasks={"*": {"concurrency_limit": 1}}), make_celery()
+    first.add.delay(1)
+    first.send_task("elsewhere")
+    assert [job.concurrency_limit for job in app.jobs.list()] == [1, 1]
+
+
+def test_one_queuety_app_serves_one_celery_app(make_celery):
+    loading.as_queuety(make_celery())
+    with pytest.raises(SettingsError, match="two Celery apps"):
+        loading.as_queuety(make_celery())
+
+
+@pytest.mark.parametrize("options", [{"unique": True}, {"unique": True, "debounce": 5}])
+def test_a_duplicate_with_the_same_id_revokes_nothing(make_celery, work, options):
+    celery = make_celery(queuety_tasks={"add": options})
+    for _ in range(2):
+        result = celery.add.apply_async([1], task_id="same", countdown=None if len(options) > 1 else 60)
+    work(celery)
+    assert result.state == "PENDING"
+
+
+def test_hidden_arguments_stay_hidden_through_a_retry(celery, work, app):
+    task = celery.task(bind=True)(lambda self, card, code: self.retry(countdown=60))
+    task.apply_async(["4111"], {"code": "4111"}, argsrepr="('card',)", kwargsrepr="{}")
+    work(celery)
+    assert app.jobs.list()[0].payload == {"card": "card"}
+
+
+def test_text_is_masked_where_its_name_is_not_known(celery, app):
+    celery.send_task("elsewhere", [7, "hunter2"], {"user": "ann"})
+    assert app.jobs.list()[0].payload == {"args": [7, MASK], "user": "ann"}
+
+
+def test_a_chords_body_is_encrypted_if_any_member_is(make_celery, make_app, work, sql):
+    celery = make_celery(make_app(encryption_keys=[Fernet.generate_key()]))
+    secret = celery.task(name="secret", queuety={"encrypted": True})(lambda: 1234567)
+    result = chord([secret.s(), celery.add.s(1)], celery.total.s())()
+    work(celery)
+    assert (result.get(timeout=0), sql.count("handler = 'total' AND is_encrypted")) == (1234568, 1)

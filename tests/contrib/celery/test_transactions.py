@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 from celery import chord
 from sqlalchemy import create_engine, text
@@ -91,3 +93,38 @@ def test_an_atomic_task_commits_its_writes_and_messages_only_if_it_does_not_fail
     assert [celery.AsyncResult(each.id).state for each in results] == ["SUCCESS", "FAILURE", "SUCCESS"]
     assert sql.column("SELECT cents FROM ledger ORDER BY 1") == [1, 3]
     assert sorted(x for name, x, *_ in celery.ran if name == "add") == [1, 3, 30]
+
+
+def test_a_unique_next_step_waits_for_a_transaction_that_holds_its_key(make_celery, host, session, work):
+    celery = make_celery(host, queuety_tasks={"total": {"unique": True}})
+    result = (celery.add.s([1], []) | celery.total.s())()
+    other = celery.add.delay(5)
+
+    def work_apart():
+        (thread := threading.Thread(target=work, args=[celery])).start()
+        thread.join()
+
+    with session.begin():
+        celery.total.delay([1])
+        work_apart()
+        work_apart()
+        assert (result.parent.state, other.state) == ("PENDING", "SUCCESS")
+        session.rollback()
+    work(celery)
+    assert (result.get(timeout=0), celery.ran[2:]) == (1, [("total", [1])])
+
+
+def test_an_atomic_task_whose_next_step_cannot_be_sent_fails_its_chain(celery, work):
+    first = celery.task(name="first", queuety={"atomic": True})(lambda: 1)
+    result = (first.s() | celery.add.s().set(exchange="none", routing_key="none"))()
+    work(celery)
+    assert result.state == "FAILURE"
+
+
+def test_an_atomic_task_cannot_add_to_its_chord(celery, work):
+    adder = celery.task(bind=True, queuety={"atomic": True})(lambda self: self.add_to_chord(celery.add.s(1)))
+    result = chord([adder.s()], celery.total.s())()
+    work(celery)
+    with pytest.raises(UsageError, match="an atomic task cannot add to its chord"):
+        result.get(timeout=0)
+    assert celery.ran == []

@@ -90,6 +90,7 @@ class Attempt(Struct, eq=False):
     committed: Result | None = None  # once an atomic job has left its transaction
     cipher: Cipher = CLEAR
     effects: Effects | None = None  # once it has come to its end by itself
+    conclusion: Result | None = None  # that end, if it is no success
 
     def keep_steps(self, values: Mapping[str, Value], unsure: Iterable[str] = ()) -> Checkpoints:
         """Begin with these, by name."""

@@ -15,7 +15,7 @@ from queuety.jobs.options import DispatchOptions, JobOptions, Middleware, Shared
 from queuety.jobs.payloads import Payload, annotations, packing
 from queuety.jobs.payloads.parameters import Arguments, Parameters
 from queuety.jobs.payloads.returns import Returns
-from queuety.models import NewJob, Result, Seconds
+from queuety.models import NewJob, Seconds
 
 # What PHP's classes call their limits, each with the option that it stands for.
 CLASS_LIMITS = {
@@ -34,14 +34,6 @@ log = logging.getLogger("queuety")
 
 class Needless(Exception):
     """The job has lost its purpose, and is completed as skipped."""
-
-
-class Concluded(Exception):
-    """The attempt has judged its own failure. Middleware sees this, and the worker takes its result."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__(result.failure and result.failure.message)
-        self.result = result
 
 
 class Definition:

@@ -52,7 +52,7 @@ class Dispatcher:
 
     def for_later(self, request: DispatchRequest, payload: Mapping[str, object]) -> NewJob:
         """The row that `one` would store, for an attempt's effects."""
-        job = request.row(payload)
+        job = self._registry.keyring.with_digests(request.row(payload))
         if not self._registry.dispatch_hooks:
             return job
         with self.hooked(request.labelled()) as metadata:

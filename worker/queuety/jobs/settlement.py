@@ -58,7 +58,8 @@ def settle(
     A process that will call `failed()` itself gives a `hook_delay`, and then withdraws the internal job.
     Should it die first, that job still runs.
 
-    An app's open transaction may hold a job's row. That result is put off: it waits in the outbox.
+    An app's open transaction may hold a job's row, or a unique key of its effects. That result is put off:
+    it waits in the outbox.
     """
     settled, put_off = _settle(db, results, hook_delay)
     if put_off and on_put_off:
@@ -184,9 +185,9 @@ def _lock(db: Session, results: Sequence[Result]) -> tuple[dict[int, Held], set[
     for pause in _LOCK_PAUSES:
         if pause:
             time.sleep(pause)
-        ids = [result.job_id for result in results]
-        held |= endings.lock_held(db, ids, [step.column(db, ids) for step in _STEPS])
-        others = [job_id for job_id in ids if job_id not in held]
+        if ids := [result.job_id for result in results if not effects.would_wait(db, result.effects)]:
+            held |= endings.lock_held(db, ids, [step.column(db, ids) for step in _STEPS])
+        others = [result.job_id for result in results if result.job_id not in held]
         tokens = claims.tokens(db, others) if others else {}
         if not (results := [each for each in results if tokens.get(each.job_id) == each.token]):
             return held, set()

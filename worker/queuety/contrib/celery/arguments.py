@@ -24,6 +24,7 @@ class Arguments:
         signature = _ANY
         with suppress(TypeError, ValueError):  # there is none, or it tells nothing of itself
             signature = inspect.signature(function)  # type: ignore[arg-type]
+        self._is_unknown = function is None
         self._parameters = parameters = list(signature.parameters.values())
         self._positional = [each.name for each in parameters if each.kind in _BY_POSITION]
         self._rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
@@ -53,6 +54,8 @@ class Arguments:
 
     def shown(self, args_text: object, kwargs_text: object) -> dict[str, Any]:
         args, kwargs = _parsed(args_text or "()"), _parsed(kwargs_text or "{}")
+        if self._is_unknown:
+            args = [each if _is_number(each) else MASK for each in args] if isinstance(args, list) else [MASK]
         shown = self.named(args if isinstance(args, list) else (), kwargs if isinstance(kwargs, dict) else {})
         if not isinstance(args, list):
             shown["(arguments)"] = MASK if any(map(looks_secret, self._positional)) else _unparsed(args_text)
@@ -60,6 +63,11 @@ class Arguments:
             shown["(keywords)"] = _unparsed(kwargs_text)
         without_secrets: dict[str, Any] = masked(shown)
         return without_secrets
+
+
+def _is_number(value: object) -> bool:
+    """Any other argument may be a secret, where its name is not known."""
+    return value is None or isinstance(value, int | float)
 
 
 def _parsed(text: object) -> object:

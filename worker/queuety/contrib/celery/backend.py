@@ -10,13 +10,14 @@ from celery.backends.base import BaseBackend
 from celery.exceptions import TimeoutError as ResultTimeout
 from celery.result import result_from_tuple
 
+from queuety import checks
 from queuety.backoff import poll_pause, rest_after
 from queuety.contrib.celery import chords
 from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.messages import as_text, from_text, key, within_limit
 from queuety.contrib.celery.runs import Run
 from queuety.db.session import Session
-from queuety.errors import DatabaseUnavailable, UsageError
+from queuety.errors import DatabaseUnavailable, SettingsError, UsageError
 from queuety.features import effects
 from queuety.features.effects.sql import values
 from queuety.jobs.sql import claims
@@ -35,6 +36,15 @@ class Backend(BaseBackend):  # type: ignore[misc]
     supports_result_compression = True
     counts_a_part_once = True
 
+    def prepare_expires(self, value: object, type: object = None) -> float | None:
+        """As the tables take it, since a result that they refuse would hold up those settled with it."""
+        given = super().prepare_expires(value, type)
+        try:
+            seconds = float(given or 0)
+        except (TypeError, ValueError):
+            raise SettingsError(f"the Celery setting result_expires must be seconds, not {given!r}") from None
+        return min(seconds, checks.MAX_SECONDS) if seconds > 0 else None
+
     def as_uri(self, include_password: bool = False) -> str:
         return "queuety://"
 
@@ -44,7 +54,7 @@ class Backend(BaseBackend):  # type: ignore[misc]
 
     def pack(self, value: object, what: str) -> str:
         text = as_text(self.encode(value))
-        return within_limit(run.attempt.cipher.stored(text) if (run := Run.current()) else text, what)
+        return within_limit(run.cipher.stored(text) if (run := Run.current()) else text, what)
 
     def unpack(self, stored: str) -> Any:
         return self.decode(from_text(self.host.app._registry.keyring.decrypt(stored)))
@@ -61,7 +71,7 @@ class Backend(BaseBackend):  # type: ignore[misc]
         meta = self._get_result_meta(result=result, state=state, traceback=traceback, request=request)
         text = self.pack(meta | {"task_id": str(task_id)}, f"the result of task {task_id}")
         finality = Finality.FIXED if state == states.SUCCESS else Finality(state in states.READY_STATES)
-        self._store(StoredValue(_task(task_id), text, finality, self.expires or None))
+        self._store(StoredValue(_task(task_id), text, finality, self.expires))
         return result
 
     def _get_task_meta_for(self, task_id: str) -> Meta:
@@ -75,7 +85,7 @@ class Backend(BaseBackend):  # type: ignore[misc]
 
     def _save_group(self, group_id: str, result: Any) -> Any:
         text = self.pack({"result": result.as_tuple()}, f"the group {group_id}")
-        self._store(StoredValue(_group(group_id), text, Finality.FINAL, self.expires or None))
+        self._store(StoredValue(_group(group_id), text, Finality.FINAL, self.expires))
         return result
 
     def _restore_group(self, group_id: str) -> Meta | None:
@@ -180,6 +190,8 @@ class Backend(BaseBackend):  # type: ignore[misc]
         """The new member and its count commit with the part of the task that adds it."""
         added = Gathering(key(group_id), added=1)
         if run := Run.current():
+            if run.request and self.host.jobs[run.request.task.name].atomic:
+                raise UsageError("an atomic task cannot add to its chord; let it replace itself with a group")
             run.added_ids.add(str(result.id))
             run.effects.gatherings.append(added)
         else:
@@ -190,12 +202,13 @@ class Backend(BaseBackend):  # type: ignore[misc]
             return
         called = getattr(request, "called_errbacks", None)
         outcome = list(chords.Outcome(str(request.id), state, self.encode_result(result, state), called))
+        position = None if request.group_index is None else int(request.group_index)
         part = Part(
-            *(key(request.group), key(request.id), request.group_index),
+            *(key(request.group), key(request.id), position),
             self.pack(outcome, f"the result of task {request.id}"),
             has_failed=state in states.PROPAGATE_STATES,
             then=chords.join_job(self.host, request),
-            keep=self.expires or None,
+            keep=self.expires,
         )
         self._write(Effects(parts=[part]))
 

@@ -65,11 +65,11 @@ def schedule(host: Host, name: str, entry: Mapping[str, Any]) -> Schedule:
     queue = host.queue_of(task, app.tasks.get(task), entry.get("options"))
     payload = payloads.encode({"entry": name, "task": task}).text
     row = NewJob(BEAT, payload, queue, Priority.URGENT, _ATTEMPTS, checked=True)
-    if isinstance(times, schedules.schedule) and not times.relative:
+    is_interval = isinstance(times, schedules.schedule)
+    if is_interval and not times.relative:
         return Schedule(name, lambda: row, Recurrence.of(None, times.run_every, "UTC"), "allow")
-    return Schedule(
-        name, lambda: row, Recurrence(timezone=str(app.timezone), rule=repr(times)), "allow", _next(times)
-    )
+    recurrence = Recurrence(timezone=str(app.timezone), rule=repr(times))
+    return Schedule(name, lambda: row, recurrence, "allow", _next(times), is_interval=is_interval)
 
 
 def _next(times: Any) -> Callable[[datetime], datetime]:

@@ -19,6 +19,7 @@ from queuety.contrib.celery.messages import Message, key, within_limit
 from queuety.contrib.celery.runs import Run
 from queuety.contrib.celery.task_job import ENDED, JOIN
 from queuety.features.effects.sql import gatherings
+from queuety.features.encryption import keyring
 from queuety.jobs.payloads import opaque
 from queuety.models import NewJob
 
@@ -77,8 +78,8 @@ def join_job(host: Host, member: Any) -> NewJob:
         checked=True,
         follow_up=ENDED,
     )
-    if run and run.attempt.cipher.is_encrypted:
-        job = run.attempt.cipher.keyring.encrypt_job(replace(job, is_encrypted=True))
+    if run and run.cipher.is_encrypted:
+        job = run.cipher.keyring.encrypt_job(replace(job, is_encrypted=True))
     within_limit(job.payload, "the body of this chord")
     return job
 
@@ -94,7 +95,7 @@ def define_join(host: Host) -> None:
         )
         try:
             with run.holding():
-                _call(host, task.backend, group_id, signature)
+                _call(host, run, task.backend, group_id, signature)
         finally:
             task.pop_request()
 
@@ -103,15 +104,20 @@ def define_join(host: Host) -> None:
     host.celery.task(join, name=JOIN, bind=True, shared=False, lazy=False, **options, **limits)
 
 
-def _call(host: Host, backend: Any, group_id: str, callback: Any) -> None:
+def _call(host: Host, run: Run, backend: Any, group_id: str, callback: Any) -> None:
     gathered = host.run(lambda db: gatherings.read(db, key(group_id)))
+    if gathered and gathered.job_id != run.attempt.claim.id:
+        return  # a failed member has been retried since, and has made another of these
     called = []
     try:
         if gathered is None:
             raise ChordError(f"the results of group {group_id} no longer exist")
+        if any(map(keyring.is_envelope, gathered.parts.values())):
+            run.cipher = replace(run.cipher, is_encrypted=True)
         parts = [Outcome(*backend.unpack(text)) for text in gathered.parts.values()]
         called = [errback for part in parts for errback in part.called_errbacks or ()]
-        callback.delay(_results(backend, parts, gathered.layout))
+        with run.holding():
+            callback.delay(_results(backend, parts, gathered.layout))
     except ChordError as error:
         log.warning("chord %s has failed: %s", group_id, error)
         fail(backend, callback, error, called)

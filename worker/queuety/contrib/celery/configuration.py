@@ -13,6 +13,7 @@ from queuety import checks
 from queuety.errors import SettingsError, UsageError
 
 _PREFIX = "queuety_"
+_OLD_PREFIX = "CELERY_"
 _TASK_OPTIONS = (
     *("concurrency_group", "concurrency_limit", "cost_units", "fair", "middleware"),
     *("unique", "debounce", "debounce_max", "order_key", "order_on_burial"),
@@ -44,7 +45,10 @@ class Configuration(Struct, frozen=True):
     def of(cls, conf: Any) -> Self:
         values = {}
         for field in msgspec.structs.fields(cls):
-            if (given := conf.get(name := _PREFIX + field.name)) is None:
+            name = _PREFIX + field.name
+            # Django's settings are in upper case, and may have Celery's old prefix with no namespace.
+            found = map(conf.get, (name, name.upper(), _OLD_PREFIX + name.upper()))
+            if (given := next((each for each in found if each is not None), None)) is None:
                 continue
             is_word = isinstance(given, str) and field.name != "app"
             try:
@@ -75,6 +79,6 @@ def misspelt(conf: Any) -> Iterator[tuple[str, str]]:
     known = [_PREFIX + name for name in Configuration.__struct_fields__]
     namespace = (conf.prefix or "").lower()
     for key in map(str, conf):
-        name = key.lower().removeprefix(namespace)
-        if key.lower().startswith(namespace + _PREFIX) and name not in known:
+        name = key.lower().removeprefix(namespace or _OLD_PREFIX.lower())
+        if key.lower().startswith(namespace) and name.startswith(_PREFIX) and name not in known:
             yield key, difflib.get_close_matches(name, known, 1, 0)[0]

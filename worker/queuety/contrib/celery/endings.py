@@ -2,7 +2,6 @@
 
 import json
 import logging
-import traceback
 from typing import Any
 
 from billiard.einfo import ExceptionInfo
@@ -12,17 +11,17 @@ from celery.backends.base import DisabledBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError, NotRegistered, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from kombu import serialization
-from kombu.exceptions import EncodeError
 
 from queuety.contrib.celery import canvas, chords, tracing
 from queuety.contrib.celery.host import Host
-from queuety.contrib.celery.messages import Message, from_text
+from queuety.contrib.celery.messages import Message, from_text, key
 from queuety.contrib.celery.runs import Run
 from queuety.contrib.celery.task_job import ENDED, JOIN
 from queuety.errors import Defer, JobTimeout
 from queuety.features.follow_ups import End, Fate
 from queuety.features.follow_ups.service import UNKNOWN
 from queuety.features.steps import sql as steps
+from queuety.features.tags import sql as tags
 from queuety.jobs import context
 from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.payloads import Payload
@@ -51,23 +50,26 @@ class _Ending:
         self._host = host
         self._attempt = context.attempt()
         self._end = End.of(self._attempt.claim.metadata)
+        self._run = Run()
         self._is_requeued = False
 
     def report(self) -> None:
         self._require_ended()
-        run = Run()
+        run = self._run
         with run.holding():
             try:
                 self._report()
             except Exception as error:
-                frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-                if not any(frame.f_code.co_name == "_call_task_errbacks" for frame in frames):
+                if not tracing.arose_in(error, "_call_task_errbacks"):
                     raise
                 log.exception("an errback of task %s raised an error", self._end.handler)
         run.end()
 
     def _require_ended(self) -> None:
         end = self._end
+        dropped = Message.of(self._attempt.payload) if end.fate is Fate.DUPLICATE else None
+        if dropped and self._attempt.transact(lambda db: tags.jobs_with(db, [key(dropped.id)])):
+            raise Needless  # the job that stands for it has the same id
         if end.fate in (Fate.DUPLICATE, Fate.DELETED):
             return
         status, is_stopping = self._attempt.transact(
@@ -130,7 +132,7 @@ class _Ending:
             request.on_failure(_info_of(error))
             if self._is_requeued:  # its attempts are used up
                 tracing.fail(request, error)
-            if (run := Run.current()) and str(request.id) in run.held_ids:  # by `retry_on_worker_lost`
+            if str(request.id) in self._run.held_ids:  # by `retry_on_worker_lost`
                 return
         tracing.abandon_chain(request, error, states.FAILURE)
 
@@ -149,7 +151,9 @@ class _Ending:
         for output in filter(None, outputs):
             if stored := json.loads(self._attempt.cipher.read(output)):  # or it has replaced itself
                 text, kind, encoding = stored
-                _succeed(request, serialization.loads(from_text(text), kind, encoding, accept=[kind]))
+                _succeed(
+                    self._run, request, serialization.loads(from_text(text), kind, encoding, accept=[kind])
+                )
             return True
         return False
 
@@ -161,23 +165,25 @@ class _Ending:
         if backend.get_state(request.id) != states.SUCCESS:
             return False
         if not request.chord:
-            _succeed(request, backend.get_result(request.id))
+            _succeed(self._run, request, backend.get_result(request.id))
         return True
 
     def _on_reject(self, _log: object, _errors: object, requeue: bool) -> None:
         self._is_requeued = requeue
 
 
-def _succeed(request: Any, returned: object) -> None:
+def _succeed(run: Run, request: Any, returned: object) -> None:
     own, app = request._context, request.app
     lineage = {"parent_id": request.id, "root_id": own.root_id or request.id}
     try:
-        for callback in own.callbacks or ():
-            maybe_signature(callback, app=app).apply_async((returned,), **lineage)
-        if own.chain:
-            maybe_signature(own.chain[-1], app=app).apply_async((returned,), chain=own.chain[:-1], **lineage)
-        request.task.backend.mark_as_done(request.id, returned, own, not request.ignore_result)
-    except EncodeError as error:
+        with run.holding():
+            for callback in own.callbacks or ():
+                maybe_signature(callback, app=app).apply_async((returned,), **lineage)
+            if own.chain:
+                following = maybe_signature(own.chain[-1], app=app)
+                following.apply_async((returned,), chain=own.chain[:-1], **lineage)
+            request.task.backend.mark_as_done(request.id, returned, own, not request.ignore_result)
+    except Exception as error:  # the tracer would have failed the task too
         tracing.fail(request, error)
         tracing.abandon_chain(request, error, states.FAILURE)
 

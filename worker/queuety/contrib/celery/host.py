@@ -4,9 +4,10 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeVar
 
-from celery import _state
+from celery import Celery, _state
 from celery.utils.imports import symbol_by_name
 from kombu.serialization import prepare_accept_content
 
@@ -27,6 +28,7 @@ T = TypeVar("T")
 DJANGO_APP = "queuety.contrib.django"
 
 _ATTRIBUTE = "_queuety_host"
+_CALLS = ("send_task", "broadcast", "purge")
 
 
 class Host:
@@ -47,7 +49,9 @@ class Host:
 
     @staticmethod
     def for_task(name: str | None = None) -> "Host":
-        """A transport is not told its app. It is the current one, unless only another has the task."""
+        """A transport is not told its app. It is the caller or the current one, or one that has the task."""
+        if (caller := _calling_app()) and uses_our_transport(caller):
+            return Host.of(caller)
         current = _state.get_current_app()
         if uses_our_transport(current) and (name is None or name in current.tasks):
             return Host.of(current)
@@ -100,6 +104,16 @@ def uses_our_transport(celery: Any) -> bool:
     transport = celery.conf.broker_transport
     name = transport if isinstance(transport, str) else getattr(transport, "__module__", "")
     return bool(name.strip().startswith(__package__))
+
+
+def _calling_app() -> Any:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_code.co_name in _CALLS and frame.f_globals.get("__package__") == "celery.app":
+            caller = frame.f_locals["self"]
+            return caller if isinstance(caller, Celery) else caller.app
+        frame = frame.f_back
+    return None
 
 
 def _app(given: object) -> Queuety:

@@ -24,6 +24,10 @@ def load(celery: Any) -> Queuety:
     host = Host.of(celery)
     app, registry = host.app, host.app._registry
     if isinstance(registry.adapter, worker.CeleryAdapter):
+        if registry.adapter.host is not host:
+            raise SettingsError(
+                "two Celery apps name the same queuety_app; give each a Queuety app of its own"
+            )
         registry.adapter.define_tasks()
         return app
     if not app._has_frameworks_database or sys.modules["django.apps"].apps.is_installed(DJANGO_APP):
@@ -48,6 +52,7 @@ def _require_settings(celery: Any) -> None:
         raise SettingsError(
             "this Celery app publishes to another broker, which would get its retries and next steps; set"
             ' broker_url = "queuety://" and broker_transport = "queuety.contrib.celery:Transport"'
+            " (among Django's settings, with your prefix and in upper case)"
         )
     if str(celery.conf.result_backend).startswith("rpc"):
         raise SettingsError(

@@ -24,7 +24,8 @@ class Priorities:
         self._most = most or _RABBITMQ_MOST
         self._steps = sorted(conf.broker_transport_options.get("priority_steps") or _REDIS_STEPS)
 
-    def of(self, number: int | None) -> Priority:
+    def of(self, given: int | str | None) -> Priority:
+        number = None if given is None else int(given)
         return as_on_rabbitmq(number, self._most) if self._is_rabbitmq else as_on_redis(number, self._steps)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
+from celery.utils.saferepr import saferepr
 from msgspec.structs import replace
 
 from queuety.contrib.celery.host import Host
@@ -18,6 +19,7 @@ from queuety.features.tags import sql as tags
 def publish(host: Host, message: Message, queue: str) -> None:
     dispatcher, run = host.app._dispatcher, Run.current()
     if run and _is_retry(run, message):
+        _keep_hidden(host, run.request, message)
         request = MessageRequest.again(host, message, queue, run.attempt)
         row = request.row({})
         with run.holding():
@@ -25,10 +27,9 @@ def publish(host: Host, message: Message, queue: str) -> None:
         run.effects.rewrite = replace(row, at=None) if is_revoked else row
         return
     # A next step is given this task's result.
-    inherited = {"encrypted": True} if run and run.attempt.cipher.is_encrypted else {}
+    inherited = {"encrypted": True} if run and run.cipher.is_encrypted else {}
     request = MessageRequest(host, message, queue, **inherited)
-    # A unique one may have to wait for a caller's transaction, which no settlement does.
-    if run and (run.holds_back or message.id in run.added_ids) and not request.unique:
+    if run and (run.holds_back or message.id in run.added_ids):
         run.effects.jobs.append(dispatcher.for_later(request, {}))
         run.held_ids.add(message.id)
         return
@@ -44,6 +45,17 @@ def _is_retry(run: Run, message: Message) -> bool:
     if not own or run.effects.rewrite or message.id != str(own.id) or message.task != own.task.name:
         return False
     return bool((message.headers.get("retries") or 0) > (own.request_dict.get("retries") or 0))
+
+
+def _keep_hidden(host: Host, request: Any, retry: Message) -> None:
+    """Celery's retry shows the arguments that the task's publisher has hidden."""
+    amqp = host.celery.amqp
+    for header, most, forms in (
+        ("argsrepr", amqp.argsrepr_maxsize, (tuple(request.args), list(request.args))),
+        ("kwargsrepr", amqp.kwargsrepr_maxsize, (request.kwargs,)),
+    ):
+        if (given := getattr(request, header)) and all(given != saferepr(each, most) for each in forms):
+            retry.headers[header] = given
 
 
 def _refuse_waits(host: Host, backend: Any) -> None:

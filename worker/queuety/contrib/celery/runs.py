@@ -7,12 +7,21 @@ the task's result, its next step and its chord's count. They become the attempt'
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
+
+from celery.exceptions import Ignore
+from msgspec.structs import replace
 
 from queuety.jobs import context
-from queuety.models import Effects, Finality, StoredValue
+from queuety.models import Effects, Finality, Result, StoredValue
 
 _current: ContextVar["Run | None"] = ContextVar("queuety_celery_run", default=None)
+
+
+class Savepoint(NamedTuple):
+    effects: Effects
+    values: dict[str, StoredValue]
+    held_ids: set[str]
 
 
 class Run:
@@ -22,8 +31,11 @@ class Run:
         self.attempt = context.attempt()
         self.request = request  # Celery's; None for a job of ours that serves the tasks
         self.effects = Effects()
+        self.cipher = self.attempt.cipher  # for all that it stores and publishes
         self.holds_back = False
         self.is_in_body = False
+        self.after_body: Savepoint | None = None  # once that has returned
+        self.has_succeeded = False
         self.is_replaced = False
         self.held_ids: set[str] = set()  # of the messages in `effects`
         self.added_ids: set[str] = set()  # of the tasks that it has added to its chord
@@ -41,11 +53,24 @@ class Run:
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        before, self.holds_back = self.holds_back, True
+        """All or nothing, so that no half of a group is sent. With `Ignore` a task ends that is replaced."""
+        savepoint, before, self.holds_back = self.savepoint(), self.holds_back, True
         try:
             yield
+        except Exception as error:
+            if not isinstance(error, Ignore):
+                self.roll_back(savepoint)
+            raise
         finally:
             self.holds_back = before
+
+    def savepoint(self) -> Savepoint:
+        now = self.effects
+        effects = replace(now, jobs=[*now.jobs], gatherings=[*now.gatherings], parts=[*now.parts])
+        return Savepoint(effects, dict(self._values), set(self.held_ids))
+
+    def roll_back(self, to: Savepoint) -> None:
+        self.effects, self._values, self.held_ids = to
 
     def store(self, value: StoredValue) -> None:
         if (earlier := self._values.get(value.name)) is None or earlier.finality is not Finality.FIXED:
@@ -57,7 +82,7 @@ class Run:
     def forget(self, name: str) -> None:
         self._values.pop(name, None)
 
-    def end(self) -> None:
+    def end(self, conclusion: Result | None = None) -> None:
         """The attempt has seen its end."""
         self.effects.values += self._values.values()
-        self.attempt.effects = self.effects
+        self.attempt.effects, self.attempt.conclusion = self.effects, conclusion

@@ -17,7 +17,7 @@ from queuety.contrib.celery.messages import Message, within_limit
 from queuety.errors import PayloadError
 from queuety.jobs import context, payloads
 from queuety.jobs.context import Attempt
-from queuety.jobs.definition import Concluded, Definition, middleware_list
+from queuety.jobs.definition import Definition, middleware_list
 from queuety.jobs.options import DispatchOptions, JobOptions
 from queuety.jobs.payloads import Payload, opaque
 from queuety.jobs.request import DispatchRequest
@@ -72,7 +72,7 @@ class TaskJob(Definition):
     def call(self, job: Any, arguments: dict[str, Any]) -> object:
         try:
             return tracing.run(self.host, self.task, self, arguments)
-        except Concluded:
+        except Exception:
             if self.name == JOIN:  # its follow-up fails the chord
                 context.attempt().effects = None
             raise

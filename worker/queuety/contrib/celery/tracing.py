@@ -6,12 +6,13 @@ import logging
 import math
 import os
 import time
+import traceback
 import uuid
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from copy import copy
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import celery
 from celery import signals, states
@@ -31,7 +32,7 @@ from queuety.contrib.celery.messages import Message, as_text, within_limit
 from queuety.contrib.celery.runs import Run
 from queuety.errors import Bury, JobCancelled
 from queuety.jobs import context, pipeline
-from queuety.jobs.definition import Concluded, Definition
+from queuety.jobs.definition import Definition
 from queuety.jobs.time_limits import CANCELLED, Source
 from queuety.models import Failure, Outcome, Reason, Result
 
@@ -78,7 +79,7 @@ def receive(host: Host, task: Any, message: Message) -> Any:
 
 def run(host: Host, task: Any, job: "TaskJob", arguments: dict[str, Any]) -> object:
     attempt = context.attempt()
-    attempt.effects = None  # a middleware may call it again
+    attempt.effects = attempt.conclusion = None  # a middleware may call it again
     received, claim = Run.current(), attempt.claim
     if received and received.attempt is attempt:
         request = received.request
@@ -105,8 +106,9 @@ class _Trace:
             about = {"id": request.id, "name": request.name, "eta": request.eta}
             about |= {"args": request.argsrepr, "kwargs": request.kwargsrepr}
             strategy.logger.info(trace.LOG_RECEIVED, about, extra={"data": about})
-        if request.expires:
-            self._revoke_if_expired()
+        if request.expires and self._revoke_if_expired():
+            self._conclude(Outcome.EXPIRED)
+            return None
         signals.task_received.send(sender=self._host.consumer, request=request)
         request.on_accepted(os.getpid(), time.monotonic())
         returned, info, seconds, shown = self._trace()
@@ -124,7 +126,7 @@ class _Trace:
         if (tracer := self._host.tracers.get(task)) is None:
             tracer = self._host.tracers[task] = _build_tracer(self._host, task, self._job)
         hard, soft = request.time_limits
-        hard, soft = hard or task.time_limit or 0, soft or task.soft_time_limit or 0
+        hard, soft = float(hard or task.time_limit or 0), float(soft or task.soft_time_limit or 0)
         fields = {**vars(request._context), "is_eager": False}
         fields["chain"] = copy(request._context.chain)  # Celery 5.5 pops the next step, even if sending fails
         limits.cancel_raises = _Terminated
@@ -141,16 +143,16 @@ class _Trace:
         finally:
             limits.cancel_raises = JobCancelled
 
-    def _revoke_if_expired(self) -> None:
+    def _revoke_if_expired(self) -> bool:
         request = self._request
         if request.eta and request.expires <= request.eta:  # whatever this machine's clock says
             request.expires = min(request.expires, datetime.now(UTC))
         with self._running.holding() if _may_hold_back(self._running) else nullcontext():
             if not request.revoked():
-                return
+                return False
             worker_state.revoked.discard(request.id)
             abandon_chain(request, TaskRevokedError("expired"), states.REVOKED)
-        self._conclude(Outcome.EXPIRED)
+        return True
 
     def _after_error(self, state: str, error: Any) -> None:
         running = self._running
@@ -158,8 +160,12 @@ class _Trace:
             if not (running.is_replaced or running.effects.rewrite):
                 self._after_ignore()
             self._end()
+        elif running.has_succeeded:  # and then a hook has failed
+            self._end()
         elif state == states.RETRY and error.sig is not None:
             self._end(error.exc or error)
+            if error.exc:
+                raise error.exc  # for the middleware
         elif self._is_requeued:
             running.effects.rewrite = self._job.redelivery(running.attempt)
             self._end(error)
@@ -176,6 +182,7 @@ class _Trace:
         abandon_chain(request, error, states.FAILURE)
         if not (self._running.effects.rewrite or isinstance(error, tuple(self._task.throws or ()))):
             self._conclude(Outcome.BURIED, Failure.of(error))
+            raise error  # for the middleware
         self._end(error)
 
     def _after_ignore(self) -> None:
@@ -204,13 +211,29 @@ class _Trace:
             self._conclude(
                 Outcome.DEFERRED, Failure.of(cause) if cause else Failure("Retry", "it asked for it")
             )
-        self._running.end()
+        else:
+            self._running.end()
 
-    def _conclude(self, outcome: Outcome, failure: Failure | None = None) -> NoReturn:
-        self._running.end()
+    def _conclude(self, outcome: Outcome, failure: Failure | None = None) -> None:
         claim = self._running.attempt.claim
         result = Result(claim.id, claim.token, outcome, failure=failure)
-        raise Concluded(replace(result, reason=Reason.REQUESTED) if outcome is Outcome.DEFERRED else result)
+        self._running.end(replace(result, reason=Reason.REQUESTED) if outcome is Outcome.DEFERRED else result)
+
+
+class _Info(trace.TraceInfo):  # type: ignore[misc]
+    """A task that fails after its body has returned must leave none of its next steps behind."""
+
+    def handle_failure(self, task: Any, *args: object, **kwargs: object) -> object:
+        if (running := _own_run(task)) and running.after_body:
+            if arose_in(self.retval, "on_success", "after_return"):
+                running.has_succeeded = True
+            else:
+                running.roll_back(running.after_body)
+        return super().handle_failure(task, *args, **kwargs)
+
+
+def arose_in(error: BaseException, *functions: str) -> bool:
+    return any(frame.f_code.co_name in functions for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def fail(request: Any, error: BaseException) -> None:
@@ -248,7 +271,7 @@ def _build_tracer(host: Host, task: Any, job: Definition) -> Any:
     if not hasattr(task.run, "marks_the_body"):
         task.run = _as_body(task, task.run, job)
         task.on_replace = _as_replacement(task, task.on_replace, job)
-    return trace.build_tracer(task.name, task, host.celery.loader, host.hostname, app=host.celery)
+    return trace.build_tracer(task.name, task, host.celery.loader, host.hostname, Info=_Info, app=host.celery)
 
 
 def _own_run(task: Any) -> Run | None:
@@ -264,10 +287,11 @@ def _as_body(task: Any, function: Callable[..., object], job: Definition) -> Cal
         if not (running := _own_run(task)) or running.is_in_body:
             return function(*args, **kwargs)
         running.is_in_body, running.holds_back = True, False
+        call = functools.partial(function, *args, **kwargs)
         try:
-            if job.atomic:
-                return _atomically(running, job, functools.partial(function, *args, **kwargs))
-            return function(*args, **kwargs)
+            returned = _atomically(running, job, call) if job.atomic else call()
+            running.after_body = running.savepoint()
+            return returned
         finally:
             running.attempt.time_limits.lift_soft()
             running.is_in_body, running.holds_back = False, _may_hold_back(running)

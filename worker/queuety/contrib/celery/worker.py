@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from queuety.contrib.celery import configuration
 from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.task_job import JOIN, TaskJob
 from queuety.jobs.adapter import Adapter, PoolDefaults
+from queuety.models import MAX_CONCURRENCY
 from queuety.settings import PREFIX
 
 log = logging.getLogger("queuety")
@@ -39,7 +41,8 @@ _NEVER_SENT = (
 def settings(conf: Any) -> dict[str, Any]:
     """Those of ours that the app's `worker_` settings stand for. A QUEUETY_ variable beats them."""
     found = {
-        "worker_concurrency": _has_one_process(conf) and conf.worker_concurrency,
+        "worker_concurrency": _has_one_process(conf)
+        and min(int(conf.worker_concurrency or 0), MAX_CONCURRENCY),
         "worker_max_jobs": conf.worker_max_tasks_per_child,
         "worker_max_memory": conf.worker_max_memory_per_child
         and -(-int(conf.worker_max_memory_per_child) // 1024),
@@ -72,20 +75,20 @@ class _Sender:
 
 class CeleryAdapter(Adapter):
     def __init__(self, host: Host) -> None:
-        self._host = host
+        self.host = host
         self._celery = celery = host.celery
         self._worker = host.consumer = _Sender(celery, host.hostname)
         self._forbids_waits = False
 
     def define_tasks(self) -> None:
         """Those that are new."""
-        registry = self._host.app._registry
+        registry = self.host.app._registry
         for name in list(self._celery.tasks):
-            if registry.find(name) is not (job := TaskJob.of(self._host, name)):
+            if registry.find(name) is not (job := TaskJob.of(self.host, name)):
                 registry.add(job)
 
     def pool_defaults(self) -> PoolDefaults:
-        conf, host = self._celery.conf, self._host
+        conf, host = self._celery.conf, self.host
         of_jobs = (job.queue for job in host.app._registry.own if not isinstance(job, TaskJob))
         has_workers = (
             conf.worker_concurrency and not _has_one_process(conf) and "solo" not in str(conf.worker_pool)
@@ -93,7 +96,7 @@ class CeleryAdapter(Adapter):
         return PoolDefaults(
             checks.queues([*self._celery.amqp.queues.consume_from, *of_jobs]),
             checks.whole("worker_concurrency", int(conf.worker_concurrency), 256) if has_workers else None,
-            in_turn=conf.broker_transport_options.get("queue_order_strategy") != "priority",
+            in_turn=True,
             patience_with_unknown=host.configuration.unknown_task_wait,
         )
 
@@ -101,7 +104,7 @@ class CeleryAdapter(Adapter):
         return str(job.name) if isinstance(job, Task) else None
 
     def on_pool_start(self, queues: tuple[str, ...], workers: int, concurrency: int) -> None:
-        celery, worker, name = self._celery, self._worker, self._host.hostname
+        celery, worker, name = self._celery, self._worker, self.host.hostname
         for each in self._left_out():
             log.warning("%s", each)
         worker.concurrency = workers * concurrency
@@ -120,27 +123,29 @@ class CeleryAdapter(Adapter):
         self.define_tasks()
 
     def on_pool_ready(self) -> None:
-        signals.worker_ready.send(self._host.consumer)
+        signals.worker_ready.send(self.host.consumer)
 
     def on_pool_drain(self) -> None:
-        signals.worker_shutting_down.send(self._host.hostname, sig="SIGTERM", how="Warm", exitcode=0)
+        signals.worker_shutting_down.send(self.host.hostname, sig="SIGTERM", how="Warm", exitcode=0)
 
     def on_pool_end(self) -> None:
         signals.worker_shutdown.send(self._worker)
 
     def on_worker_start(self) -> None:
-        trace.setup_worker_optimizations(self._celery, self._host.hostname)
+        trace.setup_worker_optimizations(self._celery, self.host.hostname)
         if self._forbids_waits:
             _state._set_task_join_will_block(True)
         self._celery.loader.init_worker_process()
-        signals.worker_process_init.send(self._host.hostname)
-        self._host.tracers.clear()
+        signals.worker_process_init.send(self.host.hostname)
+        self.host.tracers.clear()
 
     def on_worker_stop(self) -> None:
-        signals.worker_process_shutdown.send(self._host.hostname, pid=os.getpid(), exitcode=0)
+        signals.worker_process_shutdown.send(self.host.hostname, pid=os.getpid(), exitcode=0)
+        if sentry := sys.modules.get("sentry_sdk"):  # it leaves this to a patch of Celery's own pool
+            sentry.flush()
 
     def _left_out(self) -> Iterator[str]:
-        celery, ours = self._celery, self._host.configuration
+        celery, ours = self._celery, self.host.configuration
         for name, nearest in configuration.misspelt(celery.conf):
             yield f"there is no Celery setting {name}; did you mean {nearest}?"
         changed = [
@@ -155,6 +160,9 @@ class CeleryAdapter(Adapter):
         things += (f"the signal {name}" for name in silent if getattr(signals, name).receivers)
         own = (task for task in celery.tasks.values() if task.Strategy != Task.Strategy and task.name != JOIN)
         things += (f"the Strategy of task {task.name}" for task in own)
+        has_order = celery.conf.broker_transport_options.get("queue_order_strategy") == "priority"
+        if has_order and len(celery.amqp.queues) > 1:
+            things.append("queue_order_strategy; with --strict-order a queue's place beats any priority")
         if ours.beat and celery.conf.beat_scheduler != defaults.DEFAULTS["beat_scheduler"]:
             things.append("the setting beat_scheduler, whose own entries need `celery beat`")
         yield from (f"this worker does not honour {each}" for each in things)

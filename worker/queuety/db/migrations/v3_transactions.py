@@ -33,6 +33,7 @@ STEPS = (
             "payload_types": _TYPES,
             "result_types": _TYPES,
             "follow_up": "VARCHAR(255)",  # a handler
+            "is_follow_up": _FLAG,
         },
     ),
     Table(

@@ -8,10 +8,17 @@ from collections.abc import Sequence
 
 from queuety.db.session import Session
 from queuety.features.effects.sql import gatherings, values
+from queuety.features.encryption.keyring import NO_KEYS
 from queuety.jobs import insertion
 from queuety.jobs.feature import Settled
-from queuety.jobs.sql import endings, table
-from queuety.models import UNFINISHED, Effects, Outcome, Part
+from queuety.jobs.sql import endings
+from queuety.models import Effects, Outcome, Part
+
+
+def would_wait(db: Session, effects: Effects | None) -> bool:
+    """Whether an open transaction holds a unique key of their jobs."""
+    jobs = effects.jobs if effects else ()
+    return any(job.unique_keys and insertion.would_wait(db, job, NO_KEYS) for job in jobs)
 
 
 def apply(db: Session, settled: Sequence[Settled]) -> None:
@@ -34,13 +41,15 @@ def write(db: Session, asked: Sequence[Effects]) -> None:
         by_gathering[part.gathering].append(part)
     for name in sorted(by_gathering):
         _count(db, name, by_gathering[name])
-    insertion.insert_many(db, (job for effects in asked for job in effects.jobs))
+    jobs = [job for effects in asked for job in effects.jobs]
+    insertion.insert_many(db, (job for job in jobs if not job.unique_keys))
+    insertion.insert_each(db, [job for job in jobs if job.unique_keys], NO_KEYS)
 
 
 def _count(db: Session, gathering: str, parts: Sequence[Part]) -> None:
     """A part counts once. One that has failed may come again, as when a person retries its job."""
     tally, has_failed = gatherings.lock(db, gathering, [part.name for part in parts])
-    taken = {}
+    taken, had_failures = {}, bool(tally.failed)
     for part in parts:
         before = has_failed.get(part.name)
         if before is None or (before and not part.has_failed):
@@ -51,11 +60,7 @@ def _count(db: Session, gathering: str, parts: Sequence[Part]) -> None:
         return
     last = list(taken.values())[-1]
     is_complete = tally.size is not None and tally.arrived >= tally.size
-    if is_complete and last.then and _needs_job(db, tally):
+    is_mended = had_failures and not tally.failed
+    if is_complete and last.then and (tally.job_id is None or is_mended):
         tally.job_id = insertion.insert(db, last.then)
     gatherings.add(db, gathering, list(taken.values()), tally)
-
-
-def _needs_job(db: Session, tally: gatherings.Tally) -> bool:
-    """Another only once all failures are mended, and the first has ended, which might have seen that."""
-    return tally.job_id is None or (not tally.failed and table.status(db, tally.job_id) not in UNFINISHED)

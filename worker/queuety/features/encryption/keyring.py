@@ -104,7 +104,7 @@ class Keyring:
 
     def decrypt(self, stored: str) -> str:
         """What is no envelope is returned as it is."""
-        return self.text_of(_token_in(stored)) if stored.startswith(_OPENING) else stored
+        return self.text_of(_token_in(stored)) if is_envelope(stored) else stored
 
     def shown(self, stored: str) -> str:
         """As `decrypt`, for a person. What cannot be read comes as the JSON of HIDDEN."""
@@ -115,7 +115,7 @@ class Keyring:
 
     def payload_of(self, stored: str, types: str | None) -> tuple[str, str | None]:
         """A job's JSON and its types, from their two columns."""
-        return packing.unpack(self.decrypt(stored)) if stored.startswith(_OPENING) else (stored, types)
+        return packing.unpack(self.decrypt(stored)) if is_envelope(stored) else (stored, types)
 
     def encrypt_job(self, job: NewJob) -> NewJob:
         """Its unique keys go in too, so that a rotation can make their digests anew."""
@@ -146,7 +146,7 @@ class Keyring:
 
     def unique_keys_of(self, stored: str) -> list[str]:
         """As they were before `encrypt_job`."""
-        token = stored.partition(_UNIQUE)[2].partition('"')[0] if stored.startswith(_OPENING) else ""
+        token = stored.partition(_UNIQUE)[2].partition('"')[0] if is_envelope(stored) else ""
         return self.text_of(token).split() if token else []
 
     def _derived(self, key: str, purpose: str) -> bytes:
@@ -169,16 +169,20 @@ class Cipher(Struct, frozen=True):
             raise KeyAwaited(str(error)) from None
 
     def read(self, stored: str) -> str:
-        return self.text_of(_token_in(stored)) if stored.startswith(_OPENING) else stored
+        return self.text_of(_token_in(stored)) if is_envelope(stored) else stored
 
     def payload_of(self, stored: str, types: str | None) -> tuple[str, str | None]:
         if self.is_encrypted and not self.keyring:
             raise KeyAwaited(str(KeyMissing()))
-        return packing.unpack(self.read(stored)) if stored.startswith(_OPENING) else (stored, types)
+        return packing.unpack(self.read(stored)) if is_envelope(stored) else (stored, types)
 
 
 NO_KEYS = Keyring(())
 CLEAR = Cipher(NO_KEYS, is_encrypted=False)
+
+
+def is_envelope(stored: str) -> bool:
+    return stored.startswith(_OPENING)
 
 
 def _token_in(envelope: str) -> str:

@@ -59,10 +59,10 @@ class Insert(InsertStep):
 
     @staticmethod
     def applies(job: NewJob) -> bool:
-        return job.follow_up is not None
+        return job.follow_up is not None or job.is_follow_up
 
     def columns(self, job: NewJob) -> Columns:
-        return {"follow_up": text(job.follow_up)}
+        return {"is_follow_up": "1"} if job.is_follow_up else {"follow_up": text(job.follow_up)}
 
 
 def on_settle(db: Session, settled: Sequence[Settled]) -> None:
@@ -95,4 +95,5 @@ def of_duplicate(job: NewJob, other_id: int) -> NewJob:
         metadata=end.as_metadata,
         types=job.types,
         is_encrypted=job.is_encrypted,
+        is_follow_up=True,
     )

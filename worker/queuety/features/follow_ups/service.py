@@ -1,16 +1,16 @@
-"""Burying the jobs that have a follow-up, and whose handler no worker has. Other jobs wait for a release."""
+"""Seeing that each end is followed up, where no worker has a job's handler, or serves its queue."""
 
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Sequence
 from functools import partial
 
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.features.follow_ups import sql
+from queuety.features.follow_ups import End, sql
 from queuety.jobs import settlement
 from queuety.jobs.feature import Settled
 from queuety.jobs.sql import lanes, rows
 from queuety.models import Failure, JobStatus, Priority, fold
-from queuety.scaling.sql import catalogs
+from queuety.scaling.sql import catalogs, counts
 from queuety.service import Service
 
 UNKNOWN = "UnknownHandler"
@@ -20,6 +20,8 @@ _UNCHECKED_SECONDS = 2
 
 
 class UnknownJobBurier(Service):
+    """For the jobs that have a follow-up. Others wait for a release."""
+
     interval = 2
 
     def __init__(
@@ -57,6 +59,39 @@ class UnknownJobBurier(Service):
         known = catalogs.handlers(db) if strangers else ()
         unknown = (lane for lane in strangers if fold(lane[-1]) not in known)
         return [(lane[-1], ids) for lane in unknown if (ids := sql.waiting(db, *lane, *self._waits))]
+
+
+class FollowUpAdopter(Service):
+    """Moves the follow-ups of this pool's jobs out of the queues that nobody serves."""
+
+    interval = 10
+
+    def __init__(self, database: Database, queues: Sequence[str], own: Container[str], handler: str) -> None:
+        self._database = database
+        self._queues = queues
+        self._own = own
+        self._handler = handler
+
+    def step(self) -> bool:
+        if ids := self._database.run(self._find):
+            self._database.transact(partial(self._adopt, ids=ids))
+        return len(ids) >= sql.PAGE
+
+    def _find(self, db: Session) -> list[int]:
+        if not (others := counts.ready_elsewhere(db, self._queues)):
+            return []
+        served = {fold(queue) for catalog in catalogs.current_catalogs(db) for queue in catalog.queues}
+        return [
+            job_id
+            for queue in others
+            if fold(queue) not in served
+            for job_id, metadata in sql.stranded(db, queue, self._handler)
+            if fold(End.of(metadata).handler) in self._own
+        ]
+
+    def _adopt(self, db: Session, ids: Collection[int]) -> None:
+        if locked := [row.id for row in rows.lock(db, ids, [JobStatus.PENDING])]:
+            sql.move(db, locked, self._queues[0])
 
 
 def _bury(db: Session, handler: str, ids: Collection[int]) -> list[Settled]:

@@ -1,4 +1,4 @@
-"""Making a follow-up of a job's row, and finding the rows that no worker knows."""
+"""Making a follow-up of a job's row, and finding the rows that no worker would take."""
 
 from collections.abc import Collection
 
@@ -19,8 +19,8 @@ def copy(db: Session, ids: Collection[int], end: str) -> None:
     )
     db.defer(
         f"INSERT INTO {db.tables.jobs} (queue, handler, payload, payload_types, is_encrypted, priority,"
-        " metadata, run_alone, nonce, created_at, available_at)"
-        f" SELECT j.queue, j.follow_up, j.payload, j.payload_types, j.is_encrypted, j.priority, {about},"
+        " is_follow_up, metadata, run_alone, nonce, created_at, available_at)"
+        f" SELECT j.queue, j.follow_up, j.payload, j.payload_types, j.is_encrypted, j.priority, 1, {about},"
         f" j.run_alone, {table.new_nonce():d}, {NOW}, LEAST(j.available_at, {NOW})"
         f" FROM {by_ids(db.tables.jobs, ids)}"
     )
@@ -38,6 +38,21 @@ def waiting(
         (queue, handler),
     )
     return [job_id for job_id, has_waited in rows if has_waited]
+
+
+def stranded(db: Session, queue: str, handler: str) -> list[tuple[int, str]]:
+    """The id and the metadata of the first follow-ups that wait in this queue."""
+    return list(
+        db.rows(
+            f"SELECT id, metadata FROM {db.tables.jobs} FORCE INDEX (idx_lane) WHERE queue = %s"
+            f" AND status = {PENDING} AND {KNOWN_PRIORITY} AND handler = %s AND is_follow_up LIMIT {PAGE}",
+            (queue, handler),
+        )
+    )
+
+
+def move(db: Session, ids: Collection[int], queue: str) -> None:
+    db.execute(f"UPDATE {by_ids(db.tables.jobs, ids)} SET queue = %s", (queue,))
 
 
 def any_old(db: Session, queues: Collection[str], seconds: float) -> list[str]:

@@ -31,9 +31,15 @@ class Schedule:
         recurrence: Recurrence,
         overlap: Overlap,
         next_time: Callable[[datetime], datetime] | None = None,
+        *,
+        is_interval: bool = False,
     ) -> None:
-        """`next_time` gives the first time after a moment, for a recurrence that has a `rule`."""
+        """`next_time` gives the first time after a moment, for a recurrence that has a `rule`.
+
+        An interval's times depend on when it last ran, and any of them is right.
+        """
         self._next_time = next_time
+        self._is_interval = is_interval
         self.overlap = checked_overlap(overlap)
         # Made now for its errors, and again by the worker: a job given by name may be defined further down.
         self.handler = make_job().handler
@@ -55,7 +61,7 @@ class Schedule:
 
     def runs_at(self, due: datetime) -> bool:
         """False for a time that a process without the function has put in, as when it resumed this."""
-        return not self._next_time or self._next_time(due - _SECOND) < due + _SECOND
+        return not self._next_time or self._is_interval or self._next_time(due - _SECOND) < due + _SECOND
 
     def version_as(self, name: str) -> str:
         """Pods that differ on the name or the times keep a row each, and so do not fight over one."""

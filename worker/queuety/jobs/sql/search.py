@@ -59,7 +59,7 @@ class Selection:
     dispatched_until: datetime | None = None
     texts: tuple[str, ...] = ()  # the payload has one of them, or is too large for the server to search
     ended_by: datetime | None = None  # leave out those that have ended since
-    changeable: bool = False  # leave out PHP Queuety's own
+    changeable: bool = False  # leave out PHP Queuety's own, and the follow-ups that are not named
     cancellable: bool = False  # leave out the buried jobs that block no order key
     above_id: int | None = None  # with this, a search goes from the oldest to the newest
 
@@ -264,6 +264,10 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
         tests.append(IS_WAITING)
     if only.changeable:
         tests.append(NOT_PHPS_OWN)
+    if only.changeable and not (
+        only.ids or only.handler
+    ):  # or emptying a queue twice would leave no final state
+        tests.append(f"NOT (is_follow_up AND status IN ({PENDING}, {PROCESSING}))")
     if only.cancellable:
         tests.append(f"(status <> {BURIED} OR {blocks_its_key()})")
     if only.texts:

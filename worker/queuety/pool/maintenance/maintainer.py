@@ -15,7 +15,7 @@ from queuety.features.batches.progress import BatchFinisher
 from queuety.features.dependencies.service import DependantReleaser
 from queuety.features.encryption.keyring import KeyMissing
 from queuety.features.expiry.service import Expirer
-from queuety.features.follow_ups.service import UnknownJobBurier
+from queuety.features.follow_ups.service import FollowUpAdopter, UnknownJobBurier
 from queuety.features.ordering import OrderKeyReleaser
 from queuety.features.schedules import registration
 from queuety.features.schedules.registration import Registrar, RowRestorer
@@ -159,6 +159,9 @@ def _plan(context: PoolContext) -> _Plan:
     if (patience := registry.adapter.pool_defaults().patience_with_unknown) is not None:
         burier = UnknownJobBurier(database, options.queues, context.types, patience, relayed)
         enabling = {**enabling, burier: Role.APP}
+    for handler in {job.follow_up for job in registry.own if job.follow_up}:
+        adopter = FollowUpAdopter(database, options.queues, context.types, handler)
+        enabling = {**enabling, adopter: Role.APP}
     contents = registration.contents_of(registry.schedules.values(), registry.keyring)
     if len(contents) < len(registry.schedules):
         context.show_problem(f"the schedules of encrypted jobs do not run: {KeyMissing()}", math.inf)

@@ -30,7 +30,7 @@ from queuety.pool.context import PoolContext
 from queuety.worker.execute import resuming
 from queuety.worker.execute.isolation import Isolation
 from queuety.worker.execute.leftovers import Leftovers
-from queuety.worker.execute.outcomes import Ending, Unreadable, judge
+from queuety.worker.execute.outcomes import Ending, Unreadable, judge, with_effects
 from queuety.worker.execute.task_scope import TaskScope
 
 log = logging.getLogger("queuety")
@@ -69,7 +69,7 @@ class AttemptRunner:
             ending = self._failure(attempt, job, error if raised is None else raised)
             raised = None  # its traceback has this frame
         if attempt.effects:
-            ending = Ending(replace(ending.result, effects=attempt.effects), ending.error)
+            ending = with_effects(attempt, ending)
         if passed := self._conclude(attempt, ending):
             with _outlasting(attempt, passed):
                 self._leftovers.watch(threads, scope.calls_left, began, (ended := threading.Event()).set)

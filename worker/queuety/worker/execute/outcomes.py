@@ -13,7 +13,7 @@ from queuety.features.durable.model import Waiting
 from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
-from queuety.jobs.definition import Concluded, Definition, Needless
+from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
@@ -53,6 +53,16 @@ def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
     if attempt.waits and (blames := attempt.waits.blamed_for(_with_causes(error))):
         result = replace(result, blames=blames)
     return Ending(result, gravest)
+
+
+def with_effects(attempt: Attempt, ending: Ending) -> Ending:
+    """The job's own end stands, unless its middleware has put a failure off, or has failed a success."""
+    own, outer = attempt.conclusion, ending.result
+    if own is None:
+        stands = outer.outcome.succeeded
+    else:
+        stands = own.outcome is Outcome.DEFERRED or outer.outcome is not Outcome.DEFERRED
+    return Ending(replace(own or outer, effects=attempt.effects), ending.error) if stands else ending
 
 
 def _original(error: BaseException) -> BaseException:
@@ -98,8 +108,6 @@ def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result
     deferred, failed = _plain(attempt, Outcome.DEFERRED), _plain(attempt, Outcome.FAILED)
     if isinstance(error, Waiting) and attempt.waits and (waiting := attempt.waits.result):
         return waiting
-    if isinstance(error, Concluded):
-        return error.result
     if isinstance(error, HandedBack):
         cause = Failure("Checkpoint", "its worker is leaving, and another goes on from its checkpoint")
         return replace(deferred, reason=Reason.CHECKPOINT, failure=cause)

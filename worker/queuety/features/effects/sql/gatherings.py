@@ -13,7 +13,7 @@ from queuety.features.effects.sql.values import PAGE, by_size, expiry
 from queuety.jobs.sql import table
 from queuety.models import UNFINISHED, Gathering, Part
 
-# For so long after its last change, an incomplete one waits for its other parts.
+# For so long after its last change, one waits for its other parts, or for a failed one to be mended.
 _INCOMPLETE_SECONDS = 400 * 86400
 _SWEPT_AT_ONCE = 100
 
@@ -27,6 +27,7 @@ class Tally(Struct):
 
 class Gathered(Struct, frozen=True):
     layout: str | None
+    job_id: int | None  # as in `Tally`
     parts: dict[str, str]  # the text of each by its name, in their order
 
 
@@ -58,7 +59,7 @@ def lock(db: Session, name: str, parts: Sequence[str]) -> tuple[Tally, dict[str,
 
 def add(db: Session, name: str, parts: Sequence[Part], tally: Tally) -> None:
     """For one that is locked."""
-    key = binary(name)
+    key, is_done = binary(name), tally.job_id and not tally.failed
     for page in by_size(parts):
         rows = (f"({key},{binary(each.name)},%s,%s,{each.has_failed:d},{PRECISELY_NOW})" for each in page)
         db.defer(
@@ -68,7 +69,7 @@ def add(db: Session, name: str, parts: Sequence[Part], tally: Tally) -> None:
         )
     db.defer(
         f"UPDATE {db.tables.gatherings} SET arrived = {tally.arrived:d}, failed = {tally.failed:d},"
-        f" job_id = %s, expires_at = {expiry(parts[-1].keep if tally.job_id else _INCOMPLETE_SECONDS)}"
+        f" job_id = %s, expires_at = {expiry(parts[-1].keep if is_done else _INCOMPLETE_SECONDS)}"
         f" WHERE name = {key}",
         (tally.job_id,),
     )
@@ -80,8 +81,9 @@ def read(db: Session, name: str) -> Gathered | None:
         f"SELECT position IS NULL, COALESCE(position, 0), added_at, name, value"
         f" FROM {db.tables.gathered_parts} WHERE gathering = {key}"
     )
-    for (layout,) in db.rows(f"SELECT layout FROM {db.tables.gatherings} WHERE name = {key}"):
-        return Gathered(layout, {part.decode(): text for *_, part, text in sorted(rows)})
+    # After the parts, so that a job which has read a mended one also reads that it is not the one to follow.
+    for layout, job_id in db.rows(f"SELECT layout, job_id FROM {db.tables.gatherings} WHERE name = {key}"):
+        return Gathered(layout, job_id, {part.decode(): text for *_, part, text in sorted(rows)})
     return None
 
 
