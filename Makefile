@@ -147,6 +147,7 @@ server:
 # All that .ci/run needs from apt and micromamba, so that it can be fetched while pip works.
 tools: server $(ACTIONLINT) $(NEWEST_PYTHON) $(MYSQL)/bin/mysqld
 	@scripts/install-browser
+	@scripts/install-redis
 	e2e/run install
 
 $(BIN)/pip:
