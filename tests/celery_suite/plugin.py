@@ -70,6 +70,11 @@ def servers_of_the_runner(pytestconfig, celery_config):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def worker_from_the_start(servers_of_the_runner, celery_session_worker):
+    """Some of the tests count on an earlier one to have started it."""
+
+
 @pytest.fixture(scope="session", name="celery_session_worker")
 def worker(pytestconfig, celery_session_app, celery_includes, celery_class_tasks):
     app = celery_session_app
