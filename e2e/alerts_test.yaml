@@ -32,6 +32,59 @@ tests:
               description: They have no attempt left. Find the cause, then retry or delete them.
       - {alertname: QueuetyJobsBuried, eval_time: 8m}
 
+  - name: a trickle that fails, and a busy handler that suddenly does, but not a few failures among many
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="rare",outcome="failed"}', values: 0x9 1 1 1 2 2 2 3x9}
+      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="rare",outcome="completed"}', values: 0x25}
+      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="busy",outcome="failed"}', values: 0x14 0+600x9}
+      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="busy",outcome="completed"}', values: 0+600x15 9000x9}
+      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="good",handler="busy",outcome="failed"}', values: 0+30x25}
+      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="good",handler="busy",outcome="completed"}', values: 0+570x25}
+    alert_rule_test:
+      - {alertname: QueuetyJobsFailing, eval_time: 12m}
+      - alertname: QueuetyJobsFailing
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, handler: rare, severity: warning}
+            exp_annotations:
+              summary: Most attempts of rare in shop/bad fail.
+              description: &failing The dashboard's Errors page, or queuety log, shows why. If a release began it, roll that back.
+          - exp_labels: {namespace: shop, pool: bad, handler: busy, severity: warning}
+            exp_annotations:
+              summary: Most attempts of busy in shop/bad fail.
+              description: *failing
+
+  - name: a ceiling of connections, while it makes jobs wait
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_condition{namespace="shop",pool="bad",condition="ConnectionsAvailable",reason="ServerFull"}', values: 0x10}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="bad"}', values: 90x10}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="good",condition="ConnectionsAvailable",reason="PoolBudget"}', values: 0x10}
+      - {series: 'queuety_pool_wait_for_worker_seconds{namespace="shop",pool="good"}', values: 5x10}
+    alert_rule_test:
+      - alertname: QueuetyPoolShortOfConnections
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: shop/bad has no connections for more pods, and jobs wait.
+              description: Its ConnectionsAvailable condition says whether max_connections or its own budget holds it.
+
+  - name: a release that is stopped
+    interval: 1m
+    input_series:
+      - {series: 'queuety_pool_condition{namespace="shop",pool="bad",condition="Stalled",reason="ReleaseStopped"}', values: 1x5}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="good",condition="Stalled",reason="NotStalled"}', values: 0x5}
+    alert_rule_test:
+      - alertname: QueuetyPoolStalled
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, severity: warning}
+            exp_annotations:
+              summary: The spec of shop/bad cannot be rolled out.
+              description: Its Stalled condition names the cause, such as a handler that fails on the canary.
+
   - name: an order key that waits for a buried job
     interval: 1m
     input_series:
@@ -50,9 +103,8 @@ tests:
   - name: a transaction that stays open, but not a short one
     interval: 1m
     input_series:
-      - {series: 'queuety_deferrals_total{namespace="shop",pool="bad",reason="transaction"}', values: 0+60x10}
-      - {series: 'queuety_deferrals_total{namespace="shop",pool="good",reason="transaction"}', values: 0 5x10}
-      - {series: 'queuety_deferrals_total{namespace="shop",pool="good",reason="rate"}', values: 0+60x10}
+      - {series: 'queuety_pool_jobs_held_by_transactions{namespace="shop",pool="bad"}', values: 0 1x10}
+      - {series: 'queuety_pool_jobs_held_by_transactions{namespace="shop",pool="good"}', values: 0 1 1 0x8}
     alert_rule_test:
       - alertname: QueuetyTransactionOpen
         eval_time: 8m

@@ -78,6 +78,12 @@ def fail() -> None:
     raise RuntimeError("this job always fails")
 
 
+@app.job(backoff=[1])
+def charge() -> None:
+    if os.environ.get("BROKEN_CHARGE"):
+        raise KeyError("currency")
+
+
 @app.job
 def allocate(megabytes: int, seconds: float) -> None:
     with recorded():

@@ -18,6 +18,7 @@ from benchmarks.targets import (
     atomic,
     batch,
     bulk,
+    canary,
     celery,
     checkpoint,
     claim,
@@ -77,7 +78,7 @@ _JOB_PATH = (
 )
 _ON_REQUEST = (
     *(queues, debounce, one_key, fair, expired, checkpoint, atomic, joined),
-    *(encrypted, stored_schedules, group_rates, celery),
+    *(encrypted, stored_schedules, group_rates, celery, canary),
     *(switch, footprint, fleet, retention, start, snapshot, lookup, pages, overviews, upgrade, batch),
 )
 

@@ -62,8 +62,8 @@ def test_logins_come_from_secrets_and_the_pod_gets_no_token():
     more = {"viewerPasswordSecretRef": ref("viewer"), "env": [{"name": "TZ", "value": "UTC"}]}
     objects = render(web=LEAST | more | {"database": database | {"tablePrefix": "wp_queuety_"}})
     assert variables(objects) == {
-        "QUEUETY_DATABASE_URL": ref("url"),
-        "QUEUETY_DATABASE_PASSWORD": ref("db"),
+        "QUEUETY_DATABASE_URL_FILE": "/var/run/queuety-login/url",
+        "QUEUETY_DATABASE_PASSWORD_FILE": "/var/run/queuety-login/password",
         "QUEUETY_DATABASE_CA": "/var/run/queuety/ca.crt",
         "QUEUETY_TABLE_PREFIX": "wp_queuety_",
         "QUEUETY_WEB_PASSWORD": ref("password"),
@@ -71,6 +71,11 @@ def test_logins_come_from_secrets_and_the_pod_gets_no_token():
         "TZ": "UTC",
     }
     spec = pod(objects)["spec"]
+    (login,) = (volume["projected"]["sources"] for volume in spec["volumes"] if "projected" in volume)
+    assert [source["secret"] for source in login] == [
+        {"name": "dashboard", "items": [{"key": "db", "path": "password"}]},
+        {"name": "dashboard", "items": [{"key": "url", "path": "url"}]},
+    ]
     assert spec["automountServiceAccountToken"] is False
     assert spec["containers"][0]["securityContext"]["readOnlyRootFilesystem"] is True
 

@@ -28,7 +28,7 @@ def test_a_burst_takes_the_pool_from_zero_to_its_maximum_and_back(shop, operator
     shop.namespace.kubectl("exec", "deploy/shop", "--", "queuety", "recover")
     header, row = shop.namespace.kubectl("get", "qp", "shop").splitlines()
     assert header.split() == ["NAME", "READY", "PODS", "DESIRED", "BACKLOG", "RUNNING", "AGE", "REASON"]
-    assert row.split()[:4] == ["shop", "True", "5", "5"]
+    assert row.split()[:4] == ["shop", "True", "5/5", "5"]
 
     shop.drained(timeout=180)
     shop.settle(0)
@@ -50,7 +50,7 @@ def test_an_idle_pool_causes_no_write_and_no_warning(shop, operator):
     until(lambda: passes_without_a_write(FIGURES_SECONDS + 1))  # the status has its last figures
     assert passes_without_a_write(10)
     assert set(shop.status()) == {
-        *("replicas", "readyReplicas", "desiredReplicas", "backlog", "running"),
+        *("replicas", "readyReplicas", "pods", "desiredReplicas", "backlog", "running"),
         *("reason", "observedGeneration", "conditions", "updatedReplicas", "startSeconds", "secretVersions"),
     }
     pool = shop.namespace.get("queuetypools", "shop")
@@ -85,6 +85,8 @@ def test_every_dashboard_query_and_the_alerts_find_their_data(pool, operator, tm
         for panel in dashboard["panels"]
         for target in panel["targets"]
     }
+    counted = {"handler": "fail", "outcome": "buried"}
+    until(lambda: operator.metric("queuety_pool_attempts_total", pool, **counted) == 0)
     pool.app.dispatch("fail", {}, max_attempts=1)
     pool.app.dispatch("not_in_the_image", {})
     pool.app.dispatch("nap", {}, queue="misspelt")
@@ -106,5 +108,7 @@ def test_every_dashboard_query_and_the_alerts_find_their_data(pool, operator, tm
 
         until(all_answered)
         until(lambda: alerts() == {"QueuetyJobsBuried", "QueuetyUnknownHandler", "QueuetyQueueUnserved"})
+        failures = f'queuety_pool_attempts_total{{pool="{pool.name}",handler="fail",outcome="buried"}}'
+        until(lambda: [series["value"][1] for series in prometheus.query(failures)] == ["1"])
         rules = (ROOT / "charts/queuety/files/alerts.yaml").read_text()
         assert [name for name in re.findall(r"queuety_\w+", rules) if not prometheus.query(name)] == []

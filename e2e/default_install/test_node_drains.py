@@ -13,6 +13,7 @@ def test_a_drain_waits_for_the_running_job_alone_and_never_for_an_idle_pod(pool)
 
     def meanwhile(pod):
         assert marks(pod) == MARKS
+        assert pool.namespace.list("poddisruptionbudgets")
         until(lambda: pool.database.sql("SELECT 1 FROM queuety_workers WHERE retiring_until IS NOT NULL"))
         throughout(2, lambda: pod in pool.pods())  # more than a heartbeat, so it has seen the mark
         late = pool.app.dispatch("work", {})
@@ -24,7 +25,7 @@ def test_a_drain_waits_for_the_running_job_alone_and_never_for_an_idle_pod(pool)
     pool.assert_undisturbed()
 
     (idle,) = pool.settle(1).pods()
-    until(lambda: not marks(idle))
+    until(lambda: not (marks(idle) or pool.namespace.list("poddisruptionbudgets")))
     with draining(pool) as drain:
         drain.result()
     assert pool.settle(1).pods() != {idle}

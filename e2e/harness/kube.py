@@ -16,6 +16,7 @@ GROUPS = {
     "deployments": "/apis/apps/v1",
     "horizontalpodautoscalers": "/apis/autoscaling/v2",
     "leases": "/apis/coordination.k8s.io/v1",
+    "poddisruptionbudgets": "/apis/policy/v1",
     "queuetypools": "/apis/queuety.io/v1alpha1",
 }
 

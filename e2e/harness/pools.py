@@ -19,6 +19,7 @@ TEST_APP = {
 }
 # A worker per job and little patience, so that a scenario takes seconds.
 EAGER = {"intervalSeconds": 0.5, "idleGraceSeconds": 1, "targetLatencySeconds": 0}
+FALSE_AT_REST = ("Progressing", "Reconciling", "Stalled")
 
 
 def publish_test_app(namespace):
@@ -38,6 +39,10 @@ class Pool:
         self.app = Queuety(database_url=database.outside_url)
 
     def create(self, **spec):
+        self.namespace.apply(self.describe(**spec))
+        return self
+
+    def describe(self, **spec):
         """A pool of the test app, from zero to five pods, unless `spec` says otherwise."""
         self.namespace.secret(self.name, url=self.database.url)
         defaults = {
@@ -52,8 +57,7 @@ class Pool:
             "metadata": {"name": self.name},
             "spec": defaults | spec | {"scaling": EAGER | spec.get("scaling", {})},
         }
-        self.namespace.apply(self.manifest)
-        return self
+        return self.manifest
 
     def change(self, **spec):
         self.namespace.kubectl("patch", "qp", self.name, "--type=merge", "-p", json.dumps({"spec": spec}))
@@ -118,7 +122,7 @@ class Pool:
             return (
                 status.get("observedGeneration") == pool["metadata"]["generation"]
                 and {status[count] for count in ("replicas", "readyReplicas", "desiredReplicas")} == {size}
-                and all(c["status"] == str(c["type"] != "Progressing") for c in status["conditions"])
+                and all(c["status"] == str(c["type"] not in FALSE_AT_REST) for c in status["conditions"])
                 and len(self.pods()) == size
             )
 

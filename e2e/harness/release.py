@@ -45,7 +45,7 @@ class Release:
 
     def leader(self):
         """The name of the pod that holds the Lease."""
-        return self.namespace.get("leases", "queuety").get("spec", {}).get("holderIdentity")
+        return self.namespace.get("leases", "queuety-leader").get("spec", {}).get("holderIdentity")
 
     def process_of(self, pod):
         """To signal it as no request to the cluster can."""

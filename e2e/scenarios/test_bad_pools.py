@@ -31,6 +31,14 @@ REFUSED = [
     ({"staleTimeoutSeconds": 5, "env": settings(STALE_TIMEOUT=9)}, "remove that variable from env"),
     ({"protectJobs": "yes"}, "protectJobs"),
     ({"protectJobs": True, "image": None, "targetRef": {"name": "php"}}, "does not go with targetRef"),
+    ({"release": {"canarySeconds": -1}}, "canarySeconds"),
+    ({"release": {"canarySeconds": "5m"}}, "canarySeconds"),
+    ({"release": {"canarySeconds": 9}, "image": None, "targetRef": {"name": "php"}}, "a canary needs pods"),
+    ({"database": {"url": URL, "maxConnections": 0}}, "maxConnections"),
+    ({"database": {"url": URL, "maxConnections": 4}}, "too low for one pod"),
+    ({"database": {"url": URL, "maxConnections": 16, "connectionsPerSlot": 1}, "concurrency": 10}, "too low"),
+    ({"database": {"url": URL, "connectionsPerSlot": -1}}, "connectionsPerSlot"),
+    ({"env": settings(CANARY="abcdef0")}, "the operator sets this variable"),
     ({"scaling": {"idleGraceSeconds": -1}}, "idleGraceSeconds"),
     ({"env": settings(DATABASE_URL=URL)}, "the operator sets this variable"),
 ]
@@ -102,6 +110,7 @@ def test_kubectl_apply_removes_a_default_and_the_pod_works_under_an_assigned_use
     pool.settle(1)
 
     (pod,) = pool.pod_objects()
+    until(lambda: "tmp" in pool.pod_objects()[0]["metadata"]["annotations"].values())  # as safe to evict
     assert "runAsGroup" not in pod["spec"]["securityContext"]
     who = "import getpass, os; print(os.getuid(), getpass.getuser(), os.path.expanduser('~'))"
     answer = pool.namespace.kubectl("exec", pod["metadata"]["name"], "--", "python", "-c", who)

@@ -25,7 +25,7 @@ def replicas(site, operator, pool):
     operator.install()
 
 
-def test_a_session_holds_on_every_replica_and_shows_why_a_pool_has_its_size(site, pool, replicas):
+def test_a_session_holds_on_every_replica_shows_a_pool_and_outlasts_a_rotation(site, pool, replicas):
     (one, other), visitor = replicas, Visitor(site.namespace)
     refusal = visitor.get(SERVICE, "/workers")
     assert (refusal.status, "/login" in refusal.location, pool.name in refusal.text) == (303, True, False)
@@ -37,3 +37,12 @@ def test_a_session_holds_on_every_replica_and_shows_why_a_pool_has_its_size(site
     page = visitor.get(other, "/workers").text
     assert f"{site.namespace.name}/{pool.name}" in page
     assert pod in page
+
+    database, old_user = pool.database, pool.database.user
+    database.use_new_login(f"{old_user}_2")
+    site.namespace.secret("dashboard", url=database.url, ca=site.server.ca, password=PASSWORD)
+    # A change to a pod has the kubelet renew its files now, and not within a minute.
+    site.namespace.kubectl("annotate", other.partition(":")[0], "touched=yes")
+    database.server.sql("DROP USER %s", old_user)
+    database.server.sql("KILL USER %s", old_user)
+    until(lambda: visitor.get(other, "/queues").status == 200)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from e2e.harness.processes import run
 from e2e.harness.release import Release
 from e2e.scenarios.test_scale_in import two_busy_pods_one_retiring
 from support.waiting import throughout, until
@@ -11,6 +12,7 @@ from support.waiting import throughout, until
 def test_the_standby_finishes_the_scale_in_of_a_leader_that_is_killed_or_frozen(own_site):
     namespace = own_site.namespace
     operator = Release.for_own_namespace(namespace).install("replicaCount=2")
+    assert "kind: Lease" not in run("helm", f"--namespace={namespace.name}", "get", "manifest", "queuety")
     pool = own_site.pool("shop")
     jobs, last = two_busy_pods_one_retiring(pool)
 

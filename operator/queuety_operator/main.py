@@ -27,7 +27,7 @@ def main() -> None:
 
 @main.command()
 @click.option("--namespace", "namespaces", multiple=True, help="Serve only this namespace. May be repeated.")
-@click.option("--port", type=click.IntRange(1, 65535), default=8080, help="For /metrics and /healthz.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8080, help="For /metrics and the probes.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
 @click.option("--lease", metavar="NAMESPACE/NAME", help="Elect a leader through this Lease. Only it acts.")
 @click.option("--read-nodes", is_flag=True, help="Allow reading nodes, which protectJobs needs.")

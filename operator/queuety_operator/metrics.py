@@ -17,6 +17,9 @@ _GAUGES = {
     "buried_jobs": "Buried jobs in the pool's queues.",
     "waiting_jobs": "Durable jobs in the pool's queues that sleep, or wait for a signal or a child.",
     "blocked_order_keys": "Order keys whose jobs wait for a buried one in the pool's queues.",
+    "jobs_held_by_transactions": "Jobs in the pool's queues that wait for a transaction which stays open.",
+    "reserved_connections": "The connections that the pool's pods may open, all together.",
+    "allowed_pods": "The pods that the database has connections for, as of when that last mattered.",
     "unknown_jobs": "Due jobs whose handler the pool's image does not have.",
     "unknown_scheduled_handlers": "Handlers of overdue stored schedules that the pool's image does not have.",
     "needed_slots": "Slots for the running jobs, and to start the ready ones within the target latency.",
@@ -47,6 +50,11 @@ class PoolCollector(Collector):
         passes = CounterMetricFamily(
             "queuety_pool_reconciles", "Finished passes over the pool.", labels=_LABELS
         )
+        attempts = CounterMetricFamily(
+            "queuety_pool_attempts",
+            "Attempts in the pool's queues, as the database's log has them.",
+            labels=(*_LABELS, "handler", "outcome"),
+        )
         conditions = GaugeMetricFamily(
             "queuety_pool_condition",
             "Whether each condition of the pool holds.",
@@ -58,11 +66,13 @@ class PoolCollector(Collector):
                 gauges[name].add_metric(task.pool.id, value)
             for queue, count in task.census.unserved.items() if task.census else ():
                 unserved.add_metric((*task.pool.id, queue), count)
+            for labels, count in task.census.attempts.items() if task.census else ():
+                attempts.add_metric((*task.pool.id, *labels), count)
             for each in task.conditions:
                 conditions.add_metric((*task.pool.id, each["type"], each["reason"]), each["status"] == "True")
             passes.add_metric(task.pool.id, task.passes)
         yield GaugeMetricFamily("queuety_operator_pools", "Pools that the operator serves.", len(tasks))
-        yield from (*gauges.values(), unserved, conditions, passes)
+        yield from (*gauges.values(), unserved, attempts, conditions, passes)
 
 
 def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
@@ -77,6 +87,10 @@ def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
     yield "database_up", report.fault is None
     if report.start_seconds is not None:
         yield "start_seconds", report.start_seconds
+    if report.claim:
+        yield "reserved_connections", report.claim.reserved
+    if report.budget:
+        yield "allowed_pods", report.budget.pods
     if not (report.reading and (need := report.size.demand)):
         return
     backlog = report.reading.backlog
@@ -94,4 +108,5 @@ def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:
     if task.census:
         yield "buried_jobs", task.census.buried
         yield "waiting_jobs", task.census.waiting
+        yield "jobs_held_by_transactions", task.census.held_by_transactions
         yield "blocked_order_keys", task.census.blocked_keys

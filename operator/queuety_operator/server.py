@@ -30,7 +30,7 @@ async def serve(
         tasks = PoolTasks(
             cluster, None if await cluster.assigns_user_ids() else USER_ID, reads_nodes=reads_nodes
         )
-        async with _endpoints(tasks, port), _leading(tasks, election):
+        async with _endpoints(tasks, election, port), _leading(tasks, election):
             await kopf.operator(
                 registry=_handlers(tasks),
                 settings=_settings(),
@@ -87,7 +87,7 @@ def _settings() -> kopf.OperatorSettings:
 
 
 @asynccontextmanager
-async def _endpoints(tasks: PoolTasks, port: int) -> AsyncIterator[None]:
+async def _endpoints(tasks: PoolTasks, election: Election | None, port: int) -> AsyncIterator[None]:
     registry = CollectorRegistry()
     registry.register(PoolCollector(tasks))
     Gauge(
@@ -107,8 +107,13 @@ async def _endpoints(tasks: PoolTasks, port: int) -> AsyncIterator[None]:
             web.Response(status=503, text=f"stuck: {', '.join(stuck)}") if stuck else web.Response(text="ok")
         )
 
+    async def readiness(request: web.Request) -> web.Response:
+        if election and election.trouble:
+            return web.Response(status=503, text=f"it cannot take part in the election: {election.trouble}")
+        return await health(request)
+
     app = web.Application()
-    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health)])
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/readyz", readiness)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

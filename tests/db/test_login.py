@@ -71,3 +71,22 @@ def test_what_is_no_password():
     for wrong in (awaits, 1234):
         with pytest.raises(SettingsError, match="give text, or a plain function"):
             Queuety(database_password=wrong)
+
+
+@pytest.mark.parametrize("setting", ["url", "password"])
+def test_a_login_in_a_file_is_read_again_for_each_new_connection(setting, sql, tmp_path, monkeypatch):
+    def save():
+        url = login.url.replace("@", f":{login.file.read_text()}@")
+        file.write_text("\ufeff" + (url if setting == "url" else login.file.read_text()) + "\r\n")
+
+    monkeypatch.setenv(f"QUEUETY_DATABASE_{setting.upper()}_FILE", str(file := tmp_path / "secret"))
+    with RotatingLogin(sql, tmp_path) as login:
+        app = Queuety(**{} if setting == "url" else {"database_url": login.url})
+        with pytest.raises(SettingsError, match="cannot read the file of the database's login"):
+            app.dispatch("a")
+        for _ in range(2):
+            save()
+            app.dispatch("a")
+            login.rotate()
+            login.disconnect()
+    assert sql.count() == 2

@@ -97,10 +97,14 @@ class ApiServer(ThreadingHTTPServer):
             for item in items:
                 events.put({"type": "ADDED", "object": item})
             return 200, events
-        if "force" in query:
+        if "dryRun" in query:
+            return 200, body
+        if body and "kind" in body:  # an apply
             return 200, self.put(plural, body)
         if not old:
             return 404, {"kind": "Status", "code": 404, "message": f'{plural} "{name}" not found'}
+        if method == "DELETE":
+            self.delete(plural, name)
         if method == "PATCH":
             return 200, self.put(plural, old | {key: old.get(key, {}) | body[key] for key in body})
         return 200, old
@@ -150,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(f"{json.dumps(item)}\n".encode())
         return None
 
-    do_PATCH = do_POST = do_GET
+    do_DELETE = do_PATCH = do_POST = do_GET
 
     def log_message(self, *_):
         pass

@@ -3,12 +3,13 @@ import pytest
 
 from queuety.settings import Settings, misspelt
 from queuety_operator.planning import manifests
-from queuety_operator.planning.spec import DatabaseSpec, PoolSpec, ScalingSpec
+from queuety_operator.planning.manifests import Rollout
+from queuety_operator.planning.spec import DatabaseSpec, PoolSpec, ReleaseSpec, ScalingSpec
 from tests.kubernetes_operator.builders import SCHEMA, pool
 
 
 def template(**spec):
-    return manifests.deployment(pool(**spec), replicas=1, credentials="digest")["spec"]["template"]
+    return manifests.deployment(pool(**spec), Rollout("digest"), replicas=1)["spec"]["template"]
 
 
 def container(**spec):
@@ -26,6 +27,7 @@ def test_the_operator_reads_every_field_of_the_crd_and_no_other():
     for shape, fields in (
         (PoolSpec, spec),
         (DatabaseSpec, spec["database"]["properties"]),
+        (ReleaseSpec, spec["release"]["properties"]),
         (ScalingSpec, spec["scaling"]["properties"]),
     ):
         assert {field.encode_name for field in msgspec.structs.fields(shape)} == set(fields)
@@ -103,7 +105,7 @@ def test_a_default_is_removed_without_a_null_which_kubectl_apply_would_strip():
 
 def test_a_user_id_in_the_template_holds_where_the_cluster_would_assign_one():
     shop = pool(template={"spec": {"securityContext": {"runAsUser": 1000}}})
-    pod = manifests.deployment(shop, replicas=1, credentials="", user_id=None)["spec"]["template"]["spec"]
+    pod = manifests.deployment(shop, Rollout(""), replicas=1, user_id=None)["spec"]["template"]["spec"]
     assert pod["securityContext"]["runAsUser"] == 1000
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from queuety.db.server_status import Connections
 from queuety.models import Catalog, Handler, Limits, Profile
 from queuety.scaling.rule import Lane
 from queuety_operator.planning import status
@@ -21,7 +20,7 @@ def test_a_pool_at_rest_needs_nothing_but_its_backlog():
     bare = Observation(pool(), 1, reading(), current(pool(), 0), observation(pool(), reading(), 0).secrets)
     assert plan(bare, rest).step.replicas == 0
     assert plan(replace(bare, found=reading(ready=1)), rest) is Missing.CONNECTIONS
-    assert plan(replace(bare, deployment=current(pool(), 1)), rest) is Missing.PODS
+    assert plan(replace(bare, deployment=replace(current(pool(), 1), version="2")), rest) is Missing.PODS
 
 
 def test_a_deployment_that_is_not_ours_alone_is_left_as_it_is():
@@ -37,18 +36,6 @@ def test_pods_are_rolled_only_onto_a_login_that_has_worked():
         return turn(replace(seen, secrets=replace(seen.secrets, digest="new"))).rollout.credentials
 
     assert (digest(reading()), digest(Fault(Cause.REFUSED, "denied"))) == ("new", "digest")
-
-
-@pytest.mark.parametrize(
-    ("in_use", "reserved", "ready", "pods"),
-    [(10, 0, 2, 10), (78, 0, 2, 5), (78, 0, 1, 4), (78, 8, 2, 3), (87, 0, 2, 2), (100, 0, 2, 2)],
-)
-def test_a_pool_leaves_the_server_a_tenth_of_its_connections(in_use, reserved, ready, pods):
-    seen = observation(pool(), reading(ready=99), 2, deployment={"ready": ready})
-    made = turn(replace(seen, connections=Connections(in_use, 100), reserved_connections=reserved))
-    assert made.step.replicas == pods
-    assert ("under a tenth of its 100 connections" in made.size.reason) == (pods < 10)
-    assert made.reserved_connections == 4 * (pods - ready)
 
 
 def sharing(ready, *specs, catalogs=(None, None)):

@@ -10,10 +10,13 @@ from queuety.pool import catalog
 from queuety.scaling import rule
 from queuety.scaling.sql import catalogs, workers
 from queuety.settings import Settings
-from queuety_operator.database.readings import Reader
+from queuety_operator.database.credentials import Login
+from queuety_operator.database.readings import AttemptCounter, Reader
+from queuety_operator.database.trials import TrialReader
 from queuety_operator.planning import sizing, status
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.observation import Cause, Fault
+from support.waiting import eventually
 from tests.kubernetes_operator.builders import pool
 
 
@@ -146,3 +149,50 @@ def test_outdated_tables_are_a_fault_that_a_starting_pod_mends(empty_schema, mon
     with pytest.raises(SchemaError, match="queuety migrate") as raised:
         empty_schema.database.run(Reader(pool()).read)
     assert Fault.of(raised.value).cause is Cause.TABLES
+
+
+def test_attempts_are_counted_from_the_log_and_each_series_begins_at_zero(sql, app, database):
+    def counted():
+        return database.run(lambda db: counter.read(db, ["default"], app._catalog()))
+
+    job, counter = app.job(lambda: 1 / 0, name="job", max_attempts=1), AttemptCounter()
+    assert counted()["job", "buried"] == 0
+    job.dispatch()
+    job.options(queue="other").dispatch()
+    app.worker().flush(["default", "other"])
+    assert [counted()["job", "buried"] for _ in range(3)] == [0, 1, 1]
+
+
+def test_a_pod_tells_how_many_connections_it_has_with_those_of_its_jobs(site, sql, database):
+    login = {name: getattr(sql.address, name) for name in ("host", "port", "user", "password")}
+    site.define(f"""
+        import time, pymysql
+        from queuety import Queuety
+
+        app = Queuety()
+
+        @app.job
+        def connects():
+            own = [pymysql.connect(**{login}) for _ in range(20)]
+            time.sleep(60)
+    """)
+    site.pool(1, pool="store/shop", pod="a")
+    site.dispatch("connects")
+    eventually(lambda: any(worker.connections in range(22, 60) for worker in database.run(workers.living)))
+
+
+def test_a_canarys_error_is_cut_to_a_line_with_no_password_and_an_encrypted_jobs_is_left_out(
+    make_app, database
+):
+    def job():
+        raise ValueError("the password s3cret is wrong\nand more")
+
+    app = make_app(canary="abcdef0", encryption_keys="A" * 43 + "=")
+    for name in ("plain", "encrypted"):
+        app.job(job, name=name, encrypted=name == "encrypted").dispatch()
+    app.worker().flush("default")
+    shop, reader = pool(release={"canarySeconds": 60}), TrialReader("abcdef0")
+    database.run(lambda db: catalogs.publish(db, template_key(shop), "store/shop", app._catalog()))
+    database.run(lambda db: reader.read(db, shop, Login("mysql://shop:s3cret@mysql/shop")))
+    errors = {name: tally.unpaired.error for name, tally in reader.evidence.tallies.items()}
+    assert errors == {"plain": "the password *** is wrong", "encrypted": ""}

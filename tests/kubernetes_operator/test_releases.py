@@ -5,6 +5,7 @@ import pytest
 
 from queuety_operator.database.credentials import Login
 from queuety_operator.planning import status
+from queuety_operator.planning.manifests import Strategy
 from queuety_operator.planning.objects import CHEAPEST, Pod
 from queuety_operator.planning.observation import Cause, Fault, Secrets
 from tests.kubernetes_operator.builders import observation, pod, pool, reading, turn, worker
@@ -85,13 +86,13 @@ def test_in_a_full_quota_one_old_pod_is_retired_and_goes_only_when_it_is_idle(re
         found = reading(worker("busy", busy=1), idle, ready=99)
         fields = QUOTA | {"pods": 2, "ready": 2} | deployment
         made = turn(observation(SHOP, found, replicas, pods=pods, deployment=fields))
-        return made.step.retiring, made.step.leaving, made.rollout.max_unavailable
+        return made.step.retiring, made.step.leaving, made.rollout.strategy.max_unavailable
 
     retired = worker("idle", retired=True)
     assert room(worker("idle")) == ({"idle"}, set(), 0)
     assert room(retired) == ({"idle"}, {"idle"}, 0)
     assert room(retired, CHEAPEST) == ({"idle"}, {"idle"}, unavailable)
-    assert room(retired, CHEAPEST, max_unavailable=unavailable, observed=False) == (
+    assert room(retired, CHEAPEST, strategy=Strategy(max_unavailable=unavailable), observed=False) == (
         {"idle"},
         {"idle"},
         unavailable,
@@ -105,11 +106,14 @@ def test_no_more_room_is_made_for_a_release_that_has_not_worked_and_none_is_kept
         reading(worker("old")),
         2,
         pods=[OLD],
-        deployment=QUOTA | {"pods": 1, "ready": 1, "max_unavailable": 1},
+        deployment=QUOTA | {"pods": 1, "ready": 1, "strategy": Strategy(max_unavailable=1)},
     )
     assert not turn(seen).step.retiring
     assert (
-        turn(observation(SHOP, reading(), 2, deployment={"max_unavailable": 1})).rollout.max_unavailable == 0
+        turn(
+            observation(SHOP, reading(), 2, deployment={"strategy": Strategy(max_unavailable=1)})
+        ).rollout.strategy
+        == Strategy()
     )
 
 
@@ -125,3 +129,35 @@ def test_of_a_containers_log_only_the_first_line_of_an_import_error_is_quoted_wi
         Login("mysql://shop:s3cret@mysql/shop").masked(error)
         == "cannot import the app a:b: OSError: redis://***@host, ***"
     )
+
+
+@pytest.mark.parametrize(
+    ("password", "text", "shown"),
+    [
+        ("p", "cannot import the app shop:app", "cannot import the app shop:app"),
+        ("shop", "the app shop:app (/app/shop.py), workshop", "the app shop:app (/app/shop.py), workshop"),
+        (
+            "shop",
+            "password=shop, 'shop', me:shop@tcp(db), is shop.",
+            "password=***, '***', me:***@tcp(db), is ***.",
+        ),
+        ("long-enough-pw", "me/long-enough-pw:db", "me/***:db"),
+    ],
+)
+def test_a_password_is_starred_out_as_a_whole_value_only(password, text, shown):
+    assert Login(f"mysql://me:{password}@mysql/db").masked(text) == shown
+
+
+@pytest.mark.parametrize(
+    ("ending", "error"),
+    [
+        ({"message": "starting\nerror: Access denied for user 'shop'\n"}, "Access denied for user 'shop'"),
+        ({"message": "error: a line of the app's own\nTraceback\n"}, None),
+        ({"reason": "OOMKilled"}, "it ran out of memory"),
+    ],
+)
+def test_the_error_with_which_a_worker_has_ended_is_the_cause(ending, error):
+    container = {"restartCount": 1, "lastState": {"terminated": ending}}
+    metadata = {"name": "a", "creationTimestamp": "2030-01-01T00:00:00Z"}
+    body = {"metadata": metadata, "status": {"containerStatuses": [container]}}
+    assert Pod.parse(body, datetime.now(UTC)).error == error

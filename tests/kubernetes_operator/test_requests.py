@@ -24,7 +24,7 @@ def asking(monkeypatch):
         with socket.create_server(("127.0.0.1", 0)) as server:
             server.setblocking(False)
             async with ApiClient(Configuration(host=f"http://127.0.0.1:{server.getsockname()[1]}")) as client:
-                request = asyncio.create_task(Cluster(client).lease("/lease"))
+                request = asyncio.create_task(Cluster(client).node("node"))
                 with (await loop.sock_accept(server))[0] as connection:
                     await loop.sock_recv(connection, 1)
                     scene(request)

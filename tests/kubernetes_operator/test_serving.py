@@ -50,8 +50,11 @@ class Cluster:
         return self._log.read_text()
 
     def metrics(self):
+        return self.get("/metrics")
+
+    def get(self, path):
         with closing(HTTPConnection("127.0.0.1", self._port)) as connection:
-            connection.request("GET", "/metrics")
+            connection.request("GET", path)
             return connection.getresponse().read().decode()
 
     def create(self, name, url, **spec):
@@ -257,7 +260,10 @@ def test_a_standby_and_a_leader_that_was_frozen_past_its_lease_write_nothing(tmp
 
     with started(tmp_path, "--lease=store/queuety") as cluster:
         api = cluster.api
+        eventually(lambda: api.objects["leases"].get("queuety", {}).get("spec", {}).get("holderIdentity"))
         hold("another")
+        eventually(lambda: "has lost the lead" in cluster.log())
+        api.requests.clear()
         cluster.create("shop", sql.url, minReplicas=1)
         eventually(lambda: api.count("GET .*/leases/queuety") >= 3)
         assert writes() == (0, [], [])
@@ -271,8 +277,16 @@ def test_a_standby_and_a_leader_that_was_frozen_past_its_lease_write_nothing(tmp
         before = writes()
         cluster.operator.send_signal(signal.SIGCONT)
 
-        eventually(lambda: "has lost the lead" in cluster.log())
+        eventually(lambda: cluster.log().count("has lost the lead") == 2)
         throughout(1.5, lambda: writes() == before)
+
+        api.answers["PATCH .*/leases/queuety"] = 403
+        api.delete("leases", "queuety")
+        eventually(lambda: "it cannot take part in the election" in cluster.get("/readyz"))
+        assert cluster.get("/healthz") == "ok"
+        api.answers.clear()
+        eventually(lambda: cluster.get("/readyz") == "ok")
+        assert api.objects["leases"]["queuety"]["spec"]["holderIdentity"] == "another"
 
         hold(None)
         eventually(lambda: cluster.deployment("shop"))

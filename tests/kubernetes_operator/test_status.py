@@ -5,7 +5,8 @@ import pytest
 from queuety.models import Catalog
 from queuety_operator.planning import status
 from queuety_operator.planning.objects import Pod
-from queuety_operator.planning.observation import Cause, Fault
+from queuety_operator.planning.observation import Cause, Fault, Problem
+from queuety_operator.planning.releases import Release
 from queuety_operator.planning.sizing import Size
 from queuety_operator.planning.status import Report
 from tests.kubernetes_operator.builders import SCHEMA, deployment, pool, reading
@@ -21,13 +22,23 @@ def build(previous=None, now=NOW, spec=None, **fields):
     return status.status(Report(spec or pool(), Size(0, "Why."), **fields), previous or {}, now)
 
 
+def waking(**fields):
+    pods = (Pod("a", ready=False, **fields),)
+    return {"deployment": deployment(1, ready=0), "pods": pods, "starting": frozenset("a")}
+
+
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
         ({}, "Ready"),
         ({"spec": pool(suspend=True), "fault": DOWN}, "Ready"),
         ({"deployment": deployment(5, ready=1)}, "Ready"),
-        ({"deployment": deployment(1, ready=0)}, "Starting"),
+        ({"deployment": deployment(1, ready=0), "release": Release(Problem("RollingOut", ""))}, "Starting"),
+        ({"deployment": deployment(1, ready=0), "pods": (Pod("was Ready", ready=False),)}, "Starting"),
+        (waking(), "Ready"),
+        (waking(trouble="Unschedulable", age_seconds=200), "Ready"),
+        (waking(trouble="Unschedulable", age_seconds=601), "PodsFailing"),
+        (waking(age_seconds=601), "Starting"),
         ({"deployment": deployment(1, failure="exceeded quota")}, "PodsRefused"),
         ({"fault": DOWN, "pods": NOT_PULLED}, "Unreachable"),
         ({"fault": NO_TABLES, "pods": NOT_PULLED}, "PodsFailing"),

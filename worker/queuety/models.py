@@ -402,6 +402,8 @@ class Catalog(Struct, frozen=True):
     longest_time_limit: float | None = None  # None when some job has no limit
     schedules: frozenset[str] = frozenset()  # their versions
     buries_unknown: bool = False  # its workers end the jobs that have a follow-up, and that nobody can run
+    concurrency: int | None = None  # of its workers
+    connections_per_slot: int = 0  # those that its jobs are known to open, beside Queuety's own
 
 
 class Closure(Struct, frozen=True):

@@ -35,6 +35,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     app: str | None = None
     database_url: str | None = None
     database_password: str | Callable[[], str] | None = None
+    database_url_file: str | None = None
+    database_password_file: str | None = None
     database_ca: str | None = None
     encryption_keys: tuple[str, ...] = ()
     table_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{0,40}\Z")] = "queuety_"
@@ -78,6 +80,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     pod: _Name | None = None
     pod_template: Annotated[str, Meta(max_length=64)] | None = None
     protect_jobs: bool = False
+    canary: Annotated[str, Meta(pattern=r"^[0-9a-f]{7}\Z")] | None = None
 
     @classmethod
     def load(cls, environ: Mapping[str, str], overrides: Mapping[str, object] | None = None) -> Self:
@@ -92,6 +95,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                 values[field.name] = _convert(field, field.name, overrides[field.name])
             elif environ.get(variable, "").strip():
                 values[field.name] = _convert(field, variable, environ[variable])
+        for name in ("database_url", "database_password"):
+            if overrides.get(name) is not None and overrides.get(f"{name}_file") is None:
+                values.pop(f"{name}_file", None)  # a keyword overrides the variables
+            if name in values and f"{name}_file" in values:
+                variable = PREFIX + name.upper()
+                raise SettingsError(f"both {variable} and {variable}_FILE are set; keep one")
         return cls(**values)
 
     @property

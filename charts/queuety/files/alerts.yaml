@@ -21,6 +21,18 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} has buried jobs: {{ $value }}."
           description: "They have no attempt left. Find the cause, then retry or delete them."
 
+      - alert: QueuetyJobsFailing
+        expr: >-
+          sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome=~"failed|buried"}[15m])) > 2
+          > sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome="completed"}[15m]))
+          or sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome=~"failed|buried"}[2m])) > 10
+          > sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome="completed"}[2m]))
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most attempts of {{ $labels.handler }} in {{ $labels.namespace }}/{{ $labels.pool }} fail."
+          description: "The dashboard's Errors page, or queuety log, shows why. If a release began it, roll that back."
+
       - alert: QueuetyOrderKeysBlocked
         expr: >-
           max by (namespace, pool) (queuety_pool_blocked_order_keys) > 0
@@ -53,6 +65,16 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} is at its maximum and jobs still wait."
           description: "Raise maxReplicas or workersPerPod, or concurrency if the jobs mostly wait."
 
+      - alert: QueuetyPoolShortOfConnections
+        expr: >-
+          max by (namespace, pool) (queuety_pool_condition{condition="ConnectionsAvailable"}) == 0
+          and max by (namespace, pool) (queuety_pool_wait_for_worker_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pool }} has no connections for more pods, and jobs wait."
+          description: "Its ConnectionsAvailable condition says whether max_connections or its own budget holds it."
+
       - alert: QueuetyPoolNotReady
         expr: >-
           max by (namespace, pool) (queuety_pool_condition{condition="Ready"}) == 0
@@ -63,6 +85,14 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pool }} is not Ready."
           description: "Its Ready condition names the cause, such as a release whose pods do not start."
+
+      - alert: QueuetyPoolStalled
+        expr: max by (namespace, pool) (queuety_pool_condition{condition="Stalled"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The spec of {{ $labels.namespace }}/{{ $labels.pool }} cannot be rolled out."
+          description: "Its Stalled condition names the cause, such as a handler that fails on the canary."
 
       - alert: QueuetyReleaseStuck
         expr: >-
@@ -86,7 +116,7 @@ groups:
           description: "queuety status names the handlers. Deploy an image that has them."
 
       - alert: QueuetyTransactionOpen
-        expr: sum by (namespace, pool) (rate(queuety_deferrals_total{reason="transaction"}[2m])) > 0
+        expr: max by (namespace, pool) (queuety_pool_jobs_held_by_transactions) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

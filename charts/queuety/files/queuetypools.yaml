@@ -25,7 +25,7 @@ spec:
         status: {}
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
-        - {name: Pods, type: integer, jsonPath: .status.readyReplicas}
+        - {name: Pods, type: string, jsonPath: .status.pods}
         - {name: Desired, type: integer, jsonPath: .status.desiredReplicas}
         - {name: Backlog, type: integer, jsonPath: .status.backlog}
         - {name: Running, type: integer, jsonPath: .status.running}
@@ -66,6 +66,17 @@ spec:
                 - rule: "!has(self.targetRef) || !has(self.protectJobs) || !self.protectJobs"
                   message: protectJobs needs pods that the pool owns, so it does not go with targetRef
                   fieldPath: .protectJobs
+                - rule: "!has(self.targetRef) || !has(self.release) || !has(self.release.canarySeconds)"
+                  message: a canary needs pods that the pool owns, so it does not go with targetRef
+                  fieldPath: .release.canarySeconds
+                - rule: >-
+                    !has(self.database.maxConnections) || self.database.maxConnections >= 3 + self.workersPerPod * (
+                    (has(self.concurrency) && self.concurrency > 1 ? 4 : 2) + (has(self.concurrency) ? self.concurrency : 1) *
+                    (has(self.database.connectionsPerSlot) ? self.database.connectionsPerSlot : 0))
+                  message: >-
+                    maxConnections is too low for one pod, which may open 3 connections, 2 for each worker
+                    (4 with a concurrency above 1), and connectionsPerSlot for each slot
+                  fieldPath: .database.maxConnections
                 - rule: >-
                     !has(self.concurrency) || !has(self.env) ||
                     self.env.all(variable, variable.name != 'QUEUETY_WORKER_CONCURRENCY')
@@ -186,6 +197,32 @@ spec:
                       description: Whether pods create and upgrade the tables when they start.
                       type: boolean
                       default: true
+                    maxConnections:
+                      description: >-
+                        The most connections that all of this pool's pods may open, with those that start, drain
+                        or belong to a release. Set or not, a tenth of the server's max_connections stays free.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000
+                    connectionsPerSlot:
+                      description: >-
+                        The connections that a running job opens itself, beside Queuety's. Defaults to 1 for a
+                        Django project or an app with atomic jobs, and otherwise to 0.
+                      type: integer
+                      minimum: 0
+                      maximum: 100
+                release:
+                  description: How a change of the pods is rolled out.
+                  type: object
+                  properties:
+                    canarySeconds:
+                      description: >-
+                        One pod of a new release runs beside the old ones until its jobs have proved it, for at
+                        most this long after it is Ready. If a handler fails on it clearly more than on the old
+                        pods, or it keeps crashing, the release stops. Unset or 0, there is no canary.
+                      type: integer
+                      minimum: 0
+                      maximum: 86400
                 minReplicas:
                   description: The fewest pods. With 0, an idle pool has none.
                   type: integer
@@ -291,8 +328,9 @@ spec:
                       - rule: >-
                           !(self.name in ['QUEUETY_DATABASE_URL', 'QUEUETY_DATABASE_PASSWORD',
                           'QUEUETY_DATABASE_CA', 'QUEUETY_TABLE_PREFIX', 'QUEUETY_WORKER_SHUTDOWN_TIMEOUT',
-                          'QUEUETY_POOL', 'QUEUETY_POD', 'QUEUETY_POD_TEMPLATE', 'QUEUETY_PROTECT_JOBS'])
-                        message: the operator sets this variable; use database, drainSeconds or protectJobs instead
+                          'QUEUETY_POOL', 'QUEUETY_POD', 'QUEUETY_POD_TEMPLATE', 'QUEUETY_PROTECT_JOBS',
+                          'QUEUETY_CANARY'])
+                        message: the operator sets this variable; use database, drainSeconds, protectJobs or release instead
                     properties:
                       name: {description: The variable's name., type: string, minLength: 1, maxLength: 253}
                       value: {description: Its value., type: string}
@@ -316,9 +354,12 @@ spec:
             status:
               description: What the operator last saw and decided.
               type: object
+              # Or Flux and Helm would take a pool that no operator has seen for healthy.
+              default: {observedGeneration: -1}
               properties:
                 replicas: {description: The pods that exist and are not terminating., type: integer}
                 readyReplicas: {description: The pods that are Ready., type: integer}
+                pods: {description: The pods that are Ready out of all., type: string}
                 updatedReplicas: {description: The pods that have the current template., type: integer}
                 desiredReplicas: {description: The size that the pool is heading for., type: integer}
                 backlog:
@@ -339,9 +380,22 @@ spec:
                     had an older login.
                   type: object
                   additionalProperties: {type: string}
+                canary:
+                  description: The trial of a release, while it is under way or has stopped that release.
+                  type: object
+                  required: [template, key, generation]
+                  properties:
+                    template: {description: A digest of the release's pods., type: string}
+                    key: {description: The value of the canary pod's label queuety.io/canary., type: string}
+                    generation: {description: The generation at which it was last open., type: integer}
+                    verdict: {description: How it stands., type: string, enum: [Open, Passed, Stopped]}
+                    message: {description: The reason for that verdict., type: string}
+                    oldPods: {description: The old pods that leave the canary room in a full quota., type: integer}
                 observedGeneration: {description: The generation that this status is about., type: integer}
                 conditions:
-                  description: Ready, DatabaseReachable, Progressing, and with protectJobs JobsProtected.
+                  description: >-
+                    Ready, DatabaseReachable, ConnectionsAvailable, Progressing, Reconciling, Stalled, and with
+                    protectJobs JobsProtected.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

@@ -19,6 +19,11 @@
 {{- if gt (.Values.replicaCount | default 1 | int) 1 }}yes{{ end -}}
 {{- end -}}
 
+{{- /* The operator creates it, since Argo CD applies no Lease. */ -}}
+{{- define "queuety.lease" -}}
+{{- include "queuety.name" . }}-leader
+{{- end -}}
+
 {{- define "queuety.selector" -}}
 app.kubernetes.io/name: queuety-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

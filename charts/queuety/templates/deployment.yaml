@@ -66,7 +66,7 @@ spec:
             - --namespace={{ . }}
             {{- end }}
             {{- if include "queuety.elects" . }}
-            - --lease={{ .Release.Namespace }}/{{ include "queuety.name" . }}
+            - --lease={{ .Release.Namespace }}/{{ include "queuety.lease" . }}
             {{- end }}
             {{- if include "queuety.readsNodes" . }}
             - --read-nodes
@@ -82,7 +82,8 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 120
           readinessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}

@@ -8,7 +8,7 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, watch, create, patch]
-# To set the deletion cost of retired pods, and to mark protected ones.
+# To set the deletion cost of retired pods, and to mark pods for drains and node autoscalers.
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, patch]
@@ -27,7 +27,7 @@
 # For protectJobs.
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [create, patch]
+  verbs: [create, patch, delete]
 {{- end }}
 {{- end -}}
 
@@ -79,6 +79,6 @@ metadata:
 {{- include "queuety.grant" (dict "chart" . "name" (print $name ":nodes") "rules" $rules) }}
 {{- end }}
 {{- if include "queuety.elects" . }}
-{{- $rules := printf "- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%q], verbs: [get, patch]}" (include "queuety.name" .) }}
+{{- $rules := printf "- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [%q], verbs: [get, create, patch]}" (include "queuety.lease" .) }}
 {{- include "queuety.grant" (dict "chart" . "name" (print $name ":lease") "namespace" .Release.Namespace "rules" $rules) }}
 {{- end }}

@@ -1,19 +1,21 @@
 """Django and Queuety share one database, so a job commits with the rows that it is about."""
 
 import os
+from urllib.parse import unquote, urlsplit
 
 import pymysql
 
 pymysql.install_as_MySQLdb()  # not needed with mysqlclient
 
+url = urlsplit(os.environ.get("QUEUETY_DATABASE_URL", "mysql://shop@127.0.0.1/shop"))  # a pool's pods have it
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.mysql",
-        "HOST": os.environ.get("DB_HOST", "127.0.0.1"),
-        "PORT": os.environ.get("DB_PORT", ""),
-        "USER": os.environ.get("DB_USER", "shop"),
-        "PASSWORD": os.environ.get("DB_PASSWORD", ""),
-        "NAME": os.environ.get("DB_NAME", "shop"),
+        "HOST": os.environ.get("DB_HOST", url.hostname),
+        "PORT": os.environ.get("DB_PORT", url.port),
+        "USER": os.environ.get("DB_USER", unquote(url.username)),
+        "PASSWORD": os.environ.get("DB_PASSWORD", unquote(url.password or "")),
+        "NAME": os.environ.get("DB_NAME", url.path[1:]),
         "CONN_MAX_AGE": 60,
     }
 }

@@ -9,30 +9,21 @@ import math
 import random
 import time
 from collections.abc import Collection
-from dataclasses import asdict
-from http import HTTPStatus
 
 from queuety.errors import SettingsError
 from queuety_operator.database import credentials
 from queuety_operator.database.credentials import Credentials
 from queuety_operator.kube.cluster import ApiError, Cluster
 from queuety_operator.planning import manifests
+from queuety_operator.planning.manifests import Rollout
 from queuety_operator.planning.objects import Deployment, Node
 from queuety_operator.planning.observation import Fault, Problem
-from queuety_operator.planning.plan import Rollout
 from queuety_operator.planning.spec import Pool
 
 RESYNC_SECONDS = 30.0
 SECRET_RETRY_SECONDS = 3.0
 UNWATCHED_SECONDS = 3.0
 NODE_SECONDS = 2.0
-# Server-side apply answers 500 to a field that the schema does not have.
-_REJECTED = (
-    HTTPStatus.BAD_REQUEST,
-    HTTPStatus.FORBIDDEN,
-    HTTPStatus.UNPROCESSABLE_ENTITY,
-    HTTPStatus.INTERNAL_SERVER_ERROR,
-)
 
 
 class Timer:
@@ -92,19 +83,18 @@ class Nodes:
 
 
 class Workload:
-    """The pool's Deployment as last seen, and the writes to it."""
+    """The pool's Deployment or its canary's as last seen, and the writes to it."""
 
-    def __init__(self, cluster: Cluster, user_id: int | None) -> None:
+    def __init__(self, cluster: Cluster, user_id: int | None, *, is_canary: bool = False) -> None:
+        self._is_canary = is_canary
         self._cluster = cluster
         self._user_id = user_id
         self._stale = True
         self._poll = Timer(UNWATCHED_SECONDS)
         self._autoscaler: str | None = None
-        self._applied: tuple[int, Rollout, int | None] | None = None
-        self._has_applied_budget = False
+        self._applied: tuple[Pool, Rollout, int | None] | None = None
         self.deployment: Deployment | None = None
         self.rejection: Problem | None = None
-        self.budget_rejection: Problem | None = None
 
     def changed(self) -> None:
         self._stale = True
@@ -113,21 +103,21 @@ class Workload:
         before = self.deployment
         # Only the Deployments that pools own are watched.
         watched = pool.owns_pods and not self.foreign(pool)
-        if afresh or self._stale or (before and not before.settled) or (not watched and self._poll.due):
+        # Most pools never have a canary.
+        is_due = afresh and not (self._is_canary and before is None and not pool.spec.release.canary_seconds)
+        if is_due or self._stale or (before and not before.settled) or (not watched and self._poll.due):
             self._poll.restart()
             self._stale = False  # first, so that a change during the request is not lost
-            self.deployment = await self._cluster.deployment(pool)
+            self.deployment = await self._cluster.deployment(pool, self._name(pool))
         # A second autoscaler shows itself by changing the Deployment.
-        if afresh or _generation(before) != _generation(self.deployment):
+        if not self._is_canary and (afresh or _generation(before) != _generation(self.deployment)):
             self._autoscaler = await self._cluster.autoscaler(pool)
-        if afresh:
-            self._has_applied_budget = False
         if afresh and self.rejection:
             self._applied = None
 
     def foreign(self, pool: Pool) -> Problem | None:
         """Why this Deployment is not the pool's to write at all."""
-        name, found = pool.deployment_name, self.deployment
+        name, found = self._name(pool), self.deployment
         if not pool.owns_pods:
             return None if found else Problem("TargetMissing", f"The Deployment {name} does not exist.")
         if found and (not found.owner or found.owner.uid != pool.uid):
@@ -141,37 +131,24 @@ class Workload:
         message = f"The HorizontalPodAutoscaler {self._autoscaler} also scales this Deployment; delete it."
         return Problem("Conflict", message)
 
-    async def apply_budget(self, pool: Pool) -> None:
-        """A pool whose budget is refused goes on without one."""
-        if self._has_applied_budget:
-            return
-        try:
-            await self._cluster.apply_budget(pool)
-            self.budget_rejection = None
-        except ApiError as error:
-            if error.status not in _REJECTED:
-                raise
-            self.budget_rejection = Problem("BudgetRejected", str(error))
-        self._has_applied_budget = True
-
     async def apply(self, pool: Pool, rollout: Rollout, *, replicas_if_new: int) -> bool:
         """Writes only if the pool, the rollout or the Deployment changed since the last write.
 
         Returns whether it has taken back what somebody else had changed.
         """
         before, applied = self.deployment, self._applied
-        if applied == (pool.generation, rollout, _generation(before)):
+        if applied == (pool, rollout, _generation(before)):
             return False
         replicas = before.replicas if before else replicas_if_new
-        manifest = manifests.deployment(pool, replicas=replicas, user_id=self._user_id, **asdict(rollout))
+        manifest = manifests.deployment(pool, rollout, replicas=replicas, user_id=self._user_id)
         try:
             self.deployment = await self._cluster.apply(pool, manifest, before)
             self.rejection = None
         except ApiError as error:
-            if error.status not in _REJECTED:
+            if not error.is_rejection:
                 raise
             self.rejection = Problem("DeploymentRejected", str(error))
-        self._applied = (pool.generation, rollout, _generation(self.deployment))
+        self._applied = (pool, rollout, _generation(self.deployment))
         return (
             applied is not None
             and applied[:2] == self._applied[:2]
@@ -182,6 +159,9 @@ class Workload:
         self.deployment = await self._cluster.scale(pool, deployment, replicas)
         if self._applied and self.deployment.generation == deployment.generation + 1:
             self._applied = (*self._applied[:2], self.deployment.generation)
+
+    def _name(self, pool: Pool) -> str:
+        return pool.canary_name if self._is_canary else pool.deployment_name
 
 
 def _generation(deployment: Deployment | None) -> int | None:

@@ -53,11 +53,21 @@ class Election:
         if self._cluster.leads:
             self._cluster.leads_until = -math.inf
             try:
-                lease = await self._cluster.lease(self._path)
+                lease = await self._lease()
                 if lease.get("spec", {}).get("holderIdentity") == self._identity:
                     await self._cluster.update_lease(self._path, lease, {"holderIdentity": None})
             except ApiError as error:
                 self._note(error)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why this operator could not become the leader, if it had to."""
+        return "it has not read the Lease yet" if self._seen is None and not self._error else self._error
+
+    async def _lease(self) -> Json:
+        """One that somebody has deleted comes back with its holder, who may still be leading."""
+        holder = self._seen[0].get("holderIdentity") if self._seen else None
+        return await self._cluster.lease(self._path, holder_if_new=holder)
 
     async def _ask(self) -> None:
         began = time.monotonic()
@@ -70,7 +80,7 @@ class Election:
                 self._note(error)
 
     async def _try_to_lead(self) -> None:
-        asked_at, lease = time.monotonic(), await self._cluster.lease(self._path)
+        asked_at, lease = time.monotonic(), await self._lease()
         spec = lease.get("spec", {})
         if self._seen is None or self._seen[0] != spec:
             self._seen = spec, time.monotonic()
@@ -88,7 +98,8 @@ class Election:
         self._cluster.leads_until = asked_at + LEAD_SECONDS
 
     def _note(self, error: Exception) -> None:
-        lost_a_race = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
-        if (text := str(error) or "the API server did not answer") != self._error and not lost_a_race:
+        if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
+            return  # it has only lost a race
+        if (text := str(error) or "the API server did not answer") != self._error:
             log.error("The Lease cannot be read or written: %s", text)
         self._error = text

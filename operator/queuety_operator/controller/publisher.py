@@ -40,7 +40,7 @@ class Publisher:
             await self.announce(pool, short)
 
     async def publish_failure(self, pool: Pool, problem: Problem) -> None:
-        await self._write(pool, status.stalled(pool, problem, self._written, datetime.now(UTC)))
+        await self._write(pool, status.after_failures(pool, problem, self._written, datetime.now(UTC)))
 
     async def announce(self, pool: Pool, event: Event) -> None:
         """An Event that cannot be posted is in the log alone."""

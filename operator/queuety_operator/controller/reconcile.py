@@ -1,7 +1,7 @@
 """One turn over one pool: observe, plan, act."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -9,16 +9,32 @@ from queuety.db import server_status
 from queuety.db.server_status import Connections
 from queuety.db.session import Session
 from queuety.scaling.sql import workers
+from queuety.scaling.sql.workers import Worker
 from queuety_operator.controller.cache import Logins, Nodes, Workload
+from queuety_operator.controller.disruptions import DisruptionBudget
 from queuety_operator.controller.publisher import Publisher
 from queuety_operator.database.connection import PoolDatabase, Target
 from queuety_operator.database.credentials import Credentials
 from queuety_operator.database.readings import Reader
+from queuety_operator.database.trials import TrialReader
 from queuety_operator.kube.cluster import Cluster
-from queuety_operator.planning import manifests, patience, status
+from queuety_operator.planning import canary, manifests, patience, status
+from queuety_operator.planning.manifests import Rollout
 from queuety_operator.planning.objects import CHEAPEST, Pod
-from queuety_operator.planning.observation import Cause, Fault, Observation, Offer, Problem, Reading, Secrets
-from queuety_operator.planning.plan import Missing, Plan, Rollout, plan
+from queuety_operator.planning.observation import (
+    Canary,
+    Cause,
+    Claim,
+    Fault,
+    Observation,
+    Offer,
+    Problem,
+    Reading,
+    Secrets,
+    Trial,
+    Verdict,
+)
+from queuety_operator.planning.plan import Missing, Plan, plan
 from queuety_operator.planning.protection import Protection
 from queuety_operator.planning.retirement import Step
 from queuety_operator.planning.sizing import Size
@@ -34,7 +50,8 @@ class Neighbours:
 
     rival: Problem | None  # another pool's claim to the Deployment
     peers: tuple[Offer, ...]
-    reserved_connections: int
+    claims: tuple[Claim, ...]
+    knows_claims: bool
 
 
 class Reconciler:
@@ -53,7 +70,10 @@ class Reconciler:
         self._credentials: Credentials | None = None
         self._publisher = publisher
         self._nodes = nodes
+        self._disruptions = DisruptionBudget(cluster)
+        self._trial_reader: TrialReader | None = None
         self.workload = Workload(cluster, user_id)
+        self.canary = Workload(cluster, user_id, is_canary=True)
         self.database = PoolDatabase(pool.id.namespace, cluster.require_lead)
         self.reader = Reader(pool)
         self.plan = status.remembered(stored_status)
@@ -61,7 +81,10 @@ class Reconciler:
 
     async def reconcile(self, pool: Pool, neighbours: Callable[[], Neighbours], *, afresh: bool) -> Report:
         """With `afresh`, nothing is taken as known."""
+        trial = self.plan.trial
         seen = await self._plan(await self._observe(pool, afresh=afresh), neighbours)
+        for event in status.of_trial(trial, self.plan.trial):
+            await self._publisher.announce(pool, event)
         if (rollout := self.plan.rollout) and await self._apply(seen, rollout):
             # The rest was planned for the Deployment as it was.
             workload = self.workload
@@ -69,7 +92,7 @@ class Reconciler:
             seen = await self._plan(seen, neighbours)
         fault = await self._act(seen)
         report = Report.of(seen, self.plan, self.workload.deployment, fault)
-        self.report = replace(report, budget_rejection=self.workload.budget_rejection)
+        self.report = replace(report, budget_rejection=self._disruptions.rejection)
         return self.report
 
     async def query(self, work: Callable[[Session], T]) -> T | Fault:
@@ -78,23 +101,54 @@ class Reconciler:
         target = Target(self._credentials.operator, self.reader.pool.spec.database.table_prefix)
         return await self.database.run(target, work)
 
-    async def _observe(self, pool: Pool, *, afresh: bool) -> Observation:
+    async def _observe(self, latest: Pool, *, afresh: bool) -> Observation:
+        if latest.spec.release.canary_seconds and self.workload.deployment is None:
+            await self.workload.refresh(latest, afresh=afresh)  # it tells which release runs
+        trial, pool = canary.trial_of(latest, self.workload.deployment, self.plan.trial)
         if pool != self.reader.pool:
-            self.reader, afresh = Reader(pool), True
+            self.reader, afresh = Reader(pool, before=self.reader), True
         logins = await self._logins.get(pool, afresh=afresh, in_doubt=bool(self.report and self.report.fault))
         self._credentials = known = None if isinstance(logins, Fault) else logins
         lead = patience.lead_seconds(pool.spec.scaling, self.plan.start_times.seconds)
         found = (
             logins if isinstance(logins, Fault) else await self.query(lambda db: self.reader.read(db, lead))
         )
+        if isinstance(found, Reading):
+            found = await self._follow(trial, latest) or found
         await self.workload.refresh(pool, afresh=afresh)  # after the reading, which may have been slow
+        if pool.owns_pods:
+            await self.canary.refresh(pool, afresh=afresh)
+        if afresh:
+            self._disruptions.doubt()
         return Observation(
             *(pool, time.monotonic(), found, self.workload.deployment),
             secrets=Secrets(known.digest, known.versions) if known else None,
             contested=self.workload.contested(),
             rejection=self.workload.rejection,
             reads_nodes=self._nodes is not None,
+            canary=self._canary(trial, latest),
         )
+
+    async def _follow(self, trial: Trial | None, latest: Pool) -> Fault | None:
+        if not (trial and trial.verdict is Verdict.OPEN and self._credentials):
+            self._trial_reader = None
+            return None
+        if not (self._trial_reader and self._trial_reader.key == trial.key):
+            self._trial_reader = TrialReader(trial.key)
+        reader, login = self._trial_reader, self._credentials.workers
+        return await self.query(lambda db: reader.read(db, latest, login))
+
+    def _canary(self, trial: Trial | None, latest: Pool) -> Canary:
+        foreign = self.canary.foreign(latest) if latest.owns_pods else None
+        seen = Canary(
+            trial,
+            latest if trial else None,
+            None if foreign else self.canary.deployment,
+            foreign or self.canary.rejection,
+        )
+        reader = self._trial_reader
+        is_read = trial and reader and reader.key == trial.key
+        return replace(seen, catalog=reader.catalog, evidence=reader.evidence) if is_read and reader else seen
 
     async def _plan(self, seen: Observation, neighbours: Callable[[], Neighbours]) -> Observation:
         """Returns all that the new plan rests on."""
@@ -105,7 +159,8 @@ class Reconciler:
                 seen,
                 foreign=self.workload.foreign(seen.pool) or others.rival,
                 peers=others.peers,
-                reserved_connections=others.reserved_connections,
+                claims=others.claims,
+                knows_claims=others.knows_claims,
             )
             if isinstance(made := plan(seen, self.plan), Plan):
                 self.plan = made
@@ -114,7 +169,7 @@ class Reconciler:
 
     async def _observe_too(self, seen: Observation, missing: Missing) -> Observation:
         if missing is Missing.PODS:
-            return replace(seen, pods=tuple(map(self._without_password, await self._cluster.pods(seen.pool))))
+            return seen.with_pods(list(map(self._without_password, await self._cluster.pods(seen.pool))))
         if missing is Missing.NODES:
             names = {pod.node for pod in seen.pods or () if pod.node and not pod.terminating}
             return replace(seen, nodes=await self._nodes.get(names) if self._nodes else {})
@@ -132,8 +187,6 @@ class Reconciler:
     async def _apply(self, seen: Observation, rollout: Rollout) -> bool:
         """Returns whether that has changed anything."""
         pool, before, size = seen.pool, seen.deployment, self._size
-        if rollout.protects:
-            await self.workload.apply_budget(pool)
         undone = await self.workload.apply(pool, rollout, replicas_if_new=size.pods)
         after = self.workload.deployment
         for event in status.of_update(pool, before, after, size, undone=undone):
@@ -142,22 +195,48 @@ class Reconciler:
 
     async def _act(self, seen: Observation) -> Fault | None:
         pool, reading, deployment, step = seen.pool, seen.reading, seen.deployment, self.plan.step
-        live = [pod for pod in seen.pods or () if not pod.terminating]
-        if step and reading and pool.owns_pods and (fault := await self._retire(pool, live, reading, step)):
+        rows = reading.workers if reading and pool.owns_pods else None
+        if step and rows is not None and (fault := await self._retire(pool, seen.pods or (), rows, step)):
             return fault
-        if self.plan.protection and (fault := await self._protect(pool, live, self.plan.protection)):
+        if fault := await self._protect(seen, self.plan.protection):
             return fault
         if step and deployment and step.replicas != deployment.replicas:
             await self.workload.scale(pool, deployment, step.replicas)
             await self._publisher.announce(
                 pool, status.resized(deployment.replicas, step.replicas, self._size, step)
             )
+        for pod in seen.all_pods:
+            if pod.keeps_its_node and not pod.terminating:
+                await self._cluster.patch_pod(pool, pod.name, manifests.evictable_volumes())
+        return await self._act_on_canary(seen, self.plan.canary_step) if self.plan.canary_step else None
+
+    async def _act_on_canary(self, seen: Observation, step: Step) -> Fault | None:
+        tried, trial, rollout = seen.canary, self.plan.trial, self.plan.rollout
+        if fault := await self._retire(seen.pool, tried.pods, tried.workers, step):
+            return fault
+        if (
+            trial
+            and tried.pool
+            and rollout
+            and canary.is_running(seen, trial)
+            and not self.canary.foreign(seen.pool)
+        ):
+            own = Rollout(rollout.credentials, rollout.protects, canary=trial.key)
+            await self.canary.apply(tried.pool, own, replicas_if_new=step.replicas)
+        if (
+            tried.deployment
+            and (deployment := self.canary.deployment)
+            and deployment.replicas != step.replicas
+        ):
+            await self.canary.scale(seen.pool, deployment, step.replicas)
         return None
 
-    async def _retire(self, pool: Pool, pods: list[Pod], reading: Reading, step: Step) -> Fault | None:
+    async def _retire(
+        self, pool: Pool, pods: Sequence[Pod], rows: Sequence[Worker], step: Step
+    ) -> Fault | None:
         """Brings the marks in the database, and then the costs on the pods, in line with the step."""
-        names = {pod.name for pod in pods}
-        present = [worker for worker in reading.workers if worker.identity.pod in names]
+        live = {pod.name: pod for pod in pods if not pod.terminating}
+        present = [worker for worker in rows if worker.identity.pod in live]
         retire = {worker.identity.name for worker in present if worker.identity.pod in step.retiring}
         unretire = {worker.identity.name for worker in present if worker.retiring} - retire
 
@@ -167,16 +246,21 @@ class Reconciler:
 
         if (retire or unretire) and (fault := await self.query(mark)):
             return fault
-        for pod in pods:
+        for pod in live.values():
             cost = CHEAPEST if pod.name in step.leaving else None
             if cost != pod.deletion_cost and CHEAPEST in (cost, pod.deletion_cost):
                 await self._cluster.patch_pod(pool, pod.name, manifests.deletion_cost(cost))
         return None
 
-    async def _protect(self, pool: Pool, pods: list[Pod], wanted: Protection) -> Fault | None:
-        """First the marks on the pods, and then the word to their workers."""
-        for pod in pods:
-            if pod.protected != (protect := pod.name in wanted.pods):
+    async def _protect(self, seen: Observation, wanted: Protection | None) -> Fault | None:
+        """First the budget, then the marks on the pods, and then the word to their workers."""
+        pool, has_pods = seen.pool, seen.deployment and seen.deployment.pods
+        if self._nodes and self.plan.rollout and (wanted or not (seen.protects and has_pods)):
+            await self._disruptions.keep(pool, protects=seen.protects, is_needed=bool(wanted and wanted.pods))
+        if wanted is None:
+            return None
+        for pod in seen.all_pods:
+            if not pod.terminating and pod.protected != (protect := pod.name in wanted.pods):
                 patched = await self._cluster.patch_pod(
                     pool, pod.name, manifests.protection(pool, on=protect)
                 )

@@ -17,12 +17,12 @@ class ServiceMark:
     def __init__(self, pool: PoolName) -> None:
         self._pool = pool
         self._renewal = Timer(catalogs.SERVICE_SECONDS / 4)
-        self._marked: tuple[int, bool] | None = None
+        self._marked: tuple[Pool, bool] | None = None
         self._warned = False
 
     def due(self, report: Report) -> bool:
         """At once when the pool has changed, or its first pod has published the catalog that is marked."""
-        state = (report.pool.generation, bool(report.reading and report.reading.published))
+        state = (report.pool, bool(report.reading and report.reading.published))
         if not report.pool.owns_pods or (state == self._marked and not self._renewal.due):
             return False
         self._marked = state

@@ -27,6 +27,7 @@ CENSUS_SECONDS = 10.0
 # Whatever the interval, a pool that is changing size is looked at this often.
 BUSY_SECONDS = 1.0
 SHORTEST_PAUSE = 0.1
+UNSEEN_SECONDS = 15.0
 # Every request of a pass has a timeout, and together they stay far below this.
 STUCK_SECONDS = 600.0
 
@@ -78,21 +79,26 @@ class PoolTasks:
         for task in self._scaling(namespace, name):
             task.reconciler.workload.changed()
             task.wake()
+        for task in self:
+            if (task.pool.id.namespace, task.pool.canary_name) == (namespace, name):
+                task.reconciler.canary.changed()
+                task.wake()
 
     def neighbours(self, task: "PoolTask") -> Neighbours:
-        place = task.reconciler.database.place
-        others = [
-            (theirs == place, other.reconciler.plan)
-            for other in self
-            if other is not task
-            and place
-            and (theirs := other.reconciler.database.place)
-            and theirs[:2] == place[:2]
+        own, others = task.reconciler.database, [other for other in self if other is not task]
+        # A pool that has lost its own connection still has its pods.
+        on_server = [
+            o.reconciler for o in others if own.server and o.reconciler.database.server == own.server
         ]
         return Neighbours(
             self._rival(task.pool),
-            tuple(plan.offer for same_tables, plan in others if same_tables and plan.offer),
-            sum(plan.reserved_connections for _, plan in others),
+            tuple(
+                o.plan.offer
+                for o in on_server
+                if o.plan.offer and own.place and o.database.place == own.place
+            ),
+            tuple(o.plan.claim for o in on_server if o.plan.claim),
+            not any(other.is_unseen for other in others),
         )
 
     def _rival(self, pool: Pool) -> Problem | None:
@@ -130,6 +136,8 @@ class PoolTask:
         self._dropped_queues: set[str] = set()  # folded; until it has warned of them
         self.census: Census | None = None
         self.passes = 0
+        # Only one that had pods before this operator began can have connections that nobody has counted.
+        self._unseen_until = time.monotonic() + UNSEEN_SECONDS * bool(status.get("replicas"))
         self.reconciled_at = time.time()  # from the start, so that a pool that never succeeds alerts too
         self._loops = [asyncio.create_task(self._reconcile()), asyncio.create_task(self._attend())]
 
@@ -137,6 +145,10 @@ class PoolTask:
     def alive(self) -> bool:
         turning = time.monotonic() - self._turned_at < STUCK_SECONDS
         return turning and not any(loop.done() for loop in self._loops)
+
+    @property
+    def is_unseen(self) -> bool:
+        return self.reconciler.plan.size is None and time.monotonic() < self._unseen_until
 
     @property
     def conditions(self) -> list[dict[str, Any]]:
@@ -197,7 +209,9 @@ class PoolTask:
             return 0
         interval = self.pool.spec.scaling.interval_seconds
         at_rest = report.deployment and report.deployment.replicas == report.size.pods
-        at_rest = at_rest and not (report.release.pending or (report.protects and report.size.pods))
+        at_rest = at_rest and not (
+            report.pending or report.canary_pods or (report.protects and report.size.pods)
+        )
         return interval if at_rest and not self._status_failures.pause else min(interval, BUSY_SECONDS)
 
     async def _write_status(self, write: Callable[[], Awaitable[None]]) -> bool:
@@ -242,7 +256,9 @@ class PoolTask:
             await self.reconciler.query(partial(self._reporter.publish, report=summary))
         if census.due:
             census.restart()
-            await self._take_census([q for task in sharing for q in task.pool.spec.queues], first=first)
+            await self._take_census(
+                [q for task in sharing for q in task.reconciler.reader.pool.spec.queues], first=first
+            )
 
     async def _take_census(self, served: list[str], *, first: bool) -> None:
         """The first pool of a database reports the queues that none serves."""

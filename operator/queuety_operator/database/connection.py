@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from queuety.db import server_status
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.db.timeouts import Timeouts
@@ -26,8 +27,7 @@ class Target(NamedTuple):
 class Place(NamedTuple):
     """Equal for pools that share their tables, under whatever name and login."""
 
-    ip: str | None
-    port: int
+    server: str
     database: str
     prefix: str
 
@@ -38,7 +38,9 @@ class PoolDatabase:
         self._namespace = namespace
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="database")
         self._open: tuple[Target, Database] | None = None
+        self._identified: Session | None = None
         self.place: Place | None = None  # None unless the last call succeeded
+        self.server: str | None = None  # the last that has answered
 
     async def run(self, target: Target, work: Callable[[Session], T]) -> T | Fault:
         return await asyncio.wrap_future(self._thread.submit(self._run, target, work))
@@ -60,11 +62,12 @@ class PoolDatabase:
         except QueuetyError as error:
             self._disconnect()  # after a failover the name may lead elsewhere
             return Fault.of(error)
-        address = database.address
-        self.place = Place(address.via, address.port, address.database, database.prefix)
+        self.place = Place(self.server or "", database.address.database, database.prefix)
         return done
 
     def _if_leading(self, db: Session, work: Callable[[Session], T]) -> T:
+        if db is not self._identified:
+            self.server, self._identified = server_status.identity(db), db
         self._require_lead()
         return work(db)
 

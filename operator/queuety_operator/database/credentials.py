@@ -12,6 +12,8 @@ from queuety.settings import Settings
 from queuety_operator.planning.objects import Secret
 from queuety_operator.planning.spec import DatabaseSpec, SecretKey
 
+_NEVER_BY_CHANCE = 12  # characters
+
 
 @dataclass(frozen=True, repr=False)
 class Login:
@@ -34,10 +36,16 @@ class Login:
         return address
 
     def masked(self, text: str) -> str:
-        """Without this password, and without the login of any URL."""
+        """Without this password, and without the login of any URL.
+
+        A short one may be part of a word or a path by chance, and stars there would tell what it is.
+        """
         with suppress(SettingsError):
             if password := self.address().password:
-                text = text.replace(password, "***")
+                whole = rf"(?<![\w./-]){re.escape(password)}(?!\w|[.:/-]\w)"
+                text = re.sub(
+                    re.escape(password) if len(password) >= _NEVER_BY_CHANCE else whole, "***", text
+                )
         return re.sub(r"://\S*@", "://***@", text)
 
 

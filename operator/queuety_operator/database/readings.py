@@ -1,14 +1,16 @@
 """What the operator learns from a pool's database, and the queries' order."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import product
 
 from queuety.checks import MAX_SECONDS
 from queuety.db.session import Session
 from queuety.models import Catalog, fold
 from queuety.scaling import backlog
 from queuety.scaling.rule import Load
-from queuety.scaling.sql import catalogs, counts, workers
+from queuety.scaling.sql import attempts, catalogs, counts, workers
 from queuety.scaling.sql.workers import Worker
 from queuety.settings import Settings
 from queuety_operator.planning.manifests import template_key
@@ -19,8 +21,11 @@ from queuety_operator.planning.spec import Pool, PoolSpec
 class Reader:
     """Reads for one generation of a pool."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, before: "Reader | None" = None) -> None:
         self.pool = pool
+        is_same_log = before and before.pool.spec.database == pool.spec.database
+        self._attempts: AttemptCounter = before._attempts if before and is_same_log else AttemptCounter()
+        self._catalog = Catalog({})
         self._template = template_key(pool)
         self._backlog = backlog.BacklogReader(
             pool.spec.queues,
@@ -40,7 +45,10 @@ class Reader:
         # Until the new pods of a rollout have published, the old pods' catalog says what can run.
         for template in dict.fromkeys((self._template, *(worker.identity.template for worker in own))):
             if template and (catalog := catalogs.catalogs(db, template).get(template)):
-                return Reading(jobs, own, catalog, template == self._template, concurrency)
+                self._catalog = catalog
+                return Reading(
+                    jobs, own, catalog, template == self._template, concurrency or catalog.concurrency
+                )
         return Reading(jobs, own, Catalog({}), published=False, concurrency=concurrency)
 
     def _reported_concurrency(self, own: Sequence[Worker]) -> int | None:
@@ -71,7 +79,32 @@ class Reader:
         by_queue = [counts.buried_and_waiting(db, queue) for queue in self.pool.spec.queues]
         buried, waiting = map(sum, zip(*by_queue, strict=True))
         blocked = sum(map(len, counts.blocking(db, self.pool.spec.queues).values())) if buried else 0
-        return Census(buried, {} if served is None else counts.ready_elsewhere(db, served), blocked, waiting)
+        return Census(
+            *(buried, {} if served is None else counts.ready_elsewhere(db, served), blocked, waiting),
+            counts.held_by_transactions(db, self.pool.spec.queues),
+            self._attempts.read(db, self.pool.spec.queues, self._catalog),
+        )
+
+
+class AttemptCounter:
+    """It counts what was in the log at the reading before, since a newer row may not have committed yet."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._span: tuple[int, int] | None = None
+
+    def read(self, db: Session, queues: Sequence[str], catalog: Catalog) -> dict[tuple[str, str], int]:
+        """Each series begins at zero, or Prometheus would see no increase at its first event."""
+        end = attempts.end(db)
+        after, last = self._span or (end, end)
+        known = {alias: handler.name for alias, handler in catalog.handlers.items()}
+        found = attempts.count(db, after, last, queues)
+        self._counts.update(dict.fromkeys(product(known.values(), attempts.COUNTED_OUTCOMES), 0))
+        for (handler, outcome), count in found.items():
+            if name := known.get(fold(handler), "" if known else handler):
+                self._counts[name, outcome] += count
+        self._span = (last, end)
+        return dict(self._counts)
 
 
 def _stale_timeout(spec: PoolSpec) -> float:

@@ -29,6 +29,13 @@ _PAGE = 500
 _APPLY = "application/apply-patch+yaml"
 _MERGE = "application/merge-patch+json"
 _AS_OWNER = {"fieldManager": COMPONENT, "force": "true"}
+# Server-side apply answers 500 to a field that the schema does not have.
+_REJECTED = (
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+)
 
 
 class ApiError(Exception):
@@ -43,6 +50,11 @@ class ApiError(Exception):
     def outdated(self) -> bool:
         """The object changed or went after it was read: read it again."""
         return self.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+
+    @property
+    def is_rejection(self) -> bool:
+        """The same write would fail again."""
+        return self.status in _REJECTED
 
 
 class NotLeading(Exception):
@@ -93,8 +105,8 @@ class Cluster:
         body = await self._find(f"/api/v1/namespaces/{namespace}/secrets/{name}")
         return Secret.parse(body) if body else None
 
-    async def deployment(self, pool: Pool) -> Deployment | None:
-        body = await self._find(_deployment_path(pool))
+    async def deployment(self, pool: Pool, name: str) -> Deployment | None:
+        body = await self._find(_deployment_path(pool, name))
         return Deployment.parse(body) if body else None
 
     async def pods(self, pool: Pool) -> tuple[Pod, ...]:
@@ -121,16 +133,15 @@ class Cluster:
     async def apply(self, pool: Pool, manifest: Json, over: Deployment | None) -> Deployment:
         if over:
             manifest = manifest | {"metadata": manifest["metadata"] | {"resourceVersion": over.version}}
-        return Deployment.parse(
-            await self._write("PATCH", _deployment_path(pool), manifest, _APPLY, _AS_OWNER)
-        )
+        path = _deployment_path(pool, manifest["metadata"]["name"])
+        return Deployment.parse(await self._write("PATCH", path, manifest, _APPLY, _AS_OWNER))
 
     async def scale(self, pool: Pool, deployment: Deployment, replicas: int) -> Deployment:
         patch: Json = {"spec": {"replicas": replicas}}
         if replicas < deployment.replicas:
             # Shrinking is safe only in the state that it was planned for. Growing always is.
             patch["metadata"] = {"resourceVersion": deployment.version}
-        path, query = _deployment_path(pool), {"fieldManager": COMPONENT}
+        path, query = _deployment_path(pool, deployment.name), {"fieldManager": COMPONENT}
         scaled = Deployment.parse(await self._write("PATCH", path, patch, _MERGE, query))
         if scaled.replicas != replicas:
             raise ApiError(
@@ -138,10 +149,16 @@ class Cluster:
             )
         return scaled
 
-    async def apply_budget(self, pool: Pool) -> None:
-        budgets = f"/apis/policy/v1/namespaces/{pool.id.namespace}/poddisruptionbudgets"
-        path = f"{budgets}/{manifests.budget_name(pool)}"
-        await self._write("PATCH", path, manifests.disruption_budget(pool), _APPLY, _AS_OWNER)
+    async def apply_budget(self, pool: Pool, *, dry_run: bool) -> None:
+        query = _AS_OWNER | ({"dryRun": "All"} if dry_run else {})
+        await self._write("PATCH", _budget_path(pool), manifests.disruption_budget(pool), _APPLY, query)
+
+    async def delete_budget(self, pool: Pool) -> None:
+        try:
+            await self._write("DELETE", _budget_path(pool), {})
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
 
     async def patch_pod(self, pool: Pool, pod: str, metadata: Json) -> Pod:
         path = f"/api/v1/namespaces/{pool.id.namespace}/pods/{pod}"
@@ -150,8 +167,17 @@ class Cluster:
     async def node(self, name: str) -> Node:
         return Node.parse(await self._find(f"/api/v1/nodes/{name}") or {})
 
-    async def lease(self, path: str) -> Json:
-        return await self._request("GET", path)
+    async def lease(self, path: str, *, holder_if_new: str | None) -> Json:
+        """It is created if it is missing. Unlike a POST, an apply can be allowed for one name alone."""
+        if found := await self._find(path):
+            return found
+        lease = {
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": path.rpartition("/")[2]},
+            "spec": {"holderIdentity": holder_if_new} if holder_if_new else {},
+        }
+        return await self._request("PATCH", path, lease, _APPLY, {"fieldManager": COMPONENT})
 
     async def update_lease(self, path: str, read: Json, spec: Json) -> None:
         """It fails if anyone has changed the Lease since it was read."""
@@ -245,5 +271,10 @@ def _pool_path(name: PoolName) -> str:
     return f"/apis/{API_VERSION}/namespaces/{name.namespace}/{PLURAL}/{name.name}"
 
 
-def _deployment_path(pool: Pool) -> str:
-    return f"/apis/apps/v1/namespaces/{pool.id.namespace}/deployments/{pool.deployment_name}"
+def _deployment_path(pool: Pool, name: str) -> str:
+    return f"/apis/apps/v1/namespaces/{pool.id.namespace}/deployments/{name}"
+
+
+def _budget_path(pool: Pool) -> str:
+    budgets = f"/apis/policy/v1/namespaces/{pool.id.namespace}/poddisruptionbudgets"
+    return f"{budgets}/{manifests.budget_name(pool)}"

@@ -2,13 +2,18 @@
 
 import hashlib
 import json
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
-from queuety_operator.planning.spec import API_VERSION, GROUP, KIND, Json, Pool, SecretKey
+from queuety_operator.planning.spec import API_VERSION, GROUP, KIND, Json, Pool, SecretKey, pod_fields
 
 POOL_LABEL = f"{GROUP}/pool"
 CREDENTIALS_ANNOTATION = f"{GROUP}/credentials"
 PROTECTED_LABEL = f"{GROUP}/protected"
+CANARY_LABEL = f"{GROUP}/canary"
+POD_FIELDS_ANNOTATION = f"{GROUP}/pods"
+LOCAL_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 TEMPLATE_VARIABLE = "QUEUETY_POD_TEMPLATE"
 PROTECTION_VARIABLE = "QUEUETY_PROTECT_JOBS"
@@ -27,47 +32,88 @@ _AUTOSCALERS_MARKS = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
-_LOCAL_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 # More than any pool has, so that the budget allows no eviction, whatever else its Deployment does.
 _ALL_PODS = 1_000_000
+_NO_DEADLINE = 2**31 - 1
+_NEVER = 10**9
 
 
-def deployment(
-    pool: Pool,
-    *,
-    replicas: int,
-    credentials: str,
-    user_id: int | None = USER_ID,
-    protects: bool = False,
-    max_unavailable: int = 0,
-) -> Json:
-    """`credentials` is a digest of the pods' Secrets: a new one rolls the pods."""
+@dataclass(frozen=True)
+class Strategy:
+    """By default no old pod goes before a new one is Ready, so a broken release replaces nothing."""
+
+    max_surge: int | str = "25%"
+    max_unavailable: int = 0
+    is_paced: bool = False  # no new pod counts as available, so Kubernetes takes no step by itself
+    is_paused: bool = False
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """What a Deployment is to have, beside the pool's spec."""
+
+    credentials: str = field(repr=False)  # a digest of the pods' Secrets: a new one rolls the pods
+    protects: bool = False
+    strategy: Strategy = Strategy()
+    canary: str | None = None  # the key of the trial, for the canary's Deployment
+
+
+def deployment(pool: Pool, rollout: Rollout, *, replicas: int, user_id: int | None = USER_ID) -> Json:
     template = _pod_template(pool, user_id)
-    env, annotations = [_value(TEMPLATE_VARIABLE, template_key(pool))], {CREDENTIALS_ANNOTATION: credentials}
-    if protects:
+    env = [_value(TEMPLATE_VARIABLE, template_key(pool))]
+    marks: Json = {"annotations": {CREDENTIALS_ANNOTATION: rollout.credentials}}
+    if rollout.protects:
         env.append(_value(PROTECTION_VARIABLE, "true"))
-        # Or the cluster autoscaler would keep the node of an idle pod, for the sake of its /tmp.
-        annotations[_LOCAL_VOLUMES] = template["metadata"].get("annotations", {}).get(_LOCAL_VOLUMES, "tmp")
-    ours = {
-        "metadata": {"annotations": annotations},
-        "spec": {"containers": [{"name": CONTAINER, "env": env}]},
-    }
+        template["metadata"] = overlay(evictable_volumes(), template["metadata"])
+    selector: Json = {"matchLabels": {POOL_LABEL: pool.id.name}}
+    if rollout.canary:
+        env.append(_value("QUEUETY_CANARY", rollout.canary))
+        marks = overlay(marks, {"labels": {CANARY_LABEL: rollout.canary}})
+        selector["matchExpressions"] = [{"key": CANARY_LABEL, "operator": "Exists"}]
+        metadata: Json = {"name": pool.canary_name}
+        updates: Json = {"revisionHistoryLimit": 0, "strategy": {"type": "Recreate"}}
+    else:
+        metadata = {"annotations": {POD_FIELDS_ANNOTATION: pod_fields(pool)}}
+        updates = _updates(rollout.strategy)
+    ours = {"metadata": marks, "spec": {"containers": [{"name": CONTAINER, "env": env}]}}
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
-        "metadata": _metadata(pool),
-        "spec": {
-            "replicas": replicas,
-            "revisionHistoryLimit": 2,
-            "selector": {"matchLabels": {POOL_LABEL: pool.id.name}},
-            # No old pod goes before a new one is Ready, so a broken release replaces nothing.
-            "strategy": {
-                "type": "RollingUpdate",
-                "rollingUpdate": {"maxUnavailable": max_unavailable, "maxSurge": "25%"},
-            },
-            "template": overlay(template, ours),
-        },
+        "metadata": _metadata(pool) | metadata,
+        "spec": {"replicas": replicas, "selector": selector, "template": overlay(template, ours), **updates},
     }
+
+
+def _updates(strategy: Strategy) -> Json:
+    bounds = {"maxUnavailable": strategy.max_unavailable, "maxSurge": strategy.max_surge}
+    updates: Json = {
+        "revisionHistoryLimit": 2,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": bounds},
+    }
+    if strategy.is_paced:
+        updates |= {"minReadySeconds": _NEVER, "progressDeadlineSeconds": _NO_DEADLINE}
+    return updates | ({"paused": True} if strategy.is_paused else {})
+
+
+def strategy_of(spec: Json) -> Strategy:
+    """That of a Deployment as the API server has it."""
+    bounds = spec.get("strategy", {}).get("rollingUpdate", {})
+    unavailable, is_paced = bounds.get("maxUnavailable"), spec.get("minReadySeconds") == _NEVER
+    surge = bounds.get("maxSurge")
+    return Strategy(
+        surge if isinstance(surge, int) else int(is_paced) or Strategy.max_surge,
+        unavailable if isinstance(unavailable, int) else 0,
+        is_paced,
+        is_paced and spec.get("paused", False),
+    )
+
+
+def evictable_volumes() -> Json:
+    """A patch of a pod's metadata. Without it the cluster autoscaler keeps a node for the sake of a /tmp.
+
+    As part of every template, it would replace the pods of each pool when the operator is upgraded.
+    """
+    return {"annotations": {LOCAL_VOLUMES: "tmp"}}
 
 
 def disruption_budget(pool: Pool) -> Json:
@@ -96,6 +142,7 @@ def deletion_cost(cost: str | None) -> Json:
     return {"annotations": {DELETION_COST: cost}}
 
 
+@lru_cache(maxsize=4096)
 def template_key(pool: Pool) -> str:
     """The key under which this pool's current pods publish their catalog."""
     text = json.dumps([pool.uid, _pod_template(pool, USER_ID)], sort_keys=True)

@@ -7,9 +7,13 @@ from datetime import datetime, timedelta
 
 from queuety_operator.planning import manifests
 from queuety_operator.planning.manifests import (
+    CANARY_LABEL,
     CREDENTIALS_ANNOTATION,
     DELETION_COST,
+    LOCAL_VOLUMES,
+    POD_FIELDS_ANNOTATION,
     PROTECTED_LABEL,
+    Strategy,
 )
 from queuety_operator.planning.spec import Json
 
@@ -22,7 +26,7 @@ _REMOVAL_TAINTS = (
     "cloud.google.com/impending-node-termination",
 )
 # As `queuety work` says it. The rest of a container's message is its log, and may hold anything.
-_IMPORT_ERROR = re.compile(r"^error: (cannot import the app .{1,400}?)(?:\\n|$)", re.MULTILINE)
+_LAST_ERROR = re.compile(r"^error: (?=cannot import the app |.*\n?\Z)(.{1,400}?)(?:\\n|$)", re.MULTILINE)
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 # Past these a pod is taken to be stuck, and no longer holds up a scale-in.
 _POD_START = timedelta(minutes=2)
@@ -50,7 +54,8 @@ class Deployment:
     observed: bool  # whether those three counts are about this generation
     failure: str | None  # why pods cannot be created
     template: str | None = None  # the release key of its pod template
-    max_unavailable: int = 0
+    strategy: Strategy = field(default_factory=Strategy)
+    pod_fields: str | None = None  # those of the pool that its template was made from
 
     @classmethod
     def parse(cls, body: Json) -> "Deployment":
@@ -65,7 +70,6 @@ class Deployment:
             for condition in status.get("conditions", ())
             if condition["type"] == "ReplicaFailure" and condition["status"] == "True"
         )
-        unavailable = spec.get("strategy", {}).get("rollingUpdate", {}).get("maxUnavailable")
         return cls(
             name=metadata["name"],
             version=metadata["resourceVersion"],
@@ -79,7 +83,8 @@ class Deployment:
             observed=status.get("observedGeneration", 0) >= metadata["generation"],
             failure=next(failures, None),
             template=_release_key(spec["template"]),
-            max_unavailable=unavailable if isinstance(unavailable, int) else 0,
+            strategy=manifests.strategy_of(spec),
+            pod_fields=metadata.get("annotations", {}).get(POD_FIELDS_ANNOTATION),
         )
 
     @property
@@ -103,10 +108,15 @@ class Pod:
     terminating: bool = False
     deletion_cost: str | None = None
     trouble: str | None = None  # why it does not start, as Kubernetes' one word for it
-    error: str | None = None  # what its app raised at import
+    error: str | None = None  # why it last ended, as far as that may be told
     ended: bool = False  # none of its processes runs, or ever will
     created: str = ""
     start_seconds: int | None = None  # from its creation until it was last Ready
+    age_seconds: float = 0
+    ready_seconds: float = 0  # for how long it has been Ready
+    restarts: int = 0  # of its worker
+    canary: str | None = None  # the key of its trial
+    keeps_its_node: bool = False  # from the cluster autoscaler, by its volumes
     revision: str | None = None  # that of its ReplicaSet
     template: str | None = None
     credentials: str | None = None
@@ -133,10 +143,19 @@ class Pod:
             terminating="deletionTimestamp" in metadata or ended,  # an evicted pod lingers, and is no replica
             deletion_cost=annotations.get(DELETION_COST),
             trouble=trouble,
-            error=_import_error(status) if trouble else None,
+            error=_last_error(status),
             ended=ended,
             created=metadata["creationTimestamp"],
             start_seconds=_start_seconds(metadata, status, conditions["Ready"]) if ready else None,
+            age_seconds=_seconds_since(metadata["creationTimestamp"], now),
+            ready_seconds=_seconds_since(conditions["Ready"]["lastTransitionTime"], now) if ready else 0,
+            restarts=sum(
+                each.get("restartCount", 0)
+                for each in status.get("containerStatuses", ())
+                if each.get("name") == manifests.CONTAINER
+            ),
+            canary=labels.get(CANARY_LABEL),
+            keeps_its_node=LOCAL_VOLUMES not in annotations,
             revision=labels.get("pod-template-hash"),
             template=_release_key(body),
             credentials=annotations.get(CREDENTIALS_ANNOTATION),
@@ -182,10 +201,16 @@ def _start_seconds(metadata: Json, status: Json, ready: Json) -> int | None:
     return int((became_ready - created).total_seconds())
 
 
-def _import_error(status: Json) -> str | None:
+def _seconds_since(timestamp: str, now: datetime) -> float:
+    return (now - datetime.fromisoformat(timestamp)).total_seconds()
+
+
+def _last_error(status: Json) -> str | None:
     for container in status.get("containerStatuses", ()):
         for state in (container.get("state", {}), container.get("lastState", {})):
-            if found := _IMPORT_ERROR.search(state.get("terminated", {}).get("message", "")):
+            if (end := state.get("terminated", {})).get("reason") == "OOMKilled":
+                return "it ran out of memory"
+            if found := _LAST_ERROR.search(end.get("message", "")):
                 return found[1]
     return None
 

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from queuety import wording
 from queuety.models import fold
-from queuety_operator.planning import protection, releases, retirement, sharing, sizing
-from queuety_operator.planning.objects import Deployment
-from queuety_operator.planning.observation import Cause, Observation, Offer, Problem, Reading
+from queuety_operator.planning import budget, canary, pacing, protection, releases, retirement, sizing
+from queuety_operator.planning.budget import Budget
+from queuety_operator.planning.manifests import Rollout, Strategy, release_key, template_key
+from queuety_operator.planning.objects import Deployment, Pod
+from queuety_operator.planning.observation import Cause, Claim, Observation, Offer, Problem, Reading, Trial
 from queuety_operator.planning.patience import StartTimes
 from queuety_operator.planning.protection import Protection
 from queuety_operator.planning.releases import Release
@@ -23,15 +26,6 @@ class Missing(Enum):
 
 
 @dataclass(frozen=True)
-class Rollout:
-    """What the Deployment is to have, beside the pool's spec."""
-
-    credentials: str = field(repr=False)
-    protects: bool = False
-    max_unavailable: int = 0
-
-
-@dataclass(frozen=True)
 class Plan:
     size: Size | None = None  # None only before the first turn
     rollout: Rollout | None = None  # None where the Deployment is not ours to write
@@ -40,85 +34,148 @@ class Plan:
     release: Release = field(default_factory=Release)
     start_times: StartTimes = field(default_factory=StartTimes)
     problem: Problem | None = None  # with the Deployment
+    budget: Budget | None = None  # as it was last worked out
+    trial: Trial | None = None
+    canary_step: Step | None = None  # None where the canary stays as it is
+    pods_seen_at: str | None = None  # the Deployment's version, if its pods then needed no further look
     # For the other pools.
     offer: Offer | None = None
-    reserved_connections: int = 0
+    claim: Claim | None = None
+
+
+@dataclass(frozen=True)
+class _Extras:
+    """The pods that need connections beside those of the pool's size."""
+
+    draining: int
+    busy: int  # of those, the ones that will not be gone in a moment
+    displaced: frozenset[str]
+    canaries: int
+    in_release: bool
+
+    def count(self, draining: int) -> int:
+        return max(draining, self.in_release) + len(self.displaced) + self.canaries
 
 
 def plan(seen: Observation, last: Plan) -> Plan | Missing:
-    pool, deployment = seen.pool, seen.deployment
+    pool, deployment, reading = seen.pool, seen.deployment, seen.reading
     has_pods = pool.owns_pods and deployment is not None and not seen.foreign
     if has_pods and seen.protects and deployment and deployment.pods and seen.nodes is None:
         return Missing.PODS if seen.pods is None else Missing.NODES
-    size = _size(seen, last)
-    if isinstance(size, Missing):
-        return size
-    if has_pods and deployment and seen.pods is None and _pods_matter(seen, deployment, size, last):
+    if has_pods and deployment and seen.pods is None and _pods_matter(seen, deployment, last):
         return Missing.PODS
     made = Plan(
-        size,
         rollout=_rollout(seen) if pool.owns_pods and not seen.foreign else None,
         release=releases.progress(seen, last.release),
         start_times=_start_times(seen, last.start_times),
         problem=seen.foreign or seen.contested or seen.rejection,
+        budget=last.budget,
+        trial=canary.judge(seen),
+        pods_seen_at=_pods_seen_at(seen, last),
+        claim=last.claim,
     )
-    if seen.reading and seen.pods is not None:
-        wanted = protection.plan(pool, seen.pods, seen.reading) if seen.protects else Protection()
-        made = replace(made, protection=wanted)
+    size = wish = _size(seen, last, made.trial)
+    extras = _extras(seen, made)
+    if reading and _connections_matter(seen, reading, wish, extras, last):
+        if seen.connections is None:
+            return Missing.CONNECTIONS
+        made = replace(made, budget=(allowed := budget.plan(seen, reading, last.budget)))
+        size = _within(allowed, wish, extras, seen)
+    if has_pods and deployment and seen.pods is None and size.pods < deployment.replicas:
+        return Missing.PODS
+    made = replace(made, size=size)
+    if reading and seen.pods is not None:
+        made = replace(made, protection=protection.plan(seen, reading) if seen.protects else Protection())
     if problem := seen.foreign or seen.contested:
         # Two writers would undo each other's sizes, and interrupt jobs as they did.
-        return replace(
-            made, size=Size(deployment.replicas if deployment else 0, problem.message, size.demand)
-        )
+        held = Size(deployment.replicas if deployment else 0, problem.message, size.demand)
+        return replace(made, size=held)
     if deployment:
-        made = _with_step(made, seen, deployment, size)
-    return _with_offer(made, seen, size) if seen.reading else made
+        made = _with_canary(_with_step(made, seen, deployment, size, extras), seen, deployment, extras)
+    return _with_offer(_with_claim(made, seen, reading, wish, extras), seen, size) if reading else made
 
 
-def _size(seen: Observation, last: Plan) -> Size | Missing:
+def _size(seen: Observation, last: Plan, trial: Trial | None) -> Size:
     pool, deployment, reading = seen.pool, seen.deployment, seen.found
     if not isinstance(reading, Reading):
         return sizing.hold(pool, reading, deployment.replicas if deployment else None)
-    replicas, ready = (deployment.replicas, deployment.ready) if deployment else (0, 0)
     size = sizing.size(
         *(pool, reading, last.size),
-        replicas=replicas,
-        ready=ready,
+        replicas=deployment.replicas if deployment else 0,
+        ready=deployment.ready if deployment else 0,
         now=seen.now,
         start_seconds=last.start_times.seconds,
         offer=last.offer,
         peers=seen.peers,
     )
+    if trial and canary.is_running(seen, trial):
+        if trial.old_pods is not None and max(size.pods, 1) > trial.old_pods:
+            return replace(size, pods=trial.old_pods, reason="The canary needs one pod's place in a quota.")
+        if not size.pods:
+            return replace(size, pods=1, reason="One old pod runs, for the canary to be compared with.")
     if not size.pods and releases.needs_trial(seen, last.release):
-        size = replace(size, pods=1, reason="One pod runs to try the new login.")
-    # A pod that is to leave its node is among the replicas, and its successor needs connections too.
-    kept = max(replicas - len(_displaced(seen)), 0)
-    if size.pods <= kept:
-        return size
-    if (connections := seen.connections) is None:
-        return Missing.CONNECTIONS
-    of_pod = sharing.connections_of_pod(pool.spec, reading.concurrency_of(pool))
-    reserved = seen.reserved_connections + max(replicas - ready, 0) * of_pod
-    if size.pods <= (most := kept + sharing.room_for_pods(connections, reserved, of_pod)):
-        return size
-    ceiling = f"another pod would leave the database under a tenth of its {connections.most} connections"
-    return replace(
-        size, pods=most, reason=f"{size.reason.removesuffix('.')}; it stays at {most}, since {ceiling}."
+        return replace(size, pods=1, reason="One pod runs to try the new login.")
+    return size
+
+
+def _extras(seen: Observation, made: Plan) -> _Extras:
+    pods, deployment, reading = seen.pods or (), seen.deployment, seen.reading
+    draining = [pod for pod in pods if pod.terminating and not pod.ended]
+    live = [pod for pod in pods if not pod.terminating]
+    is_changing = deployment and (deployment.rolling_out or not _has_begun(seen, deployment, made.rollout))
+    tried = seen.canary.deployment
+    canaries = sum(not pod.ended for pod in seen.canary.pods), tried.replicas if tried else 0
+    return _Extras(
+        draining=len(draining),
+        busy=sum(retirement.is_busy(pod, reading) for pod in draining) if reading else 0,
+        displaced=protection.displaced(live, seen.nodes or {}),
+        canaries=max(*canaries, canary.is_running(seen, made.trial)),
+        in_release=bool(
+            made.rollout and deployment and deployment.replicas and (is_changing or _old(seen, made))
+        ),
     )
 
 
-def _displaced(seen: Observation) -> frozenset[str]:
-    return protection.displaced([pod for pod in seen.pods or () if not pod.terminating], seen.nodes or {})
+def _connections_matter(seen: Observation, reading: Reading, wish: Size, extras: _Extras, last: Plan) -> bool:
+    replicas = seen.deployment.replicas if seen.deployment else 0
+    is_at_work = replicas and (last.budget is None or reading.backlog.running or last.pods_seen_at is None)
+    return bool(wish.pods > replicas or extras.count(extras.draining) or is_at_work)
 
 
-def _pods_matter(seen: Observation, deployment: Deployment, size: Size, last: Plan) -> bool:
+def _within(allowed: Budget, wish: Size, extras: _Extras, seen: Observation) -> Size:
+    present = max((seen.deployment.replicas if seen.deployment else 0) - len(extras.displaced), 0)
+    kept = max(min(present, allowed.kept - extras.count(extras.busy)), 0)
+    if not seen.knows_claims:
+        return wish if wish.pods <= present else replace(wish, pods=present)
+    if wish.pods <= (most := max(allowed.pods - extras.count(extras.draining), kept)):
+        return wish
+    others = "a release" if extras.in_release or extras.canaries else "pods that are draining"
+    ceiling = "database.maxConnections" if allowed.ceiling.reason == "PoolBudget" else "the database"
+    room = f"{ceiling} has connections for {wording.count(most, 'pod')}"
+    beside = f" beside {others}" * bool(extras.count(extras.busy))
+    return replace(
+        wish, pods=most, reason=f"The pool wants {wish.pods}, but {room}{beside}.", held_by=allowed.ceiling
+    )
+
+
+def _pods_matter(seen: Observation, deployment: Deployment, last: Plan) -> bool:
+    workers = seen.reading.workers if seen.reading else ()
     return (
-        size.pods < deployment.replicas
+        deployment.version != last.pods_seen_at
         or not deployment.settled
         or not releases.is_finished(seen, last.release)
         or bool(last.start_times.starting)
-        or any(worker.retiring for worker in (seen.reading.workers if seen.reading else ()))
+        or seen.canary.is_present
+        or any(worker.retiring for worker in workers)
+        or len({worker.identity.pod for worker in workers}) > deployment.pods
     )
+
+
+def _pods_seen_at(seen: Observation, last: Plan) -> str | None:
+    if seen.pods is None:
+        return last.pods_seen_at
+    is_over = all(pod.ended or not pod.terminating for pod in seen.pods) and not seen.canary.pods
+    return seen.deployment.version if seen.deployment and is_over else None
 
 
 def _start_times(seen: Observation, last: StartTimes) -> StartTimes:
@@ -134,38 +191,96 @@ def _rollout(seen: Observation) -> Rollout:
         digest = seen.secrets.digest
     else:
         digest = (before and before.credentials) or ""
-    return Rollout(digest, seen.protects, before.max_unavailable if before else 0)
+    return Rollout(digest, seen.protects, before.strategy if before else Strategy())
 
 
-def _with_step(made: Plan, seen: Observation, deployment: Deployment, size: Size) -> Plan:
+def _version(seen: Observation, rollout: Rollout) -> tuple[str, str]:
+    return release_key(template_key(seen.pool), protects=rollout.protects), rollout.credentials
+
+
+def _has_begun(seen: Observation, deployment: Deployment, rollout: Rollout | None) -> bool:
+    return not rollout or (deployment.template, deployment.credentials or "") == _version(seen, rollout)
+
+
+def _old(seen: Observation, made: Plan) -> list[Pod]:
+    version = _version(seen, made.rollout) if made.rollout else None
+    return [p for p in seen.pods or () if not p.terminating and (p.template, p.credentials or "") != version]
+
+
+def _with_step(made: Plan, seen: Observation, deployment: Deployment, size: Size, extras: _Extras) -> Plan:
     reading, pods = seen.reading, seen.pods or ()
     if reading is None:
         return replace(made, step=Step(size.pods))
     if made.rollout is None:
         return replace(made, step=retirement.foreign_step(size.pods, deployment, reading))
-    step = retirement.step(size.pods, deployment, pods, reading, _displaced(seen))
-    step, max_unavailable = releases.make_room(step, deployment, pods, reading)
-    return replace(made, step=step, rollout=replace(made.rollout, max_unavailable=max_unavailable))
+    if size.held_by and extras.busy:
+        # The successor of an evicted pod goes before it connects, and not only once it has shown itself idle.
+        pods = tuple(replace(pod, starting=False) for pod in pods)
+    strategy = _strategy(made, seen, deployment, size, extras)
+    # Paused before its first new pod, a release is no obstacle to an ordinary scale-in.
+    is_waiting = strategy.is_paused and not (deployment.updated and deployment.rolling_out)
+    shrinking = replace(deployment, updated=deployment.pods) if is_waiting else deployment
+    step = retirement.step(size.pods, shrinking, pods, reading, extras.displaced)
+    if not strategy.is_paced:
+        step, max_unavailable = releases.make_room(step, deployment, pods, reading)
+        strategy = replace(strategy, max_unavailable=max_unavailable)
+    elif not (is_waiting or extras.draining) and made.budget:
+        is_stuck = pacing.is_stuck(deployment, strategy, made.budget.kept - extras.canaries)
+        step = Step(deployment.replicas - 1) if is_stuck else step
+    return replace(made, step=step, rollout=replace(made.rollout, strategy=strategy))
+
+
+def _strategy(made: Plan, seen: Observation, deployment: Deployment, size: Size, extras: _Extras) -> Strategy:
+    begun = _has_begun(seen, deployment, made.rollout)
+    if begun and not deployment.observed:
+        return deployment.strategy
+    if made.budget is None or deployment.lacks_quota:  # a quota counts the pods that drain too
+        return Strategy()
+    room = made.budget.pods * seen.knows_claims - extras.draining - extras.canaries
+    if not extras.in_release:
+        return pacing.at_rest(max(size.pods, deployment.replicas), made.budget.kept)
+    return pacing.in_release(deployment, _old(seen, made), size.pods, room, begun=begun)
+
+
+def _with_canary(made: Plan, seen: Observation, deployment: Deployment, extras: _Extras) -> Plan:
+    tried, reading = seen.canary, seen.reading
+    if not (reading and tried.is_present and made.rollout):
+        return made
+    others = max(deployment.pods, made.step.replicas if made.step else 0) + extras.draining
+    fits = seen.knows_claims and made.budget and others + extras.canaries <= made.budget.pods
+    has_one = tried.deployment and tried.deployment.replicas
+    wanted = int(canary.is_running(seen, made.trial) and bool(has_one or fits))
+    if not tried.deployment:
+        return replace(made, canary_step=Step(wanted))
+    own = replace(reading, workers=tried.workers)
+    return replace(made, canary_step=retirement.step(wanted, tried.deployment, tried.pods, own))
+
+
+def _with_claim(made: Plan, seen: Observation, reading: Reading, wish: Size, extras: _Extras) -> Plan:
+    deployment, cost = seen.deployment, made.budget.of_pod if made.budget else 0
+    replicas = made.step.replicas if made.step else made.size.pods if made.size else 0
+    pods = max(replicas, deployment.pods if deployment else 0)
+    if extras.in_release and made.rollout and deployment:
+        strategy = made.rollout.strategy
+        # Unless it is paced, all the old pods may drain beside all the new ones.
+        surge = int(strategy.max_surge) * (not strategy.is_paused) if strategy.is_paced else replicas
+        pods = max(pods, replicas + surge)
+    wanted = min(wish.pods + extras.count(extras.busy), budget.own_limit(seen.pool.spec, cost or 1))
+    reserved = (pods + extras.draining + extras.canaries) * cost
+    return replace(
+        made, claim=Claim(seen.pool.rank, cost or 1, int(wanted), reserved, budget.held(seen, reading))
+    )
 
 
 def _with_offer(made: Plan, seen: Observation, size: Size) -> Plan:
     pool, deployment, reading = seen.pool, seen.deployment, seen.reading
     assert reading and size.demand
-    concurrency, spec = reading.concurrency_of(pool), pool.spec
-    unready = max(
-        (made.step.replicas if made.step else size.pods) - (deployment.ready if deployment else 0), 0
-    )
-    made = replace(made, reserved_connections=unready * sharing.connections_of_pod(spec, concurrency))
-    if (
-        spec.suspend
-        or made.problem
-        or (deployment and deployment.failure)
-        or releases.failing(seen.pods or ())
-    ):
+    is_failing = (deployment and deployment.failure) or releases.failing(seen.pods or ())
+    if pool.spec.suspend or made.problem or is_failing:
         return made
     offer = Offer(
-        (pool.created, str(pool.id)),
-        frozenset(map(fold, spec.queues)),
+        pool.rank,
+        frozenset(map(fold, pool.spec.queues)),
         frozenset(reading.catalog.handlers) if reading.catalog else None,
         sizing.free_slots(pool, reading, size.demand),
     )

@@ -5,11 +5,11 @@ eviction falls between the two.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from queuety.scaling.sql.workers import is_on_host
 from queuety_operator.planning.objects import Node, Pod
-from queuety_operator.planning.observation import Reading
+from queuety_operator.planning.observation import Observation, Reading
 from queuety_operator.planning.spec import Pool
 
 
@@ -19,8 +19,10 @@ class Protection:
     granted: frozenset[str] = frozenset()  # the workers to tell, once their pods have them
 
 
-def plan(pool: Pool, pods: Sequence[Pod], reading: Reading) -> Protection:
-    protected = frozenset(pod.name for pod in pods if not pod.terminating and _needs_it(pool, pod, reading))
+def plan(seen: Observation, reading: Reading) -> Protection:
+    reading = replace(reading, workers=(*reading.workers, *seen.canary.workers))
+    live = (pod for pod in seen.all_pods if not pod.terminating)
+    protected = frozenset(pod.name for pod in live if _needs_it(seen.pool, pod, reading))
     asking = (worker for worker in reading.workers if worker.wants_protection and not worker.protected)
     return Protection(protected, frozenset(w.identity.name for w in asking if w.identity.pod in protected))
 

@@ -57,7 +57,7 @@ def make_room(step: Step, deployment: Deployment, pods: Sequence[Pod], reading: 
 
     An old pod is retired and made the cheapest, as in a scale-in. Then one pod fewer may be available.
     """
-    allowed = deployment.max_unavailable
+    allowed = 0 if deployment.strategy.is_paced else deployment.strategy.max_unavailable
     if not deployment.rolling_out or step.leaving or step.replicas < deployment.replicas:
         return step, allowed * deployment.rolling_out
     live = [pod for pod in pods if not pod.terminating]
@@ -103,6 +103,8 @@ def _stage(seen: Observation, last: Release) -> Problem | None:
     deployment, reading, wanted = seen.deployment, seen.reading, _wanted(seen)
     if not (deployment and deployment.observed and (deployment.template, deployment.credentials) == wanted):
         return Problem("RollingOut", "The Deployment is being updated.")
+    if deployment.rolling_out and deployment.strategy.is_paused:
+        return Problem("RollingOut", "The release waits until the database has connections for a new pod.")
     if deployment.rolling_out:
         return Problem(
             "RollingOut", f"{deployment.updated} of {deployment.replicas} pods run the new release."
@@ -110,6 +112,7 @@ def _stage(seen: Observation, last: Release) -> Problem | None:
     is_known = not deployment.replicas and reading and reading.published and not needs_trial(seen, last)
     if not (deployment.ready or is_known or seen.pool.spec.suspend):
         return Problem("RollingOut", "No pod of the new release is Ready yet.")
-    if old := [pod for pod in seen.pods or () if (pod.template, pod.credentials) != wanted and not pod.ended]:
+    pods = (seen.pods or ()) if seen.canary.trial else seen.all_pods
+    if old := [pod for pod in pods if (pod.template, pod.credentials) != wanted and not pod.ended]:
         return Problem(_DRAINING, f"Jobs may still run in {wording.count(len(old), 'old pod')}.")
     return None

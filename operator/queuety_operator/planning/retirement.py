@@ -53,6 +53,10 @@ class _Candidate:
         return self.pod.ready, self.full, self.jobs, not self.retiring, self.pod.name
 
 
+def is_busy(pod: Pod, reading: Reading) -> bool:
+    return _Candidate.of(pod, reading).jobs > 0
+
+
 def least_busy(pods: Sequence[Pod], reading: Reading) -> tuple[str, bool]:
     """The pod to retire first, and whether it can be removed already."""
     first = min((_Candidate.of(pod, reading) for pod in pods), key=lambda candidate: candidate.rank)

@@ -1,19 +1,12 @@
-"""What pools share: the ready jobs of a queue, and the connections of a server."""
+"""Dividing the ready jobs of a queue among the pools that serve it."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from queuety.db.server_status import Connections
 from queuety.scaling.rule import Demand
 from queuety_operator.planning.observation import Offer
-from queuety_operator.planning.spec import PoolSpec
-
-_SPARE_SHARE = 0.1  # of max_connections, which is left to the app
-_OF_MAINTAINER = 2
-_OF_WORKER = 2  # its own, and one for what its job dispatches
-_OF_CONCURRENT_WORKER = 4
 
 
 def own_part(need: Demand, own: Offer | None, peers: Sequence[Offer], patience: float) -> Demand:
@@ -50,14 +43,3 @@ def _part(slots: float, own: Offer, takers: Sequence[Offer]) -> float:
         min(math.ceil(round(slots * sum(weights[:n]) / sum(weights), 6)), slots) for n in (place, place + 1)
     )
     return end - start
-
-
-def connections_of_pod(spec: PoolSpec, concurrency: int) -> int:
-    """The most that Queuety itself holds there."""
-    return _OF_MAINTAINER + spec.workers_per_pod * (_OF_WORKER if concurrency == 1 else _OF_CONCURRENT_WORKER)
-
-
-def room_for_pods(connections: Connections, reserved: int, of_pod: int) -> int:
-    """`reserved` is for pods that have been asked for, and have not connected yet."""
-    free = connections.most - math.ceil(connections.most * _SPARE_SHARE) - connections.in_use - reserved
-    return max(free // of_pod, 0)

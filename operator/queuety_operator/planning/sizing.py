@@ -11,7 +11,7 @@ from queuety.models import fold
 from queuety.scaling.rule import Demand, Load, Peaks, demand, demand_ahead, without_running, workers_wanted
 from queuety.scaling.sql.workers import Worker
 from queuety_operator.planning import patience, sharing
-from queuety_operator.planning.observation import Cause, Fault, Offer, Reading
+from queuety_operator.planning.observation import Cause, Fault, Offer, Problem, Reading
 from queuety_operator.planning.patience import Trend
 from queuety_operator.planning.spec import Pool, PoolSpec
 
@@ -50,6 +50,7 @@ class Size:
     lookout: Lookout = field(default_factory=Lookout)
     needed: int = 0  # the pods for the present demand, before any bound
     trend: Trend | None = None  # None unless its pods are slow to start
+    held_by: Problem | None = None  # the ceiling of connections that keeps it smaller than it wants to be
 
 
 def hold(pool: Pool, fault: Fault, replicas: int | None) -> Size:

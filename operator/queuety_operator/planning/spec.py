@@ -1,7 +1,8 @@
 """A QueuetyPool as the API server hands it over: validated, and with the CRD's defaults filled in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,12 @@ KIND = "QueuetyPool"
 PLURAL = "queuetypools"
 
 Json = dict[str, Any]
+
+# What a release consists of. The other fields apply at once, also to the pods of the release before.
+_POD_FIELDS = (
+    *("image", "imagePullPolicy", "imagePullSecrets", "serviceAccountName", "app", "queues", "workersPerPod"),
+    *("concurrency", "staleTimeoutSeconds", "drainSeconds", "resources", "env", "envFrom", "template"),
+)
 
 
 class Shape(msgspec.Struct, frozen=True, rename="camel"):
@@ -35,6 +42,12 @@ class DatabaseSpec(Shape, frozen=True):
     password_secret_ref: SecretKey | None = None
     ca_secret_ref: SecretKey | None = None
     operator_url_secret_ref: SecretKey | None = None
+    max_connections: int | None = None
+    connections_per_slot: int | None = None
+
+
+class ReleaseSpec(Shape, frozen=True):
+    canary_seconds: int | None = None
 
 
 class ScalingSpec(Shape, frozen=True):
@@ -53,6 +66,7 @@ class PoolSpec(Shape, frozen=True):
     drain_seconds: int
     suspend: bool
     protect_jobs: bool = False
+    release: ReleaseSpec = ReleaseSpec()
     concurrency: int | None = None
     stale_timeout_seconds: int | None = None
     target_ref: Reference | None = None
@@ -94,6 +108,14 @@ class Pool:
             spec=msgspec.convert(body["spec"], PoolSpec),
         )
 
+    def __hash__(self) -> int:
+        return hash((self.uid, self.generation))
+
+    @property
+    def rank(self) -> tuple[str, str]:
+        """The oldest comes first."""
+        return self.created, str(self.id)
+
     @property
     def owns_pods(self) -> bool:
         return self.spec.target_ref is None
@@ -101,3 +123,23 @@ class Pool:
     @property
     def deployment_name(self) -> str:
         return self.spec.target_ref.name if self.spec.target_ref else self.id.name
+
+    @property
+    def canary_name(self) -> str:
+        return f"{self.id.name}-queuety-canary"
+
+
+def pod_fields(pool: Pool) -> str:
+    fields = msgspec.to_builtins(pool.spec)
+    return msgspec.json.encode({name: fields[name] for name in _POD_FIELDS}, order="sorted").decode()
+
+
+@lru_cache(maxsize=1024)
+def with_pods(pool: Pool, stored: str) -> Pool:
+    """With the pods that `pod_fields` has described. If somebody has spoilt that text, as it is."""
+    try:
+        found = msgspec.json.decode(stored, type=Json)
+        fields = msgspec.to_builtins(pool.spec) | {name: found[name] for name in _POD_FIELDS if name in found}
+        return replace(pool, spec=msgspec.convert(fields, PoolSpec))
+    except msgspec.DecodeError:
+        return pool

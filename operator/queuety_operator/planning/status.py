@@ -4,12 +4,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
+import msgspec
+
 from queuety import wording
 from queuety.scaling.rule import Demand
 from queuety.scaling.sql.pool_reports import PoolReport
-from queuety_operator.planning import releases
+from queuety_operator.planning import canary, releases
+from queuety_operator.planning.budget import Budget
 from queuety_operator.planning.objects import Deployment, Pod
-from queuety_operator.planning.observation import Cause, Event, Fault, Observation, Problem, Reading
+from queuety_operator.planning.observation import (
+    Cause,
+    Claim,
+    Event,
+    Fault,
+    Observation,
+    Problem,
+    Reading,
+    Trial,
+    Verdict,
+)
 from queuety_operator.planning.patience import StartTimes
 from queuety_operator.planning.plan import Plan
 from queuety_operator.planning.releases import Release
@@ -22,6 +35,10 @@ _LONGEST_MESSAGE = 1000
 _FIGURES = ("backlog", "running", "reason")
 # Every new or waking pool passes through these.
 _ORDINARY = ("Starting", Cause.TABLES)
+# Waiting does not end these.
+_LASTING = (canary.STOPPED, "DeploymentRejected", "Conflict")
+_CONNECTIONS = "ConnectionsAvailable"
+_WAKING_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,12 @@ class Report:
     start_seconds: int | None = None
     protects: bool = False
     budget_rejection: Problem | None = None
+    trial: Trial | None = None
+    on_trial: Problem | None = None  # what the release waits for before it rolls out
+    canary_pods: tuple[Pod, ...] = ()
+    starting: frozenset[str] = frozenset()  # the pods that have never been Ready
+    budget: Budget | None = None
+    claim: Claim | None = None
 
     @classmethod
     def of(
@@ -63,15 +86,26 @@ class Report:
                 plan.start_times.seconds,
                 seen.protects,
             ),
+            trial=plan.trial,
+            on_trial=canary.pending(seen, plan.trial),
+            canary_pods=seen.canary.pods,
+            starting=plan.start_times.starting,
+            budget=plan.budget,
+            claim=plan.claim,
         )
+
+    @property
+    def pending(self) -> Problem | None:
+        return self.on_trial or self.release.pending
 
 
 def remembered(stored: Json) -> Plan:
     """What an earlier operator has found out about a pool, from its status."""
-    start = stored.get("startSeconds")
+    start, trial = stored.get("startSeconds"), stored.get("canary")
     return Plan(
         release=Release(secret_versions=stored.get("secretVersions", {})),
         start_times=StartTimes((start,) if start else ()),
+        trial=msgspec.convert(trial, Trial) if trial else None,
     )
 
 
@@ -81,6 +115,7 @@ def status(report: Report, previous: Json, now: datetime) -> Json:
     return {
         "replicas": deployment.pods if deployment else 0,
         "readyReplicas": deployment.ready if deployment else 0,
+        "pods": f"{deployment.ready}/{deployment.pods}" if deployment else "0/0",
         "updatedReplicas": deployment.updated if deployment else 0,
         "desiredReplicas": size.pods,
         "backlog": sum(lane.ready for lane in report.reading.backlog.lanes) if report.reading else None,
@@ -88,6 +123,7 @@ def status(report: Report, previous: Json, now: datetime) -> Json:
         "reason": _reason(report),
         "startSeconds": report.start_seconds,
         "secretVersions": dict(report.release.secret_versions) or None,
+        "canary": msgspec.to_builtins(report.trial),
         "observedGeneration": report.pool.generation,
         "conditions": [_condition(*each, report.pool, previous, now) for each in conditions(report)],
     }
@@ -96,13 +132,22 @@ def status(report: Report, previous: Json, now: datetime) -> Json:
 def conditions(report: Report) -> Iterator[tuple[str, Problem, bool]]:
     """Each with its cause, and whether it holds."""
     database = Problem(report.fault.cause, report.fault.message) if report.fault else None
-    unready, pending = _unready(report, database), report.release.pending
+    unready, pending = _unready(report, database), report.pending
     yield "Ready", unready or Problem("Ready", "The pool follows its queues."), not unready
     yield "DatabaseReachable", database or Problem("Connected", "The database can be read."), not database
+    finished, stall = Problem("Finished", "No pod has an older release or login."), _stall(report)
+    yield "Progressing", pending or finished, bool(pending)
+    yield "Reconciling", stall or pending or finished, bool(pending and not stall)
     yield (
-        "Progressing",
-        pending or Problem("Finished", "No pod has an older release or login."),
-        bool(pending),
+        "Stalled",
+        stall or Problem("NotStalled", "Nothing stops the pool's spec from applying."),
+        bool(stall),
+    )
+    ceiling = report.size.held_by
+    yield (
+        _CONNECTIONS,
+        ceiling or Problem("Available", "Connections do not limit the pool's size."),
+        not ceiling,
     )
     if report.protects and report.budget_rejection:
         yield "JobsProtected", report.budget_rejection, False
@@ -130,7 +175,7 @@ def timestamp(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def stalled(pool: Pool, problem: Problem, previous: Json, now: datetime) -> Json:
+def after_failures(pool: Pool, problem: Problem, previous: Json, now: datetime) -> Json:
     """After passes that did not finish. All but the cause stays as it was last seen."""
     others = [old for old in previous.get("conditions", ()) if old["type"] != "Ready"]
     return previous | {
@@ -142,7 +187,11 @@ def stalled(pool: Pool, problem: Problem, previous: Json, now: datetime) -> Json
 
 def summary(pool: Pool, status: Json) -> PoolReport:
     """For the pool's database. Its only text is the status's, which has no password."""
-    problems = (c["message"] for c in status["conditions"] if _is_bad(c) and c["reason"] not in _ORDINARY)
+    conditions = [
+        each for each in status["conditions"] if each["type"] != _CONNECTIONS
+    ]  # the reason has that
+    problems = (c["message"] for c in conditions if _is_bad(c) and c["reason"] not in _ORDINARY)
+    releases = (c["message"] for c in conditions if (c["type"], c["status"]) == ("Reconciling", "True"))
     return PoolReport(
         queues=tuple(pool.spec.queues),
         replicas=status.get("replicas", 0),
@@ -150,6 +199,7 @@ def summary(pool: Pool, status: Json) -> PoolReport:
         reason=status["reason"],
         problem=next(problems, None),
         suspended=pool.spec.suspend,
+        release=next(releases, None),
     )
 
 
@@ -158,7 +208,7 @@ def differs(new: Json, old: Json, *, in_figures: bool) -> bool:
 
 
 def warnings(new: Json, old: Json) -> list[Event]:
-    """One for each new cause of a false condition."""
+    """One for each new cause of a bad condition."""
     known = {condition["reason"] for condition in old.get("conditions", ()) if _is_bad(condition)}
     causes = {c["reason"]: c["message"] for c in new["conditions"] if _is_bad(c)}
     return [
@@ -189,10 +239,18 @@ def of_update(
         yield Event("DeploymentRestored", f"A change to the Deployment was reverted; {cure}.", warning=True)
     elif before.credentials and before.credentials != after.credentials:
         yield Event("LoginChanged", "The database's Secrets have changed, so the pods are replaced.")
-    elif after.max_unavailable > before.max_unavailable:
+    elif after.strategy.max_unavailable > before.strategy.max_unavailable and not after.strategy.is_paced:
         yield Event(
             "MakingRoom", "A quota refuses the new pods, so an idle old one goes first.", warning=True
         )
+
+
+def of_trial(before: Trial | None, after: Trial | None) -> Iterator[Event]:
+    """A stop is told as the cause of a condition."""
+    if after and (not before or before.key != after.key):
+        yield Event("CanaryStarted", "One pod tries the new release beside the old ones.")
+    if after and after.verdict is Verdict.PASSED and not (before and before.verdict is Verdict.PASSED):
+        yield Event("CanaryPassed", after.message)
 
 
 def abandoned(queue: str, ready: int) -> Event:
@@ -215,7 +273,17 @@ def short_drain(pool: Pool, reading: Reading | None) -> Event | None:
 
 
 def _is_bad(condition: Json) -> bool:
-    return bool(condition["status"] == "False" and condition["type"] != "Progressing")
+    kind = condition["type"]
+    return kind not in ("Progressing", "Reconciling") and condition["status"] == str(kind == "Stalled")
+
+
+def _stall(report: Report) -> Problem | None:
+    """A pod that finds no node may yet get one."""
+    cause = report.problem or report.pending
+    if cause and cause.reason == "PodsFailing":
+        broken = (pod for pod in (*report.pods, *report.canary_pods) if pod.trouble != "Unschedulable")
+        return releases.failing(list(broken))
+    return cause if cause and cause.reason in _LASTING else None
 
 
 def _condition(kind: str, cause: Problem, holds: bool, pool: Pool, previous: Json, now: datetime) -> Json:
@@ -249,8 +317,17 @@ def _unready(report: Report, database: Problem | None) -> Problem | None:
     # Pods that cannot start are the cause of missing tables. Any other fault may be the cause of such pods.
     if database and database.reason != Cause.TABLES:
         return database
-    if failing := releases.failing(report.pods):
+    # Pods of a release that has worked are only on their way, even if they wait for a new node.
+    live = [pod for pod in report.pods if not pod.terminating]
+    late = [
+        pod
+        for pod in live
+        if report.release.pending or pod.name not in report.starting or pod.age_seconds > _WAKING_SECONDS
+    ]
+    if failing := releases.failing(late):
         return failing
-    if not database and deployment.replicas and not deployment.ready:
+    if not database and deployment.replicas and not deployment.ready and (late or report.release.pending):
         return Problem("Starting", "No pod is Ready yet.")
+    if not (database or report.size.pods or report.pending):
+        return report.size.held_by
     return database

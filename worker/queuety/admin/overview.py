@@ -9,9 +9,8 @@ from queuety.db import server_status
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session
 from queuety.features.dependencies import sql as dependants
-from queuety.features.steps import sql as steps
 from queuety.features.steps.earlier import awaited_transaction
-from queuety.jobs.sql import outbox, rows
+from queuety.jobs.sql import rows
 from queuety.limits.sql import gates
 from queuety.models import UNFINISHED, Reason, fold
 from queuety.php import sql as php_sql
@@ -20,7 +19,6 @@ from queuety.scaling.sql import counts, problems, workers
 
 OLD_TRANSACTION_SECONDS = 60
 
-_LONG_WAIT_SECONDS = 10
 _MOST_WAITS_SHOWN = 10
 
 
@@ -157,7 +155,7 @@ def server_warnings(db: Session) -> list[str]:
 
 def transaction_waits(db: Session, queues: Sequence[QueueStatus]) -> list[str]:
     """A sentence for each of some jobs in these queues that an open transaction has held up for long."""
-    ids = {*steps.long_waits(db, _LONG_WAIT_SECONDS), *outbox.old_results(db, _LONG_WAIT_SECONDS)}
+    ids = counts.waiting_for_transactions(db)
     names = {fold(each.queue) for each in queues}
     jobs = [
         job for job in rows.read(db, sorted(ids)) if job.status in UNFINISHED and fold(job.queue) in names

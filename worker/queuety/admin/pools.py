@@ -10,6 +10,7 @@ from queuety.admin import sql
 from queuety.admin.sql import Claimed, Details
 from queuety.db.database import Database
 from queuety.db.session import Session
+from queuety.features import canary
 from queuety.scaling.sql import pool_reports, workers
 from queuety.scaling.sql.pool_reports import PoolReport
 from queuety.scaling.sql.workers import Worker
@@ -35,6 +36,7 @@ class WorkerInfo:
     pod: str | None
     state: State
     protected: bool  # from eviction
+    is_canary: bool  # it tries a new release
     is_leader: bool  # it does shared chores
     started_at: datetime
     processes: int
@@ -61,6 +63,7 @@ class PoolInfo:
     reason: str | None  # why it has this size
     problem: str | None  # why the operator finds it unhealthy
     workers: list[WorkerInfo]
+    release: str | None = None  # how far one has come, while it is under way
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +120,7 @@ def _kubernetes_pool(name: str, report: PoolReport | None, members: Sequence[_Me
         reason=report.reason,
         problem=report.problem,
         workers=[_worker(member) for member in members],
+        release=report.release,
     )
 
 
@@ -140,6 +144,7 @@ def _worker(member: _Member) -> WorkerInfo:
         pod=row.identity.pod,
         state=_state(member),
         protected=row.protected,
+        is_canary=canary.is_canary(row.identity.name),
         is_leader=details.is_leader,
         started_at=details.started_at,
         processes=load.children,

@@ -87,6 +87,8 @@ def _services(app: Queuety, web_port: int | None) -> Iterator[None]:
         with web.beside_dev(partial(Child.in_role, _DASHBOARD)):
             yield
         return
+    if host.settings.database_url_file:
+        raise UsageError("QUEUETY_DATABASE_URL_FILE names a database; unset it, or use `queuety work`")
     if host.settings.database_url:
         source = "QUEUETY_DATABASE_URL" if "QUEUETY_DATABASE_URL" in os.environ else "the app's database_url"
         raise UsageError(f"{source} names another database; unset it, or use `queuety work --migrate`")

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 from urllib.parse import parse_qsl, unquote
+
+import msgspec
 
 from queuety.errors import SettingsError
 from queuety.lazy import FIRST_USE, cached_property, ssl
@@ -85,6 +87,9 @@ class Address:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> Self:
+        if settings.database_url_file or settings.database_password_file:
+            now = partial(cls._from_files, settings)
+            return replace(now(), renew=now)
         if not settings.database_url:
             if not DEV_URL_FILE.exists():
                 raise SettingsError(
@@ -98,6 +103,18 @@ class Address:
         if callable(password := settings.database_password):
             return replace(address, renew=partial(address._with_password_from, password))
         return address if password is None else replace(address, password=password)
+
+    @classmethod
+    def _from_files(cls, settings: Settings) -> Self:
+        files = {
+            "database_url": settings.database_url_file,
+            "database_password": settings.database_password_file,
+        }
+        values = {name: _read(file) for name, file in files.items() if file}
+        address = cls.from_settings(
+            msgspec.structs.replace(settings, database_url_file=None, database_password_file=None, **values)
+        )
+        return cast(Self, address.renew()) if address.renew else address
 
     def _with_password_from(self, function: Callable[[], object]) -> Self:
         if isinstance(password := function(), bytes):
@@ -148,3 +165,14 @@ class Address:
         if self.socket:
             return f"{self.database} on {self.socket}"
         return f"{self.host}:{self.port}/{self.database}"
+
+
+def _read(file: str) -> str:
+    try:
+        text = Path(file).read_text("utf-8-sig", "surrogateescape").rstrip("\r\n")
+    except OSError as error:
+        # Not its name: someone may have given the secret itself in the place of a path.
+        raise SettingsError(f"cannot read the file of the database's login: {error.strerror}") from None
+    if not text:
+        raise SettingsError(f"the file {file} is empty; put the database's login in it")
+    return text

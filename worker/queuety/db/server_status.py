@@ -55,6 +55,11 @@ class Connections(Struct, frozen=True):
     most: int
 
 
+def identity(db: Session) -> str:
+    """The same by whatever address the server is reached. Two may have one name, but not one start too."""
+    return str(db.rows(f"SELECT CONCAT({SERVER_NAME}, ' ', UUID_SHORT() >> 24)")[0][0])
+
+
 def connections(db: Session) -> Connections:
     """A proxy may not tell how many are in use. That must not keep a pool from growing."""
     in_use = sum(int(value) for _, value in db.rows("SHOW GLOBAL STATUS LIKE 'Threads_connected'"))

@@ -41,6 +41,8 @@ class Environment:
     Unlike a middleware, an environment costs an async job no thread.
     """
 
+    connects_jobs = False  # whether each running job gets a connection of its own to the app's database
+
     def on_thread(self) -> AbstractContextManager[None]:
         """Lasts while a thread runs a job with its middleware, or waits for the loop to run it."""
         return nullcontext()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from queuety import php
 from queuety.db.server_errors import Rejected, TooLarge
 from queuety.db.session import Session
-from queuety.features import dependencies, effects, expiry, follow_ups, ordering, steps, webhooks
+from queuety.features import canary, dependencies, effects, expiry, follow_ups, ordering, steps, webhooks
 from queuety.features.batches import progress as batches
 from queuety.features.dependencies.sql import lock_dependants
 from queuety.features.durable import job_events as durable
@@ -225,11 +225,14 @@ def _end(db: Session, job: Held, result: Result, hook_delay: float) -> Settled:
         result = replace(result, outcome=Outcome.DEFERRED, failure=lost, effects=None)
     if result.is_cut_short and job.max_attempts == 1:
         result = replace(result, outcome=Outcome.BURIED)  # its author has asked that it never start twice
+    if is_excused := canary.is_excused(job.worker, job.max_attempts, result):
+        delay = max(job.retry_delay if result.delay is None else result.delay, canary.LEAST_RETRY_SECONDS)
+        result = replace(result, outcome=Outcome.FAILED, delay=delay)
     settled = Settled(job, result, result.outcome)
-    if result.outcome is Outcome.FAILED and job.attempt < job.max_attempts:
+    if is_excused or (result.outcome is Outcome.FAILED and job.attempt < job.max_attempts):
         if result.delay is not None:
             settled.job = replace(job, retry_delay=result.delay)
-        endings.retry(db, job.id, settled.job.retry_delay, settled.cause.message)
+        endings.retry(db, job.id, settled.job.retry_delay, settled.cause.message, refund=is_excused)
     elif result.outcome in (Outcome.FAILED, Outcome.BURIED):
         settled.outcome = Outcome.BURIED
         if job.has_failed_hook:
@@ -314,4 +317,5 @@ def _entry(settled: Settled) -> logs.Entry:
         result.failure,
         result.waited,
         job.worker,
+        canary.is_canary(job.worker),
     )

@@ -12,7 +12,9 @@ from queuety.models import Catalog, Handler, Pace, fold
 from queuety.settings import Settings
 
 
-def of(registry: Registry, settings: Settings, queues: tuple[str, ...]) -> Catalog:
+def of(
+    registry: Registry, settings: Settings, queues: tuple[str, ...], concurrency: int | None = None
+) -> Catalog:
     jobs = registry.definitions
     time_limits = [_time_limit(job, registry, settings) for job in jobs]
     return Catalog(
@@ -22,6 +24,8 @@ def of(registry: Registry, settings: Settings, queues: tuple[str, ...]) -> Catal
         None if 0 in time_limits else max(time_limits, default=0),
         frozenset(schedule.version for schedule in registry.schedules.values()),
         registry.adapter.pool_defaults().patience_with_unknown is not None,
+        concurrency,
+        int(registry.environment.connects_jobs or any(job.atomic for job in jobs)),
     )
 
 

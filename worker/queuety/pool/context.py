@@ -69,11 +69,11 @@ class PoolContext:
         self.settings = settings
         self.app_database = database  # where the jobs' own dispatches go
         self.database = database.with_timeouts(Timeouts.within_lease(settings.worker_lease), pipelined=True)
-        self.catalog = catalog.of(registry, settings, options.queues)
+        self.catalog = catalog.of(registry, settings, options.queues, options.concurrency)
         self.time_box = None
         if options.max_time is not None:
             self.time_box = TimeBox(options.max_time, time.monotonic() + options.max_time)
-        name = new_name(socket.gethostname())
+        name = new_name(socket.gethostname(), settings.canary)
         self.identity = Identity(name, options.queues, settings.pool, settings.pod, settings.pod_template)
 
         # Shared memory is laid out by these, so a job that is registered later waits for the next run.

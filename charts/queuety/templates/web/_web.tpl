@@ -35,11 +35,13 @@ labels:
 {{- fail "the dashboard needs a database; put its URL in a Secret, and set web.database.urlSecretRef.name and .key" }}
 {{- end }}
 {{- $secrets := dict
-  "QUEUETY_DATABASE_URL" $database.urlSecretRef
-  "QUEUETY_DATABASE_PASSWORD" $database.passwordSecretRef
   "QUEUETY_WEB_PASSWORD" .passwordSecretRef
   "QUEUETY_WEB_VIEWER_PASSWORD" .viewerPasswordSecretRef -}}
 - {name: QUEUETY_TABLE_PREFIX, value: {{ dig "tablePrefix" "queuety_" $database | quote }}}
+- {name: QUEUETY_DATABASE_URL_FILE, value: /var/run/queuety-login/url}
+{{- if $database.passwordSecretRef }}
+- {name: QUEUETY_DATABASE_PASSWORD_FILE, value: /var/run/queuety-login/password}
+{{- end }}
 {{- if $database.caSecretRef }}
 - {name: QUEUETY_DATABASE_CA, value: /var/run/queuety/ca.crt}
 {{- end }}
@@ -49,7 +51,7 @@ labels:
 {{- end }}
 {{- end }}
 {{- range .env }}
-{{- if or (hasKey $secrets .name) (has .name (list "QUEUETY_TABLE_PREFIX" "QUEUETY_DATABASE_CA")) }}
+{{- if or (hasKey $secrets .name) (regexMatch "^QUEUETY_(TABLE_PREFIX|DATABASE_(CA|(URL|PASSWORD)(_FILE)?))$" .name) }}
 {{- fail (printf "web.env may not set %s; use web.database, web.passwordSecretRef or web.viewerPasswordSecretRef" .name) }}
 {{- end }}
 - {{ toJson . }}

@@ -67,6 +67,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: database-login, mountPath: /var/run/queuety-login, readOnly: true}
             {{- if $ca }}
             - {name: database-ca, mountPath: /var/run/queuety, readOnly: true}
             {{- end }}
@@ -74,6 +75,15 @@ spec:
         # The server spools large pages here. On disk, it would keep the cluster autoscaler from the node.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 64Mi}
+        # Unlike variables, these files follow their Secrets when a password is rotated.
+        - name: database-login
+          projected:
+            sources:
+              {{- range $path, $ref := dict "url" ($web.database).urlSecretRef "password" ($web.database).passwordSecretRef }}
+              {{- if $ref }}
+              - secret: {name: {{ quote $ref.name }}, items: [{key: {{ quote $ref.key }}, path: {{ $path }}}]}
+              {{- end }}
+              {{- end }}
         {{- with $ca }}
         - name: database-ca
           secret:

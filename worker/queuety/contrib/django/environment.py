@@ -16,6 +16,8 @@ _has_thread = ContextVar("queuety_has_thread", default=False)
 
 
 class DjangoEnvironment(Environment):
+    connects_jobs = True
+
     def __init__(self) -> None:
         self._orm = OrmEnvironment()
         self._caches = CacheClients()

@@ -136,7 +136,13 @@ STEPS = (
     Table(
         "sweeps", {"name": _NAME, "due_at": "DATETIME(6) NOT NULL", "position": "TEXT"}, primary_key="name"
     ),
-    Table("workers", {"server": "VARCHAR(320)"}),  # the one that took its last heartbeat
+    Table(
+        "workers",
+        {
+            "server": "VARCHAR(320)",  # the one that took its last heartbeat
+            "connections": "INT UNSIGNED",  # those that its pod has to that server
+        },
+    ),
     Table("flow_runs", indexes={"idx_status": "status"}),
     Table("timetable", {"is_overtaken": _FLAG}, {"idx_registered": "registered_at"}),
     Table(

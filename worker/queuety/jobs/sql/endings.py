@@ -66,11 +66,11 @@ def complete(db: Session, ids: Collection[int]) -> None:
     )
 
 
-def retry(db: Session, job_id: int, delay: float, message: str) -> None:
+def retry(db: Session, job_id: int, delay: float, message: str, *, refund: bool) -> None:
     available_at, not_before = due(delay)
     db.defer(
         f"UPDATE {db.tables.jobs} SET {_PENDING_AGAIN}, available_at = {available_at},"
-        f" not_before = {not_before}, error_message = %s WHERE id = %s",
+        f" not_before = {not_before}, attempts = attempts - {refund:d}, error_message = %s WHERE id = %s",
         (message, job_id),
     )
 

@@ -30,7 +30,7 @@ _CONTEXTS = {
 }
 OUTCOMES = ("completed", "skipped", "failed", "buried", "retried", "cancelled", "expired")
 MOST_ROWS_SUMMED = 1_000_000
-_OUTCOME = (
+OUTCOME = (
     "CASE WHEN event = 'completed' AND context LIKE '%%\"skipped\"%%' THEN 'skipped'"
     " WHEN event = 'debug' AND context LIKE '%%\"cancelled\"%%' THEN 'cancelled'"
     " WHEN event = 'debug' AND context LIKE '%%\"expired\"%%' THEN 'expired' ELSE event END"
@@ -48,6 +48,7 @@ class Entry(Struct, frozen=True):
     failure: Failure | None
     waited: float | None
     worker: str | None
+    is_canary: bool = False  # then a success names its worker too
 
 
 def record(db: Session, entries: Sequence[Entry]) -> None:
@@ -68,6 +69,8 @@ def _insert(db: Session, entries: Sequence[Entry]) -> None:
             # The job's row forgets its worker when it is retried, and `error_class` has no module.
             context = json.dumps({"worker": entry.worker, "error_module": failure.module})
             args += (failure.kind, failure.message, failure.trace, context)
+        elif _names_its_worker(entry):
+            args.append(json.dumps({"worker": entry.worker}))
     db.defer(
         f"INSERT INTO {db.tables.logs} (queue, handler, error_class, error_message, error_trace, job_id,"
         " attempt, event, duration_ms, wait_ms, memory_peak_kb, context, created_at)"
@@ -76,12 +79,16 @@ def _insert(db: Session, entries: Sequence[Entry]) -> None:
     )
 
 
+def _names_its_worker(entry: Entry) -> bool:
+    return entry.is_canary and entry.outcome is Outcome.COMPLETED
+
+
 def _values(entry: Entry) -> str:
     """Only text goes through the driver's escaping, which is most of what a row costs this process."""
     ms = "NULL" if entry.seconds is None else min(round(entry.seconds * 1000), _MOST_UNSIGNED)
     wait = "NULL" if entry.waited is None else min(round(entry.waited * 1000), _MOST_UNSIGNED)
     kb = "NULL" if entry.memory_bytes is None else min(entry.memory_bytes // 1024, _MOST_UNSIGNED)
-    context = "%s" if entry.failure else _CONTEXTS.get(entry.outcome, "NULL")
+    context = "%s" if entry.failure or _names_its_worker(entry) else _CONTEXTS.get(entry.outcome, "NULL")
     return (
         f"(%s,%s,{'%s,%s,%s' if entry.failure else 'NULL,NULL,NULL'},{entry.job_id:d},{entry.attempt:d},"
         f"'{_EVENTS[entry.outcome]}',{ms},{wait},{kb},{context},{NOW})"
@@ -137,7 +144,7 @@ class LogFilter:
             "job_id = %s": self.job_id,
             "queue IN %s": self.queues,
             "handler = %s": self.handler,
-            f"{_OUTCOME} = %s": self.outcome,
+            f"{OUTCOME} = %s": self.outcome,
         }
         return all_given(tests)
 
@@ -147,7 +154,7 @@ def latest(db: Session, only: LogFilter, since: datetime | None, count: int) -> 
     where, args = only.where()
     first = first_id_since(db, db.tables.logs, since) if since else 0
     rows = db.rows(
-        f"SELECT id, created_at, job_id, queue, handler, attempt, {_OUTCOME}, duration_ms,"
+        f"SELECT id, created_at, job_id, queue, handler, attempt, {OUTCOME}, duration_ms,"
         f" memory_peak_kb, error_class, error_message, error_trace, wait_ms FROM {db.tables.logs}"
         f" WHERE {where} AND id >= %s ORDER BY id DESC LIMIT {count:d}",
         (*args, first),

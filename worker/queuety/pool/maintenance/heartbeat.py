@@ -16,7 +16,7 @@ from queuety.jobs.sql import claims
 from queuety.limits.resources.memory import SystemMemory
 from queuety.models import Outcome, Result
 from queuety.pool.context import PoolContext
-from queuety.pool.maintenance import sizing, sql
+from queuety.pool.maintenance import connections, sizing, sql
 from queuety.pool.maintenance.claim_keeper import ClaimKeeper
 from queuety.pool.maintenance.election import Election
 from queuety.pool.maintenance.memory_meter import MemoryMeter
@@ -38,6 +38,7 @@ class _Report(NamedTuple):
     is_retired: bool
     problems: list[str]
     size_reason: str | None
+    connections: int | None
 
 
 class Heartbeat:
@@ -58,6 +59,7 @@ class Heartbeat:
         self._protection = ProtectionKeeper(context) if context.protects else None
         self._memory = MemoryMeter(context, SystemMemory())
         self._written: _Report | None = None
+        self._connections: int | None = None
         self._renew_by = self._idle_until = 0.0
         self._stopped = threading.Event()
 
@@ -74,6 +76,8 @@ class Heartbeat:
             try:
                 if time.monotonic() >= due or self._is_awaited():
                     due = time.monotonic() + interval
+                    if self._identity.pod:
+                        self._connections = connections.in_pod(self._database.address.port)
                     if not self._may_rest():
                         self.beat()
                         outage.end()
@@ -147,7 +151,10 @@ class Heartbeat:
         asked_at, before = time.monotonic(), self._written
         vitals = workers.Vitals(self._memory.used, self._memory.limit, report.size_reason)
         workers.renew(
-            db, self._identity, report.load, self._seconds, retired=report.is_retired, vitals=vitals
+            *(db, self._identity, report.load, self._seconds),
+            retired=report.is_retired,
+            vitals=vitals,
+            connections=report.connections,
         )
         self._flags.lease_until = asked_at + self._seconds
         if self._protection:
@@ -163,7 +170,8 @@ class Heartbeat:
             reason = self._flags.size_reason.decode() or None
         else:
             reason = sizing.why_fixed(options.most, supervised=options.supervised)
-        return _Report(shared.load(shared.staying()), self._has_retired(), shared.problems.current(), reason)
+        load = shared.load(shared.staying())
+        return _Report(load, self._has_retired(), shared.problems.current(), reason, self._connections)
 
     def _has_retired(self) -> bool:
         return bool(self._flags.retiring) and all(

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from queuety.db.server_errors import Denied
-from queuety.db.session import NOW, PRECISELY_NOW, Session, later, marks
+from queuety.db.session import NOW, PRECISELY_NOW, Session, id_list, later, marks
 from queuety.features.batches.sql import batches
 from queuety.features.dependencies import sql as dependants
 from queuety.features.ordering import sql as order_keys
 from queuety.features.schedules.stored import sql as stored_schedules
+from queuety.features.steps import sql as steps
 from queuety.jobs.sql import conditions, lanes, outbox
 from queuety.jobs.sql.conditions import BURIED, KNOWN_PRIORITY, PENDING, PROCESSING, UNKNOWN_PRIORITY
 from queuety.limits.sql import pauses
@@ -19,6 +20,7 @@ from queuety.scaling.rule import Running
 from queuety.scaling.sql.lane_counts import is_upcoming
 
 _MOST_QUEUES = 1000
+_LONG_WAIT_SECONDS = 10
 _MOST_READY_ELSEWHERE = 200
 _BURIED = f"status = {BURIED}"
 _NOT_DUE = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at > {NOW}"
@@ -110,6 +112,21 @@ def blocking(db: Session, queues: Iterable[str]) -> dict[str, list[int]]:
         for queue, job_id in order_keys.blocked(db, COUNTED):
             found.get(fold(queue), []).append(job_id)
     return found
+
+
+def waiting_for_transactions(db: Session) -> set[int]:
+    """Some of the jobs that wait for a transaction which stays open, to start or to save their results."""
+    return {*steps.long_waits(db, _LONG_WAIT_SECONDS), *outbox.old_results(db, _LONG_WAIT_SECONDS)}
+
+
+def held_by_transactions(db: Session, queues: Sequence[str]) -> int:
+    with suppress(Denied):  # the operator scales without this grant
+        if ids := waiting_for_transactions(db):
+            where = f"id IN ({id_list(ids)}) AND queue IN %s AND status IN ({PENDING}, {PROCESSING})"
+            return int(
+                db.rows(f"SELECT COUNT(*) FROM {db.tables.jobs} WHERE {where}", (tuple(queues),))[0][0]
+            )
+    return 0
 
 
 def ready_elsewhere(db: Session, served: Iterable[str]) -> dict[str, int]:

@@ -19,6 +19,7 @@ class PoolReport:
     reason: str | None = None
     problem: str | None = None  # None while it is healthy
     suspended: bool = False
+    release: str | None = None  # how far one has come, while it is under way
 
 
 def publish(db: Session, pool: str, report: PoolReport) -> None:

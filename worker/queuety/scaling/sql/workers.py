@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 
 from queuety.db.server_status import SERVER_NAME
 from queuety.db.session import NOW, PRECISELY_NOW, Session, later, seconds_between
+from queuety.features import canary
 from queuety.scaling.rule import Load
 
 # A mark lapses unless the operator repeats it, so pods go back to work if the operator is gone.
@@ -34,6 +35,7 @@ class Worker:
     retired: bool  # it has seen the mark, holds no job and will claim none
     wants_protection: bool | None = None  # from eviction; None if it never asks
     protected: bool = False
+    connections: int | None = None  # those that its pod has open, if it tells
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +47,9 @@ class Vitals:
     size_reason: str | None = None  # why it has this many worker processes
 
 
-def new_name(host: str) -> str:
-    return f"{host[:_HOST_CHARACTERS]}:{secrets.token_hex(8)}"
+def new_name(host: str, canary_key: str | None = None) -> str:
+    host = host[:_HOST_CHARACTERS]
+    return canary.worker_name(host, canary_key) if canary_key else f"{host}:{secrets.token_hex(8)}"
 
 
 def host_of(worker: str) -> str:
@@ -60,9 +63,16 @@ def is_on_host(worker: str, host: str) -> bool:
 
 
 def renew(
-    db: Session, who: Identity, load: Load, lease: float, *, retired: bool, vitals: Vitals | None = None
+    db: Session,
+    who: Identity,
+    load: Load,
+    lease: float,
+    *,
+    retired: bool,
+    vitals: Vitals | None = None,
+    connections: int | None = None,
 ) -> None:
-    figures = asdict(load) | (asdict(vitals) if vitals else {})
+    figures = asdict(load) | (asdict(vitals) if vitals else {}) | {"connections": connections}
     row = (who.name, who.pool, who.pod, who.template, ",".join(who.queues), lease, *figures.values())
     db.execute(
         f"INSERT INTO {db.tables.workers} (name, pool, pod, template, queues, lease_seconds,"
@@ -94,7 +104,7 @@ def living(db: Session, most: int | None = None) -> list[Worker]:
     rows = db.rows(
         f"SELECT name, queues, pool, pod, template, retiring_until > {PRECISELY_NOW}, retired,"
         " children, busy, short_of_memory, draining, concurrency, COALESCE(busy_slots, busy), short_of_cpu,"
-        f" held_slots, wants_protection, protected FROM {db.tables.workers}"
+        f" held_slots, wants_protection, protected, connections FROM {db.tables.workers}"
         f" WHERE lease_until > {PRECISELY_NOW} ORDER BY name{limit}"
     )
     return [
@@ -105,8 +115,9 @@ def living(db: Session, most: int | None = None) -> list[Worker]:
             retired=bool(retiring and retired),
             wants_protection=None if wants is None else bool(wants),
             protected=bool(protected),
+            connections=connections,
         )
-        for name, queues, pool, pod, template, retiring, retired, *load, wants, protected in rows
+        for name, queues, pool, pod, template, retiring, retired, *load, wants, protected, connections in rows
     ]
 
 

@@ -1,0 +1,82 @@
+"""Releases judged by their jobs."""
+
+import time
+
+import pytest
+
+from e2e.harness.flows import steady_flow
+from support.waiting import until
+
+BROKEN = [{"name": "BROKEN_CHARGE", "value": "1"}]
+NEXT = [{"name": "RELEASE", "value": "2"}]
+
+
+def with_canary(pool, seconds=300):
+    return pool.create(minReplicas=1, maxReplicas=3, release={"canarySeconds": seconds}).settle(1)
+
+
+def canaries(pool):
+    return [pod for pod in pool.pod_objects() if "queuety.io/canary" in pod["metadata"]["labels"]]
+
+
+def ship_a_bad_release(pool):
+    """Returns the seconds from its first failure until it was stopped."""
+    pool.change(env=BROKEN)
+    until(lambda: pool.database.sql("SELECT 1 FROM queuety_logs WHERE event = 'failed'"))
+    failed_at = time.monotonic()
+    until(lambda: pool.condition("Stalled")["status"] == "True")
+    return time.monotonic() - failed_at
+
+
+def ship_a_good_release(pool):
+    """Returns the seconds until it had passed."""
+    changed_at = time.monotonic()
+    pool.change(env=NEXT)
+    assert until(lambda: pool.messages("CanaryPassed")) == [
+        "The release goes on, since its jobs have proved it."
+    ]
+    return time.monotonic() - changed_at
+
+
+@pytest.mark.long
+def test_a_release_whose_handler_fails_is_stopped_and_the_next_goes_on_once_proved(pool, operator):
+    template = with_canary(pool).namespace.get("deployments", pool.name)["spec"]["template"]
+    with steady_flow(pool):
+        ship_a_bad_release(pool)
+        stalled = pool.condition("Stalled")
+        assert stalled["reason"] == "ReleaseStopped"
+        assert "charge fails on its canary" in stalled["message"]
+        assert "KeyError: 'currency'" in stalled["message"]
+        until(lambda: not canaries(pool))
+
+    operator.stop()
+    operator.start()
+    held = pool.hold(3)
+    assert (len(set(held.values())), canaries(pool)) == (3, [])
+    assert pool.namespace.get("deployments", pool.name)["spec"]["template"] == template
+    assert (pool.condition("Ready")["status"], pool.condition("Stalled")["status"]) == ("True", "True")
+    pool.database.release(*held)
+    pool.drained()
+    assert pool.database.sql("SELECT id FROM queuety_jobs WHERE status != 'completed' OR attempts != 1") == []
+
+    with steady_flow(pool):
+        ship_a_good_release(pool)
+        pool.await_release()
+    pool.drained()
+    assert "canary" not in pool.settle(1).status()
+    assert NEXT[0] in pool.pod_objects()[-1]["spec"]["containers"][0]["env"]
+
+
+def test_a_canary_that_keeps_crashing_stops_the_release_and_one_with_no_jobs_passes_in_time(pool):
+    (old,) = with_canary(pool, seconds=3).pods()
+    pool.change(app="missing:app")
+    until(lambda: pool.condition("Stalled")["reason"] == "ReleaseStopped")
+    assert "has crashed 2 times: cannot import the app missing:app" in pool.condition("Stalled")["message"]
+    until(lambda: pool.pods() == {old})
+
+    pool.change(app="jobs:app")
+    assert pool.settle(1).pods() == {old}
+
+    pool.change(env=NEXT)
+    assert "its canary has run for 3 s" in until(lambda: pool.messages("CanaryPassed"))[0]
+    assert pool.settle(1).pods() != {old}
