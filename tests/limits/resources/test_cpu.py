@@ -1,6 +1,7 @@
 """The files are laid out as the kernel's sched-bwc, cpuacct and cgroup-v2 documents describe them."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,44 @@ class TestCgroups:
     def test_with_no_limit_nothing_is_read(self, tmp_path, version):
         cgroup(tmp_path, version, "worker", None, used=2)
         assert read(tmp_path, version, "worker") == Reading()
+
+    @pytest.mark.parametrize("stat", [None, "", "nr_periods 4\n", "\nnr_throttled\nusage_usec n/a\n"])
+    def test_with_no_figures_the_limit_holds_for_this_processs_own_use(self, tmp_path, version, stat):
+        cgroup(tmp_path, version, ".", 0.5, used=10**6, throttled=3)
+        for file in [*tmp_path.rglob("cpu.stat"), *tmp_path.rglob("cpuacct.usage")]:
+            file.unlink() if stat is None else file.write_text(stat)
+        before, reading, after = time.process_time(), read(tmp_path, version, ""), time.process_time()
+        assert (reading.cores, reading.times_throttled) == (0.5, 0)
+        assert before <= reading.used_seconds <= after
+
+    def test_usage_counts_where_throttling_is_not_reported(self, tmp_path, version):
+        cgroup(tmp_path, version, ".", 0.5, used=7, throttled=3)
+        (stat,) = tmp_path.rglob("cpu.stat")
+        stat.write_text("usage_usec 7000000\n") if version == 2 else stat.unlink()
+        assert read(tmp_path, version, "") == Reading(0.5, 7, 0)
+
+    def test_a_limit_that_cannot_be_read_is_none(self, tmp_path, version):
+        cgroup(tmp_path, version, ".", 0.5)
+        (limit,) = tmp_path.rglob("cpu.max" if version == 2 else "cpu.cfs_quota_us")
+        limit.write_text("")
+        assert read(tmp_path, version, "") == Reading()
+
+
+def test_a_worker_runs_jobs_where_cgroups_have_limits_and_no_figures(site, sql):
+    (folder := site.directory / "root/sys/fs/cgroup").mkdir(parents=True)
+    (folder / "cpu.max").write_text("50000 100000\n")
+    (folder / "memory.max").write_text(f"{1 << 30}\n")
+    site.define("""
+        from queuety.limits.resources import cpu, memory
+        for reader in cpu.ContainerCpu, memory.SystemMemory:
+            reader.__init__.__defaults__ = (Path("root"),)
+    """)
+    pool = site.pool(1, "--concurrency=4")
+    site.dispatch_many("task", [{"until": "go"}] * 4)
+    site.await_notes("start", 4)
+    assert pool.metric("queuety_memory_available_bytes") > 0
+    site.release()
+    eventually(lambda: sql.count("status = 'completed' AND attempts = 1") == 4)
 
 
 def test_jobs_that_compute_spread_over_workers_and_jobs_that_wait_fill_them_again(site, sql):

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from queuety.limits.resources.memory import SystemMemory
+from queuety.limits.resources.memory import Reading, SystemMemory
 
 MB = 2**20
 
@@ -68,6 +68,21 @@ class TestCgroups:
     def test_a_container_finds_its_cgroup_at_the_mount(self, tmp_path, version):
         cgroup(tmp_path, version, "", 500, anon=100)
         assert read(tmp_path, version, "kubepods/pod1/abc").available == 400 * MB
+
+    @pytest.mark.parametrize("stat", [None, "", "\nactive_file\ntotal_active_file n/a\n"])
+    def test_with_no_figures_of_the_caches_all_usage_counts(self, tmp_path, version, stat):
+        cgroup(tmp_path, version, "", 500, anon=100, cache=50)
+        (file,) = tmp_path.rglob("memory.stat")
+        file.unlink() if stat is None else file.write_text(stat)
+        assert read(tmp_path, version) == Reading(350 * MB, 500 * MB, contained=True)
+
+    @pytest.mark.parametrize("usage", [None, ""])
+    def test_a_limit_with_no_usage_is_passed_over(self, tmp_path, version, usage):
+        cgroup(tmp_path, version, "slice/unit", 300, anon=100)
+        (file,) = tmp_path.rglob("memory.current" if version == 2 else "memory.usage_in_bytes")
+        file.unlink() if usage is None else file.write_text(usage)
+        cgroup(tmp_path, version, "slice", 400, anon=150)
+        assert read(tmp_path, version, "slice/unit") == Reading(250 * MB, 400 * MB, contained=True)
 
 
 def test_a_host_without_cgroups(tmp_path):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from queuety.limits.resources.cgroups import Cgroup, read_figures
+from queuety.limits.resources.cgroups import Cgroup, read_figures, read_number, read_words
 from queuety.limits.resources.cpu_window import SAMPLE_SECONDS, Sample, Window
 
 # Below this share of a core the jobs only wait, however crowded the host is.
@@ -36,17 +36,22 @@ class ContainerCpu:
         if self._cores == math.inf:
             return Reading()
         stat = read_figures(self._folder / "cpu.stat")
-        if self._version == 2:
-            return Reading(self._cores, stat["usage_usec"] / 1e6, stat["nr_throttled"])
+        return Reading(self._cores, self._used_seconds(stat), stat.get("nr_throttled", 0))
+
+    def _used_seconds(self, stat: dict[str, int]) -> float:
+        if "usage_usec" in stat:
+            return stat["usage_usec"] / 1e6
+        if (used := read_number(self._usage)) is not None:
+            return used / 1e9
         # Where cpuacct is mounted apart from cpu, it need not have this cgroup. Then go by throttled time.
-        used = int(self._usage.read_bytes()) if self._usage.exists() else stat["throttled_time"]
-        return Reading(self._cores, used / 1e9, stat["nr_throttled"])
+        if "throttled_time" in stat:
+            return stat["throttled_time"] / 1e9
+        return time.process_time()  # the container has used at least that
 
     def _quota(self, level: Path) -> float:
         names = ["cpu.max"] if self._version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        with suppress(FileNotFoundError):
-            quota, period = (word for name in names for word in (level / name).read_text().split())
-            if quota not in ("max", "-1"):
+        match [word for name in names for word in read_words(level / name)]:
+            case [quota, period] if quota not in ("max", "-1"):
                 return int(quota) / int(period)
         return math.inf
 

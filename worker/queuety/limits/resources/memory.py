@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from queuety.limits.resources.cgroups import Cgroup, read_figures
+from queuety.limits.resources.cgroups import Cgroup, read_figures, read_number, read_words
 from queuety.settings import MB
 
 _SHARE_SECONDS = 0.01
@@ -49,7 +49,7 @@ class SystemMemory:
         self._host_total = psutil.virtual_memory().total
         cgroup = Cgroup.own("memory", root)
         self._layout = _V1 if cgroup.version == 1 else _V2
-        self._cgroups = [level for level in cgroup.levels() if (level / self._layout.limit).exists()]
+        self._cgroups = [level for level in cgroup.levels() if read_words(level / self._layout.limit)]
 
     def read(self) -> Reading:
         limited = [reading for cgroup in self._cgroups if (reading := self._read_cgroup(cgroup))]
@@ -58,16 +58,16 @@ class SystemMemory:
         return Reading(psutil.virtual_memory().available, self._host_total, contained=False)
 
     def _read_cgroup(self, cgroup: Path) -> Reading | None:
-        limit = (cgroup / self._layout.limit).read_bytes().strip()
-        if limit == b"max" or int(limit) >= self._host_total:
+        limit = read_number(cgroup / self._layout.limit)
+        if limit is None or limit >= self._host_total:
             return None
         stat = read_figures(cgroup / "memory.stat")
-        used = int((cgroup / self._layout.usage).read_bytes())
+        if (used := read_number(cgroup / self._layout.usage)) is None:
+            return None
         used -= sum(stat.get(name, 0) for name in self._layout.reclaimable)
         if self._layout.kernel:
-            with suppress(OSError):  # a kernel may be built without that account
-                used -= int((cgroup / self._layout.kernel).read_bytes())
-        return Reading(max(int(limit) - max(used, 0), 0), int(limit), contained=True)
+            used -= read_number(cgroup / self._layout.kernel) or 0
+        return Reading(max(limit - max(used, 0), 0), limit, contained=True)
 
 
 class ProcessMemory:
