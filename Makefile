@@ -44,7 +44,7 @@ FRONT_ENDS := cli web testing kubernetes_operator recipes test_docs.py
 RELEASE_TESTS := test-stress test-mysql test-servers test-lowest test-django-newest test-celery
 
 .PHONY: demo test test-front-ends test-compatibility test-browser test-django test-mysql-quick test-packages test-release \
-	test-celery-quick \
+	test-celery-quick test-cgroup-v2 \
 	$(RELEASE_TESTS) lint docs bench chaos chaos-mysql chaos-quick e2e e2e-installs e2e-scenarios demo-cluster server tools
 
 demo: .venv/.runs server
@@ -52,7 +52,7 @@ demo: .venv/.runs server
 
 test test-front-ends: RUNNERS := 6
 test: .venv/.develops server
-	$(PYTEST) $(addprefix --ignore=tests/,$(FRONT_ENDS) packages servers browser compatibility contrib/django contrib/celery) -m 'not stress'
+	$(PYTEST) $(addprefix --ignore=tests/,$(FRONT_ENDS) packages servers browser compatibility cgroup_v2 contrib/django contrib/celery) -m 'not stress'
 
 test-front-ends: .venv/.develops server
 	$(PYTEST) $(addprefix tests/,$(FRONT_ENDS)) -m 'not stress'
@@ -78,6 +78,10 @@ test-servers: .venv/.develops server $(OTHER_SERVERS)
 test-browser: .venv/.develops server
 	@scripts/install-browser
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/browser
+
+test-cgroup-v2: .venv/.develops server
+	@scripts/install-user-mode-linux
+	$(BIN)/python -m tests.cgroup_v2 $(CGROUP_TESTS)
 
 # One at a time, since each of these tests fills two cores by itself.
 test-stress: .venv/.develops server
@@ -148,6 +152,7 @@ server:
 tools: server $(ACTIONLINT) $(NEWEST_PYTHON) $(MYSQL)/bin/mysqld
 	@scripts/install-browser
 	@scripts/install-redis
+	@scripts/install-user-mode-linux
 	e2e/run install
 
 $(BIN)/pip:
