@@ -64,6 +64,8 @@ def prepare(folder, arguments):
 @contextmanager
 def kernel(folder):
     """It is a group of processes, which also ends if this one is killed."""
+    # They run by turns, and hand over at each system call. On one core the tests take a third less time.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     read_end, write_end = os.pipe()
     with (folder / "console").open("w") as console:
         process = subprocess.Popen(

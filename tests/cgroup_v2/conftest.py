@@ -52,7 +52,7 @@ def shared():
 def server(shared, tmp_path_factory):
     directory = tmp_path_factory.mktemp("server")
     shutil.copytree(shared / "server/data", directory / "data")
-    # This kernel has no asynchronous I/O, and too little address space for MariaDB's default reservation.
+    # With its defaults for these two, MariaDB does not work in this kernel.
     options = ("--innodb-use-native-aio=0", "--loose-innodb-buffer-pool-size-max=128M")
     with EmbeddedServer(directory, (*servers.QUICK, *options)) as server:
         yield server
