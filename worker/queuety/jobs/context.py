@@ -93,6 +93,7 @@ class Attempt(Struct, eq=False):
     cipher: Cipher = CLEAR
     effects: Effects | None = None  # once it has come to its end by itself
     conclusion: Result | None = None  # that end, if it is no success
+    is_final: bool = False  # others have been told of that end, so no middleware can change it
 
     def keep_steps(self, values: Mapping[str, Value], unsure: Iterable[str] = ()) -> Checkpoints:
         """Begin with these, by name."""

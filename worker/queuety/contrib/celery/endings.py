@@ -30,6 +30,7 @@ from queuety.models import UNFINISHED, JobStatus
 
 log = logging.getLogger("queuety")
 
+_UNLOCK = "celery.chord_unlock"  # it joins a chord on a backend that counts no parts
 _STOPPING_SECONDS = 0.25
 _BACKOFF = (1, 2, 5, 15, 60)
 
@@ -68,7 +69,7 @@ class _Ending:
     def _require_ended(self) -> None:
         end = self._end
         dropped = Message.of(self._attempt.payload) if end.fate is Fate.DUPLICATE else None
-        if dropped and self._attempt.transact(lambda db: tags.jobs_with(db, [key(dropped.id)])):
+        if dropped and end.job_id in self._attempt.transact(lambda db: tags.jobs_with(db, [key(dropped.id)])):
             raise Needless  # the job that stands for it has the same id
         if end.fate in (Fate.DUPLICATE, Fate.DELETED):
             return
@@ -98,7 +99,7 @@ class _Ending:
     def _tell(self, request: Any) -> None:
         end = self._end
         request.on_reject = self._on_reject
-        if request.type == JOIN:
+        if request.type in (JOIN, _UNLOCK):
             self._fail_chord(request)
         elif end.fate not in (Fate.BURIED, Fate.COMPLETED):
             self._revoke(request)
@@ -142,14 +143,17 @@ class _Ending:
                 f"the job that joins the chord was {self._end.fate}. {self._end.message}".strip()
             )
         except ChordError as error:
-            callback = maybe_signature(request.kwargs["callback"], app=self._host.celery)
+            given = request.args[1] if request.type == _UNLOCK else request.kwargs["callback"]
+            callback = maybe_signature(given, app=self._host.celery)
             chords.fail(request.task.backend, callback, error)
 
     def _go_on_from_commit(self, request: Any) -> bool:
         """For an atomic task whose worker died after its commit."""
         outputs = self._attempt.transact(lambda db: steps.committed_output(db, self._end.job_id))
         for output in filter(None, outputs):
-            if stored := json.loads(self._attempt.cipher.read(output)):  # or it has replaced itself
+            if (stored := json.loads(self._attempt.cipher.read(output))) is True:
+                tracing.after_ignore(request)
+            elif stored:  # or it has replaced itself
                 text, kind, encoding = stored
                 _succeed(
                     self._run, request, serialization.loads(from_text(text), kind, encoding, accept=[kind])

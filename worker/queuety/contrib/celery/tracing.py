@@ -30,7 +30,7 @@ from queuety.contrib.celery import canvas
 from queuety.contrib.celery.host import Host
 from queuety.contrib.celery.messages import Message, as_text, within_limit
 from queuety.contrib.celery.runs import Run
-from queuety.errors import Bury, JobCancelled
+from queuety.errors import Bury, JobCancelled, JobTimeout
 from queuety.jobs import context, pipeline
 from queuety.jobs.definition import Definition
 from queuety.jobs.time_limits import CANCELLED, Source
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 _KILL_SECONDS = 1  # after a hard limit that the task has swallowed, or cannot get
 _FAILS_A_REJECTED_TASK = celery.VERSION >= (5, 7)
 _UNENDED = (states.PENDING, states.STARTED, states.RETRY)
-_IGNORED = object()
+_IGNORED, _REPLACED = object(), object()
 
 
 class _HardLimit(BaseException):
@@ -79,6 +79,8 @@ def receive(host: Host, task: Any, message: Message) -> Any:
 
 def run(host: Host, task: Any, job: "TaskJob", arguments: dict[str, Any]) -> object:
     attempt = context.attempt()
+    if attempt.is_final:
+        raise Bury("a middleware has called the task again, after its end was told")
     attempt.effects = attempt.conclusion = None  # a middleware may call it again
     received, claim = Run.current(), attempt.claim
     if received and received.attempt is attempt:
@@ -88,7 +90,17 @@ def run(host: Host, task: Any, job: "TaskJob", arguments: dict[str, Any]) -> obj
     running = Run(request)
     try:
         return _Trace(host, task, job, running).run()
+    except (JobCancelled, JobTimeout) as error:
+        if attempt.effects is None:  # Celery would have killed it, and its follow-up says so
+            outcome = Outcome.CANCELLED if isinstance(error, JobCancelled) else Outcome.BURIED
+            failure = Failure.of(error) if outcome is Outcome.BURIED else None
+            attempt.conclusion, attempt.is_final = (
+                Result(claim.id, claim.token, outcome, failure=failure),
+                True,
+            )
+        raise
     finally:
+        attempt.is_final |= bool(attempt.effects) and _has_told_its_canvas(request)
         running.holds_back = False
         worker_state.task_ready(request)
 
@@ -158,7 +170,7 @@ class _Trace:
         running = self._running
         if state == states.IGNORED:
             if not (running.is_replaced or running.effects.rewrite):
-                self._after_ignore()
+                after_ignore(self._request)
             self._end()
         elif running.has_succeeded:  # and then a hook has failed
             self._end()
@@ -184,19 +196,6 @@ class _Trace:
             self._conclude(Outcome.BURIED, Failure.of(error))
             raise error  # for the middleware
         self._end(error)
-
-    def _after_ignore(self) -> None:
-        """A state that the task has stored by itself stays. Those who wait for it are let go."""
-        request, backend = self._request, self._task.backend
-        if isinstance(backend, DisabledBackend):
-            return
-        state, error = backend.get_state(request.id), TaskRevokedError("ignored")
-        if state in _UNENDED and request.store_errors:
-            backend.store_result(request.id, error, states.REVOKED, request=request._context)
-        if request.chord:
-            own = (state, backend.get_result(request.id)) if state in states.READY_STATES else None
-            backend.on_chord_part_return(request._context, *(own or (states.REVOKED, error)))
-        abandon_chain(request, error, states.REVOKED)
 
     def _on_reject(self, _log: object, _errors: object, requeue: bool) -> None:
         self._is_requeued = requeue
@@ -247,10 +246,24 @@ def abandon_chain(request: Any, error: BaseException, state: str) -> None:
     canvas.abandon(request.task.backend, request._context.chain or (), error, state)
 
 
+def after_ignore(request: Any) -> None:
+    """A state that the task has stored by itself stays. Those who wait for it are let go."""
+    backend = request.task.backend
+    if isinstance(backend, DisabledBackend):
+        return
+    state, error = backend.get_state(request.id), TaskRevokedError("ignored")
+    if state in _UNENDED and request.store_errors:
+        backend.store_result(request.id, error, states.REVOKED, request=request._context)
+    if request.chord:
+        own = (state, backend.get_result(request.id)) if state in states.READY_STATES else None
+        backend.on_chord_part_return(request._context, *(own or (states.REVOKED, error)))
+    abandon_chain(request, error, states.REVOKED)
+
+
 def as_committed(host: Host, task: Any, returned: object) -> str:
     """What an atomic task's transaction stores, so that its next step follows even if its worker dies."""
-    if returned is _IGNORED:
-        return "null"
+    if returned is _IGNORED or returned is _REPLACED:
+        return json.dumps(returned is _IGNORED)
     try:
         kind, encoding, data = serialization.dumps(returned, host.celery.conf.result_serializer)
     except EncodeError:
@@ -264,6 +277,13 @@ def _may_hold_back(running: Run) -> bool:
     """Another backend counts a chord's part at once, and its last count must not go without the callback."""
     request = running.request
     return not request.chord or getattr(request.task.backend, "counts_a_part_once", False)
+
+
+def _has_told_its_canvas(request: Any) -> bool:
+    """Another backend has a task's end at once, and those that wait for it act on that."""
+    backend, own = request.task.backend, request._context
+    is_other = not (isinstance(backend, DisabledBackend) or getattr(backend, "counts_a_part_once", False))
+    return is_other and bool(own.chord or own.chain or own.callbacks)
 
 
 def _build_tracer(host: Host, task: Any, job: Definition) -> Any:
@@ -309,7 +329,7 @@ def _atomically(running: Run, job: Definition, call: Callable[[], object]) -> ob
             return call()
         except Ignore as error:
             ignored.append(error)
-            return _IGNORED
+            return _REPLACED if running.is_replaced else _IGNORED
 
     returned = pipeline.atomically(running.attempt, job, to_commit)
     if ignored:

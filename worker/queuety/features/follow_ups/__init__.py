@@ -89,7 +89,7 @@ def before_replace(db: Session, job_id: int) -> None:
 def of_duplicate(job: NewJob, other_id: int) -> NewJob:
     """For a call that the job `other_id` stands for, and that therefore never runs."""
     assert job.follow_up
-    end = End(Fate.DUPLICATE, message=f"job {other_id} stands for it", handler=job.handler)
+    end = End(Fate.DUPLICATE, message=f"job {other_id} stands for it", job_id=other_id, handler=job.handler)
     return NewJob(
         *(job.follow_up, job.payload, job.queue, job.priority),
         metadata=end.as_metadata,

@@ -68,7 +68,7 @@ class AttemptRunner:
         except BaseException as error:  # also SystemExit: a job does not end its worker
             ending = self._failure(attempt, job, error if raised is None else raised)
             raised = None  # its traceback has this frame
-        if attempt.effects:
+        if attempt.effects or attempt.is_final:
             ending = with_effects(attempt, ending)
         if passed := self._conclude(attempt, ending):
             with _outlasting(attempt, passed):

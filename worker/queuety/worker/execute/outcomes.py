@@ -1,6 +1,7 @@
 """From whatever a job has raised to the outcome of its attempt."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from traceback import walk_tb
 
@@ -17,6 +18,8 @@ from queuety.jobs.definition import Definition, Needless
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
+
+log = logging.getLogger("queuety")
 
 # Of the errors in a group, the gravest decides. So a `Defer` in one task hides no failure of another.
 _GRAVITY = (Outcome.SKIPPED, Outcome.DEFERRED, Outcome.FAILED, Outcome.CANCELLED, Outcome.BURIED)
@@ -58,7 +61,13 @@ def judge(attempt: Attempt, job: Definition, error: BaseException) -> Ending:
 def with_effects(attempt: Attempt, ending: Ending) -> Ending:
     """The job's own end stands, unless its middleware has put a failure off, or has failed a success."""
     own, outer = attempt.conclusion, ending.result
-    if own is None:
+    if attempt.is_final:
+        own, stands = own or (outer if outer.outcome.succeeded else _plain(attempt, Outcome.COMPLETED)), True
+        if outer.failure and own.outcome.succeeded:
+            log.warning(
+                "job %d had succeeded before its middleware raised %s", own.job_id, outer.failure.kind
+            )
+    elif own is None:
         stands = outer.outcome.succeeded
     else:
         stands = own.outcome is Outcome.DEFERRED or outer.outcome is not Outcome.DEFERRED
