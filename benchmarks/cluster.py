@@ -9,9 +9,12 @@ from benchmarks.autoscaling.ours import Operator
 from benchmarks.autoscaling.traces import Trace
 from benchmarks.autoscaling.world import Setup, World
 from e2e.harness.drains import drain_under_a_job
+from e2e.harness.flows import steady_flow
 from e2e.harness.kube import Namespace
 from e2e.harness.release import Release
 from e2e.harness.site import Site
+from e2e.scenarios.test_canary import ship_a_bad_release, ship_a_good_release, with_canary
+from e2e.scenarios.test_connections import long_jobs_a_burst_and_a_release
 from queuety_operator.planning.spec import ScalingSpec
 from support.waiting import until
 
@@ -93,7 +96,7 @@ def pools(site, operator, count, seconds):
         passes = {s.labels["pool"]: s.value for s in samples if s.name == "queuety_pool_reconciles_total"}
         return time.monotonic(), passes, {sample.name: sample.value for sample in samples}
 
-    writes, (began, passes_before, before) = site.namespace.api.writes(), measure()
+    writes, (began, passes_before, before) = operator.writes(), measure()
     time.sleep(seconds)
     ended, passes_after, after = measure()
     rates = [(passes_after[pool] - passes_before[pool]) / (ended - began) for pool in passes_after]
@@ -103,7 +106,7 @@ def pools(site, operator, count, seconds):
     print(
         f"  readings a second: {min(rates):.2f} in the slowest pool, {statistics.fmean(rates):.2f} on average"
     )
-    print(f"  API writes: {site.namespace.api.writes() - writes:.0f}")
+    print(f"  API writes: {operator.writes() - writes:.0f}")
 
 
 def drains(site, rounds):
@@ -159,16 +162,41 @@ def failover(site, operator, rounds):
     print(f"{rounds} leaders killed: the standby scaled after {max(seconds):.1f} s at worst (target: 20 s)")
 
 
+def connections(site):
+    """On a server of 30 connections: long jobs, then a burst, then a release."""
+    answers, _ = long_jobs_a_burst_and_a_release(pool := site.pool("connections"))
+    pool.delete()
+    print(f"the app was refused {answers.count(False)} times in {len(answers)} (target: 0)")
+
+
+def canary(site, rounds):
+    """Under 5 jobs a second of each of two handlers."""
+    bad, good = [], []
+    for number in range(rounds):
+        pool = with_canary(site.pool(f"canary-{number}"))
+        with steady_flow(pool):
+            bad.append(ship_a_bad_release(pool))
+            good.append(ship_a_good_release(pool))
+        pool.drained()
+        assert pool.database.count("buried") == 0
+        pool.delete()
+    print(
+        f"{rounds} bad releases were stopped {max(bad):.1f} s after a first failure at worst (target: 30 s)"
+    )
+    print(f"{rounds} good ones passed after {max(good):.1f} s at worst, of canarySeconds: 300")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["wake", "burst", "drains", "ahead", "failover", "pools"])
+    parts = ["wake", "burst", "drains", "ahead", "failover", "connections", "canary", "pools"]
+    parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--jobs", type=int, default=300)
     parser.add_argument("--pools", type=int, default=100)
     parser.add_argument("--idle-seconds", type=int, default=30)
     arguments = parser.parse_args()
     with Site.open() as site:
-        operator = Release(Namespace.create(site.namespace.api, "queuety")).install()
+        operator = Release(Namespace.create(site.namespace.api, "queuety")).count_writes().install()
         if {"wake", "burst"} & set(arguments.parts):
             # On average half an interval of that passes before the pod is asked for.
             start_seconds = wake(site, arguments.rounds) - 0.5
@@ -180,6 +208,10 @@ def main():
             ahead(site)
         if "failover" in arguments.parts:
             failover(site, operator, 2)
+        if "connections" in arguments.parts:
+            connections(site)
+        if "canary" in arguments.parts:
+            canary(site, arguments.rounds)
         if "pools" in arguments.parts:
             pools(site, operator, arguments.pools, arguments.idle_seconds)
 

@@ -103,7 +103,7 @@ def test_the_pools_fields_and_the_charts_values_are_those_of_their_schemas():
     fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
     spec = names(
         fields["spec"]["properties"],
-        lambda name, f: name in ("database", "scaling", "targetRef") and f["properties"],
+        lambda name, f: name in ("database", "release", "scaling", "targetRef") and f["properties"],
     )
     assert {name.removeprefix("database.") for name in spec} == {
         *documented("Pods"),

@@ -39,9 +39,14 @@ def ship_a_good_release(pool):
 
 
 @pytest.mark.long
-def test_a_release_whose_handler_fails_is_stopped_and_the_next_goes_on_once_proved(pool, operator):
-    template = with_canary(pool).namespace.get("deployments", pool.name)["spec"]["template"]
-    with steady_flow(pool):
+def test_a_good_release_goes_on_once_proved_and_one_whose_handler_fails_is_stopped(pool, operator):
+    with steady_flow(with_canary(pool)):
+        ship_a_good_release(pool)
+        pool.await_release()
+        template = pool.namespace.get("deployments", pool.name)["spec"]["template"]
+        assert NEXT[0] in template["spec"]["containers"][0]["env"]
+        assert "canary" not in pool.status()
+
         ship_a_bad_release(pool)
         stalled = pool.condition("Stalled")
         assert stalled["reason"] == "ReleaseStopped"
@@ -58,13 +63,6 @@ def test_a_release_whose_handler_fails_is_stopped_and_the_next_goes_on_once_prov
     pool.database.release(*held)
     pool.drained()
     assert pool.database.sql("SELECT id FROM queuety_jobs WHERE status != 'completed' OR attempts != 1") == []
-
-    with steady_flow(pool):
-        ship_a_good_release(pool)
-        pool.await_release()
-    pool.drained()
-    assert "canary" not in pool.settle(1).status()
-    assert NEXT[0] in pool.pod_objects()[-1]["spec"]["containers"][0]["env"]
 
 
 def test_a_canary_that_keeps_crashing_stops_the_release_and_one_with_no_jobs_passes_in_time(pool):

@@ -63,16 +63,15 @@ def test_a_pools_own_budget_holds_while_an_evicted_pod_drains(pool, operator):
     pool.create(database=database(pool, maxConnections=12)).settle(0)
     jobs = [pool.app.dispatch("hold", {}) for _ in range(4)]
     until(lambda: len(pool.database.runs()) == 2)
-    until(
-        lambda: pool.reason() == "The pool wants 4, but database.maxConnections has connections for 2 pods."
-    )
+    until(lambda: pool.reason() == "The pool wants 4 pods, but maxConnections has room for 2.")
     assert pool.condition("ConnectionsAvailable")["reason"] == "PoolBudget"
     assert operator.metric("queuety_pool_reserved_connections", pool) == 12
 
     evicted = pool.database.runs()[0]
     pool.namespace.kubectl("delete", "pod", evicted["pod"], "--wait=false")
-    until(lambda: pool.replicas() == 1)
+    until(lambda: (pool.replicas(), existing(pool)) == (1, 2))
     assert "beside pods that are draining" in until(lambda: "beside" in pool.reason() and pool.reason())
+    assert len(pool.database.runs()) == 2
     pool.database.release(evicted["job"])
     until(lambda: pool.replicas() == 2)
 

@@ -11,7 +11,7 @@ def test_the_django_project_is_migrated_runs_its_jobs_and_names_a_wrong_password
     namespace.secret("shop-db", url=pool.database.url)
     namespace.kubectl("replace", "--force", "-f", f"{DJANGO}/migrate.yaml")
     namespace.kubectl("wait", "job/shop-migrate", "--for=condition=Complete", "--timeout=180s")
-    pool.app.dispatch("orders.jobs.award_points", {"email": "ada@example.com", "points": 10})
+    pool.app.dispatch("award_points", {"email": "ada@example.com", "points": 10})
     namespace.kubectl("apply", "-f", f"{DJANGO}/pool.yaml")
     try:
         pool.drained()
@@ -19,7 +19,7 @@ def test_the_django_project_is_migrated_runs_its_jobs_and_names_a_wrong_password
         until(lambda: operator.metric("queuety_pool_reserved_connections", pool) == 3 + 4 + 10)
 
         pool.change(release=None, env=[{"name": "DB_PASSWORD", "value": "not-the-password"}])
-        until(lambda: "Access denied" in pool.condition("Stalled")["message"])
+        until(lambda: "denied access to user" in pool.condition("Stalled")["message"])
     finally:
         pool.delete()
         namespace.kubectl("delete", "job", "shop-migrate")

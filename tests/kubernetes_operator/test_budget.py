@@ -57,7 +57,7 @@ def test_it_says_one_plain_cause_and_is_not_ready_if_it_has_room_for_no_pod():
         "A pod may open 5 connections. Of the server's max_connections of 100, 10 stay free,"
         " 60 are used by other programs, and other pools may open 0."
     )
-    reason = "The pool wants 20, but the database has connections for 6 pods."
+    reason = "The pool wants 20 pods, but the server's max_connections has room for 6."
     assert said(with_server(60, [])) == (reason, [("ConnectionsAvailable", cause)])
     assert [kind for kind, _ in said(with_server(86, []))[1]] == ["Ready", "ConnectionsAvailable"]
 

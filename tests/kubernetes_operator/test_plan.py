@@ -9,7 +9,7 @@ from queuety.scaling.rule import Lane
 from queuety_operator.planning import status
 from queuety_operator.planning.objects import Pod
 from queuety_operator.planning.observation import Cause, Fault, Observation, Offer, Problem
-from queuety_operator.planning.plan import Missing, Plan, plan
+from queuety_operator.planning.plan import Missing, Plan, is_at_rest, plan
 from tests.kubernetes_operator.builders import current, observation, pod, pool, reading, turn, worker
 
 EAGER = {"idleGraceSeconds": 0, "targetLatencySeconds": 0}
@@ -119,3 +119,18 @@ def test_a_wait_counts_as_one_for_a_worker_unless_a_limit_alone_causes_it(limit,
     assert (
         status.wait_for_worker(status.Report.of(seen, made, seen.deployment, None), made.size.demand) == wait
     )
+
+
+def test_a_pool_rests_only_while_time_alone_cannot_change_its_plan():
+    def rests(found, replicas, spec=None, **deployment):
+        seen = observation(spec or pool(), found, replicas, deployment=deployment)
+        return is_at_rest(seen, turn(seen))
+
+    assert rests(reading(), 0)
+    assert rests(reading(worker("a")), 1, pool(minReplicas=1))
+    assert not rests(reading(worker("a")), 1)  # in its idle grace
+    assert not rests(reading(worker("a", retiring=True)), 1, pool(minReplicas=1))
+    assert not rests(reading(worker("a", busy=1, children=1)), 1, pool(minReplicas=1))
+    assert not rests(reading(ready=1, handler="unknown"), 0)
+    assert not rests(reading(), 0, template="before")
+    assert not rests(Fault(Cause.UNREACHABLE, "down"), 0)

@@ -8,7 +8,9 @@ from queuety.middleware import RateLimited, Timeout
 from queuety.models import Catalog, Handler
 from queuety.pool import catalog
 from queuety.scaling import rule
-from queuety.scaling.sql import catalogs, workers
+from queuety.scaling.sql import catalogs, pool_reports, workers
+from queuety.scaling.sql.pool_reports import PoolReport
+from queuety.scaling.sql.workers import Identity
 from queuety.settings import Settings
 from queuety_operator.database.credentials import Login
 from queuety_operator.database.readings import AttemptCounter, Reader
@@ -196,3 +198,19 @@ def test_a_canarys_error_is_cut_to_a_line_with_no_password_and_an_encrypted_jobs
     database.run(lambda db: reader.read(db, shop, Login("mysql://shop:s3cret@mysql/shop")))
     errors = {name: tally.unpaired.error for name, tally in reader.evidence.tallies.items()}
     assert errors == {"plain": "the password *** is wrong", "encrypted": ""}
+
+
+def test_a_pod_starts_no_worker_while_the_others_have_all_of_its_pools_connections(site, sql, database):
+    report, draining = (
+        PoolReport(("default",), 1, most_pods=1),
+        Identity("w", ("default",), "store/shop", "a"),
+    )
+    database.run(lambda db: pool_reports.publish(db, "store/shop", report))
+    database.run(lambda db: workers.renew(db, draining, rule.Load(1), 60, retired=False))
+    job_id = site.dispatch("task")
+    stopped, waiting = [site.start("work", pool="store/shop", pod=name) for name in "bc"]
+    eventually(lambda: all("waiting to start" in each.log for each in (stopped, waiting)))
+    assert stopped.stop() == 0
+    assert sql.state(job_id) == ("pending", 0)
+    database.run(lambda db: workers.leave(db, "w"))
+    eventually(lambda: sql.state(job_id) == ("completed", 1))

@@ -158,3 +158,17 @@ def test_a_long_list_of_ids_is_looked_up_and_not_scanned_for(app, database, sql)
 
     app.dispatch_many("job", [{}] * 10_000)
     assert database.transact(cost) < 3000
+
+
+def test_queues_are_quiet_only_while_a_reading_would_find_nothing(app, sql, database):
+    def is_quiet(lead=5):
+        return database.run(lambda db: queue_counts.is_quiet(db, ["default", "mail"], lead))
+
+    app.dispatch("job", queue="other")
+    job_id = app.dispatch("job", queue="mail", delay=60)
+    assert (is_quiet(), is_quiet(lead=120)) == (True, False)
+    for status, quiet in (("processing", False), ("completed", True), ("buried", True)):
+        sql.rows("UPDATE queuety_jobs SET status = %s WHERE id = %s", status, job_id)
+        assert is_quiet() == quiet
+    app.schedules.set("soon", "job", every=1)
+    assert not is_quiet()

@@ -10,6 +10,8 @@ from queuety.admin.masking import MASK
 from queuety.features.summaries.history import Series
 from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.features.workflows import listing as runs
+from queuety.scaling.sql import pool_reports
+from queuety.scaling.sql.pool_reports import PoolReport
 from queuety.web import charts
 from support.waiting import eventually
 from tests.harness.shop import SCRIPT, SECRET
@@ -172,6 +174,13 @@ def test_the_workers_page_shows_what_a_real_pool_runs_its_memory_and_why_it_has_
     eventually(
         lambda: re.search(rf"Why this size: .* 1 of 1 .* MiB.* #{job_id} task", admin.read("/workers"))
     )
+
+
+def test_the_workers_page_shows_a_canary_and_how_far_its_release_has_come(site, admin, database):
+    report = PoolReport(("default",), 1, release="The canary has completed 7 of 50 jobs.")
+    database.run(lambda db: pool_reports.publish(db, "store/shop", report))
+    site.pool(1, pool="store/shop", pod="new", canary="abcdef0")
+    assert re.search("Release: The canary has completed 7 .* new .*Canary: it tries", admin.read("/workers"))
 
 
 def test_open_pages_share_a_reading_and_a_person_who_loads_one_gets_a_new_one(app, admin, monkeypatch):

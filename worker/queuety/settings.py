@@ -79,8 +79,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     pool: _Name | None = None
     pod: _Name | None = None
     pod_template: Annotated[str, Meta(max_length=64)] | None = None
-    protect_jobs: bool = False
     canary: Annotated[str, Meta(pattern=r"^[0-9a-f]{7}\Z")] | None = None
+    protect_jobs: bool = False
 
     @classmethod
     def load(cls, environ: Mapping[str, str], overrides: Mapping[str, object] | None = None) -> Self:

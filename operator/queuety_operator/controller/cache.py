@@ -89,7 +89,7 @@ class Workload:
         self._is_canary = is_canary
         self._cluster = cluster
         self._user_id = user_id
-        self._stale = True
+        self._has_changed = True
         self._poll = Timer(UNWATCHED_SECONDS)
         self._autoscaler: str | None = None
         self._applied: tuple[Pool, Rollout, int | None] | None = None
@@ -97,17 +97,21 @@ class Workload:
         self.rejection: Problem | None = None
 
     def changed(self) -> None:
-        self._stale = True
+        self._has_changed = True
+
+    def is_stale(self, pool: Pool) -> bool:
+        # Only the Deployments that pools own are watched.
+        is_watched = pool.owns_pods and not self.foreign(pool)
+        is_moving = self.deployment and not self.deployment.settled
+        return bool(self._has_changed or is_moving or (not is_watched and self._poll.due))
 
     async def refresh(self, pool: Pool, *, afresh: bool) -> None:
         before = self.deployment
-        # Only the Deployments that pools own are watched.
-        watched = pool.owns_pods and not self.foreign(pool)
         # Most pools never have a canary.
         is_due = afresh and not (self._is_canary and before is None and not pool.spec.release.canary_seconds)
-        if is_due or self._stale or (before and not before.settled) or (not watched and self._poll.due):
+        if is_due or self.is_stale(pool):
             self._poll.restart()
-            self._stale = False  # first, so that a change during the request is not lost
+            self._has_changed = False  # first, so that a change during the request is not lost
             self.deployment = await self._cluster.deployment(pool, self._name(pool))
         # A second autoscaler shows itself by changing the Deployment.
         if not self._is_canary and (afresh or _generation(before) != _generation(self.deployment)):

@@ -8,6 +8,7 @@ from queuety_operator.controller.cache import Timer
 from queuety_operator.controller.failures import Failures
 from queuety_operator.kube.cluster import ApiError, Cluster
 from queuety_operator.planning import status
+from queuety_operator.planning.budget import Budget
 from queuety_operator.planning.observation import Event, Problem
 from queuety_operator.planning.spec import Json, Pool
 from queuety_operator.planning.status import Report
@@ -22,6 +23,7 @@ class Publisher:
         self.summary: PoolReport | None = None  # of the latest status, whether or not it could be written
         self._cluster = cluster
         self._written = written
+        self._budget: Budget | None = None
         self._in_doubt = False  # a write that failed may still have been stored
         self._figures = Timer(FIGURES_SECONDS)
         self._drain_warning: Event | None = None
@@ -33,7 +35,7 @@ class Publisher:
         return list(self._written.get("conditions", ()))
 
     async def publish(self, report: Report) -> None:
-        pool = report.pool
+        pool, self._budget = report.pool, report.budget
         await self._write(pool, status.status(report, self._written, datetime.now(UTC)))
         if (short := status.short_drain(pool, report.reading)) and short != self._drain_warning:
             self._drain_warning = short
@@ -55,7 +57,7 @@ class Publisher:
             self._event_failures.clear()
 
     async def _write(self, pool: Pool, new: Json) -> None:
-        old, self.summary = self._written, status.summary(pool, new)
+        old, self.summary = self._written, status.summary(pool, new, self._budget)
         if self._in_doubt or status.differs(new, old, in_figures=self._figures.due):
             self._in_doubt = True
             await self._cluster.write_status(pool, status.patch(new, old))

@@ -8,7 +8,7 @@ from typing import TypeVar
 from queuety.db import server_status
 from queuety.db.server_status import Connections
 from queuety.db.session import Session
-from queuety.scaling.sql import workers
+from queuety.scaling.sql import counts, workers
 from queuety.scaling.sql.workers import Worker
 from queuety_operator.controller.cache import Logins, Nodes, Workload
 from queuety_operator.controller.disruptions import DisruptionBudget
@@ -34,7 +34,7 @@ from queuety_operator.planning.observation import (
     Trial,
     Verdict,
 )
-from queuety_operator.planning.plan import Missing, Plan, plan
+from queuety_operator.planning.plan import Missing, Plan, is_at_rest, plan
 from queuety_operator.planning.protection import Protection
 from queuety_operator.planning.retirement import Step
 from queuety_operator.planning.sizing import Size
@@ -71,6 +71,7 @@ class Reconciler:
         self._publisher = publisher
         self._nodes = nodes
         self._disruptions = DisruptionBudget(cluster)
+        self._resting: Pool | None = None
         self._trial_reader: TrialReader | None = None
         self.workload = Workload(cluster, user_id)
         self.canary = Workload(cluster, user_id, is_canary=True)
@@ -81,7 +82,9 @@ class Reconciler:
 
     async def reconcile(self, pool: Pool, neighbours: Callable[[], Neighbours], *, afresh: bool) -> Report:
         """With `afresh`, nothing is taken as known."""
-        trial = self.plan.trial
+        if self.report and not afresh and await self._still_rests(pool):
+            return self.report
+        trial, self._resting = self.plan.trial, None
         seen = await self._plan(await self._observe(pool, afresh=afresh), neighbours)
         for event in status.of_trial(trial, self.plan.trial):
             await self._publisher.announce(pool, event)
@@ -93,6 +96,7 @@ class Reconciler:
         fault = await self._act(seen)
         report = Report.of(seen, self.plan, self.workload.deployment, fault)
         self.report = replace(report, budget_rejection=self._disruptions.rejection)
+        self._resting = pool if is_at_rest(seen, self.plan) and not fault else None
         return self.report
 
     async def query(self, work: Callable[[Session], T]) -> T | Fault:
@@ -100,6 +104,13 @@ class Reconciler:
             return Fault(Cause.SETTINGS, "the pool's Secrets have not been read")
         target = Target(self._credentials.operator, self.reader.pool.spec.database.table_prefix)
         return await self.database.run(target, work)
+
+    async def _still_rests(self, pool: Pool) -> bool:
+        has_news = self.workload.is_stale(pool) or (pool.owns_pods and self.canary.is_stale(pool))
+        if has_news or pool is not self._resting:
+            return False
+        lead = patience.lead_seconds(pool.spec.scaling, self.plan.start_times.seconds)
+        return await self.query(lambda db: counts.is_quiet(db, pool.spec.queues, lead)) is True
 
     async def _observe(self, latest: Pool, *, afresh: bool) -> Observation:
         if latest.spec.release.canary_seconds and self.workload.deployment is None:

@@ -24,7 +24,10 @@ class Reporter:
         self._warned = False
 
     def due(self, report: PoolReport) -> bool:
-        if not (self._renewal if report == self._reported else self._changes).due:
+        is_urgent = (
+            self._reported and self._reported.most_pods != report.most_pods
+        )  # pods may be waiting for it
+        if not (is_urgent or (self._renewal if report == self._reported else self._changes).due):
             return False
         self._reported = report
         self._renewal.restart()

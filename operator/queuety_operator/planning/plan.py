@@ -95,6 +95,20 @@ def plan(seen: Observation, last: Plan) -> Plan | Missing:
     return _with_offer(_with_claim(made, seen, reading, wish, extras), seen, size) if reading else made
 
 
+def is_at_rest(seen: Observation, made: Plan) -> bool:
+    """Then the next plan is the same, unless a job comes or an object changes. Time alone changes nothing."""
+    deployment, reading, size, spec = seen.deployment, seen.reading, made.size, seen.pool.spec
+    if not (deployment and reading and size and size.demand) or made.problem or made.release.pending:
+        return False
+    has_work = size.demand.slots or size.demand.running or reading.backlog.lanes or reading.backlog.upcoming
+    is_watched = (seen.protects and deployment.pods) or made.trial or size.held_by or not reading.published
+    is_least = deployment.settled and deployment.replicas == size.pods == spec.min_replicas * (
+        not spec.suspend
+    )
+    is_changing = seen.pool.owns_pods and _pods_matter(seen, deployment, made)
+    return is_least and not (has_work or is_watched or is_changing)
+
+
 def _size(seen: Observation, last: Plan, trial: Trial | None) -> Size:
     pool, deployment, reading = seen.pool, seen.deployment, seen.found
     if not isinstance(reading, Reading):
@@ -150,12 +164,10 @@ def _within(allowed: Budget, wish: Size, extras: _Extras, seen: Observation) -> 
     if wish.pods <= (most := max(allowed.pods - extras.count(extras.draining), kept)):
         return wish
     others = "a release" if extras.in_release or extras.canaries else "pods that are draining"
-    ceiling = "database.maxConnections" if allowed.ceiling.reason == "PoolBudget" else "the database"
-    room = f"{ceiling} has connections for {wording.count(most, 'pod')}"
-    beside = f" beside {others}" * bool(extras.count(extras.busy))
-    return replace(
-        wish, pods=most, reason=f"The pool wants {wish.pods}, but {room}{beside}.", held_by=allowed.ceiling
-    )
+    ceiling = "maxConnections" if allowed.ceiling.reason == "PoolBudget" else "the server's max_connections"
+    beside = f" beside {others}" * bool(extras.count(extras.draining))
+    reason = f"The pool wants {wording.count(wish.pods, 'pod')}, but {ceiling} has room for {most}{beside}."
+    return replace(wish, pods=most, reason=reason, held_by=allowed.ceiling)
 
 
 def _pods_matter(seen: Observation, deployment: Deployment, last: Plan) -> bool:
@@ -214,7 +226,7 @@ def _with_step(made: Plan, seen: Observation, deployment: Deployment, size: Size
     if made.rollout is None:
         return replace(made, step=retirement.foreign_step(size.pods, deployment, reading))
     if size.held_by and extras.busy:
-        # The successor of an evicted pod goes before it connects, and not only once it has shown itself idle.
+        # The successor of an evicted pod waits for room before it claims, so it need not show itself idle.
         pods = tuple(replace(pod, starting=False) for pod in pods)
     strategy = _strategy(made, seen, deployment, size, extras)
     # Paused before its first new pod, a release is no obstacle to an ordinary scale-in.

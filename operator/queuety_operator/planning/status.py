@@ -185,7 +185,7 @@ def after_failures(pool: Pool, problem: Problem, previous: Json, now: datetime) 
     }
 
 
-def summary(pool: Pool, status: Json) -> PoolReport:
+def summary(pool: Pool, status: Json, budget: Budget | None = None) -> PoolReport:
     """For the pool's database. Its only text is the status's, which has no password."""
     conditions = [
         each for each in status["conditions"] if each["type"] != _CONNECTIONS
@@ -200,6 +200,7 @@ def summary(pool: Pool, status: Json) -> PoolReport:
         problem=next(problems, None),
         suspended=pool.spec.suspend,
         release=next(releases, None),
+        most_pods=budget.kept if budget else None,
     )
 
 

@@ -8,7 +8,6 @@ import secrets
 from queuety.errors import PayloadError
 from queuety.models import Outcome, Result
 
-KEY_CHARACTERS = 7
 # A job with no backoff would otherwise fail on the canary without a pause, and without end.
 LEAST_RETRY_SECONDS = 1
 

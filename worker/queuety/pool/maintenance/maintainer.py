@@ -1,5 +1,6 @@
 """The maintainer: all that a pool does in the database apart from jobs. It runs no job's code."""
 
+import itertools
 import logging
 import math
 import threading
@@ -40,13 +41,14 @@ from queuety.pool.maintenance.retention import cleaners
 from queuety.pool.maintenance.service_loop import Duties, ServiceLoop
 from queuety.pool.maintenance.sizing import PoolSizer
 from queuety.pool.reporting import report
-from queuety.scaling.sql import catalogs
+from queuety.scaling.sql import catalogs, pool_reports
 from queuety.service import Service
 
 log = logging.getLogger("queuety")
 
 # How long a flush spends on each service's backlog before it gets to its jobs.
 _CATCH_UP_SECONDS = 2
+_ROOM_SECONDS = 0.25
 
 
 class Maintainer:
@@ -118,6 +120,8 @@ class Maintainer:
         migrations.require(context.database)
         if warning := context.database.run(php_sql.zone_warning):
             log.warning("%s", warning)
+        if serves and who.pool:
+            self._await_room()
         if serves:
             self._heartbeat.beat()  # recovery goes by the timestamp that this updates
             key = who.template or who.name
@@ -128,6 +132,16 @@ class Maintainer:
         context.database.run(lambda db: gates.reopen_limits(db, context.catalog.handlers))
         self._loop().catch_up(self._plan.opening, 0 if serves else _CATCH_UP_SECONDS)
         self._heartbeat.beat()
+
+    def _await_room(self) -> None:
+        """Until then the pod has this one connection, and is not Ready."""
+        has_room = partial(pool_reports.has_room, who=self._context.identity)
+        for looks in itertools.count():
+            if self._flags.draining or self._context.database.run(has_room):
+                return
+            if not looks:
+                log.info("waiting to start, since the pool's other pods have all of its connections")
+            time.sleep(_ROOM_SECONDS)
 
     def _leave(self) -> None:
         try:

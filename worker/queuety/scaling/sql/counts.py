@@ -39,14 +39,33 @@ class Present:
 
 
 def present(db: Session, queues: Sequence[str], lead: float) -> Present:
-    """One statement that says which parts of a reading can find anything. It keeps an idle pool cheap."""
+    """One statement that says which parts of a reading can find anything."""
+    columns = _parts(db, queues, lead, is_upcoming(lead))
+    try:
+        return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues] * 3)[0]))
+    except Denied:  # the operator scales without some of these grants
+        return Present()
+
+
+def is_quiet(db: Session, queues: Sequence[str], lead: float) -> bool:
+    """One statement that says whether a reading would find nothing at all. It keeps an idle pool cheap."""
+    due = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at <= {later(lead)}"
+    parts = _parts(db, queues, lead, f"({due} OR status = {PROCESSING})")
+    try:
+        return not db.rows(f"SELECT {' OR '.join(parts)}", [*queues] * 3)[0][0]
+    except Denied:
+        return False
+
+
+def _parts(db: Session, queues: Sequence[str], lead: float, of_jobs: str) -> tuple[str, ...]:
+    """SQL for each field of `Present`. It takes the queues three times."""
     tables, served = db.tables, f"queue IN ({marks(queues)})"
 
     def any_of(*sources: str) -> str:
         return " OR ".join(f"EXISTS (SELECT 1 FROM {source})" for source in sources)
 
-    columns = (
-        any_of(f"{tables.jobs} FORCE INDEX (idx_order) WHERE {served} AND {is_upcoming(lead)}"),
+    return (
+        any_of(f"{tables.jobs} FORCE INDEX (idx_order) WHERE {served} AND {of_jobs}"),
         any_of(f"{tables.timetable} WHERE {served} AND next_at <= {later(lead)} AND NOT paused"),
         any_of(*dependants.any_waiting(db)),
         any_of(*order_keys.any_in_use(db)),
@@ -54,10 +73,6 @@ def present(db: Session, queues: Sequence[str], lead: float) -> Present:
         any_of(outbox.wakes(db, queues)),
         any_of(stored_schedules.any_due(db, lead)),
     )
-    try:
-        return Present(*map(bool, db.rows(f"SELECT {', '.join(columns)}", [*queues] * 3)[0]))
-    except Denied:  # the operator scales without some of these grants
-        return Present()
 
 
 @dataclass(frozen=True, slots=True)

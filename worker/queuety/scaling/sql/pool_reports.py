@@ -6,6 +6,7 @@ import msgspec
 
 from queuety.db.session import PRECISELY_NOW, Session, later
 from queuety.scaling.sql.catalogs import SERVICE_SECONDS
+from queuety.scaling.sql.workers import Identity
 
 _KEPT_SECONDS = 600
 _PAGE = 200
@@ -20,6 +21,7 @@ class PoolReport:
     problem: str | None = None  # None while it is healthy
     suspended: bool = False
     release: str | None = None  # how far one has come, while it is under way
+    most_pods: int | None = None  # that the database has connections for
 
 
 def publish(db: Session, pool: str, report: PoolReport) -> None:
@@ -43,6 +45,20 @@ def current(db: Session, most: int) -> dict[str, PoolReport]:
         f" ORDER BY pool LIMIT {most:d}"
     )
     return {pool: report for pool, content in rows if (report := _readable(content))}
+
+
+def has_room(db: Session, who: Identity) -> bool:
+    """For one more pod. Kubernetes replaces an evicted one at once, while that may drain for minutes."""
+    rows = db.rows(
+        f"SELECT content, (SELECT COUNT(DISTINCT pod) FROM {db.tables.workers} WHERE pool = %s AND pod != %s"
+        f" AND lease_until > {PRECISELY_NOW}) FROM {db.tables.pool_reports}"
+        f" WHERE pool = %s AND reported_at > {later(-SERVICE_SECONDS)}",
+        (who.pool, who.pod, who.pool),
+    )
+    reports = ((_readable(content), others) for content, others in rows)
+    return all(
+        not report or report.most_pods is None or others < report.most_pods for report, others in reports
+    )
 
 
 def forget_lapsed(db: Session) -> None:
