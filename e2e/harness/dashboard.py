@@ -1,5 +1,6 @@
 """A visitor of the chart's dashboard, who reaches its pods and its Service through the API server."""
 
+import re
 from contextlib import closing
 from http.client import HTTPConnection
 from http.cookies import SimpleCookie
@@ -21,8 +22,8 @@ class Visitor:
         self._cookies = SimpleCookie()
 
     def sign_in(self, place, password):
-        self.get(place, "/login")
-        form = {"password": password, "csrf_token": self._cookies["queuety_csrf"].value}
+        token = re.search('name="csrf_token" value="(.*?)"', self.get(place, "/login").text)
+        form = {"password": password, "csrf_token": token[1]}
         return self._request("POST", place, "/login", urlencode(form))
 
     def get(self, place, path):

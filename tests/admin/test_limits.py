@@ -14,8 +14,8 @@ def test_groups_and_budgets_show_what_runs_with_the_fullest_first(make_app, sql)
     for _ in range(2):
         sql.insert(concurrency_group="A", concurrency_limit=2, **running)
     assert Operations(app).limits.read().uses == [
-        LimitUse(Kind.QUEUE_BUDGET, "default", 9, 20),
-        LimitUse(Kind.GROUP_BUDGET, "a", 6, 100),
+        LimitUse(Kind.QUEUE_BUDGET, "default", 9, 20, holds=(("queue", "default"),)),
+        LimitUse(Kind.GROUP_BUDGET, "a", 6, 100, holds=(("group", "a"),)),
     ]
     groups = [(each.group, each.running, each.concurrency) for each in app.limits.list()]
     assert groups == [("A", 2, 2), ("b", 1, 4), ("unused", 0, 5)]
@@ -28,7 +28,10 @@ def test_a_rate_shows_its_starts_once_for_all_who_share_it_and_a_full_one_says_f
         app.dispatch_many(name, [{}] * 3)
     flush()
     limits = Operations(app).limits.read()
-    assert limits.uses == [LimitUse(Kind.RATE, "c", 2, 2, 600), LimitUse(Kind.RATE, "a, b", 6, 10, 600)]
+    assert limits.uses == [
+        LimitUse(Kind.RATE, "c", 2, 2, 600, holds=(("handler", "c"),)),
+        LimitUse(Kind.RATE, "a, b", 6, 10, 600, holds=(("handler", "a"), ("handler", "b"))),
+    ]
     assert [(each.handler, each.reason, each.seconds_left > 500) for each in limits.closures] == [
         ("c", "rate", True)
     ]

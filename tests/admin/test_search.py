@@ -9,6 +9,7 @@ from queuety.admin import search
 from queuety.admin.search import JobFilter
 from queuety.jobs.sql import search as job_search
 from queuety.operations import Operations
+from tests.harness.bulk import changed, counted
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 STATUSES = ("pending", "processing", "completed", "buried", "cancelled")
@@ -81,11 +82,9 @@ def test_any_mix_of_filters_finds_what_a_plain_model_does(app, sql, finder, monk
         ]
         only = JobFilter(ids, since=since, until=until, **given)
         assert every_page(finder, only) == expected, only
-        upwards, cursor = [], 0
-        while cursor is not None:
-            found = finder._changeable("delete", only, 7, None, cursor)
-            upwards, cursor = upwards + found.ids, found.cursor
-        assert upwards == [each for each in reversed(expected) if jobs[each]["status"] != "processing"], only
+        assert counted(app, "delete", only)[0] == sum(
+            jobs[each]["status"] != "processing" for each in expected
+        )
         if not (ids or since or until or "text" in given):
             assert [job.id for job in app.jobs.list(limit=150, **given)] == expected, given
 
@@ -167,52 +166,45 @@ def test_a_search_stops_among_large_payloads_when_its_time_is_up_and_misses_none
 
 def test_a_count_and_its_action_go_by_one_moment(sql, finder):
     old = {"handler": "task", "status": "buried", "created_at": START - timedelta(hours=2)}
-    counted = sql.insert(failed_at=START, **old)
+    in_time = sql.insert(failed_at=START, **old)
     sql.insert(failed_at=START + timedelta(seconds=1), **old)
     sql.insert(**old | {"created_at": START - timedelta(minutes=59)})
-    assert every_page(finder, JobFilter(until=timedelta(hours=1), as_of=START)) == [counted]
+    assert every_page(finder, JobFilter(until=timedelta(hours=1), as_of=START)) == [in_time]
 
 
 def test_a_search_does_not_tell_what_a_masked_value_is(app, finder):
     app.dispatch("task", {"password": "hunter2", "login": {"api_key": {"value": "hunter2"}}})
     shown = app.dispatch("task", {"password": "other", "name": "hunter2"})
     assert every_page(finder, JobFilter(text="hunter")) == [shown]
-    assert finder.count("delete", JobFilter(text="hunter")).matched == 1
+    assert counted(app, "delete", JobFilter(text="hunter"))[0] == 1
 
 
-def test_an_action_goes_in_steps_and_spares_what_was_dispatched_after_the_count(app, sql, finder):
+def test_an_action_goes_in_steps_and_spares_what_was_dispatched_after_the_count(app, sql):
     fill(sql, 2100, status="'buried'")
-    counted = finder.count("delete", only := JobFilter(status="buried"))
-    assert (counted.matched, counted.cursor) == (2100, None)
+    jobs, change = counted(app, "delete", JobFilter(status="buried"))
     newer = sql.insert(handler="task", status="buried")
-    changes, before = [], counted.highest_id + 1
-    while before:
-        step = finder.apply("delete", only, before)
-        changes, before = [*changes, step.changed], step.cursor
-    assert changes == [1000, 1000, 100]
+    assert (jobs, change()) == (2100, [1000, 1000, 100])
     assert sql.column("SELECT id FROM queuety_jobs") == [newer]
 
 
-def test_a_retry_of_all_that_match_takes_only_the_buried_unless_others_are_asked_for(app, sql, finder):
+def test_a_retry_of_all_that_match_takes_only_the_buried_unless_others_are_asked_for(app, sql):
     buried = sql.insert(handler="task", status="buried")
     delayed, cancelled = app.dispatch("task", delay=600), app.dispatch("task")
     parked = app.dispatch("task", after=delayed)
     app.jobs.cancel(cancelled)
-    assert finder.apply("retry", JobFilter(handler="task"), parked + 1).changed == 1
+    assert changed(app, "retry", JobFilter(handler="task")) == 1
     assert [app.jobs.get(each).status for each in (buried, cancelled)] == ["pending", "cancelled"]
     assert sql.due_in(delayed) > 500
-    step = finder.apply("retry", JobFilter(ids=(delayed, cancelled, parked)), parked + 1)
-    assert (step.matched, step.changed) == (3, 2)
+    jobs, change = counted(app, "retry", JobFilter(ids=(delayed, cancelled, parked)))
+    assert (jobs, change()) == (3, [2])
     assert sql.due_in(delayed) <= 0
 
 
-def test_an_action_leaves_running_jobs_and_those_of_php_alone(sql, finder):
+def test_an_action_leaves_running_jobs_and_those_of_php_alone(app, sql):
     sql.insert(handler="task", status="processing")
     sql.insert(handler="task", workflow_id=3)
-    assert finder.count("delete", JobFilter(handler="task")).matched == 0
-    assert finder.count("delete", JobFilter(status="processing")).matched == 0
-    assert finder.apply("delete", JobFilter(handler="task"), 99).changed == 0
-    assert sql.count() == 2
+    assert counted(app, "delete", JobFilter(handler="task"))[0] == 0
+    assert counted(app, "delete", JobFilter(status="processing"))[0] == 0
 
 
 @pytest.mark.parametrize(

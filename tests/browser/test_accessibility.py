@@ -4,7 +4,7 @@ from axe_playwright_python.sync_playwright import Axe
 from queuety import current_job
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("light", 768), ("dark", 360)])
 def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, scheme, width):
     def check():
         assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
@@ -28,7 +28,7 @@ def test_every_page_fits_the_screen_and_passes_axe(visit, site, app, shop, schem
     page.wait_for_url("/")
     for url in (
         *("/", "/queues", "/jobs", "/errors", "/workflows", "/batches", "/schedules", "/workers"),
-        *("/limits", "/limits/edit", "/schedules/new", f"/schedules/edit?name={'r' * 255}"),
+        *("/handlers", "/limits", "/limits/edit", "/schedules/new", f"/schedules/edit?name={'r' * 255}"),
         *(f"/jobs/{job_id}" for job_id in (shop.buried[0], shop.completed, long_names, durable)),
         *(
             f"/workflows/{shop.waiting_run}",

@@ -3,7 +3,9 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from support.waiting import eventually
 from tests.browser.conftest import refresh_until
+from tests.browser.test_tasks import press, told
 
 
 @pytest.fixture
@@ -62,3 +64,45 @@ def test_it_says_when_the_database_or_the_dashboard_is_away_and_resumes_by_itsel
     visit(port=urlsplit(page.url).port)
     refresh_until(page, lambda: not alert.inner_text())
     expect(page.get_by_label("Tag")).to_have_value("half")
+
+
+def test_a_database_that_hangs_is_blamed_within_seconds(page, app, caller):
+    app.dispatch("task")
+    page.goto("/jobs")
+    (lock := caller()).cursor().execute("LOCK TABLES queuety_jobs WRITE")
+
+    def banner():
+        page.clock.fast_forward(3000)
+        return page.get_by_role("alert").inner_text()
+
+    assert "The database is slow, or does not answer" in eventually(banner)
+    lock.cursor().execute("UNLOCK TABLES")
+    eventually(lambda: not banner())
+
+
+def test_a_busy_list_can_be_held_still_and_a_status_tab_keeps_what_is_typed(page, app):
+    app.dispatch("older")
+    page.goto("/jobs")
+    requests = []
+    page.on("request", lambda request: request.resource_type == "xhr" and requests.append(request))
+    page.get_by_role("button", name="Hold still").click()
+    app.dispatch("newer")
+    page.clock.fast_forward(30_000)
+    page.get_by_label("Handler").fill("newer")
+    assert requests == []
+    page.get_by_role("button", name="Hold still").click()
+    refresh_until(page, lambda: page.locator("#job-rows tr").count() == 2)
+    page.get_by_role("link", name="Pending").click()
+    expect(page.locator("#job-rows tr")).to_have_count(1)
+    expect(page.get_by_label("Handler")).to_have_value("newer")
+
+
+def test_the_signals_that_a_run_awaits_are_kept_up_to_date(page, app):
+    run = app.workflow("gates").wait_for_signal("first").wait_for_signal("second").dispatch()
+    page.goto(f"/workflows/{run}")
+    app.workflows.signal(run, "first")
+    refresh_until(page, lambda: page.locator("[name=name]").input_value() == "second")
+    page.get_by_label("Data to merge").fill('{"by": "support"}')
+    press(page, "Send")
+    told(page, "Sent second")
+    assert app.workflows.get(run).state["by"] == "support"

@@ -21,7 +21,7 @@ def told(page, text):
 def test_from_the_overview_to_the_traceback_of_a_buried_job_and_its_retry(page, app, shop):
     page.goto("/")
     expect(page.get_by_role("img", name="Throughput in jobs a minute: 5 jobs completed")).to_be_visible()
-    page.get_by_role("listitem").filter(has_text="default: 4 buried").get_by_role("link").click()
+    page.get_by_role("listitem").filter(has_text="default, images: 5 buried").get_by_role("link").click()
     page.get_by_role("link", name=f"#{shop.buried[0]}", exact=True).click()
     expect(page.get_by_role("region", name="Traceback")).to_contain_text(f"order 0 was refused {SCRIPT}")
     press(page, "Retry")
@@ -43,6 +43,7 @@ def test_filtering_and_acting_on_ticked_jobs_and_on_thousands_that_match(page, a
     press(page, "Cancel the ticked jobs")
     press(page, "Cancel 11 jobs")
     told(page, "Cancelled 11 jobs.")
+    page.get_by_label("Text in the payload").clear()
     page.get_by_label("Queue").fill("mail")
     press(page, "Filter")
     page.get_by_role("link", name="Delete all that match").click()

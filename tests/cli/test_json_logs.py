@@ -1,6 +1,6 @@
 import json
 
-from queuety.admin.masking import MASK
+from queuety.jobs.payloads.masking import MASK
 
 JOB = """
     import datetime, logging, types

@@ -60,10 +60,13 @@ def test_metrics(cli, sql, monkeypatch):
     for handler, event in [("a", "failed"), ("A", "buried"), ("a", "started"), ("b", "failed")]:
         sql.insert("logs", handler=handler, event=event, duration_ms=5000, created_at=ago(sql, 1))
 
-    assert [list(row.values()) for row in cli("metrics", "--format=json")] == [
-        ["a", 40, 2, 0.67, 20.5, 38, 0.0476],
-        ["b", 0, 1, 0, None, None, 1],
+    rows = cli("metrics", "--format=json")
+    before = [row.pop("before") for row in rows]
+    assert [list(row.values()) for row in rows] == [
+        ["a", 40, 2, 0.67, 20.5, 38, 0.0476, None],
+        ["b", 0, 1, 0, None, None, 1, None],
     ]
+    assert [each and (each["completed"], each["mean_ms"]) for each in before] == [(1, 9999), None]
     monkeypatch.setattr(log_reading, "MOST_ROWS_SUMMED", 14)
     (capped,) = cli("metrics", "--handler=a", "--format=json")
     assert (capped["completed"], capped["per_minute"] > 5) == (10, True)
@@ -119,7 +122,7 @@ def test_inspect_says_why_a_job_waits_with_no_worker_there(cli, app, sql):
         (app.dispatch("b", queue="mail"), "Its handler is paused; `queuety resume mail --handler=b`"),
         (
             app.dispatch("b", queue="it's"),
-            "No worker serves its queue; start `queuety work --queue='it'\"'\"'s'`.",
+            "No worker serves its queue; start `queuety --app module:app work --queue='it'\"'\"'s'`.",
         ),
         (sql.insert(handler="a", available_at="0000-00-00"), "No worker serves"),
         (sql.insert(handler="a", priority=9), "outside -1 to 3"),

@@ -1,5 +1,6 @@
 """status, top and inspect: slots, old transactions and many queues."""
 
+import json
 import secrets
 
 import pytest
@@ -152,3 +153,13 @@ def test_it_names_each_setting_that_lets_a_power_cut_lose_commits(new_server):
         assert "sync_binlog=0" in run_on(server.url, "status", "--format=json")
     for setting in ("innodb_flush_log_at_trx_commit=2", "sync_binlog=0"):
         assert f"The server has {setting}, so a power cut can lose jobs" in said
+
+
+def test_a_check_exits_with_1_on_a_problem_and_not_on_a_warning(site, app):
+    assert site.run("status", "--check").stdout.endswith("All is well.\n")
+    app.dispatch("task", queue="mail")
+    assert "problem: mail: no worker serves it" in site.run("status", "--check", expect=1).stdout
+    site.run("status", "--check", "--queue=other")
+    app.queues.pause("mail")
+    (concern,) = json.loads(site.run("status", "--check", "--format=json").stdout)["concerns"]
+    assert (concern["severity"], concern["cause"]) == ("warning", "paused")

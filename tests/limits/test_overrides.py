@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety import UsageError, current_job
-from queuety.admin.queues import remarks
 from queuety.limits.sql import overrides
 from queuety.middleware import RateLimited
 from support.waiting import eventually, throughout
+from tests.harness.status import concerns
 from tests.limits.rates.test_per_group import COMPUTED, FIXED, define, wanted
 from tests.worker.test_lasting_errors import serving
 
@@ -30,7 +30,7 @@ def test_a_paused_group_waits_and_says_why_and_asks_for_no_pod(app, call, ran, f
     app.limits.set("API:E ", concurrency=0, by="ada")
     assert (flush(), ran, wanted(app).slots) == (1, ["api:2"], 0)
     assert app.jobs.explain(held).startswith("Its group api:é is paused (an override, set by ada at 2")
-    assert "default: the group api:é is paused with jobs waiting" in "".join(remarks(app.queues.overview()))
+    assert "default: the group api:é is paused with jobs waiting" in "".join(concerns(app))
     assert (app.limits.clear("api:é"), app.limits.clear("api:é"), flush()) == (True, False, 1)
 
 

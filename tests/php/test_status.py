@@ -26,11 +26,10 @@ def test_a_queue_that_php_serves_needs_no_python_worker(cli, sql):
     for _ in range(10):  # a busy queue fills the end of the log
         sql.rows("INSERT INTO queuety_logs (handler, event) VALUES " + ",".join(["('x', 'completed')"] * 200))
 
-    remarks = [line for line in cli("status").splitlines() if ": " in line]
-    assert remarks == [
-        "python: no worker serves it; "
-        "start `queuety work --queue=python`, or add it to a QueuetyPool's queues",
-        "stalled: PHP Queuety served it, and has started no job for 3h; check its workers",
+    assert [line for line in cli("status").splitlines() if line.startswith("problem: ")] == [
+        "problem: stalled: PHP Queuety served it, and has started no job for 3h; check its workers",
+        "problem: python: no worker serves it; "
+        "start `queuety --app module:app work --queue=python`, or add it to a QueuetyPool's queues",
     ]
     assert [queue["served"] for queue in cli("status", "--format=json")["queues"]] == [False, True, False]
     assert "waits for a worker of PHP Queuety" in cli("inspect", job)
@@ -44,5 +43,7 @@ def test_status_warns_of_a_queue_that_both_languages_serve(cli, sql):
     for queue in ("both", "asleep"):
         log(sql, queue, "a")
 
-    warned = [line.split(":")[0] for line in cli("status").splitlines() if "shared by PHP and Python" in line]
+    warned = [
+        line.split(": ")[1] for line in cli("status").splitlines() if "shared by PHP and Python" in line
+    ]
     assert warned == ["asleep", "both"]

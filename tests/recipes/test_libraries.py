@@ -57,7 +57,7 @@ def test_an_error_is_reported_and_a_job_joins_its_dispatchers_trace(site):
     site.run("flush")
 
     assert [note["tags"] for note in site.notes("reported")] == [
-        {"job.id": 1, "job.handler": "charge", "job.attempt": 1}
+        {"job.id": 1, "job.handler": "charge", "job.queue": "default", "job.attempt": 1}
     ]
     send, checkout, charge = map(json.loads, (site.directory / "spans").read_text().splitlines())
     assert send["parent_id"] == checkout["context"]["span_id"]

@@ -1,13 +1,19 @@
 import html
 import re
+import secrets
 
 import pytest
 from flask.testing import FlaskClient
 
-from queuety.web import create_app
+from queuety.web import actions, create_app
 from tests.harness.shop import stock
 
-TOKEN = "ab" * 16
+COOKIE = "ab" * 16
+
+
+def token():
+    """That of a page which has just been loaded."""
+    return f"{COOKIE}.{secrets.token_hex(4)}"
 
 
 class Visitor(FlaskClient):
@@ -15,7 +21,7 @@ class Visitor(FlaskClient):
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
-        self.set_cookie("queuety_csrf", TOKEN)
+        self.set_cookie("queuety_csrf", COOKIE)
 
     def read(self, url, status=200):
         response = self.get(url)
@@ -23,7 +29,20 @@ class Visitor(FlaskClient):
         return words(response)
 
     def send(self, url, **fields):
-        return self.post(url, data={"csrf_token": TOKEN, **fields})
+        """As from a page that shows how things are now."""
+        with self.application.test_request_context(url, method="POST", data=fields) as context:
+            read = getattr(self.application.view_functions[context.request.endpoint], "shown", None)
+            shown = actions.digest(read and read(**context.request.view_args))
+        return self.post(url, data={"csrf_token": token(), "shown": shown, **fields})
+
+    def fields(self, url, action):
+        """Load a page, and read its first form that leads to `action`."""
+        return _form_of(self.get(url), re.escape(action))[1]
+
+    def form(self, url, action):
+        """Returns a function that sends that form, with what is typed into it."""
+        fields = self.fields(url, action)
+        return lambda **typed: self.post(action, data=fields | typed)
 
     def act(self, url, **fields):
         """Returns the words of the page that follows."""
@@ -33,9 +52,14 @@ class Visitor(FlaskClient):
 
     def submit(self, response):
         """The form that takes an action on many jobs further."""
-        form = re.search(r'<form method="post" action="(/jobs/\w+)"(.*?)</form>', response.text, re.S)
-        fields = re.findall(r'name="(\w+)" value="(.*?)"', form[2])
-        return self.post(form[1], data={name: html.unescape(value) for name, value in fields})
+        action, fields = _form_of(response, r"/jobs/\w+")
+        return self.post(action, data=fields)
+
+
+def _form_of(page, action):
+    form = re.search(f'<form method="post" action="({action})"(.*?)</form>', page.text, re.S)
+    fields = re.findall(r'name="(\w+)" value="(.*?)"', form[2])
+    return form[1], {name: html.unescape(value) for name, value in fields}
 
 
 def words(response):

@@ -7,7 +7,7 @@ import pytest
 from queuety import Queuety, SettingsError, UsageError
 from queuety.web import create_app
 from queuety.web.server import standalone
-from tests.web.conftest import TOKEN, visitor, words
+from tests.web.conftest import token, visitor, words
 
 PASSWORDS = {"web_password": "admin's", "web_viewer_password": "viewer's"}
 OPEN = {"/login", "/logout", "/static/dashboard.css"}
@@ -47,7 +47,7 @@ def no_database():
 def test_every_route_sends_a_visitor_with_no_login_away(no_database):
     client = visitor(flask := standalone(no_database(**PASSWORDS), "0.0.0.0"))
     for method, url in [*requests(flask), ("GET", "/no/such/page")]:
-        response = client.open(url, method=method, data={"csrf_token": TOKEN})
+        response = client.open(url, method=method, data={"csrf_token": token()})
         if url not in OPEN:
             assert response.status_code == (403 if method == "POST" else 303), (method, url)
             assert method == "POST" or response.location.startswith("/login?next=")
@@ -56,14 +56,14 @@ def test_every_route_sends_a_visitor_with_no_login_away(no_database):
 def test_every_route_of_a_mounted_dashboard_refuses_whom_authorize_does(no_database):
     client = visitor(flask := create_app(no_database(), authorize=lambda request: None))
     for method, url in requests(flask):
-        assert client.open(url, method=method, data={"csrf_token": TOKEN}).status_code == 403, (method, url)
+        assert client.open(url, method=method, data={"csrf_token": token()}).status_code == 403, (method, url)
 
 
 def test_every_change_refuses_a_viewer(no_database):
     client = signed_in(flask := standalone(no_database(**PASSWORDS), "0.0.0.0"), "viewer's")
     for method, url in changes(flask):
         if url not in OPEN:
-            response = client.open(url, method=method, data={"csrf_token": TOKEN})
+            response = client.open(url, method=method, data={"csrf_token": token()})
             assert (response.status_code, "not change anything" in words(response)) == (403, True), url
 
 
@@ -71,11 +71,11 @@ def test_every_change_refuses_a_viewer(no_database):
     ("fields", "headers"),
     [
         ({}, {}),
-        ({"csrf_token": "cd" * 16}, {}),
+        ({"csrf_token": "cd" * 16 + ".1"}, {}),
         ({"csrf_token": "ü"}, {}),
-        ({"csrf_token": TOKEN}, {"Sec-Fetch-Site": "same-site"}),
-        ({"csrf_token": TOKEN}, {"Origin": "http://localhost:3000"}),
-        ({"csrf_token": TOKEN}, {"Origin": "null"}),
+        ({"csrf_token": token()}, {"Sec-Fetch-Site": "same-site"}),
+        ({"csrf_token": token()}, {"Origin": "http://localhost:3000"}),
+        ({"csrf_token": token()}, {"Origin": "null"}),
     ],
 )
 def test_every_change_refuses_a_missing_token_and_another_site(no_database, fields, headers):

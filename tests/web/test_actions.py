@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from queuety.admin import search
+from queuety.admin import chosen, search
 from tests.harness.shop import SCRIPT
 from tests.web.conftest import words
 
@@ -49,7 +49,7 @@ def test_chosen_jobs_are_counted_first_and_a_deleted_one_keeps_its_attempts(admi
 
 
 def test_a_retry_in_steps_runs_a_unique_call_once_and_says_why(app, admin, flush, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_CHANGED", 2)
+    monkeypatch.setattr(chosen, "_MOST_CHANGED", 2)
     job = app.job(lambda n: None, name="job", unique=True)
     for _ in range(2):
         app.jobs.bulk("bury", [job.dispatch(n) for n in range(2)]).apply()
@@ -65,7 +65,7 @@ def test_a_retry_in_steps_runs_a_unique_call_once_and_says_why(app, admin, flush
 
 def test_all_that_match_are_counted_and_changed_in_steps(app, admin, sql, monkeypatch, caplog):
     monkeypatch.setattr(search, "MOST_LOOKED_AT", 4)
-    monkeypatch.setattr(search, "_MOST_CHANGED", 4)
+    monkeypatch.setattr(chosen, "_MOST_CHANGED", 4)
     app.dispatch_many("task", [{}] * 10, queue="mail")
     app.dispatch("task")
     response = admin.get("/jobs/cancel?queue=mail")
@@ -84,7 +84,7 @@ def test_all_that_match_are_counted_and_changed_in_steps(app, admin, sql, monkey
         newer - 1,
         newer,
     ]
-    assert sum(map(int, re.findall(r"Cancelled (\d+) jobs? below .* 'mail'", caplog.text))) == 9
+    assert sum(map(int, re.findall(r"Cancelled (\d+) jobs? that match .* 'mail'", caplog.text))) == 9
 
 
 @pytest.mark.parametrize(
@@ -150,4 +150,4 @@ def test_a_schedule_is_paused_resumed_and_run_now(app, admin, shop):
     assert "Paused the schedule" in admin.act("/schedules/pause", name=name)
     assert [each.state for each in app.schedules.list()] == ["paused", "active"]
     assert " active " in admin.act("/schedules/resume", name=name)
-    assert re.search(r"has made job (\d+)\. export #\1 pending", admin.act("/schedules/run", name=name))
+    assert re.search(r"has made job (\d+)\..* export #\1 pending", admin.act("/schedules/run", name=name))

@@ -6,14 +6,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety.admin import search
-from queuety.admin.masking import MASK
 from queuety.features.summaries.history import Series
 from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.features.workflows import listing as runs
+from queuety.jobs.payloads.masking import MASK
+from queuety.scaling.rule import Load
 from queuety.scaling.sql import pool_reports
 from queuety.scaling.sql.pool_reports import PoolReport
 from queuety.web import charts
 from support.waiting import eventually
+from tests.cli.test_status import report
 from tests.harness.shop import SCRIPT, SECRET
 
 
@@ -64,7 +66,7 @@ def test_the_overview_says_that_all_is_well_or_what_is_not_with_the_cure(app, ad
     app.queues.pause("reports")
     page = admin.read("/")
     assert "3 things need attention" in page
-    assert "mail: no worker serves it; start queuety work --queue=mail" in page
+    assert "mail: no worker serves it; start queuety --app module:app work --queue=mail" in page
     assert "default: 1 buried job" in page
     assert "reports is paused" in page
 
@@ -95,7 +97,9 @@ def test_the_queues_page_says_which_limit_is_full(app, admin, sql):
     app.dispatch_many(export, [{}] * 3)
     sql.rows("UPDATE queuety_jobs SET status = 'processing', reserved_at = UTC_TIMESTAMP() LIMIT 1")
     page = admin.read("/queues")
-    assert "held back 2 by a concurrency limit" in page
+    assert ("no worker" in page, "concurrency limit" in page) == (True, False)
+    report(sql, Load(2, 1))
+    assert "held back 2 by a concurrency limit" in admin.read("/queues")
     assert "reports 2 1 of 1 running job" in admin.read("/limits")
 
 

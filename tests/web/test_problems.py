@@ -48,7 +48,7 @@ def test_a_malformed_filter_stays_in_the_form_to_be_corrected(admin):
 
 
 def test_a_form_past_the_limit_is_refused(admin):
-    assert "too large" in words(admin.send("/workflows/1/signal", name="a", data="x" * 5_000_000))
+    assert "too large" in words(admin.send("/queues/pause", queue="x" * 5_000_000))
 
 
 def test_with_the_database_away_each_page_says_so_without_its_password_and_tries_again():

@@ -27,6 +27,10 @@ def in_fastapi(dashboard):
     return TestClient(site, base_url="http://shop.test")
 
 
+def token_in(page):
+    return re.search('name="csrf_token" value="(.*?)"', page)[1]
+
+
 @pytest.mark.parametrize("mount", [in_flask, in_fastapi])
 def test_mounted_under_a_prefix_it_keeps_to_it(app, shop, mount):
     client = mount(create_app(app, authorize=lambda request: request.headers.get("X-Role")))
@@ -38,9 +42,7 @@ def test_mounted_under_a_prefix_it_keeps_to_it(app, shop, mount):
         assert set(re.findall(r'(?:href|src|action|hx-get)="(/\w*/?\w*)', text)) == {"/staff/queue"}
     assert client.get("/staff/queue/static/vendor/htmx.min.js").status_code == 200
     assert [cookie.path for cookie in client.cookies.jar] == ["/staff/queue"]
-    done = client.post(
-        "/staff/queue/queues/pause", data={"queue": "a", "csrf_token": client.cookies["queuety_csrf"]}
-    )
+    done = client.post("/staff/queue/queues/pause", data={"queue": "a", "csrf_token": token_in(text)})
     assert (done.url.path, "Paused the queue a" in done.text) == ("/staff/queue/queues", True)
 
 
@@ -49,8 +51,9 @@ def test_the_command_serves_with_no_app_logs_changes_and_stops_on_sigterm(site):
     url = eventually(lambda: re.search(r"The dashboard is at (\S+)\n", web.log))[1]
     with httpx.Client(base_url=url, follow_redirects=True, trust_env=False) as client:
         assert client.get("/healthz").text == "ok\n"
-        assert client.get("/queues").url.path == "/login"
-        form = {"csrf_token": client.cookies["queuety_csrf"], "password": "hunter2", "queue": "mail"}
+        login = client.get("/queues")
+        assert login.url.path == "/login"
+        form = {"csrf_token": token_in(login.text), "password": "hunter2", "queue": "mail"}
         client.post("/login", data=form)
         assert "Paused the queue mail" in client.post("/queues/pause", data=form).text
         assert web.stop() == 0

@@ -35,14 +35,14 @@ def fields(visitor, url):
 
 
 def test_a_schedule_is_added_edited_and_deleted(app, admin, report):
-    assert "Added the schedule r:7. Schedules" in admin.act("/schedules/new", **NEW)
+    assert "Added the schedule r:7." in admin.act("/schedules/new", **NEW)
     assert "already" in words(admin.send("/schedules/new", **NEW | {"payload": '{"customer": 8}'}))
     edited = fields(admin, "/schedules/edit?name=r:7") | {"cron": "", "every": "1h", "priority": "high"}
     assert "r:7 every 3600 s active" in admin.act("/schedules/edit", **edited)
     job = app.jobs.get(app.schedules.run("r:7"))
     assert (job.payload, job.priority) == ({"customer": 7}, 2)
     assert "Deleted the schedule r:7." in admin.act("/schedules/delete", name="r:7")
-    assert (admin.send("/schedules/edit", **edited).status_code, app.schedules.list()) == (404, [])
+    assert (admin.send("/schedules/edit", **edited).status_code, app.schedules.list()) == (409, [])
 
 
 def test_a_run_that_outlived_its_schedule_can_only_be_deleted(make_app, admin):

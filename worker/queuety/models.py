@@ -315,6 +315,11 @@ class Failure(Struct, frozen=True):
             _storable(str(type(error).__module__), _MAX_KIND),
         )
 
+    def saying(self, message: str, trace: str | None) -> "Failure":
+        return Failure(
+            self.kind, _storable(message, _MAX_MESSAGE), trace and _storable(trace, _MAX_TRACE), self.module
+        )
+
 
 def _described(error: BaseException) -> tuple[str, str]:
     """Its message and its trace. Reading those runs the error's own code, which may raise."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from queuety import checks
+from queuety.admin.chosen import Chosen
 from queuety.admin.limits import SharedLimits
+from queuety.admin.notes import Notes
 from queuety.admin.pools import Pools
 from queuety.admin.search import Search
 from queuety.app import Queuety
@@ -58,7 +60,9 @@ class Operations:
         self.schedules = ScheduleEditor(app._transactions, app._registry, app._request)
         self.webhooks = Webhooks(lambda: app._database)
         self.runs = Runs(lambda: app._database, app._registry.keyring)
-        self.search = Search(lambda: app._database, app._changer)
+        self.search = Search(lambda: app._database)
+        self.chosen = Chosen(lambda: app._database, app._changer)
+        self.notes = Notes(lambda: app._database)
         self.history = History(lambda: app._database)
         self.limits = SharedLimits(lambda: app._database, app._catalog)
         self.pools = Pools(lambda: app._database)

@@ -74,6 +74,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     web_password: str | None = None
     web_viewer_password: str | None = None
+    web_proxies: Annotated[int, Meta(ge=0, le=10)] = 0
 
     # Set by the operator on the pods that it makes.
     pool: _Name | None = None

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field, replace
 from queuety.db.address import Address, SslMode
 from queuety.errors import SettingsError
 from queuety.settings import Settings
+from queuety.wording import without_secret
 from queuety_operator.planning.objects import Secret
 from queuety_operator.planning.spec import DatabaseSpec, SecretKey
-
-_NEVER_BY_CHANCE = 12  # characters
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,16 +35,10 @@ class Login:
         return address
 
     def masked(self, text: str) -> str:
-        """Without this password, and without the login of any URL.
-
-        A short one may be part of a word or a path by chance, and stars there would tell what it is.
-        """
+        """Without this password, and without the login of any URL."""
         with suppress(SettingsError):
             if password := self.address().password:
-                whole = rf"(?<![\w./-]){re.escape(password)}(?!\w|[.:/-]\w)"
-                text = re.sub(
-                    re.escape(password) if len(password) >= _NEVER_BY_CHANCE else whole, "***", text
-                )
+                text = without_secret(text, password, "***")
         return re.sub(r"://\S*@", "://***@", text)
 
 

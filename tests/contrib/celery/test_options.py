@@ -11,10 +11,10 @@ from celery.schedules import crontab, schedule
 from cryptography.fernet import Fernet
 
 from queuety import SettingsError, UsageError, loading, testing
-from queuety.admin.masking import MASK
 from queuety.contrib.celery import beat
 from queuety.contrib.celery.configuration import Configuration, misspelt
 from queuety.contrib.celery.host import Host
+from queuety.jobs.payloads.masking import MASK
 from queuety.middleware import RateLimited
 from queuety.web.server import standalone
 

@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from queuety import QueuetyError, UsageError
-from queuety.admin.queues import remarks
 from queuety.features.ordering import sql as order_keys
 from support.waiting import eventually, throughout
+from tests.harness.status import concerns
 
 
 @pytest.fixture
@@ -208,9 +208,7 @@ def test_a_key_waits_in_plain_sight_for_its_buried_job(app, note, ran, flush, sl
     assert flush() == 0
     assert f"job {created} has the turn, and is buried" in app.jobs.explain(paid)
     assert f"queuety cancel {created}" in app.jobs.explain(created)
-    assert any(
-        f"blocked by a buried job, such as job {created}" in each for each in remarks(app.queues.overview())
-    )
+    assert any(f"blocked by a buried job, such as job {created}" in each for each in concerns(app))
 
     connection = caller() if joined else None
     assert app.jobs.bulk(verb, [created], connection=connection).apply() == 1

@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from queuety import NotFound, PayloadError, UsageError, current_job
-from queuety.admin.queues import remarks
 from queuety.features.schedules.stored.scheduler import StoredScheduler
 from queuety.features.schedules.stored.sql import PAGE
 from queuety.pool import catalog
@@ -17,6 +16,7 @@ from queuety.scaling.rule import demand
 from queuety.scaling.sql import catalogs
 from support.waiting import eventually
 from tests.features.encryption.conftest import KEY
+from tests.harness.status import concerns
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def publish(app, pool="pool", queues=("default",)):
 
 
 def said(app):
-    return "\n".join(remarks(app.queues.overview()))
+    return "\n".join(concerns(app))
 
 
 def test_a_schedule_is_stored_shown_run_replaced_and_deleted(app, report, ran, flush, make_due):

@@ -10,6 +10,7 @@ from queuety.features.summaries.sql import error_groups, log_position, minute_su
 from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.operations import Operations
 from support.waiting import eventually
+from tests.harness.bulk import changed
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_no_row_is_counted_twice_by_many_at_once(database, history, log, monkeyp
         log("failed" if n % 3 else "completed", error_class="Oops")
 
     def sum_all(_):
-        eventually(lambda: not summaries.catch_up(database) and not database.run(log_position.is_behind))
+        eventually(lambda: not summaries.catch_up(database) and not database.run(log_position.unsummed))
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(sum_all, range(4)))
@@ -117,12 +118,12 @@ def test_failures_are_grouped_by_handler_class_and_place_whatever_their_message(
     group = errors[0].group
     assert group.place.startswith(f"{__file__}:")
     assert (group.message, group.job_id) == ("order 2", ids[2])
-    assert Operations(app).search.apply("retry", JobFilter(error=group.fingerprint), 99).changed == 3
+    assert changed(app, "retry", JobFilter(error=group.fingerprint)) == 3
     assert [app.jobs.get(each).status for each in ids] == ["pending"] * 3 + ["buried"] * 2
     assert history.error(group.fingerprint).buried == 0
 
 
-def test_a_large_group_counts_only_its_first_buried_jobs_and_a_retry_takes_them_all(app, flush, history):
+def test_a_large_group_counts_its_buried_jobs_and_a_retry_takes_them_all(app, flush, history):
     @app.job(max_attempts=1)
     def pay(n: int):
         raise ValueError(n)
@@ -130,8 +131,8 @@ def test_a_large_group_counts_only_its_first_buried_jobs_and_a_retry_takes_them_
     app.dispatch_many(pay, ({"n": n} for n in range(105)))
     flush()
     (error,) = history.errors(9)
-    assert (error.group.failures, error.buried, error.capped) == (105, 100, True)
-    assert Operations(app).search.apply("retry", JobFilter(error=error.group.fingerprint), 999).changed == 105
+    assert (error.group.failures, error.buried, error.capped) == (105, 105, False)
+    assert changed(app, "retry", JobFilter(error=error.group.fingerprint)) == 105
 
 
 TRACE = """Traceback (most recent call last):

@@ -137,7 +137,7 @@ def _unserved(db: Session, job: JobRow, fleet: Fleet) -> str | None:
     if not fleet.serves(job.queue):
         if (idle := php_sql.last_starts(db, [job.handler]).get(fold(job.queue))) is not None:
             return f"It waits for a worker of PHP Queuety, which last started a job there {span(idle)} ago."
-        return f"No worker serves its queue; start `queuety work --queue={queue}`."
+        return f"No worker serves its queue; start `queuety --app module:app work --queue={queue}`."
     if catalog and fold(job.handler) not in catalog.handlers:
         return f"No worker of its queue knows the handler {job.handler}; register that name, or an alias."
     return None

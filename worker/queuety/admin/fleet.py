@@ -1,14 +1,19 @@
 """Who serves each queue, and what they can run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+from queuety.db.server_errors import Denied
 from queuety.db.session import Session
 from queuety.models import Budgets, Catalog, Handler, fold
-from queuety.scaling.sql import workers
+from queuety.scaling.sql import pool_reports, workers
 from queuety.scaling.sql.catalogs import current_catalogs
+from queuety.scaling.sql.pool_reports import PoolReport
 from queuety.scaling.sql.workers import Worker
+
+MOST_POOLS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +50,15 @@ class Fleet:
     living: Sequence[Worker]
     published: Sequence[Catalog]
     own: Catalog | None  # that of the app which the command was given
+    on_call: Sequence[Catalog]  # of the pools that start a worker when needed
+    pools: Mapping[str, PoolReport]
 
     @classmethod
     def read(cls, db: Session, own: Catalog | None) -> Self:
-        return cls(workers.living(db), current_catalogs(db), own)
+        pools = {}
+        with suppress(Denied):  # this login may only read jobs
+            pools = pool_reports.current(db, MOST_POOLS)
+        return cls(workers.living(db), current_catalogs(db), own, current_catalogs(db, on_call=True), pools)
 
     @property
     def handlers(self) -> dict[str, Handler]:
@@ -59,9 +69,18 @@ class Fleet:
     def serving(self, queue: str) -> list[Worker]:
         return [worker for worker in self.living if fold(queue) in map(fold, worker.identity.queues)]
 
+    def taking(self, queue: str) -> list[Worker]:
+        return [worker for worker in self.serving(queue) if not worker.load.draining]
+
+    def may_run(self, handler: str, queues: Iterable[str]) -> bool:
+        """As far as is known."""
+        return any(not each or fold(handler) in each.handlers for each in map(self.catalog, queues))
+
     def serves(self, queue: str) -> bool:
-        """By a worker now, or by a pool that starts one when needed."""
-        return bool(self.serving(queue) or self._catalogs(queue))
+        """By a worker that takes jobs, or by a pool that starts one when needed."""
+        on_call = [name for each in self.on_call for name in each.queues]
+        on_call += (name for pool in self.pools.values() if not pool.suspended for name in pool.queues)
+        return bool(self.taking(queue)) or fold(queue) in map(fold, on_call)
 
     def catalog(self, queue: str) -> Catalog | None:
         """What the queue's workers can run; with none, what the app can; and None if nothing is known."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from queuety.admin import sql
 from queuety.admin.fleet import Fleet
 from queuety.db.database import Database
 from queuety.db.session import Session
@@ -12,6 +13,7 @@ from queuety.limits.sql import gates, overrides, usage
 from queuety.limits.sql.overrides import Override
 from queuety.limits.sql.usage import InUse
 from queuety.models import Catalog, Closure, Handler, Pace, Reason, collate, fold
+from queuety.scaling.sql import counts
 
 _MOST_RATES = 200
 
@@ -31,6 +33,7 @@ class LimitUse:
     most: int
     window: float | None = None  # seconds, for a rate
     capped: bool = False  # the count stopped short
+    holds: tuple[tuple[str, str], ...] = ()  # whose jobs: "queue", "group" or "handler", and a folded name
 
     @property
     def is_full(self) -> bool:
@@ -47,6 +50,18 @@ class SharedLimits:
     def __init__(self, database: Callable[[], Database], catalog: Callable[[], Catalog | None]) -> None:
         self._database = database
         self._catalog = catalog
+
+    def waiting(self) -> Counter[tuple[str, str]]:
+        """The jobs that are due, by what a limit may hold."""
+
+        def read(db: Session) -> Counter[tuple[str, str]]:
+            found: Counter[tuple[str, str]] = Counter()
+            for lane in (each for queue in counts.names(db) for each in sql.ready_by_lane(db, queue)):
+                names = {"queue": lane.queue, "group": lane.limits.group or "", "handler": lane.handler}
+                found.update({(kind, fold(name)): lane.jobs for kind, name in names.items()})
+            return found
+
+        return self._database().run(read)
 
     def read(self) -> LimitsInUse:
         return self._database().run(self._read)
@@ -88,7 +103,9 @@ def _budgets(running: Sequence[InUse], catalogs: Sequence[Catalog]) -> Iterator[
         )
         for name, most in named.items()
     }
-    return (LimitUse(kind, name, costs[kind, collate(name)], most) for (kind, name), most in budgets.items())
+    for (kind, name), most in budgets.items():
+        holds = (("queue" if kind is Kind.QUEUE_BUDGET else "group", fold(name)),)
+        yield LimitUse(kind, name, costs[kind, collate(name)], most, holds=holds)
 
 
 def _paces(db: Session, running: Sequence[InUse], handlers: Mapping[str, Handler]) -> Iterator[LimitUse]:
@@ -102,9 +119,10 @@ def _paces(db: Session, running: Sequence[InUse], handlers: Mapping[str, Handler
     starts = usage.starts(db, [gate for gate, pace in paces.items() if pace.window][:_MOST_RATES])
     for gate, pace in paces.items():
         name = ", ".join(sorted(users[gate]))
+        holds = tuple(("handler", fold(each)) for each in sorted(users[gate]))
         if not pace.window:
             jobs = sum(use.jobs for use in running if use.handler in users[gate])
-            yield LimitUse(Kind.LOCK, name, min(jobs, pace.capacity), pace.capacity)
+            yield LimitUse(Kind.LOCK, name, min(jobs, pace.capacity), pace.capacity, holds=holds)
         elif (used := starts.get(gate)) is not None:
             capped = used == usage.MOST_STARTS_COUNTED
-            yield LimitUse(Kind.RATE, name, used, pace.capacity, pace.window, capped)
+            yield LimitUse(Kind.RATE, name, used, pace.capacity, pace.window, capped, holds)

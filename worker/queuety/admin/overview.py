@@ -1,21 +1,29 @@
-"""What each queue holds."""
+"""What each queue holds, and all else that the verdict on health rests on."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from queuety.admin.fleet import Capacity, Fleet
 from queuety.db import server_status
+from queuety.db.server_errors import Denied
 from queuety.db.server_status import OldTransaction
-from queuety.db.session import Session
+from queuety.db.session import Session, utc_now
 from queuety.features.dependencies import sql as dependants
+from queuety.features.schedules.listing import Listing
 from queuety.features.steps.earlier import awaited_transaction
+from queuety.features.summaries import trends
+from queuety.features.summaries.trends import Trend
+from queuety.jobs.registry import Registry
 from queuety.jobs.sql import rows
 from queuety.limits.sql import gates
-from queuety.models import UNFINISHED, Reason, fold
+from queuety.models import UNFINISHED, Closure, Reason, fold
 from queuety.php import sql as php_sql
 from queuety.scaling import backlog, rule
 from queuety.scaling.sql import counts, problems, workers
+from queuety.scaling.sql.pool_reports import PoolReport
 
 OLD_TRANSACTION_SECONDS = 60
 
@@ -36,7 +44,9 @@ class QueueStatus:
     buried: int
     oldest_wait_seconds: float
     workers: int
-    served: bool  # by a worker now, by a pool that starts one when needed, or lately by PHP Queuety
+    served: (
+        bool  # by a worker that takes jobs, by a pool that starts one when needed, or lately by PHP Queuety
+    )
     shared_with_php: bool  # both languages serve it
     php_idle_seconds: int | None  # since PHP Queuety last started a job in it
     capped: bool  # the ready and blocked counts are lower bounds
@@ -52,6 +62,12 @@ class QueueStatus:
     busy_slots: int
     held_slots: int  # they stay empty for lack of CPU or memory, or after a crash
     workers_short_of_cpu: int
+    taking: int  # of its workers, those that are not draining
+
+    @property
+    def has_work(self) -> bool:
+        """Jobs that need a worker now, or as soon as their limit lets them start."""
+        return bool(self.ready or self.abandoned or self.blocked.keys() - {Reason.PAUSED})
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +76,47 @@ class Problem:
 
     cause: str
     workers: list[str]  # those that report it; none if it keeps any worker from running
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    """The status of some queues, the capacity of their workers, and the problems that need your action."""
+
+    at: datetime
+    queues: list[QueueStatus]
+    capacity: Capacity  # of the workers that serve them
+    problems: list[Problem]
+    old_transaction: OldTransaction | None
+    transaction_waits: list[str]  # a sentence for each job that an open transaction has held up for long
+    server_warnings: list[str]  # one for each guarantee that the server's set-up turns off
+    schedule_problems: list[str]  # one for each schedule, or handler's schedules, that will not run
+    pools: dict[str, PoolReport]  # what the operator says of those that serve them
+    closures: list[Closure]  # of the handlers that start no job for a while, or until they are resumed
+    trends: list[Trend]  # of the handlers that have had attempts lately
+
+
+def of_all(
+    db: Session, fleet: Fleet, registry: Registry, only: Sequence[str], stale_timeout: float, *, brief: bool
+) -> Overview:
+    queues = read(db, fleet, only, stale_timeout, brief=brief)
+    asked, schedule_problems, lately = set(map(fold, only)), [], []
+    with suppress(Denied):  # this login may only read jobs
+        schedule_problems = list(Listing(db, registry).problems())
+    with suppress(Denied):
+        lately = [each for each in trends.trends(db) if not only or fleet.may_run(each.handler, only)]
+    return Overview(
+        utc_now(db),
+        queues,
+        Capacity.of({worker for each in queues for worker in fleet.serving(each.queue)}),
+        problems_of(db, queues),
+        old_transaction(db),
+        transaction_waits(db, queues),
+        server_warnings(db),
+        schedule_problems,
+        {name: pool for name, pool in fleet.pools.items() if not only or asked & set(map(fold, pool.queues))},
+        list(gates.closures(db)),
+        lately,
+    )
 
 
 def read(
@@ -128,6 +185,7 @@ def read(
             busy_slots=capacity.busy_slots,
             held_slots=capacity.held_slots,
             workers_short_of_cpu=capacity.short_of_cpu,
+            taking=Capacity.of(fleet.taking(queue)).workers,
         )
         found.append(status)
     return found

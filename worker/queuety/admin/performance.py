@@ -2,14 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from itertools import accumulate
 
 from queuety.db.session import Session, utc_now
 from queuety.jobs.sql import logs
-from queuety.jobs.sql.logs import LogFilter
+from queuety.jobs.sql.logs import Alike, LogFilter
 from queuety.models import fold
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,27 +26,37 @@ class HandlerMetrics:
     mean_ms: float | None  # of the completed ones, as is p95_ms
     p95_ms: int | None
     error_rate: float
+    wait_ms: float | None = None  # the mean, from when a job was ready until it was claimed
+    before: "HandlerMetrics | None" = None  # in as long a period before, if it had attempts then
 
 
 def read(db: Session, only: LogFilter, since: datetime) -> list[HandlerMetrics]:
-    rows, since = logs.durations(db, only, since)
-    minutes = max((utc_now(db) - since).total_seconds(), 1) / 60
-    attempts: dict[str, Counter[bool]] = defaultdict(Counter)
-    timed: dict[str, Counter[int]] = defaultdict(Counter)
-    spellings: dict[str, str] = {}
-    for spelt, succeeded, ms, count in rows:
-        handler = spellings.setdefault(fold(spelt), spelt)
-        attempts[handler][bool(succeeded)] += count
-        if succeeded and ms is not None:
-            timed[handler][ms] += count
-    return [
-        HandlerMetrics(
-            *(handler, counts[True], counts[False], round(counts[True] / minutes, 2)),
-            *_mean_and_p95(timed[handler]),
-            error_rate=round(counts[False] / counts.total(), 4),
-        )
-        for handler, counts in sorted(attempts.items())
-    ]
+    now = utc_now(db)
+    rows, since = logs.durations(db, only, since, since - (now - max(since, _EPOCH)))
+    minutes = max((now - since).total_seconds(), 1) / 60
+    periods: dict[str, tuple[list[Alike], list[Alike]]] = defaultdict(lambda: ([], []))
+    for row in rows:
+        periods[fold(row.handler)][row.is_earlier].append(row)
+    found = (
+        replace(_of(present, minutes), before=_of(earlier, minutes) if earlier else None)
+        for present, earlier in periods.values()
+        if present
+    )
+    return sorted(found, key=lambda each: each.handler)
+
+
+def _of(rows: Sequence[Alike], minutes: float) -> HandlerMetrics:
+    attempts, waits = sum(row.attempts for row in rows), sum(row.waits for row in rows)
+    completed, timed = sum(row.attempts for row in rows if row.has_succeeded), Counter[int]()
+    for row in rows:
+        if row.has_succeeded and row.ms is not None:
+            timed[row.ms] += row.attempts
+    return HandlerMetrics(
+        *(rows[0].handler, completed, attempts - completed, round(completed / minutes, 2)),
+        *_mean_and_p95(timed),
+        error_rate=round(1 - completed / attempts, 4),
+        wait_ms=round(sum(row.wait_ms for row in rows) / waits, 2) if waits else None,
+    )
 
 
 def _mean_and_p95(counts: Counter[int]) -> tuple[float | None, int | None]:

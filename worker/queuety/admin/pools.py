@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from queuety.admin import sql
+from queuety.admin.fleet import MOST_POOLS
 from queuety.admin.sql import Claimed, Details
 from queuety.db.database import Database
 from queuety.db.session import Session
@@ -15,7 +16,6 @@ from queuety.scaling.sql import pool_reports, workers
 from queuety.scaling.sql.pool_reports import PoolReport
 from queuety.scaling.sql.workers import Worker
 
-MOST_POOLS = 1000
 MOST_WORKERS = 2000
 MOST_JOBS_SHOWN = 5  # of each worker
 

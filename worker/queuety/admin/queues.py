@@ -1,47 +1,24 @@
 """`app.queues`: what each queue holds, what needs a person's attention, and holding work back."""
 
 import builtins
-import shlex
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from queuety import checks
 from queuety.admin import filters, overview
-from queuety.admin.fleet import Capacity, Fleet
-from queuety.admin.overview import Problem, QueueStatus
+from queuety.admin.fleet import Fleet
+from queuety.admin.overview import Overview, QueueStatus
 from queuety.db.callers_connection import past_the_snapshot
-from queuety.db.server_errors import Denied
-from queuety.db.server_status import OldTransaction
-from queuety.db.session import Session, utc_now
+from queuety.db.session import Session
 from queuety.db.transactions import Transactions
 from queuety.errors import QueuetyError, UsageError
-from queuety.features import ordering
-from queuety.features.schedules.listing import Listing
 from queuety.jobs import search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql.search import Selection
 from queuety.limits.sql import pauses
 from queuety.models import Catalog, fold
-from queuety.wording import count, span
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, slots=True)
-class Overview:
-    """The status of some queues, the capacity of their workers, and the problems that need your action."""
-
-    at: datetime
-    queues: list[QueueStatus]
-    capacity: Capacity  # of the workers that serve them
-    problems: list[Problem]
-    old_transaction: OldTransaction | None
-    transaction_waits: list[str]  # a sentence for each job that an open transaction has held up for long
-    server_warnings: list[str]  # one for each guarantee that the server's set-up turns off
-    schedule_problems: list[str]  # one for each schedule, or handler's schedules, that will not run
 
 
 class Queues:
@@ -73,18 +50,8 @@ class Queues:
         only = filters.queues(queue)
 
         def read(db: Session) -> Overview:
-            fleet = self._fleet(db)
-            found = overview.read(db, fleet, only, self._stale_timeout, brief=brief)
-            capacity = Capacity.of({worker for each in found for worker in fleet.serving(each.queue)})
-            return Overview(
-                utc_now(db),
-                found,
-                capacity,
-                overview.problems_of(db, found),
-                overview.old_transaction(db),
-                overview.transaction_waits(db, found),
-                overview.server_warnings(db),
-                self._schedule_problems(db),
+            return overview.of_all(
+                db, self._fleet(db), self._registry, only, self._stale_timeout, brief=brief
             )
 
         return self._database().run(read)
@@ -150,72 +117,5 @@ class Queues:
             names.append(handler)
         return names
 
-    def _schedule_problems(self, db: Session) -> builtins.list[str]:
-        with suppress(Denied):  # this login may only read jobs
-            return list(Listing(db, self._registry).problems())
-        return []
-
     def _fleet(self, db: Session) -> Fleet:
         return Fleet.read(db, self._catalog())
-
-
-def remarks(seen: Overview) -> Iterator[str]:
-    """What needs a person's attention: a sentence each, with the cure."""
-    queues, problems, old = seen.queues, seen.problems, seen.old_transaction
-    for problem in problems:
-        if problem.workers:
-            first, *others = problem.workers
-            who = f"{first} and {count(len(others), 'other')} are" if others else f"{first} is"
-            yield f"Worker {who} not ready: {problem.cause}"
-        else:
-            yield f"No worker can run: {problem.cause}"
-    for queue in queues:
-        yield from _remarks(queue, workers_can_run=all(problem.workers for problem in problems))
-    yield from seen.schedule_problems
-    yield from seen.transaction_waits
-    yield from seen.server_warnings
-    if old:
-        yield (
-            f"Connection {old.connection_id} ({old.user}@{old.host}) has had a transaction open for"
-            f" {span(old.seconds)}, so the server keeps old rows and claims slow down; commit it, end it"
-            f" with the SQL `KILL {old.connection_id}`, or take backups from a replica"
-        )
-
-
-def _remarks(queue: QueueStatus, *, workers_can_run: bool) -> Iterator[str]:
-    name = queue.queue
-    if queue.ready and not queue.served and not queue.paused and workers_can_run:
-        if queue.php_idle_seconds is None:
-            work = f"`queuety work --queue={shlex.quote(name)}`"
-            yield f"{name}: no worker serves it; start {work}, or add it to a QueuetyPool's queues"
-        else:
-            idle = span(queue.php_idle_seconds)
-            yield f"{name}: PHP Queuety served it, and has started no job for {idle}; check its workers"
-    if queue.shared_with_php:
-        yield (
-            f"{name}: shared by PHP and Python workers, so PHP fails the jobs that it does not know and its"
-            " workers can die of deadlocks; give the Python jobs a queue of their own"
-        )
-    if queue.ready and queue.workers_short_of_cpu and queue.held_slots and not queue.paused:
-        short = f"{queue.workers_short_of_cpu} of {count(queue.workers, 'worker')} short of CPU"
-        yield f"{name}: {short}, so slots stay empty; add workers or CPU"
-    for handler, number in queue.unknown_handlers.items():
-        yield f"{name}: {count(number, 'job')} with the unknown handler {handler}; register that name"
-    for handler in queue.paused_handlers:
-        yield f"{name}: the handler {handler} is paused"
-    if groups := queue.paused_groups:
-        which = (
-            f"the group {groups[0]} and {count(len(groups) - 1, 'other')} are"
-            if groups[1:]
-            else f"the group {groups[0]} is"
-        )
-        yield f"{name}: {which} paused with jobs waiting; see `queuety limit list`"
-    if queue.abandoned and workers_can_run:
-        yield f"{name}: {count(queue.abandoned, 'running job')} whose worker is gone; see `queuety recover`"
-    if queue.stranded:
-        yield f"{name}: {count(queue.stranded, 'job')} waiting for one that is buried or gone"
-    if queue.blocking:
-        first, keys = queue.blocking[0], count(len(queue.blocking), "order key")
-        yield f"{name}: {keys} blocked by a buried job, such as job {first}; {ordering.cure_for(first)}"
-    if queue.bad_priority:
-        yield f"{name}: {count(queue.bad_priority, 'job')} never claimed, for a priority outside -1 to 3"

@@ -1,9 +1,10 @@
-"""The dashboard's filters on jobs, and its actions on all that match. Each call is bounded."""
+"""The dashboard's filters on jobs. Each call is bounded."""
 
 import json
+import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -12,14 +13,13 @@ from typing import Any
 from queuety import checks
 from queuety.admin import filters, job_info
 from queuety.admin.job_info import JobInfo
-from queuety.admin.masking import masked_payload
 from queuety.db.database import Database
 from queuety.db.session import Session
 from queuety.errors import UsageError
-from queuety.features.batches import progress as batches
 from queuety.features.encryption.keyring import HIDDEN, NO_KEYS
 from queuety.jobs import changes, search
-from queuety.jobs.changes import Changer, Verb
+from queuety.jobs.changes import Verb
+from queuety.jobs.payloads.masking import masked_payload
 from queuety.jobs.search import Patience
 from queuety.jobs.sql import details, rows
 from queuety.jobs.sql import search as sql
@@ -32,7 +32,6 @@ MOST_IDS = 500
 MOST_TEXT = 200
 
 _MOST_SECONDS = 0.4
-_MOST_CHANGED = 1000
 _PREVIEW_BYTES = 4000
 
 
@@ -42,6 +41,9 @@ class JobFilter:
     status: str | None = None
     queue: str | None = None
     handler: str | None = None
+    group: str | None = None
+    due: bool = False  # pending, and not waiting for a time or another job
+    error_text: str | None = None
     tag: str | None = None
     batch: int | None = None
     error: str | None = None  # the fingerprint of the group of errors that it is buried for
@@ -68,20 +70,9 @@ class JobPage:
     looked_back_to: datetime | None = None  # then, the time of that job's dispatch
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
-    """Of counting or changing the jobs that match."""
-
-    matched: int
-    changed: int
-    highest_id: int | None
-    cursor: int | None  # for the next step; None after the last
-
-
 class Search:
-    def __init__(self, database: Callable[[], Database], changer: Changer) -> None:
+    def __init__(self, database: Callable[[], Database]) -> None:
         self._database = database
-        self._changer = changer
 
     def page(self, only: JobFilter, limit: int, before: int | None = None) -> JobPage:
         """The newest first."""
@@ -98,39 +89,27 @@ class Search:
 
         return self._database().run(read)
 
+    def dispatched(self, ids: Sequence[int]) -> dict[int, datetime]:
+        """When each of these jobs was, if it is still there."""
+        found = self._database().run(lambda db: rows.read(db, ids)) if ids else []
+        return {job.id: job.created_at for job in found}
+
     def counts(self) -> dict[str, int]:
         """Of all jobs by status, each up to COUNTED."""
         return self._database().run(sql.count_by_status)
 
-    def count(self, verb: Verb, only: JobFilter, before: int | None = None) -> Step:
-        """The next of the jobs that the action would change."""
-        return _step(self._changeable(verb, only, MOST_LOOKED_AT, before), 0)
 
-    def apply(
-        self, verb: Verb, only: JobFilter, before: int, most: int = _MOST_CHANGED, cursor: int | None = None
-    ) -> Step:
-        """Change the next of them. `before` is just above the highest id counted, to spare newer jobs.
-
-        A retry takes the oldest first, so that a job comes after its parent and the earlier jobs of its key.
-        """
-        if verb == "cancel" and only.whole_batch:
-            self._database().transact(lambda db: batches.close(db, checks.batch_id(only.batch)))
-        before, above = (before, cursor or 0) if verb == "retry" else (cursor or before, None)
-        matches = self._changeable(verb, only, min(most, _MOST_CHANGED), before, above)
-        return _step(
-            matches, self._changer.apply(verb, matches.ids, statuses_for(verb, only), began=only.as_of)
-        )
-
-    def _changeable(
-        self, verb: Verb, only: JobFilter, wanted: int, before: int | None, above: int | None = None
-    ) -> Matches:
-        def read(db: Session) -> Matches:
-            selection = replace(_selection(db, only), statuses=statuses_for(verb, only), above_id=above)
-            if not selection.statuses:
-                return Matches([], 0, None)
-            return _find(db, only, changes.changeable(verb, selection), wanted, before)
-
-        return self._database().run(read)
+def changeable(
+    db: Session, verb: Verb, only: JobFilter, before: int | None, among: Collection[int] = ()
+) -> Matches:
+    """The next of the jobs that the action would change; or all of those that are `among` some."""
+    selection = changes.changeable(verb, replace(_selection(db, only), statuses=statuses_for(verb, only)))
+    if not statuses_for(verb, only):
+        return Matches([], 0, None)
+    if not among:
+        return _find(db, only, selection, MOST_LOOKED_AT, before)
+    found = search.find(db, replace(selection, ids=tuple(among)))
+    return _showing(db, found, only.text, math.inf) if only.text else found
 
 
 def statuses_for(verb: Verb, only: JobFilter) -> tuple[str, ...]:
@@ -145,13 +124,13 @@ def statuses_for(verb: Verb, only: JobFilter) -> tuple[str, ...]:
 
 
 def _status(only: JobFilter) -> str | None:
-    return only.status or (JobStatus.BURIED if only.error else None)
+    return only.status or (JobStatus.BURIED if only.error else JobStatus.PENDING if only.due else None)
 
 
 def _selection(db: Session, only: JobFilter) -> Selection:
     if len(only.ids) > MOST_IDS:
         raise UsageError(f"these are {len(only.ids):,} ids, past the limit of {MOST_IDS}; use a filter")
-    if len(only.text or "") > MOST_TEXT:
+    if max(len(only.text or ""), len(only.error_text or "")) > MOST_TEXT:
         raise UsageError(f"the text to look for is past the limit of {MOST_TEXT} characters; shorten it")
     batch = None if only.batch is None else checks.whole("a batch's id", only.batch, 2**63)
     selection = filters.of_jobs(db, only.queue, only.handler, _status(only), only.tag, None, batch)
@@ -168,6 +147,9 @@ def _selection(db: Session, only: JobFilter) -> Selection:
         dispatched_since=since,
         dispatched_until=until,
         texts=_as_stored(only.text) if only.text else (),
+        group=only.group and checks.group(only.group),
+        due=only.due,
+        error_text=only.error_text,
         ended_by=only.as_of,
     )
 
@@ -225,7 +207,3 @@ def _found(db: Session, ids: Sequence[int]) -> list[Found]:
         for job in jobs
         if job.id in stored
     ]
-
-
-def _step(matches: Matches, changed: int) -> Step:
-    return Step(len(matches.ids), changed, max(matches.ids, default=None), matches.cursor)

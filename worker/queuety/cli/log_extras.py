@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 
-from queuety.admin.masking import masked
 from queuety.errors import JobCancelled, JobTimeout
+from queuety.jobs.payloads.masking import masked
 
 # A formatter adds the last two.
 _STANDARD = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])

@@ -8,6 +8,7 @@ import click
 from queuety import JobInfo, StepInfo
 from queuety.admin.job_info import as_stored, shown_steps
 from queuety.admin.jobs import Jobs
+from queuety.admin.performance import HandlerMetrics
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import (
@@ -193,23 +194,25 @@ def log(
 @since_option("Count the attempts since then.", default="1h")
 @format_option
 def metrics(queues: tuple[str, ...] | None, handler: str | None, since: Since, form: str) -> None:
-    """Show each handler's throughput, mean and p95 duration, and error rate.
+    """Show each handler's throughput, duration, wait and error rate, with the period before in brackets.
 
     Example: queuety metrics --since=15m
     """
+
+    def beside(now: HandlerMetrics, name: str, style: str = "") -> str:
+        values = (getattr(each, name) for each in (now, now.before) if each)
+        present, *before = ("-" if value is None else format(value, style) for value in values)
+        return f"{present} ({before[0]})" if before else present
+
     output.listing(
         form,
         any_app().jobs.metrics(queue=queues, handler=handler, since=since),
         "No attempt has ended in that time.",
-        ("HANDLER", "COMPLETED", "FAILED", "PER MINUTE", "MEAN MS", "P95 MS", "ERRORS"),
+        ("HANDLER", "COMPLETED", "FAILED", "PER MINUTE", "MEAN MS", "P95 MS", "ERRORS", "WAIT MS"),
         lambda m: (
-            m.handler,
-            m.completed,
-            m.failed,
-            m.per_minute,
-            m.mean_ms,
-            m.p95_ms,
-            f"{m.error_rate:.1%}",
+            *(m.handler, m.completed, m.failed),
+            *(beside(m, name) for name in ("per_minute", "mean_ms", "p95_ms")),
+            *(beside(m, "error_rate", ".1%"), beside(m, "wait_ms")),
         ),
     )
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import click
 
 from queuety import checks
-from queuety.admin.masking import masked
 from queuety.cli import output
 from queuety.cli.loading import app_option, operations
 from queuety.cli.values import Duration, JsonObject, format_option
@@ -13,6 +12,7 @@ from queuety.features.schedules import checked_overlap
 from queuety.features.schedules.editor import UNKNOWN_JOB, Form
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.jobs.payloads import Payload
+from queuety.jobs.payloads.masking import masked
 
 _name = click.argument("name", callback=lambda _, __, value: checks.schedule(value))
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import click
 
+from queuety.admin.health import verdict
 from queuety.admin.overview import QueueStatus
-from queuety.admin.queues import remarks
 from queuety.cli import output
 from queuety.cli.loading import any_app, app_option
 from queuety.cli.values import format_option, queues_option
@@ -18,16 +18,21 @@ _HEADER = ("QUEUE", "READY", "BLOCKED", "DELAYED", "RUNNING", "BURIED", "OLDEST"
 @click.command()
 @app_option
 @queues_option("Only these queues.")
+@click.option("--check", is_flag=True, help="Exit with 1 if there is a problem. A warning is none.")
 @format_option
-def status(queues: tuple[str, ...] | None, form: str) -> None:
-    """Show the jobs and workers of each queue. Larger counts than 10,000 show as 10,000+.
+def status(queues: tuple[str, ...] | None, check: bool, form: str) -> int:
+    """Show the jobs and workers of each queue, and what needs attention. Counts stop at 10,000+.
 
     Example: queuety status --format=json
     """
-    seen = any_app().queues.overview(queues)
+    concerns = verdict(seen := any_app().queues.overview(queues, brief=check))
     if form == "json":
-        return output.as_json(
+        output.as_json(
             {
+                "concerns": [
+                    {"severity": each.cause.severity, "cause": each.cause, "text": each.text}
+                    for each in concerns
+                ],
                 "queues": seen.queues,
                 "problems": seen.problems,
                 "old_transaction": seen.old_transaction,
@@ -36,12 +41,14 @@ def status(queues: tuple[str, ...] | None, form: str) -> None:
                 "schedule_problems": seen.schedule_problems,
             }
         )
-    click.echo(
-        "\n".join(output.aligned(*table(seen.queues))) if seen.queues else "There are no jobs and no workers."
-    )
-    for remark in remarks(seen):
-        output.say(remark)
-    return None
+    else:
+        lines = output.aligned(*table(seen.queues)) if seen.queues else ["There are no jobs and no workers."]
+        click.echo("\n".join(lines))
+        for each in concerns:
+            output.say(f"{each.cause.severity}: {each.text}")
+        if check and not concerns:
+            output.say("All is well.")
+    return int(check and any(each.cause.severity == "problem" for each in concerns))
 
 
 def table(queues: Sequence[QueueStatus]) -> tuple[tuple[str, ...], list[tuple[object, ...]]]:

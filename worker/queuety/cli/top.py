@@ -8,8 +8,8 @@ from datetime import timedelta
 
 import click
 
+from queuety.admin.health import verdict
 from queuety.admin.job_info import as_stored
-from queuety.admin.queues import remarks
 from queuety.app import Queuety
 from queuety.cli import output, status
 from queuety.cli.loading import any_app, app_option
@@ -21,6 +21,7 @@ from queuety.wording import count
 _WINDOW = timedelta(seconds=10)
 _ROWS = 10
 _RESULTS = 5
+_STYLES = {"problem": "red", "warning": "yellow"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +83,7 @@ def _screen(app: Queuety, queues: tuple[str, ...] | None) -> list[_Line]:
     return [
         _Line(headline, "bold"),
         *_table(*status.table(found)),
-        *(_Line(output.plain(remark), "yellow") for remark in remarks(seen)),
+        *(_Line(output.plain(each.text), _STYLES[each.cause.severity]) for each in verdict(seen)),
         *_table(
             ("HANDLER", "PER SECOND", "MEAN MS", "P95 MS", "ERRORS"),
             [

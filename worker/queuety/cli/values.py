@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -17,6 +17,7 @@ from queuety.jobs.payloads import Payload
 from queuety.models import MAX_CONCURRENCY, MAX_PAYLOAD_BYTES
 
 Since = datetime | timedelta
+Command = TypeVar("Command", bound=Callable[..., object])
 
 ID: click.ParamType[Any] = click.IntRange(1, 2**63)
 
@@ -83,7 +84,7 @@ def given_or_read(given: str) -> str | bytes:
     return content
 
 
-def queues_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def queues_option(help: str) -> Callable[[Command], Command]:
     def read(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...] | None:
         return checks.queues(",".join(given)) if given else None
 

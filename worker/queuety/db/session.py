@@ -148,6 +148,7 @@ class Tables(Struct, frozen=True):
     pool_reports: str
     log_position: str
     minute_sums: str
+    handler_sums: str
     error_groups: str
     burials: str
     outbox: str

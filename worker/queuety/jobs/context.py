@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -90,6 +90,7 @@ class Attempt(Struct, eq=False):
     steps: Checkpoints | None = None
     waits: "Waits | None" = None
     committed: Result | None = None  # once an atomic job has left its transaction
+    arguments: dict[str, Any] | None = None  # as its code gets them
     cipher: Cipher = CLEAR
     effects: Effects | None = None  # once it has come to its end by itself
     conclusion: Result | None = None  # that end, if it is no success

@@ -38,7 +38,7 @@ def find(
     patience: Patience | None = None,
     reading: Callable[[Session], AbstractContextManager[None]] = snapshot,
 ) -> Matches:
-    """Newest first, unless the selection says otherwise."""
+    """The newest first."""
     with reading(db):
         scanner = JobScanner(db, only, before)
         return _step_by_step(scanner, only, wanted, patience) if patience else scanner.rest(wanted)

@@ -25,6 +25,10 @@ class Access(Protocol):
     def refuse(self) -> Response:
         """The answer to a visitor with no role."""
 
+    def confirm(self) -> Response | None:
+        """Once the request may use the database: the answer to a visitor who has no role after all."""
+        return None
+
 
 class ByFunction(Access):
     """For a dashboard that is mounted in an app with logins of its own."""

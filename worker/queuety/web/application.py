@@ -9,12 +9,13 @@ from flask import Flask, Response, request
 from queuety.app import Queuety
 from queuety.db.transactions import detached
 from queuety.errors import UsageError
-from queuety.web import access, admission, context, csrf, formatting, problems
+from queuety.web import access, actions, admission, context, csrf, formatting, problems
 from queuety.web.access import Access, Authorize
 from queuety.web.pages import (
     batches,
     bulk,
     errors,
+    handlers,
     job,
     jobs,
     limits,
@@ -62,9 +63,12 @@ def build(app: Queuety, admitted: Access) -> Flask:
     access.install(flask, admitted)
     csrf.install(flask)
     admission.install(flask)
+    flask.before_request(admitted.confirm)
+    actions.install(flask)
     flask.after_request(_add_headers)
     flask.wsgi_app = detached()(flask.wsgi_app)  # type: ignore[method-assign]
-    for page in overview, queues, limits, jobs, job, bulk, errors, workflows, batches, schedules, workers:
+    pages = overview, queues, handlers, limits, jobs, job, bulk, errors
+    for page in *pages, workflows, batches, schedules, workers:
         flask.register_blueprint(page.routes)
     return flask
 

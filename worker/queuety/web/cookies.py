@@ -4,9 +4,13 @@ from flask import request
 from werkzeug import Response
 
 
+def get(name: str) -> str:
+    return request.cookies.get(_own(name), "")
+
+
 def put(response: Response, name: str, value: str, seconds: int | None = None) -> None:
     response.set_cookie(
-        name,
+        _own(name),
         value,
         max_age=seconds,
         path=request.script_root or "/",
@@ -19,3 +23,9 @@ def put(response: Response, name: str, value: str, seconds: int | None = None) -
 
 def remove(response: Response, name: str) -> None:
     put(response, name, "", 0)
+
+
+def _own(name: str) -> str:
+    """A browser sends a host's cookies to all of its ports, and each may be another dashboard."""
+    port = request.host.rpartition(":")[2]
+    return f"{name}_{port}" if port.isdigit() else name

@@ -28,8 +28,8 @@ def install(flask: Flask) -> None:
 def _check() -> None:
     if request.method in READING_METHODS:
         return
-    expected = _in_cookie()
-    if not (expected and hmac.compare_digest(expected.encode(), request.form.get(FIELD, "").encode())):
+    expected, (given, _, of_page) = _in_cookie(), request.form.get(FIELD, "").partition(".")
+    if not (expected and of_page and hmac.compare_digest(expected.encode(), given.encode())):
         abort(403, "This form is out of date, or cookies are off. Nothing was changed. Load the page again.")
     if not _is_same_origin():
         abort(403, "This request comes from another site. Nothing was changed.")
@@ -44,12 +44,14 @@ def _is_same_origin() -> bool:
 
 
 def _in_cookie() -> str | None:
-    token = request.cookies.get(_COOKIE, "")
+    token = cookies.get(_COOKIE)
     return token if _TOKEN.fullmatch(token) else None
 
 
 def _token() -> str:
-    return _in_cookie() or str(g.setdefault("new_csrf_token", secrets.token_hex(16)))
+    """Its second part is new each time, which tells an action from its repeat."""
+    own = _in_cookie() or g.setdefault("new_csrf_token", secrets.token_hex(16))
+    return f"{own}.{secrets.token_hex(8)}"
 
 
 def _remember(response: Response) -> Response:

@@ -12,14 +12,16 @@ from markupsafe import Markup
 
 from queuety.web import context
 from queuety.web.replies import take_notice
+from queuety.wording import in_units
 
 MOST_SHOWN = 20_000
 
-_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 _TONES = {
     **dict.fromkeys(("completed", "skipped", "active", "done"), "good"),
     **dict.fromkeys(("processing", "running"), "busy"),
-    **dict.fromkeys(("paused", "waiting", "retiring", "draining", "retried", "full", "timed out"), "warn"),
+    **dict.fromkeys(
+        ("paused", "waiting", "retiring", "draining", "retried", "full", "timed out", "with errors"), "warn"
+    ),
     **dict.fromkeys(("buried", "failed", "overdue", "unknown job", "shadowed", "not ready"), "bad"),
 }
 # Control characters, and those that turn the text around them the other way.
@@ -29,7 +31,7 @@ _HIDDEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800
 def install(flask: Flask) -> None:
     environment = flask.jinja_env
     environment.finalize = _visible
-    for each in number, counted, duration, size, relative, exact, sentence, tone, as_json:
+    for each in number, counted, duration, rate, share, size, relative, exact, sentence, tone, as_json:
         environment.filters[each.__name__] = each
     environment.globals.update(
         now=context.now, take_notice=take_notice, this_page=this_page, MOST_SHOWN=MOST_SHOWN
@@ -45,10 +47,17 @@ def counted(value: int, noun: str, capped: bool = False) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, length in _UNITS:
-        if seconds >= 2 * length:
-            return f"{seconds // length:,.0f} {unit}"
+    if seconds >= 120:
+        return " ".join(f"{amount:,} {unit}" for amount, unit in in_units(seconds))
     return f"{round(seconds, 0 if seconds >= 10 else 1):g} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def rate(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def share(value: float) -> str:
+    return f"{value:.0%}" if value >= 0.1 or not value else f"{max(value, 0.001):.1%}"
 
 
 def size(length: int) -> str:

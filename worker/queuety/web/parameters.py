@@ -2,6 +2,8 @@
 
 import re
 import reprlib
+from calendar import monthrange
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from werkzeug.datastructures import MultiDict
@@ -20,6 +22,9 @@ _JOB_FILTERS = (
     "status",
     "queue",
     "handler",
+    "group",
+    "due",
+    "error_text",
     "tag",
     "batch",
     "error",
@@ -30,6 +35,7 @@ _JOB_FILTERS = (
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_PERIOD = re.compile(r"((?:19|2\d)\d\d)(?:-(0[1-9]|1[0-2])(?:-(0[1-9]|[1-3]\d))?)?")
 _ID = re.compile(r"#?([0-9]{1,18})")
 
 
@@ -53,6 +59,9 @@ def job_filter(given: Given) -> JobFilter:
         status=status and checks.one_of("status", status, STATUS_FILTERS),
         queue=text(given, "queue"),
         handler=text(given, "handler"),
+        group=text(given, "group"),
+        due=bool(text(given, "due")),
+        error_text=text(given, "error_text"),
         tag=text(given, "tag"),
         batch=whole(given, "batch"),
         error=text(given, "error"),
@@ -90,6 +99,16 @@ def _whole(what: str, word: str) -> int:
 def _moment(given: Given, name: str) -> filters.Since:
     if (value := text(given, name)) is None:
         return None
-    if (moment := checks.parse_moment(name, value)) is None:
+    if period := _PERIOD.fullmatch(value):
+        with suppress(ValueError):
+            return _edge_of(*(int(part) for part in period.groups() if part), is_end=name == "until")
+    if value.isdigit() or (moment := checks.parse_moment(name, value)) is None:
         raise UsageError(f"{reprlib.repr(value)} is not a time; {checks.MOMENT_EXAMPLES}")
     return moment
+
+
+def _edge_of(year: int, month: int | None = None, day: int | None = None, *, is_end: bool) -> datetime:
+    """The first or the last second of a year, a month or a day."""
+    if not is_end:
+        return datetime(year, month or 1, day or 1, tzinfo=UTC)
+    return datetime(year, month or 12, day or monthrange(year, month or 12)[1], 23, 59, 59, tzinfo=UTC)

@@ -58,7 +58,7 @@ def tell(notice: Notice, url: str) -> Response:
 
 
 def take_notice() -> Notice | None:
-    if is_refresh() or not (value := request.cookies.get(_COOKIE)):
+    if is_refresh() or not (value := cookies.get(_COOKIE)):
         return None
 
     @after_this_request

@@ -25,7 +25,7 @@ def standalone(app: Queuety, host: str) -> Flask:
     if len(set(passwords.values())) < len(passwords):
         raise SettingsError("QUEUETY_WEB_PASSWORD and QUEUETY_WEB_VIEWER_PASSWORD are the same; change one")
     if passwords:
-        flask = build(app, access := ByPassword(passwords))
+        flask = build(app, access := ByPassword(passwords, settings.web_proxies))
         flask.register_blueprint(access.routes)
         return flask
     if not is_loopback(host):
@@ -48,7 +48,7 @@ def serve(app: Queuety, host: str, port: int, announce: Callable[[str], object])
             ident="queuety",
             connection_limit=1000,  # each open page keeps some
             asyncore_use_poll=True,
-            clear_untrusted_proxy_headers=False,  # they are read only to be stricter
+            clear_untrusted_proxy_headers=False,  # they are read only to be stricter, or by WEB_PROXIES
         )
     except (OSError, ValueError) as error:
         raise QueuetyError(

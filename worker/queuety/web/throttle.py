@@ -1,11 +1,13 @@
 """Slowing down whoever guesses passwords."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 FREE_TRIES = 3
 LONGEST_WAIT = 30
+MOST_A_MINUTE = 120  # of all addresses together
 
 _FORGOTTEN_AFTER = 15 * 60
 _MOST_ADDRESSES = 10_000
@@ -28,6 +30,7 @@ class LoginThrottle:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._records: dict[str, _Record] = {}  # the latest last
+        self._latest: deque[float] = deque(maxlen=MOST_A_MINUTE)
         self._lock = threading.Lock()
 
     def attempt(self, address: str) -> float:
@@ -36,6 +39,10 @@ class LoginThrottle:
             now, record = self._clock(), self._records.get(address)
             if record and record.open_at > now:
                 return record.open_at - now
+            # Whoever gets round the proxy can make up a new address for each guess.
+            if len(self._latest) == MOST_A_MINUTE and now - self._latest[0] < 60:
+                return self._latest[0] + 60 - now
+            self._latest.append(now)
             failures = record.failures if record and now - record.last_at < _FORGOTTEN_AFTER else 0
             self._records.pop(address, None)
             self._records[address] = _Record(failures + 1, now)

@@ -45,6 +45,9 @@ labels:
 {{- if $database.caSecretRef }}
 - {name: QUEUETY_DATABASE_CA, value: /var/run/queuety/ca.crt}
 {{- end }}
+{{- if and (.ingress).enabled (not (contains "QUEUETY_WEB_PROXIES" (toJson .env))) }}
+- {name: QUEUETY_WEB_PROXIES, value: "1"}
+{{- end }}
 {{- range $name, $ref := $secrets }}
 {{- if $ref }}
 - {name: {{ $name }}, valueFrom: {secretKeyRef: {{ toJson $ref }}}}

@@ -12,7 +12,7 @@ from contextlib import suppress
 from inspect import Parameter
 from typing import Any
 
-from queuety.admin.masking import MASK, looks_secret, masked
+from queuety.jobs.payloads.masking import MASK, looks_secret, masked
 
 _MOST_CHARACTERS = 4096
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)

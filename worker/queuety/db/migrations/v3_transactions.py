@@ -8,6 +8,7 @@ from queuety.db.migrations.table import ID, Table
 
 _ID = "BIGINT UNSIGNED NOT NULL"
 _FLAG = "TINYINT(1) NOT NULL DEFAULT 0"
+_COUNT = "BIGINT UNSIGNED NOT NULL DEFAULT 0"
 _NAME = "VARCHAR(128) CHARACTER SET ascii NOT NULL"
 _KEY = "VARBINARY(1024) NOT NULL"
 _VALUE = "LONGTEXT NOT NULL"
@@ -142,6 +143,19 @@ STEPS = (
             "server": "VARCHAR(320)",  # the one that took its last heartbeat
             "connections": "INT UNSIGNED",  # those that its pod has to that server
         },
+    ),
+    Table("minute_sums", dict.fromkeys(("runs", "run_ms"), _COUNT)),
+    Table(
+        "handler_sums",
+        {
+            "minutes": "TINYINT UNSIGNED NOT NULL",
+            "start": "DATETIME NOT NULL",
+            "handler": "VARCHAR(255) NOT NULL",
+        }
+        | dict.fromkeys(("completed", "failed", "buried", "waits", "wait_ms", "runs", "run_ms"), _COUNT)
+        | {"longest_wait_ms": _COUNT},
+        {"idx_handler": "handler, minutes, start"},
+        primary_key="minutes, start, handler",
     ),
     Table("flow_runs", indexes={"idx_status": "status"}),
     Table("timetable", {"is_overtaken": _FLAG}, {"idx_registered": "registered_at"}),

@@ -61,15 +61,20 @@ def stranded(db: Session, cap: int) -> dict[str, int]:
     return {queue: int(count) for queue, count in rows}
 
 
+def waiting_for(db: Session, parents: Collection[int], most: int) -> list[int]:
+    rows = db.rows(
+        f"SELECT id FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
+        f" WHERE depends_on IN ({id_list(parents)}) AND status = {PENDING} LIMIT {most:d}"
+    )
+    return [job_id for (job_id,) in rows]
+
+
 def lock_dependants(db: Session, parents: Collection[int]) -> list[int]:
     """A page of the jobs that wait for these. Like `release`, it waits for no open transaction."""
-    seen = db.rows(
-        f"SELECT id FROM {db.tables.jobs} FORCE INDEX (idx_depends)"
-        f" WHERE depends_on IN ({id_list(parents)}) AND status = {PENDING} LIMIT {_PAGE}"
-    )
-    rows = seen and db.rows(
-        f"SELECT id FROM {by_ids(db.tables.jobs, (job_id for (job_id,) in seen))}"
-        f" WHERE status = {PENDING} FOR UPDATE SKIP LOCKED"
+    if not (seen := waiting_for(db, parents, _PAGE)):
+        return []
+    rows = db.rows(
+        f"SELECT id FROM {by_ids(db.tables.jobs, seen)} WHERE status = {PENDING} FOR UPDATE SKIP LOCKED"
     )
     return [job_id for (job_id,) in rows]
 

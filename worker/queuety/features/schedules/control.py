@@ -2,7 +2,7 @@
 
 import builtins
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -167,14 +167,15 @@ class Schedules:
         If the schedule is stored and this process lacks its job's code or key, a worker dispatches it within
         about a second, and this returns None.
         """
-        of_stored = partial(changes.run, registry=self._registry)
-        return self._steer(
-            name, connection, of_stored, partial(scheduler.run, keyring=self._registry.keyring)
-        )
+        return self._run(name, {each.version for each in self._own(checks.schedule(name))}, connection)
 
     async def arun(self, name: str, *, connection: Any = None) -> int | None:
         """The async form of `run`."""
         return await self._transactions.call(self.run, connection, name)
+
+    def _run(self, name: str, versions: Container[str], connection: Any) -> int | None:
+        of_code = partial(scheduler.run, keyring=self._registry.keyring, versions=versions)
+        return self._steer(name, connection, partial(changes.run, registry=self._registry), of_code)
 
     def _find(
         self, search: sql.Search, limit: int | None, after: str | None, connection: Any = None

@@ -42,6 +42,13 @@ class ScheduleEditor(Schedules):
         """It writes nothing."""
         return self._find(sql.Search(text=checks.prefix(text)), limit, after)
 
+    def named(self, name: str) -> builtins.list[ScheduleInfo]:
+        """One for each release that has it, and the stored one."""
+        return self._infos([checks.schedule(name)], None)
+
+    def run_version(self, name: str, version: str | None) -> int | None:
+        return self._run(name, {version or ""}, None)
+
     def form_of(self, name: str) -> tuple[Form, ScheduleInfo]:
         for entry in self._database().run(partial(stored_sql.read, names=[name := checks.schedule(name)])):
             stored = Stored.decode(entry.name, entry.content)

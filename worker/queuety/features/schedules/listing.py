@@ -42,6 +42,8 @@ class ScheduleInfo:
         cron: Its cron expression, or None.
         timezone: The time zone of that.
         every: Its interval in seconds, or None.
+        is_paused: Whether it is paused, also where its state says something else.
+        version: What tells it from another release's schedule of its name; None for a stored one.
     """
 
     name: str
@@ -58,6 +60,8 @@ class ScheduleInfo:
     cron: str | None = None
     timezone: str = "UTC"
     every: float | None = None
+    is_paused: bool = False
+    version: str | None = None
 
 
 class Listing:
@@ -123,7 +127,8 @@ class Listing:
             state = self._state(entry.next_at, is_paused=family.paused)
             if entry.version not in self._versions and fold(content.job.queue) in self._served:
                 state = "removed"
-            yield self._info(entry.name, content, content.job.queue, state, entry.next_at, last)
+            info = self._info(entry.name, content, content.job.queue, state, entry.next_at, last)
+            yield replace(info, is_paused=family.paused, version=entry.version)
 
     def _of_entry(self, entry: stored_sql.Entry, *, is_shadowed: bool) -> ScheduleInfo:
         next_at, last = entry.asked_at or entry.next_at, (entry.last_at, entry.last_job)
@@ -136,7 +141,7 @@ class Listing:
             info = self._info(entry.name, stored, entry.queue, state, next_at, last)
             if entry.is_only_a_run:
                 return replace(info, times="once", cron=None, every=None)
-            return replace(info, next_at=entry.asked_at or info.next_at)
+            return replace(info, next_at=entry.asked_at or info.next_at, is_paused=entry.paused)
         return ScheduleInfo(
             entry.name, "?", entry.handler, entry.queue, "?", "newer release", None, *last, True
         )

@@ -1,6 +1,6 @@
 """Turning due times into jobs. A worker ticks only the schedules in its own code."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import TypeVar
 
 from queuety.db.callers_connection import CallerSession, with_uncommitted
@@ -132,8 +132,10 @@ def resume(db: Session, family: Family) -> None:
     sql.set_paused(db, family.entries, False)
 
 
-def run(db: Session, family: Family, keyring: Keyring) -> int:
-    job_id = insertion.insert(db, Content.of(family.entries[0]).job, keyring)
+def run(db: Session, family: Family, keyring: Keyring, versions: Container[str]) -> int:
+    """While two releases have it, it runs that of these `versions`, or else the later one."""
+    entry = next((each for each in family.entries if each.version in versions), family.entries[0])
+    job_id = insertion.insert(db, Content.of(entry).job, keyring)
     sql.note_job(db, family.entries, job_id, None)
     return job_id
 

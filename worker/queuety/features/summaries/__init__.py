@@ -7,10 +7,11 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 
 from queuety.db.database import Database
 from queuety.db.session import Session
-from queuety.features.summaries.sql import error_groups, log_position, minute_sums
+from queuety.features.summaries.sql import error_groups, handler_sums, log_position, minute_sums
 from queuety.features.summaries.sql.error_groups import ErrorGroup, FailedAttempt
 from queuety.models import fold
 from queuety.service import Service
@@ -18,6 +19,13 @@ from queuety.wording import shortened
 
 # An exception group puts a margin before each line.
 _FRAME = re.compile(r'^[ |]+File "([^"\n]+)", line (\d+), in (.+)(?:\n[ |]{4,}(?!File ")(.+))?', re.MULTILINE)
+_PHRASES = "|".join(each.phrase for each in HTTPStatus if each >= 400)
+# Not any such number, or each order's id would get a group of its own.
+_HTTP_STATUS = re.compile(
+    r"(?:\b(?:HTTP|status|status.code|response|returned|answered|error|error.code)\W{1,3}|^)([45]\d\d)\b"
+    rf"|\b([45]\d\d)\W{{1,2}}(?:(?:Client|Server) Error|{_PHRASES})",
+    re.IGNORECASE,
+)
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python\d|^<")
 
 
@@ -41,7 +49,7 @@ class Place:
 
 def catch_up(database: Database) -> bool:
     """Sum the next page of the log. Returns whether another is waiting."""
-    return database.run(log_position.is_behind) and database.transact(_sum_page)
+    return bool(database.run(log_position.unsummed)) and database.transact(_sum_page)
 
 
 def _sum_page(db: Session) -> bool:
@@ -51,6 +59,7 @@ def _sum_page(db: Session) -> bool:
     if len(failures) == error_groups.PAGE:
         span = replace(span, last=failures[-1].log_id, has_more=True)
     minute_sums.add(db, minute_sums.of_log(db, span))
+    handler_sums.add(db, handler_sums.of_log(db, span))
     error_groups.add(db, *_grouped(failures))
     log_position.move(db, span.last)
     return span.has_more
@@ -82,8 +91,14 @@ def _fingerprint(failure: FailedAttempt, place: Place | None) -> str:
     """With no directory and no line number, since a release may move the code."""
     where = (place.file.rpartition("/")[2], place.function, place.code or place.line) if place else ()
     return hashlib.sha256(
-        "\n".join((fold(failure.handler), failure.error_class, *where)).encode()
+        "\n".join((fold(failure.handler), failure.error_class, *where, *_status_of(failure))).encode()
     ).hexdigest()[:16]
+
+
+def _status_of(failure: FailedAttempt) -> list[str]:
+    """One line may raise for a 503, which is worth a retry, and for a 402, which is not."""
+    found = _HTTP_STATUS.search(failure.message)
+    return list(filter(None, found.groups())) if found else []
 
 
 class Summarizer(Service):

@@ -11,9 +11,11 @@ from queuety.db.database import Database
 from queuety.db.session import Session, utc_now
 from queuety.errors import DatabaseError, NotFound
 from queuety.features import summaries
-from queuety.features.summaries.sql import error_groups, log_position, minute_sums
+from queuety.features.summaries import trends
+from queuety.features.summaries.sql import error_groups, handler_sums, log_position, minute_sums
 from queuety.features.summaries.sql.error_groups import ErrorGroup
 from queuety.features.summaries.sql.minute_sums import Sums
+from queuety.features.summaries.trends import Comparison
 
 T = TypeVar("T")
 
@@ -47,29 +49,39 @@ class History:
         """By the database's clock, which all stored times come from."""
         return self._database().run(utc_now)
 
-    def series(self, queue: str | None, *, steps: int, minutes: int) -> Series:
-        """The latest `steps` of so many minutes each, of one queue or of all."""
+    def series(self, queue: str | None, *, steps: int, minutes: int, handler: str | None = None) -> Series:
+        """The latest `steps` of so many minutes each: of one handler, of one queue or of all."""
         only, step = None if queue is None else checks.queue(queue), timedelta(minutes=minutes)
 
         def read(db: Session) -> Series:
             start = _EPOCH + ((utc_now(db) - _EPOCH) // step - steps + 1) * step
-            found = minute_sums.read(db, only, start, minutes)
+            if handler is None:
+                found = minute_sums.read(db, only, start, minutes)
+            else:
+                found = handler_sums.read(db, checks.handler(handler), start, minutes)
             sums = [found.get(number, Sums()) for number in range(steps)]
             return Series(start, step, sums, log_position.oldest_unsummed(db))
 
         return self._summed(read)
 
-    def errors(self, limit: int, before: tuple[datetime, str] | None = None) -> list[Error]:
+    def handlers(self, minutes: int) -> list[Comparison]:
+        return self._summed(lambda db: trends.compare(db, minutes))
+
+    def errors(
+        self, limit: int, before: tuple[datetime, str] | None = None, handler: str | None = None
+    ) -> list[Error]:
         """The latest first. For the next page, give the last one's `last_at` and fingerprint as `before`."""
         cursor = before and (before[0], checks.fingerprint(before[1]))
         return self._summed(
-            lambda db: [_error(db, group) for group in error_groups.latest(db, limit, cursor)]
+            lambda db: _errors(
+                db, error_groups.latest(db, limit, cursor, handler and checks.handler(handler))
+            )
         )
 
     def error(self, fingerprint: str) -> Error:
         def read(db: Session) -> Error:
             if group := error_groups.get(db, checks.fingerprint(fingerprint)):
-                return _error(db, group)
+                return _errors(db, [group])[0]
             raise NotFound(f"there is no group of errors {fingerprint}; it may have been purged")
 
         return self._summed(read)
@@ -82,5 +94,6 @@ class History:
         return self._database().run(read)
 
 
-def _error(db: Session, group: ErrorGroup) -> Error:
-    return Error(group, *error_groups.still_buried(db, group.fingerprint))
+def _errors(db: Session, groups: list[ErrorGroup]) -> list[Error]:
+    buried, is_capped = error_groups.still_buried(db)
+    return [Error(group, buried.get(group.fingerprint, 0), is_capped) for group in groups]

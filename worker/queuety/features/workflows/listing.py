@@ -1,6 +1,6 @@
 """Looking at workflow runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,6 +16,7 @@ from queuety.features.workflows.sql import parts
 from queuety.features.workflows.sql import runs as sql
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Run, Status
+from queuety.jobs import payloads
 from queuety.jobs.payloads import packing
 
 STATUSES = tuple(status.value for status in Status if status is not Status.UNKNOWN)
@@ -58,13 +59,14 @@ class StageInfo:
     steps: list[str]  # several run at once
     has_items: bool = False
     signal: str | None = None
+    errors_into: str | None = None  # the key of the state that lists the items which it has gone past
 
     @classmethod
     def of(cls, stage: plan.Stage) -> "StageInfo":
         if isinstance(stage, plan.Steps):
             return cls([call.handler for call in stage.calls])
         if isinstance(stage, plan.ForEach):
-            return cls([str(stage)], has_items=True)
+            return cls([str(stage)], has_items=True, errors_into=stage.errors_into)
         return cls([str(stage)], signal=stage.signal)
 
 
@@ -107,6 +109,21 @@ class Runs:
             )
             return list(map(StageInfo.of, stages))
         return []
+
+    def signal(self, run_id: int, name: str, data: Mapping[str, object]) -> bool:
+        """As `app.workflows.signal`. Returns whether the run has a use for it."""
+        order = progress.Signal(checks.signal(name), payloads.pack(data, "signal's data"))
+        return self._database().transact(
+            lambda db: steering.steer(db, checks.run_id(run_id), order, self._keyring)
+        )
+
+    def awaited(self, run: RunSummary, stages: Sequence[StageInfo]) -> list[str]:
+        """The signals that it has yet to get, in order."""
+        ahead = [stage.signal for stage in stages[run.stage :] if stage.signal]
+        for kept in self._database().run(lambda db: sql.kept_signals(db, run.id)):
+            if kept in ahead:
+                ahead.remove(kept)
+        return [] if run.status is Status.CANCELLED else ahead
 
     def show(self, run_id: int) -> tuple[RunSummary, Sequence[Part], str]:
         """The run, the jobs of its present stage, and its state as JSON."""

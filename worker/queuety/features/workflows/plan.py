@@ -12,6 +12,7 @@ from queuety.features.workflows.sql.runs import TIMER
 from queuety.jobs.payloads import Fields, packing
 from queuety.jobs.payloads.shapes import Typed
 from queuety.models import Limits, NewJob, Priority
+from queuety.wording import in_units
 
 MAX_STATE_BYTES = 4 * 1024 * 1024
 MAX_ITEMS = 20_000
@@ -141,10 +142,14 @@ class Wait(msgspec.Struct, frozen=True, tag="wait"):
 
     def __str__(self) -> str:
         if self.signal is None:
-            return f"delay of {self.seconds:g} s"
+            return f"delay of {length(self.seconds or 0)}"
         return f"wait for signal {self.signal}" + (
-            "" if self.seconds is None else f", up to {self.seconds:g} s"
+            "" if self.seconds is None else f", up to {length(self.seconds)}"
         )
+
+
+def length(seconds: float) -> str:
+    return f"{seconds:g} s" if seconds < 120 else " ".join(f"{n} {unit}" for n, unit in in_units(seconds))
 
 
 Stage = Steps | ForEach | Wait

@@ -171,7 +171,9 @@ class Progress:
         self.run = replace(run, parts_left=run.parts_left - 1, output_bytes=run.output_bytes + len(output))
         if isinstance(stage := self.stage, Wait) and stage.signal:
             self.clear_stage()
-            self.fail(f"the signal {stage.signal} did not come within {stage.seconds:g} s", job_id)
+            self.fail(
+                f"the signal {stage.signal} did not come within {plan.length(stage.seconds or 0)}", job_id
+            )
         elif self.run.output_bytes > 2 * self._most_bytes:  # twice, since merging may drop a part of it
             self.fail(self._drop_outputs(), job_id)
         elif self.run.parts_left or not run.status.active:
@@ -179,14 +181,16 @@ class Progress:
         else:
             self.resume()
 
-    def take_signal(self, signal: Signal) -> None:
-        """A repeat is ignored."""
+    def take_signal(self, signal: Signal) -> bool:
+        """Returns whether the run has a use for it. It has none for a repeat."""
         db, run = self._db, self.run
         ahead = [stage.signal if isinstance(stage, Wait) else None for stage in self.stages[run.stage :]]
-        if runs.kept_signals(db, run.id).count(signal.name) < ahead.count(signal.name):
-            runs.keep_signal(db, run.id, signal.name, signal.data)
-            if run.status is Status.WAITING and ahead[0] == signal.name:
-                self.resume()
+        if runs.kept_signals(db, run.id).count(signal.name) >= ahead.count(signal.name):
+            return False
+        runs.keep_signal(db, run.id, signal.name, signal.data)
+        if run.status is Status.WAITING and ahead[0] == signal.name:
+            self.resume()
+        return True
 
     def fail(self, reason: str, job_id: int | None = None, number: int = 0) -> None:
         """A step that has started stays, with what it has saved and its idempotency key."""
@@ -202,8 +206,11 @@ class Progress:
             )
 
     def cancel(self) -> None:
-        self.clear_stage()
-        self._save(replace(self.run, status=Status.CANCELLED))
+        """The parts that are done stay, to show how far it has come."""
+        self._withdraw_jobs(even_if_started=True)
+        parts = workflow_parts.of_run(self._db, self.run.id)
+        workflow_parts.remove(self._db, self.run.id, [part.job_id for part in parts if not part.done])
+        self._save(replace(self.run, status=Status.CANCELLED, parts_left=0))
 
     def clear_stage(self) -> None:
         self._withdraw_jobs(even_if_started=True)

@@ -30,12 +30,12 @@ class Retry:
 Order = Signal | Retry | None  # None cancels. The outbox stores each as JSON.
 
 
-def steer(db: Session, run_id: int, order: Order, keyring: Keyring) -> None:
-    """In a transaction of ours."""
+def steer(db: Session, run_id: int, order: Order, keyring: Keyring) -> bool:
+    """In a transaction of ours. Returns whether that has changed anything."""
     require(db, run_id)  # a locking read would wait for a dispatch that is not committed
     run = require(db, run_id, lock=True)
     _check(run, order)
-    _carry_out(Progress(db, run), _as_stored(db, run, order, keyring))
+    return _carry_out(Progress(db, run), _as_stored(db, run, order, keyring))
 
 
 def steer_after_commit(db: CallerSession, run_id: int, order: Order, keyring: Keyring) -> None:
@@ -133,12 +133,15 @@ def _obstacle(run: Run, order: Order) -> str | None:
     return None
 
 
-def _carry_out(progress: Progress, order: Order) -> None:
+def _carry_out(progress: Progress, order: Order) -> bool:
     match order:
         case Signal():
-            progress.take_signal(order)
+            return progress.take_signal(order)
         case Retry(max_cost):
             progress.run = replace(progress.run, max_cost=max_cost or progress.run.max_cost)
             progress.resume()
         case None if progress.run.status is not Status.CANCELLED:
             progress.cancel()
+        case _:
+            return False
+    return True

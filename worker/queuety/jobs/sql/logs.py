@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -174,24 +175,38 @@ def error_classes(db: Session, job_ids: Collection[int]) -> dict[int, str]:
     return {int(job_id): kind for job_id, kind in rows}
 
 
-def durations(
-    db: Session, only: LogFilter, since: datetime
-) -> tuple[Sequence[tuple[str, bool, int | None, int]], datetime]:
-    """How many attempts there were of each handler, success and duration; and since when.
+class Alike(NamedTuple):
+    """Attempts of one handler that have the same success and length."""
 
-    That is later than asked if the log has more than MOST_ROWS_SUMMED rows from then on.
+    handler: str
+    is_earlier: bool  # of the period before
+    has_succeeded: bool
+    ms: int | None
+    attempts: int
+    waits: int
+    wait_ms: int
+
+
+def durations(
+    db: Session, only: LogFilter, since: datetime, before: datetime
+) -> tuple[list[Alike], datetime]:
+    """Those since then, and those from `before` until then; and since when it has read.
+
+    It reads the newest MOST_ROWS_SUMMED rows at most, and the period before only if they hold all of it.
     """
-    first = first_id_since(db, db.tables.logs, since)
+    earliest, first = (first_id_since(db, db.tables.logs, each) for each in (before, since))
     if (bound := last_id(db, db.tables.logs) + 1 - MOST_ROWS_SUMMED) > first:
         first, since = _row_from(db, bound)
+    has_both = earliest >= bound
     where, args = only.where()
     rows = db.rows(
-        "SELECT handler, event = 'completed' AS good, duration_ms, COUNT(*)"
-        f" FROM {db.tables.logs} FORCE INDEX (PRIMARY) WHERE {where} AND id >= %s"
-        " AND event IN ('completed', 'failed', 'buried') GROUP BY handler, good, duration_ms",
-        (*args, first),
+        f"SELECT handler, id < {first:d} AS earlier, event = 'completed' AS good, duration_ms, COUNT(*),"
+        f" COUNT(wait_ms), COALESCE(SUM(wait_ms), 0) FROM {db.tables.logs} FORCE INDEX (PRIMARY)"
+        f" WHERE {where} AND id >= {earliest if has_both else first:d}"
+        " AND event IN ('completed', 'failed', 'buried') GROUP BY handler, earlier, good, duration_ms",
+        args,
     )
-    return rows, since
+    return [Alike._make((*row[:-1], int(row[-1]))) for row in rows], since
 
 
 def _row_from(db: Session, log_id: int) -> tuple[int, datetime]:

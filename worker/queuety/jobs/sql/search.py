@@ -23,7 +23,7 @@ from queuety.jobs.sql.conditions import (
     has_status,
 )
 from queuety.models import SHOWN_STATUSES, JobStatus, Priority
-from queuety.scaling.sql import counts
+from queuety.scaling.sql import catalogs, counts
 
 COUNTED = 10_000
 MOST_SEARCHED_BYTES = 16 * 1024
@@ -51,6 +51,9 @@ class Selection:
     handler: str | None = None
     statuses: tuple[str, ...] = ()
     waiting: bool = False  # at a sleep, a signal or a child
+    due: bool = False
+    group: str | None = None
+    error_text: str | None = None  # is part of its latest error
     tag: str | None = None
     batch_id: int | None = None
     error_group: str | None = None
@@ -61,7 +64,6 @@ class Selection:
     ended_by: datetime | None = None  # leave out those that have ended since
     changeable: bool = False  # leave out PHP Queuety's own, and the follow-ups that are not named
     cancellable: bool = False  # leave out the buried jobs that block no order key
-    above_id: int | None = None  # with this, a search goes from the oldest to the newest
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +99,6 @@ class JobScanner:
         self._floor = first_id_since(db, jobs, since - _OVERLAP) if since else 0
         top = first_id_since(db, jobs, until + _OVERLAP) if until else last_id(db, jobs) + 1
         self._before = top if before is None else min(top, before)
-        self._upwards = selection.above_id is not None
-        self._floor = max(self._floor, (selection.above_id or -1) + 1)
         self._ranges = self._best_ranges()
 
     def next(self, rows: int, wanted: int) -> Matches:
@@ -108,11 +108,11 @@ class JobScanner:
         self._ranges = [each for each, (count, _) in zip(self._ranges, extents, strict=True) if count]
         # As far as this, every range has been read in full.
         ends = [last for count, last in extents if count == share]
-        reached = (min if self._upwards else max)(ends, default=None)
+        reached = max(ends, default=None)
         ids = self._matches(reached, wanted)
         cursor = ids[-1] if len(ids) == wanted else reached
         if cursor is not None:
-            self._floor, self._before = (cursor + 1, self._before) if self._upwards else (self._floor, cursor)
+            self._before = cursor
         return Matches(ids, sum(count for count, _ in extents), cursor)
 
     def rest(self, wanted: int) -> Matches:
@@ -126,7 +126,7 @@ class JobScanner:
             return []
         rows = self._db.rows(
             " UNION ALL ".join(
-                f"SELECT {n}, COUNT(*), {'MAX' if self._upwards else 'MIN'}(id)"
+                f"SELECT {n}, COUNT(*), MIN(id)"
                 f" FROM (SELECT {each.key} AS id FROM {each.source}"
                 f" WHERE {self._part(each, None, most)}) r{n}"
                 for n, each in enumerate(ranges)
@@ -149,20 +149,22 @@ class JobScanner:
             ),
             [arg for each in self._ranges for arg in (*args, *each.args)],
         )
-        return sorted({job_id for (job_id,) in rows}, reverse=not self._upwards)[:wanted]
+        return sorted({job_id for (job_id,) in rows}, reverse=True)[:wanted]
 
     def _part(self, of: _Range, as_far_as: int | None, most: int) -> str:
         """The condition for the next entries of a range, with their order."""
-        end = "" if as_far_as is None else f" AND {of.key} {'<=' if self._upwards else '>='} {as_far_as:d}"
+        end = "" if as_far_as is None else f" AND {of.key} >= {as_far_as:d}"
         return (
             f"{of.where} AND {of.key} >= {self._floor:d} AND {of.key} < {self._before:d}{end}"
-            f" ORDER BY {of.key} {'ASC' if self._upwards else 'DESC'} LIMIT {most:d}"
+            f" ORDER BY {of.key} DESC LIMIT {most:d}"
         )
 
     def _best_ranges(self) -> list[_Range]:
         db, selection = self._db, self._selection
         if selection.ids:
             return [_Range(db.tables.jobs, "PRIMARY", f"id IN ({id_list(selection.ids)})")]
+        if selection.group and (lanes := _of_group(db, selection)) is not None:
+            return lanes
         if selection.handler and (lanes := _of_rare_handler(db, selection)) is not None:
             return lanes
         choices = list(_choices(db, selection)) or [[_Range(db.tables.jobs, "PRIMARY")]]
@@ -172,7 +174,7 @@ class JobScanner:
 
     def _density(self, ranges: Sequence[_Range]) -> float:
         """The share of all ids that they hold, judged by their next entries."""
-        start, whole = self._floor - 1 if self._upwards else self._before, self._before - self._floor
+        start, whole = self._before, self._before - self._floor
         extents = self._extents(ranges, _PROBED)
         return sum(
             count / (abs(last - start) if count == _PROBED else whole) for count, last in extents if count
@@ -235,6 +237,18 @@ def _of_rare_handler(db: Session, selection: Selection) -> list[_Range] | None:
     return lanes if all(_count(db, each) < COUNTED for each in lanes) else None
 
 
+def _of_group(db: Session, selection: Selection) -> list[_Range] | None:
+    """As for a rare handler. The index has the group after the handler, so it needs the handlers' names."""
+    handlers = [selection.handler] if selection.handler else catalogs.handlers(db)
+    queues = selection.queues or tuple(counts.names(db, _MOST_RANGES))
+    if not (handlers and queues and selection.due) or len(queues) * len(handlers) > COUNTED:
+        return None
+    where = f"queue IN %s AND status = {PENDING} AND {KNOWN_PRIORITY}"
+    where += " AND handler IN %s AND concurrency_group = %s"
+    lanes = _Range(db.tables.jobs, "idx_lane", where, (queues, tuple(handlers), selection.group))
+    return [lanes] if _count(db, lanes) < COUNTED else None
+
+
 def _stored(selection: Selection) -> tuple[str, ...]:
     statuses = map(JobStatus, selection.statuses or SHOWN_STATUSES)
     return tuple(sorted({_STORED_AS.get(status, status).value for status in statuses}))
@@ -247,6 +261,8 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
             "id IN %s": only.ids,
             "queue IN %s": only.queues,
             "handler = %s": only.handler,
+            "concurrency_group = %s": only.group,
+            "error_message LIKE %s ESCAPE '!'": only.error_text and _containing(only.error_text),
             "member_of = %s": only.batch_id,
             # Not EXISTS, which the server may turn into a join that starts from the other table.
             f"(SELECT 1 FROM {db.tables.job_tags} WHERE job_id = j.id AND tag = %s)": (
@@ -260,6 +276,8 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
         }
     )
     tests = [where, has_status(only.statuses)]
+    if only.due:
+        tests.append(f"status = {PENDING} AND available_at <= {NOW}")
     if only.waiting:
         tests.append(IS_WAITING)
     if only.changeable:
@@ -274,8 +292,11 @@ def _where(db: Session, only: Selection) -> tuple[str, Args]:
         likes = " OR payload LIKE %s ESCAPE '!'" * len(only.texts)
         tests.append("NOT is_encrypted")  # a token has any short text by chance
         tests.append(f"(LENGTH(payload) > {MOST_SEARCHED_BYTES}{likes})")
-    patterns = (f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%" for text in only.texts)
-    return " AND ".join(tests), (*args, *patterns)
+    return " AND ".join(tests), (*args, *map(_containing, only.texts))
+
+
+def _containing(text: str) -> str:
+    return f"%{text.replace('!', '!!').replace('%', '!%').replace('_', '!_')}%"
 
 
 def is_in_order_of_ending(only: Selection) -> bool:

@@ -9,7 +9,7 @@ from queuety.features.durable import service as durable
 from queuety.features.effects.sql import gatherings, values
 from queuety.features.schedules import sql as schedules
 from queuety.features.steps import sql as steps
-from queuety.features.summaries.sql import error_groups, minute_sums
+from queuety.features.summaries.sql import error_groups, handler_sums, minute_sums
 from queuety.features.tags import sql as tags
 from queuety.features.unique.sql import keys
 from queuety.features.workflows import progress
@@ -96,6 +96,7 @@ def cleaners(context: PoolContext) -> Duties:
         "stopping jobs": (_one_page(stopping.forget_lapsed), _HOUR),
         "pool reports": (_one_page(pool_reports.forget_lapsed), _HOUR),
         "minute sums": (_one_page(minute_sums.forget_old), _HOUR),
+        "handler sums": (_one_page(handler_sums.forget_old), _HOUR),
         "burials": (error_groups.ended_burials, _HOUR),
         "releases": (_one_page(sql.forget_old_releases), _HOUR),
         "turns": (_one_page(fetching.forget_old_turns), _HOUR),

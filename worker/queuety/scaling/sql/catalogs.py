@@ -75,8 +75,8 @@ def mark_served(db: Session, pool: str, template: str | None) -> None:
         )
 
 
-def current_catalogs(db: Session) -> list[Catalog]:
-    """Those of the living workers, and of the pools that start one when needed.
+def current_catalogs(db: Session, *, on_call: bool = False) -> list[Catalog]:
+    """Those of the living workers, and of the pools that start one when needed; or `on_call` only those.
 
     A pool that is not marked, as when its operator lacks the grant, is taken to serve its latest.
     """
@@ -85,7 +85,8 @@ def current_catalogs(db: Session) -> list[Catalog]:
     marked = f"EXISTS (SELECT 1 {of_pool} AND served_until IS NOT NULL)"
     served = f"served_until > {PRECISELY_NOW} OR ({latest} AND NOT {marked})"
     rows = db.rows(
-        f"SELECT content FROM {db.tables.catalogs} c WHERE EXISTS (SELECT 1 FROM {db.tables.workers}"
+        f"SELECT content FROM {db.tables.catalogs} c WHERE {not on_call}"
+        f" AND EXISTS (SELECT 1 FROM {db.tables.workers}"
         f"  WHERE COALESCE(template, name) = c.template AND lease_until > {PRECISELY_NOW}) OR {served}"
     )
     return [catalog for (content,) in rows if (catalog := _readable(content))]

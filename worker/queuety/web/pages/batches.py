@@ -23,5 +23,14 @@ def index() -> str:
 @routes.get("/<int:batch_id>")
 def show(batch_id: int) -> str:
     batch = dashboard().app.batches.get(batch_id)
-    buried = dashboard().operations.search.page(JobFilter(batch=batch.id, status="buried"), _BURIED_SHOWN)
-    return render_template("batch.html", batch=batch, buried=buried.found)
+    buried, cancelled = (
+        dashboard().operations.search.page(JobFilter(batch=batch.id, status=status), _BURIED_SHOWN)
+        for status in ("buried", "cancelled")
+    )
+    return render_template(
+        "batch.html",
+        batch=batch,
+        buried=buried.found,
+        deleted=0 if buried.before else max(batch.buried - len(buried.found), 0),
+        may_retry=any(page.found or page.before for page in (buried, cancelled)),
+    )

@@ -5,15 +5,17 @@ replica can take it, and leaving the page stops it.
 """
 
 from dataclasses import dataclass, replace
+from urllib.parse import parse_qsl, urlencode
 
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
+from queuety.admin.chosen import MOST_FOLLOWERS
 from queuety.admin.search import JobFilter, statuses_for
 from queuety.errors import UsageError
 from queuety.jobs.changes import Verb
 from queuety.models import JobStatus
-from queuety.web import parameters
+from queuety.web import actions, parameters
 from queuety.web.access import require_admin
 from queuety.web.context import dashboard
 from queuety.web.formatting import counted, number
@@ -29,7 +31,8 @@ class _Action:
     verb: Verb
     only: JobFilter
     given: dict[str, str]
-    as_of: int  # when the count began, to pass on
+    as_of: int  # when the count began
+    back: str | None  # the query of the list in which the jobs were ticked
 
     @classmethod
     def of(cls, verb: Verb, values: parameters.Given) -> "_Action":
@@ -41,7 +44,13 @@ class _Action:
         if only.whole_batch and given.keys() != {"batch", "whole_batch"}:
             raise UsageError("an action on a whole batch takes that batch, and no other filter")
         as_of = parameters.timestamp(values, "as_of") or dashboard().operations.history.now()
-        return cls(verb, replace(only, as_of=as_of.replace(microsecond=0)), given, int(as_of.timestamp()))
+        only = replace(only, as_of=as_of.replace(microsecond=0))
+        return cls(verb, only, given, int(as_of.timestamp()), values.get("back"))
+
+    @property
+    def fields(self) -> dict[str, object]:
+        """To pass on to the next step."""
+        return {**self.given, "as_of": self.as_of, "back": self.back}
 
     @property
     def statuses(self) -> list[str]:
@@ -52,52 +61,64 @@ class _Action:
         """The page to go back to."""
         if self.only.whole_batch:
             return url_for("batches.show", batch_id=self.only.batch)
-        if self.only.error:
+        if self.back is None and self.given.keys() == {"error"}:
             return url_for("errors.index")
-        return url_for("jobs.index", **{name: text for name, text in self.given.items() if name != "id"})  # type: ignore[arg-type]
+        without_ids = [(name, text) for name, text in self.given.items() if name != "id"]
+        query = urlencode(without_ids if self.back is None else parse_qsl(self.back))
+        return url_for("jobs.index") + f"?{query}" * bool(query)
+
+
+def _sum(values: parameters.Given, name: str, more: int) -> int:
+    return (parameters.whole(values, name) or 0) + more
 
 
 @routes.get("")
 def count(verb: Verb) -> str:
     require_admin()
-    action, args = _Action.of(verb, request.args), request.args
-    step = dashboard().operations.search.count(verb, action.only, parameters.whole(args, "before"))
+    action, args, operations = _Action.of(verb, request.args), request.args, dashboard().operations
+    step = operations.chosen.count(verb, action.only, parameters.whole(args, "before"))
     return render_template(
         "bulk_count.html",
         action=action,
-        total=step.matched + (parameters.whole(args, "total") or 0),
-        highest_id=parameters.whole(args, "highest_id") or step.highest_id,
+        error=operations.history.error(action.only.error) if action.only.error else None,
+        total=_sum(args, "total", step.jobs),
+        followers=_sum(args, "followers", step.followers),
+        parts=" ".join([*args.get("parts", "").split(), *filter(None, [step.part])]),
         before=step.cursor,
+        MOST_FOLLOWERS=MOST_FOLLOWERS,
     )
 
 
-@routes.post("")
+@actions.post(routes, "", shown=None)  # its parts name each job that was counted
 def apply(verb: Verb) -> Response | str:
     action, form = _Action.of(verb, request.form), request.form
-    total, done, before = (parameters.whole(form, name) or 0 for name in ("total", "done", "before"))
-    if not before or done >= total:
+    if not (parts := form.get("parts", "").split()):
         raise UsageError("the jobs have not been counted; go back, and choose the action again")
-    step = dashboard().operations.search.apply(
-        verb, action.only, before, total - done, parameters.whole(form, "cursor")
-    )
-    changed = step.changed
-    is_last = step.cursor is None or done + changed >= total  # never more than was confirmed
-    if is_last and verb == "cancel" and action.only.whole_batch:
+    place = -1 if verb == "retry" else 0  # the last part has the oldest jobs
+    step = dashboard().operations.chosen.change(verb, action.only, parts[place], _sum(form, "offset", 0))
+    if step.offset is None:
+        del parts[place]
+    changed = step.jobs
+    if not parts and verb == "cancel" and action.only.whole_batch:
         changed += dashboard().app.batches.cancel(action.only.batch or 0)  # those added since the count
     if changed:
-        log_change(f"{_DONE[verb]} {counted(changed, 'job')} below the id {before} that match {action.given}")
-    done += changed
-    if not is_last:
-        return render_template(
-            "bulk_apply.html",
-            action=action,
-            word=_DONE[verb],
-            total=total,
-            done=done,
-            before=before,
-            cursor=step.cursor,
-        )
-    report = f"{_DONE[verb]} {counted(done, 'job')}."
+        log_change(f"{_DONE[verb]} {counted(changed, 'job')} that match {action.given}")
+    total, done, followers = (
+        _sum(form, "total", 0),
+        _sum(form, "done", changed),
+        _sum(form, "followers", step.followers),
+    )
+    if parts:
+        progress = {
+            "total": total,
+            "done": done,
+            "followers": followers,
+            "parts": " ".join(parts),
+            "offset": step.offset,
+        }
+        return render_template("bulk_apply.html", action=action, word=_DONE[verb], progress=progress)
+    report = f"{_DONE[verb]} {counted(done, 'job')}"
+    report += f", and {counted(followers, 'other')} that waited for them." if followers else "."
     if done < total:
         duplicates = ", are duplicates of unique jobs" if verb == "retry" else ""
         report += (

@@ -12,8 +12,13 @@ routes = Blueprint("errors", __name__)
 def index() -> str:
     at, before = parameters.timestamp(request.args, "at"), parameters.text(request.args, "before")
     cursor = (at, before) if at and before else None
-    history = dashboard().operations.history
-    errors = dashboard().shared(("errors", cursor), lambda: history.errors(parameters.PAGE + 1, cursor))
+    history, handler = dashboard().operations.history, parameters.text(request.args, "handler")
+    errors = dashboard().shared(
+        ("errors", cursor, handler), lambda: history.errors(parameters.PAGE + 1, cursor, handler)
+    )
     return render_template(
-        "errors.html", errors=errors[: parameters.PAGE], has_more=len(errors) > parameters.PAGE
+        "errors.html",
+        errors=errors[: parameters.PAGE],
+        has_more=len(errors) > parameters.PAGE,
+        handler=handler,
     )

@@ -6,14 +6,14 @@ import msgspec
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
-from queuety.admin.job_info import as_stored, shown_steps
-from queuety.admin.masking import masked, masked_payload
+from queuety.admin.job_info import JobInfo, as_stored, shown_steps
 from queuety.errors import NotFound, UsageError
 from queuety.features.durable.model import Kind
 from queuety.features.durable.signals import NOT_DELIVERED
 from queuety.jobs import payloads
+from queuety.jobs.payloads.masking import masked, masked_payload
 from queuety.models import Priority
-from queuety.web import parameters
+from queuety.web import actions, parameters
 from queuety.web.context import dashboard
 from queuety.web.replies import changed, unchanged, whole_json
 
@@ -48,6 +48,8 @@ def show(job_id: int, problem: str | None = None) -> tuple[str, int]:
         "job.html",
         job=job,
         why=why,
+        standing=_standing(job),
+        has_followers=job.status in ("pending", "buried") and dashboard().operations.chosen.followers(job_id),
         priority=next((each.name.lower() for each in Priority if each == job.priority), job.priority),
         parts=[
             (name, _PARTS[name], _masked(name, value)) for name, value in values.items() if value is not None
@@ -65,7 +67,20 @@ def whole(job_id: int, part: str) -> Response:
     return whole_json(_masked(part, getattr(as_stored(dashboard().app.jobs.get(job_id)), part)))
 
 
-@routes.post("/retry")
+def _standing(job: JobInfo) -> object:
+    return job.status, job.attempts, job.is_waiting
+
+
+def _its_standing(job_id: int) -> object:
+    return _standing(dashboard().app.jobs.get(job_id))
+
+
+def _its_standing_alone(job_id: int) -> object:
+    """The page offers to cancel it at one click only while no other job would be cancelled with it."""
+    return not dashboard().operations.chosen.followers(job_id) and _its_standing(job_id)
+
+
+@actions.post(routes, "/retry", shown=_its_standing)
 def retry(job_id: int) -> Response:
     if dashboard().app.jobs.retry(job_id):
         return changed(f"Job {job_id} is to run now.", url_for(".show", job_id=job_id))
@@ -73,7 +88,7 @@ def retry(job_id: int) -> Response:
     return unchanged(f"Job {job_id} was not retried. {why}", url_for(".show", job_id=job_id))
 
 
-@routes.post("/signal")
+@actions.post(routes, "/signal", shown=None)  # a job takes only the first signal of a name
 def signal(job_id: int) -> Response | tuple[str, int]:
     name, page = request.form.get("name", ""), url_for(".show", job_id=job_id)
     try:
@@ -85,7 +100,7 @@ def signal(job_id: int) -> Response | tuple[str, int]:
     return unchanged(f"The signal {name} was not delivered: {NOT_DELIVERED}.", page)
 
 
-@routes.post("/cancel")
+@actions.post(routes, "/cancel", shown=_its_standing_alone)
 def cancel(job_id: int) -> Response:
     if dashboard().app.jobs.cancel(job_id):
         return changed(f"Cancelled job {job_id}.", url_for(".show", job_id=job_id))

@@ -32,6 +32,7 @@ def index() -> tuple[str, int]:
         status = 400 if isinstance(problem, UsageError) else 404
         return render_template("jobs.html", problem=str(problem), counts={}, **shown), status
     counts = {} if given.keys() - {"status"} else dashboard().shared("counts", operations.search.counts)
+    shown["back"] = request.query_string.decode("latin-1")
     verbs = [verb for verb in VERBS if statuses_for(verb, only)]
     return render_template(
         "jobs.html", problem=None, page=page, error=error, counts=counts, verbs=verbs, **shown

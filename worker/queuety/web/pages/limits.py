@@ -5,7 +5,7 @@ from werkzeug import Response
 
 from queuety import checks
 from queuety.errors import UsageError
-from queuety.web import parameters
+from queuety.web import actions, parameters
 from queuety.web.context import dashboard
 from queuety.web.parameters import PAGE
 from queuety.web.replies import changed, unchanged, visitor
@@ -18,12 +18,13 @@ def index() -> str:
     prefix, limits = parameters.text(request.args, "prefix") or "", dashboard().app.limits
     groups = dashboard().shared(("groups", prefix), lambda: limits.list(prefix=prefix, limit=PAGE + 1))
     uses = dashboard().shared("limits", dashboard().operations.limits.read).uses
+    waiting = dashboard().shared("waiting", dashboard().operations.limits.waiting) if uses else {}
     return render_template(
         "limits.html",
         prefix=prefix,
         groups=groups[:PAGE],
         has_more_groups=len(groups) > PAGE,
-        uses=uses[:PAGE],
+        uses=[(use, sum(waiting.get(each, 0) for each in use.holds)) for use in uses[:PAGE]],
         more_uses=len(uses[PAGE:]),
     )
 
@@ -41,7 +42,7 @@ def edit() -> str:
     return render_template("limit_form.html", given=given | shown, override=override, problem=None)
 
 
-@routes.post("/set")
+@actions.post(routes, "/set", shown=None)  # its fields have what the form showed
 def save() -> Response | tuple[str, int]:
     """It changes only what the visitor has, so that it undoes nobody's pause."""
     form, limits = request.form, dashboard().app.limits
@@ -62,7 +63,11 @@ def save() -> Response | tuple[str, int]:
     return changed(f"Changed the limits of the group {group}.", _page_of(group))
 
 
-@routes.post("/clear")
+def _its_override() -> object:
+    return dashboard().operations.limits.override_of(checks.group(request.form.get("group", "")))
+
+
+@actions.post(routes, "/clear", shown=_its_override)
 def clear() -> Response:
     group = checks.group(request.form.get("group", ""))
     if dashboard().app.limits.clear(group, by=visitor()):

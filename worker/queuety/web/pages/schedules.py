@@ -7,14 +7,15 @@ from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
 from queuety import checks
-from queuety.admin.masking import masked
 from queuety.errors import UsageError
 from queuety.features.schedules import checked_overlap
 from queuety.features.schedules.editor import UNKNOWN_JOB, Form
+from queuety.features.schedules.listing import ScheduleInfo
 from queuety.features.schedules.recurrence import Recurrence
 from queuety.jobs import payloads
+from queuety.jobs.payloads.masking import masked
 from queuety.models import Priority
-from queuety.web import parameters
+from queuety.web import actions, parameters
 from queuety.web.context import dashboard
 from queuety.web.parameters import PAGE, Given
 from queuety.web.replies import Notice, changed, log_change, tell
@@ -30,7 +31,18 @@ def index() -> str:
     # A name may have two rows, and both go on one page.
     shown = [each for n, each in enumerate(found) if n < PAGE or each.name == found[PAGE - 1].name]
     following = shown[-1].name if len(found) > PAGE else None
-    return render_template("schedules.html", schedules=shown, text=text, following=following)
+    jobs = dashboard().operations.search.dispatched([each.last_job for each in shown if each.last_job])
+    rows = [(each, jobs.get(each.last_job or 0, each.last_at), _content(each)) for each in shown]
+    return render_template("schedules.html", schedules=rows, text=text, following=following)
+
+
+def _content(schedule: ScheduleInfo) -> object:
+    return schedule.handler, schedule.queue, schedule.times, schedule.overlap, masked(schedule.payload)
+
+
+def _its_content() -> object:
+    found, version = dashboard().operations.schedules.named(_name()), parameters.text(request.form, "version")
+    return next((_content(each) for each in found if each.version == version), None)
 
 
 @routes.get("/new")
@@ -55,37 +67,38 @@ def edit() -> str:
     return _form(given, is_new=False)
 
 
-@routes.post("/new")
+@actions.post(routes, "/new", shown=None)
 def add() -> Response | tuple[str, int]:
     return _save(is_new=True)
 
 
-@routes.post("/edit")
+@actions.post(routes, "/edit", shown=_its_content)
 def change() -> Response | tuple[str, int]:
     return _save(is_new=False)
 
 
-@routes.post("/delete")
+@actions.post(routes, "/delete", shown=_its_content)
 def delete() -> Response:
     dashboard().operations.schedules.delete(name := _name())
     return changed(f"Deleted the schedule {name}.", url_for(".index"))
 
 
-@routes.post("/pause")
+@actions.post(routes, "/pause", shown=None)
 def pause() -> Response:
     dashboard().operations.schedules.pause(name := _name())
     return changed(f"Paused the schedule {name}.", _list_page())
 
 
-@routes.post("/resume")
+@actions.post(routes, "/resume", shown=None)
 def resume() -> Response:
     dashboard().operations.schedules.resume(name := _name())
     return changed(f"Resumed the schedule {name}.", _list_page())
 
 
-@routes.post("/run")
+@actions.post(routes, "/run", shown=_its_content)
 def run() -> Response:
-    if (job_id := dashboard().operations.schedules.run(name := _name())) is None:
+    name, version = _name(), parameters.text(request.form, "version")
+    if (job_id := dashboard().operations.schedules.run_version(name, version)) is None:
         return changed(f"A worker will now dispatch the job of {name}.", url_for(".index", text=name))
     return changed(f"The schedule {name} has made job {job_id}.", url_for("job.show", job_id=job_id))
 
@@ -107,6 +120,7 @@ def _form(given: Mapping[str, str], *, is_new: bool, problem: str | None = None)
         "schedule_form.html",
         given=given,
         is_new=is_new,
+        content=info and _content(info),
         payload=info and masked(info.payload),
         priorities=[(each.name.lower(),) * 2 for each in Priority],
         problem=problem,

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
-from queuety.admin.masking import masked_payload
 from queuety.errors import PayloadError
 from queuety.features.workflows.listing import STATUSES, RunSummary, StageInfo
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Status
 from queuety.jobs import payloads
-from queuety.web import parameters
+from queuety.jobs.payloads.masking import masked_payload
+from queuety.web import actions, parameters
 from queuety.web.context import dashboard
-from queuety.web.replies import changed, unchanged, whole_json
+from queuety.web.formatting import counted
+from queuety.web.replies import changed, log_change, unchanged, whole_json
 
 routes = Blueprint("workflows", __name__, url_prefix="/workflows")
 
@@ -30,6 +31,7 @@ class Box:
     status: str
     jobs: Sequence[Part] = ()
     items: Counter[str] = field(default_factory=Counter)  # by status
+    note: str = ""
 
 
 @routes.get("")
@@ -44,15 +46,32 @@ def index() -> str:
 @routes.get("/<int:run_id>")
 def show(run_id: int, problem: str | None = None) -> str:
     run, parts, state = dashboard().operations.runs.show(run_id)
-    stages = dashboard().operations.runs.stages(run_id)
+    stages, values = dashboard().operations.runs.stages(run_id), masked_payload(state)
+    timer = parts[0].job_id if run.status is Status.WAITING and parts and parts[0].job_status else None
     return render_template(
         "workflow.html",
         run=run,
-        drawing=[_boxes(run, number, stage, parts) for number, stage in enumerate(stages)],
-        signals=list(dict.fromkeys(stage.signal for stage in stages[run.stage :] if stage.signal)),
-        state=masked_payload(state),
+        drawing=[_boxes(run, number, stage, parts, values) for number, stage in enumerate(stages)],
+        waits_until=dashboard().app.jobs.get(timer).available_at if timer else None,
+        signals=dashboard().operations.runs.awaited(run, stages),
+        standing=_standing(run),
+        state=values,
         problem=problem,
     )
+
+
+def _standing(run: RunSummary) -> object:
+    """A run that goes on meanwhile is still the one to cancel."""
+    return run.status.active or (run.status, run.stage, run.finished_at)
+
+
+def _its_standing(run_id: int) -> object:
+    return _standing(dashboard().operations.runs.show(run_id)[0])
+
+
+def _its_signals(run_id: int) -> object:
+    runs = dashboard().operations.runs
+    return runs.awaited(runs.show(run_id)[0], runs.stages(run_id))
 
 
 @routes.get("/<int:run_id>/state.json")
@@ -61,19 +80,27 @@ def state(run_id: int) -> Response:
     return whole_json(masked_payload(text))
 
 
-@routes.post("/<int:run_id>/signal")
+@actions.post(routes, "/<int:run_id>/signal", shown=_its_signals)
 def signal(run_id: int) -> Response | tuple[str, int]:
     name = request.form.get("name", "")
     try:
-        dashboard().app.workflows.signal(
+        is_taken = dashboard().operations.runs.signal(
             run_id, name, payloads.decode(parameters.text(request.form, "data") or "{}")
         )
     except PayloadError as error:
         return show(run_id, str(error).replace("the payload", "the data")), 400
-    return changed(f"Sent {name} to run {run_id}.", url_for(".show", run_id=run_id))
+    page, run = url_for(".show", run_id=run_id), dashboard().app.workflows.get(run_id)
+    if not is_taken:
+        return unchanged(f"Run {run_id} has had the signal {name} already, so this one was dropped.", page)
+    if run.status is Status.FAILED:
+        log_change(f"Sent {name} to run {run_id}.")
+        return unchanged(
+            f"Run {run_id} has failed. It keeps the signal {name}, and gets it if you retry it.", page
+        )
+    return changed(f"Sent {name} to run {run_id}.", page)
 
 
-@routes.post("/<int:run_id>/retry")
+@actions.post(routes, "/<int:run_id>/retry", shown=_its_standing)
 def retry(run_id: int) -> Response:
     workflows, page = dashboard().app.workflows, url_for(".show", run_id=run_id)
     workflows.retry(run_id)
@@ -82,13 +109,18 @@ def retry(run_id: int) -> Response:
     return changed(f"Resumed run {run_id}.", page)
 
 
-@routes.post("/<int:run_id>/cancel")
+@actions.post(routes, "/<int:run_id>/cancel", shown=_its_standing)
 def cancel(run_id: int) -> Response:
     dashboard().app.workflows.cancel(run_id)
     return changed(f"Cancelled run {run_id}.", url_for(".show", run_id=run_id))
 
 
-def _boxes(run: RunSummary, number: int, stage: StageInfo, parts: Sequence[Part]) -> list[Box]:
+def _boxes(run: RunSummary, number: int, stage: StageInfo, parts: Sequence[Part], state: object) -> list[Box]:
+    errors = state.get(stage.errors_into) if isinstance(state, dict) else None
+    if number < run.stage and errors and isinstance(errors, list):
+        return [
+            Box(stage.steps[0], "with errors", note=f"It went past {counted(len(errors), 'failed item')}.")
+        ]
     if number != run.stage:
         return [Box(name, "completed" if number < run.stage else "to come") for name in stage.steps]
     if stage.has_items:

@@ -37,17 +37,63 @@ document.addEventListener("change", ({ target }) => {
 });
 document.addEventListener("htmx:afterSettle", showTicks);
 
-// A tab in the background costs the database nothing.
-document.addEventListener("htmx:beforeRequest", (event) => {
-  if (document.hidden && event.target.id === "live") event.preventDefault();
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  const tab = target.closest("[data-status]");
+  if (target.id === "hold") {
+    target.ariaPressed = document.body.classList.toggle("held");
+  } else if (target.matches("[data-dismiss]")) {
+    target.parentElement.remove();
+  } else if (target.matches("[data-back]")) {
+    history.back();
+  } else if (tab && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    const form = document.getElementById("filters");
+    form.elements.status.value = tab.dataset.status;
+    form.elements.due?.remove();
+    form.requestSubmit();
+  }
 });
 
-document.addEventListener("htmx:afterRequest", ({ detail: { xhr, successful, elt } }) => {
-  const banner = document.getElementById("stale");
-  const problem = new DOMParser().parseFromString(successful ? "" : xhr.responseText, "text/html");
-  const cause = problem.getElementById("problem")?.textContent ?? "The dashboard does not answer.";
-  banner.hidden = successful || cause === document.getElementById("problem")?.textContent;
-  const text =
-    elt.id === "live" ? `This page is out of date, and keeps trying. ${cause}` : `This has stopped. ${cause}`;
-  if (!banner.hidden && banner.textContent !== text) banner.textContent = text;
+// After an action the page comes back where it was, so a second click on that spot meets the same row.
+const PLACE = `queuety place ${location.pathname}`;
+document.addEventListener("submit", ({ target }) => {
+  if (target.method === "post") sessionStorage.setItem(PLACE, scrollY);
 });
+if (PLACE in sessionStorage && document.querySelector("[data-dismiss]")) scrollTo(0, sessionStorage[PLACE]);
+sessionStorage.removeItem(PLACE);
+
+const PATIENCE_MS = 8000;
+let overdue;
+
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (event.target.id !== "live") return;
+  // A tab in the background costs the database nothing.
+  if (document.hidden || document.body.classList.contains("held")) return event.preventDefault();
+  overdue = setTimeout(async () => {
+    const cause = await causeOfSilence();
+    if (overdue) showStale(cause, true);
+  }, PATIENCE_MS);
+});
+
+document.addEventListener("htmx:afterRequest", async ({ detail: { xhr, successful, elt } }) => {
+  overdue = clearTimeout(overdue);
+  if (successful) return showStale(null);
+  const problem = new DOMParser().parseFromString(xhr.responseText, "text/html").getElementById("problem");
+  const cause = problem?.textContent ?? (await causeOfSilence());
+  showStale(cause === document.getElementById("problem")?.textContent ? null : cause, elt.id === "live");
+});
+
+// Its own files need no database.
+async function causeOfSilence() {
+  const options = { cache: "no-store", signal: AbortSignal.timeout(3000) };
+  const answer = await fetch(document.querySelector("link[rel=icon]").href, options).catch(() => null);
+  return answer?.ok ? "The database is slow, or does not answer." : "The dashboard does not answer.";
+}
+
+function showStale(cause, keepsTrying) {
+  const banner = document.getElementById("stale");
+  banner.hidden = !document.body.classList.toggle("stale", Boolean(cause));
+  const text = `${keepsTrying ? "This page is out of date, and keeps trying." : "This has stopped."} ${cause}`;
+  if (cause && banner.textContent !== text) banner.textContent = text;
+}

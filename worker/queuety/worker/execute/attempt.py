@@ -30,7 +30,7 @@ from queuety.pool.context import PoolContext
 from queuety.worker.execute import resuming
 from queuety.worker.execute.isolation import Isolation
 from queuety.worker.execute.leftovers import Leftovers
-from queuety.worker.execute.outcomes import Ending, Unreadable, judge, with_effects
+from queuety.worker.execute.outcomes import Ending, Unreadable, judge, with_effects, without_secrets
 from queuety.worker.execute.task_scope import TaskScope
 
 log = logging.getLogger("queuety")
@@ -74,7 +74,7 @@ class AttemptRunner:
             with _outlasting(attempt, passed):
                 self._leftovers.watch(threads, scope.calls_left, began, (ended := threading.Event()).set)
                 ended.wait()
-        return ending
+        return without_secrets(attempt, ending)
 
     async def run_on_loop(
         self, attempt: Attempt, job: Definition, scope: TaskScope, threads: Threads
@@ -104,7 +104,7 @@ class AttemptRunner:
                 while not ended.is_set():
                     with suppress(asyncio.CancelledError):  # by a job that cancels all tasks
                         await ended.wait()
-        return ending
+        return without_secrets(attempt, ending)
 
     def call_failed_hook(self, attempt: Attempt, job: Definition, error: BaseException) -> None:
         claim = attempt.claim
@@ -204,7 +204,8 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     except PayloadError as error:
         raise Unreadable(error) from None
     try:
-        return job.arguments(attempt.payload, types, ignore_unknown=not claim.checked)
+        attempt.arguments = job.arguments(attempt.payload, types, ignore_unknown=not claim.checked)
+        return attempt.arguments
     except PayloadError as error:
         if claim.checked:
             raise  # it fitted once, so the code has changed, and another pod's may suit it

@@ -15,9 +15,11 @@ from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
+from queuety.jobs.payloads import masking
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
+from queuety.wording import without_secret
 
 log = logging.getLogger("queuety")
 
@@ -72,6 +74,21 @@ def with_effects(attempt: Attempt, ending: Ending) -> Ending:
     else:
         stands = own.outcome is Outcome.DEFERRED or outer.outcome is not Outcome.DEFERRED
     return Ending(replace(own or outer, effects=attempt.effects), ending.error) if stands else ending
+
+
+def without_secrets(attempt: Attempt, ending: Ending) -> Ending:
+    """What is masked in a job's arguments must not show in the error that repeats it."""
+    if not (failure := ending.result.failure):
+        return ending
+    message, trace = failure.message, failure.trace
+    with contextlib.suppress(Exception):  # of an argument's own code
+        hidden = masking.unmasked_parts(attempt.payload) | masking.unmasked_parts(attempt.arguments)
+        for secret in sorted(hidden, key=len, reverse=True):
+            for spelling in {secret, repr(secret)[1:-1]}:
+                if spelling in message or spelling in (trace or ""):
+                    message = without_secret(message, spelling, hidden[secret])
+                    trace = trace and without_secret(trace, spelling, hidden[secret])
+    return Ending(replace(ending.result, failure=failure.saying(message, trace)), ending.error)
 
 
 def _original(error: BaseException) -> BaseException:

@@ -32,8 +32,11 @@ class Dashboard(TransactionTestCase):
             cookie, action = client.cookies["queuety_csrf"], f"/tools/queue/jobs/{job_id}/cancel"
             assert (cookie["path"], cookie["httponly"], cookie["samesite"]) == ("/tools/queue", True, "Lax")
             assert action in page and post(action, "", content_type=FORM).status_code == 403
+            form = re.findall(
+                r'name="(\w+)" value="(.*?)"', re.search(f'action="{action}".*?</form>', page, re.S)[0]
+            )
             with self.assertLogs("queuety.web") as logs:
-                done = post(action, urlencode({"csrf_token": cookie.value}), content_type=FORM)
+                done = post(action, urlencode(form), content_type=FORM)
             assert done["Location"].startswith("/tools/queue/") and "ada" in logs.output[0]
             assert app.jobs.get(job_id).status == "cancelled"
 

@@ -1,5 +1,6 @@
 """One call of a task, as a job's payload holds it."""
 
+import inspect
 import json
 import secrets
 from collections.abc import Mapping, Sequence
@@ -31,12 +32,14 @@ class Call(msgspec.Struct, frozen=True):
     run_after: datetime | None = None
     enqueued_at: datetime | None = None  # the row has only whole seconds
     token: str | None = None  # the part of its result's id that cannot be guessed
+    arg_names: list[str] | None = None  # so that a secret among `args` is masked
 
     @classmethod
     def of(cls, task: Task, backend: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Self:
         return cls(
             *(as_json(args), as_json(kwargs), backend, task.queue_name, int(task.priority)),
             *(task.run_after and in_utc(task.run_after), datetime.now(UTC), secrets.token_hex(16)),
+            _names_of(task, len(args)) if args else None,
         )
 
     @classmethod
@@ -95,3 +98,10 @@ def in_utc(moment: datetime) -> datetime:
     if timezone.is_naive(moment):
         moment = timezone.make_aware(moment, timezone.get_default_timezone())
     return moment.astimezone(UTC)
+
+
+def _names_of(task: Task, count: int) -> list[str]:
+    """Of its first so many arguments. `*args` stands for all that it takes."""
+    parameters = list(inspect.signature(task.func).parameters.values())[task.takes_context :]
+    names = [[each.name] * (count if each.kind is each.VAR_POSITIONAL else 1) for each in parameters]
+    return [name for each in names for name in each][:count]

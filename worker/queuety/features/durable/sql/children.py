@@ -120,13 +120,13 @@ def counts(db: Session, parent_id: int) -> list[tuple[int, State, int, int]]:
     return [(step, State(state), count, first) for step, state, count, first in rows]
 
 
-def unfinished(db: Session, parents: Collection[int]) -> list[int]:
+def unfinished(db: Session, parents: Collection[int], most: int = PAGE) -> list[int]:
     """A page of those that were called, also if they have failed and been retried. No undo is among them."""
     states = f"{_UNFINISHED},{_FAILED}"
     rows = db.rows(
         f"SELECT job_id FROM {_in(db, states)} AND c.parent_id IN ({id_list(parents)})"
         f" AND (SELECT NOT is_undo AND status IN ({PENDING}, {PROCESSING}) FROM {db.tables.jobs}"
-        f"  WHERE id = job_id) LIMIT {PAGE}"
+        f"  WHERE id = job_id) LIMIT {most:d}"
     )
     return [job_id for (job_id,) in rows]
 

@@ -30,6 +30,17 @@ def store(db: Session, values: Sequence[StoredValue]) -> None:
         )
 
 
+def add(db: Session, value: StoredValue) -> bool:
+    """Returns whether its name was new."""
+    return bool(
+        db.execute(
+            f"INSERT IGNORE INTO {db.tables.stored_values} (name, value, expires_at, finality)"
+            f" VALUES ({binary(value.name)}, %s, {expiry(value.keep)}, {value.finality:d})",
+            (value.text,),
+        )
+    )
+
+
 def read(db: Session, names: Collection[str], at_least: Finality = Finality.OPEN) -> dict[str, str]:
     found: dict[str, str] = {}
     rest = iter(names)

@@ -10,7 +10,7 @@ from queuety.features.summaries.sql.log_position import Span
 from queuety.jobs.sql.conditions import BURIED
 
 PAGE = 500
-MOST_BURIED_COUNTED = 100  # each costs a lookup of its job, for every group on a page
+MOST_BURIED_COUNTED = 10_000
 
 _MESSAGE_CHARACTERS = 300
 
@@ -72,7 +72,9 @@ def add(db: Session, groups: Collection[ErrorGroup], burials: Mapping[int, str])
         )
 
 
-def latest(db: Session, count: int, before: tuple[datetime, str] | None) -> list[ErrorGroup]:
+def latest(
+    db: Session, count: int, before: tuple[datetime, str] | None, handler: str | None = None
+) -> list[ErrorGroup]:
     """By their last failure. `before` is that time and the fingerprint of the group to start after."""
     past = (
         "last_at <= {0} AND (last_at < {0} OR fingerprint < %s)".format(timestamp(before[0]))
@@ -81,8 +83,9 @@ def latest(db: Session, count: int, before: tuple[datetime, str] | None) -> list
     )
     rows = db.rows(
         f"SELECT {_COLUMNS} FROM {db.tables.error_groups} FORCE INDEX (idx_last) WHERE {past}"
+        " AND (%s IS NULL OR handler = %s)"
         f" ORDER BY last_at DESC, fingerprint DESC LIMIT {count:d}",
-        before[1:] if before else (),
+        (*(before[1:] if before else ()), handler, handler),
     )
     return [ErrorGroup(*map(in_utc, row)) for row in rows]
 
@@ -92,15 +95,15 @@ def get(db: Session, fingerprint: str) -> ErrorGroup | None:
     return ErrorGroup(*map(in_utc, rows[0])) if rows else None
 
 
-def still_buried(db: Session, fingerprint: str) -> tuple[int, bool]:
-    """How many of the group's jobs are, and whether there may be more than were counted."""
-    ((buried, rows),) = db.rows(
-        f"SELECT SUM(j.status = {BURIED}), COUNT(*) FROM (SELECT job_id FROM {db.tables.burials}"
-        f" FORCE INDEX (idx_error) WHERE fingerprint = %s ORDER BY job_id LIMIT {MOST_BURIED_COUNTED}) b"
-        f" LEFT JOIN {db.tables.jobs} j ON j.id = b.job_id",
-        (fingerprint,),
+def still_buried(db: Session) -> tuple[dict[str, int], bool]:
+    """How many jobs of each group are, and whether there are more buried jobs than it has looked at."""
+    rows = db.rows(
+        f"SELECT b.fingerprint, COUNT(*) FROM (SELECT id FROM {db.tables.jobs}"
+        " FORCE INDEX (idx_status_completed)"
+        f" WHERE status = {BURIED} ORDER BY completed_at DESC, id DESC LIMIT {MOST_BURIED_COUNTED}) j"
+        f" LEFT JOIN {db.tables.burials} b ON b.job_id = j.id GROUP BY b.fingerprint"
     )
-    return int(buried or 0), rows == MOST_BURIED_COUNTED
+    return dict(rows), sum(count for _, count in rows) == MOST_BURIED_COUNTED
 
 
 def ended_burials(db: Session, start: Row | None) -> Page:

@@ -29,11 +29,12 @@ class Span:
         return f"id > {self.after:d} AND id <= {self.last:d}"
 
 
-def is_behind(db: Session) -> bool:
+def unsummed(db: Session) -> Span | None:
+    """The newest page of them."""
     ((position, last),) = db.rows(
         f"SELECT (SELECT log_id FROM {db.tables.log_position}), (SELECT MAX(id) FROM {db.tables.logs})"
     )
-    return last is not None and last != position
+    return Span(max(position or 0, last - PAGE), last) if last and last != position else None
 
 
 def oldest_unsummed(db: Session) -> datetime | None:

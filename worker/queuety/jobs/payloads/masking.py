@@ -1,6 +1,7 @@
 """Hiding what looks like a secret in JSON that people are shown."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -24,6 +25,7 @@ _URL_LOGIN = re.compile(r"://(?:([^/\s:@]{0,200}:)(?!\d+/)[^\s]{1,500}|[^/\s:@]{
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,64})=(?=[^&#;\s])")
 _VALUE = re.compile(r"[^&#;\s]+")
 _MOST_DEPTH = 64
+_SHORTEST, _SMALLEST = 4, 100_000  # anything less is in many a text by chance
 _UNREADABLE = "(This text is not JSON, and is hidden because it may hold a secret.)"
 
 
@@ -42,6 +44,8 @@ def masked(value: Any, depth: int = _MOST_DEPTH) -> Any:
     if isinstance(value, list):
         is_pair = len(value) == 2 and _names_a_secret(value[0])
         return [value[0], MASK] if is_pair else [masked(each, depth - 1) for each in value]
+    if isinstance(args := value.get("args"), list) and not value.keys().isdisjoint(("kwargs", "enqueued_at")):
+        value = value | {"args": _by_position(args, value.get("arg_names"))}
     is_pair = _names_a_secret(value.get("name")) or _names_a_secret(value.get("key"))
     return {
         key: MASK if looks_secret(key) or (is_pair and key == "value") else masked(each, depth - 1)
@@ -57,6 +61,30 @@ def masked_payload(payload: Any) -> Any:
         return masked(opaque.without_content(msgspec.json.decode(payload)))
     except (msgspec.DecodeError, RecursionError):
         return _UNREADABLE if looks_secret(payload) else masked(payload)
+
+
+def unmasked_parts(value: Any) -> dict[str, str]:
+    """Each text in it that `masked` hides or changes, with what that shows for it."""
+    return {text: shown for text, shown in _differences(value, masked(value)) if len(text) >= _SHORTEST}
+
+
+def _differences(value: Any, shown: Any, depth: int = _MOST_DEPTH) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list) and depth:
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _differences(each, MASK if shown == MASK else shown[key], depth - 1)
+    elif isinstance(value, str) and value != shown:
+        yield value, shown
+    elif type(value) is int and shown is MASK and _SMALLEST <= value < 10**30:
+        yield str(value), MASK
+
+
+def _by_position(args: list[Any], names: object) -> list[Any]:
+    """A task's. Where the name of one is not known, any but a number may be a secret."""
+    known = names if isinstance(names, list) else []
+    return [
+        MASK if (looks_secret(known[n]) if n < len(known) else isinstance(each, str)) else each
+        for n, each in enumerate(args)
+    ]
 
 
 def _names_a_secret(value: object) -> bool:

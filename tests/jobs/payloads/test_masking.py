@@ -1,6 +1,6 @@
 import pytest
 
-from queuety.admin.masking import MASK, masked, masked_payload
+from queuety.jobs.payloads.masking import MASK, masked, masked_payload
 
 SECRET = (
     "password Password new_password passwd db_pass apiKey api-key X-Api-Key APIKEY client_secret accessToken"
@@ -64,3 +64,22 @@ def test_a_payload_that_is_no_json_shows_only_if_nothing_in_it_looks_secret():
 
 def test_what_is_nested_too_deep_to_look_through_is_masked():
     assert "hunter2" not in str(masked_payload("[" * 200 + '{"token": "hunter2"}' + "]" * 200))
+
+
+@pytest.mark.parametrize(
+    ("names", "shown"), [(["user", "token", "count"], ["ada", MASK, 7]), (None, [MASK, MASK, 7])]
+)
+def test_a_tasks_positional_argument_is_masked_by_its_name_or_for_lack_of_one(names, shown):
+    assert masked({"args": ["ada", "hunter2", 7], "kwargs": {}, "arg_names": names})["args"] == shown
+
+
+def test_a_masked_value_that_an_error_repeats_is_not_stored_with_it(app, flush, sql):
+    @app.job(max_attempts=1)
+    def log_in(user: str, password: str, url: str):
+        raise PermissionError(f"{user}: {password!r} and {password} were refused at {url}")
+
+    job_id = log_in.dispatch("grace", "hunter2\\'", "https://bot:sesame@example.com/")
+    flush()
+    assert app.jobs.get(job_id).error.count("grace: ") == 1
+    stored = str(sql.rows("SELECT error_message FROM queuety_jobs") + sql.rows("SELECT * FROM queuety_logs"))
+    assert ("hunter2" in stored, "sesame" in stored, "example.com" in stored) == (False, False, True)

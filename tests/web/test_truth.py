@@ -1,0 +1,123 @@
+"""What the pages say is so."""
+
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from queuety.features import summaries
+from queuety.scaling.rule import Load
+from queuety.scaling.sql import pool_reports
+from queuety.scaling.sql.pool_reports import PoolReport
+from tests.cli.test_status import report
+from tests.web.test_actions import confirm
+
+
+def log(sql, handler, minutes_ago, ms, event="completed", times=10):
+    row = f"('default', '{handler}', '{event}', {ms}, UTC_TIMESTAMP() - INTERVAL {minutes_ago} MINUTE)"
+    columns = "queue, handler, event, duration_ms, created_at"
+    sql.rows(f"INSERT INTO queuety_logs ({columns}) VALUES {','.join([row] * times)}")
+
+
+@pytest.mark.parametrize("is_summed", [False, True])
+def test_a_handler_that_got_slow_is_named_and_comes_first(admin, sql, database, is_summed):
+    for handler, now in ("busy", 50), ("thumbnail", 8000):
+        log(sql, handler, 70, 50)
+        log(sql, handler, 0, now, times=10 if now > 50 else 99)
+    sql.insert(handler="thumbnail", status="completed")
+    if is_summed:
+        summaries.catch_up(database)
+    assert "thumbnail takes 8,000 ms, against 50 ms" in admin.read("/")
+    assert re.search("thumbnail .* slower 8 s was 50 ms .* busy ", admin.read("/handlers?period=1h"))
+    links = set(re.findall(r'href="(/\w*\?handler=thumbnail)', admin.get("/handlers").text))
+    assert links == {f"/{page}?handler=thumbnail" for page in ("", "jobs", "errors")}
+    assert "busy" not in admin.read("/handlers?text=THUMB")
+    for link in links:
+        assert "thumbnail" in admin.read(link)
+
+
+def test_a_handler_that_fails_with_attempts_left_is_a_problem(app, admin, flush):
+    app.dispatch_many(app.job(lambda: 1 / 0, name="charge", backoff=[600]), [{}] * 20)
+    flush()
+    assert "charge is failing: 20 of 20 attempts" in admin.read("/")
+
+
+def test_a_pool_that_cannot_start_is_blamed_and_not_its_queue(app, admin, database):
+    app.dispatch("task")
+    pool = PoolReport(("default",), 0, problem="A pod cannot start: ImagePullBackOff.")
+    database.run(lambda db: pool_reports.publish(db, "shop/web", pool))
+    page = admin.read("/")
+    assert ("ImagePullBackOff" in page, "add it to" in page) == (True, False)
+    assert "default pool failing" in admin.read("/queues")
+
+
+def test_a_queue_whose_only_pool_drains_is_neither_idle_nor_working(app, admin, sql):
+    report(sql, Load(2, 1, draining=True))
+    assert not re.search("idle|working", admin.read("/queues"))
+    app.dispatch("task")
+    assert "no worker serves it" in admin.read("/")
+
+
+def test_the_tenant_with_the_backlog_is_listed_first_with_a_link_to_its_jobs(app, admin):
+    for n in range(56):
+        app.limits.set(f"tenant:{n:02}", concurrency=1)
+    for group, jobs in ("tenant:55", 299), ("tenant:07", 3):
+        app.dispatch_many("task", [{}] * jobs, concurrency_group=group, concurrency_limit=1)
+    assert re.search("tenant:55 299 .*? tenant:07 3 .*? tenant:00 0 ", admin.read("/limits"))
+    question, _ = confirm(admin, "/jobs/cancel?group=tenant:07&status=pending&due=1")
+    assert "Cancel 3 jobs?" in question
+
+
+def test_jobs_buried_after_a_retry_of_many_are_counted(app, admin, flush):
+    job = app.job(lambda: 1 / 0, name="charge", max_attempts=1)
+    app.dispatch_many(job, [{}] * 130)
+    flush()
+    app.jobs.bulk("retry", status="buried").apply()
+    app.jobs.bulk("cancel", status="pending").apply()
+    app.dispatch_many(job, [{}] * 40)
+    flush()
+    assert " charge 170 40 " in admin.read("/errors")
+
+
+def test_a_cancelled_run_shows_the_steps_that_had_completed(app, admin, flush):
+    quick, other = (
+        app.step(name="quick")(lambda state: {}),
+        app.step(name="other", queue="far")(lambda state: {}),
+    )
+    run = app.workflow("both").parallel(quick, other).dispatch()
+    flush()
+    app.workflows.cancel(run)
+    assert re.search("quick completed .*other cancelled", admin.read(f"/workflows/{run}"))
+
+
+def test_a_batch_offers_no_retry_for_a_member_that_was_deleted(app, admin, shop):
+    app.jobs.bulk("delete", [job.id for job in app.jobs.list(handler="resize", status="buried")]).apply()
+    assert "Retry" not in admin.read(f"/batches/{shop.batch}")
+
+
+def test_a_date_covers_its_whole_day_and_a_year_is_no_count_of_seconds(app, admin, sql):
+    sql.insert(handler="march", created_at="2026-03-04 15:00:00")
+    for query, is_found in (
+        ("until=2026-03-04", True),
+        ("since=2026-03-04&until=2026-03-04", True),
+        ("until=2026-03-03", False),
+        ("since=2026", True),
+        ("until=2025", False),
+    ):
+        assert (" march " in admin.read(f"/jobs?{query}")) == is_found, query
+    assert "is not a time" in admin.read("/jobs?since=90", 400)
+
+
+def test_a_long_wait_is_told_in_days_with_its_end(app, admin):
+    run = app.workflow("month").wait_for_signal("paid", timeout=30 * 86400).dispatch()
+    page = admin.read(f"/workflows/{run}")
+    (timer,) = app.jobs.list()
+    assert "e+06" not in page
+    assert timer.available_at > datetime.now(UTC) and f"{timer.available_at:%Y-%m-%d %H:%M}" in page
+
+
+def test_the_tile_of_ready_jobs_lists_no_delayed_one(app, admin):
+    app.dispatch("now")
+    app.dispatch("later", delay=600)
+    link = re.search(r'href="(/jobs\?[^"]*due=1[^"]*)"', admin.get("/").text)[1].replace("&amp;", "&")
+    assert [f" {name} {{}} default" in admin.read(link) for name in ("now", "later")] == [True, False]

@@ -1,0 +1,292 @@
+"""The one verdict on health: what needs attention, from what was read. A cause is a line, with its cure."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from queuety.admin.overview import Overview, QueueStatus
+from queuety.features import ordering
+from queuety.features.summaries.sql.minute_sums import Sums
+from queuety.features.summaries.trends import RECENT_MINUTES, Trend
+from queuety.models import Reason, fold
+from queuety.scaling.sql.counts import COUNTED
+from queuety.wording import count, span
+
+LONG_WAIT_SECONDS = 300
+
+_MOST_NAMED = 3
+_FEWEST_FAILURES = 5
+_FEWEST_TIMED = 5
+
+
+class Cause(StrEnum):
+    """The gravest first."""
+
+    NO_WRITES = "no_writes"
+    POOL = "pool"
+    NOT_READY = "not_ready"
+    UNSERVED = "unserved"
+    NOT_STARTING = "not_starting"
+    UNKNOWN_HANDLER = "unknown_handler"
+    FAILING = "failing"
+    ORDER_KEY = "order_key"
+    SCHEDULE = "schedule"
+    TRANSACTION = "transaction"
+    SHARED_WITH_PHP = "shared_with_php"
+    BAD_PRIORITY = "bad_priority"
+    # From here on they are warnings: work goes on, or waits because somebody has said so.
+    ABANDONED = "abandoned"
+    STRANDED = "stranded"
+    PAUSED = "paused"
+    SLOW = "slow"
+    SHORT_OF_CPU = "short_of_cpu"
+    LONG_WAIT = "long_wait"
+    BURIED = "buried"
+    SERVER = "server"
+
+    @property
+    def rank(self) -> int:
+        return list(Cause).index(self)
+
+    @property
+    def severity(self) -> str:
+        return "problem" if self.rank < Cause.ABANDONED.rank else "warning"
+
+
+@dataclass(frozen=True, slots=True)
+class Concern:
+    cause: Cause
+    text: str
+    page: str | None = None  # of the dashboard, where there is more to see
+    query: Mapping[str, str] = field(default_factory=dict)
+    queues: tuple[str, ...] = ()  # those in which it keeps jobs from starting
+
+
+def verdict(seen: Overview) -> list[Concern]:
+    """The gravest first. With none, all is well."""
+    found = [*_of_workers(seen), *_of_pools(seen), *_of_handlers(seen), *_of_the_rest(seen)]
+    found += _of_queues(seen, _explained(found))
+    waiting = [each for each in seen.queues if fold(each.queue) not in _explained(found)]
+    return sorted([*found, *_long_waits(seen, waiting)], key=lambda concern: concern.cause.rank)
+
+
+def _explained(concerns: Iterable[Concern]) -> set[str]:
+    return {fold(queue) for concern in concerns for queue in concern.queues}
+
+
+def _named(names: Sequence[str]) -> str:
+    more = f" and {count(len(names) - _MOST_NAMED, 'other')}" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _of_workers(seen: Overview) -> Iterator[Concern]:
+    for problem in seen.problems:
+        if problem.workers:
+            first, *others = problem.workers
+            who = f"{first} and {count(len(others), 'other')} are" if others else f"{first} is"
+            yield Concern(Cause.NOT_READY, f"Worker {who} not ready: {problem.cause}", "workers")
+        else:
+            every = tuple(each.queue for each in seen.queues)
+            yield Concern(Cause.NO_WRITES, f"No worker can run: {problem.cause}", queues=every)
+
+
+def _of_pools(seen: Overview) -> Iterator[Concern]:
+    for name, report in seen.pools.items():
+        served = set(map(fold, report.queues))
+        idle = tuple(each.queue for each in seen.queues if fold(each.queue) in served and not each.taking)
+        if report.problem:
+            namespace, _, pool = name.partition("/")
+            cure = f"`kubectl -n {namespace} describe qp {pool}` has more"
+            yield Concern(Cause.POOL, f"The pool {name}: {report.problem} {cure}", "workers", queues=idle)
+
+
+def _of_handlers(seen: Overview) -> Iterator[Concern]:
+    throttled = {fold(each.handler): each for each in seen.closures if each.reason is Reason.THROTTLE}
+    for trend in sorted(seen.trends, key=lambda trend: -trend.recent.failures):
+        name, recent, rest = trend.handler, trend.recent, throttled.pop(fold(trend.handler), None)
+        if rest or _is_failing(trend):
+            before = f", against {trend.earlier.share_failed:.0%} before" if trend.earlier.attempts else ""
+            text = f"{name} is failing: {recent.failures} of {count(recent.attempts, 'attempt')}"
+            text += f" in {RECENT_MINUTES} minutes{before}"
+            text += f". It is throttled for another {span(rest.seconds_left)}" if rest else ""
+            cure = f"`queuety log --handler={shlex.quote(name)}` shows why"
+            yield Concern(Cause.FAILING, f"{text}; {cure}", "errors", {"handler": name})
+        elif slow := next((each for each in (trend.latest, recent) if _is_slower(each, trend.earlier)), None):
+            now, before_ms = (f"{each.mean_run_ms:,.0f} ms" for each in (slow, trend.earlier))
+            yield Concern(
+                Cause.SLOW, f"{name} takes {now}, against {before_ms} in the hour before", "handlers"
+            )
+    for rest in throttled.values():
+        left = span(rest.seconds_left)
+        text = f"{rest.handler} has raised too many errors, and is throttled for another {left}"
+        yield Concern(Cause.FAILING, text, "errors", {"handler": rest.handler})
+
+
+def _is_failing(trend: Trend) -> bool:
+    """It fails far more than it did, or most of the time however long that has been so.
+
+    Without the latest minutes apart, a busy handler's successes would long hide that it has begun to fail.
+    """
+    usual = trend.earlier.share_failed
+    too_many = min(0.5, max(3 * usual, usual + 0.1)) if trend.earlier.attempts else 0.25
+    is_frequent = (
+        each.failures >= _FEWEST_FAILURES and each.share_failed >= too_many
+        for each in (trend.latest, trend.recent)
+    )
+    return any(is_frequent) or (trend.recent.failures >= _FEWEST_FAILURES - 2 and not trend.recent.completed)
+
+
+def _is_slower(now: Sums, before: Sums) -> bool:
+    is_known = min(now.runs, before.runs) >= _FEWEST_TIMED
+    return is_known and now.mean_run_ms >= max(5 * before.mean_run_ms, before.mean_run_ms + 1000)
+
+
+def _of_the_rest(seen: Overview) -> Iterator[Concern]:
+    yield from (Concern(Cause.SCHEDULE, text, "schedules") for text in seen.schedule_problems)
+    yield from (Concern(Cause.TRANSACTION, text) for text in seen.transaction_waits)
+    yield from (Concern(Cause.SERVER, text) for text in seen.server_warnings)
+    if old := seen.old_transaction:
+        yield Concern(
+            Cause.SERVER,
+            f"Connection {old.connection_id} ({old.user}@{old.host}) has had a transaction open for"
+            f" {span(old.seconds)}, so the server keeps old rows and claims slow down; commit it, end it"
+            f" with the SQL `KILL {old.connection_id}`, or take backups from a replica",
+        )
+    shown = {fold(each.queue) for each in seen.queues}
+    for pause in (each for each in seen.closures if each.reason is Reason.PAUSED):
+        if pause.queue is None or fold(pause.queue) in shown:
+            cure = shlex.join(
+                ["queuety", "resume", *filter(None, [pause.queue]), f"--handler={pause.handler}"]
+            )
+            where = f"{pause.queue}: the" if pause.queue else "The"
+            yield Concern(
+                Cause.PAUSED, f"{where} handler {pause.handler} is paused; `{cure}` resumes it", "queues"
+            )
+
+
+def _of_queues(seen: Overview, explained: set[str]) -> Iterator[Concern]:
+    attended = [each for each in seen.queues if each.served or each.paused or fold(each.queue) in explained]
+    yield from _unserved(seen, [each for each in seen.queues if each not in attended and each.has_work])
+    for queue in seen.queues:
+        if queue.served and fold(queue.queue) not in explained:
+            yield from _of_its_workers(queue)
+        yield from _of_its_jobs(queue)
+    yield from _together(seen.queues, lambda queue: queue.unknown_handlers, _unknown)
+    yield from _together(seen.queues, lambda queue: {"": queue.buried} if queue.buried else {}, _buried)
+
+
+def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern]:
+    suspended = {
+        fold(queue): name for name, pool in seen.pools.items() if pool.suspended for queue in pool.queues
+    }
+    names = []
+    for each in queues:
+        name = each.queue
+        if pool := suspended.get(fold(name)):
+            text = f"{name}: its jobs wait, since the pool {pool} is suspended; set its `suspend` to false"
+            yield Concern(Cause.UNSERVED, text, "workers", queues=(name,))
+        elif each.php_idle_seconds is not None:
+            text = f"PHP Queuety served it, and has started no job for {span(each.php_idle_seconds)}"
+            yield Concern(Cause.UNSERVED, f"{name}: {text}; check its workers", "queues", queues=(name,))
+        else:
+            names.append(name)
+    if names:
+        it, work = (
+            "them" if names[1:] else "it",
+            f"queuety --app module:app work --queue={shlex.quote(','.join(names))}",
+        )
+        text = (
+            f"{_named(names)}: no worker serves {it}; start `{work}`, or add {it} to a QueuetyPool's queues"
+        )
+        yield Concern(Cause.UNSERVED, text, "queues", queues=tuple(names))
+
+
+def _of_its_workers(queue: QueueStatus) -> Iterator[Concern]:
+    name, is_held_up = queue.queue, queue.ready and not queue.paused
+    if is_held_up and not (queue.taking or queue.running) and queue.php_idle_seconds is None:
+        if queue.oldest_wait_seconds > LONG_WAIT_SECONDS:
+            text = f"no worker has started, and a job has waited for {span(queue.oldest_wait_seconds)}"
+            yield Concern(
+                Cause.NOT_STARTING, f"{name}: {text}; see its pool's log", "workers", queues=(name,)
+            )
+    elif is_held_up and queue.workers_short_of_cpu and queue.held_slots:
+        short = f"{queue.workers_short_of_cpu} of {count(queue.workers, 'worker')} short of CPU"
+        text = f"{name}: {short}, so slots stay empty; add workers or CPU"
+        yield Concern(Cause.SHORT_OF_CPU, text, "workers", queues=(name,))
+
+
+def _of_its_jobs(queue: QueueStatus) -> Iterator[Concern]:
+    name, pending = queue.queue, {"queue": queue.queue, "status": "pending"}
+    if queue.paused:
+        text = f"{name} is paused, with {_at_least(queue.ready, 'job', queue.capped)} waiting"
+        cure = f"`{shlex.join(['queuety', 'resume', name])}` resumes it"
+        yield Concern(Cause.PAUSED, f"{text}; {cure}", "queues", queues=(name,))
+    if groups := queue.paused_groups:
+        which = f"{groups[0]} and {count(len(groups) - 1, 'other')} are" if groups[1:] else f"{groups[0]} is"
+        text = f"{name}: the group {which} paused with jobs waiting; see `queuety limit list`"
+        yield Concern(Cause.PAUSED, text, "limits")
+    if queue.shared_with_php:
+        yield Concern(
+            Cause.SHARED_WITH_PHP,
+            f"{name}: shared by PHP and Python workers, so PHP fails the jobs that it does not know and its"
+            " workers can die of deadlocks; give the Python jobs a queue of their own",
+        )
+    if queue.abandoned:
+        text = f"{name}: {count(queue.abandoned, 'running job')} whose worker is gone; see `queuety recover`"
+        yield Concern(Cause.ABANDONED, text, "jobs", {"queue": name, "status": "processing"})
+    if queue.stranded:
+        text = f"{name}: {count(queue.stranded, 'job')} waiting for one that is buried or gone"
+        yield Concern(Cause.STRANDED, f"{text}; retry that one, or cancel them", "jobs", pending)
+    if queue.blocking:
+        first, keys = queue.blocking[0], count(len(queue.blocking), "order key")
+        text = f"{name}: {keys} blocked by a buried job, such as job {first}; {ordering.cure_for(first)}"
+        yield Concern(Cause.ORDER_KEY, text, "jobs", {"id": ",".join(map(str, queue.blocking[:50]))})
+    if queue.bad_priority:
+        text = f"{name}: {count(queue.bad_priority, 'job')} never claimed, for a priority outside -1 to 3"
+        yield Concern(Cause.BAD_PRIORITY, f"{text}; correct the program that inserts them", "jobs", pending)
+
+
+def _together(
+    queues: Sequence[QueueStatus],
+    counts: Callable[[QueueStatus], Mapping[str, int]],
+    concern: Callable[[str, dict[str, int]], Concern],
+) -> Iterator[Concern]:
+    """One concern for each key of the queues' counts, with its count in each queue that has any."""
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    for queue in queues:
+        for key, number in counts(queue).items():
+            found[key][queue.queue] = number
+    return (concern(key, by_queue) for key, by_queue in found.items())
+
+
+def _unknown(handler: str, by_queue: dict[str, int]) -> Concern:
+    text = f"{count(sum(by_queue.values()), 'job')} with the unknown handler {handler}; register that name"
+    query = {"handler": handler, "status": "pending"}
+    return Concern(Cause.UNKNOWN_HANDLER, f"{_named([*by_queue])}: {text}", "jobs", query, tuple(by_queue))
+
+
+def _buried(_: str, by_queue: dict[str, int]) -> Concern:
+    jobs = _at_least(sum(by_queue.values()), "buried job", max(by_queue.values()) >= COUNTED)
+    text = f"{_named([*by_queue])}: {jobs}, which no worker tries again until you retry or delete them"
+    return Concern(Cause.BURIED, text, "jobs", {"status": "buried"})
+
+
+def _long_waits(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern]:
+    """Those that no other concern explains."""
+    reasons = {fold(queue): pool.reason for pool in seen.pools.values() for queue in pool.queues}
+    for queue in queues:
+        held = [str(reason) for reason in queue.blocked if reason not in (Reason.PAUSED, Reason.THROTTLE)]
+        if queue.oldest_wait_seconds > LONG_WAIT_SECONDS and (held or (queue.ready and not queue.blocked)):
+            text = f"{queue.queue}: a job has been waiting for {span(queue.oldest_wait_seconds)}"
+            if held:
+                yield Concern(Cause.LONG_WAIT, f"{text}, with jobs held by {' and '.join(held)}", "limits")
+            else:
+                yield Concern(
+                    Cause.LONG_WAIT, f"{text}. {reasons.get(fold(queue.queue)) or 'Add workers'}", "workers"
+                )
+
+
+def _at_least(number: int, noun: str, is_capped: bool) -> str:
+    return f"{number}+ {noun}s" if is_capped and number else count(number, noun)
