@@ -32,28 +32,28 @@ tests:
               description: They have no attempt left. Find the cause, then retry or delete them.
       - {alertname: QueuetyJobsBuried, eval_time: 8m}
 
-  - name: a trickle that fails, and a busy handler that suddenly does, but not a few failures among many
+  - name: the verdict's problems, each in one alert, and not its warnings
     interval: 1m
     input_series:
-      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="rare",outcome="failed"}', values: 0x9 1 1 1 2 2 2 3x9}
-      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="rare",outcome="completed"}', values: 0x25}
-      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="busy",outcome="failed"}', values: 0x14 0+600x9}
-      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="bad",handler="busy",outcome="completed"}', values: 0+600x15 9000x9}
-      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="good",handler="busy",outcome="failed"}', values: 0+30x25}
-      - {series: 'queuety_pool_attempts_total{namespace="shop",pool="good",handler="busy",outcome="completed"}', values: 0+570x25}
+      - {series: 'queuety_pool_concerns{namespace="shop",pool="bad",severity="problem",cause="failing",handler="charge"}', values: 1x9}
+      - {series: 'queuety_pool_concerns{namespace="shop",pool="bad",severity="problem",cause="schedule"}', values: 2x9}
+      - {series: 'queuety_pool_concerns{namespace="shop",pool="good",severity="problem",cause="failing"}', values: 0x9}
+      - {series: 'queuety_pool_concerns{namespace="shop",pool="good",severity="warning",cause="paused"}', values: 1x9}
     alert_rule_test:
-      - {alertname: QueuetyJobsFailing, eval_time: 12m}
       - alertname: QueuetyJobsFailing
-        eval_time: 19m
+        eval_time: 3m
         exp_alerts:
-          - exp_labels: {namespace: shop, pool: bad, handler: rare, severity: warning}
+          - exp_labels: {namespace: shop, pool: bad, handler: charge, severity: warning}
             exp_annotations:
-              summary: Most attempts of rare in shop/bad fail.
-              description: &failing The dashboard's Errors page, or queuety log, shows why. If a release began it, roll that back.
-          - exp_labels: {namespace: shop, pool: bad, handler: busy, severity: warning}
+              summary: charge in shop/bad is failing.
+              description: The dashboard's Errors page, or queuety log, shows why. If a release began it, roll that back.
+      - alertname: QueuetyNeedsAttention
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {namespace: shop, pool: bad, cause: schedule, severity: warning}
             exp_annotations:
-              summary: Most attempts of busy in shop/bad fail.
-              description: *failing
+              summary: "The database of shop/bad has a problem: schedule."
+              description: queuety status, or the dashboard, gives the cure. With denied, the operator's login lacks a grant.
 
   - name: a ceiling of connections, while it makes jobs wait
     interval: 1m

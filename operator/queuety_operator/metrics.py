@@ -60,8 +60,15 @@ class PoolCollector(Collector):
             "Whether each condition of the pool holds.",
             labels=(*_LABELS, "condition", "reason"),
         )
+        concerns = GaugeMetricFamily(
+            "queuety_pool_concerns",
+            "What needs attention, as queuety status has it.",
+            labels=(*_LABELS, "severity", "cause", "handler"),
+        )
         tasks = list(self._tasks)
         for task in tasks:
+            for (pool, cause, handler), count in task.concerns.items():
+                concerns.add_metric((*pool, cause.severity, cause, handler), count)
             for name, value in _figures(task):
                 gauges[name].add_metric(task.pool.id, value)
             for queue, count in task.census.unserved.items() if task.census else ():
@@ -72,7 +79,7 @@ class PoolCollector(Collector):
                 conditions.add_metric((*task.pool.id, each["type"], each["reason"]), each["status"] == "True")
             passes.add_metric(task.pool.id, task.passes)
         yield GaugeMetricFamily("queuety_operator_pools", "Pools that the operator serves.", len(tasks))
-        yield from (*gauges.values(), unserved, attempts, conditions, passes)
+        yield from (*gauges.values(), unserved, attempts, concerns, conditions, passes)
 
 
 def _figures(task: PoolTask) -> Iterator[tuple[str, float]]:

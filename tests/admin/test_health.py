@@ -152,6 +152,7 @@ UNWELL = {
         Cause.UNKNOWN_HANDLER,
         "a, b: 4 jobs with the unknown handler old",
     ),
+    "a login with too few grants": (seen(denied="SELECT is denied"), Cause.DENIED, "not all checked"),
     "a held order key": (seen(queue(blocking=[7])), Cause.ORDER_KEY, "such as job 7"),
     "buried jobs": (seen(queue("a", buried=1), queue("b", buried=2)), Cause.BURIED, "a, b: 3 buried jobs"),
     "at a limit for hours": (

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from queuety import Queuety, current_job
+from queuety.admin.health import verdict
 from queuety.db import migrations
 from queuety.db.address import Address
 from queuety.db.database import Database
@@ -14,6 +15,7 @@ from queuety.errors import DatabaseError
 from queuety.models import Catalog
 from queuety.scaling.sql import catalogs, workers
 from queuety.web import create_app
+from queuety_operator.controller import concerns
 from queuety_operator.database.readings import Reader
 from tests.harness.shop import stock
 from tests.kubernetes_operator.builders import pool
@@ -96,7 +98,18 @@ def test_the_dashboard_acts_with_its_grants_and_shows_every_page_with_select_alo
 
     sql.rows(f"REVOKE INSERT, UPDATE, DELETE ON {sql.name}.* FROM dashboard_{sql.name}")
     reader = dashboard()
-    for page in ("", "queues", "jobs", "errors", "workflows", "batches", "schedules", "limits", "workers"):
+    for page in (
+        "",
+        "queues",
+        "handlers",
+        "jobs",
+        "errors",
+        "workflows",
+        "batches",
+        "schedules",
+        "limits",
+        "workers",
+    ):
         assert "denied" not in reader.read(f"/{page}")
     for page in (f"jobs/{shop.delayed}", f"workflows/{shop.failed_run}", f"batches/{shop.batch}"):
         assert "denied" not in reader.read(f"/{page}")
@@ -125,3 +138,16 @@ def test_the_operator_reads_retires_and_bears_witness_but_changes_no_job(sql):
         catalogs.mark_served(db, "store/shop", "t")
         with pytest.raises(DatabaseError, match="denied"):
             db.execute("UPDATE queuety_jobs SET payload = '[]'")
+
+
+def test_the_operator_comes_to_the_verdict_that_status_does(app, sql):
+    stock(app)
+    app.dispatch("task", after=1)
+    sql.insert(handler="task", status="processing")
+    with closing(Database(Address.parse(login(sql, "operator")), "queuety_").connect()) as db:
+        found = concerns.read(db, 600)
+        assert found == verdict(Queuety(database_url=sql.url).queues.overview())
+        assert {"unserved", "failing", "buried", "stranded"} <= {each.cause for each in found}
+        for table in "handler_sums", "jobs":
+            sql.rows(f"REVOKE ALL ON queuety_{table} FROM operator_{sql.name}")
+            assert "denied" in {each.cause for each in concerns.read(db, 600)}

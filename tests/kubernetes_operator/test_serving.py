@@ -187,6 +187,18 @@ def test_each_pool_of_a_database_counts_its_own_blocked_order_keys(cluster, sql,
     eventually(lambda: lines.issubset(cluster.metrics().splitlines()))
 
 
+def test_the_verdict_on_health_is_in_the_metrics(cluster, app, sql, flush):
+    app.dispatch_many(app.job(lambda: 1 / 0, name="charge", backoff=[600]), [{}] * 5)
+    flush()
+    cluster.create("judged", login(sql, "operator"), minReplicas=0)
+    labels = 'handler="{}",namespace="store",pool="judged",severity="problem"'
+    lines = {
+        f'queuety_pool_concerns{{cause="failing",{labels.format("charge")}}} 1.0',
+        f'queuety_pool_concerns{{cause="unserved",{labels.format("")}}} 0.0',
+    }
+    eventually(lambda: lines.issubset(cluster.metrics().splitlines()))
+
+
 def test_a_pool_is_reported_at_zero_and_as_it_grows_until_it_is_deleted(cluster, sql):
     cluster.deploy("php", 0)
     cluster.create("told", login(sql, "operator"), targetRef={"name": "php"}, minReplicas=0)

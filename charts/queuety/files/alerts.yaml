@@ -22,16 +22,26 @@ groups:
           description: "They have no attempt left. Find the cause, then retry or delete them."
 
       - alert: QueuetyJobsFailing
-        expr: >-
-          sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome=~"failed|buried"}[15m])) > 2
-          > sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome="completed"}[15m]))
-          or sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome=~"failed|buried"}[2m])) > 10
-          > sum by (namespace, pool, handler) (increase(queuety_pool_attempts_total{outcome="completed"}[2m]))
+        expr: max by (namespace, pool, handler) (queuety_pool_concerns{cause="failing"}) > 0
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "Most attempts of {{ $labels.handler }} in {{ $labels.namespace }}/{{ $labels.pool }} fail."
+          summary: "{{ $labels.handler }} in {{ $labels.namespace }}/{{ $labels.pool }} is failing."
           description: "The dashboard's Errors page, or queuety log, shows why. If a release began it, roll that back."
+
+      # Each cause that is left out has an alert of its own.
+      - alert: QueuetyNeedsAttention
+        expr: >-
+          max by (namespace, pool, cause) (
+            queuety_pool_concerns{severity="problem", cause!~"pool|unserved|unknown_handler|failing|order_key|transaction"}
+            or queuety_pool_concerns{cause="denied"}
+          ) > 0
+          unless on (namespace, pool) queuety_pool_suspended == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The database of {{ $labels.namespace }}/{{ $labels.pool }} has a problem: {{ $labels.cause }}."
+          description: "queuety status, or the dashboard, gives the cure. With denied, the operator's login lacks a grant."
 
       - alert: QueuetyOrderKeysBlocked
         expr: >-

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 from queuety.db.session import Session
 from queuety.models import fold
 from queuety.scaling.sql import workers
+from queuety_operator.controller import concerns
 from queuety_operator.controller.cache import RESYNC_SECONDS, Nodes, Timer
 from queuety_operator.controller.failures import Failures
 from queuety_operator.controller.publisher import Publisher
@@ -24,6 +25,7 @@ from queuety_operator.planning.status import abandoned
 
 WITNESS_SECONDS = 1.0
 CENSUS_SECONDS = 10.0
+VERDICT_SECONDS = 20.0
 # Whatever the interval, a pool that is changing size is looked at this often.
 BUSY_SECONDS = 1.0
 SHORTEST_PAUSE = 0.1
@@ -135,6 +137,9 @@ class PoolTask:
         self.reconciler = Reconciler(tasks.cluster, pool, status, self._publisher, tasks.user_id, tasks.nodes)
         self._dropped_queues: set[str] = set()  # folded; until it has warned of them
         self.census: Census | None = None
+        self.concerns: Mapping[
+            concerns.Series, int
+        ] = {}  # of its whole database, if it is the first pool there
         self.passes = 0
         # Only one that had pods before this operator began can have connections that nobody has counted.
         self._unseen_until = time.monotonic() + UNSEEN_SECONDS * bool(status.get("replicas"))
@@ -239,13 +244,13 @@ class PoolTask:
 
     async def _attend(self) -> None:
         """The database's chores, which wait neither for the interval nor for the API server."""
-        census = Timer(CENSUS_SECONDS)
+        census, verdict = Timer(CENSUS_SECONDS), Timer(VERDICT_SECONDS)
         while True:
             await asyncio.sleep(WITNESS_SECONDS)
             with suppress(NotLeading):
-                await self._do_chores(census)
+                await self._do_chores(census, verdict)
 
-    async def _do_chores(self, census: Timer) -> None:
+    async def _do_chores(self, census: Timer, verdict: Timer) -> None:
         if not (sharing := self._tasks.sharing_tables(self)):
             return
         if first := sharing[0] is self:
@@ -259,6 +264,19 @@ class PoolTask:
             await self._take_census(
                 [q for task in sharing for q in task.reconciler.reader.pool.spec.queues], first=first
             )
+        if verdict.due:
+            verdict.restart()
+            self.concerns = await self._take_verdict(sharing) if first else {}
+
+    async def _take_verdict(self, sharing: "Sequence[PoolTask]") -> Mapping[concerns.Series, int]:
+        stale_timeout = max(task.reconciler.reader.stale_timeout for task in sharing)
+        found = await self.reconciler.query(partial(concerns.read, stale_timeout=stale_timeout))
+        if isinstance(found, Fault):
+            return {}
+        readers = (task.reconciler.reader for task in sharing)
+        return concerns.count(
+            found, {each.pool.id: concerns.Scope(each.queues, each.handlers) for each in readers}
+        )
 
     async def _take_census(self, served: list[str], *, first: bool) -> None:
         """The first pool of a database reports the queues that none serves."""

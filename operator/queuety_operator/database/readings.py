@@ -27,12 +27,18 @@ class Reader:
         self._attempts: AttemptCounter = before._attempts if before and is_same_log else AttemptCounter()
         self._catalog = Catalog({})
         self._template = template_key(pool)
+        self.stale_timeout = _stale_timeout(pool.spec)
+        self.queues = frozenset(map(fold, pool.spec.queues))
         self._backlog = backlog.BacklogReader(
             pool.spec.queues,
             php_workers=not pool.owns_pods,
-            stale_timeout=_stale_timeout(pool.spec),
+            stale_timeout=self.stale_timeout,
         )
         self._concurrency: int | None = None  # kept for the time at zero pods
+
+    @property
+    def handlers(self) -> frozenset[str]:
+        return frozenset(self._catalog.handlers)
 
     def read(self, db: Session, lead: float = 0) -> Reading:
         # Workers first: one that had retired by then cannot hold a job that the second query misses.
@@ -64,14 +70,13 @@ class Reader:
         spec = self.pool.spec
         if (spec.concurrency or 1) == 1:
             return ()
-        served = set(map(fold, spec.queues))
         return tuple(
             worker.load
             for worker in living
             if worker.identity.pool is None
             and worker.load.concurrency == spec.concurrency
             and not worker.load.draining
-            and not served.isdisjoint(map(fold, worker.identity.queues))
+            and not self.queues.isdisjoint(map(fold, worker.identity.queues))
         )
 
     def census(self, db: Session, served: Iterable[str] | None) -> Census:

@@ -37,6 +37,7 @@ class Cause(StrEnum):
     SHARED_WITH_PHP = "shared_with_php"
     BAD_PRIORITY = "bad_priority"
     # From here on they are warnings: work goes on, or waits because somebody has said so.
+    DENIED = "denied"
     ABANDONED = "abandoned"
     STRANDED = "stranded"
     PAUSED = "paused"
@@ -52,7 +53,7 @@ class Cause(StrEnum):
 
     @property
     def severity(self) -> str:
-        return "problem" if self.rank < Cause.ABANDONED.rank else "warning"
+        return "problem" if self.rank < Cause.DENIED.rank else "warning"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +63,10 @@ class Concern:
     page: str | None = None  # of the dashboard, where there is more to see
     query: Mapping[str, str] = field(default_factory=dict)
     queues: tuple[str, ...] = ()  # those in which it keeps jobs from starting
+
+    @property
+    def handler(self) -> str | None:
+        return self.query.get("handler")
 
 
 def verdict(seen: Overview) -> list[Concern]:
@@ -147,6 +152,8 @@ def _of_the_rest(seen: Overview) -> Iterator[Concern]:
     yield from (Concern(Cause.SCHEDULE, text, "schedules") for text in seen.schedule_problems)
     yield from (Concern(Cause.TRANSACTION, text) for text in seen.transaction_waits)
     yield from (Concern(Cause.SERVER, text) for text in seen.server_warnings)
+    if seen.denied:
+        yield Concern(Cause.DENIED, f"Schedules and handlers are not all checked: {seen.denied}")
     if old := seen.old_transaction:
         yield Concern(
             Cause.SERVER,

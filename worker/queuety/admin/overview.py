@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -93,17 +92,19 @@ class Overview:
     pools: dict[str, PoolReport]  # what the operator says of those that serve them
     closures: list[Closure]  # of the handlers that start no job for a while, or until they are resumed
     trends: list[Trend]  # of the handlers that have had attempts lately
+    denied: str | None = None  # why this login could not read all of that
 
 
 def of_all(
     db: Session, fleet: Fleet, registry: Registry, only: Sequence[str], stale_timeout: float, *, brief: bool
 ) -> Overview:
     queues = read(db, fleet, only, stale_timeout, brief=brief)
-    asked, schedule_problems, lately = set(map(fold, only)), [], []
-    with suppress(Denied):  # this login may only read jobs
+    asked, schedule_problems, lately, denied = set(map(fold, only)), [], [], None
+    try:
         schedule_problems = list(Listing(db, registry).problems())
-    with suppress(Denied):
         lately = [each for each in trends.trends(db) if not only or fleet.may_run(each.handler, only)]
+    except Denied as error:
+        denied = str(error)
     return Overview(
         utc_now(db),
         queues,
@@ -116,7 +117,13 @@ def of_all(
         {name: pool for name, pool in fleet.pools.items() if not only or asked & set(map(fold, pool.queues))},
         list(gates.closures(db)),
         lately,
+        denied,
     )
+
+
+def of_database(db: Session, stale_timeout: float) -> Overview:
+    """For a process that has none of the app's code."""
+    return of_all(db, Fleet.read(db, None), Registry.empty(db.tables), (), stale_timeout, brief=True)
 
 
 def read(

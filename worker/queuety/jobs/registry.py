@@ -5,8 +5,9 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from queuety.db.session import Tables
 from queuety.db.transactions import Transactions
 from queuety.errors import UsageError
 from queuety.features.encryption.keyring import Keyring
@@ -52,6 +53,15 @@ class Registry:
         self._by_name: dict[str, Definition] = {}
         for definition in built_in:
             self._add(definition)
+
+    @classmethod
+    def empty(cls, tables: Tables) -> "Registry":
+        """That of a process which only reads about an app's jobs."""
+
+        def no_database() -> NoReturn:
+            raise UsageError("this process dispatches no jobs")
+
+        return cls((), (), Transactions(no_database, tables, None, None), Keyring(()))
 
     @property
     def own(self) -> list[Definition]:
