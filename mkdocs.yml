@@ -79,6 +79,7 @@ nav:
   - Reference:
       - reference/api.md
       - reference/commands.md
+      - reference/health.md
       - reference/settings.md
       - reference/workers.md
       - reference/admission.md

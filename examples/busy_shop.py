@@ -7,9 +7,9 @@ import random
 import time
 from typing import Any
 
+from billing import app, book_payment, import_products, pay_out, send_receipt
 from queuety import Bury, current_job
 from queuety.middleware import RateLimited
-from shop import ImportProducts, app, charge_card, send_receipt
 
 State = dict[str, Any]
 
@@ -83,7 +83,7 @@ def take_orders() -> None:
         send_receipt.options(tags=[f"order:{order_id}"]).dispatch(order_id=order_id)
         notify_warehouse.options(tags=[f"order:{order_id}"]).dispatch(order_id=order_id)
         if order_id % 20 == 0:
-            charge_card.dispatch(order_id=order_id)
+            book_payment.dispatch(order_id=order_id, cents=4200)
 
 
 @app.job
@@ -91,8 +91,8 @@ def start_the_day() -> None:
     notify_warehouse.dispatch(order_id=1007)
     for month in "2026-10", "2026-11", "2026-12":
         export_sales.dispatch(month=month)
-    for supplier_id in range(1, 4):
-        app.dispatch(ImportProducts(supplier_id))
+    app.dispatch_many(import_products, [{"tenant": "outlet"}] * 100)
+    pay_out.dispatch(supplier_id=2, cents=125_000)
     readers = [{"to": f"customer{n}@example.com", "unsubscribe_token": f"t{n}"} for n in range(120)]
     app.dispatch_many(send_newsletter, readers)
     photos = app.batch("catalog photos", on_finish=publish_catalog)

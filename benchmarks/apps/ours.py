@@ -56,6 +56,12 @@ def crash(number: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@app.job(backoff=[3600])
+def fail(number: int) -> None:
+    journal.note(number)
+    raise ConnectionError("no answer")
+
+
 @app.job
 def hang(number: int) -> None:
     journal.note(number)

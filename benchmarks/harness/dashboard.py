@@ -19,12 +19,16 @@ class Dashboard:
     def load(self, path: str, *, must_say: str = "", refresh: bool = False) -> float:
         """Returns the milliseconds that it took."""
         started = time.monotonic()
+        if must_say not in self.read(path, refresh=refresh):
+            raise BrokenRun(f"{path} should say {must_say!r}")
+        return (time.monotonic() - started) * 1000
+
+    def read(self, path: str, *, refresh: bool = False) -> str:
         with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
             connection.request("GET", path, headers={"HX-Request": "true"} if refresh else {})
-            response = connection.getresponse()
-            if must_say not in response.read().decode() or response.status != HTTPStatus.OK:
-                raise BrokenRun(f"{path} answered {response.status}, and should say {must_say!r}")
-        return (time.monotonic() - started) * 1000
+            if (response := connection.getresponse()).status != HTTPStatus.OK:
+                raise BrokenRun(f"{path} answered {response.status}")
+            return response.read().decode()
 
     def is_up(self) -> bool:
         with suppress(ConnectionError):

@@ -43,11 +43,11 @@ class Stage:
         """Run a module to its end, and return the numbers that it printed."""
         return [float(word) for word in self.output(*arguments).split()]
 
-    def output(self, *arguments: object) -> str:
+    def output(self, *arguments: object, status: int = 0) -> str:
         done = subprocess.run(
             self._command(arguments), cwd=ROOT, env=self._environment, capture_output=True, text=True
         )
-        if done.returncode:
+        if done.returncode != status:
             raise BrokenRun(f"{arguments[0]} failed:\n{done.stderr}")
         return done.stdout
 

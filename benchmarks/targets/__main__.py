@@ -19,6 +19,7 @@ from benchmarks.targets import (
     batch,
     bulk,
     canary,
+    causes,
     celery,
     checkpoint,
     claim,
@@ -79,7 +80,7 @@ _JOB_PATH = (
 _ON_REQUEST = (
     *(queues, debounce, one_key, fair, expired, checkpoint, atomic, joined),
     *(encrypted, stored_schedules, group_rates, celery, canary),
-    *(switch, footprint, fleet, retention, start, snapshot, lookup, pages, overviews, upgrade, batch),
+    *(switch, footprint, fleet, retention, start, snapshot, lookup, pages, causes, overviews, upgrade, batch),
 )
 
 

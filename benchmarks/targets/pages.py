@@ -1,8 +1,10 @@
-"""Each page and filter of the dashboard, among 1,000,000 jobs in 5,000 groups and among 100,000."""
+"""Each page of the dashboard and `status --check`, among 1,000,000 jobs and among 100,000."""
 
+import time
 from dataclasses import replace
 
 from benchmarks.harness import dashboard
+from benchmarks.harness.errors import BrokenRun
 from benchmarks.harness.lab import Lab
 from benchmarks.harness.report import Bound, Findings, Target
 from benchmarks.harness.rounds import alternate
@@ -10,15 +12,21 @@ from benchmarks.harness.rows import Rows, sequence
 from benchmarks.harness.stage import Site
 from queuety import Queuety
 from queuety.db.session import NOW
+from queuety.features.summaries.sql.minute_sums import COLUMNS, Sums
 
-_GROUPS, _ERRORS, _RUNNING = 5000, 100, 500
+_GROUPS, _HANDLERS, _ERRORS, _RUNNING = 5000, 500, 100, 500
+_CHECK = "queuety status --check"
 _WEEK = 7 * 86400
 
 # Each with words that show that it has done its work. {last} is the id of the newest job.
 _PAGES = {
     "/": "need attention",
     "/?period=7d": "jobs completed",
-    "/queues": "concurrency limit",
+    "/?handler=noop_7": "jobs completed",
+    "/queues": "no worker",
+    "/handlers": "noop_",
+    "/handlers?period=1d": "noop_",
+    "/limits": "most jobs waiting",
     "/jobs": "Older",
     **{f"/jobs?status={status}": "Older" for status in ("pending", "processing", "completed", "buried")},
     "/jobs?status=cancelled": "No job matches",
@@ -27,6 +35,8 @@ _PAGES = {
     "/jobs?queue=queue_1&status=buried": "Older",
     "/jobs?handler=noop_7": "Older",
     "/jobs?handler=noop_7&status=completed": "Older",
+    "/jobs?group=tenant+7&status=pending&due=1": "noop_",
+    "/jobs?error_text=nowhere": "has looked back as far as",
     "/jobs?handler=rare": "#1<",
     "/jobs?tag=all": "Older",
     "/jobs?tag=all&status=buried": "Older",
@@ -49,6 +59,7 @@ _PAGES = {
     "/batches/1": "buried members",
     "/schedules": "Schedules",
     "/workers": "Workers",
+    _CHECK: "no worker serves",
 }
 
 
@@ -61,6 +72,8 @@ def measure(lab: Lab) -> Findings:
         with dashboard.serve(small) as of_few, dashboard.serve(large) as of_many:
 
             def load(path: str, jobs: int) -> float:
+                if path == _CHECK:
+                    return _check(small if jobs == few else large)
                 served = of_few if jobs == few else of_many
                 return served.load(path.format(last=jobs), must_say=_PAGES[path])
 
@@ -86,6 +99,14 @@ def measure(lab: Lab) -> Findings:
     )
 
 
+def _check(site: Site) -> float:
+    """With the start of Python."""
+    started = time.monotonic()
+    if _PAGES[_CHECK] not in site.output(*_CHECK.split(), status=1):
+        raise BrokenRun(f"{_CHECK} should say {_PAGES[_CHECK]!r}")
+    return (time.monotonic() - started) * 1000
+
+
 def _fill(site: Site, jobs: int) -> None:
     """A week of jobs, all in one batch. The older 60% have ended, and one in 50 of those is buried."""
     db, tables, ended = site.db, site.db.tables, jobs * 6 // 10
@@ -93,7 +114,7 @@ def _fill(site: Site, jobs: int) -> None:
     status = f"IF(seq % 50, 'completed', 'buried'), IF(seq <= {ended + _RUNNING}, 'processing', 'pending')"
     rows = replace(
         Rows.in_groups(_GROUPS),
-        handler="IF(seq = 1, 'rare', CONCAT('noop_', seq % 20))",
+        handler=f"IF(seq = 1, 'rare', CONCAT('noop_', seq % {_HANDLERS}))",
         queue="CONCAT('queue_', seq % 3)",
         status=f"IF(seq <= {ended}, {status})",
         completed_at=f"IF(seq <= {ended} AND seq % 50, {created}, NULL)",
@@ -104,6 +125,7 @@ def _fill(site: Site, jobs: int) -> None:
     site.add(rows, jobs)
     fingerprint, buried = f"LPAD(id DIV 50 % {_ERRORS}, 16, '0')", "status = 'buried'"
     state = "FIELD(status, 'completed', 'buried')"
+    sums, figures = ", ".join(COLUMNS), ", ".join(map(str, Sums(100, 2, 1, 100, 5000, 100, 500, 90).values))
     for statement in (
         f"INSERT INTO {tables.job_tags} SELECT 'all', id FROM {tables.jobs}",
         f"INSERT INTO {tables.job_tags} SELECT CONCAT('order:', id), id FROM {tables.jobs}",
@@ -111,8 +133,14 @@ def _fill(site: Site, jobs: int) -> None:
         f" SELECT id, id, queue, handler, CONCAT(status), 1, 5, created_at FROM {tables.jobs}"
         f" WHERE id <= {ended}",
         f"INSERT INTO {tables.log_position} VALUES (1, {ended})",
-        f"INSERT INTO {tables.minute_sums} SELECT '', {NOW} - INTERVAL seq MINUTE, 100, 2, 1, 100, 5000, 90"
-        f" FROM {sequence(db, range(_WEEK // 60))}",
+        f"INSERT INTO {tables.minute_sums} (queue, minute, {sums}) SELECT '', {NOW} - INTERVAL seq MINUTE,"
+        f" {figures} FROM {sequence(db, range(_WEEK // 60))}",
+        *(
+            f"INSERT INTO {tables.handler_sums} (minutes, start, handler, {sums})"
+            f" SELECT {minutes}, {NOW} - INTERVAL seq DIV {_HANDLERS} * {minutes} MINUTE,"
+            f" CONCAT('noop_', seq % {_HANDLERS}), {figures} FROM {sequence(db, range(periods * _HANDLERS))}"
+            for minutes, periods in ((1, 24 * 60), (60, 14 * 24))  # every handler has run in every minute
+        ),
         f"INSERT INTO {tables.burials} SELECT id, {fingerprint} FROM {tables.jobs} WHERE {buried}",
         f"INSERT INTO {tables.error_groups} SELECT fingerprint, 'noop_0', 'Refused', COUNT(*), {NOW}, {NOW},"
         f" 'jobs.py:1 in noop', 'no', MAX(job_id) FROM {tables.burials} GROUP BY fingerprint",

@@ -4,6 +4,7 @@ import pytest
 
 from e2e.harness.pools import TEST_APP
 from e2e.harness.processes import CommandFailed
+from queuety.admin.health import verdict
 from support.waiting import throughout, until
 
 NEXT = [{"name": "RELEASE", "value": "2"}]
@@ -78,6 +79,11 @@ def test_a_broken_release_fails_the_wait_says_why_and_is_not_undone_on_the_deplo
     with pytest.raises(CommandFailed, match="timed out"):
         pool.await_release(3)
     says("ErrImageNeverPull")
+    (concern,) = until(lambda: [each for each in verdict(pool.app.queues.overview()) if each.cause == "pool"])
+    assert "ErrImageNeverPull" in concern.text
+    until(
+        lambda: operator.metric("queuety_pool_concerns", pool, cause="pool", severity="problem", handler="")
+    )
 
     pool.namespace.kubectl("rollout", "undo", f"deploy/{pool.name}")
     (message,) = until(lambda: pool.messages("DeploymentRestored"))

@@ -1,3 +1,5 @@
+import secrets
+
 import pytest
 import sentry_sdk
 
@@ -57,3 +59,18 @@ def test_what_is_no_failure_is_not_reported(app, flush, events):
     flush()
     assert [app.jobs.get(each).status for each in ids] == [*["pending"] * 3, "cancelled", "pending"]
     assert events == []
+
+
+def test_no_masked_value_and_no_variable_of_an_encrypted_job_is_sent(make_app, events):
+    instrument(app := make_app(encryption_keys="A" * 43 + "="))
+
+    def log_in(user: str, password: str):
+        header = f"Basic {password}"
+        raise PermissionError(f"{header} is wrong")
+
+    password, users = secrets.token_hex(), {"plain": secrets.token_hex(), "sealed": secrets.token_hex()}
+    for name, user in users.items():
+        app.job(log_in, name=name, encrypted=name == "sealed", max_attempts=1).dispatch(user, password)
+    app.worker().flush()
+    assert len(events) == 2
+    assert [each in str(events) for each in (*users.values(), password)] == [True, False, False]

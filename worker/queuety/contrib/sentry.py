@@ -1,10 +1,13 @@
 """Reporting jobs' failures to Sentry."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from queuety import Defer, JobCancelled, Queuety, Retry, current_job
+from queuety.jobs import context
 from queuety.jobs.definition import Needless
+from queuety.jobs.payloads import masking
 
 try:
     import sentry_sdk
@@ -33,12 +36,33 @@ class _Reporting:
             scope.set_tags(
                 {f"job.{name}": getattr(now, name) for name in ("id", "handler", "queue", "attempt")}
             )
+            scope.add_event_processor(partial(_without_secrets, context.attempt()))
             try:
                 return call_next(job)
             except Exception as error:
                 if BaseExceptionGroup("", [error]).split(_NO_FAILURES)[1]:
                     sentry_sdk.capture_exception(error)
                 raise
+
+
+def _without_secrets(attempt: context.Attempt, event: Any, _: object) -> Any:
+    """Sentry sends each frame's variables, which hold the job's arguments."""
+    mask = masking.masker(attempt.payload, attempt.arguments)
+    for error in event.get("exception", {}).get("values", ()):
+        error["value"] = _throughout(mask, error.get("value"))
+        for frame in error.get("stacktrace", {}).get("frames", ()):
+            variables = frame.pop("vars", None)
+            if variables and not attempt.cipher.is_encrypted:
+                frame["vars"] = _throughout(mask, masking.masked(variables))
+    return event
+
+
+def _throughout(mask: Callable[[str], str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _throughout(mask, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_throughout(mask, each) for each in value]
+    return mask(value) if isinstance(value, str) else value
 
 
 def _flush() -> None:

@@ -1,12 +1,14 @@
 """Hiding what looks like a secret in JSON that people are shown."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from queuety.jobs.payloads import opaque
+from queuety.wording import without_secret
 
 MASK = "••••••"
 
@@ -63,9 +65,22 @@ def masked_payload(payload: Any) -> Any:
         return _UNREADABLE if looks_secret(payload) else masked(payload)
 
 
-def unmasked_parts(value: Any) -> dict[str, str]:
-    """Each text in it that `masked` hides or changes, with what that shows for it."""
-    return {text: shown for text, shown in _differences(value, masked(value)) if len(text) >= _SHORTEST}
+def masker(*values: Any) -> Callable[[str], str]:
+    """A function that masks, in any text, what `masked` hides in these values."""
+    hidden: dict[str, str] = {}
+    with suppress(Exception):  # of an argument's own code
+        for text, shown in (pair for value in values for pair in _differences(value, masked(value))):
+            if len(text) >= _SHORTEST:
+                hidden |= dict.fromkeys((text, repr(text)[1:-1]), shown)
+    longest_first = sorted(hidden, key=len, reverse=True)
+
+    def mask(text: str) -> str:
+        for secret in longest_first:
+            if secret in text:
+                text = without_secret(text, secret, hidden[secret])
+        return text
+
+    return mask
 
 
 def _differences(value: Any, shown: Any, depth: int = _MOST_DEPTH) -> Iterator[tuple[str, str]]:

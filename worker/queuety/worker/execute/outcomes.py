@@ -19,7 +19,6 @@ from queuety.jobs.payloads import masking
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
-from queuety.wording import without_secret
 
 log = logging.getLogger("queuety")
 
@@ -80,15 +79,9 @@ def without_secrets(attempt: Attempt, ending: Ending) -> Ending:
     """What is masked in a job's arguments must not show in the error that repeats it."""
     if not (failure := ending.result.failure):
         return ending
-    message, trace = failure.message, failure.trace
-    with contextlib.suppress(Exception):  # of an argument's own code
-        hidden = masking.unmasked_parts(attempt.payload) | masking.unmasked_parts(attempt.arguments)
-        for secret in sorted(hidden, key=len, reverse=True):
-            for spelling in {secret, repr(secret)[1:-1]}:
-                if spelling in message or spelling in (trace or ""):
-                    message = without_secret(message, spelling, hidden[secret])
-                    trace = trace and without_secret(trace, spelling, hidden[secret])
-    return Ending(replace(ending.result, failure=failure.saying(message, trace)), ending.error)
+    mask = masking.masker(attempt.payload, attempt.arguments)
+    failure = failure.saying(mask(failure.message), failure.trace and mask(failure.trace))
+    return Ending(replace(ending.result, failure=failure), ending.error)
 
 
 def _original(error: BaseException) -> BaseException:
