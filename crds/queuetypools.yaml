@@ -391,6 +391,7 @@ spec:
                     verdict: {description: How it stands., type: string, enum: [Open, Passed, Stopped]}
                     message: {description: The reason for that verdict., type: string}
                     oldPods: {description: The old pods that leave the canary room in a full quota., type: integer}
+                    podsBefore: {description: The fields of the old release's pods as JSON., type: string}
                 observedGeneration: {description: The generation that this status is about., type: integer}
                 conditions:
                   description: >-

@@ -212,7 +212,9 @@ tests:
   - name: a release that hangs, but not one whose old pods finish long jobs
     interval: 1m
     input_series:
-      - {series: 'queuety_pool_condition{namespace="shop",pool="bad",condition="Progressing",reason="RollingOut"}', values: 1x35}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="bad",condition="Progressing",reason="PodsFailing"}', values: 1x35}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="stalled",condition="Progressing",reason="PodsFailing"}', values: 1x35}
+      - {series: 'queuety_pool_condition{namespace="shop",pool="stalled",condition="Stalled",reason="PodsFailing"}', values: 1x35}
       - {series: 'queuety_pool_condition{namespace="shop",pool="good",condition="Progressing",reason="OldPodsDraining"}', values: 1x35}
     alert_rule_test:
       - {alertname: QueuetyReleaseStuck, eval_time: 20m}

@@ -43,7 +43,7 @@ def play(flow: Flow, risk: Risk, chance: random.Random, *, doomed: float = 0) ->
         evidence = evidence.after(attempt for _, attempt in ended)
         if evidence.culprit() or evidence.proves(known):
             return Trial(bool(evidence.culprit()), second)
-    return Trial(False, CANARY_SECONDS)
+    return Trial(bool(evidence.never_working()), CANARY_SECONDS)
 
 
 def _attempts(

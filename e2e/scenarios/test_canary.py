@@ -78,3 +78,14 @@ def test_a_canary_that_keeps_crashing_stops_the_release_and_one_with_no_jobs_pas
     pool.change(env=NEXT)
     assert "its canary has run for 3 s" in until(lambda: pool.messages("CanaryPassed"))[0]
     assert pool.settle(1).pods() != {old}
+
+
+def test_a_canary_that_only_fails_is_stopped_though_the_old_pod_is_busy(pool):
+    pool.create(minReplicas=1, maxReplicas=1, release={"canarySeconds": 8}).settle(1)
+    held = pool.hold(1)
+    pool.change(env=BROKEN)
+    pool.dispatch("charge", 5)
+    until(lambda: "charge has only failed on its canary" in pool.condition("Stalled")["message"])
+    pool.database.release(*held)
+    pool.drained()
+    assert pool.database.count("buried") == 0

@@ -10,7 +10,7 @@ from queuety.db.server_status import Connections
 from queuety_operator.planning import status
 from queuety_operator.planning.manifests import Strategy
 from queuety_operator.planning.observation import Claim
-from tests.kubernetes_operator.builders import CATALOG, observation, pod, pool, reading, turn, worker
+from tests.kubernetes_operator.builders import CATALOG, current, observation, pod, pool, reading, turn, worker
 
 EAGER = {"idleGraceSeconds": 0, "targetLatencySeconds": 0}
 URL = {"url": "mysql://shop@mysql/shop"}
@@ -60,6 +60,18 @@ def test_it_says_one_plain_cause_and_is_not_ready_if_it_has_room_for_no_pod():
     reason = "The pool wants 20 pods, but the server's max_connections has room for 6."
     assert said(with_server(60, [])) == (reason, [("ConnectionsAvailable", cause)])
     assert [kind for kind, _ in said(with_server(86, []))[1]] == ["Ready", "ConnectionsAvailable"]
+
+
+@pytest.mark.parametrize(
+    "larger", [{"concurrency": 150}, {"env": [{"name": "QUEUETY_WORKER_CONCURRENCY", "value": "150"}]}]
+)
+def test_a_release_of_which_no_pod_would_fit_replaces_nothing(larger):
+    spec = pool(minReplicas=2, database=URL | {"connectionsPerSlot": 1}, **larger)
+    seen = with_server(4, [2, 2], spec=spec, most=151, ready=0)
+    seen = replace(seen, deployment=current(SHOP, 2), pods=(pod(SHOP, "0"), pod(SHOP, "1")))
+    made = turn(seen)
+    assert (made.step.replicas, made.rollout.strategy.is_paused) == (2, True)
+    assert "may open 157" in status.Report.of(seen, made, seen.deployment, None).pending.message
 
 
 def test_one_reading_neither_grows_nor_shrinks_a_pool():

@@ -4,13 +4,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace as replace_field
 
 from queuety.db.server_status import Connections
 from queuety_operator.planning import canary, manifests, status
 from queuety_operator.planning.evidence import Evidence
 from queuety_operator.planning.manifests import Rollout, template_key
 from queuety_operator.planning.objects import Deployment
-from queuety_operator.planning.observation import Canary, Cause, Fault, Trial, Verdict
+from queuety_operator.planning.observation import Canary, Cause, Fault, Problem, Trial, Verdict
 from queuety_operator.planning.spec import pod_fields
 from tests.kubernetes_operator.builders import (
     CATALOG,
@@ -100,6 +101,45 @@ def test_it_passes_once_proved_or_when_its_time_is_up():
         assert canary.trial_of(NEW, RUNS_OLD, turn(seen).trial)[1] == NEW
         assert "Progressing" in held(seen)
     assert turn(on_trial("oc" * 50, ready=False)).trial.verdict is Verdict.OPEN
+
+
+def test_time_alone_passes_no_handler_that_has_only_failed():
+    assert turn(on_trial("oCCC", ready_seconds=299)).trial.verdict is Verdict.OPEN
+    assert "job has only failed on its canary" in turn(on_trial("oCCC", ready_seconds=300)).trial.message
+
+
+def test_a_stop_outlasts_the_deployment():
+    stopped = status.remembered(written(on_trial("oC" * 5))).trial
+    assert canary.trial_of(NEW, None, stopped) == (stopped, OLD)
+
+
+def test_a_canary_that_cannot_start_gives_the_only_pods_place_back():
+    broken = {"ready": False, "trouble": "ImagePullBackOff"}
+    assert [turn(on_trial(old=n, **broken)).trial.verdict for n in (1, 0)] == [Verdict.OPEN, Verdict.STOPPED]
+
+
+def test_the_code_of_an_earlier_trial_does_not_run_for_one_that_is_rejected():
+    rejected = {"problem": Problem("DeploymentRejected", "no"), "deployment": deployment(0), "pods": ()}
+    assert turn(on_trial(tried=rejected)).canary_step.replicas == 0
+
+
+def test_a_larger_release_costs_the_old_pods_nothing_once_it_is_stopped_or_if_it_cannot_fit():
+    gone = {"pool": pool(concurrency=150, **SETTINGS), "deployment": deployment(0), "pods": (), "workers": ()}
+    gone["catalog"] = None
+    known = reading(ready=4, catalog=replace_field(CATALOG, connections_per_slot=1))
+    for trial, cause in (
+        (replace_field(TRIAL, verdict=Verdict.STOPPED), "ReleaseStopped"),
+        (TRIAL, "NoRoomForRelease"),
+    ):
+        seen = replace(on_trial(found=known, trial=trial, tried=gone), connections=Connections(0, 151))
+        made = turn(seen)
+        assert (made.size.pods, held(seen)["Stalled"], "Ready" in held(seen)) == (4, cause, True)
+        assert not (made.canary_step and made.canary_step.replicas)
+
+
+def test_a_rollback_is_not_finished_while_the_canary_drains():
+    finished = turn(observation(OLD, reading(), 1))
+    assert turn(on_trial(trial=None), finished).release.pending.reason == "OldPodsDraining"
 
 
 def test_crashes_stop_it_unless_the_old_pods_or_the_database_are_in_trouble_too():

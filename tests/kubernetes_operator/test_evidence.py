@@ -42,10 +42,27 @@ def test_one_job_that_keeps_failing_on_the_canary_counts_once():
     assert not Evidence().after(each for _ in range(50) for each in attempts("o") + again).culprit()
 
 
+def test_a_backlog_that_the_canary_has_failed_before_an_old_pod_ended_a_job_stops_the_release():
+    backlog = attempts("C" * 100)
+    rounds = [attempts("o") + backlog for _ in range(5)]
+    evidence = Evidence().after(each for round in rounds[:4] for each in round)
+    assert (evidence.culprit(), bool(evidence.after(rounds[4]).culprit())) == (None, True)
+    has_worked = Evidence().after(attempts("c"))
+    assert not has_worked.after(each for round in rounds for each in round).culprit()
+
+
+@pytest.mark.parametrize(
+    ("story", "is_damning"),
+    [("CCC", True), ("OoCCCo", True), ("CC", False), ("CCCc", False), ("OCCC", False), ("oCCOCo", False)],
+)
+def test_a_handler_that_has_never_worked_is_excused_only_by_the_old_pods_failures(story, is_damning):
+    assert bool(Evidence().after(attempts(story)).never_working()) == is_damning
+
+
 def test_more_failing_handlers_take_more_evidence():
     evidence = Evidence().after([*attempts("oC" * 5), *attempts("oC", "other")])
     assert not evidence.culprit()
-    assert evidence.after(attempts("oC", "JOB")).culprit().failure.handler == "JOB"
+    assert evidence.after(attempts("oC", "JOB")).culprit().handler == "JOB"
 
 
 def test_a_release_is_proved_by_fifty_jobs_with_one_of_each_handler_that_has_run_lately():

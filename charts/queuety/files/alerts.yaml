@@ -106,7 +106,8 @@ groups:
 
       - alert: QueuetyReleaseStuck
         expr: >-
-          max by (namespace, pool) (queuety_pool_condition{condition="Progressing", reason="RollingOut"}) == 1
+          max by (namespace, pool) (queuety_pool_condition{condition="Progressing", reason=~"RollingOut|PodsFailing|PodsRefused"}) == 1
+          unless on (namespace, pool) queuety_pool_condition{condition="Stalled"} == 1
           unless on (namespace, pool) queuety_pool_suspended == 1
         for: 30m
         labels: {severity: warning}

@@ -234,6 +234,8 @@ class Reconciler:
         ):
             own = Rollout(rollout.credentials, rollout.protects, canary=trial.key)
             await self.canary.apply(tried.pool, own, replicas_if_new=step.replicas)
+            if self.canary.rejection and not seen.canary.problem:
+                return None  # the step is for this release, and the Deployment still has an earlier one
         if (
             tried.deployment
             and (deployment := self.canary.deployment)

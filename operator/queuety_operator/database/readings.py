@@ -52,16 +52,16 @@ class Reader:
         for template in dict.fromkeys((self._template, *(worker.identity.template for worker in own))):
             if template and (catalog := catalogs.catalogs(db, template).get(template)):
                 self._catalog = catalog
-                return Reading(
-                    jobs, own, catalog, template == self._template, concurrency or catalog.concurrency
-                )
+                if not (is_current := template == self._template):
+                    concurrency = concurrency or self.pool.spec.given_concurrency
+                return Reading(jobs, own, catalog, is_current, concurrency or catalog.concurrency)
         return Reading(jobs, own, Catalog({}), published=False, concurrency=concurrency)
 
     def _reported_concurrency(self, own: Sequence[Worker]) -> int | None:
         """The app may set its own, so what pods report comes first."""
         current = (w.load.concurrency for w in own if w.identity.template == self._template)
         self._concurrency = max(current, default=self._concurrency)
-        if self._concurrency or self.pool.spec.concurrency:
+        if self._concurrency or self.pool.spec.given_concurrency:
             return self._concurrency
         return max((worker.load.concurrency for worker in own), default=None)
 
@@ -114,7 +114,7 @@ class AttemptCounter:
 
 def _stale_timeout(spec: PoolSpec) -> float:
     """As the pool's workers have it. They refuse to start on a bad value, and that is reported."""
-    given = {variable["name"]: variable.get("value") for variable in spec.env}.get("QUEUETY_STALE_TIMEOUT")
+    given = spec.variable("QUEUETY_STALE_TIMEOUT")
     with suppress(ValueError):
         if given and 0 < float(given) <= MAX_SECONDS:
             return float(given)

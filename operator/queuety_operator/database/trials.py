@@ -25,7 +25,7 @@ class TrialReader:
         template = template_key(pool)
         self.catalog = self.catalog or catalogs.catalogs(db, template).get(template)
         if self._place is None:
-            self._place = attempts.place_before(db, pool.spec.release.canary_seconds or 0)
+            self._place = attempts.place_before(db, pool.spec.release.canary_seconds or 0, self.key)
         found, self._place = attempts.following(db, self._place, pool.spec.queues, self.key)
         self.evidence = self.evidence.after(
             self._fit_to_show(each, login) if each.error else each for each in found

@@ -5,13 +5,17 @@ What the server has open beyond what the pods say they hold is the app's. The po
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from queuety import wording
 from queuety.models import Catalog
 from queuety_operator.planning.observation import Claim, Observation, Problem, Reading
 from queuety_operator.planning.spec import PoolSpec
+
+NO_ROOM = "NoRoomForRelease"
 
 _SPARE_SHARE = 0.1  # of max_connections, which stays free for the app
 _OF_MAINTAINER = 3
@@ -30,6 +34,14 @@ class Budget:
     of_pod: int
     ceiling: Problem  # the one that decides `pods`
     apps_use: tuple[tuple[float, int], ...] = ()  # lately, and when
+    holds_release: Problem | None = None  # no pod of it would fit, so all else here is for the old pods
+
+
+class _Costs(NamedTuple):
+    """The most that a pod may open."""
+
+    present: int  # of those that run now; 0 with none
+    largest: int  # also of those that a release wants
 
 
 def of_pod(spec: PoolSpec, concurrency: int, per_slot: int) -> int:
@@ -56,9 +68,20 @@ def own_limit(spec: PoolSpec, cost: int) -> float:
 
 
 def plan(seen: Observation, reading: Reading, last: Budget | None) -> Budget:
+    guessed, certain = (_costs(seen, reading, if_unknown=each) for each in (1, None))
+    sized = partial(_for_pods_of, seen=seen, reading=reading, last=last)
+    if 0 < guessed.present < guessed.largest and not (new := sized(guessed.largest, guessed.largest)).pods:
+        cause = f"There is no room for a pod of the new release, so the old pods stay. {new.ceiling.message}"
+        if (old := sized(guessed.present, certain.present)).pods:
+            return replace(old, holds_release=Problem(NO_ROOM, cause))
+    return sized(guessed.largest, certain.largest)
+
+
+def _for_pods_of(
+    cost: int, certain_cost: int, seen: Observation, reading: Reading, last: Budget | None
+) -> Budget:
     server, spec = seen.connections, seen.pool.spec
     assert server
-    cost, certain_cost = max(_costs(seen, reading, if_unknown=1)), max(_costs(seen, reading, if_unknown=None))
     use = max(server.in_use - held(seen, reading) - sum(claim.held for claim in seen.claims), 0)
     earlier = (each for each in (last.apps_use if last else ()) if seen.now - each[0] < _REMEMBERED_SECONDS)
     recent = (*earlier, (seen.now, use))
@@ -82,8 +105,8 @@ def plan(seen: Observation, reading: Reading, last: Budget | None) -> Budget:
     return Budget(max(int(pods), first), max(int(kept), 1), cost, ceiling, recent)
 
 
-def _costs(seen: Observation, reading: Reading, *, if_unknown: int | None) -> Iterator[int]:
-    """Of each kind of pod that the pool has or wants. With None, only what the spec says of jobs counts."""
+def _costs(seen: Observation, reading: Reading, *, if_unknown: int | None) -> _Costs:
+    """With None, only what the spec says of jobs counts."""
     spec, canary = seen.pool.spec, seen.canary
 
     def per_slot(catalog: Catalog | None) -> int:
@@ -94,13 +117,18 @@ def _costs(seen: Observation, reading: Reading, *, if_unknown: int | None) -> It
         )
 
     concurrency = reading.concurrency_of(seen.pool)
-    yield of_pod(spec, concurrency, per_slot(reading.catalog))
-    if canary.pool:
-        tried = (canary.catalog and canary.catalog.concurrency) or canary.pool.spec.concurrency or concurrency
-        yield of_pod(canary.pool.spec, tried, per_slot(canary.catalog or reading.catalog))
+    wanted, present = of_pod(spec, concurrency, per_slot(reading.catalog)), [0]
     for load in (worker.load for worker in reading.workers):  # those of an older release may be larger
         one = of_pod(spec, load.concurrency, per_slot(reading.catalog)) - _OF_MAINTAINER
-        yield _OF_MAINTAINER + one // spec.workers_per_pod * load.children
+        present.append(_OF_MAINTAINER + one // spec.workers_per_pod * load.children)
+    if canary.pool and canary.is_present:
+        tried = (canary.catalog and canary.catalog.concurrency) or canary.pool.spec.given_concurrency
+        of_canary = of_pod(
+            canary.pool.spec, tried or concurrency, per_slot(canary.catalog or reading.catalog)
+        )
+        present += [wanted, of_canary * bool(canary.pods)]
+        wanted = max(wanted, of_canary)
+    return _Costs(max(present), max(wanted, *present))
 
 
 def _share(connections: int, cost: int, seen: Observation) -> int:

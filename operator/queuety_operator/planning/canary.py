@@ -5,8 +5,9 @@ import hashlib
 from msgspec.structs import replace
 
 from queuety import wording
+from queuety.scaling.sql.attempts import KEY_CHARACTERS, Attempt
 from queuety_operator.planning import releases
-from queuety_operator.planning.evidence import PROVING_JOBS, Tally
+from queuety_operator.planning.evidence import PROVING_JOBS
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.objects import Deployment, Pod
 from queuety_operator.planning.observation import Canary, Observation, Problem, Trial, Verdict
@@ -14,22 +15,22 @@ from queuety_operator.planning.spec import Pool, with_pods
 
 STOPPED = "ReleaseStopped"
 
-_KEY_CHARACTERS = 7
 _CRASHES = 2
 _MOST_NAMED = 3
 
 
 def trial_of(pool: Pool, deployment: Deployment | None, last: Trial | None) -> tuple[Trial | None, Pool]:
     """The trial that the pool's spec calls for, and the pool as its own Deployment is to run it meanwhile."""
-    if not (pool.spec.release.canary_seconds and pool.owns_pods and deployment and deployment.pod_fields):
+    fields = deployment.pod_fields if deployment else last and last.pods_before
+    if not (pool.spec.release.canary_seconds and pool.owns_pods and fields):
         return None, pool
-    before, template = with_pods(pool, deployment.pod_fields), template_key(pool)
+    before, template = with_pods(pool, fields), template_key(pool)
     if template_key(before) == template:
         return None, pool
     is_same = last and last.template == template
     if not (last and is_same) or (last.verdict is Verdict.STOPPED and last.generation != pool.generation):
-        key = hashlib.sha256(f"{template} {pool.generation}".encode()).hexdigest()[:_KEY_CHARACTERS]
-        last = Trial(template, key, pool.generation)
+        key = hashlib.sha256(f"{template} {pool.generation}".encode()).hexdigest()[:KEY_CHARACTERS]
+        last = Trial(template, key, pool.generation, pods_before=fields)
     return last, pool if last.verdict is Verdict.PASSED else before
 
 
@@ -78,35 +79,40 @@ def _own_pods(canary: Canary) -> list[Pod]:
 
 def _harm(seen: Observation) -> str | None:
     if culprit := seen.canary.evidence.culprit():
-        return _accusation(culprit)
+        return _accusation(culprit, "fails on its canary far more than on the old pods")
+    if _is_time_up(seen) and (failure := seen.canary.evidence.never_working()):
+        return _accusation(failure, "has only failed on its canary")
     if any(pod.trouble and not pod.terminating for pod in seen.pods or ()) or seen.fault:
         return None  # whatever crashes the canary may crash the old pods too
     for pod in _own_pods(seen.canary):
         if pod.restarts >= _CRASHES:
             cause = f": {pod.error.rstrip('.')}" if pod.error else ""
             return f"its canary {pod.name} has crashed {wording.count(pod.restarts, 'time')}{cause}."
+        if pod.trouble not in (None, "Unschedulable") and seen.deployment and not seen.deployment.replicas:
+            return f"its canary has taken the only pod's place, and does not start: {pod.trouble}."
     return None
 
 
-def _accusation(tally: Tally) -> str:
-    failure = tally.failure
-    assert failure
+def _is_time_up(seen: Observation) -> bool:
+    seconds = seen.canary.pool and seen.canary.pool.spec.release.canary_seconds
+    return any(pod.ready and pod.ready_seconds >= (seconds or 0) for pod in _own_pods(seen.canary))
+
+
+def _accusation(failure: Attempt, charge: str) -> str:
     error = ": ".join(filter(None, (failure.error_class, failure.error)))
-    return (
-        f"{failure.handler} fails on its canary far more than on the old pods."
-        f" Job {failure.job_id} raised {error.rstrip('.')}."
-    )
+    return f"{failure.handler} {charge}. Job {failure.job_id} raised {error.rstrip('.')}."
 
 
 def _proof(seen: Observation) -> str | None:
     canary = seen.canary
-    ready = [pod.ready_seconds for pod in _own_pods(canary) if pod.ready]
-    if not (ready and seen.reading and canary.pool):
+    if not (any(pod.ready for pod in _own_pods(canary)) and seen.reading and canary.pool):
         return None
     if canary.catalog and canary.evidence.proves(canary.catalog.handlers):
         return "its jobs have proved it"
-    if ready[0] >= (seconds := canary.pool.spec.release.canary_seconds or 0):
-        return f"its canary has run for {seconds} s, and nothing has stopped it"
+    if _is_time_up(seen):
+        return (
+            f"its canary has run for {canary.pool.spec.release.canary_seconds} s, and nothing has stopped it"
+        )
     old = [pod for pod in seen.pods or () if not pod.terminating]
     if old and all(pod.trouble not in (None, "Unschedulable") for pod in old):
         return "its canary works, and no old pod does"

@@ -4,6 +4,9 @@ Attempts are compared in pairs that ended one after the other, so an outage coun
 If the release changes nothing, a pair with one failure is a toss of a fair coin, however often jobs fail.
 A handler's score gains 1 where only the canary failed, and loses 3 where only an old pod did. So a fair
 coin ever takes it to 10 with a chance of 1 in 440, however long the trial runs.
+
+A canary that fails at once has failed a whole backlog before an old pod has ended one job, which is one pair.
+So while it has completed no job of a handler, its repeated failures are paired too, in a tally of their own.
 """
 
 from collections.abc import Container, Iterable, Mapping
@@ -15,6 +18,7 @@ from queuety.scaling.sql.attempts import Attempt
 STOPPING_SCORE = 10  # and 1 more each time that the number of failing handlers doubles
 STOPPING_STREAK = 5  # of pairs from the first on, all of which only the canary has failed
 PROVING_JOBS = 50
+DAMNING_JOBS = 3  # of a handler that has never worked on the canary, when the time is up
 
 _CREDIT = 3
 _HARMLESS_SCORE = 1
@@ -43,38 +47,66 @@ class Tally:
         return replace(paired, score=self.score + 1, failure=new) if old.error_class is None else paired
 
 
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Of a handler that the canary has never completed."""
+
+    every_attempt: Tally = Tally()
+    failed_jobs: int = 0
+    failure: Attempt | None = None  # the canary's latest
+    old_pods_fail: bool = False  # in any attempt since the canary's first failure, or in the last before
+
+    def after(self, attempt: Attempt, *, is_first: bool) -> "Record":
+        tally = self.every_attempt.after(attempt)
+        if attempt.on_canary:
+            return Record(tally, self.failed_jobs + is_first, attempt, self.old_pods_fail)
+        have_failed = attempt.error_class is not None or bool(self.failure and self.old_pods_fail)
+        return Record(tally, self.failed_jobs, self.failure, have_failed)
+
+
 @dataclass(frozen=True)
 class Evidence:
     tallies: Mapping[str, Tally] = field(default_factory=dict)  # by folded handler
+    records: Mapping[str, Record | None] = field(default_factory=dict)  # None once it has worked
     failed_jobs: frozenset[int] = frozenset()  # on the canary, which leaves them at their first attempt
 
     def after(self, attempts: Iterable[Attempt]) -> "Evidence":
         """Only a job's first failure counts, or one bad job could stop a release."""
-        tallies, failed = dict(self.tallies), set(self.failed_jobs)
+        tallies, records, failed = dict(self.tallies), dict(self.records), set(self.failed_jobs)
         for attempt in attempts:
-            if attempt.error_class is not None:
-                if attempt.number > 1 or attempt.job_id in failed:
-                    continue
-                if attempt.on_canary and len(failed) < _MOST_FAILED_JOBS:
-                    failed.add(attempt.job_id)
-            handler = fold(attempt.handler)
-            tallies[handler] = tallies.get(handler, Tally()).after(attempt)
-        return Evidence(tallies, frozenset(failed))
+            handler, has_failed = fold(attempt.handler), attempt.error_class is not None
+            is_repeat = has_failed and (attempt.number > 1 or attempt.job_id in failed)
+            if has_failed and attempt.on_canary and len(failed) < _MOST_FAILED_JOBS:
+                failed.add(attempt.job_id)
+            if not is_repeat:
+                tallies[handler] = tallies.get(handler, Tally()).after(attempt)
+            record = records.get(handler, Record()) if has_failed or not attempt.on_canary else None
+            records[handler] = record and record.after(attempt, is_first=not is_repeat)
+        return Evidence(tallies, records, frozenset(failed))
 
     @property
     def completed(self) -> int:
         return sum(tally.completed for tally in self.tallies.values())
 
-    def culprit(self) -> Tally | None:
-        """The handler that fails on the canary clearly more than on the old pods, if there is one."""
+    def culprit(self) -> Attempt | None:
+        """A failure of the handler that fails on the canary clearly more than on the old pods."""
         suspects = [tally for tally in self.tallies.values() if tally.failure]
-        more = len(suspects).bit_length() - 1
+        more = max(len(suspects).bit_length() - 1, 0)
+        streak = STOPPING_STREAK + more
+        suspects += (
+            each.every_attempt for each in self.records.values() if each and each.failed_jobs >= streak
+        )
         guilty = (
             tally
             for tally in suspects
-            if tally.score >= STOPPING_SCORE + more or tally.score == tally.pairs >= STOPPING_STREAK + more
+            if tally.score >= STOPPING_SCORE + more or tally.score == tally.pairs >= streak
         )
-        return max(guilty, key=lambda tally: tally.score, default=None)
+        return max(guilty, key=lambda tally: tally.score, default=Tally()).failure
+
+    def never_working(self) -> Attempt | None:
+        """A failure of a handler that has only failed on the canary, with no sign that old pods fail."""
+        records = (each for each in self.records.values() if each and not each.old_pods_fail)
+        return next((each.failure for each in records if each.failed_jobs >= DAMNING_JOBS), None)
 
     def unproved(self, known: Container[str]) -> list[str]:
         """Of the handlers that have run lately and that the release has, those that are still in doubt."""

@@ -24,7 +24,7 @@ class Reading:
     foreign_loads: tuple[Load, ...] = ()  # with targetRef: of the workers on its queues that no pool owns
 
     def concurrency_of(self, pool: Pool) -> int:
-        return self.concurrency or pool.spec.concurrency or 1
+        return self.concurrency or pool.spec.given_concurrency or 1
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,7 @@ class Trial(Shape, frozen=True):
     verdict: Verdict = Verdict.OPEN
     message: str = ""
     old_pods: int | None = None  # so many leave the canary room in a full quota
+    pods_before: str | None = None  # the old release's, in case somebody deletes the Deployment
 
 
 @dataclass(frozen=True)

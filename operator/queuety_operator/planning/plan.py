@@ -80,7 +80,11 @@ def plan(seen: Observation, last: Plan) -> Plan | Missing:
         if seen.connections is None:
             return Missing.CONNECTIONS
         made = replace(made, budget=(allowed := budget.plan(seen, reading, last.budget)))
-        size = _within(allowed, wish, extras, seen)
+        if allowed.holds_release:
+            extras = replace(extras, canaries=0)
+        size = _within(
+            allowed, wish, replace(extras, in_release=False) if allowed.holds_release else extras, seen
+        )
     if has_pods and deployment and seen.pods is None and size.pods < deployment.replicas:
         return Missing.PODS
     made = replace(made, size=size)
@@ -153,7 +157,8 @@ def _extras(seen: Observation, made: Plan) -> _Extras:
 def _connections_matter(seen: Observation, reading: Reading, wish: Size, extras: _Extras, last: Plan) -> bool:
     replicas = seen.deployment.replicas if seen.deployment else 0
     is_at_work = replicas and (last.budget is None or reading.backlog.running or last.pods_seen_at is None)
-    return bool(wish.pods > replicas or extras.count(extras.draining) or is_at_work)
+    was_held = last.budget and last.budget.holds_release
+    return bool(wish.pods > replicas or extras.count(extras.draining) or is_at_work or was_held)
 
 
 def _within(allowed: Budget, wish: Size, extras: _Extras, seen: Observation) -> Size:
@@ -251,6 +256,8 @@ def _strategy(made: Plan, seen: Observation, deployment: Deployment, size: Size,
     room = made.budget.pods * seen.knows_claims - extras.draining - extras.canaries
     if not extras.in_release:
         return pacing.at_rest(max(size.pods, deployment.replicas), made.budget.kept)
+    if made.budget.holds_release:
+        return pacing.PAUSED
     return pacing.in_release(deployment, _old(seen, made), size.pods, room, begun=begun)
 
 
@@ -261,7 +268,8 @@ def _with_canary(made: Plan, seen: Observation, deployment: Deployment, extras: 
     others = max(deployment.pods, made.step.replicas if made.step else 0) + extras.draining
     fits = seen.knows_claims and made.budget and others + extras.canaries <= made.budget.pods
     has_one = tried.deployment and tried.deployment.replicas
-    wanted = int(canary.is_running(seen, made.trial) and bool(has_one or fits))
+    can_start = not (tried.problem or (made.budget and made.budget.holds_release))
+    wanted = int(canary.is_running(seen, made.trial) and can_start and bool(has_one or fits))
     if not tried.deployment:
         return replace(made, canary_step=Step(wanted))
     own = replace(reading, workers=tried.workers)

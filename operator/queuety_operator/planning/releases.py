@@ -37,7 +37,8 @@ def needs_trial(seen: Observation, last: Release) -> bool:
 
 
 def progress(seen: Observation, last: Release) -> Release:
-    if seen.pool.owns_pods and not is_finished(seen, last) and (pending := _pending(seen, last)):
+    is_over = is_finished(seen, last) and (seen.canary.trial or not seen.canary.pods)
+    if seen.pool.owns_pods and not is_over and (pending := _pending(seen, last)):
         return replace(last, pending=pending, finished=None)
     versions = seen.secrets.versions if seen.secrets and seen.reading else last.secret_versions
     return Release(None, _wanted(seen), versions)

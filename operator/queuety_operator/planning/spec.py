@@ -1,5 +1,6 @@
 """A QueuetyPool as the API server hands it over: validated, and with the CRD's defaults filled in."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -79,6 +80,16 @@ class PoolSpec(Shape, frozen=True):
     env: tuple[Json, ...] = ()
     env_from: tuple[Json, ...] = ()
     template: Json = {}
+
+    def variable(self, name: str) -> str | None:
+        """Its value, if `env` gives it directly."""
+        return {each["name"]: each.get("value") for each in self.env}.get(name)
+
+    @property
+    def given_concurrency(self) -> int | None:
+        """None where only a pod can tell, since its app or a Secret may set it."""
+        in_env = (self.variable("QUEUETY_WORKER_CONCURRENCY") or "").strip()
+        return int(in_env) if re.fullmatch("[1-9][0-9]{0,3}", in_env) else self.concurrency
 
 
 class PoolName(NamedTuple):

@@ -10,7 +10,7 @@ from queuety import wording
 from queuety.scaling.rule import Demand
 from queuety.scaling.sql.pool_reports import PoolReport
 from queuety_operator.planning import canary, releases
-from queuety_operator.planning.budget import Budget
+from queuety_operator.planning.budget import NO_ROOM, Budget
 from queuety_operator.planning.objects import Deployment, Pod
 from queuety_operator.planning.observation import (
     Cause,
@@ -36,7 +36,7 @@ _FIGURES = ("backlog", "running", "reason")
 # Every new or waking pool passes through these.
 _ORDINARY = ("Starting", Cause.TABLES)
 # Waiting does not end these.
-_LASTING = (canary.STOPPED, "DeploymentRejected", "Conflict")
+_LASTING = (canary.STOPPED, NO_ROOM, "DeploymentRejected", "Conflict")
 _CONNECTIONS = "ConnectionsAvailable"
 _WAKING_SECONDS = 600
 
@@ -96,7 +96,8 @@ class Report:
 
     @property
     def pending(self) -> Problem | None:
-        return self.on_trial or self.release.pending
+        cause = self.on_trial or self.release.pending
+        return cause and ((self.budget and self.budget.holds_release) or cause)
 
 
 def remembered(stored: Json) -> Plan:

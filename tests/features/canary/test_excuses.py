@@ -2,7 +2,8 @@
 
 import pytest
 
-from queuety import Bury
+from queuety import Bury, current_job
+from queuety.middleware import ThrottlesExceptions
 from queuety.scaling.sql import attempts
 from support.waiting import eventually
 
@@ -34,7 +35,7 @@ def test_even_its_last_attempt_is_given_back_and_its_failed_hook_is_not_called(c
     app.worker().flush("default")
     assert (sql.state(job_id), buried) == (("completed", 2), [])
     assert read(database) == [("job", True, "KeyError", "'key'")] * 3 + [("job", False, None, "")]
-    assert read(database, "0123456")[0] == ("job", False, "KeyError", "")
+    assert read(database, "0123456") == [("job", False, None, "")]  # another canary is no old pod
 
 
 def test_arguments_that_the_new_release_cannot_take_are_left_for_the_old(canary, sql):
@@ -42,6 +43,31 @@ def test_arguments_that_the_new_release_cannot_take_are_left_for_the_old(canary,
     job_id = sql.insert(handler="job", payload='{"name": 1}', max_attempts=3)
     canary.worker().flush("default")
     assert sql.state(job_id) == ("pending", 0)
+
+
+def test_values_that_the_new_release_cannot_store_bury_no_job(canary, sql):
+    canary.job(lambda: object(), name="result", store_result=True).dispatch()
+    canary.job(lambda: current_job().once("step", object), name="once").dispatch()
+    canary.workflow("flow").then(canary.step(lambda state: "text", name="step")).dispatch()
+    canary.worker().flush("default")
+    assert [sql.state(each) for each in (1, 2, 3)] == [("pending", 0)] * 3
+
+
+def test_its_failures_throttle_no_old_pod(canary, app):
+    options = {"name": "job", "middleware": [ThrottlesExceptions(1, 10)]}
+    canary.job(lambda: 1 / 0, **options).dispatch()
+    canary.worker().flush("default")
+    app.job(lambda: None, **options).dispatch()
+    assert app.worker().flush("default") == 1
+
+
+def test_an_operator_that_was_away_reads_from_before_the_canarys_first_attempt(canary, sql, database):
+    for _ in range(2):
+        sql.insert("logs", handler="job", event="completed")
+    canary.job(lambda: 1 / 0, name="job").dispatch()
+    canary.worker().flush("default")
+    sql.rows("UPDATE queuety_logs SET created_at = CONCAT('2020-01-01 ', ELT(id, '09:00', '10:00', '10:04'))")
+    assert database.run(lambda db: attempts.place_before(db, 300, KEY)) == 1
 
 
 def test_a_job_that_may_not_run_again_is_buried_as_anywhere(canary, sql):

@@ -5,7 +5,6 @@ Its worker's name carries the key of the trial. So whoever settles an attempt kn
 
 import secrets
 
-from queuety.errors import PayloadError
 from queuety.models import Outcome, Result
 
 # A job with no backoff would otherwise fail on the canary without a pause, and without end.
@@ -32,9 +31,4 @@ def is_excused(worker: str | None, max_attempts: int, result: Result) -> bool:
 
     A job that has asked to be buried, or never to start twice, gets what it has asked for.
     """
-    if max_attempts == 1 or not is_canary(worker):
-        return False
-    is_unreadable = bool(
-        result.failure and result.failure.kind == PayloadError.__name__ and not result.effects
-    )
-    return result.outcome is Outcome.FAILED or (result.outcome is Outcome.BURIED and is_unreadable)
+    return result.outcome is Outcome.FAILED and max_attempts > 1 and is_canary(worker)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from queuety.errors import Bury, PayloadError, UsageError
+from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.features.workflows import step_options
 from queuety.features.workflows.plan import MAX_STATE_BYTES, State
 from queuety.features.workflows.sql import runs
@@ -62,7 +62,7 @@ class StepDefinition(Definition):
 
     def output(self, payload: Payload, returned: object) -> str:
         if "index" not in payload and not isinstance(returned, Mapping | None):
-            raise Bury(f"the step returned a {type(returned).__name__}; return a dict, or None")
+            raise Unstorable(f"the step returned a {type(returned).__name__}; return a dict, or None")
         return _output({"result": returned} if "index" in payload else returned or {})
 
     def _parameters(self) -> Parameters:
@@ -124,7 +124,7 @@ def _output(returned: object) -> str:
     try:
         return payloads.pack(returned, _NOUN, MAX_STATE_BYTES)
     except PayloadError as error:
-        raise Bury(str(error)) from None
+        raise Unstorable(str(error)) from None
 
 
 def timer() -> Definition:

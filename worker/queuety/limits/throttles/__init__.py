@@ -7,6 +7,7 @@ from typing import Any, ClassVar, cast
 from queuety import checks
 from queuety.db.session import Session
 from queuety.errors import Bury, Defer, JobCancelled, LockHeld, RateLimitExceeded, Throttled, UsageError
+from queuety.features import canary
 from queuety.jobs import context
 from queuety.limits.gated import Gated, Key, WhenBlocked
 from queuety.limits.locks.sql import LockKey
@@ -90,7 +91,8 @@ class ThrottlesExceptions(Gated):
         try:
             return call_next(job)
         except Exception as error:
-            if _counts(error):
+            # The fault may be its release's, and would stop the old pods too.
+            if _counts(error) and not canary.is_canary(attempt.worker):
                 attempt.transact(lambda db: sql.count_exception(db, rule.key, self.decay_minutes * 60))
             raise
 

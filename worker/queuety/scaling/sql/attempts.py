@@ -5,12 +5,13 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from queuety.db.paging import first_id_since, last_id
-from queuety.db.session import Session, utc_now
+from queuety.db.session import Session, in_utc, utc_now
 from queuety.features import canary
 from queuety.jobs.sql.logs import OUTCOME
 
 COUNTED_OUTCOMES = ("completed", "skipped", "failed", "buried", "cancelled", "expired")
 PAGE = 20_000
+KEY_CHARACTERS = 7  # of a canary's key
 
 _MOST_COUNTED = 200_000
 _MESSAGE_CHARACTERS = 1000
@@ -30,24 +31,33 @@ def end(db: Session) -> int:
     return last_id(db, db.tables.logs)
 
 
-def place_before(db: Session, seconds: float) -> int:
-    """The place of so long ago, or else a page from the end."""
-    since = utc_now(db) - timedelta(seconds=seconds)
-    return max(first_id_since(db, db.tables.logs, since) - 1, end(db) - PAGE)
+def place_before(db: Session, seconds: float, canary_key: str) -> int:
+    """The place of so long before the canary's first attempt, or before now. At most a page from the end."""
+    earliest = end(db) - PAGE
+    ((first,),) = db.rows(
+        f"SELECT MIN(created_at) FROM {db.tables.logs} FORCE INDEX (PRIMARY)"
+        f" WHERE id > {earliest:d} AND INSTR(context, %s)",
+        (canary.name_prefix(canary_key),),
+    )
+    since = (in_utc(first) if first else utc_now(db)) - timedelta(seconds=seconds)
+    return max(first_id_since(db, db.tables.logs, since) - 1, earliest)
 
 
 def following(db: Session, after: int, queues: Sequence[str], canary_key: str) -> tuple[list[Attempt], int]:
-    """Up to a page of those that ran to an end of their own, in order, and the place after them."""
+    """Up to a page of those that ran to an end of their own, in order, and the place after them.
+
+    Those of other canaries are left out, since they say nothing of the old pods.
+    """
     if (last := end(db)) == after:
         return [], last
-    is_marked = "COALESCE(INSTR(context, %s) > 0, 0)"
+    is_marked, own = "COALESCE(INSTR(context, %s) > 0, 0)", canary.name_prefix(canary_key)
     rows = db.rows(
         f"SELECT job_id, handler, attempt, {is_marked}, error_class,"
         f" IF({is_marked}, LEFT(error_message, {_MESSAGE_CHARACTERS}), NULL), event = 'completed'"
         f" FROM {db.tables.logs} FORCE INDEX (PRIMARY) WHERE id > {max(after, last - PAGE):d}"
         f" AND id <= {last:d} AND queue IN %s AND {OUTCOME} IN ('completed', 'failed', 'buried')"
-        " ORDER BY id",
-        (*[canary.name_prefix(canary_key)] * 2, tuple(queues)),
+        f" AND ({is_marked} OR COALESCE(context, '') NOT LIKE %s) ORDER BY id",
+        (own, own, tuple(queues), own, f"%{canary.name_prefix('_' * KEY_CHARACTERS)}%"),
     )
     return [
         Attempt(job, handler, number or 1, bool(on_canary), None if completed else kind or "", error or "")

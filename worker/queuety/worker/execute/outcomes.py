@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from queuety import checks
 from queuety.errors import Bury, Defer, JobCancelled, PayloadError, Retry, Unstorable, UsageError
+from queuety.features import canary
 from queuety.features.durable.model import Waiting
 from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
@@ -147,10 +148,10 @@ def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result
             return replace(failed, delay=checks.delay("after of Retry", error.after))
     except UsageError as nonsense:
         return replace(failed, failure=Failure.of(nonsense))
+    # No later attempt would do better, unless the release before gets it.
+    hopeless = failed if canary.is_canary(attempt.worker) else _plain(attempt, Outcome.BURIED)
     if isinstance(error, Unreadable):
-        return replace(failed, outcome=Outcome.BURIED, failure=Failure.of(PayloadError(error)))
-    if isinstance(error, (Bury, Unstorable, *job.give_up_on)) or (
-        attempt.waits and attempt.waits.has_stored(error)
-    ):
+        return replace(hopeless, failure=Failure.of(PayloadError(error)))
+    if isinstance(error, (Bury, *job.give_up_on)) or (attempt.waits and attempt.waits.has_stored(error)):
         return _plain(attempt, Outcome.BURIED)
-    return failed
+    return hopeless if isinstance(error, Unstorable) else failed
