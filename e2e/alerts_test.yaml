@@ -53,7 +53,7 @@ tests:
           - exp_labels: {namespace: shop, pool: bad, cause: schedule, severity: warning}
             exp_annotations:
               summary: "The database of shop/bad has a problem: schedule."
-              description: queuety status, or the dashboard, gives the cure. With denied, the operator's login lacks a grant.
+              description: queuety status, or the dashboard, gives the cure. With unchecked, the operator's login may lack a grant.
 
   - name: a ceiling of connections, while it makes jobs wait
     interval: 1m

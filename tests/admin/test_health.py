@@ -26,7 +26,8 @@ def queue(name="mail", **changes):
     """It has a worker, and nothing to do."""
     idle = {each.name: 0 for each in fields(QueueStatus)} | {"blocked": {}, "unknown_handlers": {}}
     idle |= {"queue": name, "workers": 1, "taking": 1, "served": True, "php_idle_seconds": None}
-    return QueueStatus(**idle | changes)
+    waits = {"unpaused_wait_seconds": changes.get("oldest_wait_seconds", 0)}
+    return QueueStatus(**idle | waits | changes)
 
 
 def seen(*queues, **changes):
@@ -43,7 +44,7 @@ def ran(completed, failed=0, ms=50):
 
 
 def trend(now, earlier=None, *, between=None):
-    return [Trend("charge", now, now + (between or Sums()), earlier or Sums())]
+    return [Trend("charge", now, now + (between or Sums()), earlier or Sums(), earlier or Sums())]
 
 
 WELL = {
@@ -59,6 +60,7 @@ WELL = {
     "a flaky handler, as ever": seen(trends=trend(ran(70, 30), ran(280, 120))),
     "ten times as slow, and still quick": seen(trends=trend(ran(50, ms=100), ran(50, ms=10))),
     "one slow job": seen(trends=trend(ran(1, ms=8000), ran(50))),
+    "failures that were retried with success": seen(trends=trend(Sums(), ran(50, 150))),
     "a full rate limit": seen(closures=[Closure("charge", Reason.RATE, 30)]),
 }
 
@@ -95,6 +97,27 @@ UNWELL = {
         Cause.NOT_STARTING,
         "no worker has started, and a job has waited for 3h",
     ),
+    "its workers crash at their start": (
+        seen(queue(ready=5, pools_without_workers=1, **NO_WORKER)),
+        Cause.NOT_STARTING,
+        "crash at their start",
+    ),
+    "jobs expire for lack of a worker": (seen(queue(expired=20, **NO_WORKER)), Cause.UNSERVED, "no worker"),
+    "a queue that was asked about has no worker": (
+        seen(queue(**NO_WORKER), is_of_named_queues=True),
+        Cause.UNSERVED,
+        "no worker",
+    ),
+    "all have failed, and back off for long": (
+        seen(trends=trend(Sums(), ran(0, 200))),
+        Cause.FAILING,
+        "when it last ran",
+    ),
+    "a backlog beside a paused handler's": (
+        seen(queue(ready=9, running=1, blocked={Reason.PAUSED: 1}, oldest_wait_seconds=HOURS)),
+        Cause.LONG_WAIT,
+        "3h",
+    ),
     "a missing key": (
         seen(problems=[Problem("it has no encryption key k2", ["w1", "w2", "w3"])]),
         Cause.NOT_READY,
@@ -117,7 +140,7 @@ UNWELL = {
     "a busy handler has just begun to fail": (
         seen(trends=trend(ran(100, 40), ran(40_000), between=ran(9000))),
         Cause.FAILING,
-        "charge is failing",
+        "40 of 140 attempts in 2 minutes",
     ),
     "throttled": (
         seen(closures=[Closure("Charge", Reason.THROTTLE, 600)], trends=trend(ran(90, 10))),
@@ -136,7 +159,10 @@ UNWELL = {
     ),
     "one paused handler among 14 queues": (
         seen(
-            *(queue(f"q{n}", blocked={Reason.PAUSED: 1}, oldest_wait_seconds=HOURS) for n in range(14)),
+            *(
+                queue(f"q{n}", blocked={Reason.PAUSED: 1}, oldest_wait_seconds=HOURS, unpaused_wait_seconds=0)
+                for n in range(14)
+            ),
             closures=[Closure("charge", Reason.PAUSED, 1e9)],
         ),
         Cause.PAUSED,
@@ -152,7 +178,7 @@ UNWELL = {
         Cause.UNKNOWN_HANDLER,
         "a, b: 4 jobs with the unknown handler old",
     ),
-    "a login with too few grants": (seen(denied="SELECT is denied"), Cause.DENIED, "not all checked"),
+    "a login with too few grants": (seen(unchecked=["SELECT is denied"]), Cause.UNCHECKED, "denied"),
     "a held order key": (seen(queue(blocking=[7])), Cause.ORDER_KEY, "such as job 7"),
     "buried jobs": (seen(queue("a", buried=1), queue("b", buried=2)), Cause.BURIED, "a, b: 3 buried jobs"),
     "at a limit for hours": (
@@ -191,6 +217,11 @@ def test_one_cause_is_one_line(case):
     overview, cause, words = UNWELL[case]
     (concern,) = verdict(overview)
     assert (concern.cause, words in concern.text) == (cause, True), concern.text
+
+
+def test_a_job_whose_worker_is_gone_does_not_hide_that_no_other_starts():
+    stuck = queue(ready=5, running=1, abandoned=1, oldest_wait_seconds=HOURS, **AT_ZERO)
+    assert [each.cause for each in verdict(seen(stuck))] == ["not_starting", "abandoned"]
 
 
 def test_the_gravest_comes_first_and_only_what_stops_work_is_a_problem():

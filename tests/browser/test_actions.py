@@ -61,3 +61,14 @@ def test_the_confirmation_of_a_runs_cancel_is_on_the_screen_of_a_tablet(visit, s
     page.goto(f"/workflows/{shop.waiting_run}")
     page.get_by_text("Cancel", exact=True).click()
     expect(page.locator(".ask .card")).to_be_in_viewport(ratio=1)
+
+
+def test_the_second_half_of_a_double_click_does_nothing_on_the_next_page(page, app, shop):
+    page.goto(f"/jobs/{shop.buried[0]}")
+    press(page, "Retry")
+    page.wait_for_load_state()
+    page.get_by_role("button", name="Cancel").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    refresh_until(page, lambda: True)
+    assert app.jobs.get(shop.buried[0]).status == "pending"

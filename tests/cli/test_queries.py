@@ -72,6 +72,12 @@ def test_metrics(cli, sql, monkeypatch):
     assert (capped["completed"], capped["per_minute"] > 5) == (10, True)
 
 
+def test_metrics_name_a_handler_that_has_stopped(cli, sql):
+    sql.insert("logs", handler="a", event="completed", created_at=ago(sql, 61))
+    (row,) = cli("metrics", "--format=json")
+    assert (row["completed"], row["before"]["completed"]) == (0, 1)
+
+
 def test_inspect_shows_the_payload_and_each_attempt_and_no_terminal_code(cli, app):
     @app.job(max_attempts=2, backoff=[0])
     def broken(name: str):

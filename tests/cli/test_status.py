@@ -159,7 +159,7 @@ def test_a_check_exits_with_1_on_a_problem_and_not_on_a_warning(site, app):
     assert site.run("status", "--check").stdout.endswith("All is well.\n")
     app.dispatch("task", queue="mail")
     assert "problem: mail: no worker serves it" in site.run("status", "--check", expect=1).stdout
-    site.run("status", "--check", "--queue=other")
+    assert "mail" not in site.run("status", "--check", "--queue=mial", expect=1).stdout
     app.queues.pause("mail")
     (concern,) = json.loads(site.run("status", "--check", "--format=json").stdout)["concerns"]
     assert (concern["severity"], concern["cause"]) == ("warning", "paused")

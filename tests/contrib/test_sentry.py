@@ -68,9 +68,12 @@ def test_no_masked_value_and_no_variable_of_an_encrypted_job_is_sent(make_app, e
         header = f"Basic {password}"
         raise PermissionError(f"{header} is wrong")
 
-    password, users = secrets.token_hex(), {"plain": secrets.token_hex(), "sealed": secrets.token_hex()}
+    password, users = (
+        f'key=é"\n{secrets.token_hex()}',
+        {"plain": secrets.token_hex(), "sealed": secrets.token_hex()},
+    )
     for name, user in users.items():
         app.job(log_in, name=name, encrypted=name == "sealed", max_attempts=1).dispatch(user, password)
     app.worker().flush()
     assert len(events) == 2
-    assert [each in str(events) for each in (*users.values(), password)] == [True, False, False]
+    assert [each in str(events) for each in (*users.values(), password[-64:])] == [True, False, False]

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from queuety import QueuetyError
-from queuety.admin import search
+from queuety.admin import chosen
 from queuety.cli import queuety
 from queuety.jobs import changes
 from queuety.web import create_app
@@ -69,10 +69,8 @@ def on_the_jobs_page(app, sql, job_id):
 
 def by_a_tick(app, sql, job_id):
     admin = dashboard(app)
-    response = admin.send("/jobs/retry", id=job_id, total=1, before=job_id + 1)
-    while response.status_code == 200:
-        response = admin.submit(response)
-    return "Retried 1 job" in admin.read(response.location)
+    url = f"/jobs/retry?id={job_id}"
+    return "There is no job" not in admin.read(url) and "Retried 1 job" in confirm(admin, url)[1]
 
 
 def dashboard(app):
@@ -170,7 +168,7 @@ def test_a_job_that_is_parked_with_nothing_ahead_of_it_can_be_hurried(app, sql, 
 
 @pytest.mark.parametrize("waits_for", ["parent", "order key"])
 def test_the_dashboard_retries_many_jobs_the_oldest_first(app, flush, monkeypatch, waits_for):
-    monkeypatch.setattr(search, "_MOST_CHANGED", 2)
+    monkeypatch.setattr(chosen, "_MOST_CHANGED", 2)
     ran, ids = [], [None]
     link = app.job(lambda number: ran.append(number), name="link")
     for number in range(7):

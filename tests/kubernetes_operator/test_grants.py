@@ -150,4 +150,4 @@ def test_the_operator_comes_to_the_verdict_that_status_does(app, sql):
         assert {"unserved", "failing", "buried", "stranded"} <= {each.cause for each in found}
         for table in "handler_sums", "jobs":
             sql.rows(f"REVOKE ALL ON queuety_{table} FROM operator_{sql.name}")
-            assert "denied" in {each.cause for each in concerns.read(db, 600)}
+            assert "unchecked" in {each.cause for each in concerns.read(db, 600)}

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from queuety import current_job
 from queuety.web import create_app
 from tests.web.conftest import token, visitor, words
 from tests.web.test_actions import confirm
@@ -112,7 +113,7 @@ def test_a_cancel_asks_about_the_dependants_and_counts_them(app, admin):
     assert f'action="/jobs/{parents[0]}/cancel"' not in admin.get(f"/jobs/{parents[0]}").text
     question, report = confirm(admin, "/jobs/cancel?id=1,2")
     assert "10 other" in question
-    assert "Cancelled 2 jobs, and 10 others that waited for them." in report
+    assert "Cancelled 2 jobs, and cancelled 10 others with them." in report
 
 
 def test_a_job_that_has_gained_a_dependant_is_not_cancelled_at_one_click(app, admin):
@@ -136,3 +137,43 @@ def test_two_statuses_raised_from_one_line_are_retried_apart(app, admin, flush):
     question, report = confirm(admin, "/jobs/retry?error_text=http+503")
     assert ("http 503" in question, "Retried 2 jobs." in report) == (True, True)
     assert app.jobs.get(3).status == "buried"
+
+
+@pytest.mark.parametrize("verb", ["cancel", "delete"])
+@pytest.mark.parametrize(("on_error", "others"), [("fail", 9), ("continue", 0)])
+def test_an_action_on_a_step_counts_the_steps_that_its_run_withdraws(app, admin, sql, verb, on_error, others):
+    step = app.step(name="step")(lambda state: {})
+    app.workflow("items").for_each("items", step, on_error=on_error).dispatch({"items": list(range(10))})
+    said = confirm(admin, f"/jobs/{verb}?id=1")
+    assert ["9 others" in each for each in said] == [bool(others)] * 2
+    assert sql.count("status = 'pending'") == 9 - others
+
+
+def test_a_delete_counts_the_children_that_it_cancels(app, admin, flush):
+    child = app.job(lambda: None, name="child", queue="far")
+    parent = app.job(lambda: current_job().call_many("all", child, [{}] * 10), name="parent").dispatch()
+    flush()
+    question, report = confirm(admin, f"/jobs/delete?id={parent}")
+    assert ("cancel 10 others" in question, "Deleted 1 job, and cancelled 10 others" in report) == (
+        True,
+        True,
+    )
+
+
+def test_a_delete_spares_a_job_that_was_retried_or_has_another_error_since_the_count(app, admin, sql):
+    buried = sql.insert(handler="task", status="buried")
+    sql.insert(handler="task", error_message="HTTP 503")
+    clicks = [
+        admin.form(f"/jobs/delete?{only}", "/jobs/delete") for only in (f"id={buried}", "error_text=503")
+    ]
+    app.jobs.retry(buried)
+    sql.rows("UPDATE queuety_jobs SET error_message = 'HTTP 402'")
+    assert ["Deleted 0 jobs" in told(admin, click()) for click in clicks] == [True, True]
+
+
+def test_an_override_does_not_undo_a_pause_that_its_form_did_not_show(app, admin):
+    app.limits.set("tenant", concurrency=5)
+    save = admin.form("/limits/edit?group=tenant", "/limits/set")
+    app.limits.set("tenant", concurrency=0)
+    assert "The group has concurrency 0" in words(save(concurrency="10"))
+    assert [each.concurrency for each in app.limits.list()] == [0]

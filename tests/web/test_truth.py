@@ -7,7 +7,7 @@ import pytest
 
 from queuety.features import summaries
 from queuety.scaling.rule import Load
-from queuety.scaling.sql import pool_reports
+from queuety.scaling.sql import counts, pool_reports
 from queuety.scaling.sql.pool_reports import PoolReport
 from tests.cli.test_status import report
 from tests.web.test_actions import confirm
@@ -121,3 +121,47 @@ def test_the_tile_of_ready_jobs_lists_no_delayed_one(app, admin):
     app.dispatch("later", delay=600)
     link = re.search(r'href="(/jobs\?[^"]*due=1[^"]*)"', admin.get("/").text)[1].replace("&amp;", "&")
     assert [f" {name} {{}} default" in admin.read(link) for name in ("now", "later")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        (("a", "failed_tokens"), "good .* completed bad .* It went past 2"),
+        (("a", "a"), "good .* may have failed.* bad .* It went past 2"),
+        (("a", None), "good .* completed bad .* may have failed"),
+    ],
+)
+def test_a_for_each_that_may_have_gone_past_failed_items_is_not_called_completed(
+    app, admin, flush, keys, said
+):
+    flow = app.workflow("items")
+    for name, key in zip(("good", "bad"), keys, strict=True):
+        step = app.step(name=name, max_attempts=1)(lambda state, n=name: 1 / (state["item"] or n == "good"))
+        flow = flow.for_each("items", step, on_error="continue", errors_into=key)
+    run = flow.dispatch({"items": [0, 0, 1]})
+    flush()
+    assert re.search(said, admin.read(f"/workflows/{run}"))
+
+
+def test_a_burial_by_hand_is_no_failure_of_the_handler(app, admin):
+    app.jobs.bulk("bury", [app.dispatch("task") for _ in range(9)]).apply()
+    assert "is failing" not in admin.read("/")
+
+
+def test_a_queue_is_not_blamed_for_failures_in_another(app, sql, flush):
+    app.dispatch_many(app.job(lambda: 1 / 0, name="charge", backoff=[600]), [{}] * 9)
+    flush()
+    assert [len(app.queues.overview(name).trends) for name in ("default", "mail")] == [1, 0]
+
+
+def test_jobs_that_expire_for_lack_of_a_worker_are_a_problem(app, admin, pass_time):
+    app.dispatch("task", expires=60)
+    pass_time(61)
+    assert "no worker serves it" in admin.read("/")
+
+
+def test_it_says_when_there_are_more_queues_than_it_checks(app, admin, monkeypatch):
+    monkeypatch.setattr(counts, "MOST_QUEUES", 2)
+    for queue in "ab":
+        app.dispatch("task", queue=queue, delay=600)
+    assert "Only 2 queues are checked" in admin.read("/")

@@ -40,11 +40,11 @@ def test_status_names_it_where_the_workers_have_lost_their_leases(sql, fill):
     sql.insert(handler="a")
     report(sql, Load(1, 0), "mute")
     sql.rows("UPDATE queuety_workers SET lease_until = '2020-01-01'")
-    assert "start `queuety work" in run_on(sql.url, "status")
+    assert "no worker serves it" in run_on(sql.url, "status")
     reader = fill()
     said = eventually(lambda: "No worker can run" in (text := run_on(sql.url, "status")) and text, 10)
     assert "free some space" in said
-    assert "start `queuety work" not in said
+    assert "no worker serves it" not in said
     reader.rollback()
     eventually(lambda: json.loads(run_on(sql.url, "status", "--format=json"))["problems"] == [])
     assert sql.column("SELECT name FROM queuety_workers") == ["mute"]

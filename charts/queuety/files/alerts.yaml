@@ -34,14 +34,14 @@ groups:
         expr: >-
           max by (namespace, pool, cause) (
             queuety_pool_concerns{severity="problem", cause!~"pool|unserved|unknown_handler|failing|order_key|transaction"}
-            or queuety_pool_concerns{cause="denied"}
+            or queuety_pool_concerns{cause="unchecked"}
           ) > 0
           unless on (namespace, pool) queuety_pool_suspended == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "The database of {{ $labels.namespace }}/{{ $labels.pool }} has a problem: {{ $labels.cause }}."
-          description: "queuety status, or the dashboard, gives the cure. With denied, the operator's login lacks a grant."
+          description: "queuety status, or the dashboard, gives the cure. With unchecked, the operator's login may lack a grant."
 
       - alert: QueuetyOrderKeysBlocked
         expr: >-

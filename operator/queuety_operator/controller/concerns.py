@@ -29,7 +29,7 @@ class Series(NamedTuple):
 def read(db: Session, stale_timeout: float) -> list[Concern]:
     with suppress(Denied):
         return verdict(overview.of_database(db, stale_timeout))
-    return [Concern(Cause.DENIED, "The operator's login lacks a grant")]
+    return [Concern(Cause.UNCHECKED, "The operator's login lacks a grant")]
 
 
 def count(concerns: Iterable[Concern], pools: Mapping[PoolName, Scope]) -> Counter[Series]:

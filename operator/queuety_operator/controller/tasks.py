@@ -273,7 +273,10 @@ class PoolTask:
         found = await self.reconciler.query(partial(concerns.read, stale_timeout=stale_timeout))
         if isinstance(found, Fault):
             return {}
-        readers = (task.reconciler.reader for task in sharing)
+        # A suspended pool raises no alert.
+        readers = (
+            task.reconciler.reader for task in sorted(sharing, key=lambda task: task.pool.spec.suspend)
+        )
         return concerns.count(
             found, {each.pool.id: concerns.Scope(each.queues, each.handlers) for each in readers}
         )

@@ -48,7 +48,7 @@ def test_a_sleep_holds_no_slot_uses_no_attempt_and_wakes_a_pool_ahead_of_its_end
         [],
         0,
     )
-    assert app.jobs.explain(job_id).startswith("It sleeps at step trial for another 13d, until 20")
+    assert app.jobs.explain(job_id).startswith("It sleeps at step trial for another 13d23h, until 20")
     assert not app.jobs.retry(job_id)
     assert app.jobs.bulk("retry", status="pending").count == 0
 

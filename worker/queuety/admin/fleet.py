@@ -70,7 +70,7 @@ class Fleet:
         return [worker for worker in self.living if fold(queue) in map(fold, worker.identity.queues)]
 
     def taking(self, queue: str) -> list[Worker]:
-        return [worker for worker in self.serving(queue) if not worker.load.draining]
+        return [worker for worker in self.serving(queue) if worker.load.children and not worker.load.draining]
 
     def may_run(self, handler: str, queues: Iterable[str]) -> bool:
         """As far as is known."""

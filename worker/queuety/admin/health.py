@@ -9,7 +9,7 @@ from enum import StrEnum
 from queuety.admin.overview import Overview, QueueStatus
 from queuety.features import ordering
 from queuety.features.summaries.sql.minute_sums import Sums
-from queuety.features.summaries.trends import RECENT_MINUTES, Trend
+from queuety.features.summaries.trends import LATEST_MINUTES, RECENT_MINUTES, Trend
 from queuety.models import Reason, fold
 from queuety.scaling.sql.counts import COUNTED
 from queuety.wording import count, span
@@ -37,7 +37,7 @@ class Cause(StrEnum):
     SHARED_WITH_PHP = "shared_with_php"
     BAD_PRIORITY = "bad_priority"
     # From here on they are warnings: work goes on, or waits because somebody has said so.
-    DENIED = "denied"
+    UNCHECKED = "unchecked"
     ABANDONED = "abandoned"
     STRANDED = "stranded"
     PAUSED = "paused"
@@ -53,7 +53,7 @@ class Cause(StrEnum):
 
     @property
     def severity(self) -> str:
-        return "problem" if self.rank < Cause.DENIED.rank else "warning"
+        return "problem" if self.rank < Cause.UNCHECKED.rank else "warning"
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,10 +111,11 @@ def _of_handlers(seen: Overview) -> Iterator[Concern]:
     throttled = {fold(each.handler): each for each in seen.closures if each.reason is Reason.THROTTLE}
     for trend in sorted(seen.trends, key=lambda trend: -trend.recent.failures):
         name, recent, rest = trend.handler, trend.recent, throttled.pop(fold(trend.handler), None)
-        if rest or _is_failing(trend):
-            before = f", against {trend.earlier.share_failed:.0%} before" if trend.earlier.attempts else ""
-            text = f"{name} is failing: {recent.failures} of {count(recent.attempts, 'attempt')}"
-            text += f" in {RECENT_MINUTES} minutes{before}"
+        if (failing := _failing(trend)) or rest:
+            sums, when = failing or (recent, f"in {RECENT_MINUTES} minutes")
+            is_known = trend.earlier.attempts and recent.attempts
+            text = f"{name} is failing: {sums.failures} of {count(sums.attempts, 'attempt')} {when}"
+            text += f", against {trend.earlier.share_failed:.0%} before" if is_known else ""
             text += f". It is throttled for another {span(rest.seconds_left)}" if rest else ""
             cure = f"`queuety log --handler={shlex.quote(name)}` shows why"
             yield Concern(Cause.FAILING, f"{text}; {cure}", "errors", {"handler": name})
@@ -129,18 +130,19 @@ def _of_handlers(seen: Overview) -> Iterator[Concern]:
         yield Concern(Cause.FAILING, text, "errors", {"handler": rest.handler})
 
 
-def _is_failing(trend: Trend) -> bool:
-    """It fails far more than it did, or most of the time however long that has been so.
+def _failing(trend: Trend) -> tuple[Sums, str] | None:
+    """The period in which it fails far more than it did, or most of the time however long that has been so.
 
     Without the latest minutes apart, a busy handler's successes would long hide that it has begun to fail.
     """
-    usual = trend.earlier.share_failed
+    usual, recent, last = trend.earlier.share_failed, trend.recent, trend.last
     too_many = min(0.5, max(3 * usual, usual + 0.1)) if trend.earlier.attempts else 0.25
-    is_frequent = (
-        each.failures >= _FEWEST_FAILURES and each.share_failed >= too_many
-        for each in (trend.latest, trend.recent)
-    )
-    return any(is_frequent) or (trend.recent.failures >= _FEWEST_FAILURES - 2 and not trend.recent.completed)
+    for sums, minutes in (recent, RECENT_MINUTES), (trend.latest, LATEST_MINUTES):
+        is_frequent = sums.failures >= _FEWEST_FAILURES and sums.share_failed >= too_many
+        if is_frequent or (sums is recent and sums.failures >= _FEWEST_FAILURES - 2 and not sums.completed):
+            return sums, f"in {minutes} minutes"
+    backs_off = not recent.attempts and last.failed >= max(_FEWEST_FAILURES, 0.9 * last.attempts)
+    return (last, "when it last ran") if backs_off else None
 
 
 def _is_slower(now: Sums, before: Sums) -> bool:
@@ -152,8 +154,7 @@ def _of_the_rest(seen: Overview) -> Iterator[Concern]:
     yield from (Concern(Cause.SCHEDULE, text, "schedules") for text in seen.schedule_problems)
     yield from (Concern(Cause.TRANSACTION, text) for text in seen.transaction_waits)
     yield from (Concern(Cause.SERVER, text) for text in seen.server_warnings)
-    if seen.denied:
-        yield Concern(Cause.DENIED, f"Schedules and handlers are not all checked: {seen.denied}")
+    yield from (Concern(Cause.UNCHECKED, text) for text in seen.unchecked)
     if old := seen.old_transaction:
         yield Concern(
             Cause.SERVER,
@@ -175,7 +176,8 @@ def _of_the_rest(seen: Overview) -> Iterator[Concern]:
 
 def _of_queues(seen: Overview, explained: set[str]) -> Iterator[Concern]:
     attended = [each for each in seen.queues if each.served or each.paused or fold(each.queue) in explained]
-    yield from _unserved(seen, [each for each in seen.queues if each not in attended and each.has_work])
+    wanted = [each for each in seen.queues if each.has_work or seen.is_of_named_queues]
+    yield from _unserved(seen, [each for each in wanted if each not in attended])
     for queue in seen.queues:
         if queue.served and fold(queue.queue) not in explained:
             yield from _of_its_workers(queue)
@@ -194,6 +196,9 @@ def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern
         if pool := suspended.get(fold(name)):
             text = f"{name}: its jobs wait, since the pool {pool} is suspended; set its `suspend` to false"
             yield Concern(Cause.UNSERVED, text, "workers", queues=(name,))
+        elif each.pools_without_workers:
+            text = f"{name}: its pool has no worker, as when they crash at their start; see the pool's log"
+            yield Concern(Cause.NOT_STARTING, text, "workers", queues=(name,))
         elif each.php_idle_seconds is not None:
             text = f"PHP Queuety served it, and has started no job for {span(each.php_idle_seconds)}"
             yield Concern(Cause.UNSERVED, f"{name}: {text}; check its workers", "queues", queues=(name,))
@@ -212,7 +217,12 @@ def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern
 
 def _of_its_workers(queue: QueueStatus) -> Iterator[Concern]:
     name, is_held_up = queue.queue, queue.ready and not queue.paused
-    if is_held_up and not (queue.taking or queue.running) and queue.php_idle_seconds is None:
+    if (
+        is_held_up
+        and not queue.taking
+        and queue.running == queue.abandoned
+        and queue.php_idle_seconds is None
+    ):
         if queue.oldest_wait_seconds > LONG_WAIT_SECONDS:
             text = f"no worker has started, and a job has waited for {span(queue.oldest_wait_seconds)}"
             yield Concern(
@@ -285,8 +295,8 @@ def _long_waits(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Conce
     reasons = {fold(queue): pool.reason for pool in seen.pools.values() for queue in pool.queues}
     for queue in queues:
         held = [str(reason) for reason in queue.blocked if reason not in (Reason.PAUSED, Reason.THROTTLE)]
-        if queue.oldest_wait_seconds > LONG_WAIT_SECONDS and (held or (queue.ready and not queue.blocked)):
-            text = f"{queue.queue}: a job has been waiting for {span(queue.oldest_wait_seconds)}"
+        if queue.unpaused_wait_seconds > LONG_WAIT_SECONDS and (held or queue.ready):
+            text = f"{queue.queue}: a job has been waiting for {span(queue.unpaused_wait_seconds)}"
             if held:
                 yield Concern(Cause.LONG_WAIT, f"{text}, with jobs held by {' and '.join(held)}", "limits")
             else:

@@ -18,10 +18,11 @@ from queuety.features.summaries.trends import Trend
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import rows
 from queuety.limits.sql import gates
-from queuety.models import UNFINISHED, Closure, Reason, fold
+from queuety.models import UNFINISHED, Closure, Closures, Reason, fold
 from queuety.php import sql as php_sql
 from queuety.scaling import backlog, rule
-from queuety.scaling.sql import counts, problems, workers
+from queuety.scaling.rule import Backlog, Lane
+from queuety.scaling.sql import attempts, counts, problems, workers
 from queuety.scaling.sql.pool_reports import PoolReport
 
 OLD_TRANSACTION_SECONDS = 60
@@ -62,11 +63,14 @@ class QueueStatus:
     held_slots: int  # they stay empty for lack of CPU or memory, or after a crash
     workers_short_of_cpu: int
     taking: int  # of its workers, those that are not draining
+    pools_without_workers: int  # they are not draining either
+    unpaused_wait_seconds: float  # the longest, apart from the jobs that a pause or a throttle holds
+    expired: int  # those that have had no worker in time, and have none to cancel them
 
     @property
     def has_work(self) -> bool:
         """Jobs that need a worker now, or as soon as their limit lets them start."""
-        return bool(self.ready or self.abandoned or self.blocked.keys() - {Reason.PAUSED})
+        return bool(self.ready or self.abandoned or self.expired or self.blocked.keys() - {Reason.PAUSED})
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,19 +96,22 @@ class Overview:
     pools: dict[str, PoolReport]  # what the operator says of those that serve them
     closures: list[Closure]  # of the handlers that start no job for a while, or until they are resumed
     trends: list[Trend]  # of the handlers that have had attempts lately
-    denied: str | None = None  # why this login could not read all of that
+    unchecked: Sequence[str] = ()  # a sentence for each part of that which could not be read
+    is_of_named_queues: bool = False
 
 
 def of_all(
     db: Session, fleet: Fleet, registry: Registry, only: Sequence[str], stale_timeout: float, *, brief: bool
 ) -> Overview:
     queues = read(db, fleet, only, stale_timeout, brief=brief)
-    asked, schedule_problems, lately, denied = set(map(fold, only)), [], [], None
+    asked, schedule_problems, lately, unchecked = set(map(fold, only)), [], [], []
     try:
         schedule_problems = list(Listing(db, registry).problems())
-        lately = [each for each in trends.trends(db) if not only or fleet.may_run(each.handler, only)]
+        lately = _of_queues(db, trends.trends(db), fleet, only) if only else trends.trends(db)
     except Denied as error:
-        denied = str(error)
+        unchecked.append(f"Schedules and handlers are not all checked: {error}")
+    if len(queues) >= counts.MOST_QUEUES:
+        unchecked.append(f"Only {counts.MOST_QUEUES:,} queues are checked; give tenants groups, not queues")
     return Overview(
         utc_now(db),
         queues,
@@ -117,8 +124,17 @@ def of_all(
         {name: pool for name, pool in fleet.pools.items() if not only or asked & set(map(fold, pool.queues))},
         list(gates.closures(db)),
         lately,
-        denied,
+        unchecked,
+        bool(only),
     )
+
+
+def _of_queues(db: Session, found: Sequence[Trend], fleet: Fleet, only: Sequence[str]) -> list[Trend]:
+    """Sums by handler do not tell the queue. So it leaves out those that are known to run only elsewhere."""
+    elsewhere = set(map(fold, attempts.handlers_elsewhere(db, only)))
+    return [
+        each for each in found if fleet.may_run(each.handler, only) and fold(each.handler) not in elsewhere
+    ]
 
 
 def of_database(db: Session, stale_timeout: float) -> Overview:
@@ -159,6 +175,8 @@ def read(
         need = rule.demand(reading, catalog, 0)
         running = [job for job in reading.running if fold(job.queue) == key]
         rest = counts.at_rest(db, queue)
+        unpaused = [lane for lane in reading.lanes if not _is_halted(lane, closures, whole)]
+        is_deserted = not (by_python or by_php or reading.lanes)
         status = QueueStatus(
             queue=queue,
             paused=key in paused,
@@ -177,12 +195,7 @@ def read(
             unknown_handlers=dict(need.unknown),
             paused_handlers=sorted({each.handler for each in pauses if fold(each.queue or queue) == key}),
             paused_groups=sorted(
-                {
-                    group
-                    for lane in reading.lanes
-                    if (group := lane.limits.group)
-                    and whole.group_states.of(lane.handler, group).concurrency == 0
-                }
+                {lane.limits.group or "" for lane in reading.lanes if _is_group_paused(lane, whole)}
             ),
             abandoned=sum(job.jobs for job in running if job.abandoned),
             stranded=stranded.get(key, 0),
@@ -193,9 +206,25 @@ def read(
             held_slots=capacity.held_slots,
             workers_short_of_cpu=capacity.short_of_cpu,
             taking=Capacity.of(fleet.taking(queue)).workers,
+            pools_without_workers=sum(
+                not (each.load.children or each.load.draining) for each in fleet.serving(queue)
+            ),
+            unpaused_wait_seconds=round(max((lane.oldest_seconds for lane in unpaused), default=0), 1),
+            expired=counts.expired(db, queue) if is_deserted and key not in paused else 0,
         )
         found.append(status)
     return found
+
+
+def _is_group_paused(lane: Lane, whole: Backlog) -> bool:
+    return bool((group := lane.limits.group) and whole.group_states.of(lane.handler, group).concurrency == 0)
+
+
+def _is_halted(lane: Lane, closures: Closures, whole: Backlog) -> bool:
+    closure = closures.of(lane.queue, lane.limits.group, lane.handler)
+    return bool(closure and closure.reason in (Reason.PAUSED, Reason.THROTTLE)) or _is_group_paused(
+        lane, whole
+    )
 
 
 def old_transaction(db: Session) -> OldTransaction | None:

@@ -38,9 +38,11 @@ def read(db: Session, only: LogFilter, since: datetime) -> list[HandlerMetrics]:
     for row in rows:
         periods[fold(row.handler)][row.is_earlier].append(row)
     found = (
-        replace(_of(present, minutes), before=_of(earlier, minutes) if earlier else None)
+        replace(
+            _of(present, minutes) if present else HandlerMetrics(earlier[0].handler, 0, 0, 0, None, None, 0),
+            before=_of(earlier, minutes) if earlier else None,
+        )
         for present, earlier in periods.values()
-        if present
     )
     return sorted(found, key=lambda each: each.handler)
 

@@ -7,7 +7,8 @@ from typing import Any
 from queuety import Defer, JobCancelled, Queuety, Retry, current_job
 from queuety.jobs import context
 from queuety.jobs.definition import Needless
-from queuety.jobs.payloads import masking
+from queuety.jobs.payloads.masking import masked
+from queuety.jobs.payloads.secrets_in_text import masker
 
 try:
     import sentry_sdk
@@ -43,17 +44,22 @@ class _Reporting:
                 if BaseExceptionGroup("", [error]).split(_NO_FAILURES)[1]:
                     sentry_sdk.capture_exception(error)
                 raise
+            except SystemExit as error:
+                if error.code:
+                    sentry_sdk.capture_exception(error)
+                raise
 
 
 def _without_secrets(attempt: context.Attempt, event: Any, _: object) -> Any:
     """Sentry sends each frame's variables, which hold the job's arguments."""
-    mask = masking.masker(attempt.payload, attempt.arguments)
+    mask = masker(attempt.payload, attempt.arguments)
     for error in event.get("exception", {}).get("values", ()):
         error["value"] = _throughout(mask, error.get("value"))
         for frame in error.get("stacktrace", {}).get("frames", ()):
             variables = frame.pop("vars", None)
-            if variables and not attempt.cipher.is_encrypted:
-                frame["vars"] = _throughout(mask, masking.masked(variables))
+            is_ours = (frame.get("module") or "").partition(".")[0] == "queuety"
+            if variables and not (is_ours or attempt.cipher.is_encrypted):
+                frame["vars"] = masked(_throughout(mask, variables))
     return event
 
 

@@ -22,7 +22,7 @@ _FRAME = re.compile(r'^[ |]+File "([^"\n]+)", line (\d+), in (.+)(?:\n[ |]{4,}(?
 _PHRASES = "|".join(each.phrase for each in HTTPStatus if each >= 400)
 # Not any such number, or each order's id would get a group of its own.
 _HTTP_STATUS = re.compile(
-    r"(?:\b(?:HTTP|status|status.code|response|returned|answered|error|error.code)\W{1,3}|^)([45]\d\d)\b"
+    r"(?:\b(?:HTTP|status|code|response|returned|answered|said|got|error|occurred)\W{1,3}|^)([45]\d\d)\b"
     rf"|\b([45]\d\d)\W{{1,2}}(?:(?:Client|Server) Error|{_PHRASES})",
     re.IGNORECASE,
 )

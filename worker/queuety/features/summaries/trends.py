@@ -11,8 +11,8 @@ from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.models import fold
 
 RECENT_MINUTES = 15
+LATEST_MINUTES = 2
 
-_LATEST_MINUTES = 2
 _EARLIER_MINUTES = 60
 _LONGEST_BY_MINUTE = 60
 
@@ -23,6 +23,7 @@ class Trend:
     latest: Sums  # this minute and the one before
     recent: Sums  # the last quarter of an hour, with those
     earlier: Sums  # the hour before that
+    last: Sums  # the latest quarter of that hour in which it has run
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +38,18 @@ class Comparison:
 def trends(db: Session) -> list[Trend]:
     """Of the handlers that have had an attempt lately."""
     end = _next_start(utc_now(db), MINUTE)
-    starts = [
-        end - timedelta(minutes=n)
-        for n in (RECENT_MINUTES + _EARLIER_MINUTES, RECENT_MINUTES, _LATEST_MINUTES)
+    ages = (*range(RECENT_MINUTES + _EARLIER_MINUTES, 0, -RECENT_MINUTES), LATEST_MINUTES)
+    found = _read(db, MINUTE, [end - timedelta(minutes=age) for age in ages])
+    return [
+        Trend(
+            name,
+            latest,
+            middle + latest,
+            sum(quarters, Sums()),
+            next((q for q in quarters[::-1] if q.attempts), Sums()),
+        )
+        for name, (*quarters, middle, latest) in found.items()
     ]
-    found = _read(db, MINUTE, starts).items()
-    every = (Trend(name, latest, middle + latest, earlier) for name, (earlier, middle, latest) in found)
-    return [trend for trend in every if trend.recent.attempts]
 
 
 def compare(db: Session, minutes: int) -> list[Comparison]:

@@ -1,6 +1,6 @@
 """Looking at workflow runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -59,6 +59,7 @@ class StageInfo:
     steps: list[str]  # several run at once
     has_items: bool = False
     signal: str | None = None
+    continues: bool = False  # past a failed item
     errors_into: str | None = None  # the key of the state that lists the items which it has gone past
 
     @classmethod
@@ -66,8 +67,8 @@ class StageInfo:
         if isinstance(stage, plan.Steps):
             return cls([call.handler for call in stage.calls])
         if isinstance(stage, plan.ForEach):
-            return cls([str(stage)], has_items=True, errors_into=stage.errors_into)
-        return cls([str(stage)], signal=stage.signal)
+            return cls([str(stage)], has_items=True, continues=stage.continues, errors_into=stage.errors_into)
+        return cls([stage.described(plan.length)], signal=stage.signal)
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,3 +135,11 @@ class Runs:
             return RunSummary.of(run), parts.of_run(db, run_id), packing.unpack(state)[0]
 
         return self._database().run(read)
+
+
+def withdrawn_with(db: Session, job_ids: Sequence[int], most: int) -> Iterator[int]:
+    """The steps that are withdrawn if these jobs do not complete, since their runs then fail."""
+    for run_id, steps in parts.unclaimed_beside(db, job_ids, most).items():
+        with suppress(NewerRelease):
+            if (run := sql.get(db, run_id)) and not StageInfo.of(plan.decode(run.plan)[run.stage]).continues:
+                yield from steps

@@ -1,7 +1,7 @@
 """A plan as a run stores it: stages, each of which says what jobs it needs and how their outputs merge."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -141,6 +141,9 @@ class Wait(msgspec.Struct, frozen=True, tag="wait"):
         return "the timer"
 
     def __str__(self) -> str:
+        return self.described(lambda seconds: f"{seconds:.10g} s")
+
+    def described(self, length: Callable[[float], str]) -> str:
         if self.signal is None:
             return f"delay of {length(self.seconds or 0)}"
         return f"wait for signal {self.signal}" + (

@@ -1,14 +1,11 @@
 """Hiding what looks like a secret in JSON that people are shown."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from queuety.jobs.payloads import opaque
-from queuety.wording import without_secret
 
 MASK = "••••••"
 
@@ -27,7 +24,6 @@ _URL_LOGIN = re.compile(r"://(?:([^/\s:@]{0,200}:)(?!\d+/)[^\s]{1,500}|[^/\s:@]{
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,64})=(?=[^&#;\s])")
 _VALUE = re.compile(r"[^&#;\s]+")
 _MOST_DEPTH = 64
-_SHORTEST, _SMALLEST = 4, 100_000  # anything less is in many a text by chance
 _UNREADABLE = "(This text is not JSON, and is hidden because it may hold a secret.)"
 
 
@@ -63,34 +59,6 @@ def masked_payload(payload: Any) -> Any:
         return masked(opaque.without_content(msgspec.json.decode(payload)))
     except (msgspec.DecodeError, RecursionError):
         return _UNREADABLE if looks_secret(payload) else masked(payload)
-
-
-def masker(*values: Any) -> Callable[[str], str]:
-    """A function that masks, in any text, what `masked` hides in these values."""
-    hidden: dict[str, str] = {}
-    with suppress(Exception):  # of an argument's own code
-        for text, shown in (pair for value in values for pair in _differences(value, masked(value))):
-            if len(text) >= _SHORTEST:
-                hidden |= dict.fromkeys((text, repr(text)[1:-1]), shown)
-    longest_first = sorted(hidden, key=len, reverse=True)
-
-    def mask(text: str) -> str:
-        for secret in longest_first:
-            if secret in text:
-                text = without_secret(text, secret, hidden[secret])
-        return text
-
-    return mask
-
-
-def _differences(value: Any, shown: Any, depth: int = _MOST_DEPTH) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict | list) and depth:
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _differences(each, MASK if shown == MASK else shown[key], depth - 1)
-    elif isinstance(value, str) and value != shown:
-        yield value, shown
-    elif type(value) is int and shown is MASK and _SMALLEST <= value < 10**30:
-        yield str(value), MASK
 
 
 def _by_position(args: list[Any], names: object) -> list[Any]:

@@ -76,3 +76,13 @@ def count(db: Session, after: int, last: int, queues: Sequence[str]) -> dict[tup
         (tuple(queues), COUNTED_OUTCOMES),
     )
     return {(handler, outcome): found for handler, outcome, found in rows}
+
+
+def handlers_elsewhere(db: Session, queues: Sequence[str]) -> list[str]:
+    """Those whose attempts in the last page are all in other queues."""
+    rows = db.rows(
+        f"SELECT handler FROM {db.tables.logs} FORCE INDEX (PRIMARY) WHERE id > {end(db) - PAGE:d}"
+        " GROUP BY handler HAVING NOT MAX(queue IN %s)",
+        (tuple(queues),),
+    )
+    return [handler for (handler,) in rows]

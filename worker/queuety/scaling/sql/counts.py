@@ -19,7 +19,7 @@ from queuety.models import fold
 from queuety.scaling.rule import Running
 from queuety.scaling.sql.lane_counts import is_upcoming
 
-_MOST_QUEUES = 1000
+MOST_QUEUES = 1000
 _LONG_WAIT_SECONDS = 10
 _MOST_READY_ELSEWHERE = 200
 _BURIED = f"status = {BURIED}"
@@ -85,7 +85,7 @@ class AtRest:
     bad_priority: int  # written by another program, and outside what any worker claims
 
 
-def names(db: Session, most: int = _MOST_QUEUES) -> list[str]:
+def names(db: Session, most: int = MOST_QUEUES) -> list[str]:
     """Every queue that has a row, by one index seek each.
 
     From the end, since a queue's part of the index starts with the dead entries of jobs that have run.
@@ -113,6 +113,14 @@ def at_rest(db: Session, queue: str) -> AtRest:
         _count(db, f"status = {PENDING} AND {UNKNOWN_PRIORITY}", "attempts"),
     )
     return AtRest(*db.rows(f"SELECT {', '.join(counts)}", (queue,) * len(counts))[0])
+
+
+def expired(db: Session, queue: str) -> int:
+    """Those that have not been cancelled yet."""
+    has_expired = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at <= {NOW} AND expires_at <= {NOW}"
+    return int(
+        db.rows(f"SELECT {_count(db, has_expired, 'attempts', _MOST_READY_ELSEWHERE)}", (queue,))[0][0]
+    )
 
 
 def buried_and_waiting(db: Session, queue: str) -> tuple[int, int]:

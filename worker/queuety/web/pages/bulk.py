@@ -118,7 +118,7 @@ def apply(verb: Verb) -> Response | str:
         }
         return render_template("bulk_apply.html", action=action, word=_DONE[verb], progress=progress)
     report = f"{_DONE[verb]} {counted(done, 'job')}"
-    report += f", and {counted(followers, 'other')} that waited for them." if followers else "."
+    report += f", and cancelled {counted(followers, 'other')} with them." if followers else "."
     if done < total:
         duplicates = ", are duplicates of unique jobs" if verb == "retry" else ""
         report += (

@@ -68,7 +68,7 @@ def whole(job_id: int, part: str) -> Response:
 
 
 def _standing(job: JobInfo) -> object:
-    return job.status, job.attempts, job.is_waiting
+    return job.status, job.attempts, job.is_waiting, job.ended_at
 
 
 def _its_standing(job_id: int) -> object:

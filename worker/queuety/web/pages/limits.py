@@ -1,10 +1,11 @@
 """How full each group, budget and rate is, and overriding a group's limits."""
 
-from flask import Blueprint, render_template, request, url_for
+from flask import Blueprint, abort, render_template, request, url_for
 from werkzeug import Response
 
 from queuety import checks
 from queuety.errors import UsageError
+from queuety.limits.sql.overrides import Override
 from queuety.web import actions, parameters
 from queuety.web.context import dashboard
 from queuety.web.parameters import PAGE
@@ -33,16 +34,21 @@ def index() -> str:
 def edit() -> str:
     group = parameters.text(request.args, "group") or ""
     override = dashboard().operations.limits.override_of(checks.group(group)) if group else None
-    given = {"group": group, "concurrency": "", "rate": ""}
-    if override and override.concurrency is not None:
-        given["concurrency"] = str(override.concurrency)
-    if override and override.rate:
-        given["rate"] = f"{override.rate[0]}/{override.rate[1]:f}".rstrip("0").rstrip(".") + "s"
+    given = {"group": group, **_as_fields(override)}
     shown = {f"shown_{name}": given[name] for name in given}
     return render_template("limit_form.html", given=given | shown, override=override, problem=None)
 
 
-@actions.post(routes, "/set", shown=None)  # its fields have what the form showed
+def _as_fields(override: Override | None) -> dict[str, str]:
+    fields = {"concurrency": "", "rate": ""}
+    if override and override.concurrency is not None:
+        fields["concurrency"] = str(override.concurrency)
+    if override and override.rate:
+        fields["rate"] = f"{override.rate[0]}/{override.rate[1]:f}".rstrip("0").rstrip(".") + "s"
+    return fields
+
+
+@actions.post(routes, "/set", shown=None)  # the group may be typed in, so each field has what it showed
 def save() -> Response | tuple[str, int]:
     """It changes only what the visitor has, so that it undoes nobody's pause."""
     form, limits = request.form, dashboard().app.limits
@@ -50,6 +56,10 @@ def save() -> Response | tuple[str, int]:
     edited = {name: text for name, text in given.items() if text != parameters.text(form, f"shown_{name}")}
     try:
         group = checks.group(form.get("group", ""))
+        stored = _as_fields(dashboard().operations.limits.override_of(group))
+        if stale := [name for name in edited if stored[name] != form.get(f"shown_{name}", "")]:
+            now = f"{stale[0]} {stored[stale[0]]}" if stored[stale[0]] else f"no override of its {stale[0]}"
+            abort(409, f"The group has {now}, which your form did not show. Nothing was done. Look again.")
         concurrency = parameters.whole(form, "concurrency") if "concurrency" in edited else None
         rate = checks.parse_rate(text) if (text := edited.get("rate")) else None
         if concurrency is not None or rate:

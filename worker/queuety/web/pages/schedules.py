@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
 from queuety import checks
-from queuety.errors import UsageError
+from queuety.errors import NotFound, UsageError
 from queuety.features.schedules import checked_overlap
 from queuety.features.schedules.editor import UNKNOWN_JOB, Form
 from queuety.features.schedules.listing import ScheduleInfo
@@ -18,7 +19,7 @@ from queuety.models import Priority
 from queuety.web import actions, parameters
 from queuety.web.context import dashboard
 from queuety.web.parameters import PAGE, Given
-from queuety.web.replies import Notice, changed, log_change, tell
+from queuety.web.replies import Notice, changed, log_change, tell, unchanged
 
 routes = Blueprint("schedules", __name__, url_prefix="/schedules")
 
@@ -38,6 +39,16 @@ def index() -> str:
 
 def _content(schedule: ScheduleInfo) -> object:
     return schedule.handler, schedule.queue, schedule.times, schedule.overlap, masked(schedule.payload)
+
+
+def _edited(form: Form, schedule: ScheduleInfo) -> object:
+    return _content(schedule), form.priority
+
+
+def _its_form() -> object:
+    with suppress(NotFound):
+        return _edited(*dashboard().operations.schedules.form_of(_name()))
+    return None
 
 
 def _its_content() -> object:
@@ -72,7 +83,7 @@ def add() -> Response | tuple[str, int]:
     return _save(is_new=True)
 
 
-@actions.post(routes, "/edit", shown=_its_content)
+@actions.post(routes, "/edit", shown=_its_form)
 def change() -> Response | tuple[str, int]:
     return _save(is_new=False)
 
@@ -91,7 +102,11 @@ def pause() -> Response:
 
 @actions.post(routes, "/resume", shown=None)
 def resume() -> Response:
-    dashboard().operations.schedules.resume(name := _name())
+    schedules, name = dashboard().operations.schedules, _name()
+    was_paused = any(each.is_paused for each in schedules.named(name))
+    schedules.resume(name)
+    if not was_paused:
+        return unchanged(f"Nothing was changed: the schedule {name} was not paused.", _list_page())
     return changed(f"Resumed the schedule {name}.", _list_page())
 
 
@@ -115,12 +130,14 @@ def _list_page() -> str:
 
 def _form(given: Mapping[str, str], *, is_new: bool, problem: str | None = None) -> str:
     """The stored payload is shown masked, so the visitor types a whole new one or none."""
-    info = None if is_new else dashboard().operations.schedules.form_of(given.get("name", ""))[1]
+    stored = None if is_new else dashboard().operations.schedules.form_of(given.get("name", ""))
+    info = stored[1] if stored else None
     return render_template(
         "schedule_form.html",
         given=given,
         is_new=is_new,
         content=info and _content(info),
+        edited=stored and _edited(*stored),
         payload=info and masked(info.payload),
         priorities=[(each.name.lower(),) * 2 for each in Priority],
         problem=problem,

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+import msgspec
 from flask import Blueprint, render_template, request, url_for
 from werkzeug import Response
 
@@ -46,16 +48,22 @@ def index() -> str:
 @routes.get("/<int:run_id>")
 def show(run_id: int, problem: str | None = None) -> str:
     run, parts, state = dashboard().operations.runs.show(run_id)
-    stages, values = dashboard().operations.runs.stages(run_id), masked_payload(state)
+    stages = dashboard().operations.runs.stages(run_id)
+    drawing = [
+        [_past_items(stages, number, run, state)]
+        if stage.continues and number < run.stage
+        else _boxes(run, number, stage, parts)
+        for number, stage in enumerate(stages)
+    ]
     timer = parts[0].job_id if run.status is Status.WAITING and parts and parts[0].job_status else None
     return render_template(
         "workflow.html",
         run=run,
-        drawing=[_boxes(run, number, stage, parts, values) for number, stage in enumerate(stages)],
+        drawing=drawing,
         waits_until=dashboard().app.jobs.get(timer).available_at if timer else None,
         signals=dashboard().operations.runs.awaited(run, stages),
         standing=_standing(run),
-        state=values,
+        state=masked_payload(state),
         problem=problem,
     )
 
@@ -115,12 +123,19 @@ def cancel(run_id: int) -> Response:
     return changed(f"Cancelled run {run_id}.", url_for(".show", run_id=run_id))
 
 
-def _boxes(run: RunSummary, number: int, stage: StageInfo, parts: Sequence[Part], state: object) -> list[Box]:
-    errors = state.get(stage.errors_into) if isinstance(state, dict) else None
-    if number < run.stage and errors and isinstance(errors, list):
-        return [
-            Box(stage.steps[0], "with errors", note=f"It went past {counted(len(errors), 'failed item')}.")
-        ]
+def _past_items(stages: Sequence[StageInfo], number: int, run: RunSummary, state: str) -> Box:
+    """Only the state tells how its items ended, and only until a later stage has used the same key."""
+    stage, errors = stages[number], None
+    if stage.errors_into not in {None, *(later.errors_into for later in stages[number + 1 : run.stage])}:
+        with suppress(msgspec.DecodeError):  # it is encrypted
+            errors = msgspec.json.decode(state, type=dict[str, object]).get(stage.errors_into or "")
+    if not isinstance(errors, list):
+        return Box(stage.steps[0], "ended", note="Some of its items may have failed.")
+    note = f"It went past {counted(len(errors), 'failed item')}." if errors else ""
+    return Box(stage.steps[0], "with errors" if errors else "completed", note=note)
+
+
+def _boxes(run: RunSummary, number: int, stage: StageInfo, parts: Sequence[Part]) -> list[Box]:
     if number != run.stage:
         return [Box(name, "completed" if number < run.stage else "to come") for name in stage.steps]
     if stage.has_items:

@@ -39,6 +39,8 @@ document.addEventListener("htmx:afterSettle", showTicks);
 
 document.addEventListener("click", (event) => {
   const { target } = event;
+  // The second half of a double click may land on the page that the first has led to.
+  if (event.detail > 1 && target.closest("a, button")) return event.preventDefault();
   const tab = target.closest("[data-status]");
   if (target.id === "hold") {
     target.ariaPressed = document.body.classList.toggle("held");

@@ -16,7 +16,7 @@ from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
-from queuety.jobs.payloads import masking
+from queuety.jobs.payloads.secrets_in_text import masker
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
@@ -80,7 +80,7 @@ def without_secrets(attempt: Attempt, ending: Ending) -> Ending:
     """What is masked in a job's arguments must not show in the error that repeats it."""
     if not (failure := ending.result.failure):
         return ending
-    mask = masking.masker(attempt.payload, attempt.arguments)
+    mask = masker(attempt.payload, attempt.arguments)
     failure = failure.saying(mask(failure.message), failure.trace and mask(failure.trace))
     return Ending(replace(ending.result, failure=failure), ending.error)
 

@@ -12,12 +12,13 @@ MINUTE, HOUR = 1, 60  # the two lengths of a row, in minutes
 
 _KEPT_HOURS = {MINUTE: 25, HOUR: 15 * 24}
 _PAGE = 500
+_ATTEMPTED = "NOT (error_class <=> 'Bury' AND duration_ms IS NULL)"  # and not buried by a person
 
 ByMinute = dict[tuple[str, datetime], Sums]
 
 
 def of_log(db: Session, span: Span) -> ByMinute:
-    rows = minute_sums.summed(db, span, "handler")
+    rows = minute_sums.summed(db, span, "handler", _ATTEMPTED)
     return {(handler, in_utc(minute)): sums for handler, minute, sums in rows}
 
 

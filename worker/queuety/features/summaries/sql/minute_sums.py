@@ -64,7 +64,7 @@ ADDITIONS = ", ".join(
 )
 
 
-def summed(db: Session, span: Span, column: str) -> list[tuple[str, datetime, Sums]]:
+def summed(db: Session, span: Span, column: str, only: str = "TRUE") -> list[tuple[str, datetime, Sums]]:
     """The rows of the log by this column and by the minute."""
     length = "IF(event = 'completed', duration_ms, NULL)"
     rows = db.rows(
@@ -72,6 +72,7 @@ def summed(db: Session, span: Span, column: str) -> list[tuple[str, datetime, Su
         " SUM(event = 'completed'), SUM(event = 'failed'), SUM(event = 'buried'),"
         f" COUNT(wait_ms), SUM(wait_ms), COUNT({length}),"
         f" SUM({length}), MAX(wait_ms) FROM {db.tables.logs} FORCE INDEX (PRIMARY) WHERE {span.where}"
+        f" AND {only}"
         f" AND event IN ('completed', 'failed', 'buried') GROUP BY {column}, minute HAVING minute IS NOT NULL"
     )
     return [(name, minute, Sums(*(int(each or 0) for each in figures))) for name, minute, *figures in rows]

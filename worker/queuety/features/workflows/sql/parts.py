@@ -3,6 +3,7 @@
 A job moves its run on only while it has a row here with no output. That makes a run advance exactly once.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
 
 from msgspec import Struct
@@ -42,6 +43,21 @@ def of_run(db: Session, run_id: int) -> list[Part]:
         (run_id,),
     )
     return [Part(number, job_id, bool(done), status) for number, job_id, done, status in rows]
+
+
+def unclaimed_beside(db: Session, job_ids: Collection[int], most: int) -> dict[int, list[int]]:
+    """By run, the other jobs of the stages that still wait for these, if no worker has claimed them."""
+    jobs, ids, found = db.tables.jobs, id_list(job_ids), defaultdict(list)
+    rows = db.rows(
+        f"SELECT p.run_id, p.job_id FROM (SELECT DISTINCT run_id FROM {jobs} FORCE INDEX (PRIMARY)"
+        f" WHERE id IN ({ids}) AND run_id IS NOT NULL AND status IN ({PENDING}, {PROCESSING})) runs"
+        f" STRAIGHT_JOIN {db.tables.flow_parts} p ON p.run_id = runs.run_id"
+        f" STRAIGHT_JOIN {jobs} j ON j.id = job_id"
+        f" WHERE j.status = {PENDING} AND j.attempts = 0 AND j.id NOT IN ({ids}) LIMIT {most:d}"
+    )
+    for run_id, job_id in rows:
+        found[run_id].append(job_id)
+    return found
 
 
 def may_have_committed(db: Session, run_id: int) -> bool:
