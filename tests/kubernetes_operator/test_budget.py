@@ -127,6 +127,16 @@ def test_an_evicted_pod_counts_while_it_drains_and_its_successor_goes_before_it_
     assert (replicas(jobs=1), replicas(jobs=0)) == (1, 2)
 
 
+def test_a_pod_that_waits_for_room_does_not_keep_its_pool_from_shrinking():
+    rows = [worker(name, children=1) for name in "ab"]
+    pods = (pod(SHOP, "a"), pod(SHOP, "b"), pod(SHOP, "late", ready=False, starting=True))
+    seen = observation(SHOP, reading(*rows), 3, pods=pods, deployment={"ready": 2})
+    assert [turn(replace(seen, connections=Connections(2, most))).step.replicas for most in (12, 99)] == [
+        2,
+        3,
+    ]
+
+
 class Release:
     """A rolling update by the rules of Kubernetes' controller. Pods start and drain by chance."""
 

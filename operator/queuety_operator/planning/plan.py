@@ -230,9 +230,10 @@ def _with_step(made: Plan, seen: Observation, deployment: Deployment, size: Size
         return replace(made, step=Step(size.pods))
     if made.rollout is None:
         return replace(made, step=retirement.foreign_step(size.pods, deployment, reading))
-    if size.held_by and extras.busy:
-        # The successor of an evicted pod waits for room before it claims, so it need not show itself idle.
-        pods = tuple(replace(pod, starting=False) for pod in pods)
+    connected = {worker.identity.pod for worker in (*reading.workers, *seen.canary.workers)}
+    if (size.held_by and extras.busy) or (made.budget and len(connected) >= made.budget.kept):
+        # A pod that starts now waits for room before it claims, and would never show itself idle.
+        pods = tuple(replace(pod, starting=pod.starting and pod.name in connected) for pod in pods)
     strategy = _strategy(made, seen, deployment, size, extras)
     # Paused before its first new pod, a release is no obstacle to an ordinary scale-in.
     is_waiting = strategy.is_paused and not (deployment.updated and deployment.rolling_out)
