@@ -1,11 +1,13 @@
 """An action changes exactly what the visitor saw and chose, once, and says truly what it did."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from queuety import current_job
 from queuety.web import create_app
+from support.waiting import eventually
 from tests.web.conftest import token, visitor, words
 from tests.web.test_actions import confirm
 
@@ -177,3 +179,19 @@ def test_an_override_does_not_undo_a_pause_that_its_form_did_not_show(app, admin
     app.limits.set("tenant", concurrency=0)
     assert "The group has concurrency 0" in words(save(concurrency="10"))
     assert [each.concurrency for each in app.limits.list()] == [0]
+
+
+def test_run_now_with_two_releases_alive_runs_the_one_of_its_row(site, admin, sql):
+    code = (file := site.directory / "site_jobs.py").read_text()
+    for tag, cron in ("old", "0 3 * * *"), ("new", "0 15 * * *"):
+        file.write_text(code)
+        site.define(f"app.schedule(task, {{'tag': '{tag}'}}, cron='{cron}')")
+        site.pool(1)
+        eventually(lambda cron=cron: cron in admin.read("/schedules"))
+    rows = re.findall(r"<tr id=.*?</tr>", admin.get("/schedules").text, re.S)
+    for cron in "0 3 * * *", "0 15 * * *":
+        (form,) = (
+            re.search('action="/schedules/run".*?</form>', row, re.S)[0] for row in rows if cron in row
+        )
+        admin.post("/schedules/run", data=dict(re.findall(r'name="(\w+)" value="(.*?)"', form)))
+    assert sql.column("SELECT payload FROM queuety_jobs ORDER BY id") == ['{"tag":"old"}', '{"tag":"new"}']

@@ -9,7 +9,9 @@ from queuety.features import summaries
 from queuety.scaling.rule import Load
 from queuety.scaling.sql import counts, pool_reports
 from queuety.scaling.sql.pool_reports import PoolReport
+from support.waiting import eventually
 from tests.cli.test_status import report
+from tests.harness.schedules import start_ticking
 from tests.web.test_actions import confirm
 
 
@@ -165,3 +167,14 @@ def test_it_says_when_there_are_more_queues_than_it_checks(app, admin, monkeypat
     for queue in "ab":
         app.dispatch("task", queue=queue, delay=600)
     assert "Only 2 queues are checked" in admin.read("/")
+
+
+def test_a_schedule_that_the_code_has_lost_still_shows_its_pause(make_app, admin, site):
+    (old := make_app()).schedule("report", every=300)
+    start_ticking(old)
+    old.schedules.pause("report")
+    site.pool(1)
+    assert re.search(
+        "removed .*[Pp]aused.* Resume",
+        eventually(lambda: "removed" in (page := admin.read("/schedules")) and page),
+    )

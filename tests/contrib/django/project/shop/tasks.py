@@ -71,3 +71,8 @@ def note_the_end(task_result, **_):
 
 if os.environ.get("NOTE_SIGNALS"):
     signals.task_finished.connect(note_the_end)
+
+
+@tasks.task(takes_context=True)
+def sign_in(context, user, token):
+    pass

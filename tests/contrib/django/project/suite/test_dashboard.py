@@ -9,7 +9,7 @@ from django.test import AsyncClient, Client, TransactionTestCase
 from django.urls import reverse
 
 from queuety.contrib.django import app
-from shop import jobs
+from shop import jobs, tasks
 
 FORM = "application/x-www-form-urlencoded"
 
@@ -39,6 +39,13 @@ class Dashboard(TransactionTestCase):
                 done = post(action, urlencode(form), content_type=FORM)
             assert done["Location"].startswith("/tools/queue/") and "ada" in logs.output[0]
             assert app.jobs.get(job_id).status == "cancelled"
+
+    def test_a_tasks_positional_secret_is_masked(self):
+        self.client.force_login(User.objects.create(username="ada", is_superuser=True))
+        job_id = int(tasks.sign_in.enqueue("grace", "hunter2").id)
+        for url in "/tools/queue/jobs", f"/tools/queue/jobs/{job_id}":
+            page = self.client.get(url).content.decode()
+            assert ("grace" in page, "hunter2" in page) == (True, False)
 
     def test_it_says_when_its_extra_is_missing(self):
         self.client.force_login(User.objects.create(username="ada", is_superuser=True))
