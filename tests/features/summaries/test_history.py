@@ -120,7 +120,7 @@ def test_failures_are_grouped_by_handler_class_and_place_whatever_their_message(
     assert (group.message, group.job_id) == ("order 2", ids[2])
     assert changed(app, "retry", JobFilter(error=group.fingerprint)) == 3
     assert [app.jobs.get(each).status for each in ids] == ["pending"] * 3 + ["buried"] * 2
-    assert history.error(group.fingerprint).buried == 0
+    assert [each.buried for each in history.errors(9) if each.group == group] == [0]
 
 
 def test_a_large_group_counts_its_buried_jobs_and_a_retry_takes_them_all(app, flush, history):

@@ -78,10 +78,10 @@ class History:
             )
         )
 
-    def error(self, fingerprint: str) -> Error:
-        def read(db: Session) -> Error:
+    def error_group(self, fingerprint: str) -> ErrorGroup:
+        def read(db: Session) -> ErrorGroup:
             if group := error_groups.get(db, checks.fingerprint(fingerprint)):
-                return _errors(db, [group])[0]
+                return group
             raise NotFound(f"there is no group of errors {fingerprint}; it may have been purged")
 
         return self._summed(read)

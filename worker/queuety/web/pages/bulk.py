@@ -80,7 +80,7 @@ def count(verb: Verb) -> str:
     return render_template(
         "bulk_count.html",
         action=action,
-        error=operations.history.error(action.only.error) if action.only.error else None,
+        error=operations.history.error_group(action.only.error) if action.only.error else None,
         total=_sum(args, "total", step.jobs),
         followers=_sum(args, "followers", step.followers),
         parts=" ".join([*args.get("parts", "").split(), *filter(None, [step.part])]),

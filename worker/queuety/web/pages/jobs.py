@@ -25,7 +25,7 @@ def index() -> tuple[str, int]:
     shown: dict[str, object] = {"given": given, "statuses": STATUS_FILTERS, "COUNTED": COUNTED}
     try:
         only = parameters.job_filter(request.args)
-        error = operations.history.error(only.error) if only.error else None
+        error = operations.history.error_group(only.error) if only.error else None
         page = operations.search.page(only, parameters.PAGE, parameters.whole(request.args, "before"))
     except (UsageError, NotFound) as problem:
         # With the form as it was typed, so that it can be corrected.
