@@ -94,13 +94,10 @@ def test_a_busy_pool_gives_way_to_another_on_its_server(new_pool):
 @pytest.mark.parametrize("canary_seconds", [0, 10])
 def test_a_release_of_which_no_pod_would_fit_leaves_the_old_pods_working(pool, canary_seconds):
     limits = database(pool, maxConnections=30)
-    pool.create(
-        minReplicas=2, maxReplicas=2, database=limits, release={"canarySeconds": canary_seconds}
-    ).settle(2)
+    pool.create(maxReplicas=3, database=limits, release={"canarySeconds": canary_seconds}).settle(0)
     pool.change(env=[{"name": "QUEUETY_WORKER_CONCURRENCY", "value": "150"}])
     until(lambda: pool.condition("Stalled")["reason"] == "NoRoomForRelease")
-    pool.dispatch("nap", 5)
-    pool.drained()
-    assert (pool.status()["pods"], pool.condition("Ready")["status"]) == ("2/2", "True")
+    pool.database.release(*pool.hold(3))
     pool.change(env=[{"name": "QUEUETY_WORKER_CONCURRENCY", "value": "2"}])
     pool.await_release()
+    pool.assert_undisturbed()

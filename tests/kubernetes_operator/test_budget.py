@@ -7,10 +7,10 @@ from math import ceil
 import pytest
 
 from queuety.db.server_status import Connections
-from queuety_operator.planning import status
+from queuety_operator.planning import budget, status
 from queuety_operator.planning.manifests import Strategy
 from queuety_operator.planning.observation import Claim
-from tests.kubernetes_operator.builders import CATALOG, current, observation, pod, pool, reading, turn, worker
+from tests.kubernetes_operator.builders import CATALOG, observation, pod, pool, reading, turn, worker
 
 EAGER = {"idleGraceSeconds": 0, "targetLatencySeconds": 0}
 URL = {"url": "mysql://shop@mysql/shop"}
@@ -65,13 +65,16 @@ def test_it_says_one_plain_cause_and_is_not_ready_if_it_has_room_for_no_pod():
 @pytest.mark.parametrize(
     "larger", [{"concurrency": 150}, {"env": [{"name": "QUEUETY_WORKER_CONCURRENCY", "value": "150"}]}]
 )
-def test_a_release_of_which_no_pod_would_fit_replaces_nothing(larger):
-    spec = pool(minReplicas=2, database=URL | {"connectionsPerSlot": 1}, **larger)
-    seen = with_server(4, [2, 2], spec=spec, most=151, ready=0)
-    seen = replace(seen, deployment=current(SHOP, 2), pods=(pod(SHOP, "0"), pod(SHOP, "1")))
-    made = turn(seen)
-    assert (made.step.replicas, made.rollout.strategy.is_paused) == (2, True)
-    assert "may open 157" in status.Report.of(seen, made, seen.deployment, None).pending.message
+def test_a_release_waits_only_if_no_pod_of_it_would_fit_were_all_pools_to_make_way(larger):
+    def cause(release, in_use, most, **more):
+        old = pool(database=(database := URL | {"connectionsPerSlot": 1}))
+        seen = with_server(in_use, [2, 2], spec=old, most=most, **more)
+        return budget.no_room_for(pool(database=database, **release).spec, seen, seen.reading)
+
+    assert "may open 157 connections, and there is room for 135" in cause(larger, 4, 151).message
+    assert cause(larger, 104, 200)
+    assert not cause(larger, 104, 200, claims=(Claim(("a", "b"), 5, 20, reserved=100, held=100),))
+    assert not cause({"image": "shop:2"}, 151, 151)
 
 
 def test_one_reading_neither_grows_nor_shrinks_a_pool():

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace as replace_field
 
 from queuety.db.server_status import Connections
-from queuety_operator.planning import canary, manifests, status
+from queuety_operator.planning import budget, canary, manifests, status
 from queuety_operator.planning.evidence import Evidence
 from queuety_operator.planning.manifests import Rollout, template_key
 from queuety_operator.planning.objects import Deployment
@@ -132,6 +132,8 @@ def test_a_larger_release_costs_the_old_pods_nothing_once_it_is_stopped_or_if_it
         (TRIAL, "NoRoomForRelease"),
     ):
         seen = replace(on_trial(found=known, trial=trial, tried=gone), connections=Connections(0, 151))
+        if trial is TRIAL:
+            seen = replace(seen, no_room=budget.no_room_for(gone["pool"].spec, seen, known))
         made = turn(seen)
         assert (made.size.pods, held(seen)["Stalled"], "Ready" in held(seen)) == (4, cause, True)
         assert not (made.canary_step and made.canary_step.replicas)

@@ -178,3 +178,18 @@ def test_a_schedule_that_the_code_has_lost_still_shows_its_pause(make_app, admin
         "removed .*[Pp]aused.* Resume",
         eventually(lambda: "removed" in (page := admin.read("/schedules")) and page),
     )
+
+
+def test_a_pool_has_a_while_to_start_its_first_worker(app, admin, sql):
+    app.dispatch("task")
+    report(sql, Load(0, 0))
+    assert "All is well" in admin.read("/")
+    sql.rows("UPDATE queuety_workers SET started_at = '2020-01-01'")
+    assert "its pool has no worker" in admin.read("/")
+
+
+def test_a_handler_that_backs_off_for_long_is_failing_while_its_jobs_wait(app, admin, sql):
+    log(sql, "charge", 40, 50, "failed")
+    assert "is failing" not in admin.read("/")
+    sql.insert(handler="charge", attempts=1, available_at="2999-01-01")
+    assert "charge is failing: 10 of 10 attempts when it last ran" in admin.read("/")

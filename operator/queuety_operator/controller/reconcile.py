@@ -18,7 +18,7 @@ from queuety_operator.database.credentials import Credentials
 from queuety_operator.database.readings import Reader
 from queuety_operator.database.trials import TrialReader
 from queuety_operator.kube.cluster import Cluster
-from queuety_operator.planning import canary, manifests, patience, status
+from queuety_operator.planning import budget, canary, manifests, patience, releases, status
 from queuety_operator.planning.manifests import Rollout
 from queuety_operator.planning.objects import CHEAPEST, Pod
 from queuety_operator.planning.observation import (
@@ -38,7 +38,7 @@ from queuety_operator.planning.plan import Missing, Plan, is_at_rest, plan
 from queuety_operator.planning.protection import Protection
 from queuety_operator.planning.retirement import Step
 from queuety_operator.planning.sizing import Size
-from queuety_operator.planning.spec import Json, Pool
+from queuety_operator.planning.spec import Json, Pool, PoolSpec
 from queuety_operator.planning.status import Report
 
 T = TypeVar("T")
@@ -72,6 +72,8 @@ class Reconciler:
         self._nodes = nodes
         self._disruptions = DisruptionBudget(cluster)
         self._resting: Pool | None = None
+        self._admitted: PoolSpec | None = None
+        self._no_room: Problem | None = None
         self._trial_reader: TrialReader | None = None
         self.workload = Workload(cluster, user_id)
         self.canary = Workload(cluster, user_id, is_canary=True)
@@ -85,7 +87,7 @@ class Reconciler:
         if self.report and not afresh and await self._still_rests(pool):
             return self.report
         trial, self._resting = self.plan.trial, None
-        seen = await self._plan(await self._observe(pool, afresh=afresh), neighbours)
+        seen = await self._plan(await self._admit(pool, neighbours, afresh=afresh), neighbours)
         for event in status.of_trial(trial, self.plan.trial):
             await self._publisher.announce(pool, event)
         if (rollout := self.plan.rollout) and await self._apply(seen, rollout):
@@ -112,10 +114,27 @@ class Reconciler:
         lead = patience.lead_seconds(pool.spec.scaling, self.plan.start_times.seconds)
         return await self.query(lambda db: counts.is_quiet(db, pool.spec.queues, lead)) is True
 
-    async def _observe(self, latest: Pool, *, afresh: bool) -> Observation:
-        if latest.spec.release.canary_seconds and self.workload.deployment is None:
+    async def _admit(
+        self, latest: Pool, neighbours: Callable[[], Neighbours], *, afresh: bool
+    ) -> Observation:
+        """A release begins only once a pod of it could fit. Until then the pool runs the one before."""
+        if latest.owns_pods and self.workload.deployment is None:
             await self.workload.refresh(latest, afresh=afresh)  # it tells which release runs
         trial, pool = canary.trial_of(latest, self.workload.deployment, self.plan.trial)
+        is_new = self._admitted != latest.spec and (not trial or trial.verdict is Verdict.OPEN)
+        if is_new and (before := releases.running(latest, self.workload.deployment)):
+            seen = await self._observe(before, trial, latest, afresh=afresh)
+            if seen.reading:
+                seen = replace(await self._observe_too(seen, Missing.CONNECTIONS), claims=neighbours().claims)
+            if seen.reading:
+                self._no_room = budget.no_room_for(latest.spec, seen, seen.reading)
+            if self._no_room:  # also through an outage
+                return replace(seen, no_room=self._no_room)
+            self._admitted = latest.spec
+        self._no_room = None
+        return await self._observe(pool, trial, latest, afresh=afresh)
+
+    async def _observe(self, pool: Pool, trial: Trial | None, latest: Pool, *, afresh: bool) -> Observation:
         if pool != self.reader.pool:
             self.reader, afresh = Reader(pool, before=self.reader), True
         logins = await self._logins.get(pool, afresh=afresh, in_doubt=bool(self.report and self.report.fault))

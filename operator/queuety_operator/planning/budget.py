@@ -5,10 +5,9 @@ What the server has open beyond what the pods say they hold is the app's. The po
 
 import heapq
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from queuety import wording
 from queuety.models import Catalog
@@ -34,14 +33,6 @@ class Budget:
     of_pod: int
     ceiling: Problem  # the one that decides `pods`
     apps_use: tuple[tuple[float, int], ...] = ()  # lately, and when
-    holds_release: Problem | None = None  # no pod of it would fit, so all else here is for the old pods
-
-
-class _Costs(NamedTuple):
-    """The most that a pod may open."""
-
-    present: int  # of those that run now; 0 with none
-    largest: int  # also of those that a release wants
 
 
 def of_pod(spec: PoolSpec, concurrency: int, per_slot: int) -> int:
@@ -67,24 +58,31 @@ def own_limit(spec: PoolSpec, cost: int) -> float:
     return spec.database.max_connections // cost if spec.database.max_connections else math.inf
 
 
+def no_room_for(release: PoolSpec, seen: Observation, reading: Reading) -> Problem | None:
+    """Why not one pod of a larger release would fit, even if all pods of all pools made way for it."""
+    server, concurrency = seen.connections, reading.concurrency_of(seen.pool)
+    assert server
+    per_slot = _per_slot(seen, reading.catalog, if_unknown=1)
+    cost = of_pod(release, release.given_concurrency or concurrency, per_slot)
+    free = server.most - math.ceil(server.most * _SPARE_SHARE) - _apps_use(seen, reading)
+    room = min(free, release.database.max_connections or free)
+    if cost <= max(room, of_pod(seen.pool.spec, concurrency, per_slot)):
+        return None
+    cause = f"A pod of the new release may open {cost} connections, and there is room for {max(room, 0)}"
+    return Problem(NO_ROOM, f"{cause}, so the old pods stay.")
+
+
+def _apps_use(seen: Observation, reading: Reading) -> int:
+    assert seen.connections
+    return max(seen.connections.in_use - held(seen, reading) - sum(claim.held for claim in seen.claims), 0)
+
+
 def plan(seen: Observation, reading: Reading, last: Budget | None) -> Budget:
-    guessed, certain = (_costs(seen, reading, if_unknown=each) for each in (1, None))
-    sized = partial(_for_pods_of, seen=seen, reading=reading, last=last)
-    if 0 < guessed.present < guessed.largest and not (new := sized(guessed.largest, guessed.largest)).pods:
-        cause = f"There is no room for a pod of the new release, so the old pods stay. {new.ceiling.message}"
-        if (old := sized(guessed.present, certain.present)).pods:
-            return replace(old, holds_release=Problem(NO_ROOM, cause))
-    return sized(guessed.largest, certain.largest)
-
-
-def _for_pods_of(
-    cost: int, certain_cost: int, seen: Observation, reading: Reading, last: Budget | None
-) -> Budget:
     server, spec = seen.connections, seen.pool.spec
     assert server
-    use = max(server.in_use - held(seen, reading) - sum(claim.held for claim in seen.claims), 0)
+    cost, certain_cost = max(_costs(seen, reading, if_unknown=1)), max(_costs(seen, reading, if_unknown=None))
     earlier = (each for each in (last.apps_use if last else ()) if seen.now - each[0] < _REMEMBERED_SECONDS)
-    recent = (*earlier, (seen.now, use))
+    recent = (*earlier, (seen.now, _apps_use(seen, reading)))
     highest, lowest = (pick(use for _, use in recent) for pick in (max, min))
     usable = server.most - (spare := math.ceil(server.most * _SPARE_SHARE))
     reserved = sum(claim.reserved for claim in seen.claims)
@@ -105,30 +103,28 @@ def _for_pods_of(
     return Budget(max(int(pods), first), max(int(kept), 1), cost, ceiling, recent)
 
 
-def _costs(seen: Observation, reading: Reading, *, if_unknown: int | None) -> _Costs:
+def _per_slot(seen: Observation, catalog: Catalog | None, *, if_unknown: int | None) -> int:
     """With None, only what the spec says of jobs counts."""
-    spec, canary = seen.pool.spec, seen.canary
+    if (given := seen.pool.spec.database.connections_per_slot) is not None or if_unknown is None:
+        return given or 0
+    return catalog.connections_per_slot if catalog and catalog.handlers else if_unknown * seen.pool.owns_pods
 
-    def per_slot(catalog: Catalog | None) -> int:
-        if spec.database.connections_per_slot is not None or if_unknown is None:
-            return spec.database.connections_per_slot or 0
-        return (
-            catalog.connections_per_slot if catalog and catalog.handlers else if_unknown * seen.pool.owns_pods
-        )
 
+def _costs(seen: Observation, reading: Reading, *, if_unknown: int | None) -> Iterator[int]:
+    """Of each kind of pod that the pool has or wants."""
+    spec, canary, per_slot = seen.pool.spec, seen.canary, partial(_per_slot, seen, if_unknown=if_unknown)
     concurrency = reading.concurrency_of(seen.pool)
-    wanted, present = of_pod(spec, concurrency, per_slot(reading.catalog)), [0]
+    yield of_pod(spec, concurrency, per_slot(reading.catalog))
+    if canary.pool and canary.is_present and not seen.no_room:
+        tried = (
+            (canary.catalog and canary.catalog.concurrency)
+            or canary.pool.spec.given_concurrency
+            or concurrency
+        )
+        yield of_pod(canary.pool.spec, tried, per_slot(canary.catalog or reading.catalog))
     for load in (worker.load for worker in reading.workers):  # those of an older release may be larger
         one = of_pod(spec, load.concurrency, per_slot(reading.catalog)) - _OF_MAINTAINER
-        present.append(_OF_MAINTAINER + one // spec.workers_per_pod * load.children)
-    if canary.pool and canary.is_present:
-        tried = (canary.catalog and canary.catalog.concurrency) or canary.pool.spec.given_concurrency
-        of_canary = of_pod(
-            canary.pool.spec, tried or concurrency, per_slot(canary.catalog or reading.catalog)
-        )
-        present += [wanted, of_canary * bool(canary.pods)]
-        wanted = max(wanted, of_canary)
-    return _Costs(max(present), max(wanted, *present))
+        yield _OF_MAINTAINER + one // spec.workers_per_pod * load.children
 
 
 def _share(connections: int, cost: int, seen: Observation) -> int:

@@ -81,7 +81,7 @@ def _harm(seen: Observation) -> str | None:
     if culprit := seen.canary.evidence.culprit():
         return _accusation(culprit, "fails on its canary far more than on the old pods")
     if _is_time_up(seen) and (failure := seen.canary.evidence.never_working()):
-        return _accusation(failure, "has only failed on its canary")
+        return _accusation(failure, "has only failed on its canary, and on no old pod")
     if any(pod.trouble and not pod.terminating for pod in seen.pods or ()) or seen.fault:
         return None  # whatever crashes the canary may crash the old pods too
     for pod in _own_pods(seen.canary):

@@ -147,7 +147,7 @@ class Canary:
 
 @dataclass(frozen=True)
 class Observation:
-    pool: Pool  # while a release is on trial or stopped, with the pods of the one before
+    pool: Pool  # while a release is on trial, is stopped or has no room, with the pods of the one before
     now: float  # on the monotonic clock
     found: Reading | Fault
     deployment: Deployment | None = None
@@ -155,6 +155,7 @@ class Observation:
     foreign: Problem | None = None  # why the Deployment is not this pool's to write at all
     contested: Problem | None = None  # who else scales it
     rejection: Problem | None = None  # why the API server has refused it
+    no_room: Problem | None = None  # why the next release waits
     peers: tuple[Offer, ...] = ()
     claims: tuple[Claim, ...] = ()  # of the other pools on its server
     knows_claims: bool = True  # not so while an operator that has just started has yet to look at some pool

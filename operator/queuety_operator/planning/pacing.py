@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from queuety_operator.planning.manifests import Strategy
 from queuety_operator.planning.objects import Deployment, Pod
 
-PAUSED = Strategy(max_surge=1, is_paced=True, is_paused=True)
-
 _SURGE_SHARE = 0.25
 
 
@@ -33,7 +31,7 @@ def in_release(deployment: Deployment, old: Sequence[Pod], size: int, room: int,
     about_to_drain = max(olds - (replicas - replaced), 0)
     surge = min(max(room - growth - replicas - about_to_drain, 0), math.ceil(replicas * _SURGE_SHARE))
     if not (surge or replaced or about_to_drain):
-        return PAUSED
+        return Strategy(max_surge=1, is_paced=True, is_paused=True)
     # Kubernetes wants one of the two above zero.
     return Strategy(surge or int(not replaced), replaced, is_paced=True)
 

@@ -80,11 +80,7 @@ def plan(seen: Observation, last: Plan) -> Plan | Missing:
         if seen.connections is None:
             return Missing.CONNECTIONS
         made = replace(made, budget=(allowed := budget.plan(seen, reading, last.budget)))
-        if allowed.holds_release:
-            extras = replace(extras, canaries=0)
-        size = _within(
-            allowed, wish, replace(extras, in_release=False) if allowed.holds_release else extras, seen
-        )
+        size = _within(allowed, wish, extras, seen)
     if has_pods and deployment and seen.pods is None and size.pods < deployment.replicas:
         return Missing.PODS
     made = replace(made, size=size)
@@ -105,7 +101,13 @@ def is_at_rest(seen: Observation, made: Plan) -> bool:
     if not (deployment and reading and size and size.demand) or made.problem or made.release.pending:
         return False
     has_work = size.demand.slots or size.demand.running or reading.backlog.lanes or reading.backlog.upcoming
-    is_watched = (seen.protects and deployment.pods) or made.trial or size.held_by or not reading.published
+    is_watched = (
+        (seen.protects and deployment.pods)
+        or made.trial
+        or seen.no_room
+        or size.held_by
+        or not reading.published
+    )
     is_least = deployment.settled and deployment.replicas == size.pods == spec.min_replicas * (
         not spec.suspend
     )
@@ -147,7 +149,7 @@ def _extras(seen: Observation, made: Plan) -> _Extras:
         draining=len(draining),
         busy=sum(retirement.is_busy(pod, reading) for pod in draining) if reading else 0,
         displaced=protection.displaced(live, seen.nodes or {}),
-        canaries=max(*canaries, canary.is_running(seen, made.trial)),
+        canaries=max(*canaries, canary.is_running(seen, made.trial) and not seen.no_room),
         in_release=bool(
             made.rollout and deployment and deployment.replicas and (is_changing or _old(seen, made))
         ),
@@ -157,8 +159,7 @@ def _extras(seen: Observation, made: Plan) -> _Extras:
 def _connections_matter(seen: Observation, reading: Reading, wish: Size, extras: _Extras, last: Plan) -> bool:
     replicas = seen.deployment.replicas if seen.deployment else 0
     is_at_work = replicas and (last.budget is None or reading.backlog.running or last.pods_seen_at is None)
-    was_held = last.budget and last.budget.holds_release
-    return bool(wish.pods > replicas or extras.count(extras.draining) or is_at_work or was_held)
+    return bool(wish.pods > replicas or extras.count(extras.draining) or is_at_work)
 
 
 def _within(allowed: Budget, wish: Size, extras: _Extras, seen: Observation) -> Size:
@@ -257,8 +258,6 @@ def _strategy(made: Plan, seen: Observation, deployment: Deployment, size: Size,
     room = made.budget.pods * seen.knows_claims - extras.draining - extras.canaries
     if not extras.in_release:
         return pacing.at_rest(max(size.pods, deployment.replicas), made.budget.kept)
-    if made.budget.holds_release:
-        return pacing.PAUSED
     return pacing.in_release(deployment, _old(seen, made), size.pods, room, begun=begun)
 
 
@@ -269,7 +268,7 @@ def _with_canary(made: Plan, seen: Observation, deployment: Deployment, extras: 
     others = max(deployment.pods, made.step.replicas if made.step else 0) + extras.draining
     fits = seen.knows_claims and made.budget and others + extras.canaries <= made.budget.pods
     has_one = tried.deployment and tried.deployment.replicas
-    can_start = not (tried.problem or (made.budget and made.budget.holds_release))
+    can_start = not (tried.problem or seen.no_room)
     wanted = int(canary.is_running(seen, made.trial) and can_start and bool(has_one or fits))
     if not tried.deployment:
         return replace(made, canary_step=Step(wanted))

@@ -9,6 +9,7 @@ from queuety_operator.planning.manifests import release_key, template_key
 from queuety_operator.planning.objects import CHEAPEST, Deployment, Pod
 from queuety_operator.planning.observation import Observation, Problem, Reading
 from queuety_operator.planning.retirement import Step
+from queuety_operator.planning.spec import Pool, with_pods
 
 _DRAINING = "OldPodsDraining"
 
@@ -26,6 +27,12 @@ def is_finished(seen: Observation, last: Release) -> bool:
     """Then no pod need be looked at. A pool that only wakes or grows is not in a release."""
     deployment = seen.deployment
     return deployment is not None and last.finished == _wanted(seen) and not deployment.rolling_out
+
+
+def running(pool: Pool, deployment: Deployment | None) -> Pool | None:
+    """The pool with the pods that its Deployment has, if its spec has others."""
+    before = with_pods(pool, deployment.pod_fields) if deployment and deployment.pod_fields else pool
+    return before if pool.owns_pods and template_key(before) != template_key(pool) else None
 
 
 def needs_trial(seen: Observation, last: Release) -> bool:

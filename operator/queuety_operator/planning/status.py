@@ -87,7 +87,7 @@ class Report:
                 seen.protects,
             ),
             trial=plan.trial,
-            on_trial=canary.pending(seen, plan.trial),
+            on_trial=seen.no_room or canary.pending(seen, plan.trial),
             canary_pods=seen.canary.pods,
             starting=plan.start_times.starting,
             budget=plan.budget,
@@ -96,8 +96,7 @@ class Report:
 
     @property
     def pending(self) -> Problem | None:
-        cause = self.on_trial or self.release.pending
-        return cause and ((self.budget and self.budget.holds_release) or cause)
+        return self.on_trial or self.release.pending
 
 
 def remembered(stored: Json) -> Plan:

@@ -17,6 +17,11 @@ SECRET = "k3yk3yk3y"
             f"Max retries with url: /v1?token={SECRET}",
         ),
         ({"url": f"mysql://shop:{SECRET}@db/shop"}, f"denied for shop:{SECRET}@db"),
+        (
+            {"url": f"https://u:{SECRET}@api.example/?to=ada@example.com"},
+            f"denied for u:{SECRET}@api.example",
+        ),
+        ({"credentials": {"user": "shop", "password": SECRET}}, f"refused {SECRET}"),
         ({"authorization": f"Bearer {SECRET}"}, f"invalid token {SECRET}"),
         ({"token": f"{SECRET}+/="}, urlencode({"token": f"{SECRET}+/="})),
         ({"password": f'é"{SECRET}'}, json.dumps(f'é"{SECRET}')),
@@ -28,6 +33,23 @@ SECRET = "k3yk3yk3y"
 def test_a_secret_is_masked_in_part_and_in_any_spelling(arguments, text):
     shown = masker(arguments)(text)
     assert (SECRET in shown, MASK in shown) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ({"signature": "Regards from Customer Service"}, "Customer 12 has no attachment"),
+        (
+            {"url": "/feed?token_type=refresh&auth=none"},
+            "cannot refresh the feed: none of the mirrors answers",
+        ),
+        ({"max_tokens": 128_000}, "max_tokens is too large: 128000"),
+        ({"credentials": {"host": "database", "user": "shop"}}, "connection to database failed for shop"),
+        ({"tokens": ["call", "last"]}, "Traceback (most recent call last)"),
+    ],
+)
+def test_ordinary_words_in_a_masked_value_stay(arguments, text):
+    assert masker(arguments)(text) == text
 
 
 def test_what_is_no_secret_stays():

@@ -1,6 +1,6 @@
 """Who serves each queue, and what they can run."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -14,6 +14,8 @@ from queuety.scaling.sql.pool_reports import PoolReport
 from queuety.scaling.sql.workers import Worker
 
 MOST_POOLS = 1000
+
+_START_SECONDS = 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,13 +54,16 @@ class Fleet:
     own: Catalog | None  # that of the app which the command was given
     on_call: Sequence[Catalog]  # of the pools that start a worker when needed
     pools: Mapping[str, PoolReport]
+    stuck: Collection[str]  # the names of those that have had time to start a worker process, and have none
 
     @classmethod
     def read(cls, db: Session, own: Catalog | None) -> Self:
         pools = {}
         with suppress(Denied):  # this login may only read jobs
             pools = pool_reports.current(db, MOST_POOLS)
-        return cls(workers.living(db), current_catalogs(db), own, current_catalogs(db, on_call=True), pools)
+        living = workers.living(db)
+        stuck = () if all(each.load.children for each in living) else workers.childless(db, _START_SECONDS)
+        return cls(living, current_catalogs(db), own, current_catalogs(db, on_call=True), pools, stuck)
 
     @property
     def handlers(self) -> dict[str, Handler]:
@@ -70,7 +75,11 @@ class Fleet:
         return [worker for worker in self.living if fold(queue) in map(fold, worker.identity.queues)]
 
     def taking(self, queue: str) -> list[Worker]:
-        return [worker for worker in self.serving(queue) if worker.load.children and not worker.load.draining]
+        return [
+            worker
+            for worker in self.serving(queue)
+            if not worker.load.draining and worker.identity.name not in self.stuck
+        ]
 
     def may_run(self, handler: str, queues: Iterable[str]) -> bool:
         """As far as is known."""

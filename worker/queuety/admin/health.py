@@ -197,7 +197,7 @@ def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern
             text = f"{name}: its jobs wait, since the pool {pool} is suspended; set its `suspend` to false"
             yield Concern(Cause.UNSERVED, text, "workers", queues=(name,))
         elif each.pools_without_workers:
-            text = f"{name}: its pool has no worker, as when they crash at their start; see the pool's log"
+            text = f"{name}: its pool has no worker, as when they crash at their start; see its log"
             yield Concern(Cause.NOT_STARTING, text, "workers", queues=(name,))
         elif each.php_idle_seconds is not None:
             text = f"PHP Queuety served it, and has started no job for {span(each.php_idle_seconds)}"

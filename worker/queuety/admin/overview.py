@@ -107,7 +107,8 @@ def of_all(
     asked, schedule_problems, lately, unchecked = set(map(fold, only)), [], [], []
     try:
         schedule_problems = list(Listing(db, registry).problems())
-        lately = _of_queues(db, trends.trends(db), fleet, only) if only else trends.trends(db)
+        lately = _still_current(db, trends.trends(db), queues)
+        lately = _of_queues(db, lately, fleet, only) if only else lately
     except Denied as error:
         unchecked.append(f"Schedules and handlers are not all checked: {error}")
     if len(queues) >= counts.MOST_QUEUES:
@@ -127,6 +128,16 @@ def of_all(
         unchecked,
         bool(only),
     )
+
+
+def _still_current(db: Session, found: Sequence[Trend], queues: Sequence[QueueStatus]) -> list[Trend]:
+    """A handler that has not run for a while counts only while some of its jobs wait for a retry."""
+    retried: set[str] = set()
+    if any(each.last.failed and not each.recent.attempts for each in found):
+        retried = {
+            fold(name) for each in queues if each.delayed for name in counts.backing_off(db, each.queue)
+        }
+    return [each for each in found if each.recent.attempts or fold(each.handler) in retried]
 
 
 def _of_queues(db: Session, found: Sequence[Trend], fleet: Fleet, only: Sequence[str]) -> list[Trend]:
@@ -207,7 +218,7 @@ def read(
             workers_short_of_cpu=capacity.short_of_cpu,
             taking=Capacity.of(fleet.taking(queue)).workers,
             pools_without_workers=sum(
-                not (each.load.children or each.load.draining) for each in fleet.serving(queue)
+                each.identity.name in fleet.stuck and not each.load.draining for each in fleet.serving(queue)
             ),
             unpaused_wait_seconds=round(max((lane.oldest_seconds for lane in unpaused), default=0), 1),
             expired=counts.expired(db, queue) if is_deserted and key not in paused else 0,

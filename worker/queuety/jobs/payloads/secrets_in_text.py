@@ -7,28 +7,29 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from queuety.jobs.payloads.masking import MASK, masked
+from queuety.jobs.payloads.masking import MASK, looks_secret, masked
 from queuety.wording import without_secret
 
 _SHORTEST, _SMALLEST = 4, 100_000  # anything less is in many a text by chance
-_WORD = re.compile(r"\S{8,}")
-_MADE_UP = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{8,}")  # and so in no other word by chance
+_LONG = 8
+_PART = re.compile(r"[^\s@]+")
+_MADE_UP = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")  # and so in no other word by chance
 _MOST_DEPTH = 64
 
 
 def masker(*values: Any) -> Callable[[str], str]:
     """A function that masks each of their secrets, also where the text has it quoted or encoded."""
-    found: set[str] = set()
+    found: dict[str, str] = {}
     with suppress(Exception):  # of an argument's own code
-        for secret in (each for value in values for each in _secrets(value, masked(value))):
-            found.update(each for part in (secret, *_WORD.findall(secret)) for each in _spellings(part))
+        for secret, shown in (each for value in values for each in _secrets(value, masked(value))):
+            found |= dict.fromkeys(_spellings(secret), shown)
     longest_first = sorted((each for each in found if len(each) >= _SHORTEST), key=len, reverse=True)
 
     def mask(text: str) -> str:
         for secret in longest_first:
             if secret in text:
-                is_plain = _MADE_UP.fullmatch(secret)
-                text = text.replace(secret, MASK) if is_plain else without_secret(text, secret, MASK)
+                replace = str.replace if _MADE_UP.fullmatch(secret) else without_secret
+                text = replace(text, secret, found[secret])
         return text
 
     return mask
@@ -40,19 +41,34 @@ def _spellings(text: str) -> set[str]:
     return {text, *quoted, quote(raw), quote(raw, safe=""), quote_plus(raw), unquote(text)}
 
 
-def _secrets(value: Any, shown: Any, depth: int = _MOST_DEPTH) -> Iterator[str]:
+def _secrets(
+    value: Any, shown: Any, name: object = "", depth: int = _MOST_DEPTH
+) -> Iterator[tuple[str, str]]:
+    """Each with what stands for it. `name` is None for a harmless one within a value that is masked whole."""
     if isinstance(value, dict | list) and depth:
         for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _secrets(each, MASK if shown == MASK else shown[key], depth - 1)
-    elif isinstance(value, str) and shown == MASK:
-        yield value
+            if shown == MASK:
+                yield from _secrets(each, MASK, key if looks_secret(key) else None, depth - 1)
+            else:
+                yield from _secrets(each, shown[key], key, depth - 1)
     elif isinstance(value, str) and value != shown:
-        try:
-            yield from _secrets(json.loads(value), json.loads(shown), depth - 1)
-        except ValueError:
-            yield from _gaps(value, shown)
+        yield from _in_text(value, shown, name, depth)
     elif type(value) is int and shown is MASK and _SMALLEST <= value < 10**30:
-        yield str(value)
+        if name is not None and "tokens" not in str(name).lower():  # that is a count
+            yield str(value), MASK
+
+
+def _in_text(text: str, shown: str, name: object, depth: int) -> Iterator[tuple[str, str]]:
+    """Of its parts only those count that are no ordinary words."""
+    if name is not None:
+        yield text, shown
+    with suppress(ValueError):
+        yield from _secrets(json.loads(text), json.loads(shown), name, depth - 1)
+        return
+    for gap in _gaps(text, shown):
+        parts = (gap, *_PART.findall(gap))
+        is_long = shown != MASK and len(gap) >= _LONG
+        yield from ((each, MASK) for each in parts if _MADE_UP.fullmatch(each) or (is_long and each is gap))
 
 
 def _gaps(text: str, shown: str) -> Iterator[str]:

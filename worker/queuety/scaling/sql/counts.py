@@ -115,6 +115,16 @@ def at_rest(db: Session, queue: str) -> AtRest:
     return AtRest(*db.rows(f"SELECT {', '.join(counts)}", (queue,) * len(counts))[0])
 
 
+def backing_off(db: Session, queue: str) -> list[str]:
+    """The handlers of which a job has failed, and waits for its next attempt."""
+    rows = db.rows(
+        f"SELECT DISTINCT handler FROM (SELECT handler, attempts FROM {db.tables.jobs} FORCE INDEX (idx_order)"
+        f" WHERE queue = %s AND {_NOT_DUE} LIMIT {COUNTED}) capped WHERE attempts",
+        (queue,),
+    )
+    return [handler for (handler,) in rows]
+
+
 def expired(db: Session, queue: str) -> int:
     """Those that have not been cancelled yet."""
     has_expired = f"status = {PENDING} AND {KNOWN_PRIORITY} AND available_at <= {NOW} AND expires_at <= {NOW}"

@@ -182,3 +182,11 @@ def needs_stamp(db: Session) -> str:
 
 def _tolerance(db: Session) -> str:
     return f"(SELECT GREATEST(MIN(lease_seconds) / 2, 1.5) FROM {db.tables.workers})"
+
+
+def childless(db: Session, seconds: float) -> set[str]:
+    """Those that started so long ago, and have no worker process."""
+    rows = db.rows(
+        f"SELECT name FROM {db.tables.workers} WHERE NOT children AND started_at < {later(-seconds)}"
+    )
+    return {name for (name,) in rows}
