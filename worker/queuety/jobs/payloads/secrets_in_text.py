@@ -54,7 +54,8 @@ def _secrets(
     elif isinstance(value, str) and value != shown:
         yield from _in_text(value, shown, name, depth)
     elif type(value) is int and shown is MASK and _SMALLEST <= value < 10**30:
-        if name is not None and "tokens" not in str(name).lower():  # that is a count
+        is_count = "tokens" in str(name).lower()
+        if name is not None and not is_count:
             yield str(value), MASK
 
 

@@ -118,8 +118,8 @@ def at_rest(db: Session, queue: str) -> AtRest:
 def backing_off(db: Session, queue: str) -> list[str]:
     """The handlers of which a job has failed, and waits for its next attempt."""
     rows = db.rows(
-        f"SELECT DISTINCT handler FROM (SELECT handler, attempts FROM {db.tables.jobs} FORCE INDEX (idx_order)"
-        f" WHERE queue = %s AND {_NOT_DUE} LIMIT {COUNTED}) capped WHERE attempts",
+        f"SELECT DISTINCT handler FROM (SELECT handler, attempts FROM {db.tables.jobs}"
+        f" FORCE INDEX (idx_order) WHERE queue = %s AND {_NOT_DUE} LIMIT {COUNTED}) capped WHERE attempts",
         (queue,),
     )
     return [handler for (handler,) in rows]
