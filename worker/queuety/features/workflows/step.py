@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from queuety.errors import Bury, PayloadError, Unstorable, UsageError
+from queuety.errors import PayloadError, Unstorable, UsageError
 from queuety.features.workflows import step_options
 from queuety.features.workflows.plan import MAX_STATE_BYTES, State
 from queuety.features.workflows.sql import runs
@@ -112,7 +112,7 @@ class JobAsStep(Definition):
         """A class that the return annotation names is kept as its JSON, for a later job that names it too."""
         try:
             return _output(output)
-        except Bury:
+        except Unstorable:
             with suppress(PayloadError):
                 if self.returned.restores(returned):
                     return payloads.encode(output, _NOUN, MAX_STATE_BYTES).packed
