@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from queuety.errors import PayloadError, Unstorable, UsageError
+from queuety.errors import Bury, PayloadError, Unstorable, UsageError
 from queuety.features.workflows import step_options
 from queuety.features.workflows.plan import MAX_STATE_BYTES, State
 from queuety.features.workflows.sql import runs
@@ -23,6 +23,10 @@ R = TypeVar("R")
 _NOUN = "returned state"
 
 log = logging.getLogger("queuety")
+
+
+class UnstorableOutput(Bury, Unstorable):
+    """The state cannot hold what a step has returned."""
 
 
 class Step(Generic[R]):
@@ -62,7 +66,7 @@ class StepDefinition(Definition):
 
     def output(self, payload: Payload, returned: object) -> str:
         if "index" not in payload and not isinstance(returned, Mapping | None):
-            raise Unstorable(f"the step returned a {type(returned).__name__}; return a dict, or None")
+            raise UnstorableOutput(f"the step returned a {type(returned).__name__}; return a dict, or None")
         return _output({"result": returned} if "index" in payload else returned or {})
 
     def _parameters(self) -> Parameters:
@@ -112,7 +116,7 @@ class JobAsStep(Definition):
         """A class that the return annotation names is kept as its JSON, for a later job that names it too."""
         try:
             return _output(output)
-        except Unstorable:
+        except UnstorableOutput:
             with suppress(PayloadError):
                 if self.returned.restores(returned):
                     return payloads.encode(output, _NOUN, MAX_STATE_BYTES).packed
@@ -124,7 +128,7 @@ def _output(returned: object) -> str:
     try:
         return payloads.pack(returned, _NOUN, MAX_STATE_BYTES)
     except PayloadError as error:
-        raise Unstorable(str(error)) from None
+        raise UnstorableOutput(str(error)) from None
 
 
 def timer() -> Definition:

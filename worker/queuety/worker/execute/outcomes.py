@@ -152,6 +152,8 @@ def _asked_by(error: BaseException, attempt: Attempt, job: Definition) -> Result
     hopeless = failed if canary.is_canary(attempt.worker) else _plain(attempt, Outcome.BURIED)
     if isinstance(error, Unreadable):
         return replace(hopeless, failure=Failure.of(PayloadError(error)))
+    if isinstance(error, Unstorable) and not isinstance(error, job.give_up_on):
+        return hopeless
     if isinstance(error, (Bury, *job.give_up_on)) or (attempt.waits and attempt.waits.has_stored(error)):
         return _plain(attempt, Outcome.BURIED)
-    return hopeless if isinstance(error, Unstorable) else failed
+    return failed
