@@ -47,7 +47,7 @@ def test_the_manual(release, server, sql, tmp_path_factory):
 
 @pytest.mark.stress
 def test_the_demo(site):
-    assert "Attempts: 2. Entries in the ledger: 1." in CURRENT.python(
+    assert "charged at the second attempt" in CURRENT.python(
         "demo.py", site=site, app=None, database_url=None
     )
 
