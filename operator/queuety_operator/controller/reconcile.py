@@ -120,9 +120,10 @@ class Reconciler:
         """A release begins only once a pod of it could fit. Until then the pool runs the one before."""
         if latest.owns_pods and self.workload.deployment is None:
             await self.workload.refresh(latest, afresh=afresh)  # it tells which release runs
-        trial, pool = canary.trial_of(latest, self.workload.deployment, self.plan.trial)
+        deployment = self.workload.deployment
+        trial, pool = canary.trial_of(latest, deployment, self.plan.trial)
         is_new = self._admitted != latest.spec and (not trial or trial.verdict is Verdict.OPEN)
-        if is_new and (before := releases.running(latest, self.workload.deployment)):
+        if is_new and deployment and (before := releases.running(latest, deployment.pod_fields)):
             seen = await self._observe(before, trial, latest, afresh=afresh)
             if seen.reading:
                 seen = replace(await self._observe_too(seen, Missing.CONNECTIONS), claims=neighbours().claims)

@@ -11,7 +11,7 @@ from queuety_operator.planning.evidence import PROVING_JOBS
 from queuety_operator.planning.manifests import template_key
 from queuety_operator.planning.objects import Deployment, Pod
 from queuety_operator.planning.observation import Canary, Observation, Problem, Trial, Verdict
-from queuety_operator.planning.spec import Pool, with_pods
+from queuety_operator.planning.spec import Pool
 
 STOPPED = "ReleaseStopped"
 
@@ -21,12 +21,10 @@ _MOST_NAMED = 3
 
 def trial_of(pool: Pool, deployment: Deployment | None, last: Trial | None) -> tuple[Trial | None, Pool]:
     """The trial that the pool's spec calls for, and the pool as its own Deployment is to run it meanwhile."""
-    fields = deployment.pod_fields if deployment else last and last.pods_before
-    if not (pool.spec.release.canary_seconds and pool.owns_pods and fields):
+    fields = deployment.pod_fields if deployment else last.pods_before if last else None
+    if not (pool.spec.release.canary_seconds and (before := releases.running(pool, fields))):
         return None, pool
-    before, template = with_pods(pool, fields), template_key(pool)
-    if template_key(before) == template:
-        return None, pool
+    template = template_key(pool)
     is_same = last and last.template == template
     if not (last and is_same) or (last.verdict is Verdict.STOPPED and last.generation != pool.generation):
         key = hashlib.sha256(f"{template} {pool.generation}".encode()).hexdigest()[:KEY_CHARACTERS]

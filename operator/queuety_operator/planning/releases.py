@@ -29,9 +29,9 @@ def is_finished(seen: Observation, last: Release) -> bool:
     return deployment is not None and last.finished == _wanted(seen) and not deployment.rolling_out
 
 
-def running(pool: Pool, deployment: Deployment | None) -> Pool | None:
-    """The pool with the pods that its Deployment has, if its spec has others."""
-    before = with_pods(pool, deployment.pod_fields) if deployment and deployment.pod_fields else pool
+def running(pool: Pool, pod_fields: str | None) -> Pool | None:
+    """The pool with the pods that these fields describe, if its spec has others."""
+    before = with_pods(pool, pod_fields) if pod_fields else pool
     return before if pool.owns_pods and template_key(before) != template_key(pool) else None
 
 

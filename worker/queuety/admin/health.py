@@ -73,7 +73,8 @@ def verdict(seen: Overview) -> list[Concern]:
     """The gravest first. With none, all is well."""
     found = [*_of_workers(seen), *_of_pools(seen), *_of_handlers(seen), *_of_the_rest(seen)]
     found += _of_queues(seen, _explained(found))
-    waiting = [each for each in seen.queues if fold(each.queue) not in _explained(found)]
+    explained = _explained(found)
+    waiting = [each for each in seen.queues if fold(each.queue) not in explained]
     return sorted([*found, *_long_waits(seen, waiting)], key=lambda concern: concern.cause.rank)
 
 
@@ -99,9 +100,9 @@ def _of_workers(seen: Overview) -> Iterator[Concern]:
 
 def _of_pools(seen: Overview) -> Iterator[Concern]:
     for name, report in seen.pools.items():
-        served = set(map(fold, report.queues))
-        idle = tuple(each.queue for each in seen.queues if fold(each.queue) in served and not each.taking)
         if report.problem:
+            served = set(map(fold, report.queues))
+            idle = tuple(each.queue for each in seen.queues if fold(each.queue) in served and not each.taking)
             namespace, _, pool = name.partition("/")
             cure = f"`kubectl -n {namespace} describe qp {pool}` has more"
             yield Concern(Cause.POOL, f"The pool {name}: {report.problem} {cure}", "workers", queues=idle)
@@ -175,9 +176,8 @@ def _of_the_rest(seen: Overview) -> Iterator[Concern]:
 
 
 def _of_queues(seen: Overview, explained: set[str]) -> Iterator[Concern]:
-    attended = [each for each in seen.queues if each.served or each.paused or fold(each.queue) in explained]
-    wanted = [each for each in seen.queues if each.has_work or seen.is_of_named_queues]
-    yield from _unserved(seen, [each for each in wanted if each not in attended])
+    unattended = (q for q in seen.queues if not (q.served or q.paused or fold(q.queue) in explained))
+    yield from _unserved(seen, [each for each in unattended if each.has_work or seen.is_of_named_queues])
     for queue in seen.queues:
         if queue.served and fold(queue.queue) not in explained:
             yield from _of_its_workers(queue)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from datetime import datetime
 
-from queuety.db.session import NOW, Session, in_utc, marks, timestamp
+from queuety.db.session import NOW, Session, in_utc, timestamp
 from queuety.features.summaries.sql import minute_sums
 from queuety.features.summaries.sql.log_position import Span
-from queuety.features.summaries.sql.minute_sums import COLUMNS, TOTALS, Sums
+from queuety.features.summaries.sql.minute_sums import TOTALS, Sums
 
 MINUTE, HOUR = 1, 60  # the two lengths of a row, in minutes
 
@@ -28,14 +28,7 @@ def add(db: Session, sums: ByMinute) -> None:
         start = minute.replace(tzinfo=None)
         both[MINUTE, start, handler] += figures
         both[HOUR, start.replace(minute=0), handler] += figures
-    rows = [(*key, *figures.values) for key, figures in both.items()]
-    for first in range(0, len(rows), _PAGE):
-        page = rows[first : first + _PAGE]
-        db.execute(
-            f"INSERT INTO {db.tables.handler_sums} (minutes, start, handler, {', '.join(COLUMNS)})"
-            f" VALUES {marks(page)} ON DUPLICATE KEY UPDATE {minute_sums.ADDITIONS}",
-            page,
-        )
+    minute_sums.add_to(db, db.tables.handler_sums, "minutes, start, handler", both.items())
 
 
 def by_period(db: Session, minutes: int, starts: list[datetime]) -> list[tuple[str, int, Sums]]:

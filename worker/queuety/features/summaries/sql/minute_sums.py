@@ -1,6 +1,7 @@
 """Attempts summed by queue and minute, so that a chart never reads the log."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import Self
@@ -56,7 +57,7 @@ class Sums:
 
 *_ADDED, _LONGEST = COLUMNS = [field.name for field in fields(Sums)]
 TOTALS = ", ".join([*(f"SUM({name})" for name in _ADDED), f"MAX({_LONGEST})"])
-ADDITIONS = ", ".join(
+_ADDITIONS = ", ".join(
     [
         *(f"{name} = {name} + VALUES({name})" for name in _ADDED),
         f"{_LONGEST} = GREATEST({_LONGEST}, VALUES({_LONGEST}))",
@@ -87,12 +88,16 @@ def of_log(db: Session, span: Span) -> dict[tuple[str, datetime], Sums]:
 
 
 def add(db: Session, sums: dict[tuple[str, datetime], Sums]) -> None:
-    rows = [(*key, *figures.values) for key, figures in sums.items()]
+    add_to(db, db.tables.minute_sums, "queue, minute", sums.items())
+
+
+def add_to(db: Session, table: str, key_columns: str, sums: Iterable[tuple[Sequence[object], Sums]]) -> None:
+    rows = [(*key, *figures.values) for key, figures in sums]
     for start in range(0, len(rows), _PAGE):
         page = rows[start : start + _PAGE]
         db.execute(
-            f"INSERT INTO {db.tables.minute_sums} (queue, minute, {', '.join(COLUMNS)})"
-            f" VALUES {marks(page)} ON DUPLICATE KEY UPDATE {ADDITIONS}",
+            f"INSERT INTO {table} ({key_columns}, {', '.join(COLUMNS)})"
+            f" VALUES {marks(page)} ON DUPLICATE KEY UPDATE {_ADDITIONS}",
             page,
         )
 
