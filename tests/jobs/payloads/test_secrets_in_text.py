@@ -52,6 +52,25 @@ def test_ordinary_words_in_a_masked_value_stay(arguments, text):
     assert masker(arguments)(text) == text
 
 
+@pytest.mark.parametrize(
+    ("url", "text"),
+    [
+        ("mysql://shop:horse@db/shop", "denied for shop:horse@db"),
+        ("mysql://shop:horse@db/shop", "cannot reach mysql://shop:horse@db"),
+        ("host=db password=horse", "bad option password=horse"),
+        (None, "cannot reach https://shop:horse@api.example/v1"),
+        (None, "Max retries with url: /v1?page=2&api_key=horse (timed out)"),
+    ],
+)
+def test_a_password_that_is_a_short_word_is_masked_where_it_stands_as_one(url, text):
+    assert masker({"url": url})(f"horse 7: {text}") == f"horse 7: {text.replace('horse', MASK)}"
+
+
+def test_code_in_a_traceback_stays():
+    text = "    client.login(user=user, token=token)"
+    assert masker({})(text) == text
+
+
 def test_what_is_no_secret_stays():
     text = "order 12 of ada@example.com failed at /app/testing.py, on page=2"
     assert (

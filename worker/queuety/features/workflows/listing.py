@@ -57,7 +57,7 @@ class RunSummary:
 @dataclass(frozen=True, slots=True)
 class StageInfo:
     steps: list[str]  # several run at once
-    has_items: bool = False
+    items_of: str | None = None  # the key of the state that has the list of a for_each
     signal: str | None = None
     continues: bool = False  # past a failed item
     errors_into: str | None = None  # the key of the state that lists the items which it has gone past
@@ -67,7 +67,7 @@ class StageInfo:
         if isinstance(stage, plan.Steps):
             return cls([call.handler for call in stage.calls])
         if isinstance(stage, plan.ForEach):
-            return cls([str(stage)], has_items=True, continues=stage.continues, errors_into=stage.errors_into)
+            return cls([str(stage)], stage.key, continues=stage.continues, errors_into=stage.errors_into)
         return cls([stage.described(plan.length)], signal=stage.signal)
 
 

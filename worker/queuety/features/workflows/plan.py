@@ -10,6 +10,7 @@ from queuety.errors import NewerRelease, PayloadError
 from queuety.features.encryption.state import LISTS, without_types_of
 from queuety.features.workflows.sql.runs import TIMER
 from queuety.jobs.payloads import Fields, packing
+from queuety.jobs.payloads.masking import ITEM_OF, looks_secret
 from queuety.jobs.payloads.shapes import Typed
 from queuety.models import Limits, NewJob, Priority
 from queuety.wording import in_units
@@ -33,8 +34,9 @@ class Call(msgspec.Struct, frozen=True, omit_defaults=True):
     metadata: str | None = None  # the run's
     encrypted: tuple[str, ...] | None = None  # if the run is: the names of the lists that its stages split
 
-    def job(self, run_id: int, index: int = 0, item: Typed | None = None) -> NewJob:
+    def job(self, run_id: int, index: int = 0, item: Typed | None = None, of: str = "") -> NewJob:
         payload: dict[str, object] = {"run": run_id} | ({"index": index, "item": item.plain} if item else {})
+        payload |= {ITEM_OF: of} if looks_secret(of) else {}
         payload |= {} if self.encrypted is None else {LISTS: self.encrypted}
         return NewJob(
             *(self.handler, json.dumps(payload), self.queue),
@@ -92,7 +94,7 @@ class ForEach(msgspec.Struct, frozen=True, tag="for_each", omit_defaults=True):
                 f"state[{self.key!r}] has {len(items):,} items, past the limit of {MAX_ITEMS:,};"
                 " make each item a batch"
             )
-        return [self.call.job(run_id, index, item) for index, item in enumerate(items)]
+        return [self.call.job(run_id, index, item, self.key) for index, item in enumerate(items)]
 
     def cost(self, parts: int) -> int:
         return self.call.limits.cost * parts

@@ -8,6 +8,7 @@ import msgspec
 from queuety.jobs.payloads import opaque
 
 MASK = "••••••"
+ITEM_OF = "item_of"  # beside an `item`, the name of the list that it is from
 
 _HARMLESS_KEYS = (
     "order|cache|sort|partition|idempotency|unique|primary|foreign|lock|routing|public|object|file|3"
@@ -22,6 +23,7 @@ _SECRET = re.compile(
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+")
 _URL_LOGIN = re.compile(r"://(?:([^/\s:@]{0,200}:)(?!\d+/)[^\s]{1,500}|[^/\s:@]{1,500})@")
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,64})=(?=[^&#;\s])")
+_IN_QUERY = re.compile(r"(?<=[?&])([\w.-]{1,64})=(?=[^&#;\s])")
 _VALUE = re.compile(r"[^&#;\s]+")
 _MOST_DEPTH = 64
 _UNREADABLE = "(This text is not JSON, and is hidden because it may hold a secret.)"
@@ -44,6 +46,8 @@ def masked(value: Any, depth: int = _MOST_DEPTH) -> Any:
         return [value[0], MASK] if is_pair else [masked(each, depth - 1) for each in value]
     if isinstance(args := value.get("args"), list) and not value.keys().isdisjoint(("kwargs", "enqueued_at")):
         value = value | {"args": _by_position(args, value.get("arg_names"))}
+    if "item" in value and looks_secret(value.get(ITEM_OF)):
+        value = value | {"item": MASK}
     is_pair = _names_a_secret(value.get("name")) or _names_a_secret(value.get("key"))
     return {
         key: MASK if looks_secret(key) or (is_pair and key == "value") else masked(each, depth - 1)
@@ -59,6 +63,11 @@ def masked_payload(payload: Any) -> Any:
         return masked(opaque.without_content(msgspec.json.decode(payload)))
     except (msgspec.DecodeError, RecursionError):
         return _UNREADABLE if looks_secret(payload) else masked(payload)
+
+
+def masked_urls(text: str) -> str:
+    """For a text that may quote code, in which `token=token` is no secret."""
+    return _masked_assignments(_masked_logins(text), _IN_QUERY)
 
 
 def _by_position(args: list[Any], names: object) -> list[Any]:
@@ -78,9 +87,12 @@ def _masked_text(text: str, depth: int) -> str:
     if text.startswith(("{", "[")) and (inner := _parsed(text)) is not None:
         shown = masked(inner, depth - 1)
         return text if shown == inner else msgspec.json.encode(shown).decode()
-    if "://" in text:
-        text = _URL_LOGIN.sub(lambda found: f"://{found[1] or ''}{MASK}@", text)
-    return _masked_assignments(text) if "=" in text else text
+    text = _masked_logins(text)
+    return _masked_assignments(text, _ASSIGNMENT) if "=" in text else text
+
+
+def _masked_logins(text: str) -> str:
+    return _URL_LOGIN.sub(lambda found: f"://{found[1] or ''}{MASK}@", text) if "://" in text else text
 
 
 def _parsed(text: str) -> object:
@@ -90,11 +102,11 @@ def _parsed(text: str) -> object:
         return None
 
 
-def _masked_assignments(text: str) -> str:
+def _masked_assignments(text: str, assignment: re.Pattern[str]) -> str:
     """Each name is looked at, also one inside another's value, as in next=/reset?token=..."""
     pieces: list[str] = []
     shown_to = 0
-    for found in _ASSIGNMENT.finditer(text):
+    for found in assignment.finditer(text):
         is_secret = found.start() >= shown_to and (found[1].lower() == "key" or looks_secret(found[1]))
         if is_secret and (value := _VALUE.match(text, found.end())):
             pieces += (text[shown_to : found.end()], MASK)

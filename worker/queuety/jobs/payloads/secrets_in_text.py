@@ -4,21 +4,26 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from queuety.jobs.payloads.masking import MASK, looks_secret, masked
+from queuety.jobs.payloads.masking import MASK, looks_secret, masked, masked_urls
 from queuety.wording import without_secret
 
 _SHORTEST, _SMALLEST = 4, 100_000  # anything less is in many a text by chance
 _LONG = 8
 _PART = re.compile(r"[^\s@]+")
 _MADE_UP = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}")  # and so in no other word by chance
+_LABEL = re.compile(r"[\w.-]{1,64}[:=]\Z")
 _MOST_DEPTH = 64
 
 
 def masker(*values: Any) -> Callable[[str], str]:
-    """A function that masks each of their secrets, also where the text has it quoted or encoded."""
+    """A function that masks each of their secrets, also where the text has it quoted or encoded.
+
+    It masks those in any URL too, since a library's error quotes one that the job took from its settings.
+    """
     found: dict[str, str] = {}
     with suppress(Exception):  # of an argument's own code
         for secret, shown in (each for value in values for each in _secrets(value, masked(value))):
@@ -30,7 +35,7 @@ def masker(*values: Any) -> Callable[[str], str]:
             if secret in text:
                 replace = str.replace if _MADE_UP.fullmatch(secret) else without_secret
                 text = replace(text, secret, found[secret])
-        return text
+        return masked_urls(text)
 
     return mask
 
@@ -66,17 +71,19 @@ def _in_text(text: str, shown: str, name: object, depth: int) -> Iterator[tuple[
     with suppress(ValueError):
         yield from _secrets(json.loads(text), json.loads(shown), name, depth - 1)
         return
-    for gap in _gaps(text, shown):
+    for before, gap in _gaps(text, shown):
+        if label := _LABEL.search(before[-65:]):  # after it, even an ordinary word is the secret
+            yield label[0] + gap, label[0] + MASK
         parts = (gap, *_PART.findall(gap))
         is_long = shown != MASK and len(gap) >= _LONG
         yield from ((each, MASK) for each in parts if _MADE_UP.fullmatch(each) or (is_long and each is gap))
 
 
-def _gaps(text: str, shown: str) -> Iterator[str]:
-    """What each mask stands for."""
-    first, *others = shown.split(MASK)
-    start = len(first)
-    for following in others:
+def _gaps(text: str, shown: str) -> Iterator[tuple[str, str]]:
+    """For each mask, the text before it and what it stands for."""
+    pieces = shown.split(MASK)
+    start = len(pieces[0])
+    for before, following in pairwise(pieces):
         end = text.find(following, start) if following else len(text)
-        yield text[start:end]
+        yield before, text[start:end]
         start = end + len(following)

@@ -14,7 +14,7 @@ from queuety.features.workflows.listing import STATUSES, RunSummary, StageInfo
 from queuety.features.workflows.sql.parts import Part
 from queuety.features.workflows.sql.runs import Status
 from queuety.jobs import payloads
-from queuety.jobs.payloads.masking import masked_payload
+from queuety.jobs.payloads.masking import MASK, looks_secret, masked_payload
 from queuety.web import actions, parameters
 from queuety.web.context import dashboard
 from queuety.web.formatting import counted
@@ -63,7 +63,7 @@ def show(run_id: int, problem: str | None = None) -> str:
         waits_until=dashboard().app.jobs.get(timer).available_at if timer else None,
         signals=dashboard().operations.runs.awaited(run, stages),
         standing=_standing(run),
-        state=masked_payload(state),
+        state=_masked(state, stages),
         problem=problem,
     )
 
@@ -84,8 +84,20 @@ def _its_signals(run_id: int) -> object:
 
 @routes.get("/<int:run_id>/state.json")
 def state(run_id: int) -> Response:
-    _, _, text = dashboard().operations.runs.show(run_id)
-    return whole_json(masked_payload(text))
+    runs = dashboard().operations.runs
+    return whole_json(_masked(runs.show(run_id)[2], runs.stages(run_id)))
+
+
+def _masked(text: str, stages: Sequence[StageInfo]) -> object:
+    """The errors of a for_each repeat its items."""
+    state = masked_payload(text)
+    for stage in stages:
+        if isinstance(state, dict) and looks_secret(stage.items_of):
+            errors = state.get(stage.errors_into)
+            for error in errors if isinstance(errors, list) else ():
+                if isinstance(error, dict) and "item" in error:
+                    error["item"] = MASK
+    return state
 
 
 @actions.post(routes, "/<int:run_id>/signal", shown=_its_signals)
@@ -138,7 +150,7 @@ def _past_items(stages: Sequence[StageInfo], number: int, run: RunSummary, state
 def _boxes(run: RunSummary, number: int, stage: StageInfo, parts: Sequence[Part]) -> list[Box]:
     if number != run.stage:
         return [Box(name, "completed" if number < run.stage else "to come") for name in stage.steps]
-    if stage.has_items:
+    if stage.items_of is not None:
         left = sorted((part for part in parts if not part.done), key=lambda part: part.job_status or "~")
         return [Box(stage.steps[0], run.status, left[:_MOST_JOBS_NAMED], Counter(map(_status, parts)))]
     by_number = {} if run.status is Status.WAITING else {part.number: part for part in parts}
