@@ -224,6 +224,12 @@ def test_a_job_whose_worker_is_gone_does_not_hide_that_no_other_starts():
     assert [each.cause for each in verdict(seen(stuck))] == ["not_starting", "abandoned"]
 
 
+@pytest.mark.parametrize(("seconds", "causes"), [(20, ["abandoned"]), (HOURS, ["not_starting", "abandoned"])])
+def test_a_job_whose_worker_is_gone_is_a_problem_if_no_pool_comes_for_it(seconds, causes):
+    stuck = queue(running=1, abandoned=1, abandoned_seconds=seconds, **AT_ZERO)
+    assert [each.cause for each in verdict(seen(stuck))] == causes
+
+
 def test_the_gravest_comes_first_and_only_what_stops_work_is_a_problem():
     queues = queue("a", buried=1), queue("b", paused=True), queue("c", ready=1, **NO_WORKER)
     found = verdict(seen(*queues, trends=trend(ran(0, 9)), pools=pool(problem=NO_IMAGE)))

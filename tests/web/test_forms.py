@@ -77,6 +77,20 @@ def test_a_job_that_has_run_again_is_not_retried_from_the_old_page(app, admin, s
     assert app.jobs.get(job_id).status == "cancelled"
 
 
+def test_nor_is_one_that_was_buried_again_within_the_second(app, admin, flush, sql):
+    job_id = app.job(lambda: 1 / 0, name="divide", max_attempts=1).dispatch()
+
+    def bury():
+        flush()
+        sql.rows("UPDATE queuety_jobs SET failed_at = '2030-01-01', completed_at = NULL")
+
+    bury()
+    click = admin.form(f"/jobs/{job_id}", f"/jobs/{job_id}/retry")
+    app.jobs.retry(job_id)
+    bury()
+    assert (click().status_code, app.jobs.get(job_id).status) == (409, "buried")
+
+
 def test_an_edit_does_not_undo_one_that_its_page_did_not_show(app, admin):
     app.schedules.set("nightly", "report", cron="@daily")
     save, delete = (

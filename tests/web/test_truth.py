@@ -180,6 +180,38 @@ def test_a_schedule_that_the_code_has_lost_still_shows_its_pause(make_app, admin
     )
 
 
+def test_a_queue_whose_worker_lacks_a_key_is_not_idle(admin, sql):
+    report(sql, Load(1, 0))
+    assert "default idle" in admin.read("/queues")
+    sql.rows("UPDATE queuety_workers SET problems = 'it has no encryption key'")
+    assert "default worker not ready" in admin.read("/queues")
+
+
+def test_a_job_of_a_dead_worker_is_a_problem_once_its_pool_has_had_time_to_come(app, admin, sql, database):
+    database.run(lambda db: pool_reports.publish(db, "shop/web", PoolReport(("default",), 0)))
+    report(sql, Load(1, 1))
+    sql.insert(handler="task", status="processing", attempts=1, claim_attempt=1, reserved_at="2020-01-01")
+    sql.rows("UPDATE queuety_jobs SET claimed_by = (SELECT name FROM queuety_workers)")
+    for seconds, is_problem in (10, False), (600, True):
+        sql.rows("UPDATE queuety_workers SET lease_until = UTC_TIMESTAMP() - INTERVAL %s SECOND", seconds)
+        page = admin.read("/")
+        assert ("whose worker is gone" in page, "no worker has started" in page) == (True, is_problem)
+
+
+def test_the_items_of_a_list_of_secrets_are_masked_in_jobs_errors_and_the_state(app, admin, flush, sql):
+    @app.step(max_attempts=1)
+    def revoke(state):
+        raise ValueError(f"refused {state['item']}")
+
+    flow = app.workflow("w").for_each("api_tokens", revoke, on_error="continue", errors_into="errors")
+    run = flow.dispatch({"api_tokens": ["horse", "staple"]})
+    pages = [admin.read(url) for url in ("/jobs", "/jobs/1", "/jobs/1/payload.json")]
+    flush()
+    pages += [admin.read(url) for url in ("/errors", f"/workflows/{run}", f"/workflows/{run}/state.json")]
+    assert not re.search("horse|staple", "".join(pages))
+    assert [each["item"] for each in app.workflows.get(run).state["errors"]] == ["horse", "staple"]
+
+
 def test_a_pool_has_a_while_to_start_its_first_worker(app, admin, sql):
     app.dispatch("task")
     report(sql, Load(0, 0))

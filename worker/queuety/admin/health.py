@@ -92,7 +92,8 @@ def _of_workers(seen: Overview) -> Iterator[Concern]:
         if problem.workers:
             first, *others = problem.workers
             who = f"{first} and {count(len(others), 'other')} are" if others else f"{first} is"
-            yield Concern(Cause.NOT_READY, f"Worker {who} not ready: {problem.cause}", "workers")
+            text = f"Worker {who} not ready: {problem.cause}"
+            yield Concern(Cause.NOT_READY, text, "workers", queues=problem.queues)
         else:
             every = tuple(each.queue for each in seen.queues)
             yield Concern(Cause.NO_WRITES, f"No worker can run: {problem.cause}", queues=every)
@@ -217,14 +218,10 @@ def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern
 
 def _of_its_workers(queue: QueueStatus) -> Iterator[Concern]:
     name, is_held_up = queue.queue, queue.ready and not queue.paused
-    if (
-        is_held_up
-        and not queue.taking
-        and queue.running == queue.abandoned
-        and queue.php_idle_seconds is None
-    ):
-        if queue.oldest_wait_seconds > LONG_WAIT_SECONDS:
-            text = f"no worker has started, and a job has waited for {span(queue.oldest_wait_seconds)}"
+    if not queue.taking and queue.running == queue.abandoned and queue.php_idle_seconds is None:
+        waited = max(queue.oldest_wait_seconds if queue.ready else 0, queue.abandoned_seconds)
+        if waited > LONG_WAIT_SECONDS and not queue.paused:
+            text = f"no worker has started, and a job has waited for {span(waited)}"
             yield Concern(
                 Cause.NOT_STARTING, f"{name}: {text}; see its pool's log", "workers", queues=(name,)
             )

@@ -44,9 +44,7 @@ class QueueStatus:
     buried: int
     oldest_wait_seconds: float
     workers: int
-    served: (
-        bool  # by a worker that takes jobs, by a pool that starts one when needed, or lately by PHP Queuety
-    )
+    served: bool  # by a worker that takes jobs, a pool that starts one when needed, or lately PHP Queuety
     shared_with_php: bool  # both languages serve it
     php_idle_seconds: int | None  # since PHP Queuety last started a job in it
     capped: bool  # the ready and blocked counts are lower bounds
@@ -54,6 +52,7 @@ class QueueStatus:
     paused_handlers: list[str]
     paused_groups: list[str]  # of those that have a job waiting
     abandoned: int  # of those running: their worker is gone
+    abandoned_seconds: int  # the longest
     stranded: int  # they wait for a job that is buried or gone
     bad_priority: int
     blocking: list[int]  # the buried jobs that later ones of their order keys wait for
@@ -79,6 +78,7 @@ class Problem:
 
     cause: str
     workers: list[str]  # those that report it; none if it keeps any worker from running
+    queues: tuple[str, ...] = ()  # those that these workers take jobs from
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,8 @@ class Overview:
 def of_all(
     db: Session, fleet: Fleet, registry: Registry, only: Sequence[str], stale_timeout: float, *, brief: bool
 ) -> Overview:
-    queues = read(db, fleet, only, stale_timeout, brief=brief)
+    closures = gates.closures(db)
+    queues = read(db, fleet, closures, only, stale_timeout, brief=brief)
     asked, schedule_problems, lately, unchecked = set(map(fold, only)), [], [], []
     try:
         schedule_problems = list(Listing(db, registry).problems())
@@ -117,13 +118,13 @@ def of_all(
         utc_now(db),
         queues,
         Capacity.of({worker for each in queues for worker in fleet.serving(each.queue)}),
-        problems_of(db, queues),
+        problems_of(db, fleet, queues),
         old_transaction(db),
         transaction_waits(db, queues),
         server_warnings(db),
         schedule_problems,
         {name: pool for name, pool in fleet.pools.items() if not only or asked & set(map(fold, pool.queues))},
-        list(gates.closures(db)),
+        list(closures),
         lately,
         unchecked,
         bool(only),
@@ -154,9 +155,8 @@ def of_database(db: Session, stale_timeout: float) -> Overview:
 
 
 def read(
-    db: Session, fleet: Fleet, only: Sequence[str], stale_timeout: float, *, brief: bool = False
+    db: Session, fleet: Fleet, closures: Closures, only: Sequence[str], stale_timeout: float, *, brief: bool
 ) -> list[QueueStatus]:
-    closures = gates.closures(db)
     paused = closures.paused_queues
     pauses = [closure for closure in closures if closure.reason is Reason.PAUSED]
     stranded = {fold(queue): number for queue, number in dependants.stranded(db, counts.COUNTED).items()}
@@ -209,6 +209,7 @@ def read(
                 {lane.limits.group or "" for lane in reading.lanes if _is_group_paused(lane, whole)}
             ),
             abandoned=sum(job.jobs for job in running if job.abandoned),
+            abandoned_seconds=max((job.abandoned_seconds for job in running), default=0),
             stranded=stranded.get(key, 0),
             bad_priority=rest.bad_priority,
             blocking=blocking[key],
@@ -269,8 +270,11 @@ def transaction_waits(db: Session, queues: Sequence[QueueStatus]) -> list[str]:
     return [f"{job.queue}: job {job.id} {wait}" for job, wait in waits if wait]
 
 
-def problems_of(db: Session, queues: Sequence[QueueStatus]) -> list[Problem]:
-    found = [Problem(cause, names) for cause, names in problems.published(db).items()]
+def problems_of(db: Session, fleet: Fleet, queues: Sequence[QueueStatus]) -> list[Problem]:
+    found = []
+    for cause, names in problems.published(db).items():
+        theirs = (q.queue for q in queues if any(w.identity.name in names for w in fleet.taking(q.queue)))
+        found.append(Problem(cause, names, tuple(theirs)))
     # Workers that cannot write lose their leases, and cannot tell why.
     unattended = any((queue.ready or queue.running) and not queue.workers for queue in queues)
     if unattended and (refusal := problems.write_refusal(db)):

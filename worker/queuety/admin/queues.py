@@ -15,7 +15,7 @@ from queuety.errors import QueuetyError, UsageError
 from queuety.jobs import search
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql.search import Selection
-from queuety.limits.sql import pauses
+from queuety.limits.sql import gates, pauses
 from queuety.models import Catalog, fold
 
 T = TypeVar("T")
@@ -40,7 +40,13 @@ class Queues:
     def list(self, queue: filters.Queues = None) -> builtins.list[QueueStatus]:
         """Return the status of these queues, or of every queue that has a job, a worker or a pause."""
         only = filters.queues(queue)
-        return self._database().run(lambda db: overview.read(db, self._fleet(db), only, self._stale_timeout))
+
+        def read(db: Session) -> builtins.list[QueueStatus]:
+            return overview.read(
+                db, self._fleet(db), gates.closures(db), only, self._stale_timeout, brief=False
+            )
+
+        return self._database().run(read)
 
     def overview(self, queue: filters.Queues = None, *, brief: bool = False) -> Overview:
         """Return what `list` does, together with the workers' capacity and any problems.

@@ -36,6 +36,7 @@ class Running:
     slots: int = 1  # that they take
     cost: int = 1
     abandoned: bool = False  # its lease has lapsed, so it waits for recovery
+    abandoned_seconds: int = 0  # for how long, if it is
 
 
 @dataclass(frozen=True, slots=True)

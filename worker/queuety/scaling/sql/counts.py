@@ -182,7 +182,9 @@ def running(db: Session, stale_timeout: float) -> tuple[Running, ...]:
     """No row shows whether a prefetched job has started. They take the pool's other busy slots, or one."""
     rows = db.rows(
         "SELECT queue, handler, concurrency_group, owner, COUNT(*), SUM(prefetched), SUM(cost_units),"
-        " abandoned, MAX(busy_slots) FROM (SELECT queue, handler, concurrency_group, cost_units, busy_slots,"
+        f" abandoned, abandoned * TIMESTAMPDIFF(SECOND, MIN(alive_at), {PRECISELY_NOW}), MAX(busy_slots)"
+        " FROM (SELECT queue, handler, concurrency_group, cost_units, busy_slots,"
+        "  IF(claim_attempt = attempts, COALESCE(w.lease_until, reserved_at), reserved_at) AS alive_at,"
         "  IF(claim_attempt = attempts, claimed_by, NULL) AS owner,"
         "  claim_attempt <=> attempts AND claim_batched AS prefetched,"
         f"  IF(claim_attempt = attempts, COALESCE(w.lease_until <= {PRECISELY_NOW}, 1),"
@@ -195,8 +197,10 @@ def running(db: Session, stale_timeout: float) -> tuple[Running, ...]:
     for _, _, _, owner, jobs, prefetched, *_ in rows:
         single[owner] += jobs - int(prefetched)
     found, slots_left = [], {owner: max((busy or 0) - single[owner], 1) for _, _, _, owner, *_, busy in rows}
-    for queue, handler, group, owner, jobs, prefetched, cost, abandoned, _ in rows:
+    for queue, handler, group, owner, jobs, prefetched, cost, abandoned, seconds, _ in rows:
         slots_left[owner] -= (started := min(int(prefetched), slots_left[owner]))
         slots = jobs - int(prefetched) + started
-        found.append(Running(queue, handler, group, owner, jobs, slots, int(cost), bool(abandoned)))
+        found.append(
+            Running(queue, handler, group, owner, jobs, slots, int(cost), bool(abandoned), seconds or 0)
+        )
     return tuple(found)

@@ -1,5 +1,6 @@
 """One job: why it waits, what it was given and has returned, and each attempt."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import msgspec
@@ -12,6 +13,7 @@ from queuety.features.durable.model import Kind
 from queuety.features.durable.signals import NOT_DELIVERED
 from queuety.jobs import payloads
 from queuety.jobs.payloads.masking import masked, masked_payload
+from queuety.jobs.sql.logs import LogRow
 from queuety.models import Priority
 from queuety.web import actions, parameters
 from queuety.web.context import dashboard
@@ -48,7 +50,7 @@ def show(job_id: int, problem: str | None = None) -> tuple[str, int]:
         "job.html",
         job=job,
         why=why,
-        standing=_standing(job),
+        standing=_standing(job, attempts),
         has_followers=job.status in ("pending", "buried") and dashboard().operations.chosen.followers(job_id),
         priority=next((each.name.lower() for each in Priority if each == job.priority), job.priority),
         parts=[
@@ -67,12 +69,14 @@ def whole(job_id: int, part: str) -> Response:
     return whole_json(_masked(part, getattr(as_stored(dashboard().app.jobs.get(job_id)), part)))
 
 
-def _standing(job: JobInfo) -> object:
-    return job.status, job.attempts, job.is_waiting, job.ended_at
+def _standing(job: JobInfo, attempts: Sequence[LogRow]) -> object:
+    """Only its latest attempt tells it from the same job, retried and buried again within a second."""
+    return job.status, job.attempts, job.is_waiting, job.ended_at, attempts and attempts[0].id
 
 
 def _its_standing(job_id: int) -> object:
-    return _standing(dashboard().app.jobs.get(job_id))
+    jobs = dashboard().app.jobs
+    return _standing(jobs.get(job_id), jobs.log(job_id, limit=1))
 
 
 def _its_standing_alone(job_id: int) -> object:

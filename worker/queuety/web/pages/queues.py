@@ -28,6 +28,7 @@ _CAUSES = {
 _STATES = {
     Cause.NO_WRITES: ("no worker", "No worker can write to the database."),
     Cause.POOL: ("pool failing", "Its pool has a problem; see Workers."),
+    Cause.NOT_READY: ("worker not ready", "A worker has an error that needs your action; see Workers."),
     Cause.UNSERVED: ("no worker", "No worker takes its jobs, and no pool starts one."),
     Cause.NOT_STARTING: ("no worker", "Its pool has started none."),
     Cause.UNKNOWN_HANDLER: ("unknown handler", "No worker has the code of some jobs."),
