@@ -24,9 +24,8 @@ class Reporter:
         self._warned = False
 
     def due(self, report: PoolReport) -> bool:
-        is_urgent = (
-            self._reported and self._reported.most_pods != report.most_pods
-        )  # pods may be waiting for it
+        # Pods may be waiting for it.
+        is_urgent = self._reported and self._reported.most_pods != report.most_pods
         if not (is_urgent or (self._renewal if report == self._reported else self._changes).due):
             return False
         self._reported = report

@@ -64,7 +64,7 @@ def no_room_for(release: PoolSpec, seen: Observation, reading: Reading) -> Probl
     assert server
     per_slot = _per_slot(seen, reading.catalog, if_unknown=1)
     cost = of_pod(release, release.given_concurrency or concurrency, per_slot)
-    free = server.most - math.ceil(server.most * _SPARE_SHARE) - _apps_use(seen, reading)
+    free = server.most - _spare(server.most) - _apps_use(seen, reading)
     room = min(free, release.database.max_connections or free)
     if cost <= max(room, of_pod(seen.pool.spec, concurrency, per_slot)):
         return None
@@ -84,7 +84,7 @@ def plan(seen: Observation, reading: Reading, last: Budget | None) -> Budget:
     earlier = (each for each in (last.apps_use if last else ()) if seen.now - each[0] < _REMEMBERED_SECONDS)
     recent = (*earlier, (seen.now, _apps_use(seen, reading)))
     highest, lowest = (pick(use for _, use in recent) for pick in (max, min))
-    usable = server.most - (spare := math.ceil(server.most * _SPARE_SHARE))
+    usable = server.most - (spare := _spare(server.most))
     reserved = sum(claim.reserved for claim in seen.claims)
     free = usable - highest - reserved
     of_server = max(min(_share(usable - highest, cost, seen), free // cost), 0)
@@ -146,3 +146,7 @@ def _deal(connections: int, claims: Sequence[Claim]) -> list[int]:
     for _, _, number in waiting:
         pods[number] = min(pods[number] + connections // claims[number].of_pod, claims[number].wanted)
     return pods
+
+
+def _spare(max_connections: int) -> int:
+    return math.ceil(max_connections * _SPARE_SHARE)

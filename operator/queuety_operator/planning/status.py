@@ -187,9 +187,7 @@ def after_failures(pool: Pool, problem: Problem, previous: Json, now: datetime) 
 
 def summary(pool: Pool, status: Json, budget: Budget | None = None) -> PoolReport:
     """For the pool's database. Its only text is the status's, which has no password."""
-    conditions = [
-        each for each in status["conditions"] if each["type"] != _CONNECTIONS
-    ]  # the reason has that
+    conditions = [c for c in status["conditions"] if c["type"] != _CONNECTIONS]  # the reason has that
     problems = (c["message"] for c in conditions if _is_bad(c) and c["reason"] not in _ORDINARY)
     releases = (c["message"] for c in conditions if (c["type"], c["status"]) == ("Reconciling", "True"))
     return PoolReport(

@@ -58,9 +58,8 @@ class JsonObject(click.ParamType[Payload]):
     name = "json|@file|-"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Payload:
-        return payloads.decode(
-            given_or_read(value), json.loads
-        )  # which also reads files as Windows saves them
+        # json.loads also reads files as Windows saves them.
+        return payloads.decode(given_or_read(value), json.loads)
 
 
 class JsonValue(click.ParamType[object]):

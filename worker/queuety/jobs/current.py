@@ -21,9 +21,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Payloads = Iterable[Mapping[str, object]]
 
-_KEYS = uuid.UUID(
-    "6f1c2a0e-5d7b-4c39-9a58-3e0b7d41c6f2"
-)  # the namespace of idempotency keys; never change it
+# The namespace of idempotency keys. Never change it.
+_KEYS = uuid.UUID("6f1c2a0e-5d7b-4c39-9a58-3e0b7d41c6f2")
 
 
 class Handles(Protocol):

@@ -104,9 +104,8 @@ def _record(settled: Settled) -> logging.LogRecord | None:
     trace = result.failure.trace if result.failure and not result.effects else None
     # The message has all of it too, for an app's own handlers, which know nothing of the fields.
     message = f"job {job.id} ({job.handler}, attempt {job.attempt}) {news}" + (f"\n{trace}" if trace else "")
-    record = log.makeRecord(
-        log.name, level, "reporting.py", 0, message, (), None
-    )  # spares a walk of the stack
+    # Making the record here spares a walk of the stack.
+    record = log.makeRecord(log.name, level, "reporting.py", 0, message, (), None)
     vars(record).update(
         job_id=job.id, handler=job.handler, queue=job.queue, attempt=job.attempt, news=news, trace=trace
     )

@@ -109,9 +109,8 @@ class CeleryAdapter(Adapter):
             log.warning("%s", each)
         worker.concurrency = workers * concurrency
         worker.pool_cls = "prefork" if concurrency == 1 else "threads"
-        self._forbids_waits = (
-            concurrency == 1
-        )  # Celery's flag is the process's, and threads would race for it
+        # Celery's flag is the process's, and threads would race for it.
+        self._forbids_waits = concurrency == 1
         options = {"queues": list(queues), "concurrency": worker.concurrency, "hostname": name}
         before = set(celery.amqp.queues.consume_from)
         signals.celeryd_init.send(name, instance=worker, conf=celery.conf, options=options)

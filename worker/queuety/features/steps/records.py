@@ -53,9 +53,8 @@ class Records:
         values: Mapping[str, sql.Value],
         cipher: Cipher,
     ) -> None:
-        self.values = {
-            name: cipher.read(each.text) for name, each in values.items()
-        }  # packed with their types
+        # They are packed with their types.
+        self.values = {name: cipher.read(each.text) for name, each in values.items()}
         self._cipher = cipher
         self.positions = {name: each.position for name, each in values.items()}
         self.undos: dict[str, str] = {}  # for the steps of this attempt, to be written with their values

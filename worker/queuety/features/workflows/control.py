@@ -50,9 +50,8 @@ class Workflows:
         """Return a run's status and state."""
 
         def read(db: Session) -> WorkflowRun:
-            run = steering.require(
-                db, checks.run_id(run_id)
-            )  # first: the state is then no older than the status
+            # The run comes first, so that the state is no older than the status.
+            run = steering.require(db, checks.run_id(run_id))
             state = payloads.restored(payloads.unpack_fields(shown_state(db, run, self._keyring)))
             return WorkflowRun(run.id, run.name, run.status, state, run.error)
 
