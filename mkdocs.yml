@@ -49,6 +49,7 @@ nav:
   - Home: index.md
   - quickstart.md
   - how-to/django.md
+  - how-to/from-celery.md
   - Writing jobs:
       - how-to/jobs.md
       - how-to/transactions.md
@@ -65,7 +66,7 @@ nav:
       - how-to/webhooks.md
       - how-to/testing.md
       - how-to/frameworks.md
-      - how-to/from-celery.md
+      - how-to/porting-tasks.md
   - Running workers:
       - how-to/queues.md
       - how-to/concurrency.md
@@ -81,6 +82,7 @@ nav:
       - reference/commands.md
       - reference/health.md
       - reference/settings.md
+      - reference/payloads.md
       - reference/workers.md
       - reference/admission.md
       - reference/guarantees.md
