@@ -14,6 +14,8 @@ _lock_held = endings.lock_held
 
 
 class _AnyToken(int):
+    __hash__ = int.__hash__
+
     def __eq__(self, other: object) -> bool:
         return True
 
