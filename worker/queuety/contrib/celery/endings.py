@@ -7,7 +7,7 @@ from typing import Any
 from billiard.einfo import ExceptionInfo
 from celery import signals, states
 from celery.app.task import Context
-from celery.backends.base import DisabledBackend
+from celery.backends.base import Backend, DisabledBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError, NotRegistered, TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from kombu import serialization
@@ -61,7 +61,7 @@ class _Ending:
             try:
                 self._report()
             except Exception as error:
-                if not tracing.arose_in(error, "_call_task_errbacks"):
+                if not tracing.arose_in(error, Backend._call_task_errbacks):
                     raise
                 log.exception("an errback of task %s raised an error", self._end.handler)
         run.end()

@@ -224,15 +224,16 @@ class _Info(trace.TraceInfo):  # type: ignore[misc]
 
     def handle_failure(self, task: Any, *args: object, **kwargs: object) -> object:
         if (running := _own_run(task)) and running.after_body:
-            if arose_in(self.retval, "on_success", "after_return"):
+            if arose_in(self.retval, task.on_success, task.after_return):
                 running.has_succeeded = True
             else:
                 running.roll_back(running.after_body)
         return super().handle_failure(task, *args, **kwargs)
 
 
-def arose_in(error: BaseException, *functions: str) -> bool:
-    return any(frame.f_code.co_name in functions for frame, _ in traceback.walk_tb(error.__traceback__))
+def arose_in(error: BaseException, *functions: Callable[..., object]) -> bool:
+    codes = {getattr(each, "__code__", None) for each in functions}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def fail(request: Any, error: BaseException) -> None:
