@@ -263,6 +263,13 @@ def test_text_is_masked_where_its_name_is_not_known(celery, app):
     assert app.jobs.list()[0].payload == {"args": [7, MASK], "user": "ann"}
 
 
+@pytest.mark.parametrize("how", ["starmap", "map", "chunks"])
+def test_so_are_the_arguments_that_a_map_passes_on(celery, app, how):
+    log_in = celery.task(name="log_in")(lambda user, password: None)
+    getattr(log_in, how)([(7, "hunter2")], *[5] * (how == "chunks")).delay()
+    assert app.jobs.list()[0].payload["it"] == [[7, MASK]]
+
+
 def test_a_chords_body_is_encrypted_if_any_member_is(make_celery, make_app, work, sql):
     celery = make_celery(make_app(encryption_keys=[Fernet.generate_key()]))
     secret = celery.task(name="secret", queuety={"encrypted": True})(lambda: 1234567)

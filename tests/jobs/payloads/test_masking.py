@@ -1,5 +1,6 @@
 import pytest
 
+from queuety import current_job
 from queuety.jobs.payloads.masking import MASK, masked, masked_payload
 
 SECRET = (
@@ -42,6 +43,21 @@ def test_passwords_and_tokens_in_urls_are_masked():
         '{"password": "hunter2"}',
         [["Authorization", "Bearer hunter2"]],
         {"name": "DB_PASSWORD", "value": "hunter2"},
+        {"Name": "DB_PASSWORD", "Value": "hunter2"},
+        {"ParameterKey": "DBPassword", "ParameterValue": "hunter2"},
+        {"card": {"number": "hunter2"}},
+        {"item": "hunter2", "item_of": "api_tokens"},
+        "user[password]=hunter2",
+        "user%5Bpassword%5D=hunter2",
+        "next=%2Freset%3Ftoken%3Dhunter2",
+        "host=db password='a hunter2'",
+        ' {"credentials": {"a": 1, "b": "hunter2"}}',
+        'payload: {"password": "a\\" hunter2"}',
+        "{'password': 'hunter2'}",
+        "<user>a</user><password>hunter2</password>",
+        "Hello!\nYour password: hunter2",
+        ["Authorization: Bearer hunter2"],
+        ["mysqldump", "--password", "hunter2", "shop"],
     ],
 )
 def test_secrets_inside_text_and_in_pairs_are_masked(value):
@@ -50,7 +66,12 @@ def test_secrets_inside_text_and_in_pairs_are_masked(value):
 
 
 @pytest.mark.parametrize(
-    "value", ["https://x.test:8080/@ada?page=2", '{"a": 1}', "a=b", ["reset password", 2]]
+    "value",
+    [
+        *("https://x.test:8080/@ada?page=2", '{"a": 1}', "a=b", ["reset password", 2]),
+        *("https://auth.test:8080/", "token:7", "tokens>5", "Re: your key: an update", ["ls", "--all", "x"]),
+        {"invoice": {"number": "A-7"}, "item": "tea", "name": "colour", "value": "red"},
+    ],
 )
 def test_other_text_stays_as_it_is(value):
     assert masked({"a": value}) == {"a": value}
@@ -83,3 +104,15 @@ def test_a_masked_value_that_an_error_repeats_is_not_stored_with_it(app, flush, 
     assert app.jobs.get(job_id).error.count("grace: ") == 1
     stored = str(sql.rows("SELECT error_message FROM queuety_jobs") + sql.rows("SELECT * FROM queuety_logs"))
     assert ("hunter2" in stored, "sesame" in stored, "example.com" in stored) == (False, False, True)
+
+
+def test_nor_is_one_that_a_step_has_returned(app, flush):
+    @app.job(max_attempts=1)
+    def fetch():
+        raise PermissionError(
+            f"401 for {current_job().once('log in', lambda: {'access_token': 'hunter' + '2'})}"
+        )
+
+    job_id = fetch.dispatch()
+    flush()
+    assert app.jobs.get(job_id).error.endswith(f"401 for {{'access_token': '{MASK}'}}")

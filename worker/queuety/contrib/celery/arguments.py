@@ -20,11 +20,12 @@ _ANY = inspect.signature(lambda *args, **kwargs: None)
 
 
 class Arguments:
-    def __init__(self, function: Callable[..., object] | None) -> None:
+    def __init__(self, function: Callable[..., object] | None, *, passes_them_on: bool = False) -> None:
+        """With `passes_them_on`, they are for another task, as those of `map` and `chunks` are."""
         signature = _ANY
         with suppress(TypeError, ValueError):  # there is none, or it tells nothing of itself
             signature = inspect.signature(function)  # type: ignore[arg-type]
-        self._is_unknown = function is None
+        self._is_unknown, self._passes_them_on = function is None, passes_them_on
         self._parameters = parameters = list(signature.parameters.values())
         self._positional = [each.name for each in parameters if each.kind in _BY_POSITION]
         self._rest = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "args")
@@ -55,7 +56,10 @@ class Arguments:
     def shown(self, args_text: object, kwargs_text: object) -> dict[str, Any]:
         args, kwargs = _parsed(args_text or "()"), _parsed(kwargs_text or "{}")
         if self._is_unknown:
-            args = [each if _is_number(each) else MASK for each in args] if isinstance(args, list) else [MASK]
+            args = _only_numbers(args) if isinstance(args, list) else [MASK]
+        if self._passes_them_on:
+            kwargs = kwargs if isinstance(kwargs, dict) else {}
+            kwargs["it"] = _only_numbers(kwargs.get("it", MASK))
         shown = self.named(args if isinstance(args, list) else (), kwargs if isinstance(kwargs, dict) else {})
         if not isinstance(args, list):
             shown["(arguments)"] = MASK if any(map(looks_secret, self._positional)) else _unparsed(args_text)
@@ -65,9 +69,11 @@ class Arguments:
         return without_secrets
 
 
-def _is_number(value: object) -> bool:
+def _only_numbers(value: object) -> object:
     """Any other argument may be a secret, where its name is not known."""
-    return value is None or isinstance(value, int | float)
+    if isinstance(value, list):
+        return list(map(_only_numbers, value))
+    return value if value is None or isinstance(value, int | float) else MASK
 
 
 def _parsed(text: object) -> object:

@@ -29,6 +29,7 @@ JOIN = "celery.chord_join"
 
 _ATTEMPTS_IF_RERUN = 5
 _BACKOFF = (0, 1, 5)  # after a crash
+_MAPS = ("celery.map", "celery.starmap", "celery.chunks")
 
 
 class TaskJob(Definition):
@@ -38,7 +39,7 @@ class TaskJob(Definition):
     def __init__(self, host: Host, name: str, task: Any) -> None:
         """`task` is None in a process that knows it only by its name."""
         self.host, self.task = host, task
-        self.signature = Arguments(task and task.run)
+        self.signature = Arguments(task and task.run, passes_them_on=name in _MAPS)
         options = host.configuration.options_for(name, task)
         # celery-once takes its lock as it publishes, and a rollback would leave that behind.
         joins = host.configuration.join_transactions and not hasattr(task, "once_backend")

@@ -292,6 +292,12 @@ class Checkpoints:
         earlier = self._records.written_on(name)
         return earlier if earlier is not None and has_begun(earlier) else None
 
+    def values(self) -> dict[str, Any]:
+        """All that is saved, by name."""
+        return {
+            name: self._value(name) for name, text in list(self._records.values.items()) if text != sql.BEGUN
+        }
+
     def _value(self, name: str) -> Any:
         """Each call gives a copy, as a later attempt would get it."""
         return payloads.restored_value(self._records.values.get(name))

@@ -1,6 +1,7 @@
 """Hiding what looks like a secret in JSON that people are shown."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -22,9 +23,17 @@ _SECRET = re.compile(
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+")
 _URL_LOGIN = re.compile(r"://(?:([^/\s:@]{0,200}:)(?!\d+/)[^\s]{1,500}|[^/\s:@]{1,500})@")
-_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,64})=(?=[^&#;\s])")
-_IN_QUERY = re.compile(r"(?<=[?&])([\w.-]{1,64})=(?=[^&#;\s])")
-_VALUE = re.compile(r"[^&#;\s]+")
+# A name, and what follows it in a form, a header, XML or a dict's text.
+_NAMED = re.compile(r"""(?<![\w.-])([\w.-]{1,64})(?:]|%5D)?(=|%3D|>|["']: *|: +)(["']?)""")
+_IN_QUERY = re.compile(r"(?<=[?&])([\w.-]{1,64})(=)()")
+_VALUES = {
+    '"': re.compile(r'(?:[^"\\]|\\.)+'),
+    "'": re.compile(r"(?:[^'\\]|\\.)+"),
+    "=": re.compile(r"[^&#;\s]+"),
+    "%3D": re.compile(r"[^&#;\s]+"),
+    ">": re.compile(r"[^<]{1,10000}(?=</)"),
+}
+_REST_OF_LINE = re.compile(r"[^\n}]+")
 _MOST_DEPTH = 64
 _UNREADABLE = "(This text is not JSON, and is hidden because it may hold a secret.)"
 
@@ -33,8 +42,10 @@ def looks_secret(name: object) -> bool:
     return isinstance(name, str) and bool(_SECRET.search(_WORD_BREAK.sub(" ", name).lower()))
 
 
-def masked(value: Any, depth: int = _MOST_DEPTH) -> Any:
-    """A copy without the values of such names: as keys, in pairs, and in URLs, forms or JSON inside text."""
+def masked(value: Any, depth: int = _MOST_DEPTH, *, name: object = "") -> Any:
+    """A copy without the values of such names: as keys, in pairs, and inside text. `name` is its own."""
+    if looks_secret(name):
+        return MASK
     if not isinstance(value, dict | list | str):
         return value
     if not depth:
@@ -42,15 +53,17 @@ def masked(value: Any, depth: int = _MOST_DEPTH) -> Any:
     if isinstance(value, str):
         return _masked_text(value, depth)
     if isinstance(value, list):
-        is_pair = len(value) == 2 and _names_a_secret(value[0])
-        return [value[0], MASK] if is_pair else [masked(each, depth - 1) for each in value]
+        if len(value) == 2 and _names_a_secret(value[0]):
+            return [value[0], MASK]
+        return [masked(each, depth - 1, name=_option(before)) for before, each in pairwise([None, *value])]
     if isinstance(args := value.get("args"), list) and not value.keys().isdisjoint(("kwargs", "enqueued_at")):
         value = value | {"args": _by_position(args, value.get("arg_names"))}
-    if "item" in value and looks_secret(value.get(ITEM_OF)):
-        value = value | {"item": MASK}
-    is_pair = _names_a_secret(value.get("name")) or _names_a_secret(value.get("key"))
+    label = next(
+        (each for key, each in value.items() if _ends(key, "name", "key") and _names_a_secret(each)), ""
+    )
+    names = {"item": value.get(ITEM_OF, ""), "number": f"{name} number"}
     return {
-        key: MASK if looks_secret(key) or (is_pair and key == "value") else masked(each, depth - 1)
+        key: masked(each, depth - 1, name=label if label and _ends(key, "value") else names.get(key, key))
         for key, each in value.items()
     }
 
@@ -67,7 +80,7 @@ def masked_payload(payload: Any) -> Any:
 
 def masked_urls(text: str) -> str:
     """For a text that may quote code, in which `token=token` is no secret."""
-    return _masked_assignments(_masked_logins(text), _IN_QUERY)
+    return _masked_values(_masked_logins(text), _IN_QUERY)
 
 
 def _by_position(args: list[Any], names: object) -> list[Any]:
@@ -83,12 +96,20 @@ def _names_a_secret(value: object) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(r"[\w.-]{1,64}", value)) and looks_secret(value)
 
 
+def _ends(key: object, *words: str) -> bool:
+    return isinstance(key, str) and key.lower().endswith(words)
+
+
+def _option(word: object) -> object:
+    """The name that a word of a command gives to the next."""
+    return word if isinstance(word, str) and word.startswith("--") and _names_a_secret(word) else ""
+
+
 def _masked_text(text: str, depth: int) -> str:
-    if text.startswith(("{", "[")) and (inner := _parsed(text)) is not None:
+    if text.lstrip().startswith(("{", "[")) and (inner := _parsed(text)) is not None:
         shown = masked(inner, depth - 1)
         return text if shown == inner else msgspec.json.encode(shown).decode()
-    text = _masked_logins(text)
-    return _masked_assignments(text, _ASSIGNMENT) if "=" in text else text
+    return _masked_values(_masked_logins(text), _NAMED)
 
 
 def _masked_logins(text: str) -> str:
@@ -102,13 +123,14 @@ def _parsed(text: str) -> object:
         return None
 
 
-def _masked_assignments(text: str, assignment: re.Pattern[str]) -> str:
+def _masked_values(text: str, named: re.Pattern[str]) -> str:
     """Each name is looked at, also one inside another's value, as in next=/reset?token=..."""
     pieces: list[str] = []
     shown_to = 0
-    for found in assignment.finditer(text):
-        is_secret = found.start() >= shown_to and (found[1].lower() == "key" or looks_secret(found[1]))
-        if is_secret and (value := _VALUE.match(text, found.end())):
+    for found in named.finditer(text):
+        name, sign, quote = found.groups()
+        is_secret = found.start() >= shown_to and ((name.lower(), sign) == ("key", "=") or looks_secret(name))
+        if is_secret and (value := _VALUES.get(quote or sign, _REST_OF_LINE).match(text, found.end())):
             pieces += (text[shown_to : found.end()], MASK)
             shown_to = value.end()
     return "".join([*pieces, text[shown_to:]])

@@ -56,7 +56,9 @@ def show(job_id: int, problem: str | None = None) -> tuple[str, int]:
         parts=[
             (name, _PARTS[name], _masked(name, value)) for name, value in values.items() if value is not None
         ],
-        steps=[replace(step, data=masked(step.data)) for step in shown_steps(job, _MOST_STEPS)],
+        steps=[
+            replace(step, data=_masked_data(step.name, step.data)) for step in shown_steps(job, _MOST_STEPS)
+        ],
         signals=[step.name for step in job.steps if step.kind == Kind.SIGNAL and step.status == "waiting"],
         problem=problem,
         attempts=attempts,
@@ -113,5 +115,11 @@ def cancel(job_id: int) -> Response:
 
 def _masked(part: str, value: object) -> object:
     if part == "steps":
-        return [step | {"data": masked(step["data"])} for step in msgspec.to_builtins(value)]
+        return [
+            step | {"data": _masked_data(step["name"], step["data"])} for step in msgspec.to_builtins(value)
+        ]
     return masked_payload(value) if part == "payload" else masked(value)
+
+
+def _masked_data(step: str, data: object) -> object:
+    return None if data is None else masked(data, name=step)

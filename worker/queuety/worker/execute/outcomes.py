@@ -77,10 +77,10 @@ def with_effects(attempt: Attempt, ending: Ending) -> Ending:
 
 
 def without_secrets(attempt: Attempt, ending: Ending) -> Ending:
-    """What is masked in a job's arguments must not show in the error that repeats it."""
+    """What is masked in a job's arguments and steps must not show in the error that repeats it."""
     if not (failure := ending.result.failure):
         return ending
-    mask = masker(attempt.payload, attempt.arguments)
+    mask = masker(attempt.payload, attempt.arguments, attempt.steps and attempt.steps.values())
     failure = failure.saying(mask(failure.message), failure.trace and mask(failure.trace))
     return Ending(replace(ending.result, failure=failure), ending.error)
 
