@@ -24,7 +24,11 @@ STOPPED = "The release has stopped: charge fails on it with KeyError."
 
 def queue(name="mail", **changes):
     """It has a worker, and nothing to do."""
-    idle = {each.name: 0 for each in fields(QueueStatus)} | {"blocked": {}, "unknown_handlers": {}}
+    idle = {each.name: 0 for each in fields(QueueStatus)} | {
+        "blocked": {},
+        "unknown_handlers": {},
+        "blocking": [],
+    }
     idle |= {"queue": name, "workers": 1, "taking": 1, "served": True, "php_idle_seconds": None}
     waits = {"unpaused_wait_seconds": changes.get("oldest_wait_seconds", 0)}
     return QueueStatus(**idle | waits | changes)
@@ -179,7 +183,11 @@ UNWELL = {
         "a, b: 4 jobs with the unknown handler old",
     ),
     "a login with too few grants": (seen(unchecked=["SELECT is denied"]), Cause.UNCHECKED, "denied"),
-    "a held order key": (seen(queue(blocking=[7])), Cause.ORDER_KEY, "such as job 7"),
+    "a held order key": (seen(queue(buried=1, blocking=[7])), Cause.ORDER_KEY, "such as job 7"),
+    "an order key behind a backoff": (seen(queue(holding_up=[7])), Cause.LONG_WAIT, "`queuety retry 7`"),
+    "a killed pool's job": (seen(queue(running=1, abandoned=1, **NO_WORKER)), Cause.UNSERVED, "no worker"),
+    "jobs have expired": (seen(queue(lately_expired=20)), Cause.EXPIRED, "mail: 20 jobs expired"),
+    "runs have timed out": (seen(failed_runs=6), Cause.FAILED_RUNS, "6 failed workflow runs"),
     "buried jobs": (seen(queue("a", buried=1), queue("b", buried=2)), Cause.BURIED, "a, b: 3 buried jobs"),
     "at a limit for hours": (
         seen(queue(running=1, oldest_wait_seconds=HOURS - 60, **AT_A_LIMIT)),

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from queuety import current_job
 from queuety.features import summaries
 from queuety.scaling.rule import Load
 from queuety.scaling.sql import counts, pool_reports
@@ -210,6 +211,65 @@ def test_the_items_of_a_list_of_secrets_are_masked_in_jobs_errors_and_the_state(
     pages += [admin.read(url) for url in ("/errors", f"/workflows/{run}", f"/workflows/{run}/state.json")]
     assert not re.search("horse|staple", "".join(pages))
     assert [each["item"] for each in app.workflows.get(run).state["errors"]] == ["horse", "staple"]
+
+
+def test_an_order_key_that_waits_long_behind_a_backoff_is_named(app, admin, sql):
+    report(sql, Load(1, 0))
+    job = app.job(lambda: 1 / 0, name="divide", order_key="k", backoff=[3600])
+    first, _ = job.dispatch(), job.dispatch()
+    app.worker().flush()
+    assert "All is well" in admin.read("/")
+    sql.rows("UPDATE queuety_jobs SET created_at = '2020-01-01'")
+    assert f"queuety retry {first}" in admin.read("/")
+    assert "default held back" in admin.read("/queues")
+
+
+def test_jobs_that_have_lately_expired_are_named_and_cancelled_ones_are_not(
+    app, admin, flush, pass_time, sql
+):
+    job = app.job(lambda: None, name="code", expires=60)
+    app.jobs.cancel(job.dispatch())
+    job.dispatch(), job.dispatch(), pass_time(61), flush()
+    assert "default: 2 jobs expired" in admin.read("/")
+    sql.rows("UPDATE queuety_jobs SET completed_at = UTC_TIMESTAMP() - INTERVAL 16 MINUTE")
+    assert "All is well" in admin.read("/")
+
+
+def test_a_failed_run_is_named_unless_its_buried_step_is(app, admin, flush, pass_time):
+    app.workflow("bad").then(app.step(lambda state: 1 / 0, name="divide", max_attempts=1)).dispatch()
+    late = app.workflow("late").wait_for_signal("paid", timeout=60).dispatch()
+    pass_time(61), flush()
+    assert "1 failed workflow run," in admin.read("/")
+    app.workflows.cancel(late)
+    assert "failed workflow" not in admin.read("/")
+
+
+def test_a_queue_is_not_blamed_for_a_worker_of_another(app, sql):
+    report(sql, Load(1, 0))
+    sql.rows("UPDATE queuety_workers SET problems = 'it has no encryption key'")
+    assert [len(app.queues.overview(name).problems) for name in ("default", "mail")] == [1, 0]
+
+
+def test_overdue_schedules_are_one_line(app, admin, sql):
+    for name in "abcde":
+        app.schedules.set(name, app.job(lambda: None, name=f"job_{name}"), every=60)
+    sql.rows("UPDATE queuety_stored_schedules SET next_at = '2020-01-01'")
+    (line,) = app.queues.overview().schedule_problems
+    assert line.startswith(
+        "The schedules a, b, c and 2 others are overdue; start a worker that can run job_a"
+    )
+
+
+def test_a_signals_data_is_masked_by_its_name(app, admin, flush):
+    job_id = app.job(lambda: current_job().wait_for("done"), name="sign_in").dispatch()
+    app.jobs.signal(job_id, "otp", "horse"), app.jobs.signal(job_id, "note", "staple")
+    for page in admin.read(f"/jobs/{job_id}"), admin.read(f"/jobs/{job_id}/steps.json"):
+        assert ("horse" in page, "staple" in page) == (False, True)
+
+
+def test_a_new_handler_that_fails_is_not_called_worse(admin, sql):
+    log(sql, "charge", 0, 50, "failed")
+    assert re.search(r"charge 0 failing 100%", admin.read("/handlers"))
 
 
 def test_a_pool_has_a_while_to_start_its_first_worker(app, admin, sql):

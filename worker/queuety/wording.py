@@ -1,6 +1,7 @@
 """Numbers and users' text in sentences."""
 
 import re
+from collections.abc import Sequence
 
 _NEVER_BY_CHANCE = 12  # characters
 _DAY, _HOUR, _MINUTE = ("d", 86400), ("h", 3600), ("min", 60)
@@ -8,6 +9,10 @@ _DAY, _HOUR, _MINUTE = ("d", 86400), ("h", 3600), ("min", 60)
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {count(len(names) - most, 'other')}" if names[most:] else "")
 
 
 def span(seconds: float) -> str:

@@ -71,10 +71,11 @@ def test_with_no_key_nothing_is_stored_and_no_dispatch_turns_it_off(release, sql
         lambda: app.dispatch_many("echo", [{"card": SECRET}]),
         lambda: app.schedules.set("a", "echo", {"card": SECRET}, every=1),
         lambda: app.workflow("w").then("step").dispatch({"card": SECRET}),
-        lambda: Queuety(database_url=sql.url).jobs.signal(job_id, "a", SECRET),
     ):
         with pytest.raises(SettingsError, match="needs a key; set QUEUETY_ENCRYPTION_KEYS"):
             call()
+    with pytest.raises(SettingsError, match=r"encrypted with the key \w{8}, .* add that key"):
+        Queuety(database_url=sql.url).jobs.signal(job_id, "a", SECRET)
     with pytest.raises(UsageError, match="cannot turn that off"):
         app.dispatch("echo", {"card": SECRET}, encrypted=False)
     assert everything_in(sql) == before

@@ -6,17 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from queuety.admin.overview import Overview, QueueStatus
+from queuety.admin.overview import FAILED_RUNS_COUNTED, LONG_WAIT_SECONDS, Overview, QueueStatus
 from queuety.features import ordering
 from queuety.features.summaries.sql.minute_sums import Sums
 from queuety.features.summaries.trends import LATEST_MINUTES, RECENT_MINUTES, Trend
 from queuety.models import Reason, fold
 from queuety.scaling.sql.counts import COUNTED
-from queuety.wording import count, span
+from queuety.wording import count, some_of, span
 
-LONG_WAIT_SECONDS = 300
-
-_MOST_NAMED = 3
 _FEWEST_FAILURES = 5
 _FEWEST_TIMED = 5
 
@@ -44,7 +41,9 @@ class Cause(StrEnum):
     SLOW = "slow"
     SHORT_OF_CPU = "short_of_cpu"
     LONG_WAIT = "long_wait"
+    EXPIRED = "expired"
     BURIED = "buried"
+    FAILED_RUNS = "failed_runs"
     SERVER = "server"
 
     @property
@@ -80,11 +79,6 @@ def verdict(seen: Overview) -> list[Concern]:
 
 def _explained(concerns: Iterable[Concern]) -> set[str]:
     return {fold(queue) for concern in concerns for queue in concern.queues}
-
-
-def _named(names: Sequence[str]) -> str:
-    more = f" and {count(len(names) - _MOST_NAMED, 'other')}" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _of_workers(seen: Overview) -> Iterator[Concern]:
@@ -157,6 +151,10 @@ def _of_the_rest(seen: Overview) -> Iterator[Concern]:
     yield from (Concern(Cause.TRANSACTION, text) for text in seen.transaction_waits)
     yield from (Concern(Cause.SERVER, text) for text in seen.server_warnings)
     yield from (Concern(Cause.UNCHECKED, text) for text in seen.unchecked)
+    if failed := seen.failed_runs:
+        runs = _at_least(failed, "failed workflow run", failed >= FAILED_RUNS_COUNTED)
+        text = f"{runs}, to retry or cancel; `queuety workflow list --status=failed` shows why"
+        yield Concern(Cause.FAILED_RUNS, text, "workflows", {"status": "failed"})
     if old := seen.old_transaction:
         yield Concern(
             Cause.SERVER,
@@ -184,7 +182,8 @@ def _of_queues(seen: Overview, explained: set[str]) -> Iterator[Concern]:
             yield from _of_its_workers(queue)
         yield from _of_its_jobs(queue)
     yield from _together(seen.queues, lambda queue: queue.unknown_handlers, _unknown)
-    yield from _together(seen.queues, lambda queue: {"": queue.buried} if queue.buried else {}, _buried)
+    yield from _together(seen.queues, lambda queue: {"": queue.lately_expired}, _expired)
+    yield from _together(seen.queues, lambda queue: {"": queue.buried - len(queue.blocking)}, _buried)
 
 
 def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern]:
@@ -211,7 +210,7 @@ def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern
             f"queuety --app module:app work --queue={shlex.quote(','.join(names))}",
         )
         text = (
-            f"{_named(names)}: no worker serves {it}; start `{work}`, or add {it} to a QueuetyPool's queues"
+            f"{some_of(names)}: no worker serves {it}; start `{work}`, or add {it} to a QueuetyPool's queues"
         )
         yield Concern(Cause.UNSERVED, text, "queues", queues=tuple(names))
 
@@ -247,7 +246,7 @@ def _of_its_jobs(queue: QueueStatus) -> Iterator[Concern]:
             f"{name}: shared by PHP and Python workers, so PHP fails the jobs that it does not know and its"
             " workers can die of deadlocks; give the Python jobs a queue of their own",
         )
-    if queue.abandoned:
+    if queue.abandoned and queue.served:  # otherwise the cure is to start a worker
         text = f"{name}: {count(queue.abandoned, 'running job')} whose worker is gone; see `queuety recover`"
         yield Concern(Cause.ABANDONED, text, "jobs", {"queue": name, "status": "processing"})
     if queue.stranded:
@@ -256,10 +255,19 @@ def _of_its_jobs(queue: QueueStatus) -> Iterator[Concern]:
     if queue.blocking:
         first, keys = queue.blocking[0], count(len(queue.blocking), "order key")
         text = f"{name}: {keys} blocked by a buried job, such as job {first}; {ordering.cure_for(first)}"
-        yield Concern(Cause.ORDER_KEY, text, "jobs", {"id": ",".join(map(str, queue.blocking[:50]))})
+        yield Concern(Cause.ORDER_KEY, text, "jobs", {"id": _ids(queue.blocking)})
+    if queue.holding_up:
+        first, keys = queue.holding_up[0], count(len(queue.holding_up), "order key")
+        text = f"{name}: {keys} held up for over {span(LONG_WAIT_SECONDS)} by a job that has failed"
+        cure = f"`queuety inspect {first}` shows why, and `queuety retry {first}` ends its backoff"
+        yield Concern(Cause.LONG_WAIT, f"{text}; {cure}", "jobs", {"id": _ids(queue.holding_up)})
     if queue.bad_priority:
         text = f"{name}: {count(queue.bad_priority, 'job')} never claimed, for a priority outside -1 to 3"
         yield Concern(Cause.BAD_PRIORITY, f"{text}; correct the program that inserts them", "jobs", pending)
+
+
+def _ids(ids: Sequence[int]) -> str:
+    return ",".join(map(str, ids[:50]))
 
 
 def _together(
@@ -271,19 +279,26 @@ def _together(
     found: dict[str, dict[str, int]] = defaultdict(dict)
     for queue in queues:
         for key, number in counts(queue).items():
-            found[key][queue.queue] = number
+            if number > 0:
+                found[key][queue.queue] = number
     return (concern(key, by_queue) for key, by_queue in found.items())
 
 
 def _unknown(handler: str, by_queue: dict[str, int]) -> Concern:
     text = f"{count(sum(by_queue.values()), 'job')} with the unknown handler {handler}; register that name"
     query = {"handler": handler, "status": "pending"}
-    return Concern(Cause.UNKNOWN_HANDLER, f"{_named([*by_queue])}: {text}", "jobs", query, tuple(by_queue))
+    return Concern(Cause.UNKNOWN_HANDLER, f"{some_of([*by_queue])}: {text}", "jobs", query, tuple(by_queue))
+
+
+def _expired(_: str, by_queue: dict[str, int]) -> Concern:
+    text = f"{count(sum(by_queue.values()), 'job')} expired in {RECENT_MINUTES} minutes"
+    cure = "if they should have run, add workers or raise `expires`"
+    return Concern(Cause.EXPIRED, f"{some_of([*by_queue])}: {text}; {cure}", "jobs", {"status": "cancelled"})
 
 
 def _buried(_: str, by_queue: dict[str, int]) -> Concern:
     jobs = _at_least(sum(by_queue.values()), "buried job", max(by_queue.values()) >= COUNTED)
-    text = f"{_named([*by_queue])}: {jobs}, which no worker tries again until you retry or delete them"
+    text = f"{some_of([*by_queue])}: {jobs}, which no worker tries again until you retry or delete them"
     return Concern(Cause.BURIED, text, "jobs", {"status": "buried"})
 
 
@@ -295,7 +310,8 @@ def _long_waits(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Conce
         if queue.unpaused_wait_seconds > LONG_WAIT_SECONDS and (held or queue.ready):
             text = f"{queue.queue}: a job has been waiting for {span(queue.unpaused_wait_seconds)}"
             if held:
-                yield Concern(Cause.LONG_WAIT, f"{text}, with jobs held by {' and '.join(held)}", "limits")
+                text += f", with jobs held by {' and '.join(held)}; raise that limit if this is too long"
+                yield Concern(Cause.LONG_WAIT, text, "limits")
             else:
                 yield Concern(
                     Cause.LONG_WAIT, f"{text}. {reasons.get(fold(queue.queue)) or 'Add workers'}", "workers"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -11,10 +12,12 @@ from queuety.db.server_errors import Denied
 from queuety.db.server_status import OldTransaction
 from queuety.db.session import Session, utc_now
 from queuety.features.dependencies import sql as dependants
+from queuety.features.expiry import sql as expiry
 from queuety.features.schedules.listing import Listing
 from queuety.features.steps.earlier import awaited_transaction
 from queuety.features.summaries import trends
 from queuety.features.summaries.trends import Trend
+from queuety.features.workflows.sql import runs
 from queuety.jobs.registry import Registry
 from queuety.jobs.sql import rows
 from queuety.limits.sql import gates
@@ -26,6 +29,8 @@ from queuety.scaling.sql import attempts, counts, problems, workers
 from queuety.scaling.sql.pool_reports import PoolReport
 
 OLD_TRANSACTION_SECONDS = 60
+LONG_WAIT_SECONDS = 300
+FAILED_RUNS_COUNTED = 1000
 
 _MOST_WAITS_SHOWN = 10
 
@@ -56,6 +61,7 @@ class QueueStatus:
     stranded: int  # they wait for a job that is buried or gone
     bad_priority: int
     blocking: list[int]  # the buried jobs that later ones of their order keys wait for
+    holding_up: list[int]  # the jobs in a backoff that they have waited for long
     # Of the workers that serve it, in whichever of their queues they use them.
     slots: int
     busy_slots: int
@@ -65,6 +71,7 @@ class QueueStatus:
     pools_without_workers: int  # they are not draining either
     unpaused_wait_seconds: float  # the longest, apart from the jobs that a pause or a throttle holds
     expired: int  # those that have had no worker in time, and have none to cancel them
+    lately_expired: int  # those that were cancelled for it in the last 15 minutes
 
     @property
     def has_work(self) -> bool:
@@ -98,6 +105,7 @@ class Overview:
     trends: list[Trend]  # of the handlers that have had attempts lately
     unchecked: Sequence[str] = ()  # a sentence for each part of that which could not be read
     is_of_named_queues: bool = False
+    failed_runs: int = 0  # of workflows, apart from those that have a buried step
 
 
 def of_all(
@@ -128,7 +136,14 @@ def of_all(
         lately,
         unchecked,
         bool(only),
+        0 if only else _failed_runs(db),
     )
+
+
+def _failed_runs(db: Session) -> int:
+    with suppress(Denied):  # the operator's login needs no grant for workflows
+        return runs.failed_with_no_burial(db, FAILED_RUNS_COUNTED)
+    return 0
 
 
 def _still_current(db: Session, found: Sequence[Trend], queues: Sequence[QueueStatus]) -> list[Trend]:
@@ -168,7 +183,8 @@ def read(
     by_key = dict(sorted({fold(name): name for name in names}.items()))
     if not by_key:
         return []
-    blocking = counts.blocking(db, by_key)
+    blocking, holding_up = counts.blocking(db, by_key), counts.holding_up(db, by_key, LONG_WAIT_SECONDS)
+    expired = {fold(q): n for q, n in expiry.lately_expired(db, 60 * trends.RECENT_MINUTES, counts.COUNTED)}
     whole = backlog.BacklogReader(list(by_key.values()), stale_timeout=stale_timeout, brief=brief).read(db)
     lanes = defaultdict(list)
     for lane in whole.lanes:
@@ -213,6 +229,7 @@ def read(
             stranded=stranded.get(key, 0),
             bad_priority=rest.bad_priority,
             blocking=blocking[key],
+            holding_up=holding_up[key],
             slots=capacity.slots,
             busy_slots=capacity.busy_slots,
             held_slots=capacity.held_slots,
@@ -223,6 +240,7 @@ def read(
             ),
             unpaused_wait_seconds=round(max((lane.oldest_seconds for lane in unpaused), default=0), 1),
             expired=counts.expired(db, queue) if is_deserted and key not in paused else 0,
+            lately_expired=expired.get(key, 0),
         )
         found.append(status)
     return found
@@ -273,8 +291,9 @@ def transaction_waits(db: Session, queues: Sequence[QueueStatus]) -> list[str]:
 def problems_of(db: Session, fleet: Fleet, queues: Sequence[QueueStatus]) -> list[Problem]:
     found = []
     for cause, names in problems.published(db).items():
-        theirs = (q.queue for q in queues if any(w.identity.name in names for w in fleet.taking(q.queue)))
-        found.append(Problem(cause, names, tuple(theirs)))
+        if any(each.identity.name in names for queue in queues for each in fleet.serving(queue.queue)):
+            theirs = (q.queue for q in queues if any(w.identity.name in names for w in fleet.taking(q.queue)))
+            found.append(Problem(cause, names, tuple(theirs)))
     # Workers that cannot write lose their leases, and cannot tell why.
     unattended = any((queue.ready or queue.running) and not queue.workers for queue in queues)
     if unattended and (refusal := problems.write_refusal(db)):

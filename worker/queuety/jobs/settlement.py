@@ -40,8 +40,6 @@ _STEPS: tuple[SettleStep, ...] = (
 )
 _DURABLE = _STEPS.index(durable.SETTLE)
 _LOCK_PAUSES = (0, 0, 0.002, 0.005, 0.01, 0.03, 0.05, 0.1)
-_EXPIRED = "it had not started when it expired"
-_EXPIRED_LATER = "it expired before its next attempt"
 _MOST_PAGES = 50
 _MOST_QUOTED = 500
 
@@ -268,7 +266,7 @@ def _keep_details(db: Session, settled: Sequence[Settled]) -> None:
 def _cancel(db: Session, settled: Sequence[Settled]) -> None:
     alike = defaultdict(list)
     for each in settled:
-        expired = _EXPIRED_LATER if each.job.attempt else _EXPIRED
+        expired = expiry.sql.EXPIRED_LATER if each.job.attempt else expiry.sql.EXPIRED
         alike[expired if each.outcome is Outcome.EXPIRED else None].append(each.job.id)
     for reason, ids in alike.items():
         endings.cancel(db, ids, reason)

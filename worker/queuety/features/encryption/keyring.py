@@ -36,8 +36,8 @@ class KeyMissing(SettingsError):
         super().__init__(
             f"a value is encrypted with the key {key_id}, which QUEUETY_ENCRYPTION_KEYS lacks; add that key"
             if key_id
-            else "an encrypted job needs a key; set QUEUETY_ENCRYPTION_KEYS to the output of"
-            " `openssl rand -base64 32`"
+            else "an encrypted job needs a key; set QUEUETY_ENCRYPTION_KEYS to the app's key, or if it has"
+            " none yet, to the output of `openssl rand -base64 32`"
         )
 
 
@@ -97,7 +97,7 @@ class Keyring:
     def require_key_of(self, stored: str) -> None:
         """Before adding to what is stored, which those who run its job could otherwise not read."""
         if (used := TOKEN.findall(stored)) and self._by_id.keys().isdisjoint(used):
-            raise KeyMissing(used[0] if self else None)
+            raise KeyMissing(used[0])
 
     def encrypt(self, packed: str) -> str:
         return f'{_OPENING}{self.token(packed)}"]'
@@ -172,9 +172,11 @@ class Cipher(Struct, frozen=True):
         return self.text_of(_token_in(stored)) if is_envelope(stored) else stored
 
     def payload_of(self, stored: str, types: str | None) -> tuple[str, str | None]:
+        if is_envelope(stored):
+            return packing.unpack(self.read(stored))
         if self.is_encrypted and not self.keyring:
             raise KeyAwaited(str(KeyMissing()))
-        return packing.unpack(self.read(stored)) if is_envelope(stored) else (stored, types)
+        return stored, types
 
 
 NO_KEYS = Keyring(())

@@ -6,10 +6,12 @@ from datetime import datetime
 from msgspec import Struct
 
 from queuety.db.session import PRECISELY_NOW, Session, by_ids, later, timestamp
-from queuety.jobs.sql.conditions import PENDING, PROCESSING, has_expired
+from queuety.jobs.sql.conditions import FAILED, PENDING, PROCESSING, has_expired
 from queuety.models import NewJob
 
 PAGE = 500
+EXPIRED = "it had not started when it expired"
+EXPIRED_LATER = "it expired before its next attempt"
 
 _RECHECK_SECONDS = 2
 
@@ -121,3 +123,14 @@ def any_due(db: Session) -> list[str]:
 def may_expire(db: Session, ids: Collection[int]) -> str:
     """SQL for a job that has a time of expiry."""
     return "expires_at IS NOT NULL"
+
+
+def lately_expired(db: Session, seconds: int, cap: int) -> list[tuple[str, int]]:
+    """How many jobs of each queue have been cancelled for it, among the latest cancelled ones."""
+    rows = db.rows(
+        f"SELECT queue, COUNT(*) FROM (SELECT queue, error_message IN %s AS has_expired FROM {db.tables.jobs}"
+        f" FORCE INDEX (idx_status_completed) WHERE status = {FAILED} AND completed_at > {later(-seconds)}"
+        f" ORDER BY completed_at DESC LIMIT {cap:d}) cancelled WHERE has_expired GROUP BY queue",
+        ((EXPIRED, EXPIRED_LATER),),
+    )
+    return list(rows)

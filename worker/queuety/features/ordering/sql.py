@@ -12,6 +12,7 @@ from queuety.db.session import (
     Session,
     by_ids,
     id_list,
+    later,
     whole_second,
 )
 from queuety.jobs.sql import stopping
@@ -148,6 +149,18 @@ def blocked(db: Session, cap: int) -> list[tuple[str, int]]:
         f" FORCE INDEX (idx_blocked) WHERE blocked = 1 LIMIT {cap:d}) j"
         f" STRAIGHT_JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
         f" WHERE {blocks_its_key('holder')} AND {_first_waiter(db, 'j.hash')} IS NOT NULL ORDER BY holder.id"
+    )
+    return list(rows)
+
+
+def behind_retries(db: Session, seconds: int, cap: int) -> list[tuple[str, int]]:
+    """The queue and id of each job in a backoff, if the next of its key has waited that long."""
+    rows = db.rows(
+        f"SELECT holder.queue, holder.id FROM (SELECT hash, job_id FROM {db.tables.order_keys}"
+        f" LIMIT {cap:d}) j STRAIGHT_JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
+        f" WHERE holder.status = {PENDING} AND holder.attempts > 0 AND holder.waits_for IS NULL"
+        f" AND holder.available_at > {NOW} AND (SELECT created_at FROM {db.tables.jobs}"
+        f"  WHERE id = {_first_waiter(db, 'j.hash')}) < {later(-seconds)} ORDER BY holder.id"
     )
     return list(rows)
 

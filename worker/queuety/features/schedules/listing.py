@@ -18,6 +18,7 @@ from queuety.jobs.payloads import packing
 from queuety.jobs.registry import Registry
 from queuety.models import collate, fold
 from queuety.scaling.sql.catalogs import current_catalogs
+from queuety.wording import some_of
 
 _MOST_PROBLEMS = 10
 
@@ -94,7 +95,8 @@ class Listing:
         return [self._of_entry(each, is_shadowed=collate(each.name) in shadowed) for each in entries]
 
     def problems(self) -> Iterator[str]:
-        """A sentence for each of some, with the cure."""
+        """A sentence for each of some, with the cure. One is for all that are overdue."""
+        overdue = []
         for each in stored_sql.earliest(self._db):
             if self._is_unknown(each.handler):
                 yield (
@@ -102,10 +104,13 @@ class Listing:
                     f" {each.name}; register that name or an alias, or delete them"
                 )
             elif each.is_overdue:
-                yield f"The schedule {each.name} is overdue; start a worker that can run {each.handler}"
-        overdue = self.of_code(sql.overdue_names(self._db, OVERDUE_SECONDS))
-        for name in [each.name for each in overdue if each.state == "overdue"][:_MOST_PROBLEMS]:
-            yield f"The schedule {name} is overdue; start a worker that has it"
+                overdue.append((each.name, each.handler))
+        of_code = self.of_code(sql.overdue_names(self._db, OVERDUE_SECONDS))
+        overdue += [(each.name, each.handler) for each in of_code if each.state == "overdue"]
+        if overdue:
+            names, handlers = (list(dict.fromkeys(column)) for column in zip(*overdue, strict=True))
+            which = f"schedules {some_of(names)} are" if names[1:] else f"schedule {names[0]} is"
+            yield f"The {which} overdue; start a worker that can run {some_of(handlers)}"
         in_both = sql.names_also_stored(self._db)
         shadowed = in_code.defined_among(self._db, self._registry, in_both)
         for name in [name for name in in_both if collate(name) in shadowed][:_MOST_PROBLEMS]:

@@ -1,7 +1,7 @@
 """Counts of jobs: for each queue as a whole, those that run, and which parts of a reading can find any."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -140,9 +140,18 @@ def buried_and_waiting(db: Session, queue: str) -> tuple[int, int]:
 
 def blocking(db: Session, queues: Iterable[str]) -> dict[str, list[int]]:
     """By folded queue, the buried jobs that later ones of their order keys wait for."""
+    return _holders(queues, lambda: order_keys.blocked(db, COUNTED))
+
+
+def holding_up(db: Session, queues: Iterable[str], seconds: int) -> dict[str, list[int]]:
+    """Likewise, the jobs in a backoff that they have waited for so long."""
+    return _holders(queues, lambda: order_keys.behind_retries(db, seconds, COUNTED))
+
+
+def _holders(queues: Iterable[str], read: Callable[[], list[tuple[str, int]]]) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {fold(queue): [] for queue in queues}
     with suppress(Denied):  # this login has no grant for order keys
-        for queue, job_id in order_keys.blocked(db, COUNTED):
+        for queue, job_id in read():
             found.get(fold(queue), []).append(job_id)
     return found
 

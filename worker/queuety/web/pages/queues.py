@@ -86,6 +86,8 @@ def _state(queue: QueueStatus, concern: Concern | None) -> tuple[str, str, str]:
         return "warn", "held back", f"{', '.join(held)}."
     if queue.abandoned:
         return "warn", "recovering", f"{counted(queue.abandoned, 'job')} had a worker that is gone."
+    if not (queue.ready or queue.running) and (keys := len(queue.blocking) + len(queue.holding_up)):
+        return "warn", "held back", f"{counted(keys, 'order key')} held by a job that has failed."
     if not queue.ready:
         return ("busy", "working", "") if queue.running else ("good", "idle", "")
     if not queue.taking and queue.php_idle_seconds is None:

@@ -14,6 +14,7 @@ from queuety.db.paging import Page, Sweep
 from queuety.db.session import NOW, Row, Session, delete_by_key, in_utc, later
 from queuety.jobs.payloads.packing import pack, unpack
 from queuety.jobs.sql import outbox
+from queuety.jobs.sql.conditions import BURIED
 from queuety.jobs.sql.retention import Scope, expired
 from queuety.models import INTERNAL_PREFIX
 
@@ -215,3 +216,14 @@ def finished_runs(scope: Scope) -> Sweep:
         return Page(len(ids), (rows[-1][3], rows[-1][3], rows[-1][0]) if len(rows) == _PAGE else None)
 
     return sweep
+
+
+def failed_with_no_burial(db: Session, cap: int) -> int:
+    """Of the latest failed runs, those that no buried job tells of, as after a signal's timeout."""
+    ((found,),) = db.rows(
+        f"SELECT COUNT(*) FROM (SELECT id FROM {db.tables.flow_runs} FORCE INDEX (idx_status)"
+        f" WHERE status = '{Status.FAILED}' ORDER BY id DESC LIMIT {cap:d}) r WHERE (SELECT 1"
+        f" FROM {db.tables.flow_parts} p STRAIGHT_JOIN {db.tables.jobs} j ON j.id = p.job_id"
+        f" WHERE p.run_id = r.id AND j.status = {BURIED} LIMIT 1) IS NULL"
+    )
+    return int(found)
