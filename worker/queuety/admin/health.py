@@ -212,6 +212,8 @@ def _unserved(seen: Overview, queues: Sequence[QueueStatus]) -> Iterator[Concern
         text = (
             f"{some_of(names)}: no worker serves {it}; start `{work}`, or add {it} to a QueuetyPool's queues"
         )
+        if abandoned := sum(each.abandoned for each in queues if each.queue in names):
+            text += f". That also recovers {count(abandoned, 'running job')} whose worker is gone"
         yield Concern(Cause.UNSERVED, text, "queues", queues=tuple(names))
 
 
