@@ -222,6 +222,8 @@ def test_an_order_key_that_waits_long_behind_a_backoff_is_named(app, admin, sql)
     sql.rows("UPDATE queuety_jobs SET created_at = '2020-01-01'")
     assert f"queuety retry {first}" in admin.read("/")
     assert "default held back" in admin.read("/queues")
+    sql.rows(f"UPDATE queuety_jobs SET not_before = '2100-01-01' WHERE id <> {first}")
+    assert "All is well" in admin.read("/")
 
 
 def test_jobs_that_have_lately_expired_are_named_and_cancelled_ones_are_not(
@@ -255,9 +257,7 @@ def test_overdue_schedules_are_one_line(app, admin, sql):
         app.schedules.set(name, app.job(lambda: None, name=f"job_{name}"), every=60)
     sql.rows("UPDATE queuety_stored_schedules SET next_at = '2020-01-01'")
     (line,) = app.queues.overview().schedule_problems
-    assert line.startswith(
-        "The schedules a, b, c and 2 others are overdue; start a worker that can run job_a"
-    )
+    assert line.startswith("Schedules such as a, b, c are overdue; start a worker that can run job_a")
 
 
 def test_a_signals_data_is_masked_by_its_name(app, admin, flush):

@@ -264,10 +264,15 @@ def test_text_is_masked_where_its_name_is_not_known(celery, app):
 
 
 @pytest.mark.parametrize("how", ["starmap", "map", "chunks"])
-def test_so_are_the_arguments_that_a_map_passes_on(celery, app, how):
-    log_in = celery.task(name="log_in")(lambda user, password: None)
-    getattr(log_in, how)([(7, "hunter2")], *[5] * (how == "chunks")).delay()
-    assert app.jobs.list()[0].payload["it"] == [[7, MASK]]
+def test_so_are_the_arguments_that_a_map_passes_on(celery, work, app, how):
+    @celery.task(name="log_in")
+    def log_in(*login):
+        raise PermissionError(login)
+
+    getattr(log_in, how)([("ada", "hunter22")], *[5] * (how == "chunks")).delay()
+    work(celery)
+    (job,) = app.jobs.list(status="buried")
+    assert (job.payload["it"], f"'ada', '{MASK}'" in job.error) == (MASK, True)
 
 
 def test_a_chords_body_is_encrypted_if_any_member_is(make_celery, make_app, work, sql):

@@ -57,6 +57,11 @@ def test_passwords_and_tokens_in_urls_are_masked():
         "<user>a</user><password>hunter2</password>",
         "Hello!\nYour password: hunter2",
         ["Authorization: Bearer hunter2"],
+        "mysqldump --password hunter2 shop",
+        'password = "hunter2"',
+        r'body: "{\"password\": \"hunter2\"}"',
+        '<wsse:Password Type="PasswordText">hunter2</wsse:Password>',
+        "<password><![CDATA[hunter2]]></password>",
         ["mysqldump", "--password", "hunter2", "shop"],
     ],
 )
@@ -70,11 +75,21 @@ def test_secrets_inside_text_and_in_pairs_are_masked(value):
     [
         *("https://x.test:8080/@ada?page=2", '{"a": 1}', "a=b", ["reset password", 2]),
         *("https://auth.test:8080/", "token:7", "tokens>5", "Re: your key: an update", ["ls", "--all", "x"]),
+        *(
+            "<a href=/reset-password>Reset it</a>",
+            "mysql --no-password shop",
+            ["mysql", "--no-password", "shop"],
+        ),
         {"invoice": {"number": "A-7"}, "item": "tea", "name": "colour", "value": "red"},
     ],
 )
 def test_other_text_stays_as_it_is(value):
     assert masked({"a": value}) == {"a": value}
+
+
+def test_what_follows_a_secret_in_a_command_stays():
+    command = "curl -H 'Authorization: Bearer hunter2' 'https://x.test/?token=hunter2' -o out"
+    assert masked(command) == f"curl -H 'Authorization: {MASK}' 'https://x.test/?token={MASK}' -o out"
 
 
 def test_a_payload_that_is_no_json_shows_only_if_nothing_in_it_looks_secret():
@@ -116,3 +131,17 @@ def test_nor_is_one_that_a_step_has_returned(app, flush):
     job_id = fetch.dispatch()
     flush()
     assert app.jobs.get(job_id).error.endswith(f"401 for {{'access_token': '{MASK}'}}")
+
+
+def test_nor_one_of_a_signal_or_a_child_but_an_ordinary_word_of_a_step_is(app, flush):
+    child = app.job(lambda: "k3y" * 3, name="child")
+
+    @app.job(max_attempts=1)
+    def fetch():
+        job = current_job()
+        checked = job.once("check_signature", lambda: "invalid")
+        raise ValueError(checked, job.wait_for("go"), job.call("api_token", child))
+
+    app.jobs.signal(job_id := fetch.dispatch(), "go", {"password": "horse"})
+    flush()
+    assert app.jobs.get(job_id).error.endswith(f"('invalid', {{'password': '{MASK}'}}, '{MASK}')")

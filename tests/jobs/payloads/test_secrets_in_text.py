@@ -60,6 +60,8 @@ def test_ordinary_words_in_a_masked_value_stay(arguments, text):
         ("host=db password=horse", "bad option password=horse"),
         (None, "cannot reach https://shop:horse@api.example/v1"),
         (None, "Max retries with url: /v1?page=2&api_key=horse (timed out)"),
+        (None, "'https://x.test/back#access_token=horse', status 401"),
+        (None, "/in?user[password]=horse&amp;token=horse&next=%2Fr%3Ftoken%3Dhorse"),
     ],
 )
 def test_a_password_that_is_a_short_word_is_masked_where_it_stands_as_one(url, text):

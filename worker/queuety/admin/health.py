@@ -248,7 +248,7 @@ def _of_its_jobs(queue: QueueStatus) -> Iterator[Concern]:
             f"{name}: shared by PHP and Python workers, so PHP fails the jobs that it does not know and its"
             " workers can die of deadlocks; give the Python jobs a queue of their own",
         )
-    if queue.abandoned and queue.served:  # otherwise the cure is to start a worker
+    if queue.abandoned and (queue.served or queue.paused):  # otherwise the cure is to start a worker
         text = f"{name}: {count(queue.abandoned, 'running job')} whose worker is gone; see `queuety recover`"
         yield Concern(Cause.ABANDONED, text, "jobs", {"queue": name, "status": "processing"})
     if queue.stranded:
@@ -260,7 +260,7 @@ def _of_its_jobs(queue: QueueStatus) -> Iterator[Concern]:
         yield Concern(Cause.ORDER_KEY, text, "jobs", {"id": _ids(queue.blocking)})
     if queue.holding_up:
         first, keys = queue.holding_up[0], count(len(queue.holding_up), "order key")
-        text = f"{name}: {keys} held up for over {span(LONG_WAIT_SECONDS)} by a job that has failed"
+        text = f"{name}: {keys} held by a job that has failed, with a wait of over {span(LONG_WAIT_SECONDS)}"
         cure = f"`queuety inspect {first}` shows why, and `queuety retry {first}` ends its backoff"
         yield Concern(Cause.LONG_WAIT, f"{text}; {cure}", "jobs", {"id": _ids(queue.holding_up)})
     if queue.bad_priority:

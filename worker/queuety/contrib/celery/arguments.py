@@ -56,10 +56,9 @@ class Arguments:
     def shown(self, args_text: object, kwargs_text: object) -> dict[str, Any]:
         args, kwargs = _parsed(args_text or "()"), _parsed(kwargs_text or "{}")
         if self._is_unknown:
-            args = _only_numbers(args) if isinstance(args, list) else [MASK]
+            args = [each if _is_number(each) else MASK for each in args] if isinstance(args, list) else [MASK]
         if self._passes_them_on:
-            kwargs = kwargs if isinstance(kwargs, dict) else {}
-            kwargs["it"] = _only_numbers(kwargs.get("it", MASK))
+            kwargs = (kwargs if isinstance(kwargs, dict) else {}) | {"it": MASK}
         shown = self.named(args if isinstance(args, list) else (), kwargs if isinstance(kwargs, dict) else {})
         if not isinstance(args, list):
             shown["(arguments)"] = MASK if any(map(looks_secret, self._positional)) else _unparsed(args_text)
@@ -69,11 +68,9 @@ class Arguments:
         return without_secrets
 
 
-def _only_numbers(value: object) -> object:
+def _is_number(value: object) -> bool:
     """Any other argument may be a secret, where its name is not known."""
-    if isinstance(value, list):
-        return list(map(_only_numbers, value))
-    return value if value is None or isinstance(value, int | float) else MASK
+    return value is None or isinstance(value, int | float)
 
 
 def _parsed(text: object) -> object:

@@ -50,6 +50,7 @@ class Waits:
     def __init__(
         self, claim: Claim, store: WaitStore, steps: Checkpoints, time_limits: TimeLimits, tasks: Tasks
     ) -> None:
+        self.values: dict[str, Any] = {}  # what its steps have returned in this run
         self._claim = claim
         self._store = store
         self._steps = steps
@@ -113,7 +114,7 @@ class Waits:
                     self._advance(start)
         if not (wait := self._by_name[step.name]).ended:
             self._stop([wait])
-        return step.value(wait)
+        return self._value(step, wait)
 
     async def atake(self, step: Step) -> Any:
         if not self._has_begun(step):
@@ -126,7 +127,11 @@ class Waits:
             await self._tasks.wait(wait.number)
         elif not wait.ended:
             self._stop([wait])
-        return step.value(self._by_number[wait.number])
+        return self._value(step, self._by_number[wait.number])
+
+    def _value(self, step: Step, wait: Wait) -> Any:
+        self.values[step.name] = value = step.value(wait)
+        return value
 
     @property
     def position(self) -> int:

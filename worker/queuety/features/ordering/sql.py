@@ -159,7 +159,7 @@ def behind_retries(db: Session, seconds: int, cap: int) -> list[tuple[str, int]]
         f"SELECT holder.queue, holder.id FROM (SELECT hash, job_id FROM {db.tables.order_keys}"
         f" LIMIT {cap:d}) j STRAIGHT_JOIN {db.tables.jobs} holder ON holder.id = j.job_id"
         f" WHERE holder.status = {PENDING} AND holder.attempts > 0 AND holder.waits_for IS NULL"
-        f" AND holder.available_at > {NOW} AND (SELECT created_at FROM {db.tables.jobs}"
+        f" AND holder.available_at > {NOW} AND (SELECT COALESCE(not_before, created_at) FROM {db.tables.jobs}"
         f"  WHERE id = {_first_waiter(db, 'j.hash')}) < {later(-seconds)} ORDER BY holder.id"
     )
     return list(rows)

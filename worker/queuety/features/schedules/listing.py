@@ -109,8 +109,12 @@ class Listing:
         overdue += [(each.name, each.handler) for each in of_code if each.state == "overdue"]
         if overdue:
             names, handlers = (list(dict.fromkeys(column)) for column in zip(*overdue, strict=True))
-            which = f"schedules {some_of(names)} are" if names[1:] else f"schedule {names[0]} is"
-            yield f"The {which} overdue; start a worker that can run {some_of(handlers)}"
+            which = (
+                f"Schedules such as {', '.join(names[:3])} are"
+                if names[1:]
+                else f"The schedule {names[0]} is"
+            )
+            yield f"{which} overdue; start a worker that can run {some_of(handlers)}"
         in_both = sql.names_also_stored(self._db)
         shadowed = in_code.defined_among(self._db, self._registry, in_both)
         for name in [name for name in in_both if collate(name) in shadowed][:_MOST_PROBLEMS]:

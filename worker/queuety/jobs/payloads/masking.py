@@ -1,6 +1,7 @@
 """Hiding what looks like a secret in JSON that people are shown."""
 
 import re
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -23,17 +24,20 @@ _SECRET = re.compile(
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z])|[\W_]+")
 _URL_LOGIN = re.compile(r"://(?:([^/\s:@]{0,200}:)(?!\d+/)[^\s]{1,500}|[^/\s:@]{1,500})@")
-# A name, and what follows it in a form, a header, XML or a dict's text.
-_NAMED = re.compile(r"""(?<![\w.-])([\w.-]{1,64})(?:]|%5D)?(=|%3D|>|["']: *|: +)(["']?)""")
-_IN_QUERY = re.compile(r"(?<=[?&])([\w.-]{1,64})(=)()")
+# Each finds a name, the sign after it, and the quote that opens its value.
+_NAME = r"([\w.-]{1,64})(?:]|%5D)?"
+_IN_TEXT = re.compile(rf"""(?<![\w.-]){_NAME}( ?= ?|%3D|\\?["']: *|: +)(\\?["']|)""")
+_IN_COMMAND = re.compile(rf"""(?<!\S)--(?!no-){_NAME}( ) *(["']?)(?!-)""")
+_IN_XML = re.compile(rf"<(?:\w+:)?{_NAME}(?: [^<>]{{0,200}})?(>)()")
+_IN_URL = re.compile(rf"(?:[?&#;[]|%3F|%26|%5B){_NAME}(=|%3D)()")
+_WORD = re.compile(r"""(?:[^&#;\s'"]|['"](?=\w))+""")
 _VALUES = {
     '"': re.compile(r'(?:[^"\\]|\\.)+'),
     "'": re.compile(r"(?:[^'\\]|\\.)+"),
-    "=": re.compile(r"[^&#;\s]+"),
-    "%3D": re.compile(r"[^&#;\s]+"),
-    ">": re.compile(r"[^<]{1,10000}(?=</)"),
+    '\\"': re.compile(r'(?:(?!\\").)+'),
+    ">": re.compile(r"(?:<!\[CDATA\[)?[^<]+"),
+    ":": re.compile(r"""(?:(?!['"] )[^\n}])+"""),
 }
-_REST_OF_LINE = re.compile(r"[^\n}]+")
 _MOST_DEPTH = 64
 _UNREADABLE = "(This text is not JSON, and is hidden because it may hold a secret.)"
 
@@ -61,6 +65,8 @@ def masked(value: Any, depth: int = _MOST_DEPTH, *, name: object = "") -> Any:
     label = next(
         (each for key, each in value.items() if _ends(key, "name", "key") and _names_a_secret(each)), ""
     )
+    if "task" in value and "it" in value:  # the arguments that a Celery map passes on, with no names
+        value = value | {"it": MASK}
     names = {"item": value.get(ITEM_OF, ""), "number": f"{name} number"}
     return {
         key: masked(each, depth - 1, name=label if label and _ends(key, "value") else names.get(key, key))
@@ -80,7 +86,7 @@ def masked_payload(payload: Any) -> Any:
 
 def masked_urls(text: str) -> str:
     """For a text that may quote code, in which `token=token` is no secret."""
-    return _masked_values(_masked_logins(text), _IN_QUERY)
+    return _masked_values(_masked_logins(text), _IN_URL)
 
 
 def _by_position(args: list[Any], names: object) -> list[Any]:
@@ -102,14 +108,21 @@ def _ends(key: object, *words: str) -> bool:
 
 def _option(word: object) -> object:
     """The name that a word of a command gives to the next."""
-    return word if isinstance(word, str) and word.startswith("--") and _names_a_secret(word) else ""
+    return (
+        word
+        if isinstance(word, str)
+        and word.startswith("--")
+        and not word.startswith("--no-")
+        and _names_a_secret(word)
+        else ""
+    )
 
 
 def _masked_text(text: str, depth: int) -> str:
     if text.lstrip().startswith(("{", "[")) and (inner := _parsed(text)) is not None:
         shown = masked(inner, depth - 1)
         return text if shown == inner else msgspec.json.encode(shown).decode()
-    return _masked_values(_masked_logins(text), _NAMED)
+    return reduce(_masked_values, (_IN_TEXT, _IN_COMMAND, _IN_XML), _masked_logins(text))
 
 
 def _masked_logins(text: str) -> str:
@@ -129,8 +142,10 @@ def _masked_values(text: str, named: re.Pattern[str]) -> str:
     shown_to = 0
     for found in named.finditer(text):
         name, sign, quote = found.groups()
-        is_secret = found.start() >= shown_to and ((name.lower(), sign) == ("key", "=") or looks_secret(name))
-        if is_secret and (value := _VALUES.get(quote or sign, _REST_OF_LINE).match(text, found.end())):
+        is_secret = found.start() >= shown_to and (
+            f"{name}{sign}{quote}".lower() == "key=" or looks_secret(name)
+        )
+        if is_secret and (value := _VALUES.get(quote or sign.strip()[-1:], _WORD).match(text, found.end())):
             pieces += (text[shown_to : found.end()], MASK)
             shown_to = value.end()
     return "".join([*pieces, text[shown_to:]])

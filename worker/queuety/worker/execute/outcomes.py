@@ -80,7 +80,11 @@ def without_secrets(attempt: Attempt, ending: Ending) -> Ending:
     """What is masked in a job's arguments and steps must not show in the error that repeats it."""
     if not (failure := ending.result.failure):
         return ending
-    mask = masker(attempt.payload, attempt.arguments, attempt.steps and attempt.steps.values())
+    steps = (attempt.steps.values() if attempt.steps else {}) | (
+        attempt.waits.values if attempt.waits else {}
+    )
+    # A step's name says what it does, so even under `check_token` an ordinary word is no secret.
+    mask = masker(attempt.payload, attempt.arguments, {name: [value] for name, value in steps.items()})
     failure = failure.saying(mask(failure.message), failure.trace and mask(failure.trace))
     return Ending(replace(ending.result, failure=failure), ending.error)
 
