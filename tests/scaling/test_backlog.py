@@ -172,3 +172,8 @@ def test_queues_are_quiet_only_while_a_reading_would_find_nothing(app, sql, data
         assert is_quiet() == quiet
     app.schedules.set("soon", "job", every=1)
     assert not is_quiet()
+
+
+def test_a_queue_that_is_named_in_two_spellings_counts_once(sql, database):
+    fill(sql, 3)
+    assert demand(database.run(BacklogReader(["default", "Default"]).read), None, 0).slots == 3

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from queuety.errors import UsageError
 from queuety.lazy import difflib
-from queuety.models import MAX_CONCURRENCY, Backoff, Priority
+from queuety.models import MAX_CONCURRENCY, Backoff, Priority, distinct
 
 MAX_SECONDS = 100 * 365 * 86400
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -75,7 +75,7 @@ def queue(value: object) -> str:
 def queues(value: str | Iterable[str]) -> tuple[str, ...]:
     """Queue names in the order given, from a list or from text such as "critical, default"."""
     parts = [part for part in value.split(",") if part.strip()] if isinstance(value, str) else value
-    if names := tuple(dict.fromkeys(map(queue, parts))):
+    if names := distinct(map(queue, parts)):
         return names
     raise UsageError("no queue is named; give at least one, such as 'default'")
 

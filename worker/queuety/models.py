@@ -114,6 +114,14 @@ def fold(name: str) -> str:
     return name.lower()
 
 
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """In order, with the first spelling of each."""
+    found: dict[str, str] = {}
+    for name in names:
+        found.setdefault(fold(name), name)
+    return tuple(found.values())
+
+
 @lru_cache(maxsize=4096)
 def collate(name: str) -> str:
     """As `fold`, but without accents and trailing spaces too, as the tables compare groups and queues.

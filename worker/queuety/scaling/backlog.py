@@ -14,7 +14,7 @@ from queuety.jobs.sql import logs, outbox
 from queuety.jobs.sql.lanes import Position
 from queuety.limits.group_state import GroupStates
 from queuety.limits.sql import gates, group_states
-from queuety.models import Closures, Priority, Profile, fold
+from queuety.models import Closures, Priority, Profile, distinct, fold
 from queuety.scaling.rule import Backlog, DueSchedule, Lane, Running
 from queuety.scaling.sql import catalogs, counts, lane_counts
 from queuety.scaling.sql.counts import COUNTED, running
@@ -48,7 +48,7 @@ class BacklogReader:
     ) -> None:
         self._brief = brief
         self._pages_left = _BRIEF_PAGES
-        self._served = tuple(served)
+        self._served = distinct(served)
         self._php_workers = php_workers
         self._profile_window = profile_window
         self._profile_ttl = profile_ttl
