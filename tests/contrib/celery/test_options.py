@@ -264,15 +264,16 @@ def test_text_is_masked_where_its_name_is_not_known(celery, app):
 
 
 @pytest.mark.parametrize("how", ["starmap", "map", "chunks"])
-def test_so_are_the_arguments_that_a_map_passes_on(celery, work, app, how):
+def test_so_are_the_arguments_that_a_map_passes_on_also_in_celerys_log(celery, work, app, how, caplog):
     @celery.task(name="log_in")
-    def log_in(*login):
-        raise PermissionError(login)
+    def log_in(password, user="grace"):
+        raise PermissionError(f"{user} and {password}")
 
-    getattr(log_in, how)([("ada", "hunter22")], *[5] * (how == "chunks")).delay()
+    getattr(log_in, how)(["horse" if how == "map" else ("horse", "grace")], *[5] * (how == "chunks")).delay()
     work(celery)
     (job,) = app.jobs.list(status="buried")
-    assert (job.payload["it"], f"'ada', '{MASK}'" in job.error) == (MASK, True)
+    assert (job.payload["it"], job.error) == (MASK, f"grace and {MASK}")
+    assert ("raised unexpected" in caplog.text, "horse" in caplog.text) == (True, False)
 
 
 def test_a_chords_body_is_encrypted_if_any_member_is(make_celery, make_app, work, sql):

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import pytest
 
 from queuety import current_job
@@ -145,3 +147,27 @@ def test_nor_one_of_a_signal_or_a_child_but_an_ordinary_word_of_a_step_is(app, f
     app.jobs.signal(job_id := fetch.dispatch(), "go", {"password": "horse"})
     flush()
     assert app.jobs.get(job_id).error.endswith(f"('invalid', {{'password': '{MASK}'}}, '{MASK}')")
+
+
+@dataclass
+class Login:
+    password: str
+
+
+def test_secrets_are_known_from_what_is_stored_whatever_the_job_does_with_it(app, flush):
+    @app.job
+    def log_in() -> Login:
+        return Login("staple")
+
+    @app.job(max_attempts=1)
+    def fetch(tree):
+        job = current_job()
+        values = job.call("a", log_in), job.wait_for("otp"), job.wait_for("go").pop("pin"), tree.pop("token")
+        for child in tree["children"]:
+            child["parent"] = tree
+        raise ValueError(*values)
+
+    job_id = fetch.dispatch({"token": "horse", "children": [{}, {}]})
+    app.jobs.signal(job_id, "otp", "482913"), app.jobs.signal(job_id, "go", {"pin": "battery"})
+    flush()
+    assert app.jobs.get(job_id).error == f"(Login(password='{MASK}'), '{MASK}', '{MASK}', '{MASK}')"

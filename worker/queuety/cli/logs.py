@@ -112,7 +112,11 @@ class _Formatter(logging.Formatter):
         return _ours(record, "news") or record.getMessage()
 
     def trace_of(self, record: logging.LogRecord) -> str | None:
-        return self.formatException(record.exc_info) if record.exc_info else _ours(record, "trace")
+        return (
+            (record.exc_text or self.formatException(record.exc_info))
+            if record.exc_info
+            else _ours(record, "trace")
+        )
 
 
 class _Text(_Formatter):

@@ -8,7 +8,7 @@ from queuety import Defer, JobCancelled, Queuety, Retry, current_job
 from queuety.jobs import context
 from queuety.jobs.definition import Needless
 from queuety.jobs.payloads.masking import masked
-from queuety.jobs.payloads.secrets_in_text import masker
+from queuety.worker.execute.masking import masker_for
 
 try:
     import sentry_sdk
@@ -52,7 +52,7 @@ class _Reporting:
 
 def _without_secrets(attempt: context.Attempt, event: Any, _: object) -> Any:
     """Sentry sends each frame's variables, which hold the job's arguments."""
-    mask = masker(attempt.payload, attempt.arguments)
+    mask = masker_for(attempt)
     for error in event.get("exception", {}).get("values", ()):
         error["value"] = _throughout(mask, error.get("value"))
         for frame in error.get("stacktrace", {}).get("frames", ()):

@@ -1,7 +1,7 @@
 """The attempt that is running, as the job, its middleware and its log lines see it."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -91,6 +91,8 @@ class Attempt(Struct, eq=False):
     waits: "Waits | None" = None
     committed: Result | None = None  # once an atomic job has left its transaction
     arguments: dict[str, Any] | None = None  # as its code gets them
+    payload_text: str = "null"  # decrypted
+    passed_on: Sequence[dict[str, Any]] = ()  # the arguments with which it calls another job's code
     cipher: Cipher = CLEAR
     effects: Effects | None = None  # once it has come to its end by itself
     conclusion: Result | None = None  # that end, if it is no success

@@ -71,6 +71,8 @@ class TaskJob(Definition):
         return self.signature.defaults | self.signature.named(request.args, request.kwargs)
 
     def call(self, job: Any, arguments: dict[str, Any]) -> object:
+        if self.name in _MAPS:
+            context.attempt().passed_on = self._calls(arguments)
         try:
             return tracing.run(self.host, self.task, self, arguments)
         except Exception:
@@ -94,6 +96,15 @@ class TaskJob(Definition):
 
     def _with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return self.signature.defaults | arguments
+
+    def _calls(self, arguments: dict[str, Any]) -> list[dict[str, Any]]:
+        """Of a map: the arguments of each call, by name."""
+        with suppress(LookupError, TypeError):  # the task itself then says what is wrong
+            signature = TaskJob.of(self.host, arguments["task"]["task"]).signature
+            return [
+                signature.named([each] if self.name == _MAPS[0] else each, {}) for each in arguments["it"]
+            ]
+        return []
 
     def _spacing(self) -> float:
         """Seconds between two starts."""

@@ -35,6 +35,7 @@ from queuety.jobs import context, pipeline
 from queuety.jobs.definition import Definition
 from queuety.jobs.time_limits import CANCELLED, Source
 from queuety.models import Failure, Outcome, Reason, Result
+from queuety.worker.execute.masking import masker_for
 
 if TYPE_CHECKING:
     from queuety.contrib.celery.task_job import TaskJob
@@ -231,6 +232,16 @@ class _Info(trace.TraceInfo):  # type: ignore[misc]
         return super().handle_failure(task, *args, **kwargs)
 
 
+def _mask_secrets(record: logging.LogRecord) -> bool:
+    """A filter for the tracer's lines, which quote a task's error."""
+    if isinstance(about := record.args, dict) and "exc" in about and (running := Run.current()):
+        mask = masker_for(running.attempt)
+        about |= {name: mask(str(about[name])) for name in ("exc", "traceback") if name in about}
+        if record.exc_info:
+            record.exc_text = mask(logging.Formatter().formatException(record.exc_info))
+    return True
+
+
 def arose_in(error: BaseException, *functions: Callable[..., object]) -> bool:
     codes = {getattr(each, "__code__", None) for each in functions}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
@@ -289,6 +300,7 @@ def _has_told_its_canvas(request: Any) -> bool:
 
 def _build_tracer(host: Host, task: Any, job: Definition) -> Any:
     """Through its module, and as late as this, since Sentry patches it in a worker's start."""
+    trace.logger.addFilter(_mask_secrets)
     if not hasattr(task.run, "marks_the_body"):
         task.run = _as_body(task, task.run, job)
         task.on_replace = _as_replacement(task, task.on_replace, job)

@@ -50,7 +50,6 @@ class Waits:
     def __init__(
         self, claim: Claim, store: WaitStore, steps: Checkpoints, time_limits: TimeLimits, tasks: Tasks
     ) -> None:
-        self.values: dict[str, Any] = {}  # what its steps have returned in this run
         self._claim = claim
         self._store = store
         self._steps = steps
@@ -114,7 +113,7 @@ class Waits:
                     self._advance(start)
         if not (wait := self._by_name[step.name]).ended:
             self._stop([wait])
-        return self._value(step, wait)
+        return step.value(wait)
 
     async def atake(self, step: Step) -> Any:
         if not self._has_begun(step):
@@ -127,11 +126,7 @@ class Waits:
             await self._tasks.wait(wait.number)
         elif not wait.ended:
             self._stop([wait])
-        return self._value(step, self._by_number[wait.number])
-
-    def _value(self, step: Step, wait: Wait) -> Any:
-        self.values[step.name] = value = step.value(wait)
-        return value
+        return step.value(self._by_number[wait.number])
 
     @property
     def position(self) -> int:
@@ -170,6 +165,15 @@ class Waits:
 
     def blamed_for(self, errors: Iterable[BaseException]) -> tuple[int, ...]:
         return tuple({self._errors[id(error)][1] for error in errors if self.has_stored(error)})
+
+    def stored_values(self) -> list[tuple[str, str]]:
+        """The data of signals and the results of children, packed, each with the name of its step."""
+        return [
+            (wait.name, packed)
+            for wait in list(self._by_number.values())
+            for packed in (wait.data, *(c.outcome for c in wait.children if c.state is State.COMPLETED))
+            if packed
+        ]
 
     def undoings(self, step: str | None) -> int:
         """How often this step has been undone; or with None, all steps together."""

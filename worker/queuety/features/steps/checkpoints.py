@@ -292,11 +292,9 @@ class Checkpoints:
         earlier = self._records.written_on(name)
         return earlier if earlier is not None and has_begun(earlier) else None
 
-    def values(self) -> dict[str, Any]:
-        """All that is saved, by name."""
-        return {
-            name: self._value(name) for name, text in list(self._records.values.items()) if text != sql.BEGUN
-        }
+    def stored_values(self) -> list[tuple[str, str]]:
+        """Packed, each with its name."""
+        return [(name, text) for name, text in list(self._records.values.items()) if text != sql.BEGUN]
 
     def _value(self, name: str) -> Any:
         """Each call gives a copy, as a later attempt would get it."""

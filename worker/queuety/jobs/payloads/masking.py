@@ -65,8 +65,6 @@ def masked(value: Any, depth: int = _MOST_DEPTH, *, name: object = "") -> Any:
     label = next(
         (each for key, each in value.items() if _ends(key, "name", "key") and _names_a_secret(each)), ""
     )
-    if "task" in value and "it" in value:  # the arguments that a Celery map passes on, with no names
-        value = value | {"it": MASK}
     names = {"item": value.get(ITEM_OF, ""), "number": f"{name} number"}
     return {
         key: masked(each, depth - 1, name=label if label and _ends(key, "value") else names.get(key, key))
@@ -108,14 +106,7 @@ def _ends(key: object, *words: str) -> bool:
 
 def _option(word: object) -> object:
     """The name that a word of a command gives to the next."""
-    return (
-        word
-        if isinstance(word, str)
-        and word.startswith("--")
-        and not word.startswith("--no-")
-        and _names_a_secret(word)
-        else ""
-    )
+    return word if _names_a_secret(word) and re.match("--(?!no-)", str(word)) else ""
 
 
 def _masked_text(text: str, depth: int) -> str:

@@ -25,9 +25,11 @@ def masker(*values: Any) -> Callable[[str], str]:
     It masks those in any URL too, since a library's error quotes one that the job took from its settings.
     """
     found: dict[str, str] = {}
-    with suppress(Exception):  # of an argument's own code
-        for secret, shown in (each for value in values for each in _secrets(value, masked(value))):
-            found |= dict.fromkeys(_spellings(secret), shown)
+    for value in values:
+        with suppress(Exception):  # of an argument's own code
+            tree = _as_tree(value, {})
+            for secret, shown in _secrets(tree, masked(tree)):
+                found |= dict.fromkeys(_spellings(secret), shown)
     longest_first = sorted((each for each in found if len(each) >= _SHORTEST), key=len, reverse=True)
 
     def mask(text: str) -> str:
@@ -38,6 +40,18 @@ def masker(*values: Any) -> Callable[[str], str]:
         return masked_urls(text)
 
     return mask
+
+
+def _as_tree(value: Any, seen: dict[int, object], depth: int = _MOST_DEPTH) -> Any:
+    """With each container once, since a job may have linked its own in circles."""
+    if not isinstance(value, dict | list | tuple):
+        return value
+    if id(value) in seen or not depth:
+        return None
+    seen[id(value)] = value
+    if isinstance(value, dict):
+        return {key: _as_tree(each, seen, depth - 1) for key, each in value.items()}
+    return [_as_tree(each, seen, depth - 1) for each in value]
 
 
 def _spellings(text: str) -> set[str]:

@@ -201,6 +201,7 @@ def _arguments(attempt: Attempt, job: Definition) -> Arguments:
     try:
         text, types = attempt.cipher.payload_of(claim.payload, claim.types)
         attempt.payload = rows.without_reserved_keys(payloads.decode(text))
+        attempt.payload_text = text
     except PayloadError as error:
         raise Unreadable(error) from None
     try:

@@ -16,10 +16,10 @@ from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
-from queuety.jobs.payloads.secrets_in_text import masker
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
+from queuety.worker.execute.masking import masker_for
 
 log = logging.getLogger("queuety")
 
@@ -77,14 +77,9 @@ def with_effects(attempt: Attempt, ending: Ending) -> Ending:
 
 
 def without_secrets(attempt: Attempt, ending: Ending) -> Ending:
-    """What is masked in a job's arguments and steps must not show in the error that repeats it."""
     if not (failure := ending.result.failure):
         return ending
-    steps = (attempt.steps.values() if attempt.steps else {}) | (
-        attempt.waits.values if attempt.waits else {}
-    )
-    # A step's name says what it does, so even under `check_token` an ordinary word is no secret.
-    mask = masker(attempt.payload, attempt.arguments, {name: [value] for name, value in steps.items()})
+    mask = masker_for(attempt)
     failure = failure.saying(mask(failure.message), failure.trace and mask(failure.trace))
     return Ending(replace(ending.result, failure=failure), ending.error)
 
