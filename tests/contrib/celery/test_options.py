@@ -269,11 +269,15 @@ def test_so_are_the_arguments_that_a_map_passes_on_also_in_celerys_log(celery, w
     def log_in(password, user="grace"):
         raise PermissionError(f"{user} and {password}")
 
-    getattr(log_in, how)(["horse" if how == "map" else ("horse", "grace")], *[5] * (how == "chunks")).delay()
+    caplog.set_level("INFO", "celery")
+    getattr(log_in, how)(
+        ["horse" if how == "map" else ("horse", "grace"), 5], *[5] * (how == "chunks")
+    ).delay()
     work(celery)
     (job,) = app.jobs.list(status="buried")
     assert (job.payload["it"], job.error) == (MASK, f"grace and {MASK}")
     assert ("raised unexpected" in caplog.text, "horse" in caplog.text) == (True, False)
+    assert "horse" not in str([getattr(each, "data", "") for each in caplog.records])
 
 
 def test_a_chords_body_is_encrypted_if_any_member_is(make_celery, make_app, work, sql):

@@ -171,3 +171,10 @@ def test_secrets_are_known_from_what_is_stored_whatever_the_job_does_with_it(app
     app.jobs.signal(job_id, "otp", "482913"), app.jobs.signal(job_id, "go", {"pin": "battery"})
     flush()
     assert app.jobs.get(job_id).error == f"(Login(password='{MASK}'), '{MASK}', '{MASK}', '{MASK}')"
+
+
+def test_an_error_of_a_failed_hook_is_logged_without_them(app, flush, caplog):
+    app.job(lambda password: 1 / 0, name="a", max_attempts=1, failed=lambda _, password: {}[password])
+    app.dispatch("a", {"password": "horse"})
+    flush()
+    assert (f"KeyError: '{MASK}'" in caplog.text, "horse" in caplog.text) == (True, False)

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from queuety.cli import log_extras
 from queuety.cli.output import plain
@@ -112,11 +112,9 @@ class _Formatter(logging.Formatter):
         return _ours(record, "news") or record.getMessage()
 
     def trace_of(self, record: logging.LogRecord) -> str | None:
-        return (
-            (record.exc_text or self.formatException(record.exc_info))
-            if record.exc_info
-            else _ours(record, "trace")
-        )
+        if not record.exc_info:
+            return cast(str | None, _ours(record, "trace"))
+        return record.exc_text or self.formatException(record.exc_info)
 
 
 class _Text(_Formatter):

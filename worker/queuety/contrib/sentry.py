@@ -7,8 +7,8 @@ from typing import Any
 from queuety import Defer, JobCancelled, Queuety, Retry, current_job
 from queuety.jobs import context
 from queuety.jobs.definition import Needless
+from queuety.jobs.error_masking import masker_for
 from queuety.jobs.payloads.masking import masked
-from queuety.worker.execute.masking import masker_for
 
 try:
     import sentry_sdk

@@ -2,13 +2,14 @@
 
 import json
 import logging
+import traceback
 
 from queuety.errors import JobFailed, JobTimeout
 from queuety.jobs import context, payloads
 from queuety.jobs.definition import Definition
 from queuety.jobs.payloads.parameters import Arguments
 from queuety.jobs.sql.endings import Held
-from queuety.lazy import hashlib
+from queuety.lazy import FIRST_USE, hashlib
 from queuety.models import INTERNAL_PREFIX, Failure, NewJob, Priority, fold
 from queuety.php import rows
 
@@ -64,11 +65,17 @@ def call(
     def arguments() -> Arguments:
         text, its_types = attempt.cipher.payload_of(job_payload or "", types)
         given = rows.without_reserved_keys(payloads.decode(text))
-        return definition.arguments(given, its_types, ignore_unknown=True)
+        attempt.payload_text = text
+        attempt.arguments = definition.arguments(given, its_types, ignore_unknown=True)
+        return attempt.arguments
 
     attempt = context.attempt()
     attempt.in_failed_hook, attempt.buried_id, attempt.buried_nonce = True, job_id, nonce
     try:
         attempt.complete(definition.call_failed(arguments, error))
     except Exception:
-        log.exception("failed() of %s raised an error", definition.name)
+        with FIRST_USE:
+            from queuety.jobs.error_masking import masker_for
+
+        trace = masker_for(attempt)(traceback.format_exc().rstrip())
+        log.error("failed() of %s raised an error\n%s", definition.name, trace)

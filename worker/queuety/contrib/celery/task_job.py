@@ -101,9 +101,8 @@ class TaskJob(Definition):
         """Of a map: the arguments of each call, by name."""
         with suppress(LookupError, TypeError):  # the task itself then says what is wrong
             signature = TaskJob.of(self.host, arguments["task"]["task"]).signature
-            return [
-                signature.named([each] if self.name == _MAPS[0] else each, {}) for each in arguments["it"]
-            ]
+            calls = ([each] if self.name == _MAPS[0] else each for each in arguments["it"])
+            return [signature.named(each, {}) for each in calls if isinstance(each, list | tuple)]
         return []
 
     def _spacing(self) -> float:

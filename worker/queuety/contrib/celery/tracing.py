@@ -33,9 +33,10 @@ from queuety.contrib.celery.runs import Run
 from queuety.errors import Bury, JobCancelled, JobTimeout
 from queuety.jobs import context, pipeline
 from queuety.jobs.definition import Definition
+from queuety.jobs.error_masking import masker_for
+from queuety.jobs.payloads.masking import MASK
 from queuety.jobs.time_limits import CANCELLED, Source
 from queuety.models import Failure, Outcome, Reason, Result
-from queuety.worker.execute.masking import masker_for
 
 if TYPE_CHECKING:
     from queuety.contrib.celery.task_job import TaskJob
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 _KILL_SECONDS = 1  # after a hard limit that the task has swallowed, or cannot get
 _FAILS_A_REJECTED_TASK = celery.VERSION >= (5, 7)
 _UNENDED = (states.PENDING, states.STARTED, states.RETRY)
+_QUOTED = ("args", "kwargs", "exc", "traceback", "return_value")
 _IGNORED, _REPLACED = object(), object()
 
 
@@ -115,6 +117,8 @@ class _Trace:
     def run(self) -> object:
         request, running = self._request, self._running
         request.on_reject = self._on_reject
+        for logger in strategy.logger, trace.logger:
+            logger.addFilter(_mask_secrets)
         if strategy.logger.isEnabledFor(logging.INFO):
             about = {"id": request.id, "name": request.name, "eta": request.eta}
             about |= {"args": request.argsrepr, "kwargs": request.kwargsrepr}
@@ -233,10 +237,11 @@ class _Info(trace.TraceInfo):  # type: ignore[misc]
 
 
 def _mask_secrets(record: logging.LogRecord) -> bool:
-    """A filter for the tracer's lines, which quote a task's error."""
-    if isinstance(about := record.args, dict) and "exc" in about and (running := Run.current()):
+    """A filter for Celery's lines, which quote a task's arguments and its error."""
+    running, about = Run.current(), record.args
+    if running and isinstance(about, dict) and ("exc" in about or MASK in str(running.attempt.payload)):
         mask = masker_for(running.attempt)
-        about |= {name: mask(str(about[name])) for name in ("exc", "traceback") if name in about}
+        about |= {name: mask(str(about[name])) for name in _QUOTED if name in about}
         if record.exc_info:
             record.exc_text = mask(logging.Formatter().formatException(record.exc_info))
     return True
@@ -300,7 +305,6 @@ def _has_told_its_canvas(request: Any) -> bool:
 
 def _build_tracer(host: Host, task: Any, job: Definition) -> Any:
     """Through its module, and as late as this, since Sentry patches it in a worker's start."""
-    trace.logger.addFilter(_mask_secrets)
     if not hasattr(task.run, "marks_the_body"):
         task.run = _as_body(task, task.run, job)
         task.on_replace = _as_replacement(task, task.on_replace, job)

@@ -16,10 +16,10 @@ from queuety.features.encryption.keyring import KeyAwaited
 from queuety.features.steps.checkpoints import HandedBack
 from queuety.jobs.context import Attempt
 from queuety.jobs.definition import Definition, Needless
+from queuety.jobs.error_masking import masker_for
 from queuety.jobs.time_limits import Interrupted
 from queuety.limits.gated import Blocked
 from queuety.models import Failure, Outcome, Reason, Result
-from queuety.worker.execute.masking import masker_for
 
 log = logging.getLogger("queuety")
 
