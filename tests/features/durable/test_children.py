@@ -1,10 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
 
 from queuety import JobCancelled, JobFailed, current_job
 from queuety.db.paging import sweep_all
-from queuety.features.durable import calls, service, store
+from queuety.features.durable import calls, job_events, service, store
 from queuety.jobs.relay import Relay
 from queuety.operations import Operations
 
@@ -309,3 +310,23 @@ def test_no_child_starts_between_the_commit_of_its_parents_cancel_and_the_relay(
     monkeypatch.setattr(Relay, "step", lambda _: False)
     app.worker().flush("other")
     assert status(children(job_id)[0]) == "cancelled"
+
+
+def test_a_child_that_ends_while_the_relay_reviews_its_parent_still_wakes_it(
+    app, parent, flush, database, monkeypatch
+):
+    job_id = parent.dispatch([1], queue="children")
+    flush()
+    database.transact(lambda db: job_events.look_again(db, {job_id: None}))
+    wake = job_events.wake
+
+    def end_the_child_meanwhile(db, ids):
+        monkeypatch.setattr(job_events, "wake", wake)
+        wake(db, ids)
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(app.worker().flush, "children").result() == 1
+
+    monkeypatch.setattr(job_events, "wake", end_the_child_meanwhile)
+    Relay(database).step()
+    flush()
+    assert app.jobs.get(job_id).result == [2]

@@ -22,6 +22,8 @@ def follow_up(database: Database, ids: Collection[int]) -> bool:
 
 
 def _review(db: Session, ids: Collection[int], unsure: set[int]) -> bool:
+    # These first. A later entry tells of something that this review may miss, and must stay.
+    entries = outbox.committed(db, [outbox.Kind.REVIEW], ids)
     locked = waits.lock(db, ids)
     others = set(ids).difference(locked)
     gone = others.difference(rows.having(db, others))
@@ -43,7 +45,7 @@ def _review(db: Session, ids: Collection[int], unsure: set[int]) -> bool:
     done = statuses.keys() - left
     steps.remove(db, gone & done)
     job_events.forget(db, gone & done)
-    return bool(outbox.take(db, [outbox.Kind.REVIEW], done))
+    return bool(outbox.take_by_id(db, [entry for entry, job_id in entries.items() if job_id in done]))
 
 
 def unnoticed_children(db: Session, start: Row | None) -> Page:

@@ -103,10 +103,18 @@ def runs_of_changed(db: Session, job_ids: Collection[int]) -> dict[int, int]:
 
 def take(db: Session, kinds: Iterable[Kind], subjects: Collection[int]) -> list[Entry]:
     """Remove and return the committed entries of these, the oldest first. It waits for no other."""
-    seen = subjects and db.rows(f"SELECT id FROM {_of(db, kinds, f'IN ({id_list(subjects)})')}")
-    rows = seen and db.rows(
-        f"SELECT id, kind, subject, data FROM {by_ids(db.tables.outbox, sorted(each for (each,) in seen))}"
-        " FOR UPDATE SKIP LOCKED"
+    return take_by_id(db, committed(db, kinds, subjects))
+
+
+def committed(db: Session, kinds: Iterable[Kind], subjects: Collection[int]) -> dict[int, int]:
+    """The subject of each of their entries, by its id. A later read sees what came with those."""
+    rows = subjects and db.rows(f"SELECT id, subject FROM {_of(db, kinds, f'IN ({id_list(subjects)})')}")
+    return dict(rows or ())
+
+
+def take_by_id(db: Session, ids: Collection[int]) -> list[Entry]:
+    rows = ids and db.rows(
+        f"SELECT id, kind, subject, data FROM {by_ids(db.tables.outbox, sorted(ids))} FOR UPDATE SKIP LOCKED"
     )
     entries = [Entry(number, Kind(kind), subject, data) for number, kind, subject, data in sorted(rows or ())]
     if entries:
