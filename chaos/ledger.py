@@ -6,6 +6,7 @@ Triggers keep those lists, so they are exact through any crash and owe nothing t
 import json
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 from chaos import terms
 from chaos.records import BatchRow, Callback, Change, Claim, Ending, JobRow, LogRow, WorkflowRow, Write
@@ -30,6 +31,10 @@ _SCHEMA = (
     "CREATE TABLE chaos_cancelled (id SERIAL, job BIGINT, at DOUBLE)",
     "CREATE TABLE chaos_renewals (id SERIAL, pool VARCHAR(320), at DOUBLE)",
     "CREATE TABLE chaos_replaced (id SERIAL, job BIGINT, at DOUBLE)",
+    "CREATE TABLE chaos_handed_in (id SERIAL, job BIGINT, token BIGINT UNSIGNED, at DOUBLE)",
+    "CREATE TRIGGER chaos_results AFTER INSERT ON queuety_outbox FOR EACH ROW IF NEW.kind = 'result' THEN"
+    " INSERT INTO chaos_handed_in VALUES"
+    f" (NULL, NEW.subject, JSON_UNQUOTE(JSON_EXTRACT(NEW.data, '$.token')), {_NOW}); END IF",
     "CREATE TRIGGER chaos_replacements AFTER UPDATE ON queuety_jobs FOR EACH ROW"
     " IF OLD.debounce_until IS NOT NULL AND OLD.status = 'pending' AND NEW.payload <> OLD.payload THEN"
     f" INSERT INTO chaos_replaced VALUES (NULL, NEW.id, {_NOW}); END IF",
@@ -131,8 +136,13 @@ class Ledger:
             )
         }
         taken = self._sql("SELECT job, token, handler, worker, at FROM chaos_taken ORDER BY id")
+        results = self._sql("SELECT job, token, MIN(at) FROM chaos_handed_in GROUP BY job, token")
+        handed_in = {(job, token): at for job, token, at in results}
         return [
-            Claim(job, token, handler, pools[who], at, *ends.get((job, token), (math.inf, None)))
+            replace(
+                Claim(job, token, handler, pools[who], at, *ends.get((job, token), (math.inf, None))),
+                handed_in=handed_in.get((job, token), math.inf),
+            )
             for job, token, handler, who, at in taken
         ]
 

@@ -132,6 +132,7 @@ class Claim:
     ended: float  # infinite while the claim stands
     ending: Ending | None
     prefetched: bool = False  # still so when it ended
+    handed_in: float = math.inf  # when its result was left in the outbox, since its row was held
 
 
 class FaultKind(StrEnum):

@@ -46,11 +46,11 @@ def peaks(evidence: Evidence, processes: Processes) -> list[Peak]:
     stopped = {
         claim: min(run.last_alive, processes.excused_from(run))
         for run, claim in valid
-        if claim.ending is Ending.CANCELLED
+        if claim.ending is Ending.CANCELLED or claim.handed_in < claim.ended
     }
 
     def end(claim: Claim) -> float:
-        return max(claim.ended, stopped.get(claim, 0))
+        return max(min(claim.ended, claim.handed_in), stopped.get(claim, 0))
 
     found = [
         most_at_once(name, limit, (Span(c.taken, end(c)) for c in claims if c.handler == name))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from chaos import terms
@@ -55,4 +57,17 @@ def test_a_cancelled_job_counts_until_it_has_stopped(story, handler, second, bro
     story.cancelled_at[0] = 3
     story.cancel(0, 2.9, 3.1, True)
     story.success(terms.LOCKS, second, 6, handler)
+    assert story.broken() == broken
+
+
+@pytest.mark.parametrize(
+    ("ran_until", "handed_in", "broken"),
+    [(1, 1.5, set()), (1, 2.5, {Rule.LIMITS}), (2.5, 1.5, {Rule.LIMITS})],
+)
+def test_a_claim_counts_until_its_run_has_ended_and_its_result_is_in_the_outbox(
+    story, ran_until, handed_in, broken
+):
+    story.claims[-1] = claim = replace(story.claim(0, 0, 3, handler="contender"), handed_in=handed_in)
+    story.run(claim, 0, ran_until)
+    story.success(1, 2, 4, "contender")
     assert story.broken() == broken
