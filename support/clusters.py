@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 from unittest.mock import patch
@@ -217,7 +218,14 @@ class Pair(Cluster):
             has_it = f"SELECT WAIT_FOR_EXECUTED_GTID_SET('{position}', 1) = 0"
         else:
             has_it = f"SELECT MASTER_GTID_WAIT('{position}', 1) = 0"
-        until(lambda: self.standby.value(has_it), "the replica has caught up")
+        # A new replica applies all that has ever been written, so only one that stands still is stuck.
+        while not self.standby.value(has_it):
+            self._await_progress(has_it)
+
+    def _await_progress(self, has_caught_up: str) -> None:
+        applied = partial(self.standby.value, self._dialect.position)
+        before = applied()
+        until(lambda: applied() != before or self.standby.value(has_caught_up), "the replica goes on")
 
     def _promote(self) -> None:
         old, new = self.primary, self.standby
