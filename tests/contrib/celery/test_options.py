@@ -50,13 +50,13 @@ def test_a_mistake_is_refused_when_the_app_is_loaded(make_celery, settings, erro
 
 
 def test_a_rate_limit_spaces_the_starts(celery, work, pass_time):
-    limited = celery.task(rate_limit="2/m", queuety={"middleware": lambda n: [RateLimited(9, 1, f"n{n}")]})
+    limited = celery.task(rate_limit="2/h", queuety={"middleware": lambda n: [RateLimited(9, 1, f"n{n}")]})
     task = limited(lambda n: n)
     results = [task.delay(n) for n in range(3)]
     assert work(celery) == 1
-    pass_time(29)
+    pass_time(29 * 60)
     assert work(celery) == 0
-    pass_time(2)
+    pass_time(2 * 60)
     assert (work(celery), sum(each.ready() for each in results)) == (1, 2)
 
 
