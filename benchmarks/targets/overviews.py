@@ -20,7 +20,7 @@ def measure(lab: Lab) -> Findings:
 
     Turns of the same kind differ by 15%, so it takes many to show a difference of 5%.
     """
-    jobs = lab.scaled(600_000 * lab.options.rounds, quick=200_000)
+    jobs = lab.scaled(1_200_000 * lab.options.rounds, quick=200_000)
     with lab.site() as site, dashboard.serve(site) as served, ThreadPoolExecutor(_OPEN) as tabs:
         site.add(READY, jobs)
         _refresh(served)
